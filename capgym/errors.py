@@ -1,0 +1,60 @@
+"""The errors that capgym raises. Every layer may import this module, and it imports none."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class CapgymError(Exception):
+    """The base of all of capgym's errors."""
+
+
+class InputError(CapgymError, ValueError):
+    """An argument, option or file is wrong. From a primitive, policy code gets it as a ValueError."""
+
+
+class TaskError(InputError):
+    """A task cannot be loaded or built."""
+
+
+class ModelSetupError(InputError):
+    """A model server cannot be used as configured, so trying again will not help."""
+
+
+class MissingExtraError(InputError):
+    """An optional dependency is needed and cannot be imported."""
+
+    def __init__(self, extra: str, cause: BaseException | str) -> None:
+        super().__init__(extra, str(cause))
+
+    def __str__(self) -> str:
+        extra, cause = self.args
+        return f'This needs the extra "{extra}" ({cause}). In a clone of capgym: pip install ".[{extra}]"'
+
+
+class FaultError(CapgymError, RuntimeError):
+    """capgym or its infrastructure failed. The episode counts as an error, never as a failure."""
+
+
+class PhysicsError(FaultError):
+    """The simulation became unstable."""
+
+
+class RendererError(FaultError):
+    """The renderer that was asked for does not work here."""
+
+
+class SandboxError(FaultError):
+    """The sandbox cannot be started."""
+
+
+class ModelError(FaultError):
+    """A model server kept failing."""
+
+
+def unknown_name(kind: str, name: object, choices: Iterable[str]) -> str:
+    """The message for a name that is not among `choices`, with the nearest one."""
+    choices = list(choices)
+    typed = str(name)[:80]
+    close = get_close_matches(typed.lower(), choices, n=1)
+    hint = f' Did you mean "{close[0]}"?' if close else ""
+    return f'No {kind} "{typed}".{hint} Choose from: {", ".join(choices)}.'

@@ -1,0 +1,71 @@
+"""Reading the text and Python files that users write, however their editor saved them."""
+
+import codecs
+import hashlib
+import linecache
+import sys
+import tokenize
+import traceback
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+from types import ModuleType
+
+from capgym.errors import InputError
+
+MAX_FILE_BYTES = 4 << 20
+
+
+def read_text(path: Path, kind: str, error: type[InputError] = InputError) -> str:
+    """The file's text with "\\n" line ends, from UTF-8, UTF-16, a declared encoding or Windows-1252."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as cause:
+        raise error(f"Cannot read the {kind} {path}: {cause.strerror}.") from cause
+    if len(data) > MAX_FILE_BYTES:
+        raise error(f"The {kind} {path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
+    for encoding in _likely_encodings(data):
+        with suppress(UnicodeError, LookupError):
+            text = data.decode(encoding)
+            if "\0" not in text:
+                # DOS editors end a file with Ctrl-Z.
+                return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    raise error(f"The {kind} {path} is not text. Save it as UTF-8.")
+
+
+def import_file(path: Path, kind: str, error: type[InputError] = InputError) -> ModuleType:
+    """Run a user's Python file, unconfined, as a module. A mistake in it is reported with its line."""
+    source, filename = read_text(path, kind, error), str(path.resolve())
+    module = ModuleType(f"_capgym_file_{hashlib.sha256(filename.encode()).hexdigest()[:12]}")
+    module.__file__ = filename
+    sys.modules[module.__name__] = module
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    # As for a script, modules beside the file can be imported; but they never shadow installed ones.
+    folder = str(path.resolve().parent)
+    sys.path.append(folder)
+    try:
+        exec(compile(source, filename, "exec"), vars(module))
+    except SyntaxError as cause:
+        raise error(f"{cause.filename}, line {cause.lineno}: SyntaxError: {cause.msg}") from cause
+    except (Exception, SystemExit) as cause:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(cause.__traceback__) if frame.filename == filename
+        ]
+        place = f"{path}, line {lines[-1]}" if lines else str(path)
+        raise error(f"{place}: {type(cause).__name__}: {cause}") from cause
+    finally:
+        sys.path.reverse()
+        sys.path.remove(folder)
+        sys.path.reverse()
+    return module
+
+
+def _likely_encodings(data: bytes) -> list[str]:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return ["utf-16"]
+    try:
+        declared = tokenize.detect_encoding(BytesIO(data).readline)[0]
+    except SyntaxError:
+        declared = "utf-8-sig"
+    return [declared, "cp1252"]

@@ -1,0 +1,73 @@
+"""An arm as a table of link frames, limits and shapes."""
+
+from dataclasses import dataclass, field
+
+from capgym.robots.pose import Quad, Triple
+from capgym.robots.shapes import Shape
+
+
+@dataclass(frozen=True)
+class Link:
+    """A link and the joint that turns it about its own z axis. Its frame is given in its parent's."""
+
+    position: Triple
+    quaternion: Quad
+    limits: tuple[float, float]
+    max_velocity: float
+    max_acceleration: float
+    max_torque: float
+    mass: float
+    shapes: tuple[Shape, ...]
+
+
+@dataclass(frozen=True)
+class Gripper:
+    """Two fingers that close along the tool's y axis. `finger` is the one on +y, when closed."""
+
+    max_width: float
+    max_force: float
+    speed: float
+    """How fast the gap changes, in m/s."""
+    finger_mass: float
+    finger: tuple[Shape, ...]
+    finger_width: float
+    finger_thickness: float
+    tip_reach: float
+    """How far the fingertips reach beyond the tool point."""
+    depth: float
+    """How far the palm lies behind the tool point."""
+    palm_size: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class WristCamera:
+    """A camera on the hand. Its place and what it looks at are given in the tool's frame."""
+
+    position: Triple
+    target: Triple
+    up: Triple
+    field_of_view: float
+    """Vertical, in radians."""
+
+
+@dataclass(frozen=True)
+class Hand:
+    """What the last link carries, in the tool's frame: z points out of the hand."""
+
+    position: Triple
+    quaternion: Quad
+    mass: float
+    shapes: tuple[Shape, ...]
+    gripper: Gripper | None = None
+    camera: WristCamera | None = None
+
+
+@dataclass(frozen=True)
+class ArmModel:
+    """A serial arm with any number of revolute joints."""
+
+    name: str
+    base: tuple[Shape, ...] = field(repr=False)
+    links: tuple[Link, ...] = field(repr=False)
+    hand: Hand = field(repr=False)
+    home: tuple[float, ...] = field(repr=False)

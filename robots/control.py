@@ -1,0 +1,153 @@
+"""The loop that runs a trajectory under its guard, on whatever drives the joints."""
+
+from typing import Protocol
+
+import numpy as np
+
+from capgym.errors import InputError
+from capgym.robots.admittance import Admittance
+from capgym.robots.guards import Compliance, Guard, GuardCheck
+from capgym.robots.kinematics import Kinematics
+from capgym.robots.pose import Array, Triple
+from capgym.robots.rig import Rig
+from capgym.robots.robot import CONTROL_PERIOD, Outcome, Status, Trajectory
+from capgym.robots.timing import limit_usage
+
+MAX_START_GAP = 0.01
+"""Radians between an arm and the start of its trajectory."""
+ARRIVED = 4e-4
+"""Radians. With every joint this close, the hand is within half a millimetre."""
+STILL = 0.01
+"""rad/s."""
+ARRIVAL_TICKS = 100
+TRIM_GAIN = 0.12
+"""Of the remaining error, the share added to the setpoint each tick. It takes out a payload's sag."""
+TRIM_DELAY = 6
+"""Ticks for the servo to finish by itself before trimming starts."""
+RELEASE_TICKS = 10
+"""Ticks over which the last motion's preload is let go."""
+REST_TICKS = 15
+TOUCH_KEPT = 0.3
+"""Of the pressure at which a probe tripped, the share that stays on, so the hand rests on what it found."""
+
+
+class Servos(Protocol):
+    """Position-controlled joints, and what they sense. Vectors cover all the joints of the rig."""
+
+    def setpoints(self) -> Array: ...
+
+    def joints(self) -> Array: ...
+
+    def velocities(self) -> Array: ...
+
+    def force(self, arm: int) -> Triple: ...
+
+    def torque(self, arm: int) -> Triple: ...
+
+    def advance(self, setpoints: Array) -> Status | None:
+        """Move to `setpoints` over one control period; or say why the robot may not move."""
+
+    def hold(self, setpoints: Array) -> None:
+        """Make `setpoints` the place to stand still at, at once."""
+
+
+def check_trajectory(rig: Rig, trajectory: Trajectory, joints: Array) -> None:
+    """Refuse a trajectory that breaks a limit or does not start at `joints`, whoever planned it."""
+    rows = trajectory.joints
+    if rows.ndim != 2 or not len(rows) or rows.shape[1] != len(joints) or not np.isfinite(rows).all():
+        raise InputError(f"A trajectory needs rows of {len(joints)} finite joint angles.")
+    if abs(rows[0] - joints).max() > MAX_START_GAP:
+        raise InputError("A trajectory must start where the arm is.")
+    if (rows < rig.joint_limits[0]).any() or (rows > rig.joint_limits[1]).any():
+        raise InputError("The trajectory leaves the joint limits.")
+    if limit_usage(rig, rows) > 1 + 1e-6:
+        raise InputError("The trajectory exceeds the joints' velocity or acceleration limits.")
+
+
+class GuardedMotion:
+    """One run of one trajectory."""
+
+    def __init__(
+        self,
+        servos: Servos,
+        kinematics: Kinematics,
+        trajectory: Trajectory,
+        guard: Guard,
+        compliance: Compliance | None,
+    ) -> None:
+        check_trajectory(kinematics.rig, trajectory, servos.joints())
+        self._servos, self._guard = servos, guard
+        self._checks = [(arm, GuardCheck(guard, servos.force(arm))) for arm in trajectory.arms]
+        self._yielding = [
+            (arm, Admittance(kinematics, arm, compliance)) for arm in trajectory.arms if compliance
+        ]
+        self._moving = np.zeros(trajectory.joints.shape[1], dtype=bool)
+        for arm in trajectory.arms:
+            self._moving[kinematics.rig.joint_slices[arm]] = True
+        self._joints = self._joints_before = servos.joints()
+        self._rows = np.where(self._moving, trajectory.joints, servos.setpoints())
+
+    def run(self) -> Outcome:
+        status = self._travel() or self._arrive()
+        if status != "reached":
+            self._halt(status)
+        return Outcome(status, tuple(check.peak_force for _, check in self._checks))
+
+    def _travel(self) -> Status | None:
+        rows = self._rows.copy()
+        released = min(RELEASE_TICKS, len(rows))
+        rows[:released] += np.linspace(1, 0, released)[:, None] * (self._servos.setpoints() - rows[0])
+        for row in rows:
+            if status := self._tick(row):
+                return status
+        return None
+
+    def _arrive(self) -> Status:
+        goal = self._rows[-1]
+        setpoints = goal
+        for tick in range(ARRIVAL_TICKS):
+            if status := self._tick(setpoints):
+                return status
+            still = abs(self._servos.velocities()).max() < STILL
+            if self._yielding:
+                if still and all(
+                    admittance.speed < STILL * CONTROL_PERIOD * 10 for _, admittance in self._yielding
+                ):
+                    return "reached"
+                continue
+            error = (goal - self._joints) * self._moving
+            if still and abs(error).max() < ARRIVED:
+                return "reached"
+            if tick >= TRIM_DELAY:
+                setpoints = setpoints + TRIM_GAIN * error
+        return "reached" if self._yielding else "blocked"
+
+    def _tick(self, setpoints: Array) -> Status | None:
+        servos = self._servos
+        for arm, admittance in self._yielding:
+            setpoints = admittance.adjust(setpoints, np.array(servos.force(arm) + servos.torque(arm)))
+            if admittance.exhausted:
+                return "blocked"
+        if refusal := servos.advance(setpoints):
+            return refusal
+        self._joints_before, self._joints = self._joints, servos.joints()
+        lag = max(map(abs, (setpoints - self._joints).tolist()))
+        for arm, check in self._checks:
+            if status := check.trip(servos.force(arm), lag):
+                return status
+        return None
+
+    def _halt(self, status: Status) -> None:
+        """Stop pushing, and let the arm come to rest where it is."""
+        servos = self._servos
+        place, setpoints = self._joints, servos.setpoints()
+        if status == "contact":
+            # The arm has flexed against what it hit. A tick earlier the force was still within the limit.
+            place = place + TOUCH_KEPT * (setpoints - place) if self._guard.touch else self._joints_before
+        rest = np.where(self._moving, place, setpoints)
+        servos.hold(rest)
+        for _ in range(REST_TICKS):
+            if servos.advance(rest):
+                return
+            for arm, check in self._checks:
+                check.trip(servos.force(arm), 0.0)

@@ -1,0 +1,120 @@
+"""The Franka Emika Panda with its hand.
+
+Link frames and limits are the maker's published ones, and the masses are the commonly used identified
+ones. The shapes are ours, and each link's inertia follows from them.
+"""
+
+import math
+
+from capgym.robots.arm_model import ArmModel, Gripper, Hand, Link, WristCamera
+from capgym.robots.pose import IDENTITY
+from capgym.robots.shapes import box, capsule, cylinder
+
+WHITE = (0.93, 0.93, 0.94)
+GRAY = (0.62, 0.64, 0.67)
+DARK = (0.17, 0.18, 0.2)
+
+_ROLL_LEFT = (math.sqrt(0.5), -math.sqrt(0.5), 0.0, 0.0)
+_ROLL_RIGHT = (math.sqrt(0.5), math.sqrt(0.5), 0.0, 0.0)
+
+_BASE = (
+    cylinder((0, 0, 0), (0, 0, 0.138), 0.072, WHITE),
+    box((-0.07, 0, 0.045), (0.14, 0.12, 0.09), WHITE),
+    cylinder((0, 0, 0), (0, 0, 0.014), 0.076, DARK, solid=False),
+    cylinder((0, 0, 0.138), (0, 0, 0.15), 0.064, DARK, solid=False),
+)
+
+_SHAPES = (
+    (
+        capsule((0, 0, -0.19), (0, 0, -0.11), 0.061, WHITE),
+        capsule((0, 0, -0.11), (0, -0.045, -0.01), 0.058, WHITE),
+        cylinder((0, -0.108, 0), (0, -0.003, 0), 0.063, WHITE),
+        cylinder((0, -0.111, 0), (0, 0.111, 0), 0.046, DARK, solid=False),
+    ),
+    (
+        cylinder((0, 0, 0.003), (0, 0, 0.108), 0.063, WHITE),
+        capsule((0, -0.01, 0.045), (0, -0.11, 0), 0.058, WHITE),
+        capsule((0, -0.11, 0), (0, -0.2, 0), 0.058, WHITE),
+        cylinder((0, -0.188, 0), (0, -0.2, 0), 0.06, DARK, solid=False),
+    ),
+    (
+        capsule((0, 0, -0.1), (0.07, 0.042, -0.012), 0.055, WHITE),
+        cylinder((0.0825, 0.003, 0), (0.0825, 0.1, 0), 0.058, WHITE),
+        cylinder((0.0825, -0.103, 0), (0.0825, 0.103, 0), 0.042, DARK, solid=False),
+    ),
+    (
+        cylinder((0, 0, 0.003), (0, 0, 0.1), 0.058, WHITE),
+        capsule((-0.012, 0.012, 0.042), (-0.0825, 0.1, 0), 0.054, WHITE),
+        cylinder((-0.0825, 0.116, 0), (-0.0825, 0.128, 0), 0.056, DARK, solid=False),
+    ),
+    (
+        capsule((0, 0, -0.27), (0, 0, -0.2), 0.053, WHITE),
+        capsule((0, 0.012, -0.19), (0, 0.07, -0.02), 0.037, WHITE),
+        cylinder((0, 0.042, 0), (0, 0.11, 0), 0.049, WHITE),
+        cylinder((0, -0.048, 0), (0, 0.113, 0), 0.035, DARK, solid=False),
+    ),
+    (
+        cylinder((0, 0, -0.036), (0, 0, 0.045), 0.049, WHITE),
+        capsule((0.02, 0, 0), (0.075, 0, 0), 0.04, WHITE),
+        cylinder((0.088, -0.05, 0), (0.088, 0.06, 0), 0.045, WHITE),
+        cylinder((0.088, -0.056, 0), (0.088, 0.063, 0), 0.034, DARK, solid=False),
+    ),
+    (
+        cylinder((0, 0, 0.055), (0, 0, 0.094), 0.044, WHITE),
+        cylinder((0, 0, 0.094), (0, 0, 0.11), 0.032, GRAY),
+    ),
+)
+
+# position, quaternion, limits (rad), velocity (rad/s), acceleration (rad/s²), torque (N·m), mass (kg)
+_TABLE = (
+    ((0.0, 0.0, 0.333), IDENTITY, (-2.8973, 2.8973), 2.175, 15.0, 87.0, 4.97),
+    ((0.0, 0.0, 0.0), _ROLL_LEFT, (-1.7628, 1.7628), 2.175, 7.5, 87.0, 0.65),
+    ((0.0, -0.316, 0.0), _ROLL_RIGHT, (-2.8973, 2.8973), 2.175, 10.0, 87.0, 3.23),
+    ((0.0825, 0.0, 0.0), _ROLL_RIGHT, (-3.0718, -0.0698), 2.175, 12.5, 87.0, 3.59),
+    ((-0.0825, 0.384, 0.0), _ROLL_LEFT, (-2.8973, 2.8973), 2.61, 15.0, 12.0, 1.23),
+    ((0.0, 0.0, 0.0), _ROLL_RIGHT, (-0.0175, 3.7525), 2.61, 20.0, 12.0, 1.67),
+    ((0.088, 0.0, 0.0), _ROLL_RIGHT, (-2.8973, 2.8973), 2.61, 20.0, 12.0, 0.74),
+)
+
+_FLANGE = 0.107
+_FLANGE_TO_TOOL = 0.1034
+# The hand is bolted on at -45°. A further half turn makes (0, 0, 1, 0) the wrist's natural way down.
+_TOOL_TURN = 3 * math.pi / 4
+
+_HAND = Hand(
+    position=(0.0, 0.0, _FLANGE + _FLANGE_TO_TOOL),
+    quaternion=(math.cos(_TOOL_TURN / 2), 0.0, 0.0, math.sin(_TOOL_TURN / 2)),
+    mass=0.7,
+    shapes=(
+        capsule((0, -0.072, -0.075), (0, 0.072, -0.075), 0.028, WHITE),
+        box((0, 0, -0.058), (0.044, 0.184, 0.034), WHITE),
+        box((0, 0, -0.041), (0.026, 0.16, 0.003), DARK, solid=False),
+        box((-0.043, 0, -0.068), (0.04, 0.042, 0.022), DARK),
+    ),
+    gripper=Gripper(
+        max_width=0.08,
+        max_force=70.0,
+        speed=0.1,
+        finger_mass=0.015,
+        finger=(
+            box((0, 0.004, 0), (0.018, 0.008, 0.018), DARK),
+            box((0, 0.009, -0.024), (0.02, 0.012, 0.036), GRAY),
+        ),
+        finger_width=0.02,
+        finger_thickness=0.015,
+        tip_reach=0.009,
+        depth=0.04,
+        palm_size=(0.056, 0.2),
+    ),
+    camera=WristCamera(
+        position=(-0.052, 0.0, -0.056), target=(0.0, 0.0, 0.18), up=(-1.0, 0.0, 0.0), field_of_view=1.4
+    ),
+)
+
+PANDA = ArmModel(
+    name="Panda",
+    base=_BASE,
+    links=tuple(Link(*row, shapes) for row, shapes in zip(_TABLE, _SHAPES, strict=True)),
+    hand=_HAND,
+    home=(0.0, -0.3, 0.0, -2.4, 0.0, 2.1, math.pi / 4),
+)

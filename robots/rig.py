@@ -1,0 +1,118 @@
+"""A rig: which arms stand where, which cameras watch them, and where their hands may go."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from capgym.errors import InputError
+from capgym.robots.arm_model import ArmModel
+from capgym.robots.panda import PANDA
+from capgym.robots.pose import Array, Triple
+
+
+def _freeze(value: object, *names: str) -> None:
+    """Turn lists and arrays into tuples: a rig is a cache key."""
+    for name in names:
+        numbers = tuple(float(number) for number in getattr(value, name))
+        if len(numbers) != 3 or not all(map(math.isfinite, numbers)):
+            raise InputError(f"{type(value).__name__}: {name} must be 3 finite numbers, got {numbers}.")
+        object.__setattr__(value, name, numbers)
+
+
+@dataclass(frozen=True)
+class Mount:
+    """An arm and where its base stands, in the first arm's base frame."""
+
+    model: ArmModel = PANDA
+    position: Triple = (0.0, 0.0, 0.0)
+    yaw: float = 0.0
+
+    def __post_init__(self) -> None:
+        _freeze(self, "position")
+
+
+@dataclass(frozen=True)
+class FixedCamera:
+    """An upright camera that looks at a point. The field of view is vertical, in radians."""
+
+    name: str
+    position: Triple
+    target: Triple
+    field_of_view: float = 0.85
+
+    def __post_init__(self) -> None:
+        _freeze(self, "position", "target")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The box that every tool point stays inside, and the height of the table, if it is known."""
+
+    low: Triple = (-0.4, -0.8, -0.05)
+    high: Triple = (1.1, 0.8, 1.1)
+    table: float | None = 0.0
+
+    def __post_init__(self) -> None:
+        _freeze(self, "low", "high")
+
+    def excess(self, position: Array) -> float:
+        """How far outside a position lies; 0 inside."""
+        sides = zip(self.low, position.tolist(), self.high, strict=True)
+        return float(max(max(low - value, value - high, 0.0) for low, value, high in sides))
+
+    def __str__(self) -> str:
+        sides = zip("xyz", self.low, self.high, strict=True)
+        return ", ".join(f"{axis} {low:g} to {high:g}" for axis, low, high in sides)
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The first arm's base is the origin of all coordinates, and the first camera is the main one."""
+
+    arms: tuple[Mount, ...] = (Mount(),)
+    cameras: tuple[FixedCamera, ...] = (FixedCamera("front", (1.1, 0.0, 0.68), (0.46, 0.0, 0.08)),)
+    workspace: Workspace = Workspace()  # noqa: RUF009 (frozen)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "arms", tuple(self.arms))
+        object.__setattr__(self, "cameras", tuple(self.cameras))
+        if not self.arms or any(self.arms[0].position) or self.arms[0].yaw:
+            raise InputError("Rig: the first arm must stand at the origin, unturned.")
+        names = self.camera_names
+        if not names or len(set(names)) < len(names):
+            raise InputError(f"Rig: it needs at least one camera, each with a name of its own; got {names}.")
+
+    @cached_property
+    def wrist_cameras(self) -> dict[str, int]:
+        """The arm that carries each wrist camera."""
+        carriers = [arm for arm, mount in enumerate(self.arms) if mount.model.hand.camera]
+        return {f"wrist{arm or ''}": arm for arm in carriers}
+
+    @cached_property
+    def camera_names(self) -> tuple[str, ...]:
+        return (*(camera.name for camera in self.cameras), *self.wrist_cameras)
+
+    @cached_property
+    def joint_slices(self) -> tuple[slice, ...]:
+        """Where each arm's joints lie in the vector of all the rig's joints."""
+        ends = np.cumsum([0, *(len(mount.model.links) for mount in self.arms)]).tolist()
+        return tuple(map(slice, ends, ends[1:]))
+
+    @cached_property
+    def home(self) -> Array:
+        return np.concatenate([mount.model.home for mount in self.arms])
+
+    @cached_property
+    def joint_limits(self) -> Array:
+        """The low limits of all joints in one row, and the high limits in another."""
+        return np.array([link.limits for mount in self.arms for link in mount.model.links]).T.copy()
+
+    @cached_property
+    def max_velocities(self) -> Array:
+        return np.array([link.max_velocity for mount in self.arms for link in mount.model.links])
+
+    @cached_property
+    def max_accelerations(self) -> Array:
+        return np.array([link.max_acceleration for mount in self.arms for link in mount.model.links])

@@ -1,0 +1,1 @@
+"""The MuJoCo robot and its cameras."""

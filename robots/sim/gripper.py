@@ -1,0 +1,51 @@
+"""The simulated parallel gripper. It knows only its gap and its motor's effort."""
+
+import math
+
+from capgym.robots import mjcf
+from capgym.robots.arm_model import Gripper
+from capgym.robots.robot import CONTROL_PERIOD, GripperState
+from capgym.robots.sim.actuation import GRIP_STIFFNESS
+from capgym.robots.sim.physics import Physics
+
+EMPTY_WIDTH = 0.001
+"""Metres. Fingers this close hold nothing."""
+STILL = 0.002
+"""m/s."""
+STILL_TICKS = 3
+MAX_SECONDS = 3.0
+
+
+class SimGripper:
+    def __init__(self, physics: Physics, arm: int, model: Gripper, fingers: list[str]) -> None:
+        self._physics, self._model = physics, model
+        name = mjcf.part_name(arm, "gripper")
+        self._servo, self._limits = physics.data.actuator(name), physics.model.actuator(name).forcerange
+        address = physics.model.actuator(name).actadr[0]
+        self._setpoint = physics.data.act[address : address + 1]
+        self._setpoint[0] = model.max_width
+        for finger in fingers:
+            physics.data.joint(finger).qpos[0] = model.max_width / 2
+
+    def state(self) -> GripperState:
+        width = max(float(self._servo.length[0]), 0.0)
+        squeezing = self._servo.force[0] < self._limits[0] / 2
+        return GripperState(width, bool(squeezing and width > EMPTY_WIDTH))
+
+    def move(self, width: float, force: float) -> None:
+        self._limits[:] = (-force, force)
+        # To squeeze with the full force at any gap, the setpoint has to lie beyond closed.
+        goal = width if width > 0 else -force / GRIP_STIFFNESS
+        lead = force / GRIP_STIFFNESS
+        now = self._servo.length[0]
+        self._setpoint[0] = min(max(self._setpoint[0], now - lead), now + lead)
+        still = 0
+        for _ in range(math.ceil(MAX_SECONDS / CONTROL_PERIOD)):
+            if self._physics.out_of_time or still >= STILL_TICKS:
+                break
+            rate = (goal - self._setpoint[0]) / CONTROL_PERIOD
+            self._servo.ctrl[0] = min(max(rate, -self._model.speed), self._model.speed)
+            self._physics.tick()
+            finished = abs(rate) < STILL or abs(self._servo.force[0]) >= force
+            still = still + 1 if finished and abs(self._servo.velocity[0]) < STILL else 0
+        self._servo.ctrl[0], self._setpoint[0] = 0.0, goal

@@ -1,0 +1,46 @@
+"""Choosing a renderer, and drawing with it."""
+
+import os
+import sys
+
+import mujoco
+
+from capgym.errors import InputError, RendererError, unknown_name
+from capgym.robots.camera import Intrinsics
+from capgym.robots.pose import Array, Pose
+from capgym.robots.sim import opengl, raycast
+
+RAYCAST = "raycast"
+RENDERERS = ("auto", "egl", "osmesa", "glfw", "cgl", RAYCAST)
+_GL_OFF = ("disable", "disabled", "off", "false", "0")
+_PLATFORM_BACKENDS = {"linux": ("egl", "osmesa", "glfw"), "darwin": ("cgl", "glfw")}
+
+
+def candidate_backends() -> tuple[str, ...]:
+    """The OpenGL back ends that "auto" tries, in order. `MUJOCO_GL` puts one first, or rules all out."""
+    wish = os.environ.get("MUJOCO_GL", "").strip().lower()
+    if wish in _GL_OFF:
+        return ()
+    return tuple(sorted(_PLATFORM_BACKENDS.get(sys.platform, ("glfw",)), key=lambda backend: backend != wish))
+
+
+def choose_renderer(wish: str) -> str:
+    """The renderer to use. One that was asked for by name is never swapped for another."""
+    if wish not in RENDERERS:
+        raise InputError(unknown_name("renderer", wish, RENDERERS))
+    if wish == "auto":
+        return next((backend for backend in candidate_backends() if not opengl.problem(backend)), RAYCAST)
+    if wish != RAYCAST and (problem := opengl.problem(wish)):
+        raise RendererError(
+            f'The renderer "{wish}" does not work here: {problem}. `capgym doctor` shows what does.'
+        )
+    return wish
+
+
+def render(
+    renderer: str, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics
+) -> tuple[Array, Array]:
+    """An upright RGB image and its metric depth, which is NaN where nothing is seen."""
+    if renderer == RAYCAST:
+        return raycast.render(model, data, pose, intrinsics)
+    return opengl.render(renderer, model, data, pose, intrinsics)

@@ -1,0 +1,78 @@
+"""The Robot interface on MuJoCo."""
+
+import math
+from typing import cast
+
+import mujoco
+import numpy as np
+
+from capgym.robots import mjcf
+from capgym.robots.camera import Frame
+from capgym.robots.control import GuardedMotion
+from capgym.robots.guards import Compliance, Guard
+from capgym.robots.kinematics import Kinematics
+from capgym.robots.pose import Array
+from capgym.robots.rig import Rig
+from capgym.robots.robot import CONTROL_PERIOD, ArmState, GripperState, Outcome, Trajectory
+from capgym.robots.sim.cameras import CameraSettings, SimCameras
+from capgym.robots.sim.gripper import SimGripper
+from capgym.robots.sim.physics import Physics
+from capgym.robots.sim.servos import SimServos
+
+
+class SimRobot:
+    """A rig in a model made from `physics_spec(rig)`. It starts at home with its grippers open."""
+
+    def __init__(self, physics: Physics, rig: Rig, cameras: CameraSettings) -> None:
+        self.rig = rig
+        self._physics = physics
+        self._kinematics = Kinematics(rig)
+        self._servos = SimServos(physics, rig)
+        self._grippers = [
+            gripper and SimGripper(physics, arm, gripper, mjcf.finger_joint_names(rig, arm))
+            for arm, gripper in enumerate(mount.model.hand.gripper for mount in rig.arms)
+        ]
+        self._cameras = SimCameras(physics, rig, cameras)
+        mujoco.mj_forward(physics.model, physics.data)
+
+    @property
+    def time(self) -> float:
+        return self._physics.time
+
+    def state(self, arm: int) -> ArmState:
+        joints, gripper = self._servos.joints(), self._grippers[arm]
+        return ArmState(
+            joints=joints[self.rig.joint_slices[arm]],
+            pose=self._kinematics.pose(arm, joints),
+            force=np.array(self._servos.force(arm)),
+            torque=np.array(self._servos.torque(arm)),
+            gripper=gripper.state() if gripper else None,
+        )
+
+    def execute(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None = None) -> Outcome:
+        motion = GuardedMotion(self._servos, self._kinematics, trajectory, guard, compliance)
+        try:
+            return motion.run()
+        finally:
+            self._servos.hold(self._servos.setpoints())
+
+    def grip(self, arm: int, width: float, force: float) -> GripperState:
+        gripper = cast(SimGripper, self._grippers[arm])
+        if not self._servos.stopped.is_set():
+            gripper.move(width, force)
+        return gripper.state()
+
+    def wait(self, seconds: float) -> None:
+        for _ in range(math.ceil(seconds / CONTROL_PERIOD - 1e-9)):
+            if self._physics.out_of_time:
+                return
+            self._physics.tick()
+
+    def stop(self) -> None:
+        self._servos.stopped.set()
+
+    def capture(self, camera: str) -> Frame:
+        return self._cameras.capture(camera)
+
+    def picture(self, camera: str) -> Array:
+        return self._cameras.picture(camera)

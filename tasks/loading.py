@@ -1,0 +1,99 @@
+"""Finding a task by its id, or in a user's file."""
+
+import inspect
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from capgym.errors import TaskError, unknown_name
+from capgym.source_files import import_file
+from capgym.tasks import capbench
+from capgym.tasks.task import Task
+
+TaskLike: TypeAlias = str | os.PathLike[str] | Task | type[Task]
+
+BUILT_IN: dict[str, type[Task]] = {
+    "capbench/lift": capbench.Lift,
+    "capbench/stack": capbench.Stack,
+    "capbench/restack": capbench.Restack,
+}
+
+
+@dataclass(frozen=True)
+class LoadedTask:
+    id: str
+    task: Task
+    source: str | None
+    """What `load_task` takes to load it again: its id, or "/path/file.py:Class". None if nothing does."""
+
+
+def load_task(task: TaskLike) -> LoadedTask:
+    """Take an id, "file.py", "file.py:Class", a Task class or an instance of one."""
+    if isinstance(task, Task):
+        known = next((name for name, cls in BUILT_IN.items() if type(task) is cls and not vars(task)), None)
+        return LoadedTask(known or type(task).__name__, task, known)
+    if isinstance(task, type) and issubclass(task, Task):
+        return load_task(_instantiate(task))
+    if not isinstance(task, str | os.PathLike):
+        raise TaskError(f"A task is an id, a Python file or a Task, got {task!r}.")
+    text = os.fspath(task).strip()
+    if text.lower() in BUILT_IN:
+        return load_task(BUILT_IN[text.lower()])
+    file, class_name = split_source(text)
+    if file is None:
+        raise TaskError(f"{unknown_name('task', text, BUILT_IN)} A task of your own is a .py file.")
+    cls = _task_class(file, class_name)
+    name = f"{file.stem}:{class_name}" if class_name else file.stem
+    return LoadedTask(name, _instantiate(cls), str(file.resolve()) + (f":{class_name}" if class_name else ""))
+
+
+def split_source(source: str) -> tuple[Path | None, str]:
+    """The file and class name of "file.py:Class". An id has no file."""
+    path, _, class_name = source.rpartition(":")
+    if not path.lower().endswith(".py"):
+        path, class_name = source, ""
+    return (Path(path).expanduser() if path.lower().endswith(".py") else None), class_name
+
+
+@contextmanager
+def blame(task: Task | type[Task], missing: str = "") -> Iterator[None]:
+    """Report a mistake in a task's own code with its file and line."""
+    cls = task if isinstance(task, type) else type(task)
+    try:
+        yield
+    except Exception as error:
+        if missing and isinstance(error, KeyError):
+            raise TaskError(f"{cls.__name__}: {missing}: {error}.") from error
+        own_file = getattr(getattr(cls.build, "__code__", None), "co_filename", None)
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == own_file]
+        place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else cls.__name__
+        kind = "" if isinstance(error, TaskError) else f"{type(error).__name__}: "
+        raise TaskError(f"{place}: {kind}{error}") from error
+
+
+def _instantiate(cls: type[Task]) -> Task:
+    with blame(cls):
+        return cls()
+
+
+def _task_class(file: Path, name: str) -> type[Task]:
+    module = import_file(file, "task file", TaskError)
+    classes = {
+        key: value
+        for key, value in vars(module).items()
+        if inspect.isclass(value) and issubclass(value, Task) and value.__module__ == module.__name__
+    }
+    if name:
+        if name not in classes:
+            raise TaskError(f"{file}: {unknown_name('task class', name, classes)}")
+        return classes[name]
+    concrete = [cls for cls in classes.values() if not inspect.isabstract(cls)] or list(classes.values())
+    if not concrete:
+        raise TaskError(f"{file} defines no subclass of capgym.tasks.Task.")
+    if len(concrete) > 1:
+        raise TaskError(f"{file} defines several tasks. Name one, as in {file}:{concrete[0].__name__}.")
+    return concrete[0]
