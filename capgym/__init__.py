@@ -1,5 +1,64 @@
-from pathlib import Path
+"""A code-as-policy robotics gym. Importing it loads neither the simulator nor OpenGL."""
 
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+# In a checkout, robots/, primitives/ and tasks/ lie beside this package and not inside it.
 _checkout = Path(__file__).resolve().parent.parent
-if (_checkout / "robots" / "rig.py").is_file():
+if not (Path(__file__).parent / "robots").is_dir():
     __path__.append(str(_checkout))
+
+import gymnasium  # noqa: E402
+
+from capgym.tasks.loading import BUILT_IN, TaskLike  # noqa: E402
+
+if TYPE_CHECKING:
+    from capgym.env.code_env import CodeEnv
+    from capgym.env.toolbox import PrimitiveSource
+
+__version__ = "0.1.0"
+__all__ = ["__version__", "make"]
+
+_ENTRY_POINT = "capgym:make"
+
+
+def make(
+    task: TaskLike,
+    *,
+    tier: str | None = None,
+    primitives: "Iterable[PrimitiveSource]" = (),
+    render_mode: str | None = None,
+    **options: Any,
+) -> "CodeEnv":
+    """An env for a task: an id such as "capbench/stack", a Python file, or a Task.
+
+    `primitives` adds primitives of your own, or files that define them. `tier` is a preset of the
+    `options`, which are the fields of `capgym.env.Options`.
+    """
+    from capgym.sandbox.launcher import shared_launcher
+
+    # Started first, so that the sandbox's imports run beside the simulator's.
+    shared_launcher()
+    from capgym.env.code_env import CodeEnv
+    from capgym.env.options import Options
+    from capgym.tasks.loading import load_task
+
+    primitives = tuple(
+        [primitives] if isinstance(primitives, str | Path) or callable(primitives) else primitives
+    )
+    loaded = load_task(task)
+    env = CodeEnv(loaded, Options.of(tier, **options), primitives, render_mode)
+    arguments = {"task": task, "tier": tier, "primitives": primitives, **options}
+    env.spec = _spec(loaded.id if loaded.id in BUILT_IN else "capgym/custom", arguments)
+    return env
+
+
+def _spec(name: str, arguments: dict[str, Any]) -> gymnasium.envs.registration.EnvSpec:
+    # With no wrappers, `gymnasium.make` returns the env itself, whose `prompt` a harness needs.
+    return gymnasium.envs.registration.EnvSpec(
+        name, _ENTRY_POINT, kwargs=arguments, order_enforce=False, disable_env_checker=True
+    )
+
+
+gymnasium.registry.update({name: _spec(name, {"task": name}) for name in BUILT_IN})

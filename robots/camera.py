@@ -3,10 +3,15 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import TypeAlias
 
 import numpy as np
 
 from capgym.robots.pose import Array, Pose
+
+Window: TypeAlias = tuple[slice, slice]
+"""Rows and columns of a picture."""
+WHOLE: Window = (slice(None), slice(None))
 
 
 @dataclass(frozen=True)
@@ -67,15 +72,19 @@ class Frame:
         scaled[..., :2] /= np.maximum(scaled[..., 2:], 1e-9)
         return scaled
 
-    def distances_along(self, direction: Array) -> Array:
-        """For every pixel, its point's base-frame coordinate along `direction`."""
-        per_u, per_v, constant = (direction @ self._pixel_to_base).astype(np.float32)
-        columns = np.arange(self.intrinsics.width, dtype=np.float32) * per_u + constant
-        rows = np.arange(self.intrinsics.height, dtype=np.float32) * per_v
-        distances: Array = columns + rows[:, None]
-        distances *= self.depth
-        distances += np.float32(direction @ self.pose.position)
+    def distances_along(self, direction: Array, window: Window = WHOLE, origin: Array | float = 0.0) -> Array:
+        """For every pixel of the window, how far its point lies from `origin` along `direction`."""
+        per_u, per_v, constant = (direction @ self._pixel_to_base).tolist()
+        rows, columns = self._indices
+        distances: Array = (columns[window[1]] * per_u + constant) + (rows[window[0]] * per_v)[:, None]
+        distances *= self.depth[window]
+        distances += float(direction @ (self.pose.position - origin))
         return distances
+
+    @cached_property
+    def _indices(self) -> tuple[Array, Array]:
+        height, width = self.depth.shape
+        return np.arange(height, dtype=np.float32), np.arange(width, dtype=np.float32)
 
     def points(self, mask: Array | None = None, *, stride: int = 1) -> Array:
         """The N x 3 points of the pixels in `mask` whose depth is known."""

@@ -73,7 +73,7 @@ class Rig:
 
     arms: tuple[Mount, ...] = (Mount(),)
     cameras: tuple[FixedCamera, ...] = (FixedCamera("front", (1.1, 0.0, 0.68), (0.46, 0.0, 0.08)),)
-    workspace: Workspace = Workspace()  # noqa: RUF009 (frozen)
+    workspace: Workspace = Workspace()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arms", tuple(self.arms))

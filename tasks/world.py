@@ -14,7 +14,7 @@ from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.physics import WATCH_TICKS, Physics
 from capgym.robots.sim.robot import SimRobot
 from capgym.tasks.compiling import body_name, compile_scene
-from capgym.tasks.goals import Goal
+from capgym.tasks.goals import UNMET_PROGRESS, Goal
 from capgym.tasks.loading import blame
 from capgym.tasks.scene import TABLE, Scene
 from capgym.tasks.state import HandState, PrivilegedState, ThingState
@@ -32,6 +32,7 @@ class World:
     def __init__(self, task: Task, seed: int, cameras: CameraSettings, time_limit: float) -> None:
         # A copy, so that what `build` stores on the task cannot reach a later episode.
         task, rng = copy.copy(task), np.random.default_rng(seed)
+        self._task = task
         self.scene = Scene(task.rig, rng)
         with blame(task):
             self.goal = task.build(self.scene, rng)
@@ -54,10 +55,13 @@ class World:
         self.start = self.state()
         with blame(task, missing="its goal names an object that was never added to the scene"):
             self.goal.progress(self.start, self.start)
-        self.motion: list[Array] = [self.physics.data.qpos.astype(np.float32)]
-        """Every joint position of the scene, each 50 simulated milliseconds."""
-        motion, qpos = self.motion, self.physics.data.qpos
-        self.physics.watchers.append(lambda: motion.append(qpos.astype(np.float32)))
+        qpos = self.physics.data.qpos
+        samples = self._samples = [qpos.astype(np.float32)]
+        self.physics.watchers.append(lambda: samples.append(qpos.astype(np.float32)))
+
+    def motion(self) -> Array:
+        """Every joint position of the scene so far, one row each 50 simulated milliseconds."""
+        return np.array(self._samples)
 
     def settle(self) -> None:
         """Let time pass until the objects are still, which one instant cannot show: they may start to fall."""
@@ -100,6 +104,36 @@ class World:
         sensed = [self.robot.state(arm) for arm in arms]
         hands = tuple(HandState(arm.pose, arm.gripper.width if arm.gripper else 0.0) for arm in sensed)
         return PrivilegedState(self.physics.time, things, hands)
+
+    def judge(self) -> tuple[bool, float]:
+        """Whether the goal holds with the scene at rest, and the progress towards it. Call `settle` first."""
+        state = self.state()
+        with blame(self._task):
+            success = self.at_rest and bool(self.goal.holds(state))
+            return success, 1.0 if success else min(
+                float(self.goal.progress(state, self.start)), UNMET_PROGRESS
+            )
+
+    def seen_at(self, origin: Array, directions: Array) -> list[str | None]:
+        """The thing that each ray meets first, or None where that is the robot or the room."""
+        model, count = self.physics.model, len(directions)
+        geoms, distances = np.empty(count, np.int32), np.empty(count)
+        mujoco.mj_multiRay(
+            model,
+            self.physics.data,
+            origin,
+            directions.ravel(),
+            None,
+            True,
+            -1,
+            geoms,
+            distances,
+            None,
+            count,
+            mujoco.mjMAXVAL,
+        )
+        names = {body: name for name, body in self._bodies.items()}
+        return [names.get(body) for body in np.where(geoms < 0, -1, model.geom_bodyid[geoms]).tolist()]
 
     def digest(self) -> str:
         """Equal only for states that are equal bit for bit."""

@@ -1,5 +1,6 @@
 """A simulated rig's cameras. A picture is drawn only when asked for, and once for each moment."""
 
+import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +19,6 @@ class CameraSettings:
     renderer: str
     image_size: int
     depth_noise: float = 0.0
-    noise_seed: int = 0
 
 
 class SimCameras:
@@ -36,10 +36,9 @@ class SimCameras:
         if not settings.depth_noise:
             return frame
         if camera not in self._noisy:
-            # Seeded by the moment, so that looking more often changes nothing that follows.
-            rng = np.random.default_rng(
-                [settings.noise_seed, self._rig.camera_names.index(camera), self._moment]
-            )
+            # Seeded by the state: looking more often changes nothing, and the pattern gives no seed away.
+            moment = zlib.crc32(self._physics.data.qpos), self._rig.camera_names.index(camera), self._moment
+            rng = np.random.default_rng(moment)
             self._noisy[camera] = replace(
                 frame, depth=add_depth_noise(frame.depth, settings.depth_noise, rng)
             )

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+SOURCE := capgym robots primitives tasks
+# mypy and import-linter need the package as it is installed, so it is laid out again in links.
+TREE := build/tree
+
+.PHONY: demo test check format benchmarks
+
+demo: $(VENV)/installed
+	$(BIN)/capgym run capbench/stack
+
+test: $(VENV)/installed
+	$(BIN)/pytest -n 2 $(TEST_ARGS)
+
+check: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf $(TREE) && mkdir -p $(TREE)
+	cp -rs "$(CURDIR)/capgym" $(TREE)/capgym
+	for folder in $(filter-out capgym,$(SOURCE)); do cp -rs "$(CURDIR)/$$folder" $(TREE)/capgym/; done
+	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p capgym
+	cd $(TREE) && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+format: $(VENV)/installed
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+benchmarks: $(VENV)/installed
+	for name in expert accuracy replay overhead; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+$(VENV)/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capgym needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12 demo")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,5 @@
+"""`python -m capgym`."""
+
+from capgym.cli.main import main
+
+main()

@@ -1,0 +1,8 @@
+"""Agents: whatever writes the next turn's code."""
+
+from capgym.agents.agent import Action, Agent, AgentInfo, Usage
+from capgym.agents.chat import ChatAgent
+from capgym.agents.model import Model
+from capgym.agents.program import ProgramAgent
+
+__all__ = ["Action", "Agent", "AgentInfo", "ChatAgent", "Model", "ProgramAgent", "Usage"]

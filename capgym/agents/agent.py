@@ -1,0 +1,45 @@
+"""What an agent is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from capgym.robots.pose import Array
+
+
+@dataclass(frozen=True)
+class AgentInfo:
+    """What a record says about the agent. It must hold no secret."""
+
+    kind: str
+    name: str
+    privileged: bool = False
+    """Whether the agent reads true state, as the expert does."""
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int
+    output_tokens: int
+
+
+@dataclass(frozen=True)
+class Action:
+    code: str
+    reply: str | None = None
+    """The whole answer that the code was taken from."""
+    reasoning: str | None = None
+    problem: str | None = None
+    """Why an answer gave no code. It still costs the turn."""
+    usage: Usage | None = None
+
+
+class Agent(Protocol):
+    def describe(self) -> AgentInfo: ...
+
+    def reset(self, prompt: str) -> None:
+        """Begin an episode, with the env's manual."""
+
+    def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
+        """The next turn, given the instruction or the last turn's output. None ends the episode."""

@@ -1,0 +1,17 @@
+"""`capgym doctor`."""
+
+import typer
+
+from capgym.cli.terminal import say
+
+
+def doctor() -> None:
+    """Report the renderer, the sandbox and the extras."""
+    from capgym.runs.checkup import check_up
+
+    findings = check_up()
+    for finding in findings:
+        style = "" if finding.works else "red" if finding.required else "yellow"
+        say(f"{finding.subject + ':':<14}{finding.text}", style)
+    if any(finding.required and not finding.works for finding in findings):
+        raise typer.Exit(1)

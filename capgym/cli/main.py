@@ -1,0 +1,46 @@
+"""The `capgym` command, and its exit statuses."""
+
+import sys
+
+import typer
+
+import capgym
+from capgym.cli import doctor, replay, run
+from capgym.cli.terminal import say
+from capgym.errors import CapgymError, InputError
+
+BAD_INPUT, FAULT = 2, 1
+
+app = typer.Typer(
+    help="A language model's Python drives a robot from a sandbox.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(run.run)
+app.command()(replay.replay)
+app.command()(doctor.doctor)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"capgym {capgym.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except (CapgymError, OSError) as error:
+        say(str(error), "red", error=True)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAULT)

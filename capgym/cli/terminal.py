@@ -1,0 +1,29 @@
+"""Printing. Text from models and policies is shown as it is: never as markup or control codes."""
+
+import sys
+import textwrap
+
+from rich.console import Console
+from rich.syntax import Syntax
+from rich.text import Text
+
+from capgym.sandbox.output import printable
+
+
+def say(text: str, style: str = "", *, error: bool = False, indent: str = "") -> None:
+    _print(Text(textwrap.indent(printable(text).rstrip("\n"), indent, lambda line: True), style), error)
+
+
+def say_code(code: str) -> None:
+    indented = textwrap.indent(printable(code), "    ")
+    highlighted = Syntax(indented, "python", theme="ansi_dark", background_color="default").highlight(
+        indented
+    )
+    highlighted.rstrip()
+    _print(highlighted, False)
+
+
+def _print(text: Text, error: bool) -> None:
+    encoding = (sys.stderr if error else sys.stdout).encoding or "utf-8"
+    text.plain = text.plain.encode(encoding, "replace").decode(encoding)
+    Console(stderr=error, soft_wrap=True).print(text)

@@ -1,0 +1,96 @@
+"""What can be set about an env, and the tiers that are presets of it."""
+
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+from capgym.errors import InputError, unknown_name
+from capgym.primitives.pixels import PixelConvention
+from capgym.sandbox.sandbox import Limits
+
+TIERS: dict[str, dict[str, Any]] = {
+    "S3": {"turns": 1, "examples": True},
+    "S4": {"turns": 1, "examples": False},
+}
+
+_RANGES: dict[str, tuple[float, float]] = {
+    "turns": (1, 10_000),
+    "sim_seconds": (0.01, 36_000),
+    "image_size": (32, 2048),
+    "depth_noise": (0, 10),
+    "cpu_seconds": (0.01, 3600),
+    "memory_bytes": (16 << 20, 1 << 40),
+    "source_bytes": (1, 16 << 20),
+    "output_bytes": (256, 16 << 20),
+    "calls": (1, 1_000_000),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    turns: int = 20
+    """Turns in an episode."""
+    sim_seconds: float = 120.0
+    """Simulated seconds in an episode."""
+    images: bool = True
+    """Whether each observation has a picture from every camera."""
+    image_size: int = 512
+    """The side of each picture, in pixels."""
+    depth_noise: float = 0.0
+    """1 gives a stereo depth camera's noise and holes; other levels scale both."""
+    pixels: str = "uv"
+    """How pixels are named: "uv", "vu" (v first), "uv1000" or "vu1000" (both from 0 to 1000)."""
+    examples: bool = True
+    """Whether the prompt has a usage example."""
+    privileged: bool = False
+    """Whether the policy may read true state, through `true_objects`."""
+    renderer: str = "auto"
+    """One of "auto", "egl", "osmesa", "glfw", "cgl" or "raycast"."""
+    cpu_seconds: float = 5.0
+    """CPU time of policy code in a turn."""
+    memory_bytes: int = 1 << 30
+    """Memory that policy code may hold."""
+    source_bytes: int = 256 << 10
+    """Code in a turn."""
+    output_bytes: int = 16 << 10
+    """Text kept from a turn: its head and its tail."""
+    calls: int = 5000
+    """Calls of primitives in a turn."""
+    unconfined: bool = False
+    """Run policy code as a plain subprocess, with your own rights."""
+
+    @classmethod
+    def of(cls, tier: str | None = None, /, **options: Any) -> "Options":
+        """A tier's preset, with `options` taking precedence."""
+        names = [field.name for field in fields(cls)]
+        if unknown := [name for name in options if name not in names]:
+            raise InputError(unknown_name("option", unknown[0], names))
+        if tier is not None and str(tier).strip().upper() not in TIERS:
+            raise InputError(unknown_name("tier", tier, TIERS))
+        return cls(**(TIERS[tier.strip().upper()] if tier else {}) | options)
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, kind = getattr(self, field.name), type(field.default)
+            accepted, expected = _KINDS[kind]
+            if not isinstance(value, accepted) or (kind is int and isinstance(value, bool)):
+                raise InputError(f"The option {field.name} must be {expected}, got {value!r}.")
+            low, high = _RANGES.get(field.name, (None, None))
+            if low is not None and high is not None and not low <= value <= high:  # type: ignore[operator]
+                raise InputError(f"The option {field.name} must be from {low} to {high}, got {value!r}.")
+            object.__setattr__(
+                self, field.name, value.strip().lower() if isinstance(value, str) else kind(value)
+            )
+        PixelConvention.named(self.pixels)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.cpu_seconds, self.memory_bytes, self.source_bytes, self.output_bytes, self.calls)
+
+
+_KINDS: dict[type, tuple[type, str]] = {
+    bool: (bool, "True or False"),
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    str: (str, "a string"),
+}

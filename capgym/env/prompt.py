@@ -1,0 +1,110 @@
+"""The policy's manual, generated from the rig, the options and the primitives' own docstrings."""
+
+import inspect
+from typing import Any
+
+from capgym.env.options import Options
+from capgym.env.toolbox import Toolbox
+from capgym.primitives import Primitive
+from capgym.primitives.pixels import PixelConvention
+from capgym.primitives.results import brief
+from capgym.robots.rig import Mount, Rig
+
+_TURNS = """\
+You control a robot by writing Python. You have {turns} turns. After each you get what the code printed{images}. \
+Variables last from turn to turn, and a last bare expression is printed. Work in short steps and check each one. \
+Call done() when the task is complete; it is judged once everything has come to rest."""
+
+_ONE_TURN = """\
+You control a robot by writing Python. You have one turn, so write the whole program at once, with its own checks. \
+The task is judged when the program has ended and everything has come to rest."""
+
+_CONVENTIONS = """\
+# Conventions
+- Units are metres, radians, seconds and newtons. Coordinates are in the {first}arm's base frame: x forward, \
+y to its left, z up.{table}
+- A position of the hand is the point between its fingertips. Quaternions are (w, x, y, z), and (0, 0, 1, 0) \
+points the gripper down.
+- A pixel is (u, v), with u to the right and v down, {scale}.
+- Motions go exactly where they are told and avoid nothing: lift the hand before you move it across.
+- A motion returns `.status`, `.position`, `.quaternion`, `.peak_force` and `.slipped`. The status is "reached"; \
+"contact" (it felt more than `max_force`); "blocked" (held back); "unreachable" or "out_of_bounds" (refused, so \
+nothing moved); "timeout" or "stopped". A motion that fails prints why and does not raise, so check its status.
+- `compliance` lets the hand give way, in metres per newton: one number, or one each for x, y and z (0 is stiff, \
+0.002 is soft), and optionally three more for turning. Use it for drawers, doors and insertion.
+- Positions and quaternions come back as numpy arrays, and lists are accepted. A bad argument raises ValueError.
+- The functions below, `np` and `math` need no import. You may import scipy.spatial, cv2 and the standard library. \
+There are no files and no network.
+- Limits: {cpu:g} s of computing and {calls} calls a turn; {seconds:g} s of robot time in all."""
+
+_EXAMPLE = """\
+# Example: pick up a blue block
+```python
+block = next(o for o in find_objects() if o.color == "blue")
+grasp = grasps(block.points)[0]
+open_gripper(grasp.opening)
+move_to(grasp.position + [0, 0, 0.1], grasp.quaternion)
+move_to(grasp.position)
+print(close_gripper())
+print(move_by([0, 0, 0.1]))
+```"""
+
+
+def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
+    pixels = PixelConvention.named(options.pixels)
+    size = options.image_size
+    conventions = _CONVENTIONS.format(
+        first="first " if len(rig.arms) > 1 else "",
+        table="" if rig.workspace.table is None else f" The table's top is z = {rig.workspace.table:g}.",
+        scale=f"both from 0 to 1000 across the image; arrays are still {size} x {size}"
+        if pixels.scaled
+        else f"in images of {size} x {size}; an array is indexed [v, u]",
+        cpu=options.cpu_seconds,
+        calls=options.calls,
+        seconds=options.sim_seconds,
+    )
+    images = " and a picture from each camera" if options.images else ""
+    parts = [
+        _ONE_TURN if options.turns == 1 else _TURNS.format(turns=options.turns, images=images),
+        pixels.reword(conventions),
+        _describe_rig(rig),
+        *(
+            "\n".join([f"# {title}", *(manual(each, pixels, len(rig.arms)) for each in section)])
+            for title, section in toolbox.sections.items()
+            if section
+        ),
+        *([_EXAMPLE] if options.examples else []),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def manual(primitive: Primitive[..., Any], pixels: PixelConvention, arms: int) -> str:
+    """The signature, and the docstring as one indented paragraph."""
+    parameters = primitive.signature(pixels).parameters
+    shown = [parameter for name, parameter in parameters.items() if name != "arm" or arms > 1]
+    return f"{primitive.name}{inspect.Signature(shown)}\n    {pixels.reword(' '.join(primitive.doc.split()))}"
+
+
+def _describe_rig(rig: Rig) -> str:
+    lines = ["# The robot"]
+    for index, mount in enumerate(rig.arms):
+        place = f"arm={index}, based at {brief(list(mount.position))}: " if len(rig.arms) > 1 else ""
+        lines.append(f"- {place}{_describe_arm(mount)}")
+    lines.append(f"- The hand must stay within {rig.workspace}.")
+    cameras = [f'"{camera.name}" (fixed at {brief(list(camera.position))})' for camera in rig.cameras]
+    cameras += [
+        f'"{name}" (on {f"arm {arm}" if len(rig.arms) > 1 else "the hand"})'
+        for name, arm in rig.wrist_cameras.items()
+    ]
+    lines.append(f"- Cameras: {', '.join(cameras)}. `camera=None` means the first.")
+    return "\n".join(lines)
+
+
+def _describe_arm(mount: Mount) -> str:
+    arm, gripper = f"A {mount.model.name} arm with {len(mount.model.links)} joints", mount.model.hand.gripper
+    if gripper is None:
+        return f"{arm} and no gripper."
+    return (
+        f"{arm}. Its two fingers start open, {gripper.max_width:g} apart. Their tips reach {gripper.tip_reach:g} past "
+        f"the hand's position, and the palm, {gripper.palm_size[1]:g} wide, is {gripper.depth:g} behind it."
+    )

@@ -1,0 +1,78 @@
+"""The code of the expert's turns. It uses the ordinary primitives, and takes every position from them."""
+
+import keyword
+import re
+from collections.abc import Mapping
+
+from capgym.expert.planning import Move
+
+LOOK = "objects = find_objects()\nprint(objects)"
+RETREAT = "# Let go, and clear the view to try again.\nopen_gripper()\nmove_by([0, 0, 0.08])\nhome()"
+FINISH = "done()"
+_OWN_NAMES = (
+    "objects",
+    "grasp",
+    "spot",
+    "target",
+    "np",
+    "math",
+    "home",
+    "look",
+    "done",
+    "wait",
+    "show",
+    "grasps",
+)
+
+
+def variable(name: str) -> str:
+    word = re.sub(r"\W+", "_", name.lower(), flags=re.ASCII).strip("_")
+    usable = word.isidentifier() and not keyword.iskeyword(word) and word not in _OWN_NAMES
+    return word if usable else f"the_{word or name.encode().hex()}"
+
+
+def pick(move: Move, finders: Mapping[str, str]) -> str:
+    """`finders` gives, for each thing, the expression that finds it. The target is found before the arm hides it."""
+    found = "".join(f"{variable(name)} = {finder}\n" for name, finder in finders.items())
+    return f"""\
+# Pick up the {_in_comment(move.thing)}.
+{found}grasp = grasps({variable(move.thing)}.points)[0]
+open_gripper(grasp.opening)
+if move_to(grasp.position + [0, 0, 0.1], grasp.quaternion).status == "reached":
+    move_to(grasp.position)
+    print(close_gripper())
+    move_by([0, 0, {move.lift:g}])"""
+
+
+def place(move: Move) -> str:
+    thing = variable(move.thing)
+    if move.onto is not None:
+        support = variable(move.onto)
+        heading = f"# Put it on the {_in_comment(move.onto)}."
+        spot = f"{support}.position + [0, 0, ({support}.size[2] + {thing}.size[2]) / 2]"
+    else:
+        assert move.aside is not None
+        heading = "# Put it on the table, out of the way."
+        spot = f"[{thing}.position[0]{_plus(move.aside[0])}, {thing}.position[1]{_plus(move.aside[1])}, {thing}.size[2] / 2]"
+    return f"""\
+{heading}
+spot = {spot}
+target = grasp.position - {thing}.position + spot
+if move_to([target[0], target[1], robot_state().position[2]]).status == "reached":
+    move_to(target + [0, 0, 0.006])
+    print(move_until_contact([0, 0, -1], distance=0.02).status)
+    open_gripper(grasp.opening)
+    move_by([0, 0, 0.08])
+    home()"""
+
+
+def by_color(color: str) -> str:
+    return f'next(o for o in find_objects() if o.color == "{color}")'
+
+
+def _plus(number: float) -> str:
+    return f" {'+' if number > 0 else '-'} {abs(number):g}" if number else ""
+
+
+def _in_comment(name: str) -> str:
+    return " ".join(name.split())

@@ -1,0 +1,59 @@
+"""A turn's calls on disk: each request's frame and its reply's, one after another, gzipped."""
+
+import gzip
+import zlib
+from collections.abc import Sequence
+from io import BufferedIOBase
+from pathlib import Path
+
+from capgym.env.toolbox import Exchange
+from capgym.errors import InputError
+from capgym.primitives.results import brief
+from capgym.runs.episode import Call
+from capgym.sandbox.inside import messages
+from capgym.sandbox.inside.values import Record
+from capgym.sandbox.sandbox import MAX_TRAFFIC
+
+SUMMARY_LENGTH = 600
+
+
+def describe(exchange: Exchange) -> Call:
+    call, unpacker = messages.decode_from_sandbox(exchange.request)
+    assert isinstance(call, messages.Call)
+    arguments = [_words(unpacker.unpack(value)) for value in call.args]
+    arguments += [f"{name}={_words(unpacker.unpack(value))}" for name, value in call.kwargs.items()]
+    reply, unpacker = messages.decode_from_host(exchange.reply)
+    if isinstance(reply, messages.Returned):
+        result = _words(unpacker.unpack(reply.value))
+    else:
+        result = f"ValueError: {getattr(reply, 'message', '')}"
+    return Call(call.name, ", ".join(arguments)[:SUMMARY_LENGTH], result[:SUMMARY_LENGTH], exchange.time)
+
+
+def write_calls(path: Path, exchanges: Sequence[Exchange]) -> None:
+    with gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) as file:
+        for exchange in exchanges:
+            file.write(exchange.request)
+            file.write(exchange.reply)
+
+
+def read_calls(path: Path, calls: Sequence[Call]) -> list[Exchange]:
+    try:
+        with gzip.open(path) as file:
+            return [Exchange(call.name, _read_frame(file), _read_frame(file), call.time) for call in calls]
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is missing or damaged: {error}.") from error
+
+
+def _read_frame(file: BufferedIOBase) -> bytes:
+    if len(header := file.read(messages.HEADER.size)) < messages.HEADER.size:
+        raise EOFError("it ends early")
+    size = messages.frame_size(header, limited=False)
+    if file.tell() + size > 2 * MAX_TRAFFIC or len(frame := header + file.read(size - len(header))) < size:
+        raise EOFError("a call's length is wrong")
+    return frame
+
+
+def _words(value: object) -> str:
+    is_results = isinstance(value, list) and value and isinstance(value[0], Record)
+    return repr(value) if is_results or isinstance(value, Record) else brief(value)

@@ -1,0 +1,119 @@
+"""The record of an episode, as `episode.json` stores it. docs/records.md describes the format."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from capgym.agents.agent import AgentInfo, Usage
+from capgym.errors import InputError
+
+FORMAT = 1
+EPISODE_FILE = "episode.json"
+MAX_EPISODE_BYTES = 256 << 20
+
+
+class SourceFile(msgspec.Struct):
+    path: str
+    sha256: str
+
+
+class Call(msgspec.Struct):
+    """A call in words. Its exact arguments and result are in the turn's `calls_file`."""
+
+    name: str
+    arguments: str
+    result: str
+    time: float
+
+
+class Turn(msgspec.Struct, kw_only=True):
+    reply: str | None
+    reasoning: str | None
+    problem: str | None
+    usage: Usage | None
+    code: str
+    calls: list[Call]
+    calls_file: str | None
+    output: str
+    error: str | None
+    timed_out: bool
+    images: dict[str, str]
+    success: bool | None
+    progress: float
+    time: float
+    state: str | None
+    """A digest of the simulator's whole state after the turn. None if a fault cut the turn short."""
+
+
+class Episode(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    task: str
+    task_source: str | None
+    seed: int
+    options: dict[str, Any]
+    agent: AgentInfo
+    own_primitives: list[str] = []
+    primitive_files: list[str] = []
+    source_files: list[SourceFile] = []
+    versions: dict[str, str]
+    renderer: str
+    confinement: str | None = None
+    started: str
+    prompt: str
+    instruction: str = ""
+    images: dict[str, str] = {}
+    state: str | None = None
+    turns: list[Turn] = []
+    ending: Literal["done", "turn_limit", "time_limit", "agent_stopped", "fault"] = "fault"
+    success: bool | None = None
+    """None when a fault left nothing to judge."""
+    progress: float = 0.0
+    fault: str | None = None
+    wall_seconds: float = 0.0
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def save_episode(episode: Episode, folder: Path) -> None:
+    write_atomically(folder / EPISODE_FILE, msgspec.json.format(msgspec.json.encode(episode), indent=1))
+
+
+def load_episode(folder: str | os.PathLike[str]) -> Episode:
+    """The record in an episode's folder."""
+    path = Path(folder) / EPISODE_FILE
+    try:
+        if path.stat().st_size > MAX_EPISODE_BYTES:
+            raise InputError(f"{path} is larger than {MAX_EPISODE_BYTES >> 20} MiB.")
+        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        if (version := msgspec.json.decode(data, type=_Versioned).format) != FORMAT:
+            raise InputError(
+                f"{path} has format {version}, and this capgym reads format {FORMAT}. Upgrade capgym."
+            )
+        return msgspec.json.decode(data, type=Episode)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
+
+
+def find_episodes(folder: Path) -> list[Path]:
+    """The folders of the episodes in or under `folder`."""
+    if folder.name == EPISODE_FILE and folder.is_file():
+        return [folder.parent]
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}.")
+    if not (found := sorted(path.parent for path in folder.rglob(EPISODE_FILE))):
+        raise InputError(
+            f"{folder} holds no episode records. `capgym run --out {folder}` would leave one there."
+        )
+    return found
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(data)
+    partial.replace(path)

@@ -1,0 +1,160 @@
+"""Playing one episode, and keeping its record as it goes."""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from capgym.agents.agent import Action, Agent
+from capgym.env.code_env import CodeEnv
+from capgym.errors import FaultError
+from capgym.robots.pose import Array
+from capgym.runs import calls, provenance
+from capgym.runs.episode import Episode, Turn, save_episode
+from capgym.tasks.loading import split_source
+
+MOTION_FILE = "motion.npz"
+
+Watcher = Callable[[Episode, Action | Turn | None], None]
+"""Called with None once the episode has begun, then with each turn's action and, after it has run, its record."""
+
+
+def play(
+    env: CodeEnv,
+    agent: Agent,
+    seed: int,
+    folder: str | os.PathLike[str] | None = None,
+    watch: Watcher | None = None,
+) -> Episode:
+    """Play one episode. With a `folder`, which must be new or empty, its whole record is stored there.
+
+    A FaultError ends the episode and is named in `Episode.fault`. Any other exception is raised,
+    once what was played so far has been stored.
+    """
+    recording = _Recording(env, agent, seed, None if folder is None else Path(folder))
+    try:
+        recording.play(watch or (lambda episode, event: None))
+    except BaseException as error:
+        recording.episode.fault = f"{type(error).__name__}: {error}".rstrip(": ")
+        if not isinstance(error, FaultError):
+            raise
+    finally:
+        recording.finish()
+    return recording.episode
+
+
+class _Recording:
+    def __init__(self, env: CodeEnv, agent: Agent, seed: int, folder: Path | None) -> None:
+        self._env, self._agent, self._folder = env, agent, folder
+        self._began = time.monotonic()
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            if any(folder.iterdir()):
+                raise FileExistsError(
+                    f"{folder} is not empty, and an episode's record needs a folder of its own."
+                )
+        primitive_files = [
+            Path(s).expanduser().resolve() for s in env.primitive_sources if isinstance(s, str | os.PathLike)
+        ]
+        task_file = split_source(env.task.source or "")[0]
+        self.episode = Episode(
+            task=env.task.id,
+            task_source=env.task.source,
+            seed=int(seed),
+            options=dataclasses.asdict(env.options),
+            agent=agent.describe(),
+            own_primitives=[primitive.name for primitive in env.own_primitives],
+            primitive_files=list(map(str, primitive_files)),
+            source_files=[provenance.fingerprint(file) for file in [task_file, *primitive_files] if file],
+            versions=dict(provenance.versions()),
+            renderer=env.renderer,
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            prompt=env.prompt,
+        )
+
+    def play(self, watch: Watcher) -> None:
+        env, episode = self._env, self.episode
+        observation, info = env.reset(seed=episode.seed)
+        images = observation["images"]
+        episode.instruction, episode.state = observation["text"], env.world.digest()
+        episode.confinement, episode.images = env.confinement, self._store_images(0, images)
+        self._agent.reset(env.prompt)
+        watch(episode, None)
+
+        terminated = truncated = False
+        while not (terminated or truncated) and (action := self._agent.act(observation["text"], images)):
+            watch(episode, action)
+            try:
+                observation, _, terminated, truncated, info = env.step(action.code)
+            except BaseException as error:
+                unjudged = {"error": type(error).__name__, "success": None, "progress": info["progress"]}
+                self._add_turn(action, "", {}, unjudged, None)
+                raise
+            images = observation["images"] | {f"shown-{n}": image for n, image in enumerate(info["shown"], 1)}
+            self._add_turn(action, observation["text"], images, info, env.world.digest())
+            watch(episode, episode.turns[-1])
+
+        episode.success, episode.progress = info["success"], info["progress"]
+        if truncated:
+            episode.ending = "time_limit" if env.world.physics.out_of_time else "turn_limit"
+        else:
+            episode.ending = "done" if terminated else "agent_stopped"
+
+    def finish(self) -> None:
+        self.episode.wall_seconds = round(time.monotonic() - self._began, 3)
+        if self._folder:
+            if self.episode.state:
+                np.savez_compressed(self._folder / MOTION_FILE, qpos=self._env.world.motion())
+            # Last, so that a folder with this file holds a whole record.
+            save_episode(self.episode, self._folder)
+
+    def _add_turn(
+        self,
+        action: Action,
+        output: str,
+        images: Mapping[str, Array],
+        info: Mapping[str, Any],
+        state: str | None,
+    ) -> None:
+        env, number = self._env, len(self.episode.turns) + 1
+        calls_file = f"turn-{number:02}-calls.gz" if self._folder and env.last_calls else None
+        if self._folder and calls_file:
+            calls.write_calls(self._folder / calls_file, env.last_calls)
+        turn = Turn(
+            reply=action.reply,
+            reasoning=action.reasoning,
+            problem=action.problem,
+            usage=action.usage,
+            code=action.code.encode(errors="replace").decode(),
+            calls=list(map(calls.describe, env.last_calls)),
+            calls_file=calls_file,
+            output=output,
+            error=info["error"],
+            timed_out=env.last_timed_out,
+            images=self._store_images(number, images),
+            success=info["success"],
+            progress=info["progress"],
+            time=env.world.robot.time,
+            state=state,
+        )
+        self.episode.turns.append(turn)
+
+    def _store_images(self, turn: int, images: Mapping[str, Array]) -> dict[str, str]:
+        if self._folder is None:
+            return {}
+        files = {name: f"turn-{turn:02}-{number}-{safe_name(name)}.png" for number, name in enumerate(images)}
+        for name, file in files.items():
+            encoded = cv2.imencode(".png", cv2.cvtColor(images[name], cv2.COLOR_RGB2BGR))[1]
+            (self._folder / file).write_bytes(encoded.tobytes())
+        return files
+
+
+def safe_name(name: str) -> str:
+    """A task's id or a camera's name, as one part of a path."""
+    return "".join(character if character.isalnum() or character in "-_" else "-" for character in name)[:80]

@@ -1,0 +1,107 @@
+"""Playing a record again, to see whether the simulator ends every turn in the same state."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import capgym
+from capgym.env.code_env import CodeEnv
+from capgym.env.toolbox import PrimitiveSource
+from capgym.errors import InputError
+from capgym.runs import provenance
+from capgym.runs.calls import read_calls
+from capgym.runs.episode import Episode, load_episode
+from capgym.sandbox.inside.values import WireError
+from capgym.tasks.loading import TaskLike, split_source
+
+
+@dataclass(frozen=True)
+class Replay:
+    episode: Episode
+    mismatch: str | None
+    """Where the replay first differed, or None if it never did."""
+    changes: list[str]
+    """The versions that differ from the record's, which may explain a mismatch."""
+
+    @property
+    def matches(self) -> bool:
+        return self.mismatch is None
+
+
+def replay(
+    folder: str | os.PathLike[str],
+    *,
+    task: TaskLike | None = None,
+    primitives: Sequence[PrimitiveSource] = (),
+    unconfined: bool = False,
+) -> Replay:
+    """Run a recorded episode's code again. `task` and `primitives` stand in for files that have moved or changed.
+
+    From a turn that a time limit cut short, the recorded calls are made in place of the code: where
+    such a turn stops depends on the machine's speed.
+    """
+    folder = Path(folder)
+    episode = load_episode(folder)
+    if task is None:
+        if episode.task_source is None:
+            raise InputError(f"{folder}: the task {episode.task} came from no file. Give it with --task.")
+        if file := split_source(episode.task_source)[0]:
+            _trust(file, episode, folder, "--task")
+        task = episode.task_source
+    if not primitives:
+        primitives = [_trust(Path(file), episode, folder, "--primitives") for file in episode.primitive_files]
+    # A record never decides that its own code may run unconfined.
+    options = episode.options | {"renderer": episode.renderer, "images": False, "unconfined": unconfined}
+    if reserved := {"task", "tier", "primitives", "render_mode"} & set(options):
+        raise InputError(f"{folder}: the record is damaged: {min(reserved)} is no option.")
+    with capgym.make(task, primitives=primitives, **options) as env:
+        if missing := set(episode.own_primitives) - {primitive.name for primitive in env.own_primitives}:
+            raise InputError(
+                f"{folder}: the episode had the primitive {min(missing)}. Give its file with --primitives."
+            )
+        try:
+            mismatch = _first_mismatch(env, episode, folder)
+        except WireError as error:
+            raise InputError(f"{folder}: the recorded calls are damaged: {error}.") from error
+    now = provenance.versions()
+    changes = [
+        f"{name} was {then}, and is {now.get(name)}"
+        for name, then in episode.versions.items()
+        if now.get(name) != then
+    ]
+    return Replay(episode, mismatch, changes)
+
+
+def _first_mismatch(env: CodeEnv, episode: Episode, folder: Path) -> str | None:
+    _, info = env.reset(seed=episode.seed)
+    if episode.state not in (None, env.world.digest()):
+        return "the scene differs from the start"
+    from_calls = over = False
+    for number, turn in enumerate(episode.turns, 1):
+        if turn.state is None:
+            break
+        if over:
+            return f"the episode ended before turn {number}"
+        recorded = read_calls(folder / Path(turn.calls_file).name, turn.calls) if turn.calls_file else []
+        from_calls = from_calls or turn.timed_out
+        _, _, terminated, truncated, info = env.replay_step(None if from_calls else turn.code, recorded)
+        if env.world.digest() != turn.state:
+            return f"the state differs after turn {number}" + (
+                ", which ran out of time here" if env.last_timed_out else ""
+            )
+        over = terminated or truncated
+    if episode.fault is None and info["success"] != episode.success:
+        return f"success is {info['success']}, and the record says {episode.success}"
+    return None
+
+
+def _trust(file: Path, episode: Episode, folder: Path, option: str) -> Path:
+    """Loading a file runs it unconfined, so a record may name only the unchanged file that the run used here."""
+    if not file.is_file() or file != file.resolve() or file.is_relative_to(folder.resolve()):
+        raise InputError(f"{folder}: the episode used {file}, which is not there. Give it with {option}.")
+    if provenance.fingerprint(file) not in episode.source_files:
+        raise InputError(
+            f"{folder}: {file} has changed since the episode. To use it as it is now, give it with {option}."
+        )
+    return file

@@ -1,0 +1,77 @@
+"""An episode's video, drawn afterwards from its recorded motion."""
+
+import copy
+from bisect import bisect_left
+from pathlib import Path
+
+import cv2
+import mujoco
+import numpy as np
+
+from capgym.robots.camera import Intrinsics
+from capgym.robots.pose import Array, Pose
+from capgym.robots.rig import Rig
+from capgym.robots.robot import CONTROL_PERIOD
+from capgym.robots.sim.physics import WATCH_TICKS
+from capgym.robots.sim.rendering import RAYCAST, render
+from capgym.runs.episode import Episode
+
+VIDEO_FILE = "video.mp4"
+FRAME_RATE = round(1 / (WATCH_TICKS * CONTROL_PERIOD))
+WIDTH, HEIGHT = 640, 480
+FIELD_OF_VIEW = 0.68
+HELD_FRAMES = FRAME_RATE // 2
+"""The last picture stays this long, so that the outcome can be seen."""
+
+
+def write_video(path: Path, episode: Episode, rig: Rig, model: mujoco.MjModel, motion: Array) -> None:
+    import av
+
+    # OpenGL draws at twice the size, for smooth edges. Ray casting is slow, so it draws at half.
+    scale = 0.5 if episode.renderer == RAYCAST else 2
+    intrinsics = Intrinsics.from_field_of_view(int(WIDTH * scale), int(HEIGHT * scale), FIELD_OF_VIEW)
+    model, view = copy.copy(model), _overview(rig)
+    data, ends = mujoco.MjData(model), [turn.time for turn in episode.turns]
+
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream("libx264", rate=FRAME_RATE, options={"crf": "20", "preset": "veryfast"})
+        stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "yuv420p"
+        drawn, picture = None, np.empty(0)
+        for index, positions in enumerate([*motion, *[motion[-1]] * HELD_FRAMES]):
+            if drawn is None or abs(positions - drawn).max() > 1e-5:
+                data.qpos[:] = drawn = positions
+                mujoco.mj_kinematics(model, data)
+                mujoco.mj_comPos(model, data)
+                mujoco.mj_camlight(model, data)
+                large = render(episode.renderer, model, data, view, intrinsics)[0]
+                picture = cv2.resize(
+                    large, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA if scale > 1 else cv2.INTER_CUBIC
+                )
+            seconds = min(index, len(motion) - 1) / FRAME_RATE
+            turn = min(bisect_left(ends, seconds) + 1, len(ends))
+            caption = f"{episode.agent.kind}   turn {turn}   {seconds:.1f} s"
+            frame = cv2.putText(
+                picture.copy(),
+                caption,
+                (12, 26),
+                cv2.FONT_HERSHEY_SIMPLEX,
+                0.55,
+                (255, 255, 255),
+                1,
+                cv2.LINE_AA,
+            )
+            container.mux(
+                stream.encode(av.VideoFrame.from_ndarray(frame.astype(np.uint8, copy=False), format="rgb24"))
+            )
+        container.mux(stream.encode())
+    partial.replace(path)
+
+
+def _overview(rig: Rig) -> Pose:
+    """From the front and side, far enough back to show every arm whole."""
+    bases = np.array([mount.position for mount in rig.arms])
+    target = bases.mean(axis=0) + np.array([0.3 if len(bases) == 1 else 0.0, 0.0, 0.29])
+    return Pose.looking_at(
+        target + np.array([0.8, -1.1, 0.42]) * (1 + 0.4 * np.ptp(bases, axis=0).max()), target
+    )

@@ -1,0 +1,1 @@
+"""Running policy code in a process that the kernel confines."""

@@ -1,0 +1,226 @@
+"""One arm, as primitives move it: plan, run, and say what happened."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from capgym.errors import InputError
+from capgym.primitives.results import Result, brief
+from capgym.robots.arm_model import Gripper
+from capgym.robots.guards import Compliance, Guard
+from capgym.robots.kinematics import Kinematics
+from capgym.robots.paths import Path, line
+from capgym.robots.planning import Plan, plan_joints, plan_paths
+from capgym.robots.pose import Array, Pose, canonical
+from capgym.robots.robot import ArmState, Robot, Status
+
+SPEED = 0.3
+NOTABLE_YIELD = 0.01
+"""Metres. A compliant motion that ends further than this from its target says so."""
+NOTABLE_SHIFT = 0.004
+"""Metres by which a grip's width changes before the object counts as having moved in the hand."""
+LONG_WAY_FROM = math.radians(60)
+"""A turn larger than this that meets a joint limit is tried the other way round."""
+REACH_ITERATIONS = 40
+DEFAULT_GUARD = Guard()
+
+
+@dataclass(frozen=True, eq=False)
+class Motion(Result):
+    status: Status
+    position: Array
+    quaternion: Array = field(repr=False)
+    peak_force: float
+    slipped: bool = field(repr=False)
+    """Whether the hand lost what it held."""
+    message: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Grip(Result):
+    holding: bool
+    width: float
+
+
+def sense(robot: Robot, kinematics: Kinematics) -> Array:
+    """All the robot's joints, with `kinematics` told how far each gripper is open."""
+    states = [robot.state(arm) for arm in range(len(robot.rig.arms))]
+    kinematics.set_widths([state.gripper.width if state.gripper else 0.0 for state in states])
+    return np.concatenate([state.joints for state in states])
+
+
+class Arm:
+    """A primitive that takes an `Arm` gets the one that the policy chose with `arm=`."""
+
+    def __init__(
+        self, robot: Robot, kinematics: Kinematics, index: int, notify: Callable[[str], None]
+    ) -> None:
+        self.index = index
+        self.model = robot.rig.arms[index].model
+        self._robot, self._kinematics, self._notify = robot, kinematics, notify
+        self._held_width: float | None = None
+
+    @property
+    def gripper(self) -> Gripper:
+        if self.model.hand.gripper is None:
+            raise InputError(f"arm {self.index} has no gripper.")
+        return self.model.hand.gripper
+
+    def state(self) -> ArmState:
+        return self._robot.state(self.index)
+
+    def can_reach(self, pose: Pose) -> bool:
+        """Whether some joint angles near the present ones give this pose, with no self-collision."""
+        if self._robot.rig.workspace.excess(pose.position):
+            return False
+        joints = self._kinematics.solve(
+            self.index, pose, sense(self._robot, self._kinematics), REACH_ITERATIONS
+        )
+        return joints is not None and self._kinematics.collision(joints) is None
+
+    def follow(
+        self,
+        path: Path,
+        *,
+        speed: float = SPEED,
+        guard: Guard = DEFAULT_GUARD,
+        compliance: Compliance | None = None,
+    ) -> Motion:
+        """Move along a path that starts at the hand.
+
+        A guard with a `touch` makes it a probe, which goes as far as it can instead of being refused.
+        """
+        start = sense(self._robot, self._kinematics)
+        plan = plan_paths(self._kinematics, start, {self.index: path}, speed, partial=guard.touch is not None)
+        return self._run([self], [path.at(1.0)], plan, guard, compliance)[0]
+
+    def refuse(self, path: Path, speed: float = SPEED) -> Motion | None:
+        """Check a path without moving: the refusal that `follow` would give, or None."""
+        plan = plan_paths(self._kinematics, sense(self._robot, self._kinematics), {self.index: path}, speed)
+        return self._run([self], [None], plan, DEFAULT_GUARD, None)[0] if plan.refusal else None
+
+    def report(self, status: Status, message: str = "", peak_force: float = 0.0) -> Motion:
+        """A result with the pose as it is now. A message is also written into the turn's text."""
+        pose = self.state().pose
+        if message:
+            self._tell(f"{status}: {message}. The hand is at {brief(pose.position)}.")
+        return Motion(
+            status, pose.position, canonical(pose.quaternion), peak_force, self.check_grip(), message
+        )
+
+    def move_to(
+        self,
+        target: Pose,
+        *,
+        speed: float = SPEED,
+        guard: Guard = DEFAULT_GUARD,
+        compliance: Compliance | None = None,
+    ) -> Motion:
+        return self.move_together([self], [target], speed=speed, guard=guard, compliance=compliance)[0]
+
+    @staticmethod
+    def move_together(
+        arms: Sequence["Arm"],
+        targets: Sequence[Pose],
+        *,
+        speed: float,
+        guard: Guard,
+        compliance: Compliance | None,
+    ) -> list[Motion]:
+        """Straight lines on one clock. If one arm's guard trips, all stop."""
+        first = arms[0]
+        start = sense(first._robot, first._kinematics)
+        ends = [(arm.index, arm.state().pose, target) for arm, target in zip(arms, targets, strict=True)]
+        short = {index: line(here, there) for index, here, there in ends}
+        plan = plan_paths(first._kinematics, start, short, speed)
+        turning = {
+            index: line(here, there, long_way=True)
+            for index, here, there in ends
+            if here.angle(there) > LONG_WAY_FROM
+        }
+        options = [{index: path} for index, path in turning.items()] + ([turning] if len(turning) > 1 else [])
+        for option in options if plan.refusal and plan.refusal.status == "unreachable" else []:
+            if not (other := plan_paths(first._kinematics, start, short | option, speed)).refusal:
+                plan = other
+                break
+        return first._run(arms, targets, plan, guard, compliance)
+
+    def move_joints(self, joints: Array, *, speed: float = SPEED, guard: Guard = DEFAULT_GUARD) -> Motion:
+        if joints.shape != (len(self.model.links),):
+            raise InputError(
+                f"joints must be {len(self.model.links)} angles in radians, got {brief(joints)}."
+            )
+        plan = plan_joints(self._kinematics, sense(self._robot, self._kinematics), self.index, joints, speed)
+        return self._run([self], [None], plan, guard, None)[0]
+
+    def grip(self, width: float, force: float) -> Grip:
+        """Move the fingers to `width`. At 0 they close on whatever is between them."""
+        state = self._robot.grip(self.index, width, force)
+        self._held_width = state.width if state.holding else None
+        if width == 0 and not state.holding:
+            self._tell("nothing is between the fingers")
+        elif width > 0 and abs(state.width - width) > NOTABLE_SHIFT:
+            self._tell(f"the fingers were stopped at a width of {brief(state.width)} m")
+        return Grip(state.holding, state.width)
+
+    def check_grip(self) -> bool:
+        """Report an object that has left the hand or moved in it. True if it is lost."""
+        if self._held_width is None or (gripper := self.state().gripper) is None:
+            return False
+        if not gripper.holding:
+            self._held_width = None
+            self._tell("the object slipped out of the hand")
+        elif abs(gripper.width - self._held_width) > NOTABLE_SHIFT:
+            self._held_width = gripper.width
+            self._tell(f"the object shifted in the hand; the grip is now {brief(gripper.width)} m wide")
+        return not gripper.holding
+
+    def _run(
+        self,
+        arms: Sequence["Arm"],
+        targets: Sequence[Pose | None],
+        plan: Plan,
+        guard: Guard,
+        compliance: Compliance | None,
+    ) -> list[Motion]:
+        if plan.trajectory is None:
+            assert plan.refusal is not None
+            status, message = plan.refusal.status, f"{plan.refusal.reason}. Nothing moved"
+            peaks: Sequence[float] = [0.0] * len(arms)
+        else:
+            outcome = self._robot.execute(plan.trajectory, guard, compliance)
+            status, peaks = outcome.status, outcome.peak_forces
+            message = _explain(status, guard, max(peaks))
+            if status == "reached" and plan.refusal:
+                status, message = plan.refusal.status, f"touched nothing before {plan.refusal.reason}"
+
+        motions = []
+        for arm, target, peak in zip(arms, targets, peaks, strict=True):
+            miss = arm.state().pose.distance(target) if status == "reached" and compliance and target else 0.0
+            note = (
+                f"the hand gave way, and ended {brief(miss)} m from its target"
+                if miss > NOTABLE_YIELD
+                else message
+            )
+            motions.append(arm.report(status, note, peak))
+        return motions
+
+    def _tell(self, text: str) -> None:
+        self._notify(f"arm {self.index}: {text}" if len(self._robot.rig.arms) > 1 else text)
+
+
+def _explain(status: Status, guard: Guard, peak: float) -> str:
+    """Why a motion that ran did not end as asked; empty if it did."""
+    if status == "reached":
+        return "went the whole way and touched nothing" if guard.touch else ""
+    if status == "contact":
+        return (
+            "" if guard.touch else f"stopped on feeling {peak:.0f} N, over the limit of {guard.max_force:g} N"
+        )
+    return {
+        "blocked": "something holds the arm back from its path",
+        "timeout": "the episode's simulated time ran out",
+        "stopped": "the operator stopped the robot",
+    }.get(status, status)

@@ -1,0 +1,255 @@
+"""The primitives that move the robot."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+
+from capgym.errors import InputError
+from capgym.primitives.arguments import (
+    Angle,
+    Between,
+    Convert,
+    Direction,
+    MismatchError,
+    Quaternion,
+    Vector,
+    finite,
+)
+from capgym.primitives.arm import SPEED, Arm, Grip, Motion
+from capgym.primitives.definition import primitive
+from capgym.primitives.results import Result
+from capgym.primitives.session import Session
+from capgym.robots.guards import Compliance, Guard
+from capgym.robots.paths import arc, line, polyline
+from capgym.robots.pose import Array, Pose, canonical, floats, norm
+
+MAX_FORCE = Guard().max_force
+CONTACT_SPEED = 0.1
+PROBING_SPEED = 0.04
+GRIP_FORCE = 30.0
+SURFACE_SEARCH = 0.05
+"""Metres past its first point that a pressing path looks for the surface."""
+SURFACE_STANDOFF = 0.02
+SURFACE_TOUCH = 3.0
+MAX_WAYPOINTS = 1000
+MAX_GIVE = 1.0
+
+
+def _compliance(value: Any) -> Compliance:
+    expected = (
+        f"1, 3 or 6 numbers from 0 to {MAX_GIVE:g} (metres per newton along x, y, z; then radians per N·m)"
+    )
+    give = finite(value, expected, (), (3,), (6,))
+    if (give < 0).any() or (give > MAX_GIVE).any():
+        raise MismatchError(expected)
+    x, y, z, roll, pitch, yaw = [*np.resize(give, max(give.size, 3)).tolist(), 0.0, 0.0, 0.0][:6]
+    return Compliance((x, y, z), (roll, pitch, yaw))
+
+
+def _waypoints(value: Any) -> Array:
+    expected = f"a list of 1 to {MAX_WAYPOINTS} points [x, y, z] or [x, y, z, qw, qx, qy, qz]"
+    rows = finite(value, expected)
+    if rows.ndim != 2 or rows.shape[1] not in (3, 7) or not 1 <= len(rows) <= MAX_WAYPOINTS:
+        raise MismatchError(expected)
+    if rows.shape[1] == 7 and min(map(norm, rows[:, 3:])) < 1e-6:
+        raise MismatchError(f"{expected} with no zero quaternion")
+    return rows
+
+
+Speed: TypeAlias = Annotated[float, Between(0.001, 1.0, "m/s")]
+Force: TypeAlias = Annotated[float, Between(1.0, 100.0, "N")]
+Give: TypeAlias = Annotated[Compliance, Convert(_compliance)]
+
+
+@dataclass(frozen=True, eq=False)
+class RobotState(Result):
+    position: Array
+    quaternion: Array
+    joints: Array = field(repr=False)
+    force: Array
+    torque: Array = field(repr=False)
+    width: float
+    holding: bool
+
+
+@primitive
+def move_to(
+    arm: Arm,
+    position: Vector,
+    quaternion: Quaternion | None = None,
+    speed: Speed = SPEED,
+    max_force: Force = MAX_FORCE,
+    compliance: Give | None = None,
+) -> Motion:
+    """Move the point between the fingertips in a straight line. With no quaternion it keeps its orientation."""
+    target = Pose(position, arm.state().pose.quaternion if quaternion is None else quaternion)
+    return arm.move_to(target, speed=speed, guard=Guard(max_force), compliance=compliance)
+
+
+@primitive
+def move_by(
+    arm: Arm,
+    offset: Vector,
+    speed: Speed = SPEED,
+    max_force: Force = MAX_FORCE,
+    compliance: Give | None = None,
+) -> Motion:
+    """Move in a straight line by `offset`, which is in the base frame."""
+    return arm.move_to(
+        arm.state().pose.shifted(offset), speed=speed, guard=Guard(max_force), compliance=compliance
+    )
+
+
+@primitive
+def move_until_contact(
+    arm: Arm,
+    direction: Direction,
+    distance: Annotated[float, Between(0.0, 2.0, "metres")] = 0.2,
+    force: Force = 5.0,
+    speed: Annotated[float, Between(0.001, 0.1, "m/s")] = PROBING_SPEED,
+    compliance: Give | None = None,
+) -> Motion:
+    """Move slowly until the hand pushes with `force`, giving status "contact". "reached" means it touched nothing."""
+    start = arm.state().pose
+    guard = Guard(MAX_FORCE + force, touch=tuple((direction * force).tolist()))
+    return arm.follow(
+        line(start, start.shifted(direction * distance)), speed=speed, guard=guard, compliance=compliance
+    )
+
+
+@primitive
+def follow(
+    arm: Arm,
+    path: Annotated[Array, Convert(_waypoints)],
+    press: Annotated[float, Between(0.0, 30.0, "N")] = 0.0,
+    speed: Speed = CONTACT_SPEED,
+    max_force: Force = MAX_FORCE,
+    compliance: Give | None = None,
+) -> Motion:
+    """Move through a list of points [x, y, z], or [x, y, z, qw, qx, qy, qz], in straight lines.
+
+    With `press`, the hand goes to the first point, feels its way forward to the surface (within 5 cm), and
+    pushes on it with that force all along the path, as for wiping.
+    """
+    start, guard = arm.state().pose, Guard(max_force)
+    poses = [Pose.of(row[:3], row[3:] if len(row) == 7 else start.quaternion) for row in path]
+    if not press:
+        return arm.follow(polyline([start, *poses]), speed=speed, guard=guard, compliance=compliance)
+    if press >= max_force:
+        raise InputError(f"press must be less than max_force, got {press:g} and {max_force:g} N.")
+    if refusal := arm.refuse(polyline([start, *poses]), speed):
+        return refusal
+    forward = poses[0].rotation[:, 2]
+    # Stop short, since the first point may lie a little inside the surface.
+    approach = arm.move_to(
+        poses[0].shifted(-forward * SURFACE_STANDOFF), speed=max(speed, SPEED), guard=guard
+    )
+    if approach.status != "reached":
+        return approach
+    probe = move_until_contact(arm, forward, SURFACE_STANDOFF + SURFACE_SEARCH, min(press, SURFACE_TOUCH))
+    if probe.status != "contact":
+        return (
+            probe
+            if probe.status != "reached"
+            else arm.report("unreachable", "there is no surface to press on")
+        )
+    here = arm.state().pose
+    on_surface = [
+        pose.shifted(forward * float((here.position - poses[0].position) @ forward)) for pose in poses[1:]
+    ]
+    give = compliance or Compliance()
+    pressing = Compliance(give.linear, give.angular, tuple((forward * press).tolist()))
+    return arm.follow(polyline([here, *on_surface]), speed=speed, guard=guard, compliance=pressing)
+
+
+@primitive
+def move_arc(
+    arm: Arm,
+    center: Vector,
+    axis: Direction,
+    angle: Angle,
+    turn_hand: bool = True,
+    speed: Speed = CONTACT_SPEED,
+    max_force: Force = MAX_FORCE,
+    compliance: Give | None = None,
+) -> Motion:
+    """Swing the hand by `angle` (right-hand rule) about the line through `center` along `axis`, as for a door or knob."""
+    path = arc(arm.state().pose, center, axis, angle, turn_hand=turn_hand)
+    return arm.follow(path, speed=speed, guard=Guard(max_force), compliance=compliance)
+
+
+@primitive
+def move_joints(arm: Arm, joints: np.ndarray, speed: Speed = SPEED, max_force: Force = MAX_FORCE) -> Motion:
+    """Move straight through joint space to these angles. The hand's path is curved."""
+    return arm.move_joints(joints, speed=speed, guard=Guard(max_force))
+
+
+@primitive
+def home(arm: Arm, speed: Speed = 0.5, max_force: Force = MAX_FORCE) -> Motion:
+    """Return to the starting posture, which leaves the cameras a clear view. Lift the hand clear first."""
+    return move_joints(arm, floats(arm.model.home), speed, max_force)
+
+
+@primitive
+def move_arms(
+    session: Session,
+    positions: list[Vector],
+    quaternions: list[Quaternion | None] | None = None,
+    speed: Speed = SPEED,
+    max_force: Force = MAX_FORCE,
+    compliance: Give | None = None,
+) -> list[Motion]:
+    """Move all arms at once in straight lines, one position each, starting and ending together."""
+    arms = session.arms
+    turns = [None] * len(arms) if quaternions is None else quaternions
+    if len(positions) != len(arms) or len(turns) != len(arms):
+        raise InputError(
+            f"positions and quaternions must each have one item for each of the {len(arms)} arms."
+        )
+    targets = [
+        Pose(position, arm.state().pose.quaternion if turn is None else turn)
+        for arm, position, turn in zip(arms, positions, turns, strict=True)
+    ]
+    return Arm.move_together(arms, targets, speed=speed, guard=Guard(max_force), compliance=compliance)
+
+
+@primitive
+def open_gripper(arm: Arm, width: float | None = None) -> Grip:
+    """Open the fingers fully, or to `width`."""
+    widest = arm.gripper.max_width
+    if width is not None and not 0 < width <= widest + 1e-4:
+        raise InputError(f"width must be above 0 and at most {widest:g} metres, got {width:g}.")
+    return arm.grip(min(width or widest, widest), min(GRIP_FORCE, arm.gripper.max_force))
+
+
+@primitive
+def close_gripper(arm: Arm, force: float = GRIP_FORCE) -> Grip:
+    """Close the fingers and keep squeezing. `.holding` says if something is between them, `.width` how wide."""
+    if not 1 <= force <= arm.gripper.max_force:
+        raise InputError(f"force must be from 1 to {arm.gripper.max_force:g} N, got {force:g}.")
+    return arm.grip(0.0, force)
+
+
+@primitive
+def robot_state(arm: Arm) -> RobotState:
+    """The hand's `.position` and `.quaternion`, the `.joints`, the `.force` and `.torque` that the world exerts on
+    the hand, and the gripper's `.width` and `.holding`."""
+    state = arm.state()
+    width, holding = (state.gripper.width, state.gripper.holding) if state.gripper else (0.0, False)
+    pose = state.pose
+    return RobotState(
+        pose.position, canonical(pose.quaternion), state.joints, state.force, state.torque, width, holding
+    )
+
+
+@primitive
+def wait(session: Session, seconds: Annotated[float, Between(0.0, 600.0, "seconds")]) -> None:
+    """Let time pass with the robot still. Use this and not time.sleep."""
+    session.robot.wait(seconds)
+
+
+@primitive
+def done(session: Session) -> None:
+    """End the episode at once. Call it when you have checked that the task is complete."""
+    session.finished = True

@@ -1,0 +1,161 @@
+"""The primitives that see. They use pixels, depth and the joint encoders, and nothing else."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import cv2
+import numpy as np
+
+from capgym.errors import InputError
+from capgym.primitives.arguments import Convert, Image, Mask, Vector, finite
+from capgym.primitives.camera import Camera
+from capgym.primitives.definition import primitive
+from capgym.primitives.results import Result, brief, rounded
+from capgym.primitives.session import Session
+from capgym.primitives.vision.prompted import mask_at, mask_in_box
+from capgym.primitives.vision.survey import Found
+from capgym.robots.pose import Array
+
+MAX_SHOWN = 8
+"""Pictures a turn."""
+
+
+def _box(value: Any) -> Array:
+    return finite(value, "4 numbers, two opposite corners in pixels", (4,))
+
+
+@dataclass(frozen=True, eq=False)
+class View(Result):
+    rgb: Array
+    depth: Array
+    intrinsics: Array = field(repr=False)
+    pose: Array = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Object(Result):
+    color: str
+    position: Array
+    size: Array
+    yaw: float
+    pixel: tuple[int, int]
+    points: Array = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Segment(Result):
+    mask: Array = field(repr=False)
+    points: Array
+    box: tuple[int, int, int, int]
+
+
+@primitive
+def look(camera: Camera) -> View:
+    """A picture: `.rgb` (height x width x 3), `.depth` (metres, NaN where unknown), the 3 x 3 `.intrinsics`, and
+    the 4 x 4 `.pose` that takes camera coordinates (x right, y down, z ahead) to the base frame."""
+    frame = camera.frame()
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = frame.pose.rotation, frame.pose.position
+    return View(frame.rgb, frame.depth, frame.intrinsics.matrix, pose)
+
+
+@primitive
+def deproject(camera: Camera, u: float, v: float) -> Array:
+    """The [x, y, z] of the surface seen at a pixel."""
+    return rounded(camera.point(u, v))
+
+
+@primitive
+def project(camera: Camera, point: Vector) -> tuple[float, float]:
+    """The pixel (u, v) at which a point would be seen. It may lie off the image."""
+    frame = camera.frame()
+    u, v, depth = frame.project(point).tolist()
+    if depth < 1e-3:
+        raise InputError(f'point {brief(point)} is behind the camera "{camera.name}".')
+    return camera.pixels.from_pixels(u, v, frame.intrinsics)
+
+
+@primitive
+def find_objects(camera: Camera) -> list[Object]:
+    """What stands on the table, or on something that does, from left to right in the image.
+
+    Each has a `.color` word, the `.position` of its centre, its `.size` [along x, along y, height] when turned
+    by `.yaw`, a `.pixel` (u, v) on it, and its visible `.points`. What the arm hides or holds is missed.
+    """
+    return [_describe(camera, found) for found in camera.survey().objects]
+
+
+@primitive
+def object_at(camera: Camera, u: float, v: float) -> Object:
+    """The object of `find_objects` that is seen at a pixel."""
+    survey = camera.survey()
+    found = survey.object_at(*camera.pixels.to_pixels(u, v, survey.frame.intrinsics))
+    if found is None:
+        seen = ", ".join(f"{each.color} at {each.pixel}" for each in find_objects(camera)[:10]) or "none"
+        raise InputError(f"no object is seen at u={u:g}, v={v:g}. Objects in view: {seen}.")
+    return _describe(camera, found)
+
+
+@primitive
+def segment(
+    camera: Camera,
+    u: float | None = None,
+    v: float | None = None,
+    box: Annotated[Array, Convert(_box)] | None = None,
+) -> Segment:
+    """The thing at a pixel, or the main thing in `box` = [u0, v0, u1, v1]: its `.mask`, `.points` and `.box`.
+
+    Unlike `find_objects`, it also finds flat marks, and things that stand on nothing.
+    """
+    survey, pixels = camera.survey(), camera.pixels
+    image = survey.frame.intrinsics
+    if box is None and u is not None and v is not None:
+        mask = mask_at(survey, *pixels.to_pixels(u, v, image))
+    elif box is not None and u is None and v is None:
+        corners = [pixels.to_pixels(*pixels.ordered(*corner), image) for corner in box.reshape(2, 2).tolist()]
+        (left, right), (top, bottom) = (sorted(map(round, pair)) for pair in zip(*corners, strict=True))
+        mask = mask_in_box(survey, (slice(top, bottom + 1), slice(left, right + 1)))
+    else:
+        raise InputError("give either a pixel, u and v, or a box.")
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    bounds = (*pixels.whole(left, top, image), *pixels.whole(left + width - 1, top + height - 1, image))
+    return Segment(mask, survey.frame.points(mask), bounds)
+
+
+@primitive
+def point_cloud(camera: Camera, mask: Mask | None = None) -> Array:
+    """The N x 3 points of the pixels in `mask`. With no mask: all in the workspace, the robot left out."""
+    frame = camera.frame()
+    if mask is None:
+        mask = camera.survey().scene_mask()
+    elif mask.shape != frame.depth.shape:
+        raise InputError(f"mask must have the image's shape {frame.depth.shape}, got {mask.shape}.")
+    return frame.points(mask).astype(np.float32)
+
+
+@primitive
+def show(session: Session, image: Image) -> None:
+    """Add a picture (RGB, a mask or a depth image) to what you get back from this turn."""
+    if len(session.shown) >= MAX_SHOWN:
+        raise InputError(f"at most {MAX_SHOWN} pictures can be shown in a turn.")
+    if image.dtype != np.uint8:
+        image = _to_bytes(image)
+    session.shown.append(np.array(image if image.ndim == 3 else np.dstack([image] * 3)))
+
+
+def _to_bytes(image: Array) -> Array:
+    """Colours keep their scale, be it 0 to 1 or 0 to 255. One channel is stretched over the whole range."""
+    with np.errstate(all="ignore"):
+        values = image.astype(np.float64)
+        known = np.isfinite(values)
+        low, high = (values[known].min(), values[known].max()) if known.any() else (0.0, 1.0)
+        if image.ndim == 3 or low == high:
+            low, high = 0.0, 1.0 if high <= 1 else 255.0
+        scaled = np.nan_to_num((values - low) / (high - low), posinf=0.0)
+    return (scaled.clip(0, 1) * 255).round().astype(np.uint8)
+
+
+def _describe(camera: Camera, found: Found) -> Object:
+    pixel = camera.pixels.whole(*found.pixel, camera.frame().intrinsics)
+    box = found.box
+    return Object(found.color, box.centre, box.size, box.yaw, pixel, found.part.points.astype(np.float32))

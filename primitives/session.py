@@ -1,0 +1,49 @@
+"""What the primitives share through one episode."""
+
+from capgym.errors import InputError, unknown_name
+from capgym.primitives.arm import Arm
+from capgym.primitives.camera import Camera
+from capgym.primitives.pixels import PixelConvention
+from capgym.robots.kinematics import Kinematics
+from capgym.robots.pose import Array
+from capgym.robots.robot import Robot
+
+
+class Session:
+    """A robot as its policy may use it. A primitive that takes a `Session` is handed this one."""
+
+    def __init__(self, robot: Robot, pixels: PixelConvention | None = None) -> None:
+        self.robot = robot
+        self.finished = False
+        self.shown: list[Array] = []
+        self._notices: list[str] = []
+        kinematics = Kinematics(robot.rig)
+        self.arms = [Arm(robot, kinematics, index, self.notify) for index in range(len(robot.rig.arms))]
+        self._cameras = {
+            name: Camera(robot, kinematics, name, pixels or PixelConvention())
+            for name in robot.rig.camera_names
+        }
+
+    def arm(self, index: int) -> Arm:
+        if not 0 <= index < len(self.arms):
+            raise InputError(f"arm must be {' or '.join(str(arm.index) for arm in self.arms)}, got {index}.")
+        return self.arms[index]
+
+    def camera(self, name: str | None = None) -> Camera:
+        """The camera of that name, or the main one."""
+        key = self.robot.rig.camera_names[0] if name is None else name.strip().lower()
+        cameras = {known.lower(): camera for known, camera in self._cameras.items()}
+        if key.lower() not in cameras:
+            raise InputError(unknown_name("camera", name, self._cameras))
+        return cameras[key.lower()]
+
+    def notify(self, text: str) -> None:
+        """Write a line into the turn's text, whether or not the policy prints the result."""
+        self._notices.append(text)
+
+    def take_notices(self) -> list[str]:
+        """What has been notified since the last call, and any object lost since then."""
+        for arm in self.arms:
+            arm.check_grip()
+        notices, self._notices = self._notices, []
+        return notices

@@ -1,0 +1,1 @@
+"""Finding objects in an RGB-D picture, with no learned weights."""

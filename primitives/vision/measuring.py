@@ -1,0 +1,112 @@
+"""From an object's visible points to its whole box, with what is hidden inferred from what it stands on."""
+
+import math
+from dataclasses import dataclass
+
+from capgym.primitives.fitting import footprint_yaw
+from capgym.primitives.vision.regions import Part
+from capgym.primitives.vision.splitting import flat_top
+from capgym.primitives.vision.support import Support, quantile
+from capgym.robots.pose import Array, about_z, to_matrix
+
+RESTING_GAP = 0.015
+"""Metres by which an overhang can hide the top of the object beneath."""
+OVERLAP = 0.006
+STRAY_SHARE = 0.01
+SIDE_SHARE = 0.12
+GRAZING = math.radians(25)
+"""A side seen at less than this angle shows too few pixels to give its length."""
+
+
+@dataclass(eq=False)
+class Extent:
+    """A level box: its bounds in the frame that is turned by `yaw` about z."""
+
+    yaw: float
+    low: Array
+    high: Array
+    has_flat_top: bool
+
+    @property
+    def rotation(self) -> Array:
+        return to_matrix(about_z(self.yaw))
+
+    @property
+    def centre(self) -> Array:
+        centre: Array = self.rotation @ (self.low + self.high) / 2
+        return centre
+
+    @property
+    def size(self) -> Array:
+        size: Array = self.high - self.low
+        return size
+
+    def contains(self, points: Array, margin: float) -> Array:
+        local = points @ self.rotation
+        within: Array = ((local > self.low - margin) & (local < self.high + margin)).all(axis=1)
+        return within
+
+
+def visible_extent(part: Part, viewpoint: Array) -> Extent:
+    level, on_top = flat_top(part)
+    points, noisy = part.points, part.noise > 1e-4
+    if noisy and on_top is not None and viewpoint[2] > level + RESTING_GAP:
+        # A pixel's direction is exact, so where its ray meets a flat top is free of the depth's noise.
+        rays = points[on_top] - viewpoint
+        points = points.copy()
+        points[on_top] = viewpoint + rays * ((level - viewpoint[2]) / rays[:, 2:])
+    yaw = footprint_yaw(points)
+    local = points @ to_matrix(about_z(yaw))
+    low, high = local.min(axis=0), local.max(axis=0)
+    if noisy:
+        sides = local[local[:, 2] < level - 4 * part.noise]
+        low[2] = quantile(local[:, 2], STRAY_SHARE)
+        for axis in (0, 1):
+            low[axis] = -_noisy_bound(-local[:, axis], -sides[:, axis], part.noise)
+            high[axis] = _noisy_bound(local[:, axis], sides[:, axis], part.noise)
+    high[2] = level
+    return Extent(yaw, low, high, on_top is not None)
+
+
+def _noisy_bound(values: Array, side_values: Array, noise: float) -> float:
+    """The upper bound of `values`. Where a side is seen there, its points scatter evenly about the bound."""
+    outermost = quantile(values, 1 - STRAY_SHARE / 2)
+    on_side = side_values[side_values > outermost - 5 * noise]
+    return quantile(on_side, 0.6) if len(on_side) > SIDE_SHARE * len(values) else outermost
+
+
+def stand(boxes: list[Extent], spacing: float, support: Support, viewpoint: Array) -> None:
+    """Extend each box, in place, down to what it stands on, and complete those that are covered."""
+    boxes = sorted(boxes, key=lambda box: box.high[2])
+    for index, box in enumerate(boxes):
+        beneath = next((other for other in reversed(boxes[:index]) if _rests_on(box, other)), None)
+        if beneath is None:
+            box.low[2] = support.z_at(*box.centre[:2])
+            continue
+        if not beneath.has_flat_top:
+            beneath.high[2] = max(beneath.high[2], box.low[2] - spacing / 2)
+        _complete_covered(beneath, box, viewpoint)
+        box.low[2] = beneath.high[2]
+
+
+def _rests_on(box: Extent, other: Extent) -> bool:
+    if not -OVERLAP < box.low[2] - other.high[2] < RESTING_GAP:
+        return False
+    # Of a covered object only the near side may show, so the footprints need only meet.
+    offset = abs(box.centre @ other.rotation - (other.low + other.high) / 2)[:2]
+    reach = (abs(other.rotation.T @ box.rotation) @ box.size + other.size)[:2] / 2
+    return bool((offset < reach + (-OVERLAP if other.has_flat_top else OVERLAP)).all())
+
+
+def _complete_covered(box: Extent, cover: Extent, viewpoint: Array) -> None:
+    """Seen head on, with no top showing, an object's depth is unknown. Take it to be as deep as it is wide."""
+    sight = ((box.centre - viewpoint) @ box.rotation)[:2]
+    deep = int(abs(sight).argmax())
+    width = box.size[1 - deep]
+    head_on = math.atan2(abs(sight[1 - deep]), abs(sight[deep])) < GRAZING
+    top_shows = box.has_flat_top and width > max(cover.size[:2]) * math.sqrt(2)
+    if head_on and not top_shows and box.size[deep] < width:
+        if sight[deep] > 0:
+            box.high[deep] = box.low[deep] + width
+        else:
+            box.low[deep] = box.high[deep] - width

@@ -1,0 +1,95 @@
+"""Cutting a picture into regions of one colour with no jump in depth."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from capgym.primitives.vision.colors import alike, tints
+from capgym.robots.camera import WHOLE, Frame, Window
+from capgym.robots.pose import Array
+
+JUMP_PIXELS = 6.0
+"""A step in depth of this many pixel widths is an edge, and not a surface seen at a slant."""
+JUMP_SIGMAS = 4.0
+MIN_PIXELS = 12
+NOISY = 2e-4
+"""Metres of depth noise above which a region is smoothed before it is measured."""
+SMOOTHING_PIXELS = 1.3
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Pixels that belong together, with their points."""
+
+    u: Array
+    v: Array
+    points: Array
+    spacing: float
+    """Metres from one pixel to the next."""
+    noise: float
+    """Metres of error left in a point."""
+
+    def select(self, chosen: Array) -> "Part":
+        return Part(self.u[chosen], self.v[chosen], self.points[chosen], self.spacing, self.noise)
+
+    def joined(self, other: "Part") -> "Part":
+        u, v, points = (
+            np.concatenate(pair)
+            for pair in ((self.u, other.u), (self.v, other.v), (self.points, other.points))
+        )
+        return Part(u, v, points, self.spacing, self.noise)
+
+    def __len__(self) -> int:
+        return len(self.u)
+
+
+def label_regions(frame: Frame, mask: Array, noise: float, window: Window = WHOLE) -> Array:
+    """A label for each pixel of the window; 0 outside `mask`, which is the window's size."""
+    depth, colors = frame.depth[window], tints(frame.rgb[window])
+    jump = depth * (JUMP_PIXELS / frame.intrinsics.fx + JUMP_SIGMAS * noise * depth)
+    # On a grid of twice the size, the cells between pixels say whether the two are joined.
+    grid = np.zeros((2 * depth.shape[0] - 1, 2 * depth.shape[1] - 1), np.uint8)
+    grid[::2, ::2] = mask
+    for cells, one, other in (
+        (grid[::2, 1::2], np.s_[..., :-1], np.s_[..., 1:]),
+        (grid[1::2, ::2], np.s_[..., :-1, :], np.s_[..., 1:, :]),
+    ):
+        cells[:] = (
+            mask[one]
+            & mask[other]
+            & (abs(depth[one] - depth[other]) < jump[one])
+            & alike(colors[one], colors[other])
+        )
+    labels: Array = cv2.connectedComponents(grid, connectivity=4)[1][::2, ::2]
+    return labels
+
+
+def find_parts(frame: Frame, mask: Array, noise: float) -> Iterator[Part]:
+    """The regions of `mask`. Each blob is handled in its own small window, which is what keeps this fast."""
+    for outline in cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        left, top, width, height = cv2.boundingRect(outline)
+        if width * height < MIN_PIXELS:
+            continue
+        window = (slice(top, top + height), slice(left, left + width))
+        blob = cv2.drawContours(
+            np.zeros((height, width), np.uint8), [outline], 0, (1,), cv2.FILLED, offset=(-left, -top)
+        )
+        labels = label_regions(frame, blob.view(bool) & mask[window], noise, window)
+        for label in np.flatnonzero(np.bincount(labels.ravel())[1:] >= MIN_PIXELS) + 1:
+            yield _part(frame, labels == label, window, noise)
+
+
+def _part(frame: Frame, region: Array, window: Window, noise: float) -> Part:
+    v, u = np.nonzero(region)
+    depth = frame.depth[window][v, u]
+    distance = float(depth.mean())
+    error = noise * distance**2
+    if error > NOISY:
+        layers = np.zeros((*region.shape, 2), np.float32)
+        layers[v, u, 0], layers[v, u, 1] = depth, 1.0
+        blurred = cv2.GaussianBlur(layers, (0, 0), SMOOTHING_PIXELS, borderType=cv2.BORDER_CONSTANT)[v, u]
+        depth, error = blurred[:, 0] / blurred[:, 1], error / 2
+    u, v = u + window[1].start, v + window[0].start
+    return Part(u, v, frame.deproject(u, v, depth), distance / frame.intrinsics.fx, error)

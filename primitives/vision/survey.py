@@ -1,0 +1,136 @@
+"""One picture's account of the scene: the support surface, and each object that stands on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from capgym.primitives.vision.colors import color_word
+from capgym.primitives.vision.measuring import Extent, stand, visible_extent
+from capgym.primitives.vision.regions import Part, find_parts
+from capgym.primitives.vision.self_filter import remove_robot
+from capgym.primitives.vision.splitting import split
+from capgym.primitives.vision.support import Support, find_support
+from capgym.robots.camera import Frame
+from capgym.robots.pose import Array
+from capgym.robots.rig import Workspace
+from capgym.robots.shapes import Shape
+
+MIN_HEIGHT = 0.003
+HEIGHT_SIGMAS = 2.5
+MIN_SIZE = 0.008
+"""Metres that an object's visible part must span in two directions."""
+PATCH_MARGIN = 0.003
+SLIVER_PIXELS = 2.0
+IN_HAND = 0.02
+"""Metres from the tool point within which a raised object is being held."""
+RAISED = 0.015
+POINTING_SLACK = 4.0
+"""Pixels by which a pointer may miss."""
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    part: Part
+    box: Extent
+    color: str
+    pixel: tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    frame: Frame
+    workspace: Workspace
+    solids: Sequence[tuple[Shape, Array, Array]]
+    support: Support
+    parts: list[Part]
+    """All that rises from the support and is not the robot."""
+    objects: list[Found]
+
+    def object_at(self, u: float, v: float, slack: float = POINTING_SLACK) -> Found | None:
+        misses = [np.hypot(found.part.u - u, found.part.v - v).min() for found in self.objects]
+        return self.objects[int(np.argmin(misses))] if misses and min(misses) <= slack else None
+
+    def obstacles(self) -> Array:
+        return np.concatenate([np.empty((0, 3)), *(part.points for part in self.parts)])
+
+    def scene_mask(self) -> Array:
+        """The pixels that show the workspace and not the robot."""
+        mask = np.ones(self.frame.depth.shape, bool)
+        _keep_workspace(mask, self.frame, self.workspace, axes=(0, 1, 2))
+        remove_robot(mask, self.frame, self.solids, self.support.noise)
+        return mask
+
+
+def survey(
+    frame: Frame, workspace: Workspace, solids: Sequence[tuple[Shape, Array, Array]], tools: Sequence[Array]
+) -> Survey:
+    support = find_support(frame, workspace)
+    heights = frame.distances_along(support.normal)
+    if support.noise > 1e-5:
+        heights -= HEIGHT_SIGMAS * support.noise * frame.depth * abs(frame.pose.position[2] - support.offset)
+    mask = heights > support.offset + MIN_HEIGHT
+    _keep_workspace(mask, frame, workspace, axes=(0, 1))
+    remove_robot(mask, frame, solids, support.noise)
+
+    parts = [piece for part in find_parts(frame, mask, support.noise) for piece in split(frame, part)]
+    measured = [
+        (part, box) for part, box in _absorb_patches(frame, parts) if np.sort(box.size)[1] >= MIN_SIZE
+    ]
+    standing = [(part, box) for part, box in measured if not _is_held(box, support, tools)]
+    if standing:
+        stand([box for _, box in standing], standing[0][0].spacing, support, frame.pose.position)
+    objects = [
+        Found(part, box, color_word(frame.rgb[part.v, part.u]), _innermost(part)[0]) for part, box in standing
+    ]
+    return Survey(frame, workspace, solids, support, parts, sorted(objects, key=lambda found: found.pixel))
+
+
+def _keep_workspace(mask: Array, frame: Frame, workspace: Workspace, axes: Sequence[int]) -> None:
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    window = (slice(top, top + height), slice(left, left + width))
+    for axis in axes:
+        along = frame.distances_along(np.eye(3)[axis], window)
+        mask[window] &= (along >= workspace.low[axis]) & (along <= workspace.high[axis])
+
+
+def _absorb_patches(frame: Frame, parts: list[Part]) -> list[tuple[Part, Extent]]:
+    """Join to a larger part each one that has no bulk of its own: a label on it, or a sliver of its side."""
+    kept: list[tuple[Part, Extent]] = []
+    for part in sorted(parts, key=len, reverse=True):
+        box = visible_extent(part, frame.pose.position)
+        margin = PATCH_MARGIN + 2 * part.noise
+        sliver = _innermost(part)[1] < SLIVER_PIXELS
+        for index, (larger, bounds) in enumerate(
+            kept if sliver or box.size.min() < margin + part.spacing else []
+        ):
+            if bounds.contains(part.points, margin).mean() > 0.8 or (
+                sliver and _continues(frame, larger, bounds, part)
+            ):
+                kept[index] = (larger.joined(part), bounds)
+                break
+        else:
+            kept.append((part, box))
+    return kept
+
+
+def _continues(frame: Frame, larger: Part, bounds: Extent, sliver: Part) -> bool:
+    """A side seen almost edge on falls apart into strips, each a jump in depth from the last."""
+    same_color = color_word(frame.rgb[sliver.v, sliver.u]) == color_word(frame.rgb[larger.v, larger.u])
+    beside = np.hypot(larger.u - sliver.u.mean(), larger.v - sliver.v.mean()).min() < 3 * SLIVER_PIXELS
+    return bool(same_color and beside and bounds.contains(sliver.points, bounds.size.max()).all())
+
+
+def _is_held(box: Extent, support: Support, tools: Sequence[Array]) -> bool:
+    raised = box.low[2] - support.z_at(*box.centre[:2]) > RAISED
+    return bool(raised and box.contains(np.array(tools), IN_HAND).any())
+
+
+def _innermost(part: Part) -> tuple[tuple[int, int], float]:
+    """The pixel deepest inside the part, and how deep. A centroid may be in a hole, or on something in front."""
+    left, top = int(part.u.min()) - 1, int(part.v.min()) - 1
+    mask = np.zeros((part.v.max() - top + 2, part.u.max() - left + 2), np.uint8)
+    mask[part.v - top, part.u - left] = 1
+    _, depth, _, (u, v) = cv2.minMaxLoc(cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_3))
+    return (u + left, v + top), depth
