@@ -17,9 +17,7 @@ def perception(task: str, seeds: range, depth_noise: float) -> str:
     with capgym.make(task, images=False, depth_noise=depth_noise) as env:
         for seed in seeds:
             env.reset(seed=seed)
-            text = env.step("import json; print(json.dumps([o.position.tolist() for o in find_objects()]))")[
-                0
-            ]["text"]
+            text = env.step("import json; print(json.dumps([o.position.tolist() for o in find_objects()]))")[0]["text"]
             found, things = np.array(json.loads(text)), env.privileged_state().things.values()
             miscounted += len(found) != len(things)
             errors += [np.linalg.norm(found - thing.position, axis=1).min() * 1000 for thing in things]
@@ -34,9 +32,7 @@ def arrival(seeds: range) -> str:
             rng = np.random.default_rng(seed)
             for _ in range(3):
                 position = rng.uniform((0.3, -0.35, 0.15), (0.65, 0.35, 0.45))
-                target = Pose.of(position, (0, 0, 1, 0)).turned(
-                    rng.uniform((-0.4, -0.4, -1.5), (0.4, 0.4, 1.5))
-                )
+                target = Pose.of(position, (0, 0, 1, 0)).turned(rng.uniform((-0.4, -0.4, -1.5), (0.4, 0.4, 1.5)))
                 code = f"print(move_to({position.tolist()}, {target.quaternion.tolist()}).status)"
                 if "unreachable" in env.step(code)[0]["text"]:
                     refused += 1
@@ -81,9 +77,7 @@ def main() -> None:
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     for noise in (0.0, 1.0):
         for task in BUILT_IN:
-            print(
-                f"find_objects, {task}, depth noise {noise:g}: {perception(task, seeds, noise)}", flush=True
-            )
+            print(f"find_objects, {task}, depth noise {noise:g}: {perception(task, seeds, noise)}", flush=True)
     print(f"move_to: {arrival(seeds)}")
     for move in ("move_until_contact([0, 0, -1], distance=0.6)", "move_by([0, 0, -0.15])"):
         print(f"{move} into the table: {probing(seeds, move)}")

@@ -39,9 +39,7 @@ def main() -> None:
     print(f"Successes in {len(seeds)} seeds, from {seeds.start}")
     print("| task |", " | ".join(CONDITIONS), "| doing nothing |")
     for task in BUILT_IN:
-        scores = [
-            expert_score(task, seeds, {"renderer": arguments.renderer} | each) for each in CONDITIONS.values()
-        ]
+        scores = [expert_score(task, seeds, {"renderer": arguments.renderer} | each) for each in CONDITIONS.values()]
         print(f"| {task} |", " | ".join(scores), f"| {idle_score(task, seeds)} |", flush=True)
 
 

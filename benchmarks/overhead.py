@@ -58,9 +58,7 @@ def main() -> None:
     host, sandbox = time.process_time() - host, sandbox_seconds() - sandbox
 
     simulated = sum(episode.turns[-1].time for episode in episodes) / count
-    print(
-        f"{count} episodes of capbench/stack, {sum(episode.success for episode in episodes)} solved; {env.renderer}"
-    )
+    print(f"{count} episodes of capbench/stack, {sum(episode.success for episode in episodes)} solved; {env.renderer}")
     print(f"each: {simulated:.1f} simulated s, {made['mjr_render'] / count:.1f} OpenGL pictures of 512 x 512")
     engine = spent.total()
     for name, seconds in {**spent, "rest of the host": host - engine, "sandbox": sandbox}.items():

@@ -22,13 +22,8 @@ def main() -> None:
         for seed, (task, noise) in zip(range(count), kinds, strict=False):
             with capgym.make(task, depth_noise=noise) as env:
                 play(env, Expert(env), seed, Path(folder, str(seed)))
-        result = subprocess.run(
-            [sys.executable, "-m", "capgym", "replay", folder], capture_output=True, text=True
-        )
-    print(
-        result.stderr
-        + "\n".join(line for line in result.stdout.splitlines() if not line.endswith("matches."))
-    )
+        result = subprocess.run([sys.executable, "-m", "capgym", "replay", folder], capture_output=True, text=True)
+    print(result.stderr + "\n".join(line for line in result.stdout.splitlines() if not line.endswith("matches.")))
     sys.exit(result.returncode)
 
 

@@ -44,9 +44,7 @@ def make(
     from capgym.env.options import Options
     from capgym.tasks.loading import load_task
 
-    primitives = tuple(
-        [primitives] if isinstance(primitives, str | Path) or callable(primitives) else primitives
-    )
+    primitives = tuple([primitives] if isinstance(primitives, str | Path) or callable(primitives) else primitives)
     loaded = load_task(task)
     env = CodeEnv(loaded, Options.of(tier, **options), primitives, render_mode)
     arguments = {"task": task, "tier": tier, "primitives": primitives, **options}

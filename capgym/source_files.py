@@ -49,9 +49,7 @@ def import_file(path: Path, kind: str, error: type[InputError] = InputError) -> 
     except SyntaxError as cause:
         raise error(f"{cause.filename}, line {cause.lineno}: SyntaxError: {cause.msg}") from cause
     except (Exception, SystemExit) as cause:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(cause.__traceback__) if frame.filename == filename
-        ]
+        lines = [frame.lineno for frame in traceback.extract_tb(cause.__traceback__) if frame.filename == filename]
         place = f"{path}, line {lines[-1]}" if lines else str(path)
         raise error(f"{place}: {type(cause).__name__}: {cause}") from cause
     finally:

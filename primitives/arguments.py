@@ -97,12 +97,7 @@ def _image(value: Any) -> Array:
     image = getattr(value, "rgb", value)
     if not (isinstance(image, np.ndarray) and image.dtype.kind in "biuf"):
         image = numbers(image, expected)
-    if (
-        image.ndim < 2
-        or image.shape[2:] not in ((), (3,))
-        or not image.size
-        or max(image.shape) > MAX_IMAGE_SIDE
-    ):
+    if image.ndim < 2 or image.shape[2:] not in ((), (3,)) or not image.size or max(image.shape) > MAX_IMAGE_SIDE:
         raise MismatchError(expected)
     return image
 

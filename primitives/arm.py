@@ -54,9 +54,7 @@ def sense(robot: Robot, kinematics: Kinematics) -> Array:
 class Arm:
     """A primitive that takes an `Arm` gets the one that the policy chose with `arm=`."""
 
-    def __init__(
-        self, robot: Robot, kinematics: Kinematics, index: int, notify: Callable[[str], None]
-    ) -> None:
+    def __init__(self, robot: Robot, kinematics: Kinematics, index: int, notify: Callable[[str], None]) -> None:
         self.index = index
         self.model = robot.rig.arms[index].model
         self._robot, self._kinematics, self._notify = robot, kinematics, notify
@@ -75,9 +73,7 @@ class Arm:
         """Whether some joint angles near the present ones give this pose, with no self-collision."""
         if self._robot.rig.workspace.excess(pose.position):
             return False
-        joints = self._kinematics.solve(
-            self.index, pose, sense(self._robot, self._kinematics), REACH_ITERATIONS
-        )
+        joints = self._kinematics.solve(self.index, pose, sense(self._robot, self._kinematics), REACH_ITERATIONS)
         return joints is not None and self._kinematics.collision(joints) is None
 
     def follow(
@@ -106,9 +102,7 @@ class Arm:
         pose = self.state().pose
         if message:
             self._tell(f"{status}: {message}. The hand is at {brief(pose.position)}.")
-        return Motion(
-            status, pose.position, canonical(pose.quaternion), peak_force, self.check_grip(), message
-        )
+        return Motion(status, pose.position, canonical(pose.quaternion), peak_force, self.check_grip(), message)
 
     def move_to(
         self,
@@ -136,9 +130,7 @@ class Arm:
         short = {index: line(here, there) for index, here, there in ends}
         plan = plan_paths(first._kinematics, start, short, speed)
         turning = {
-            index: line(here, there, long_way=True)
-            for index, here, there in ends
-            if here.angle(there) > LONG_WAY_FROM
+            index: line(here, there, long_way=True) for index, here, there in ends if here.angle(there) > LONG_WAY_FROM
         }
         options = [{index: path} for index, path in turning.items()] + ([turning] if len(turning) > 1 else [])
         for option in options if plan.refusal and plan.refusal.status == "unreachable" else []:
@@ -149,9 +141,7 @@ class Arm:
 
     def move_joints(self, joints: Array, *, speed: float = SPEED, guard: Guard = DEFAULT_GUARD) -> Motion:
         if joints.shape != (len(self.model.links),):
-            raise InputError(
-                f"joints must be {len(self.model.links)} angles in radians, got {brief(joints)}."
-            )
+            raise InputError(f"joints must be {len(self.model.links)} angles in radians, got {brief(joints)}.")
         plan = plan_joints(self._kinematics, sense(self._robot, self._kinematics), self.index, joints, speed)
         return self._run([self], [None], plan, guard, None)[0]
 
@@ -199,11 +189,7 @@ class Arm:
         motions = []
         for arm, target, peak in zip(arms, targets, peaks, strict=True):
             miss = arm.state().pose.distance(target) if status == "reached" and compliance and target else 0.0
-            note = (
-                f"the hand gave way, and ended {brief(miss)} m from its target"
-                if miss > NOTABLE_YIELD
-                else message
-            )
+            note = f"the hand gave way, and ended {brief(miss)} m from its target" if miss > NOTABLE_YIELD else message
             motions.append(arm.report(status, note, peak))
         return motions
 
@@ -216,9 +202,7 @@ def _explain(status: Status, guard: Guard, peak: float) -> str:
     if status == "reached":
         return "went the whole way and touched nothing" if guard.touch else ""
     if status == "contact":
-        return (
-            "" if guard.touch else f"stopped on feeling {peak:.0f} N, over the limit of {guard.max_force:g} N"
-        )
+        return "" if guard.touch else f"stopped on feeling {peak:.0f} N, over the limit of {guard.max_force:g} N"
     return {
         "blocked": "something holds the arm back from its path",
         "timeout": "the episode's simulated time ran out",

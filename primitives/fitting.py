@@ -24,9 +24,7 @@ def thinned(points: Array, count: int) -> Array:
 def tool_frame(direction: Array) -> Pose:
     """The tool's orientation when it points along `direction` with its fingers closing horizontally."""
     across = np.array([-direction[1], direction[0], 0.0])
-    across = (
-        unit(across) if norm(across) > 1e-3 else unit(np.array([0.0, 1.0, 0.0]) - direction * direction[1])
-    )
+    across = unit(across) if norm(across) > 1e-3 else unit(np.array([0.0, 1.0, 0.0]) - direction * direction[1])
     return Pose.of(quaternion=from_matrix(np.column_stack([np.cross(across, direction), across, direction])))
 
 
@@ -42,9 +40,7 @@ def footprint_yaw(points: Array) -> float:
     for reach in (math.pi / 4, math.radians(3.5)):
         angles = (best + np.linspace(-reach, reach, 19)).astype(np.float32)
         cos, sin = np.cos(angles)[:, None], np.sin(angles)[:, None]
-        local = np.stack(
-            [outline[:, 0] * cos + outline[:, 1] * sin, outline[:, 1] * cos - outline[:, 0] * sin]
-        )
+        local = np.stack([outline[:, 0] * cos + outline[:, 1] * sin, outline[:, 1] * cos - outline[:, 0] * sin])
         gaps = np.minimum(local - local.min(axis=2, keepdims=True), local.max(axis=2, keepdims=True) - local)
         best = float(angles[gaps.min(axis=0).sum(axis=1).argmin()])
     return (best + math.pi / 4) % (math.pi / 2) - math.pi / 4

@@ -105,9 +105,7 @@ def fit_circle(points: Points) -> Circle:
 def normals(camera: Camera, points: Points, neighbors: Annotated[int, Between(3, 64)] = 16) -> Array:
     """The unit surface normal at each point (N x 3), facing the camera."""
     if len(points) > MAX_NORMALS:
-        raise InputError(
-            f"points must be at most {MAX_NORMALS}, got {len(points)}. Thin them, as in points[::4]."
-        )
+        raise InputError(f"points must be at most {MAX_NORMALS}, got {len(points)}. Thin them, as in points[::4].")
     return fitting.normals(points, neighbors, camera.frame().pose.position)
 
 
@@ -122,9 +120,7 @@ def register(
 
 
 @primitive
-def grasps(
-    session: Session, arm: Arm, camera: Camera, points: Points, approach: Direction = (0, 0, -1)
-) -> list[Grasp]:  # type: ignore[assignment]
+def grasps(session: Session, arm: Arm, camera: Camera, points: Points, approach: Direction = (0, 0, -1)) -> list[Grasp]:  # type: ignore[assignment]
     """Up to 5 ways to pinch an object's points, best first, coming in along `approach`.
 
     Each is in reach and clear of all else that the camera sees, if the fingers open no wider than its

@@ -51,8 +51,7 @@ def candidate_grasps(
     reach = math.hypot(*gripper.palm_size) / 2
     others = obstacles @ frame.rotation
     near = (
-        (others[:, :2] > local[:, :2].min(axis=0) - reach)
-        & (others[:, :2] < local[:, :2].max(axis=0) + reach)
+        (others[:, :2] > local[:, :2].min(axis=0) - reach) & (others[:, :2] < local[:, :2].max(axis=0) + reach)
     ).all(axis=1)
     others = np.concatenate([thinned(local, 600), thinned(others[near], 2500)])
 
@@ -106,8 +105,7 @@ def _opposite_pairs(points: Array, centre: Array, gripper: Gripper) -> Array:
     filled = cv2.morphologyEx(np.isfinite(nearest).astype(np.uint8), cv2.MORPH_CLOSE, kernel)
     nearest = cv2.erode(nearest, np.ones((BORDER - 1,) * 2, np.uint8))
     outlines = [
-        _outline(contour[:, 0])
-        for contour in cv2.findContours(filled, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+        _outline(contour[:, 0]) for contour in cv2.findContours(filled, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
     ]
     outline = thinned(np.concatenate(outlines), OUTLINE_POINTS * len(outlines[:3]))
     contour, inward, bulge = np.split(outline[outline[:, 4] < CORNER], [2, 4], axis=1)

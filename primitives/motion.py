@@ -37,9 +37,7 @@ MAX_GIVE = 1.0
 
 
 def _compliance(value: Any) -> Compliance:
-    expected = (
-        f"1, 3 or 6 numbers from 0 to {MAX_GIVE:g} (metres per newton along x, y, z; then radians per N·m)"
-    )
+    expected = f"1, 3 or 6 numbers from 0 to {MAX_GIVE:g} (metres per newton along x, y, z; then radians per N·m)"
     give = finite(value, expected, (), (3,), (6,))
     if (give < 0).any() or (give > MAX_GIVE).any():
         raise MismatchError(expected)
@@ -96,9 +94,7 @@ def move_by(
     compliance: Give | None = None,
 ) -> Motion:
     """Move in a straight line by `offset`, which is in the base frame."""
-    return arm.move_to(
-        arm.state().pose.shifted(offset), speed=speed, guard=Guard(max_force), compliance=compliance
-    )
+    return arm.move_to(arm.state().pose.shifted(offset), speed=speed, guard=Guard(max_force), compliance=compliance)
 
 
 @primitive
@@ -113,9 +109,7 @@ def move_until_contact(
     """Move slowly until the hand pushes with `force`, giving status "contact". "reached" means it touched nothing."""
     start = arm.state().pose
     guard = Guard(MAX_FORCE + force, touch=tuple((direction * force).tolist()))
-    return arm.follow(
-        line(start, start.shifted(direction * distance)), speed=speed, guard=guard, compliance=compliance
-    )
+    return arm.follow(line(start, start.shifted(direction * distance)), speed=speed, guard=guard, compliance=compliance)
 
 
 @primitive
@@ -142,22 +136,14 @@ def follow(
         return refusal
     forward = poses[0].rotation[:, 2]
     # Stop short, since the first point may lie a little inside the surface.
-    approach = arm.move_to(
-        poses[0].shifted(-forward * SURFACE_STANDOFF), speed=max(speed, SPEED), guard=guard
-    )
+    approach = arm.move_to(poses[0].shifted(-forward * SURFACE_STANDOFF), speed=max(speed, SPEED), guard=guard)
     if approach.status != "reached":
         return approach
     probe = move_until_contact(arm, forward, SURFACE_STANDOFF + SURFACE_SEARCH, min(press, SURFACE_TOUCH))
     if probe.status != "contact":
-        return (
-            probe
-            if probe.status != "reached"
-            else arm.report("unreachable", "there is no surface to press on")
-        )
+        return probe if probe.status != "reached" else arm.report("unreachable", "there is no surface to press on")
     here = arm.state().pose
-    on_surface = [
-        pose.shifted(forward * float((here.position - poses[0].position) @ forward)) for pose in poses[1:]
-    ]
+    on_surface = [pose.shifted(forward * float((here.position - poses[0].position) @ forward)) for pose in poses[1:]]
     give = compliance or Compliance()
     pressing = Compliance(give.linear, give.angular, tuple((forward * press).tolist()))
     return arm.follow(polyline([here, *on_surface]), speed=speed, guard=guard, compliance=pressing)
@@ -204,9 +190,7 @@ def move_arms(
     arms = session.arms
     turns = [None] * len(arms) if quaternions is None else quaternions
     if len(positions) != len(arms) or len(turns) != len(arms):
-        raise InputError(
-            f"positions and quaternions must each have one item for each of the {len(arms)} arms."
-        )
+        raise InputError(f"positions and quaternions must each have one item for each of the {len(arms)} arms.")
     targets = [
         Pose(position, arm.state().pose.quaternion if turn is None else turn)
         for arm, position, turn in zip(arms, positions, turns, strict=True)

@@ -20,8 +20,7 @@ class Session:
         kinematics = Kinematics(robot.rig)
         self.arms = [Arm(robot, kinematics, index, self.notify) for index in range(len(robot.rig.arms))]
         self._cameras = {
-            name: Camera(robot, kinematics, name, pixels or PixelConvention())
-            for name in robot.rig.camera_names
+            name: Camera(robot, kinematics, name, pixels or PixelConvention()) for name in robot.rig.camera_names
         }
 
     def arm(self, index: int) -> Arm:

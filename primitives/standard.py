@@ -12,8 +12,6 @@ def standard_primitives(rig: Rig) -> dict[str, list[Primitive[..., Any]]]:
     omitted: list[object] = [] if len(rig.arms) > 1 else [motion.move_arms]
     sections = {"Perception": perception, "Geometry": geometry, "Motion": motion}
     return {
-        title: [
-            value for value in vars(module).values() if isinstance(value, Primitive) and value not in omitted
-        ]
+        title: [value for value in vars(module).values() if isinstance(value, Primitive) and value not in omitted]
         for title, module in sections.items()
     }

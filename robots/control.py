@@ -1,5 +1,7 @@
 """The loop that runs a trajectory under its guard, on whatever drives the joints."""
 
+import math
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -44,8 +46,8 @@ class Servos(Protocol):
 
     def torque(self, arm: int) -> Triple: ...
 
-    def advance(self, setpoints: Array) -> Status | None:
-        """Move to `setpoints` over one control period; or say why the robot may not move."""
+    def advance(self, rows: Array) -> Iterator[Status | None]:
+        """Move to each row of setpoints in one control period, and yield None; or yield why it may not."""
 
     def hold(self, setpoints: Array) -> None:
         """Make `setpoints` the place to stand still at, at once."""
@@ -78,9 +80,7 @@ class GuardedMotion:
         check_trajectory(kinematics.rig, trajectory, servos.joints())
         self._servos, self._guard = servos, guard
         self._checks = [(arm, GuardCheck(guard, servos.force(arm))) for arm in trajectory.arms]
-        self._yielding = [
-            (arm, Admittance(kinematics, arm, compliance)) for arm in trajectory.arms if compliance
-        ]
+        self._yielding = [(arm, Admittance(kinematics, arm, compliance)) for arm in trajectory.arms if compliance]
         self._moving = np.zeros(trajectory.joints.shape[1], dtype=bool)
         for arm in trajectory.arms:
             self._moving[kinematics.rig.joint_slices[arm]] = True
@@ -97,10 +97,9 @@ class GuardedMotion:
         rows = self._rows.copy()
         released = min(RELEASE_TICKS, len(rows))
         rows[:released] += np.linspace(1, 0, released)[:, None] * (self._servos.setpoints() - rows[0])
-        for row in rows:
-            if status := self._tick(row):
-                return status
-        return None
+        if not self._yielding:
+            return self._follow(rows)
+        return next(filter(None, map(self._tick, rows)), None)
 
     def _arrive(self) -> Status:
         goal = self._rows[-1]
@@ -110,9 +109,7 @@ class GuardedMotion:
                 return status
             still = abs(self._servos.velocities()).max() < STILL
             if self._yielding:
-                if still and all(
-                    admittance.speed < STILL * CONTROL_PERIOD * 10 for _, admittance in self._yielding
-                ):
+                if still and all(admittance.speed < STILL * CONTROL_PERIOD * 10 for _, admittance in self._yielding):
                     return "reached"
                 continue
             error = (goal - self._joints) * self._moving
@@ -128,13 +125,18 @@ class GuardedMotion:
             setpoints = admittance.adjust(setpoints, np.array(servos.force(arm) + servos.torque(arm)))
             if admittance.exhausted:
                 return "blocked"
-        if refusal := servos.advance(setpoints):
-            return refusal
-        self._joints_before, self._joints = self._joints, servos.joints()
-        lag = max(map(abs, (setpoints - self._joints).tolist()))
-        for arm, check in self._checks:
-            if status := check.trip(servos.force(arm), lag):
-                return status
+        return self._follow(setpoints[None])
+
+    def _follow(self, rows: Array) -> Status | None:
+        servos = self._servos
+        for row, refusal in zip(rows.tolist(), servos.advance(rows), strict=True):
+            if refusal:
+                return refusal
+            self._joints_before, self._joints = self._joints, servos.joints()
+            lag = math.dist(row, self._joints.tolist())
+            for arm, check in self._checks:
+                if status := check.trip(servos.force(arm), lag):
+                    return status
         return None
 
     def _halt(self, status: Status) -> None:
@@ -146,8 +148,6 @@ class GuardedMotion:
             place = place + TOUCH_KEPT * (setpoints - place) if self._guard.touch else self._joints_before
         rest = np.where(self._moving, place, setpoints)
         servos.hold(rest)
-        for _ in range(REST_TICKS):
-            if servos.advance(rest):
-                return
+        for _ in servos.advance(np.tile(rest, (REST_TICKS, 1))):
             for arm, check in self._checks:
                 check.trip(servos.force(arm), 0.0)

@@ -19,7 +19,7 @@ class Guard:
     touch: Triple | None = None
     """A push, in newtons. Once the hand pushes that much harder than at the start, it is "contact"."""
     max_lag: float = 0.02
-    """Radians by which a joint may trail its setpoint before the arm is "blocked"."""
+    """Radians by which the joints, taken together, may trail their setpoints before the arm is "blocked"."""
 
 
 @dataclass(frozen=True)

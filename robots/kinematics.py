@@ -59,9 +59,7 @@ class Kinematics:
         self._model, self._data = layout.model, mujoco.MjData(layout.model)
         self._qpos = self._data.qpos
         self._jacobian = np.zeros((6, self._model.nv))
-        self._columns = [
-            slice(layout.joints[s.start], layout.joints[s.stop - 1] + 1) for s in rig.joint_slices
-        ]
+        self._columns = [slice(layout.joints[s.start], layout.joints[s.stop - 1] + 1) for s in rig.joint_slices]
         self._damping = DAMPING * np.eye(6)
         self._low = rig.joint_limits[0] + LIMIT_MARGIN
         self._high = rig.joint_limits[1] - LIMIT_MARGIN
@@ -151,9 +149,7 @@ class Kinematics:
 
     def _placed_jacobian(self, arm: int) -> Array:
         mujoco.mj_comPos(self._model, self._data)
-        mujoco.mj_jacSite(
-            self._model, self._data, self._jacobian[:3], self._jacobian[3:], self._layout.tools[arm]
-        )
+        mujoco.mj_jacSite(self._model, self._data, self._jacobian[:3], self._jacobian[3:], self._layout.tools[arm])
         return self._jacobian[:, self._columns[arm]]
 
     def _step(self, jacobian: Array, error: Array) -> Array:

@@ -92,9 +92,7 @@ def _add_fingers(hand: mujoco.MjsBody, arm: int, gripper: Gripper) -> list[mujoc
     for side, quaternion in (("left", (1, 0, 0, 0)), ("right", (0, 0, 0, 1))):
         name = part_name(arm, f"{side}_finger")
         finger = hand.add_body(name=name, quat=quaternion)
-        finger.add_joint(
-            name=name, type=mujoco.mjtJoint.mjJNT_SLIDE, axis=(0, 1, 0), range=(0, gripper.max_width / 2)
-        )
+        finger.add_joint(name=name, type=mujoco.mjtJoint.mjJNT_SLIDE, axis=(0, 1, 0), range=(0, gripper.max_width / 2))
         fingers.append(finger)
     return fingers
 

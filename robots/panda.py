@@ -106,9 +106,7 @@ _HAND = Hand(
         depth=0.04,
         palm_size=(0.056, 0.2),
     ),
-    camera=WristCamera(
-        position=(-0.052, 0.0, -0.056), target=(0.0, 0.0, 0.18), up=(-1.0, 0.0, 0.0), field_of_view=1.4
-    ),
+    camera=WristCamera(position=(-0.052, 0.0, -0.056), target=(0.0, 0.0, 0.18), up=(-1.0, 0.0, 0.0), field_of_view=1.4),
 )
 
 PANDA = ArmModel(

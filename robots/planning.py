@@ -65,18 +65,14 @@ def plan_paths(
         axis=0,
     )
     spans = [slice(first, last + 1) for first, last in itertools.pairwise(cuts)]
-    pieces = [
-        time_path(kinematics.rig, distances[span], joints[span], heights[span], speed) for span in spans
-    ]
+    pieces = [time_path(kinematics.rig, distances[span], joints[span], heights[span], speed) for span in spans]
     return Plan(Trajectory(tuple(paths), np.concatenate(pieces)), refusal)
 
 
 def plan_joints(kinematics: Kinematics, start: Array, arm: int, target: Array, speed: float) -> Plan:
     """Take one arm straight through joint space, with its hand no faster than `speed`."""
     own = kinematics.rig.joint_slices[arm]
-    for number, (angle, low, high) in enumerate(
-        zip(target, *kinematics.rig.joint_limits[:, own], strict=True), 1
-    ):
+    for number, (angle, low, high) in enumerate(zip(target, *kinematics.rig.joint_limits[:, own], strict=True), 1):
         if not low <= angle <= high:
             reason = f"joints: joint {number} turns from {low:g} to {high:g} rad, not to {angle:g}"
             return Plan(None, Refusal("unreachable", reason))
@@ -109,9 +105,7 @@ def _too_long(length: float, speed: float) -> Refusal | None:
     if length > MAX_LENGTH:
         return Refusal("timeout", f"the path is {length:.3g} m long, and the limit is {MAX_LENGTH:g} m")
     if length / speed > MAX_DURATION:
-        return Refusal(
-            "timeout", f"at this speed it takes {length / speed:.0f} s; the limit is {MAX_DURATION:g} s"
-        )
+        return Refusal("timeout", f"at this speed it takes {length / speed:.0f} s; the limit is {MAX_DURATION:g} s")
     return None
 
 
@@ -141,9 +135,7 @@ class _Checks:
             return None
         return Refusal("unreachable", f"{collision[1]} would collide")
 
-    def step(
-        self, targets: Mapping[int, Pose], last: Array, change: Array, distance: float
-    ) -> Array | Refusal:
+    def step(self, targets: Mapping[int, Pose], last: Array, change: Array, distance: float) -> Array | Refusal:
         """The joints that bring every arm `distance` on to its target, near to `last + change`."""
         joints = last
         for arm, target in targets.items():
@@ -154,9 +146,7 @@ class _Checks:
             if solved is None or abs(solved - last).max() > MAX_JOINT_STEP:
                 stuck = self.kinematics.at_limit(arm, last, within=0.02)
                 cause = f"joint {stuck[0]} meets its limit" if stuck else "the arm runs out of reach"
-                return Refusal(
-                    "unreachable", f"{cause} at position {_place(target.position)} in this orientation"
-                )
+                return Refusal("unreachable", f"{cause} at position {_place(target.position)} in this orientation")
             joints = solved
         return self.collision(joints) or joints
 
@@ -168,9 +158,7 @@ def _solve_along(
     marks = sorted({0.0, 1.0, *(knot for path in paths.values() for knot in path.knots)})
     pending: list[float] = []
     for first, last in itertools.pairwise(marks):
-        count = max(
-            math.ceil(min((last - first) * length, MAX_LENGTH) / KNOT_SPACING), 1 if len(marks) > 2 else 2
-        )
+        count = max(math.ceil(min((last - first) * length, MAX_LENGTH) / KNOT_SPACING), 1 if len(marks) > 2 else 2)
         pending += [first + (last - first) * step / count for step in range(1, count)] + [last]
     pending.reverse()
 

@@ -11,9 +11,7 @@ from capgym.robots.rig import Rig
 CONTROL_PERIOD = 0.01
 """Seconds between a trajectory's setpoints, and between two checks of its guard."""
 
-Status: TypeAlias = Literal[
-    "reached", "contact", "blocked", "unreachable", "out_of_bounds", "timeout", "stopped"
-]
+Status: TypeAlias = Literal["reached", "contact", "blocked", "unreachable", "out_of_bounds", "timeout", "stopped"]
 
 
 @dataclass(frozen=True, eq=False)

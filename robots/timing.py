@@ -29,9 +29,7 @@ def time_path(rig: Rig, distances: Array, knots: Array, heights: Array, speed: f
     if distances[-1] - distances[0] < 1e-9:
         return knots[-1:].clip(*rig.joint_limits)
     curve = _Curve(distances, knots, rig.joint_limits)
-    grid = np.interp(
-        np.linspace(0, len(knots) - 1, SAMPLES_PER_KNOT * len(knots)), np.arange(len(knots)), distances
-    )
+    grid = np.interp(np.linspace(0, len(knots) - 1, SAMPLES_PER_KNOT * len(knots)), np.arange(len(knots)), distances)
     caps = np.minimum(_landing_speeds(grid, np.interp(grid, distances, heights)), speed)
     speeds = _fastest_speeds(rig, grid, curve(grid), caps)
     steps = 2 * np.diff(grid) / (speeds[:-1] + speeds[1:])
@@ -43,9 +41,7 @@ def time_path(rig: Rig, distances: Array, knots: Array, heights: Array, speed: f
         piece = np.minimum(np.searchsorted(times, ticks, side="right") - 1, len(steps) - 1)
         elapsed = ticks - times[piece]
         travelled = grid[piece] + elapsed * (speeds[piece] + accelerations[piece] * elapsed / 2)
-        joints = curve(
-            np.convolve(_padded(travelled, SMOOTHING - 1), np.ones(SMOOTHING) / SMOOTHING, "valid")
-        )
+        joints = curve(np.convolve(_padded(travelled, SMOOTHING - 1), np.ones(SMOOTHING) / SMOOTHING, "valid"))
         # The grid can miss a peak between its samples, so the result itself is what gets checked.
         if (excess := limit_usage(rig, joints)) <= 1:
             return joints

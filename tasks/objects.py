@@ -92,17 +92,13 @@ class Box(Thing):
 class Cube(Box):
     """A cube whose sides are `size` long."""
 
-    def __init__(
-        self, name: str, size: float, color: str, *, mass: float | None = None, friction: float = 1.0
-    ) -> None:
+    def __init__(self, name: str, size: float, color: str, *, mass: float | None = None, friction: float = 1.0) -> None:
         super().__init__(name, (size, size, size), color, mass=mass, friction=friction)
 
 
 def _between(name: str, what: str, value: object, low: float, high: float, unit: str) -> float:
     if not isinstance(value, Real) or not low <= float(value) <= high:
-        raise TaskError(
-            f"{name}: {what} must be from {low:g} to {f'{high:g} {unit}'.strip()}, got {value!r}."
-        )
+        raise TaskError(f"{name}: {what} must be from {low:g} to {f'{high:g} {unit}'.strip()}, got {value!r}.")
     return float(value)
 
 

@@ -79,9 +79,7 @@ class Scene:
         yaw = self._rng.uniform(-math.pi, math.pi) if yaw is None else yaw
         if not all(map(math.isfinite, (x, y, yaw))):
             raise TaskError(f"{thing.name}: its place must be finite numbers, got ({x}, {y}) and yaw {yaw}.")
-        self.placements[thing.name] = Placement(
-            thing, (float(x), float(y), height + thing.size[2] / 2), float(yaw)
-        )
+        self.placements[thing.name] = Placement(thing, (float(x), float(y), height + thing.size[2] / 2), float(yaw))
         return thing
 
     def placement(self, thing: Thing) -> Placement:
@@ -93,8 +91,6 @@ class Scene:
         for _ in range(PLACEMENT_TRIES):
             spot = self._rng.uniform(*region.x), self._rng.uniform(*region.y)
             others = self.placements.values()
-            if all(
-                math.dist(spot, other.position[:2]) > thing.radius + other.thing.radius for other in others
-            ):
+            if all(math.dist(spot, other.position[:2]) > thing.radius + other.thing.radius for other in others):
                 return spot
         raise TaskError(f"{thing.name}: found no free place in {region}. Widen it, or add fewer objects.")

@@ -84,9 +84,7 @@ class World:
         arms = range(len(self.scene.rig.arms))
         names = {body: name for name, body in self._bodies.items()} | {model.body(TABLE).id: TABLE}
         bases = {model.body(mjcf.part_name(arm, "base")).id: arm for arm in arms}
-        fingers = [
-            {model.body(name).id for name in mjcf.finger_joint_names(self.scene.rig, arm)} for arm in arms
-        ]
+        fingers = [{model.body(name).id for name in mjcf.finger_joint_names(self.scene.rig, arm)} for arm in arms]
         things = {}
         for name, body in self._bodies.items():
             joint, others = data.joint(model.body_jntadr[body]), touching[body]
@@ -110,9 +108,7 @@ class World:
         state = self.state()
         with blame(self._task):
             success = self.at_rest and bool(self.goal.holds(state))
-            return success, 1.0 if success else min(
-                float(self.goal.progress(state, self.start)), UNMET_PROGRESS
-            )
+            return success, 1.0 if success else min(float(self.goal.progress(state, self.start)), UNMET_PROGRESS)
 
     def seen_at(self, origin: Array, directions: Array) -> list[str | None]:
         """The thing that each ray meets first, or None where that is the robot or the room."""
@@ -157,9 +153,7 @@ class World:
         if len(contacts) and contacts.dist.min() < -START_PENETRATION:
             bodies = model.geom_bodyid[contacts.geom[contacts.dist.argmin()]]
             one, other = (model.body(body).name.removeprefix("thing/") for body in bodies)
-            raise TaskError(
-                f'"{one}" and "{other}" overlap by {-contacts.dist.min() * 1000:.0f} mm at the start.'
-            )
+            raise TaskError(f'"{one}" and "{other}" overlap by {-contacts.dist.min() * 1000:.0f} mm at the start.')
 
     def _is_still(self) -> bool:
         return bool((abs(self.physics.data.qvel) < self._rest_speeds).all())

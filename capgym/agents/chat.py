@@ -42,9 +42,7 @@ class ChatAgent:
         self.reset("")
 
     def describe(self) -> AgentInfo:
-        return AgentInfo(
-            "model", self._model.name, settings=self._model.settings() | {"prompt": self._template}
-        )
+        return AgentInfo("model", self._model.name, settings=self._model.settings() | {"prompt": self._template})
 
     def reset(self, prompt: str) -> None:
         self._system = self._template.replace(MANUAL, prompt)
@@ -94,15 +92,11 @@ class ChatAgent:
             ) from None
 
     def _messages(self) -> list[Message]:
-        messages: list[Message] = (
-            [{"role": "system", "content": self._system}] if self._system.strip() else []
-        )
+        messages: list[Message] = [{"role": "system", "content": self._system}] if self._system.strip() else []
         for index, exchange in enumerate(self._rounds):
             text = exchange.text
             if self._dropped and not index:
-                text += (
-                    f"\n(Your first {self._dropped} turns are left out here. Their variables still exist.)"
-                )
+                text += f"\n(Your first {self._dropped} turns are left out here. Their variables still exist.)"
             parts: list[dict[str, Any]] = [{"type": "text", "text": text}]
             for name, url in exchange.images.items():
                 parts += [

@@ -51,9 +51,7 @@ class Completer:
 
         self._model, self._sleep = model, sleep
         if model.url.startswith("https://api.openai.com") and not model.key:
-            raise ModelSetupError(
-                f"Set {model.key_variable} to your key, or name another server with --base-url."
-            )
+            raise ModelSetupError(f"Set {model.key_variable} to your key, or name another server with --base-url.")
         if not (model.key.isascii() and model.key.isprintable()):
             raise ModelSetupError(f"The key in {model.key_variable} has characters that no key has.")
         self._client = openai.OpenAI(
@@ -68,9 +66,7 @@ class Completer:
                 return self._request(messages)
             except _PassingError as failure:
                 if attempt == self._model.retries:
-                    raise ModelError(
-                        f"{self._model.public_url} failed {attempt + 1} times; last: {failure}"
-                    ) from None
+                    raise ModelError(f"{self._model.public_url} failed {attempt + 1} times; last: {failure}") from None
                 # With jitter, so that many episodes do not all come back at once.
                 pause = FIRST_PAUSE * 2 ** min(attempt, 10) * random.SystemRandom().uniform(0.75, 1.25)
                 self._sleep(min(max(pause, failure.pause), LONGEST_PAUSE))
@@ -120,9 +116,7 @@ class Completer:
         text = self._model.scrub(f"{type(cause).__name__}: {cause}")
         # A server that has answered before may only be restarting.
         if isinstance(cause, ConnectionRefusedError | socket.gaierror | ssl.SSLError) and not self._reached:
-            return ModelSetupError(
-                f"Cannot connect to {self._model.public_url} ({text}). Is the server running there?"
-            )
+            return ModelSetupError(f"Cannot connect to {self._model.public_url} ({text}). Is the server running there?")
         return _PassingError(text)
 
     def _status_failure(self, status: int, text: str, retry_after: str, has_images: bool) -> Exception:
@@ -146,9 +140,7 @@ class Completer:
                 f'The model "{model.name}" does not take these images. Use --no-images (images=False). {said}'
             )
         if status == 404:
-            return ModelSetupError(
-                f'{model.public_url} has no model "{model.name}", or the URL lacks its /v1. {said}'
-            )
+            return ModelSetupError(f'{model.public_url} has no model "{model.name}", or the URL lacks its /v1. {said}')
         if (status in PASSING_STATUSES or status >= 500) and "insufficient_quota" not in text:
             return _PassingError(said, float(retry_after) if retry_after.isdecimal() else 0.0)
         return ModelSetupError(f'{model.public_url} refused the request for the model "{model.name}". {said}')
@@ -167,9 +159,7 @@ class Completer:
                 usage if counts else None,
             )
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise _PassingError(
-                f"the answer is no chat completion: {self._model.scrub(body)[:200]!r}"
-            ) from None
+            raise _PassingError(f"the answer is no chat completion: {self._model.scrub(body)[:200]!r}") from None
 
 
 def _text(content: object) -> str | None:

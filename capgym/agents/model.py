@@ -41,9 +41,7 @@ class Model:
         except ValueError:
             usable = False
         if not usable:
-            raise InputError(
-                "The base URL must look like http://localhost:8000/v1, with http:// or https://."
-            )
+            raise InputError("The base URL must look like http://localhost:8000/v1, with http:// or https://.")
         if not self.key_variable.isidentifier():
             raise InputError(
                 "key_variable is the name of an environment variable, such as OPENAI_API_KEY, and not the key."
@@ -52,9 +50,7 @@ class Model:
             if (value := getattr(self, name)) is not None and not least <= value < 1e9:
                 raise InputError(f"The model's {name} must be a number, {least} or more; got {value}.")
         if not isinstance(self.extra, dict) or {"model", "messages", "stream"} & set(self.extra):
-            raise InputError(
-                "The extra request fields must be a JSON object without model, messages or stream."
-            )
+            raise InputError("The extra request fields must be a JSON object without model, messages or stream.")
 
     @property
     def url(self) -> str:

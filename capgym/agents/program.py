@@ -21,9 +21,7 @@ class ProgramAgent:
         self._cells = [cell.rstrip() for cell in _CELL_MARK.split(read_text(self._path, "program"))]
         self._cells[1:] = [cell.lstrip("\n") for cell in self._cells[1:]]
         # A heading of comments above the first mark is not worth a turn.
-        if len(self._cells) > 1 and all(
-            line.lstrip()[:1] in ("", "#") for line in self._cells[0].splitlines()
-        ):
+        if len(self._cells) > 1 and all(line.lstrip()[:1] in ("", "#") for line in self._cells[0].splitlines()):
             del self._cells[0]
         self._cells = [cell for cell in self._cells if cell]
         if not self._cells:

@@ -11,9 +11,7 @@ PYTHON = ("python", "python3", "py", "py3", "ipython")
 
 CUT_OFF = "Your reply was cut off before its code ended, so nothing ran. Be briefer."
 EMPTY = "Your reply was empty, so nothing ran. Reply with one ```python block."
-NO_CODE = (
-    "Your reply had no Python code, so nothing ran. Reply with one ```python block; call done() to finish."
-)
+NO_CODE = "Your reply had no Python code, so nothing ran. Reply with one ```python block; call done() to finish."
 TOO_LONG = "Your reply was too long to read, so nothing ran."
 
 # A tag beside a quote is a string in the code, and not the model's thinking.
@@ -35,9 +33,7 @@ def extract_code(reply: str | None, *, cut_off: bool = False) -> str:
     blocks = list(_blocks(answer))
     candidates = [(language, code) for language, code in blocks if language in (*PYTHON, "") and code]
     # Beside other blocks, an unmarked one that is not code is the output that the model expects.
-    chosen = [code for language, code in candidates if language or _is_code(code)] or [
-        code for _, code in candidates
-    ]
+    chosen = [code for language, code in candidates if language or _is_code(code)] or [code for _, code in candidates]
     if chosen:
         return "\n".join(chosen)
     if not cut_off and _is_code(bare := _tidy(answer)):

@@ -13,12 +13,8 @@ from capgym.errors import CapgymError, InputError
 def replay(
     folder: Annotated[Path, Argument(help="A run's folder, or one episode's.")],
     task: Annotated[str | None, Option(help="The task's file, if it has moved or changed.")] = None,
-    primitives: Annotated[
-        list[Path] | None, Option(help="Likewise a file of primitives. Repeatable.")
-    ] = None,
-    unconfined: Annotated[
-        bool, Option("--unconfined", help="Run the recorded code with your own rights.")
-    ] = False,
+    primitives: Annotated[list[Path] | None, Option(help="Likewise a file of primitives. Repeatable.")] = None,
+    unconfined: Annotated[bool, Option("--unconfined", help="Run the recorded code with your own rights.")] = False,
 ) -> None:
     """Run recorded episodes again, and say whether each turn ends in the same state, bit for bit."""
     from capgym import runs

@@ -20,42 +20,28 @@ if TYPE_CHECKING:
 def run(
     task: Annotated[str, Argument(help="A task's id, such as capbench/stack, or a Python file.")],
     seed: Annotated[int, Option(min=0, max=2**63 - 1, show_default=True, help="The scene to play.")] = 0,
-    out: Annotated[
-        Path | None, Option(help="The folder to write. By default, a new one under runs/.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="The folder to write. By default, a new one under runs/.")] = None,
     video: Annotated[bool, Option(help="Draw the episode's video.")] = True,
     program: Annotated[Path | None, Option(help="Play this Python file. `# %%` starts a new turn.")] = None,
     model: Annotated[str | None, Option(help="Let this chat model play.")] = None,
     base_url: Annotated[
         str | None, Option(help="Its OpenAI-compatible server, as in http://localhost:8000/v1.")
     ] = None,
-    key_variable: Annotated[
-        str | None, Option(help="The variable that holds its key, if not OPENAI_API_KEY.")
-    ] = None,
+    key_variable: Annotated[str | None, Option(help="The variable that holds its key, if not OPENAI_API_KEY.")] = None,
     temperature: Annotated[float | None, Option(help="Its sampling temperature.")] = None,
     max_tokens: Annotated[int | None, Option(help="The most tokens in one reply.")] = None,
     reasoning_effort: Annotated[str | None, Option(help="Its reasoning effort, such as low or high.")] = None,
     timeout: Annotated[float | None, Option(help="Seconds to wait for one reply.")] = None,
     retries: Annotated[int | None, Option(help="How often to ask again after a passing failure.")] = None,
     extra: Annotated[str | None, Option(help="More request fields, as a JSON object.")] = None,
-    prompt: Annotated[
-        Path | None, Option(help="A file to replace its prompt. {manual} stands for ours.")
-    ] = None,
+    prompt: Annotated[Path | None, Option(help="A file to replace its prompt. {manual} stands for ours.")] = None,
     tier: Annotated[str | None, Option(help="A preset of the options below.")] = None,
     turns: Annotated[int | None, Option(help="The most turns in the episode.")] = None,
     images: Annotated[bool | None, Option("--images/--no-images", help="Give the agent pictures.")] = None,
-    depth_noise: Annotated[
-        float | None, Option(help="1 gives a real depth camera's noise and holes.")
-    ] = None,
-    primitives: Annotated[
-        list[Path] | None, Option(help="A file of your own primitives. Repeatable.")
-    ] = None,
-    unconfined: Annotated[
-        bool, Option("--unconfined", help="Run the policy's code with your own rights.")
-    ] = False,
-    settings: Annotated[
-        list[str] | None, Option("--set", help="Any env option, as NAME=VALUE. Repeatable.")
-    ] = None,
+    depth_noise: Annotated[float | None, Option(help="1 gives a real depth camera's noise and holes.")] = None,
+    primitives: Annotated[list[Path] | None, Option(help="A file of your own primitives. Repeatable.")] = None,
+    unconfined: Annotated[bool, Option("--unconfined", help="Run the policy's code with your own rights.")] = False,
+    settings: Annotated[list[str] | None, Option("--set", help="Any env option, as NAME=VALUE. Repeatable.")] = None,
 ) -> None:
     """Play one episode, and leave its record, video, summary and report. By default the expert plays."""
     options = _given(turns=turns, images=images, depth_noise=depth_noise, unconfined=unconfined or None)
@@ -83,9 +69,7 @@ def run(
         agent: Agent
         if model is not None:
             chosen = agents.Model(model, images=env.options.images, **model_settings)
-            agent = (
-                agents.ChatAgent(chosen, read_text(prompt, "prompt")) if prompt else agents.ChatAgent(chosen)
-            )
+            agent = agents.ChatAgent(chosen, read_text(prompt, "prompt")) if prompt else agents.ChatAgent(chosen)
         else:
             agent = agents.ProgramAgent(program) if program else expert.Expert(env)
         out = out or fresh_folder(env.task.id)

@@ -16,9 +16,7 @@ def say(text: str, style: str = "", *, error: bool = False, indent: str = "") ->
 
 def say_code(code: str) -> None:
     indented = textwrap.indent(printable(code), "    ")
-    highlighted = Syntax(indented, "python", theme="ansi_dark", background_color="default").highlight(
-        indented
-    )
+    highlighted = Syntax(indented, "python", theme="ansi_dark", background_color="default").highlight(indented)
     highlighted.rstrip()
     _print(highlighted, False)
 

@@ -91,12 +91,8 @@ class CodeEnv(gymnasium.Env[Observation, str]):
     def privileged_state(self) -> PrivilegedState:
         return self.world.state()
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Observation, Info]:
-        if seed is not None and (
-            isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0
-        ):
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, Info]:
+        if seed is not None and (isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0):
             raise InputError(f"A seed must be a whole number, 0 or more; got {seed!r}.")
         super().reset(seed=None if seed is None else int(seed))
         self.close()
@@ -107,9 +103,7 @@ class CodeEnv(gymnasium.Env[Observation, str]):
             raise TaskError(f"{self.task.id}: the instruction is over {MAX_INSTRUCTION} characters.")
         # From the settled state and not from the seed, which a policy could find by trying each one.
         policy_seed = int.from_bytes(hashlib.sha256(world.digest().encode()).digest()[:4])
-        sandbox = Sandbox(
-            self._manuals, policy_seed, self.options.limits, confined=not self.options.unconfined
-        )
+        sandbox = Sandbox(self._manuals, policy_seed, self.options.limits, confined=not self.options.unconfined)
         self._episode = world, Session(world.robot, self.pixels), sandbox
         self.turn, self.last_calls, self.last_timed_out, self._over = 0, [], False, False
         return self._observe(world.instruction, None)
@@ -134,9 +128,7 @@ class CodeEnv(gymnasium.Env[Observation, str]):
             reply = dispatcher.answer(request, write_line)
             if session.finished:
                 return reply, Ending(None)
-            out_of_time = (
-                f"SimTimeLimit: the episode's {self.options.sim_seconds:g} s of robot time are used up."
-            )
+            out_of_time = f"SimTimeLimit: the episode's {self.options.sim_seconds:g} s of robot time are used up."
             return reply, Ending("SimTimeLimit", out_of_time) if world.physics.out_of_time else None
 
         def settle() -> list[str]:

@@ -78,9 +78,7 @@ class Options:
             low, high = _RANGES.get(field.name, (None, None))
             if low is not None and high is not None and not low <= value <= high:  # type: ignore[operator]
                 raise InputError(f"The option {field.name} must be from {low} to {high}, got {value!r}.")
-            object.__setattr__(
-                self, field.name, value.strip().lower() if isinstance(value, str) else kind(value)
-            )
+            object.__setattr__(self, field.name, value.strip().lower() if isinstance(value, str) else kind(value))
         PixelConvention.named(self.pixels)
 
     @property

@@ -93,8 +93,7 @@ def _describe_rig(rig: Rig) -> str:
     lines.append(f"- The hand must stay within {rig.workspace}.")
     cameras = [f'"{camera.name}" (fixed at {brief(list(camera.position))})' for camera in rig.cameras]
     cameras += [
-        f'"{name}" (on {f"arm {arm}" if len(rig.arms) > 1 else "the hand"})'
-        for name, arm in rig.wrist_cameras.items()
+        f'"{name}" (on {f"arm {arm}" if len(rig.arms) > 1 else "the hand"})' for name, arm in rig.wrist_cameras.items()
     ]
     lines.append(f"- Cameras: {', '.join(cameras)}. `camera=None` means the first.")
     return "\n".join(lines)

@@ -49,8 +49,7 @@ class Toolbox:
     def __init__(self, sections: Mapping[str, Sequence[Primitive[..., Any]]]) -> None:
         self.by_name = {each.name: each for section in sections.values() for each in section}
         self.sections = {
-            title: [each for each in section if self.by_name[each.name] is each]
-            for title, section in sections.items()
+            title: [each for each in section if self.by_name[each.name] is each] for title, section in sections.items()
         }
 
 
@@ -60,9 +59,7 @@ class Dispatcher:
     def __init__(self, toolbox: Toolbox, session: Session, recorded: Sequence[Exchange] = ()) -> None:
         self.exchanges: list[Exchange] = []
         self._toolbox, self._session = toolbox, session
-        self._recorded = deque(
-            call for call in recorded if getattr(toolbox.by_name.get(call.name), "external", False)
-        )
+        self._recorded = deque(call for call in recorded if getattr(toolbox.by_name.get(call.name), "external", False))
 
     def answer(self, request: bytes, write_line: Callable[[str], None]) -> bytes:
         call, unpacker = messages.decode_from_sandbox(request)
@@ -95,9 +92,7 @@ class Dispatcher:
             packer = Packer()
             return messages.encode(messages.Returned(packer.pack(result)), packer)
         except WireError as error:
-            raise FaultError(
-                f"The result of the primitive {primitive.name} cannot be sent: {error}."
-            ) from None
+            raise FaultError(f"The result of the primitive {primitive.name} cannot be sent: {error}.") from None
 
 
 def _is_ours(primitive: Primitive[..., Any]) -> bool:

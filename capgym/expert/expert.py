@@ -31,9 +31,7 @@ class Expert:
         self._script: Script | None = None
 
     def describe(self) -> AgentInfo:
-        return AgentInfo(
-            "expert", "scripted expert", privileged=True, settings={"text_mode": self._text_mode}
-        )
+        return AgentInfo("expert", "scripted expert", privileged=True, settings={"text_mode": self._text_mode})
 
     def reset(self, prompt: str) -> None:
         self._predicates = ordered_predicates(self._env.world.goal)
@@ -54,9 +52,7 @@ class Expert:
         setbacks, expected = 0, None
         while setbacks <= MAX_SETBACKS:
             layout = self._layout(printed)
-            moves = (
-                None if layout is None else plan(self._predicates, layout, lambda p: self._is_met(p, layout))
-            )  # noqa: B023
+            moves = None if layout is None else plan(self._predicates, layout, lambda p: self._is_met(p, layout))
             if moves == []:
                 break
             if moves and expected is not None and len(moves) > expected:
@@ -93,9 +89,7 @@ class Expert:
     def _is_met(self, predicate: Predicate, layout: Layout) -> bool:
         if not self._text_mode:
             return predicate.holds(self._env.privileged_state())
-        return isinstance(predicate, On) and layout[predicate.thing.name].rests_on(
-            layout[predicate.support.name]
-        )
+        return isinstance(predicate, On) and layout[predicate.thing.name].rests_on(layout[predicate.support.name])
 
     def _holds(self, move: Move, printed: str) -> bool:
         if self._text_mode:

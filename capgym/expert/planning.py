@@ -46,9 +46,7 @@ def ordered_predicates(goal: Goal) -> list[On | Lifted]:
         raise TaskError(
             f"The expert cannot plan for {type(others[0]).__name__}. Play this task with a program or a model."
         )
-    supports = {
-        predicate.thing.name: predicate.support.name for predicate in known if isinstance(predicate, On)
-    }
+    supports = {predicate.thing.name: predicate.support.name for predicate in known if isinstance(predicate, On)}
 
     def level(predicate: On | Lifted) -> float:
         name, height = predicate.thing.name, 0
@@ -67,9 +65,7 @@ def things_named(predicates: Sequence[On | Lifted]) -> list[Thing]:
     ]
 
 
-def plan(
-    predicates: Sequence[On | Lifted], layout: Layout, is_met: Callable[[Predicate], bool]
-) -> list[Move]:
+def plan(predicates: Sequence[On | Lifted], layout: Layout, is_met: Callable[[Predicate], bool]) -> list[Move]:
     layout, moves = dict(layout), list[Move]()
 
     def put(item: Item, onto: Item | None) -> None:
@@ -98,9 +94,7 @@ def plan(
                 clear(predicate.support.name)
             put(layout[name], layout[predicate.support.name])
         else:
-            moves.append(
-                Move(name, _whole_lift(predicate.height + CARRY_CLEARANCE - layout[name].position[2]))
-            )
+            moves.append(Move(name, _whole_lift(predicate.height + CARRY_CLEARANCE - layout[name].position[2])))
     return moves
 
 

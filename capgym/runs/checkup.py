@@ -50,9 +50,7 @@ def _renderer() -> Finding:
         return Finding("renderer", f"{renderer} (OpenGL)")
     causes = "; ".join(f"{backend}: {opengl.problem(backend)}" for backend in candidate_backends())
     advice = "For OpenGL on Debian or Ubuntu, install libegl1 and libgl1-mesa-dri." if causes else ""
-    return Finding(
-        "renderer", f"raycast, which is slower ({causes or 'MUJOCO_GL turns OpenGL off'}). {advice}".strip()
-    )
+    return Finding("renderer", f"raycast, which is slower ({causes or 'MUJOCO_GL turns OpenGL off'}). {advice}".strip())
 
 
 def _sandbox() -> Finding:
@@ -61,12 +59,8 @@ def _sandbox() -> Finding:
             env.reset(seed=0)
             text = env.step(_PROBE)[0]["text"]
             if text.split() != ["True", "True"]:
-                return Finding(
-                    "sandbox", f"a trial turn was not confined, or saw nothing: {text}", works=False
-                )
-            return Finding(
-                "sandbox", f"{_CONFINEMENTS[env.confinement]}; a trial turn was denied a file and a socket"
-            )
+                return Finding("sandbox", f"a trial turn was not confined, or saw nothing: {text}", works=False)
+            return Finding("sandbox", f"{_CONFINEMENTS[env.confinement]}; a trial turn was denied a file and a socket")
     except CapgymError as error:
         return Finding("sandbox", str(error), works=False)
 

@@ -90,9 +90,7 @@ def load_episode(folder: str | os.PathLike[str]) -> Episode:
             raise InputError(f"{path} is larger than {MAX_EPISODE_BYTES >> 20} MiB.")
         data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
         if (version := msgspec.json.decode(data, type=_Versioned).format) != FORMAT:
-            raise InputError(
-                f"{path} has format {version}, and this capgym reads format {FORMAT}. Upgrade capgym."
-            )
+            raise InputError(f"{path} has format {version}, and this capgym reads format {FORMAT}. Upgrade capgym.")
         return msgspec.json.decode(data, type=Episode)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
@@ -107,9 +105,7 @@ def find_episodes(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}.")
     if not (found := sorted(path.parent for path in folder.rglob(EPISODE_FILE))):
-        raise InputError(
-            f"{folder} holds no episode records. `capgym run --out {folder}` would leave one there."
-        )
+        raise InputError(f"{folder} holds no episode records. `capgym run --out {folder}` would leave one there.")
     return found
 
 

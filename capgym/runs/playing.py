@@ -56,9 +56,7 @@ class _Recording:
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
             if any(folder.iterdir()):
-                raise FileExistsError(
-                    f"{folder} is not empty, and an episode's record needs a folder of its own."
-                )
+                raise FileExistsError(f"{folder} is not empty, and an episode's record needs a folder of its own.")
         primitive_files = [
             Path(s).expanduser().resolve() for s in env.primitive_sources if isinstance(s, str | os.PathLike)
         ]

@@ -66,9 +66,7 @@ def replay(
             raise InputError(f"{folder}: the recorded calls are damaged: {error}.") from error
     now = provenance.versions()
     changes = [
-        f"{name} was {then}, and is {now.get(name)}"
-        for name, then in episode.versions.items()
-        if now.get(name) != then
+        f"{name} was {then}, and is {now.get(name)}" for name, then in episode.versions.items() if now.get(name) != then
     ]
     return Replay(episode, mismatch, changes)
 

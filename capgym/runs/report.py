@@ -24,7 +24,5 @@ def write_report(folder: Path, episodes: Mapping[Path, Episode]) -> None:
         (episode, path.relative_to(folder).as_posix(), VIDEO_FILE if (path / VIDEO_FILE).exists() else None)
         for path, episode in episodes.items()
     ]
-    page = templates.get_template("report.html.j2").render(
-        summary=summarize(list(episodes.values())), episodes=shown
-    )
+    page = templates.get_template("report.html.j2").render(summary=summarize(list(episodes.values())), episodes=shown)
     write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))

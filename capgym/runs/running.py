@@ -52,9 +52,7 @@ def run(
             raise
         folder = _publish(out, scratch, episode)
     if video and episode.state:
-        write_video(
-            folder / VIDEO_FILE, episode, env.world.robot.rig, env.world.physics.model, env.world.motion()
-        )
+        write_video(folder / VIDEO_FILE, episode, env.world.robot.rig, env.world.physics.model, env.world.motion())
         write_report(out, {folder: episode})
     return episode
 
@@ -78,9 +76,7 @@ def _scratch(out: Path) -> Iterator[Path]:
 
 def _publish(out: Path, scratch: Path, episode: Episode) -> Path:
     if old := [out / name for name in (SUMMARY_FILE, REPORT_FILE, EPISODES) if (out / name).exists()]:
-        shelf = next(
-            path for number in itertools.count(1) if not (path := out / EARLIER / str(number)).exists()
-        )
+        shelf = next(path for number in itertools.count(1) if not (path := out / EARLIER / str(number)).exists())
         shelf.mkdir(parents=True)
         for path in old:
             path.rename(shelf / path.name)

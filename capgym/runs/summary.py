@@ -33,6 +33,4 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
 
 
 def write_summary(folder: Path, episodes: Sequence[Episode]) -> None:
-    write_atomically(
-        folder / SUMMARY_FILE, msgspec.json.format(msgspec.json.encode(summarize(episodes))) + b"\n"
-    )
+    write_atomically(folder / SUMMARY_FILE, msgspec.json.format(msgspec.json.encode(summarize(episodes))) + b"\n")

@@ -44,7 +44,7 @@ def write_video(path: Path, episode: Episode, rig: Rig, model: mujoco.MjModel, m
                 mujoco.mj_kinematics(model, data)
                 mujoco.mj_comPos(model, data)
                 mujoco.mj_camlight(model, data)
-                large = render(episode.renderer, model, data, view, intrinsics)[0]
+                large = render(episode.renderer, model, data, view, intrinsics, with_depth=False)[0]
                 picture = cv2.resize(
                     large, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA if scale > 1 else cv2.INTER_CUBIC
                 )
@@ -61,9 +61,7 @@ def write_video(path: Path, episode: Episode, rig: Rig, model: mujoco.MjModel, m
                 1,
                 cv2.LINE_AA,
             )
-            container.mux(
-                stream.encode(av.VideoFrame.from_ndarray(frame.astype(np.uint8, copy=False), format="rgb24"))
-            )
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.astype(np.uint8, copy=False), format="rgb24")))
         container.mux(stream.encode())
     partial.replace(path)
 
@@ -72,6 +70,4 @@ def _overview(rig: Rig) -> Pose:
     """From the front and side, far enough back to show every arm whole."""
     bases = np.array([mount.position for mount in rig.arms])
     target = bases.mean(axis=0) + np.array([0.3 if len(bases) == 1 else 0.0, 0.0, 0.29])
-    return Pose.looking_at(
-        target + np.array([0.8, -1.1, 0.42]) * (1 + 0.4 * np.ptp(bases, axis=0).max()), target
-    )
+    return Pose.looking_at(target + np.array([0.8, -1.1, 0.42]) * (1 + 0.4 * np.ptp(bases, axis=0).max()), target)

@@ -47,9 +47,7 @@ class SandboxProcess:
         self._incoming, self._outgoing = bytearray(), memoryview(b"")
         self._pipe_open = True
         self._cpu = 0.0
-        self._finalizer = weakref.finalize(
-            self, _abandon, self._channel, self._pipe.close, launcher, self.pid
-        )
+        self._finalizer = weakref.finalize(self, _abandon, self._channel, self._pipe.close, launcher, self.pid)
 
     def cpu_seconds(self) -> float:
         """Used so far, by the kernel's count. Elsewhere than on Linux only the wall clock limits a turn."""

@@ -81,9 +81,7 @@ class Sandbox:
             )
         self.confinement = mode if confined else "none"
 
-    def run(
-        self, source: str, filename: str, respond: Responder, after: Callable[[], list[str]] = list
-    ) -> TurnResult:
+    def run(self, source: str, filename: str, respond: Responder, after: Callable[[], list[str]] = list) -> TurnResult:
         """Run a turn. `after` is called when its code has ended, and gives lines to add to the text."""
         output = Output(self._limits.output_bytes)
         limit = self._limits.source_bytes
@@ -115,9 +113,7 @@ class Sandbox:
         deadline = time.monotonic() + START_SECONDS
         try:
             process.send(messages.encode(self._start))
-            ready, _ = messages.decode_from_sandbox(
-                process.receive(output, lambda: deadline - time.monotonic())
-            )
+            ready, _ = messages.decode_from_sandbox(process.receive(output, lambda: deadline - time.monotonic()))
             problem = ready.problem if isinstance(ready, messages.Ready) else "it did not greet"
         except (DeadlineError, EOFError, OSError, WireError) as error:
             problem = f"{type(error).__name__} {output.text()}"
@@ -151,9 +147,7 @@ class _Turn:
                     raise WireError("an unexpected message")
                 frame = self._answer(request)
         except WireError as error:
-            return self._lost(
-                self._ending or Ending("Crash", f"Crash: the interpreter broke the protocol: {error}.")
-            )
+            return self._lost(self._ending or Ending("Crash", f"Crash: the interpreter broke the protocol: {error}."))
 
     def _next_frame(self) -> bytes | None:
         """None if the process has died, or will not stop."""
@@ -189,20 +183,14 @@ class _Turn:
         if self._calls > self._limits.calls:
             return Ending("CallLimit", f"CallLimit: a turn may call primitives {self._limits.calls} times.")
         if self._traffic > MAX_TRAFFIC:
-            return Ending(
-                "CallLimit", f"CallLimit: a turn's calls may carry {MAX_TRAFFIC >> 20} MiB of data."
-            )
+            return Ending("CallLimit", f"CallLimit: a turn's calls may carry {MAX_TRAFFIC >> 20} MiB of data.")
         if self._primitive_seconds > (limit := max(PRIMITIVE_FACTOR * self._limits.cpu_seconds, 60.0)):
-            return Ending(
-                "PrimitiveTimeLimit", f"PrimitiveTimeLimit: a turn's calls may compute for {limit:g} s."
-            )
+            return Ending("PrimitiveTimeLimit", f"PrimitiveTimeLimit: a turn's calls may compute for {limit:g} s.")
         return None
 
     def _time_limit(self) -> Ending:
         if self._process.cpu_seconds() >= self._cpu_end:
-            return Ending(
-                "CpuLimit", f"CpuLimit: the code used its {self._limits.cpu_seconds:g} s of CPU time."
-            )
+            return Ending("CpuLimit", f"CpuLimit: the code used its {self._limits.cpu_seconds:g} s of CPU time.")
         advice = "To let the robot's time pass, call wait(seconds)."
         return Ending("WallClockLimit", f"WallClockLimit: the code slept or waited too long. {advice}")
 

@@ -32,9 +32,7 @@ def color_word(pixels: Array) -> str:
     """The word for N x 3 RGB pixels, judged by their best-lit ones."""
     brightness = pixels.sum(axis=1, dtype=np.int32)
     rank = len(pixels) * 4 // 5
-    hue, saturation, value = colorsys.rgb_to_hsv(
-        *(pixels[np.argpartition(brightness, rank)[rank]] / 255).tolist()
-    )
+    hue, saturation, value = colorsys.rgb_to_hsv(*(pixels[np.argpartition(brightness, rank)[rank]] / 255).tolist())
     if value < 0.16:
         return "black"
     if saturation < COLORLESS:

@@ -30,9 +30,7 @@ def mask_at(survey: Survey, u: float, v: float) -> Array:
 def mask_in_box(survey: Survey, window: Window) -> Array:
     """The largest object that lies mostly in the window; else the largest such region; else its commonest."""
     masks = [_mask(survey, found.part) for found in survey.objects]
-    if enclosed := [
-        mask for mask in masks if np.count_nonzero(mask[window]) > MOSTLY * np.count_nonzero(mask)
-    ]:
+    if enclosed := [mask for mask in masks if np.count_nonzero(mask[window]) > MOSTLY * np.count_nonzero(mask)]:
         return max(enclosed, key=np.count_nonzero)
     labels = _labels(survey)
     totals = np.bincount(labels.ravel())

@@ -36,8 +36,7 @@ class Part:
 
     def joined(self, other: "Part") -> "Part":
         u, v, points = (
-            np.concatenate(pair)
-            for pair in ((self.u, other.u), (self.v, other.v), (self.points, other.points))
+            np.concatenate(pair) for pair in ((self.u, other.u), (self.v, other.v), (self.points, other.points))
         )
         return Part(u, v, points, self.spacing, self.noise)
 
@@ -57,10 +56,7 @@ def label_regions(frame: Frame, mask: Array, noise: float, window: Window = WHOL
         (grid[1::2, ::2], np.s_[..., :-1, :], np.s_[..., 1:, :]),
     ):
         cells[:] = (
-            mask[one]
-            & mask[other]
-            & (abs(depth[one] - depth[other]) < jump[one])
-            & alike(colors[one], colors[other])
+            mask[one] & mask[other] & (abs(depth[one] - depth[other]) < jump[one]) & alike(colors[one], colors[other])
         )
     labels: Array = cv2.connectedComponents(grid, connectivity=4)[1][::2, ::2]
     return labels

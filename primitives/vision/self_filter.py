@@ -16,9 +16,7 @@ NEAREST = 0.005
 _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 
-def remove_robot(
-    mask: Array, frame: Frame, solids: Sequence[tuple[Shape, Array, Array]], noise: float
-) -> None:
+def remove_robot(mask: Array, frame: Frame, solids: Sequence[tuple[Shape, Array, Array]], noise: float) -> None:
     """Clear, in place, the pixels of `mask` whose points lie on the robot."""
     positions, rotations = np.array([solid[1] for solid in solids]), np.array([solid[2] for solid in solids])
     margins = MARGIN + SIGMAS * noise * frame.project(positions)[:, 2] ** 2

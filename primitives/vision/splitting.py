@@ -90,17 +90,13 @@ class _Plan:
         return cv2.morphologyEx(grid, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
 
     def hull(self, grid: Array) -> Array:
-        return cv2.fillConvexPoly(
-            np.zeros(self._shape, np.uint8), cv2.convexHull(cv2.findNonZero(grid)), (1,)
-        )
+        return cv2.fillConvexPoly(np.zeros(self._shape, np.uint8), cv2.convexHull(cv2.findNonZero(grid)), (1,))
 
     def is_whole_top(self, grid: Array) -> bool:
         if not grid.any():
             return False
         narrowest = min(cv2.minAreaRect(cv2.findNonZero(grid))[1]) * self.cell
-        return bool(
-            narrowest >= MIN_SIDE and np.count_nonzero(grid) > SOLID * np.count_nonzero(self.hull(grid))
-        )
+        return bool(narrowest >= MIN_SIDE and np.count_nonzero(grid) > SOLID * np.count_nonzero(self.hull(grid)))
 
 
 def _split_at_waist(part: Part, plan: _Plan, top: Array, hull: Array) -> list[Part] | None:
@@ -135,9 +131,7 @@ def _split_at_step(part: Part, plan: _Plan, top: Array, hull: Array, level: floa
     if lower_hull[round(middle["m01"] / middle["m00"]), round(middle["m10"] / middle["m00"])]:
         upper = ~outside & (part.points[:, 2] > lower_level + 0.001 + 2 * part.noise)
     elif plan.is_whole_top(lower_top := plan.fill(np.flatnonzero(outside)[on_lower])):
-        by_lower = (
-            _distance_to(plan.hull(lower_top))[plan.rows, plan.columns] < 3 + 2 * part.noise / plan.cell
-        )
+        by_lower = _distance_to(plan.hull(lower_top))[plan.rows, plan.columns] < 3 + 2 * part.noise / plan.cell
         is_low = part.points[:, 2] < lower_level + 0.001 + 2 * part.noise
         upper = ~(by_lower & (outside | is_low & (away > plan.cell))) & (away < MIN_SIDE)
     else:

@@ -75,15 +75,11 @@ def survey(
     remove_robot(mask, frame, solids, support.noise)
 
     parts = [piece for part in find_parts(frame, mask, support.noise) for piece in split(frame, part)]
-    measured = [
-        (part, box) for part, box in _absorb_patches(frame, parts) if np.sort(box.size)[1] >= MIN_SIZE
-    ]
+    measured = [(part, box) for part, box in _absorb_patches(frame, parts) if np.sort(box.size)[1] >= MIN_SIZE]
     standing = [(part, box) for part, box in measured if not _is_held(box, support, tools)]
     if standing:
         stand([box for _, box in standing], standing[0][0].spacing, support, frame.pose.position)
-    objects = [
-        Found(part, box, color_word(frame.rgb[part.v, part.u]), _innermost(part)[0]) for part, box in standing
-    ]
+    objects = [Found(part, box, color_word(frame.rgb[part.v, part.u]), _innermost(part)[0]) for part, box in standing]
     return Survey(frame, workspace, solids, support, parts, sorted(objects, key=lambda found: found.pixel))
 
 
@@ -102,9 +98,7 @@ def _absorb_patches(frame: Frame, parts: list[Part]) -> list[tuple[Part, Extent]
         box = visible_extent(part, frame.pose.position)
         margin = PATCH_MARGIN + 2 * part.noise
         sliver = _innermost(part)[1] < SLIVER_PIXELS
-        for index, (larger, bounds) in enumerate(
-            kept if sliver or box.size.min() < margin + part.spacing else []
-        ):
+        for index, (larger, bounds) in enumerate(kept if sliver or box.size.min() < margin + part.spacing else []):
             if bounds.contains(part.points, margin).mean() > 0.8 or (
                 sliver and _continues(frame, larger, bounds, part)
             ):

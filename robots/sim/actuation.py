@@ -58,9 +58,7 @@ def physics_spec(rig: Rig) -> mujoco.MjSpec:
     return spec
 
 
-def _add_servo(
-    spec: mujoco.MjSpec, name: str, joint: str, stiffness: float, damping: float
-) -> mujoco.MjsActuator:
+def _add_servo(spec: mujoco.MjSpec, name: str, joint: str, stiffness: float, damping: float) -> mujoco.MjsActuator:
     """A position servo whose control is its setpoint's rate, so MuJoCo glides between our ticks."""
     actuator = spec.add_actuator(
         name=name,
@@ -83,9 +81,7 @@ def _add_gripper(spec: mujoco.MjSpec, rig: Rig, arm: int, max_force: float) -> N
         joint.solref_limit = (2 * TIMESTEP, 1.0)
         for geom in spec.body(name).geoms:
             geom.condim, geom.friction = 4, PAD_FRICTION
-    coupling = spec.add_equality(
-        type=mujoco.mjtEq.mjEQ_JOINT, name1=left, name2=right, solref=(2 * TIMESTEP, 1.0)
-    )
+    coupling = spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1=left, name2=right, solref=(2 * TIMESTEP, 1.0))
     coupling.data[:5] = (0, 1, 0, 0, 0)
     coupling.solimp[:2] = (0.99, 0.999)
     # With a gear of 2 the servo's length is the whole gap, and its force is each finger's.

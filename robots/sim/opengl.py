@@ -32,26 +32,26 @@ class _Display:
         self._options, self._camera = mujoco.MjvOption(), mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_USER
         self._options.sitegroup[:] = 0
+        self._rgb = self._depth = np.empty(0)
         self._last: tuple[Any, bytes] = (None, b"")
         with self._gl.as_current():
             # A context can exist and still be too old for MuJoCo.
             mujoco.MjrContext(mujoco.MjModel.from_xml_string(_PROBE), _FONT).free()
 
     def draw(
-        self, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics
-    ) -> tuple[Array, Array]:
+        self, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics, with_depth: bool
+    ) -> tuple[Array, Array | None]:
         width, height = intrinsics.width, intrinsics.height
-        rgb, depth = np.empty((height, width, 3), np.uint8), np.empty((height, width), np.float32)
+        if self._depth.shape != (height, width):
+            self._rgb, self._depth = np.empty((height, width, 3), np.uint8), np.empty((height, width), np.float32)
         with self._gl.as_current():
             context, scene = self._upload(model, width, height)
             _aim(scene, pose, intrinsics)
-            mujoco.mjv_updateScene(
-                model, data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene
-            )
+            mujoco.mjv_updateScene(model, data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
             viewport = mujoco.MjrRect(0, 0, width, height)
             mujoco.mjr_render(viewport, scene, context)
-            mujoco.mjr_readPixels(rgb, depth, viewport, context)
-        return cv2.flip(rgb, 0), _metric(cv2.flip(depth, 0))
+            mujoco.mjr_readPixels(self._rgb, self._depth if with_depth else None, viewport, context)
+        return cv2.flip(self._rgb, 0), _metric(self._depth[::-1]) if with_depth else None
 
     def close(self) -> None:
         with self._gl.as_current():
@@ -59,9 +59,7 @@ class _Display:
                 self._uploads.popitem()[1][0].free()
         self._gl.free()
 
-    def _upload(
-        self, model: mujoco.MjModel, width: int, height: int
-    ) -> tuple[mujoco.MjrContext, mujoco.MjvScene]:
+    def _upload(self, model: mujoco.MjModel, width: int, height: int) -> tuple[mujoco.MjrContext, mujoco.MjvScene]:
         if self._last[0] is not model:
             self._last = (model, _assets_digest(model))
         key = self._last[1] + f"{width}x{height}".encode()
@@ -72,9 +70,7 @@ class _Display:
             context, scene = mujoco.MjrContext(model, _FONT), mujoco.MjvScene(model, MAX_GEOMS)
             context.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR
             # Shadows and reflections cost ten times the rest of the picture in software.
-            scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = (
-                False
-            )
+            scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
             self._uploads[key] = context, scene
         self._uploads.move_to_end(key)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._uploads[key][0])
@@ -96,16 +92,14 @@ def problem(backend: str) -> str | None:
 
 
 def render(
-    backend: str, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics
-) -> tuple[Array, Array]:
+    backend: str, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics, with_depth: bool
+) -> tuple[Array, Array | None]:
     with _lock:
         display = _open(backend)
         if isinstance(display, str):
-            hint = (
-                ' A forked process may be unable to use the GPU: start it with "spawn".' if _inherited else ""
-            )
+            hint = ' A forked process may be unable to use the GPU: start it with "spawn".' if _inherited else ""
             raise RendererError(f'The renderer "{backend}" does not work here: {display}.{hint}')
-        return display.draw(model, data, pose, intrinsics)
+        return display.draw(model, data, pose, intrinsics, with_depth)
 
 
 def _open(backend: str) -> _Display | str:
@@ -152,9 +146,7 @@ if hasattr(os, "register_at_fork"):
 def _assets_digest(model: mujoco.MjModel) -> bytes:
     """Of all that MuJoCo uploads for a model."""
     planes = model.geom_size[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE]
-    quality = np.array(
-        [model.vis.quality.numslices, model.vis.quality.numstacks, model.vis.quality.offsamples]
-    )
+    quality = np.array([model.vis.quality.numslices, model.vis.quality.numstacks, model.vis.quality.offsamples])
     digest = hashlib.sha256()
     for array in (
         planes,
@@ -182,8 +174,8 @@ def _aim(scene: mujoco.MjvScene, pose: Pose, intrinsics: Intrinsics) -> None:
 
 def _metric(buffer: Array) -> Array:
     """Metres from a reversed depth buffer, in which 1 is the near plane and 0 the far one."""
-    empty = buffer == 0
-    buffer += np.float32(NEAR / (FAR - NEAR))
-    np.divide(np.float32(NEAR * FAR / (FAR - NEAR)), buffer, out=buffer)
-    buffer[empty] = np.nan
-    return buffer
+    depth: Array = buffer + np.float32(NEAR / (FAR - NEAR))
+    np.divide(np.float32(NEAR * FAR / (FAR - NEAR)), depth, out=depth)
+    if buffer.min() == 0:
+        depth[buffer == 0] = np.nan
+    return depth

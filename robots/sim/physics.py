@@ -27,6 +27,7 @@ class Physics:
         self._last_tick = math.inf
         self._steps = round(CONTROL_PERIOD / model.opt.timestep)
         self._warnings = self.data.warning.number
+        self._no_warnings = bytes(self._warnings.nbytes)
 
     @property
     def time(self) -> float:
@@ -46,7 +47,7 @@ class Physics:
         except mujoco.FatalError as error:
             raise PhysicsError(f"MuJoCo failed at {self.time:g} s: {error}") from error
         self.ticks += 1
-        if any(self._warnings.tolist()):
+        if self._warnings.tobytes() != self._no_warnings:
             kind = int(self._warnings.argmax())
             cause = mujoco.mju_warningText(kind, int(self.data.warning.lastinfo[kind]))
             raise PhysicsError(f"The simulation became unstable at {self.time:g} s: {cause}")

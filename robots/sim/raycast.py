@@ -10,9 +10,7 @@ from capgym.robots.sim.opengl import FAR
 VISIBLE_GROUPS = np.array([1, 1, 1, 0, 0, 0], dtype=np.uint8)
 
 
-def render(
-    model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics
-) -> tuple[Array, Array]:
+def render(model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics) -> tuple[Array, Array]:
     # Each ray has length 1 along the camera's axis, so the distance along it is the depth.
     rays = pixel_rays(intrinsics).reshape(-1, 3) @ pose.rotation.T
     count = len(rays)
@@ -41,6 +39,4 @@ def render(
     palette = np.vstack([colors, np.zeros((1, 3), np.float32)])
     rgb = np.minimum(palette.take(geoms, axis=0) * light[:, None] + 0.5, 255).astype(np.uint8)
     depth = np.where(geoms < 0, np.nan, distances).astype(np.float32)
-    return rgb.reshape(intrinsics.height, intrinsics.width, 3), depth.reshape(
-        intrinsics.height, intrinsics.width
-    )
+    return rgb.reshape(intrinsics.height, intrinsics.width, 3), depth.reshape(intrinsics.height, intrinsics.width)

@@ -31,16 +31,14 @@ def choose_renderer(wish: str) -> str:
     if wish == "auto":
         return next((backend for backend in candidate_backends() if not opengl.problem(backend)), RAYCAST)
     if wish != RAYCAST and (problem := opengl.problem(wish)):
-        raise RendererError(
-            f'The renderer "{wish}" does not work here: {problem}. `capgym doctor` shows what does.'
-        )
+        raise RendererError(f'The renderer "{wish}" does not work here: {problem}. `capgym doctor` shows what does.')
     return wish
 
 
 def render(
-    renderer: str, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics
-) -> tuple[Array, Array]:
-    """An upright RGB image and its metric depth, which is NaN where nothing is seen."""
+    renderer: str, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics, *, with_depth: bool
+) -> tuple[Array, Array | None]:
+    """An upright RGB image and, if asked for or free, its metric depth, which is NaN where nothing is seen."""
     if renderer == RAYCAST:
         return raycast.render(model, data, pose, intrinsics)
-    return opengl.render(renderer, model, data, pose, intrinsics)
+    return opengl.render(renderer, model, data, pose, intrinsics, with_depth)

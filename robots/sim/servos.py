@@ -1,6 +1,7 @@
 """The simulated joints and wrist sensors, as the control loop sees them."""
 
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class SimServos:
         return self._setpoints
 
     def joints(self) -> Array:
-        joints: Array = self._qpos[self._positions]
+        joints: Array = self._qpos.take(self._positions)
         return joints
 
     def velocities(self) -> Array:
@@ -69,20 +70,17 @@ class SimServos:
     def torque(self, arm: int) -> Triple:
         return self._sensors[arm].torque()
 
-    def advance(self, setpoints: Array) -> Status | None:
-        if self.stopped.is_set():
-            return "stopped"
-        if self._physics.out_of_time:
-            return "timeout"
+    def advance(self, rows: Array) -> Iterator[Status | None]:
         # Aiming ahead by the servo's lag is velocity feed-forward: it cancels the drag of the damping.
-        aim = setpoints - self._setpoints
-        aim *= LEAD
-        aim += setpoints
-        aim -= self._act
-        np.divide(aim, CONTROL_PERIOD, out=self._ctrl)
-        self._setpoints = setpoints
-        self._physics.tick()
-        return None
+        aims = rows + LEAD * (rows - np.concatenate((self._setpoints[None], rows[:-1])))
+        rates = (aims - np.concatenate((self._act[None], aims[:-1]))) / CONTROL_PERIOD
+        for row, rate in zip(rows, rates, strict=True):
+            if self.stopped.is_set() or self._physics.out_of_time:
+                yield "stopped" if self.stopped.is_set() else "timeout"
+                return
+            self._setpoints, self._ctrl[:] = row, rate
+            self._physics.tick()
+            yield None
 
     def hold(self, setpoints: Array) -> None:
         self._setpoints = setpoints

@@ -1,8 +1,10 @@
 """Asking the kernel to confine this process: resource limits, Landlock and a seccomp allow-list."""
 
+import ctypes
 import errno
 import os
 import resource
+import signal
 import sys
 import sysconfig
 from contextlib import suppress
@@ -10,6 +12,9 @@ from pathlib import Path
 from typing import Any
 
 MAX_OPEN_FILES = 32
+PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 1, 22, 38, 2
+INSTRUCTION_SIZE = 8
+_libc = ctypes.CDLL(None, use_errno=True)
 
 SYSTEM_CALLS = """
     read readv pread64 write writev close lseek fstat
@@ -49,6 +54,7 @@ class Confinement:
     def apply(self, memory: int, confined: bool) -> None:
         _limit(resource.RLIMIT_CORE, 0)
         if sys.platform == "linux":
+            prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
             # The imports alone map hundreds of MiB, which is not the policy's doing.
             pages = int(Path("/proc/self/statm").read_text().split()[0])
             _limit(resource.RLIMIT_AS, pages * resource.getpagesize() + memory)
@@ -57,7 +63,7 @@ class Confinement:
         os.closerange(4, 256)
         if confined:
             _limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
-            self._filter.load()
+            _load(self._filter)
 
 
 def _limit(kind: int, value: int) -> None:
@@ -79,13 +85,32 @@ def _readable(packages: list[str]) -> Any:
     return ruleset
 
 
-def _allow_list(opens: bool) -> Any:
+def _allow_list(opens: bool) -> "_Program":
     import pyseccomp
 
     allowed = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
-    allowed.set_attr(pyseccomp.Attr.CTL_TSYNC, 1)
     for name in (*SYSTEM_CALLS, *(IMPORT_CALLS if opens else ())):
         allowed.add_rule(pyseccomp.ALLOW, name)
     if opens:
         allowed.add_rule(pyseccomp.ALLOW, "openat", pyseccomp.Arg(2, pyseccomp.MASKED_EQ, WRITING_FLAGS, 0))
-    return allowed
+    # Compiled here, once: that takes longer than the rest of a child's start.
+    with open(os.memfd_create("filter"), "w+b") as file:  # noqa: PTH123
+        allowed.export_bpf(file)
+        file.seek(0)
+        program = file.read()
+    return _Program(len(program) // INSTRUCTION_SIZE, program)
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+def prctl(option: int, *arguments: int) -> None:
+    if _libc.prctl(option, *map(ctypes.c_ulong, (*arguments, 0, 0, 0, 0)[:4])):
+        raise OSError(ctypes.get_errno(), f"prctl({option}) failed: {os.strerror(ctypes.get_errno())}")
+
+
+def _load(program: _Program) -> None:
+    """The filter binds only the calling thread, and a forked child has no other."""
+    prctl(PR_SET_NO_NEW_PRIVS, 1)
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, ctypes.addressof(program))

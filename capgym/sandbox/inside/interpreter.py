@@ -63,9 +63,7 @@ class Interpreter:
     def __init__(self, start: Start) -> None:
         self._module = sys.modules["__main__"] = ModuleType("__main__")
         primitives = {name: self._stub(name, manual) for name, manual in start.primitives}
-        vars(self._module).update(
-            primitives, np=np, math=sys.modules["math"], exit=sys.exit, quit=sys.exit, help=_help
-        )
+        vars(self._module).update(primitives, np=np, math=sys.modules["math"], exit=sys.exit, quit=sys.exit, help=_help)
         self._filenames: set[str] = set()
         self._interruptible = self._interrupted = False
         self._output = _open_output()
@@ -109,9 +107,7 @@ class Interpreter:
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         # Both are compiled first, so that a syntax error anywhere means that nothing has run.
         body = compile(tree, run.filename, "exec")
-        final = (
-            compile(ast.Expression(last.value), run.filename, "eval") if isinstance(last, ast.Expr) else None
-        )
+        final = compile(ast.Expression(last.value), run.filename, "eval") if isinstance(last, ast.Expr) else None
         exec(body, vars(self._module))
         if final and (value := eval(final, vars(self._module))) is not None:
             print(repr(value))
@@ -151,9 +147,7 @@ class Interpreter:
         """A traceback of the policy's own lines."""
         places = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         own = [
-            (code.co_filename, line, code.co_name, None)
-            for code, line in places
-            if code.co_filename in self._filenames
+            (code.co_filename, line, code.co_name, None) for code, line in places if code.co_filename in self._filenames
         ]
         lines = traceback.StackSummary.from_list(own[-MAX_FRAMES:]).format()
         if lines:

@@ -3,14 +3,12 @@
 The host sends a request of one number: 0, with two descriptors, to fork; or a child's pid, to end it.
 """
 
-import ctypes
 import gc
 import json
 import os
 import signal
 import socket
 import struct
-import sys
 from contextlib import suppress
 from typing import NoReturn
 
@@ -19,7 +17,6 @@ from .confinement import Confinement
 from .preload import forget_installation, preload
 
 REQUEST = struct.Struct("<q")
-PR_SET_PDEATHSIG = 1
 
 
 def main(control_descriptor: int, packages: list[str], use_landlock: bool) -> None:
@@ -27,7 +24,6 @@ def main(control_descriptor: int, packages: list[str], use_landlock: bool) -> No
     preload()
     confinement = Confinement(packages, use_landlock)
     forget_installation()
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
     # Otherwise a collection in the child would touch, and so copy, every page of the imports.
     gc.freeze()
     children: set[int] = set()
@@ -41,8 +37,6 @@ def main(control_descriptor: int, packages: list[str], use_landlock: bool) -> No
             else:
                 if not (answer := os.fork()):
                     control.close()
-                    if prctl:
-                        prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
                     _become_sandbox(*received[1], confinement=confinement)
                 children.add(answer)
                 for descriptor in received[1]:
