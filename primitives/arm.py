@@ -37,11 +37,18 @@ class Motion(Result):
     """Whether the hand lost what it held."""
     message: str = field(repr=False)
 
+    def __bool__(self) -> bool:
+        """Whether it went as asked, so that `if move_to(...)` means what it seems to."""
+        return not self.message
+
 
 @dataclass(frozen=True)
 class Grip(Result):
     holding: bool
     width: float
+
+    def __bool__(self) -> bool:
+        return self.holding
 
 
 def sense(robot: Robot, kinematics: Kinematics) -> Array:
@@ -69,12 +76,15 @@ class Arm:
     def state(self) -> ArmState:
         return self._robot.state(self.index)
 
-    def can_reach(self, pose: Pose) -> bool:
-        """Whether some joint angles near the present ones give this pose, with no self-collision."""
-        if self._robot.rig.workspace.excess(pose.position):
-            return False
-        joints = self._kinematics.solve(self.index, pose, sense(self._robot, self._kinematics), REACH_ITERATIONS)
-        return joints is not None and self._kinematics.collision(joints) is None
+    def can_reach(self, *poses: Pose) -> bool:
+        """Whether joint angles near the present ones give each pose in turn, with no self-collision."""
+        joints = sense(self._robot, self._kinematics)
+        for pose in poses:
+            solved = self._kinematics.solve(self.index, pose, joints, REACH_ITERATIONS)
+            if solved is None or self._robot.rig.workspace.excess(pose.position) or self._kinematics.collision(solved):
+                return False
+            joints = solved
+        return True
 
     def follow(
         self,
@@ -97,7 +107,7 @@ class Arm:
         plan = plan_paths(self._kinematics, sense(self._robot, self._kinematics), {self.index: path}, speed)
         return self._run([self], [None], plan, DEFAULT_GUARD, None)[0] if plan.refusal else None
 
-    def report(self, status: Status, message: str = "", peak_force: float = 0.0) -> Motion:
+    def _report(self, status: Status, message: str = "", peak_force: float = 0.0) -> Motion:
         """A result with the pose as it is now. A message is also written into the turn's text."""
         pose = self.state().pose
         if message:
@@ -190,7 +200,7 @@ class Arm:
         for arm, target, peak in zip(arms, targets, peaks, strict=True):
             miss = arm.state().pose.distance(target) if status == "reached" and compliance and target else 0.0
             note = f"the hand gave way, and ended {brief(miss)} m from its target" if miss > NOTABLE_YIELD else message
-            motions.append(arm.report(status, note, peak))
+            motions.append(arm._report(status, note, peak))
         return motions
 
     def _tell(self, text: str) -> None:
@@ -200,7 +210,7 @@ class Arm:
 def _explain(status: Status, guard: Guard, peak: float) -> str:
     """Why a motion that ran did not end as asked; empty if it did."""
     if status == "reached":
-        return "went the whole way and touched nothing" if guard.touch else ""
+        return "it went the whole way and touched nothing" if guard.touch else ""
     if status == "contact":
         return "" if guard.touch else f"stopped on feeling {peak:.0f} N, over the limit of {guard.max_force:g} N"
     return {

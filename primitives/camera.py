@@ -45,7 +45,9 @@ class Camera:
         column, row = self.pixels.to_pixels(u, v, frame.intrinsics)
         depth = _depth_at(frame.depth, column, row)
         if math.isnan(depth):
-            raise InputError(f"the depth at u={u:g}, v={v:g} is unknown. Try a pixel nearby, or another camera.")
+            raise InputError(
+                f"the depth at {self.pixels.ordered(u, v)} is unknown. Try a pixel nearby, or another camera."
+            )
         return frame.deproject(column, row, depth)
 
 

@@ -58,7 +58,7 @@ def fit_box(points: Array, upright: bool) -> tuple[Pose, Array]:
         return level_box(points)
     from scipy.spatial import ConvexHull, QhullError
 
-    # The tightest box almost always lies flat against one of the hull's larger faces.
+    # The box lies flat against one of the hull's larger faces. As in a footprint, the best hugs the points.
     axes = list(_principal_axes(points))
     try:
         hull = ConvexHull(thinned(points, SAMPLE))
@@ -72,7 +72,8 @@ def fit_box(points: Array, upright: bool) -> tuple[Pose, Array]:
         tilt = tool_frame(axis if axis[2] >= 0 else -axis)
         frame, size = level_box(points @ tilt.rotation)
         boxes.append((tilt @ frame, size))
-    return min(boxes, key=lambda box: float(np.prod(box[1] + 1e-4)))
+    sample = thinned(points, SAMPLE)
+    return min(boxes, key=lambda box: (box[1] / 2 - abs(box[0].inverse().apply(sample))).min(axis=1).mean())
 
 
 def fit_plane(points: Array, tolerance: float) -> tuple[Array, Array, Array]:
@@ -93,8 +94,8 @@ def fit_plane(points: Array, tolerance: float) -> tuple[Array, Array, Array]:
     return centre, _facing(normal, centre), abs((points - centre) @ normal) <= tolerance
 
 
-def fit_circle(points: Array) -> tuple[Array, Array, float]:
-    """Centre, normal and radius: an algebraic fit, refined on true distances, which short arcs need."""
+def fit_circle(points: Array) -> tuple[Array, Array, float, float]:
+    """Centre, normal, radius and RMS error: an algebraic fit, refined on true distances, which short arcs need."""
     mean, axes = points.mean(axis=0), _principal_axes(points)
     flat = (points - mean) @ axes[:2].T
     if np.ptp(flat[:, 1]) <= 1e-6 * max(np.ptp(flat[:, 0]), 1e-3):
@@ -106,7 +107,8 @@ def fit_circle(points: Array) -> tuple[Array, Array, float]:
         slopes = np.hstack([(flat - centre) / distances[:, None], ones])
         centre = centre + np.linalg.lstsq(slopes, distances)[0][:2]
     position = mean + centre @ axes[:2]
-    return position, _facing(axes[2], position), float(np.linalg.norm(flat - centre, axis=1).mean())
+    radii = np.linalg.norm(flat - centre, axis=1)
+    return position, _facing(axes[2], position), float(radii.mean()), math.hypot(radii.std(), (points @ axes[2]).std())
 
 
 def normals(points: Array, neighbors: int, viewpoint: Array) -> Array:

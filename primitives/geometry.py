@@ -28,6 +28,8 @@ from capgym.robots.pose import DOWN, Array, Pose, canonical, floats
 
 MAX_GRASPS = 5
 MAX_REACH_CHECKS = 12
+STANDOFF = 0.08
+"""Metres back along the approach from which a grasp must be reachable too."""
 MAX_NORMALS = 100_000
 
 
@@ -59,6 +61,7 @@ class Circle(Result):
     position: Array
     normal: Array
     radius: float
+    error: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +82,7 @@ class Grasp(Result):
 
 @primitive
 def fit_box(points: Points, upright: bool = True) -> Box:
-    """The tightest box around the points: its centre `.position`, `.size`, `.quaternion` and `.yaw`.
+    """The box that hugs the points (hidden parts are not guessed): its centre `.position`, `.size`, `.quaternion` and `.yaw`.
 
     It stands level unless `upright` is False.
     """
@@ -97,7 +100,7 @@ def fit_plane(points: Points, tolerance: Annotated[float, Between(1e-5, 1.0, "me
 
 @primitive
 def fit_circle(points: Points) -> Circle:
-    """The circle through points on a rim or an arc: its centre `.position`, `.normal` and `.radius`."""
+    """The circle through points on a rim or an arc: its centre `.position`, `.normal`, `.radius` and `.error`."""
     return Circle(*fitting.fit_circle(points))
 
 
@@ -124,16 +127,18 @@ def grasps(session: Session, arm: Arm, camera: Camera, points: Points, approach:
     """Up to 5 ways to pinch an object's points, best first, coming in along `approach`.
 
     Each is in reach and clear of all else that the camera sees, if the fingers open no wider than its
-    `.opening`. Move to `.position` with `.quaternion`, and close. `.width` is the object's there.
+    `.opening`. Move to `.position` with `.quaternion`, and close. `.width` is the object's there, and
+    `.score` runs from 0 to 1. If there is none, the list is empty and the reason is printed.
     """
     survey = camera.survey()
     found = []
-    candidates = candidate_grasps(points, survey.obstacles(), survey.support, approach, arm.gripper)
+    candidates, hindrance = candidate_grasps(points, survey.obstacles(), survey.support, approach, arm.gripper)
     here = arm.state().pose
     for candidate in candidates[:MAX_REACH_CHECKS]:
         # The fingers are alike, so a half turn is the same grasp.
         poses = sorted((candidate.pose, candidate.pose.turned(approach * np.pi)), key=here.angle)
-        if pose := next(filter(arm.can_reach, poses), None):
+        reachable = (pose for pose in poses if arm.can_reach(pose, pose.shifted(-approach * STANDOFF)))
+        if pose := next(reachable, None):
             found.append(
                 Grasp(
                     pose.position,
@@ -146,8 +151,8 @@ def grasps(session: Session, arm: Arm, camera: Camera, points: Points, approach:
         if len(found) == MAX_GRASPS:
             break
     if not found:
-        too_wide = f"no two opposite faces under {arm.gripper.max_width:g} m apart have room for the fingers"
-        session.notify(f"found none: {'all are out of reach' if candidates else too_wide}")
+        who = f"arm {arm.index}" if len(session.arms) > 1 else "the arm"
+        session.notify(f"found none: {f'all are out of reach of {who}' if candidates else hindrance}")
     return found
 
 

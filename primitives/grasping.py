@@ -6,6 +6,7 @@ where a rim stands free.
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 import cv2
@@ -28,6 +29,9 @@ MAX_DEPTH = 0.022
 CLEARANCE = 0.003
 STRAY_POINTS = 2
 """Points in a finger's way that are put down to noise."""
+FROM_ABOVE = 0.98
+WORTHWHILE = 0.55
+"""Of the best grasp's score, the share below which another is not offered."""
 SHORTLIST = 16
 DISTINCT = (0.012, math.radians(25))
 """Grasps closer than this in both position and turn count as one."""
@@ -43,30 +47,61 @@ class Candidate:
 
 def candidate_grasps(
     points: Array, obstacles: Array, support: Support, approach: Array, gripper: Gripper
-) -> list[Candidate]:
-    """Grasps that are clear of `obstacles`, of the support and of the rest of the object, best first."""
+) -> tuple[list[Candidate], str]:
+    """Grasps that are clear of `obstacles`, the support and the rest of the object, best first; and what
+    stood most in the way."""
+    if approach[2] > -FROM_ABOVE:
+        near = np.linalg.norm(obstacles[:, :2] - points[:, :2].mean(axis=0), axis=1) < gripper.palm_size[1]
+        points = _extruded(points, points[:, 2].min(), 40_000)
+        obstacles = _extruded(obstacles[near], support.z_at(*points[0, :2]), 20_000)
     # From here on, z is the approach: the smallest z is the nearest to the hand.
     frame = tool_frame(approach)
-    local = thinned(points, 20_000) @ frame.rotation
+    local = thinned(points, 50_000) @ frame.rotation
     reach = math.hypot(*gripper.palm_size) / 2
     others = obstacles @ frame.rotation
     near = (
         (others[:, :2] > local[:, :2].min(axis=0) - reach) & (others[:, :2] < local[:, :2].max(axis=0) + reach)
     ).all(axis=1)
-    others = np.concatenate([thinned(local, 600), thinned(others[near], 2500)])
+    others = np.concatenate([thinned(local, 800), thinned(others[near], 4000)])
 
-    found = []
+    found, hindrances = [], Counter[str]()
     for x, y, front, angle, width, score in _shortlist(local, gripper):
-        depth = front + min(MAX_DEPTH, (local[:, 2].max() - front) / 2, gripper.depth - 2 * CLEARANCE)
+        back = local[:, 2].max()
+        if approach[2] > -FROM_ABOVE:
+            front, back = _shared_depths(local - (x, y, 0), angle, width)
+            if back - front < gripper.finger_width / 2:
+                hindrances["from this direction the fingers meet only edges; come in square to its sides"] += 1
+                continue
+        depth = front + min(MAX_DEPTH, (back - front) / 2, gripper.depth - 2 * CLEARANCE)
         pose = frame @ Pose.of((x, y, depth), about_z(angle - math.pi / 2))
         pose = _above_support(pose, support, gripper, width)
         if pose is None or (depth := float(pose.position @ approach)) + gripper.tip_reach < front + CLEARANCE:
+            hindrances["the hand would hit the table"] += 1
             continue
         opening = _widest_opening(others - (x, y, depth), angle, width, gripper)
         if opening >= width + 2 * CLEARANCE:
             room = min((opening - width) / (gripper.max_width - width), 1.0)
             found.append(Candidate(pose, width, opening, score * (0.8 + 0.2 * room)))
-    return sorted(found, key=lambda candidate: -candidate.score)
+        else:
+            hindrances["something beside it, or on it, is in the hand's way"] += 1
+    found.sort(key=lambda candidate: -candidate.score)
+    too_wide = f"it has no two opposite faces under {gripper.max_width - 2 * CLEARANCE:g} m apart"
+    return [each for each in found if each.score > WORTHWHILE * found[0].score], max(
+        hindrances, key=hindrances.__getitem__, default=too_wide
+    )
+
+
+def _extruded(points: Array, floor: float, budget: int) -> Array:
+    """The points and what lies beneath them, which stands in for the sides that the camera cannot see."""
+    if not len(points):
+        return points
+    levels = np.linspace(0, 1, int(np.clip((points[:, 2].max() - floor) / (2 * CELL), 2, 60)))
+    columns = thinned(points, budget // len(levels))
+    # Staggered, so that thinning the result later leaves no gaps.
+    shares = (levels[:, None] + np.arange(len(columns)) * 0.618 % 1 * levels[1]) / (1 + levels[1])
+    filled = np.repeat(columns[None], len(levels), axis=0)
+    filled[..., 2] -= shares * (columns[:, 2] - floor)
+    return filled.reshape(-1, 3)
 
 
 def _shortlist(local: Array, gripper: Gripper) -> list[list[float]]:
@@ -146,6 +181,20 @@ def _outline(contour: Array) -> Array:
     return np.column_stack([contour, inward, bulge]).astype(np.float32)
 
 
+def _shared_depths(points: Array, angle: float, width: float) -> tuple[float, float]:
+    """From the side, an outline may be made by edges. This is the range of z over which both fingers touch."""
+    closing, across = _along_and_across(points, angle)
+    touching = [points[(abs(across) < 2 * CELL) & (abs(closing - side * width / 2) < 2 * CELL), 2] for side in (-1, 1)]
+    if not all(map(len, touching)):
+        return 0.0, 0.0
+    return max(float(z.min()) for z in touching), min(float(z.max()) for z in touching)
+
+
+def _along_and_across(points: Array, angle: float) -> tuple[Array, Array]:
+    cos, sin = math.cos(angle), math.sin(angle)
+    return points[:, 0] * cos + points[:, 1] * sin, points[:, 1] * cos - points[:, 0] * sin
+
+
 def _above_support(pose: Pose, support: Support, gripper: Gripper, width: float) -> Pose | None:
     """The pose, drawn back if that keeps the hand off the table; None if nothing does."""
     across, closing, forward = (support.normal @ pose.rotation).tolist()
@@ -160,8 +209,7 @@ def _above_support(pose: Pose, support: Support, gripper: Gripper, width: float)
 
 def _widest_opening(others: Array, angle: float, width: float, gripper: Gripper) -> float:
     """How far the fingers may open as they come in; 0 if the palm would hit something."""
-    closing = abs(others[:, 0] * math.cos(angle) + others[:, 1] * math.sin(angle))
-    across = abs(others[:, 1] * math.cos(angle) - others[:, 0] * math.sin(angle))
+    closing, across = map(abs, _along_and_across(others, angle))
     under_palm = (across < gripper.palm_size[0] / 2) & (closing < gripper.palm_size[1] / 2)
     if np.count_nonzero(under_palm & (others[:, 2] < CLEARANCE - gripper.depth)) > STRAY_POINTS:
         return 0.0

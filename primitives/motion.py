@@ -33,20 +33,21 @@ SURFACE_SEARCH = 0.05
 SURFACE_STANDOFF = 0.02
 SURFACE_TOUCH = 3.0
 MAX_WAYPOINTS = 1000
-MAX_GIVE = 1.0
+MAX_GIVE = (0.05,) * 3 + (5.0,) * 3
+MIN_GRIP_FORCE = 2.0
 
 
 def _compliance(value: Any) -> Compliance:
-    expected = f"1, 3 or 6 numbers from 0 to {MAX_GIVE:g} (metres per newton along x, y, z; then radians per N·m)"
+    expected = f"1 or 3 numbers from 0 to {MAX_GIVE[0]:g} m/N, or 6 with the last 3 up to {MAX_GIVE[3]:g} rad per N·m"
     give = finite(value, expected, (), (3,), (6,))
-    if (give < 0).any() or (give > MAX_GIVE).any():
+    if (give < 0).any() or (give > MAX_GIVE[: give.size]).any():
         raise MismatchError(expected)
     x, y, z, roll, pitch, yaw = [*np.resize(give, max(give.size, 3)).tolist(), 0.0, 0.0, 0.0][:6]
     return Compliance((x, y, z), (roll, pitch, yaw))
 
 
 def _waypoints(value: Any) -> Array:
-    expected = f"a list of 1 to {MAX_WAYPOINTS} points [x, y, z] or [x, y, z, qw, qx, qy, qz]"
+    expected = f"a list of 1 to {MAX_WAYPOINTS} points, all [x, y, z] or all [x, y, z, qw, qx, qy, qz]"
     rows = finite(value, expected)
     if rows.ndim != 2 or rows.shape[1] not in (3, 7) or not 1 <= len(rows) <= MAX_WAYPOINTS:
         raise MismatchError(expected)
@@ -106,7 +107,10 @@ def move_until_contact(
     speed: Annotated[float, Between(0.001, 0.1, "m/s")] = PROBING_SPEED,
     compliance: Give | None = None,
 ) -> Motion:
-    """Move slowly until the hand pushes with `force`, giving status "contact". "reached" means it touched nothing."""
+    """Move slowly until the hand pushes with `force`, giving status "contact"; "reached" means it touched nothing.
+
+    It stays pressing, so back off a little before you probe sideways.
+    """
     start = arm.state().pose
     guard = Guard(MAX_FORCE + force, touch=tuple((direction * force).tolist()))
     return arm.follow(line(start, start.shifted(direction * distance)), speed=speed, guard=guard, compliance=compliance)
@@ -123,16 +127,14 @@ def follow(
 ) -> Motion:
     """Move through a list of points [x, y, z], or [x, y, z, qw, qx, qy, qz], in straight lines.
 
-    With `press`, the hand goes to the first point, feels its way forward to the surface (within 5 cm), and
-    pushes on it with that force all along the path, as for wiping.
+    With `press`, the hand goes to the first point, moves the way that the gripper points until it feels the
+    surface (within 5 cm), and pushes on it with that force all along the path, as for wiping.
     """
     start, guard = arm.state().pose, Guard(max_force)
     poses = [Pose.of(row[:3], row[3:] if len(row) == 7 else start.quaternion) for row in path]
     if not press:
         return arm.follow(polyline([start, *poses]), speed=speed, guard=guard, compliance=compliance)
-    if press >= max_force:
-        raise InputError(f"press must be less than max_force, got {press:g} and {max_force:g} N.")
-    if refusal := arm.refuse(polyline([start, *poses]), speed):
+    if (refusal := arm.refuse(polyline([start, *poses]), speed)) is not None:
         return refusal
     forward = poses[0].rotation[:, 2]
     # Stop short, since the first point may lie a little inside the surface.
@@ -141,12 +143,12 @@ def follow(
         return approach
     probe = move_until_contact(arm, forward, SURFACE_STANDOFF + SURFACE_SEARCH, min(press, SURFACE_TOUCH))
     if probe.status != "contact":
-        return probe if probe.status != "reached" else arm.report("unreachable", "there is no surface to press on")
+        return probe
     here = arm.state().pose
     on_surface = [pose.shifted(forward * float((here.position - poses[0].position) @ forward)) for pose in poses[1:]]
     give = compliance or Compliance()
     pressing = Compliance(give.linear, give.angular, tuple((forward * press).tolist()))
-    return arm.follow(polyline([here, *on_surface]), speed=speed, guard=guard, compliance=pressing)
+    return arm.follow(polyline([here, *on_surface]), speed=speed, guard=Guard(max_force + press), compliance=pressing)
 
 
 @primitive
@@ -172,7 +174,7 @@ def move_joints(arm: Arm, joints: np.ndarray, speed: Speed = SPEED, max_force: F
 
 
 @primitive
-def home(arm: Arm, speed: Speed = 0.5, max_force: Force = MAX_FORCE) -> Motion:
+def home(arm: Arm, *, speed: Speed = 0.5, max_force: Force = MAX_FORCE) -> Motion:
     """Return to the starting posture, which leaves the cameras a clear view. Lift the hand clear first."""
     return move_joints(arm, floats(arm.model.home), speed, max_force)
 
@@ -180,20 +182,21 @@ def home(arm: Arm, speed: Speed = 0.5, max_force: Force = MAX_FORCE) -> Motion:
 @primitive
 def move_arms(
     session: Session,
-    positions: list[Vector],
+    positions: list[Vector | None],
     quaternions: list[Quaternion | None] | None = None,
     speed: Speed = SPEED,
     max_force: Force = MAX_FORCE,
     compliance: Give | None = None,
 ) -> list[Motion]:
-    """Move all arms at once in straight lines, one position each, starting and ending together."""
+    """Move all arms at once in straight lines that start and end together; None keeps an arm's position or
+    orientation. Gives a list with each arm's motion."""
     arms = session.arms
     turns = [None] * len(arms) if quaternions is None else quaternions
     if len(positions) != len(arms) or len(turns) != len(arms):
         raise InputError(f"positions and quaternions must each have one item for each of the {len(arms)} arms.")
     targets = [
-        Pose(position, arm.state().pose.quaternion if turn is None else turn)
-        for arm, position, turn in zip(arms, positions, turns, strict=True)
+        Pose(now.position if position is None else position, now.quaternion if turn is None else turn)
+        for now, position, turn in zip((arm.state().pose for arm in arms), positions, turns, strict=True)
     ]
     return Arm.move_together(arms, targets, speed=speed, guard=Guard(max_force), compliance=compliance)
 
@@ -210,8 +213,8 @@ def open_gripper(arm: Arm, width: float | None = None) -> Grip:
 @primitive
 def close_gripper(arm: Arm, force: float = GRIP_FORCE) -> Grip:
     """Close the fingers and keep squeezing. `.holding` says if something is between them, `.width` how wide."""
-    if not 1 <= force <= arm.gripper.max_force:
-        raise InputError(f"force must be from 1 to {arm.gripper.max_force:g} N, got {force:g}.")
+    if not MIN_GRIP_FORCE <= force <= arm.gripper.max_force:
+        raise InputError(f"force must be from {MIN_GRIP_FORCE:g} to {arm.gripper.max_force:g} N, got {force:g}.")
     return arm.grip(0.0, force)
 
 

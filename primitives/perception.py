@@ -18,6 +18,7 @@ from capgym.robots.pose import Array
 
 MAX_SHOWN = 8
 """Pictures a turn."""
+BACKGROUND_SHARE = 0.3
 
 
 def _box(value: Any) -> Array:
@@ -60,9 +61,12 @@ def look(camera: Camera) -> View:
 
 
 @primitive
-def deproject(camera: Camera, u: float, v: float) -> Array:
+def deproject(session: Session, camera: Camera, u: float, v: float) -> Array:
     """The [x, y, z] of the surface seen at a pixel."""
-    return rounded(camera.point(u, v))
+    point = camera.point(u, v)
+    if session.robot.rig.workspace.excess(point):
+        session.notify(f"the pixel {camera.pixels.ordered(u, v)} shows the background, outside the workspace")
+    return rounded(point)
 
 
 @primitive
@@ -92,12 +96,13 @@ def object_at(camera: Camera, u: float, v: float) -> Object:
     found = survey.object_at(*camera.pixels.to_pixels(u, v, survey.frame.intrinsics))
     if found is None:
         seen = ", ".join(f"{each.color} at {each.pixel}" for each in find_objects(camera)[:10]) or "none"
-        raise InputError(f"no object is seen at u={u:g}, v={v:g}. Objects in view: {seen}.")
+        raise InputError(f"no object is seen at {brief(camera.pixels.ordered(u, v))}. Objects in view: {seen}.")
     return _describe(camera, found)
 
 
 @primitive
 def segment(
+    session: Session,
     camera: Camera,
     u: float | None = None,
     v: float | None = None,
@@ -117,6 +122,8 @@ def segment(
         mask = mask_in_box(survey, (slice(top, bottom + 1), slice(left, right + 1)))
     else:
         raise InputError("give either a pixel, u and v, or a box.")
+    if mask.mean() > BACKGROUND_SHARE:
+        session.notify(f"this covers {mask.mean():.0%} of the image, so it may be the table or the background")
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     bounds = (*pixels.whole(left, top, image), *pixels.whole(left + width - 1, top + height - 1, image))
     return Segment(mask, survey.frame.points(mask), bounds)
@@ -124,7 +131,10 @@ def segment(
 
 @primitive
 def point_cloud(camera: Camera, mask: Mask | None = None) -> Array:
-    """The N x 3 points of the pixels in `mask`. With no mask: all in the workspace, the robot left out."""
+    """The N x 3 points of the pixels in `mask`, which must be of this `camera`'s present view.
+
+    With no mask: all in the workspace, the robot left out.
+    """
     frame = camera.frame()
     if mask is None:
         mask = camera.survey().scene_mask()
@@ -138,6 +148,8 @@ def show(session: Session, image: Image) -> None:
     """Add a picture (RGB, a mask or a depth image) to what you get back from this turn."""
     if len(session.shown) >= MAX_SHOWN:
         raise InputError(f"at most {MAX_SHOWN} pictures can be shown in a turn.")
+    if image.shape[1:] == (3,):
+        raise InputError(f"image must be a picture, got {len(image)} points. `project` gives their pixels.")
     if image.dtype != np.uint8:
         image = _to_bytes(image)
     session.shown.append(np.array(image if image.ndim == 3 else np.dstack([image] * 3)))
@@ -149,6 +161,10 @@ def _to_bytes(image: Array) -> Array:
         values = image.astype(np.float64)
         known = np.isfinite(values)
         low, high = (values[known].min(), values[known].max()) if known.any() else (0.0, 1.0)
+        if image.ndim == 2 and len(np.unique(values[known][::97])) > 50:
+            # By rank, or a far wall would take the whole range and leave the table black.
+            values[known] = np.searchsorted(np.sort(values[known]), values[known])
+            low, high = 0.0, values[known].max()
         if image.ndim == 3 or low == high:
             low, high = 0.0, 1.0 if high <= 1 else 255.0
         scaled = np.nan_to_num((values - low) / (high - low), posinf=0.0)

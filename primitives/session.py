@@ -18,7 +18,8 @@ class Session:
         self.shown: list[Array] = []
         self._notices: list[str] = []
         kinematics = Kinematics(robot.rig)
-        self.arms = [Arm(robot, kinematics, index, self.notify) for index in range(len(robot.rig.arms))]
+        # The arms get the list and not this session: a cycle would keep each finished episode in memory.
+        self.arms = [Arm(robot, kinematics, index, self._notices.append) for index in range(len(robot.rig.arms))]
         self._cameras = {
             name: Camera(robot, kinematics, name, pixels or PixelConvention()) for name in robot.rig.camera_names
         }
@@ -44,5 +45,6 @@ class Session:
         """What has been notified since the last call, and any object lost since then."""
         for arm in self.arms:
             arm.check_grip()
-        notices, self._notices = self._notices, []
+        notices = self._notices.copy()
+        self._notices.clear()
         return notices

@@ -71,3 +71,5 @@ class ArmModel:
     links: tuple[Link, ...] = field(repr=False)
     hand: Hand = field(repr=False)
     home: tuple[float, ...] = field(repr=False)
+    reach: tuple[float, float] = field(repr=False)
+    """The distances from the base between which the hand can work near the table, pointing down."""

@@ -12,15 +12,20 @@ from capgym.robots.guards import Compliance, Guard, GuardCheck
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, Triple
 from capgym.robots.rig import Rig
-from capgym.robots.robot import CONTROL_PERIOD, Outcome, Status, Trajectory
+from capgym.robots.robot import Outcome, Status, Trajectory
 from capgym.robots.timing import limit_usage
 
 MAX_START_GAP = 0.01
 """Radians between an arm and the start of its trajectory."""
 ARRIVED = 4e-4
 """Radians. With every joint this close, the hand is within half a millimetre."""
+NEARLY_ARRIVED = 3e-3
+STRAIN = 3.0
+"""Radians that are close enough, once getting closer has cost this many newtons."""
 STILL = 0.01
 """rad/s."""
+STILL_YIELDING = 0.001
+"""m/s."""
 ARRIVAL_TICKS = 100
 TRIM_GAIN = 0.12
 """Of the remaining error, the share added to the setpoint each tick. It takes out a payload's sag."""
@@ -103,21 +108,28 @@ class GuardedMotion:
 
     def _arrive(self) -> Status:
         goal = self._rows[-1]
-        setpoints = goal
+        setpoints, loads = goal, self._loads()
         for tick in range(ARRIVAL_TICKS):
             if status := self._tick(setpoints):
                 return status
             still = abs(self._servos.velocities()).max() < STILL
             if self._yielding:
-                if still and all(admittance.speed < STILL * CONTROL_PERIOD * 10 for _, admittance in self._yielding):
+                if still and all(admittance.speed < STILL_YIELDING for _, admittance in self._yielding):
                     return "reached"
                 continue
             error = (goal - self._joints) * self._moving
-            if still and abs(error).max() < ARRIVED:
+            # A load that trimming increases is no weight but a constraint, such as a second arm.
+            straining = tick > TRIM_DELAY and self._loads() > loads + STRAIN
+            if still and abs(error).max() < (NEARLY_ARRIVED if straining else ARRIVED):
                 return "reached"
-            if tick >= TRIM_DELAY:
+            if tick <= TRIM_DELAY:
+                loads = self._loads()
+            elif not straining or abs(error).max() >= NEARLY_ARRIVED:
                 setpoints = setpoints + TRIM_GAIN * error
         return "reached" if self._yielding else "blocked"
+
+    def _loads(self) -> float:
+        return sum(math.hypot(*self._servos.force(arm)) for arm, _ in self._checks)
 
     def _tick(self, setpoints: Array) -> Status | None:
         servos = self._servos

@@ -17,7 +17,7 @@ class Guard:
     max_force: float = 40.0
     """Newtons on the hand, in any direction, that end it as "contact"."""
     touch: Triple | None = None
-    """A push, in newtons. Once the hand pushes that much harder than at the start, it is "contact"."""
+    """A push, in newtons. Once the hand pushes that hard, besides carrying its load, it is "contact"."""
     max_lag: float = 0.02
     """Radians by which the joints, taken together, may trail their setpoints before the arm is "blocked"."""
 
@@ -42,7 +42,8 @@ class GuardCheck:
         self._max_force = max(guard.max_force, self.peak_force + LOAD_ALLOWANCE)
         self._max_lag = guard.max_lag
         self._touch = guard.touch
-        self._start_force = start_force
+        # A downward force is the weight of what the hand holds. Any other is a touch that is already there.
+        self._load = (0.0, 0.0, min(start_force[2], 0.0))
 
     def trip(self, force: Triple, lag: float) -> Literal["contact", "blocked"] | None:
         magnitude = math.hypot(*force)
@@ -53,5 +54,5 @@ class GuardCheck:
         return "blocked" if lag > self._max_lag else None
 
     def _touched(self, touch: Triple, force: Triple) -> bool:
-        axes = zip(touch, self._start_force, force, strict=True)
-        return sum(push * (before - now - push) for push, before, now in axes) > 0
+        axes = zip(touch, self._load, force, strict=True)
+        return sum(push * (load - now - push) for push, load, now in axes) > 0

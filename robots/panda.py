@@ -54,7 +54,7 @@ _SHAPES = (
         cylinder((0, -0.048, 0), (0, 0.113, 0), 0.035, DARK, solid=False),
     ),
     (
-        cylinder((0, 0, -0.045), (0, 0, 0.04), 0.049, WHITE),
+        cylinder((0, 0, -0.04), (0, 0, 0.045), 0.049, WHITE),
         capsule((0.02, 0, 0), (0.075, 0, 0), 0.04, WHITE),
         cylinder((0.088, -0.05, 0), (0.088, 0.06, 0), 0.045, WHITE),
         cylinder((0.088, -0.054, 0), (0.088, 0.063, 0), 0.034, DARK, solid=False),
@@ -115,4 +115,5 @@ PANDA = ArmModel(
     links=tuple(Link(*row, shapes) for row, shapes in zip(_TABLE, _SHAPES, strict=True)),
     hand=_HAND,
     home=(0.0, -0.3, 0.0, -2.4, 0.0, 2.1, math.pi / 4),
+    reach=(0.27, 0.76),
 )

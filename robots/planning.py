@@ -146,7 +146,11 @@ class _Checks:
             if solved is None or abs(solved - last).max() > MAX_JOINT_STEP:
                 stuck = self.kinematics.at_limit(arm, last, within=0.02)
                 cause = f"joint {stuck[0]} meets its limit" if stuck else "the arm runs out of reach"
-                return Refusal("unreachable", f"{cause} at position {_place(target.position)} in this orientation")
+                who = f"for arm {arm}, " if len(targets) > 1 else ""
+                where = (
+                    f"at position {_place(target.position)}, pointing along {_place(target.rotation[:, 2].round(2))}"
+                )
+                return Refusal("unreachable", f"{who}{cause} {where}. Try another position or orientation")
             joints = solved
         return self.collision(joints) or joints
 

@@ -37,7 +37,7 @@ class Shape:
             return 8 * x * y * z
         return math.pi * x * x * (2 * z + (4 * x / 3 if self.kind == "capsule" else 0))
 
-    def contains(self, x: Array, y: Array, z: Array, margin: float) -> Array:
+    def contains(self, x: Array, y: Array, z: Array, *, margin: float) -> Array:
         """Which points, given in the shape's own frame, are inside it or within `margin` of it."""
         half_x, half_y, half_z = self.half_size
         inside: Array

@@ -1,5 +1,14 @@
 """The Gymnasium env: code goes in, and text and pictures come out."""
 
+from capgym.errors import InputError
+
+try:
+    import mujoco  # noqa: F401
+except RuntimeError as error:
+    raise InputError(
+        f"MuJoCo cannot be loaded: {error}. Unset MUJOCO_GL, or set it to egl, osmesa or disable."
+    ) from error
+
 from capgym.env.code_env import CodeEnv
 from capgym.env.options import Options
 

@@ -1,11 +1,13 @@
 """The policy's manual, generated from the rig, the options and the primitives' own docstrings."""
 
 import inspect
+from importlib.util import find_spec
 from typing import Any
 
 from capgym.env.options import Options
 from capgym.env.toolbox import Toolbox
 from capgym.primitives import Primitive
+from capgym.primitives.geometry import register
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.results import brief
 from capgym.robots.rig import Mount, Rig
@@ -26,19 +28,20 @@ y to its left, z up.{table}
 - A position of the hand is the point between its fingertips. Quaternions are (w, x, y, z), and (0, 0, 1, 0) \
 points the gripper down.
 - A pixel is (u, v), with u to the right and v down, {scale}.
-- Motions go exactly where they are told and avoid nothing: lift the hand before you move it across.
-- A motion returns `.status`, `.position`, `.quaternion`, `.peak_force` and `.slipped`. The status is "reached"; \
-"contact" (it felt more than `max_force`); "blocked" (held back); "unreachable" or "out_of_bounds" (refused, so \
-nothing moved); "timeout" or "stopped". A motion that fails prints why and does not raise, so check its status.
+- Motions go exactly where they are told and find no way round objects: lift the hand before you move it across.
+- A motion returns `.status`, `.position`, `.quaternion`, `.peak_force` and `.slipped` (the hand lost what it \
+held). The status is "reached"; "contact" (it felt more than `max_force`; the faster it goes, the higher the peak); \
+"blocked" (held back); "unreachable" (beyond the joints, or into the robot itself); "out_of_bounds"; "timeout" or \
+"stopped". A motion that fails prints why and does not raise, so check its status.
 - `compliance` lets the hand give way, in metres per newton: one number, or one each for x, y and z (0 is stiff, \
 0.002 is soft), and optionally three more for turning. Use it for drawers, doors and insertion.
 - Positions and quaternions come back as numpy arrays, and lists are accepted. A bad argument raises ValueError.
 - The functions below, `np` and `math` need no import. You may import scipy.spatial, cv2 and the standard library. \
 There are no files and no network.
-- Limits: {cpu:g} s of computing and {calls} calls a turn; {seconds:g} s of robot time in all."""
+{noise}- Limits: {cpu:g} s of computing and {calls} calls a turn; {seconds:g} s of robot time in all."""
 
 _EXAMPLE = """\
-# Example: pick up a blue block
+# Example: put a blue block down at x = 0.5, y = 0.2
 ```python
 block = next(o for o in find_objects() if o.color == "blue")
 grasp = grasps(block.points)[0]
@@ -46,7 +49,11 @@ open_gripper(grasp.opening)
 move_to(grasp.position + [0, 0, 0.1], grasp.quaternion)
 move_to(grasp.position)
 print(close_gripper())
-print(move_by([0, 0, 0.1]))
+move_by([0, 0, 0.1])
+move_to([0.5, 0.2, 0.12])
+print(move_until_contact([0, 0, -1]))
+open_gripper()
+move_by([0, 0, 0.1])
 ```"""
 
 
@@ -56,9 +63,10 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
     conventions = _CONVENTIONS.format(
         first="first " if len(rig.arms) > 1 else "",
         table="" if rig.workspace.table is None else f" The table's top is z = {rig.workspace.table:g}.",
-        scale=f"both from 0 to 1000 across the image; arrays are still {size} x {size}"
+        scale=f"both from 0 to 1000 across the image. Arrays and intrinsics are still in {size} x {size} pixels, rows first"
         if pixels.scaled
         else f"in images of {size} x {size}; an array is indexed [v, u]",
+        noise="- Depth is noisy by a few millimetres, and has holes.\n" if options.depth_noise else "",
         cpu=options.cpu_seconds,
         calls=options.calls,
         seconds=options.sim_seconds,
@@ -69,7 +77,7 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
         pixels.reword(conventions),
         _describe_rig(rig),
         *(
-            "\n".join([f"# {title}", *(manual(each, pixels, len(rig.arms)) for each in section)])
+            "\n".join([f"# {title}", *(manual(each, pixels, len(rig.arms)) for each in section if _is_usable(each))])
             for title, section in toolbox.sections.items()
             if section
         ),
@@ -83,6 +91,11 @@ def manual(primitive: Primitive[..., Any], pixels: PixelConvention, arms: int) -
     parameters = primitive.signature(pixels).parameters
     shown = [parameter for name, parameter in parameters.items() if name != "arm" or arms > 1]
     return f"{primitive.name}{inspect.Signature(shown)}\n    {pixels.reword(' '.join(primitive.doc.split()))}"
+
+
+def _is_usable(primitive: Primitive[..., Any]) -> bool:
+    """A policy cannot install an extra, so the manual leaves out what needs a missing one."""
+    return primitive is not register or find_spec("open3d") is not None
 
 
 def _describe_rig(rig: Rig) -> str:
@@ -100,9 +113,13 @@ def _describe_rig(rig: Rig) -> str:
 
 
 def _describe_arm(mount: Mount) -> str:
-    arm, gripper = f"A {mount.model.name} arm with {len(mount.model.links)} joints", mount.model.hand.gripper
+    model, gripper = mount.model, mount.model.hand.gripper
+    arm = (
+        f"A {model.name} arm with {len(model.links)} joints. Pointing down, it reaches from {model.reach[0]:g} to "
+        f"{model.reach[1]:g} from its base; other orientations reach less"
+    )
     if gripper is None:
-        return f"{arm} and no gripper."
+        return f"{arm}. It has no gripper."
     return (
         f"{arm}. Its two fingers start open, {gripper.max_width:g} apart. Their tips reach {gripper.tip_reach:g} past "
         f"the hand's position, and the palm, {gripper.palm_size[1]:g} wide, is {gripper.depth:g} behind it."

@@ -17,7 +17,7 @@ from capgym.errors import SandboxError
 REQUEST = struct.Struct("<q")
 START_SECONDS = 120.0
 POLICY_PACKAGES = ("numpy", "scipy", "cv2")
-OWN_PACKAGES = ("msgspec", "landlock", "pyseccomp")
+OWN_PACKAGES = ("pyseccomp", "landlock", "msgspec")
 
 ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
@@ -55,7 +55,7 @@ class Launcher:
         self._control, theirs = socket.socketpair()
         self._control.settimeout(START_SECONDS)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        homes = {name: _home(name) for name in (*POLICY_PACKAGES, *OWN_PACKAGES)}
+        homes = {name: _home(name) for name in (*OWN_PACKAGES, *POLICY_PACKAGES)}
         paths = [
             str(Path(__file__).parent),
             *dict.fromkeys(str(home.parent) for home in homes.values() if home),

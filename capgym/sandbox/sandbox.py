@@ -141,8 +141,9 @@ class _Turn:
                     return self._lost(self._ending)
                 message, _ = messages.decode_from_sandbox(request)
                 if isinstance(message, messages.Finished):
-                    self.survived = True
-                    return self._finished(message)
+                    self.survived = not message.memory_full
+                    ending = self._finished(message)
+                    return ending if self.survived else self._lost(ending)
                 if not isinstance(message, messages.Call):
                     raise WireError("an unexpected message")
                 frame = self._answer(request)
@@ -218,5 +219,5 @@ class _Turn:
         if ending is None:
             cause = signal.strsignal(-code) if code and code < 0 else f"exit code {code}"
             ending = Ending("Crash", f"Crash: the interpreter ended ({cause}).")
-        restart = " The interpreter was restarted, so all variables are lost."
-        return Ending(ending.error, ending.text + restart if ending.error else "")
+        restart = "\nThe interpreter was restarted, so all variables are lost."
+        return Ending(ending.error, ending.text.rstrip() + restart if ending.error else "")

@@ -1,12 +1,14 @@
 """From an object's visible points to its whole box, with what is hidden inferred from what it stands on."""
 
-import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from capgym.primitives.fitting import footprint_yaw
-from capgym.primitives.vision.regions import Part
+from capgym.primitives.vision.regions import EMPTY, Part, sight
 from capgym.primitives.vision.splitting import flat_top
 from capgym.primitives.vision.support import Support, quantile
+from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, about_z, to_matrix
 
 RESTING_GAP = 0.015
@@ -14,8 +16,6 @@ RESTING_GAP = 0.015
 OVERLAP = 0.006
 STRAY_SHARE = 0.01
 SIDE_SHARE = 0.12
-GRAZING = math.radians(25)
-"""A side seen at less than this angle shows too few pixels to give its length."""
 
 
 @dataclass(eq=False)
@@ -75,17 +75,17 @@ def _noisy_bound(values: Array, side_values: Array, noise: float) -> float:
     return quantile(on_side, 0.6) if len(on_side) > SIDE_SHARE * len(values) else outermost
 
 
-def stand(boxes: list[Extent], spacing: float, support: Support, viewpoint: Array) -> None:
+def stand(frame: Frame, measured: list[tuple[Part, Extent]], support: Support) -> None:
     """Extend each box, in place, down to what it stands on, and complete those that are covered."""
-    boxes = sorted(boxes, key=lambda box: box.high[2])
-    for index, box in enumerate(boxes):
-        beneath = next((other for other in reversed(boxes[:index]) if _rests_on(box, other)), None)
-        if beneath is None:
+    measured = sorted(measured, key=lambda pair: pair[1].high[2])
+    for index, (part, box) in enumerate(measured):
+        if not (under := [pair for pair in measured[:index] if _rests_on(box, pair[1])]):
             box.low[2] = support.z_at(*box.centre[:2])
             continue
+        covered, beneath = max(under, key=lambda pair: len(pair[0]))
         if not beneath.has_flat_top:
-            beneath.high[2] = max(beneath.high[2], box.low[2] - spacing / 2)
-        _complete_covered(beneath, box, viewpoint)
+            beneath.high[2] = max(beneath.high[2], box.low[2] - part.spacing / 2)
+        _complete_covered(frame, covered, beneath)
         box.low[2] = beneath.high[2]
 
 
@@ -95,18 +95,22 @@ def _rests_on(box: Extent, other: Extent) -> bool:
     # Of a covered object only the near side may show, so the footprints need only meet.
     offset = abs(box.centre @ other.rotation - (other.low + other.high) / 2)[:2]
     reach = (abs(other.rotation.T @ box.rotation) @ box.size + other.size)[:2] / 2
-    return bool((offset < reach + (-OVERLAP if other.has_flat_top else OVERLAP)).all())
+    top_shows = other.has_flat_top and min(other.size[:2]) > 2 * OVERLAP
+    return bool((offset < reach + (-OVERLAP if top_shows else OVERLAP)).all())
 
 
-def _complete_covered(box: Extent, cover: Extent, viewpoint: Array) -> None:
-    """Seen head on, with no top showing, an object's depth is unknown. Take it to be as deep as it is wide."""
-    sight = ((box.centre - viewpoint) @ box.rotation)[:2]
-    deep = int(abs(sight).argmax())
-    width = box.size[1 - deep]
-    head_on = math.atan2(abs(sight[1 - deep]), abs(sight[deep])) < GRAZING
-    top_shows = box.has_flat_top and width > max(cover.size[:2]) * math.sqrt(2)
-    if head_on and not top_shows and box.size[deep] < width:
-        if sight[deep] > 0:
-            box.high[deep] = box.low[deep] + width
-        else:
-            box.low[deep] = box.high[deep] - width
+def _complete_covered(frame: Frame, part: Part, box: Extent) -> None:
+    """With its top hidden, an object's depth is unknown. Take it to be as deep as it is wide, unless the
+    camera sees through where it would then be."""
+    view = ((box.centre - frame.pose.position) @ box.rotation)[:2]
+    deep = int(abs(view).argmax())
+    if (missing := box.size[1 - deep] - box.size[deep]) <= 0:
+        return
+    bound, outwards = (box.high, 1.0) if view[deep] > 0 else (box.low, -1.0)
+    inset, steps = 2 * part.spacing + 2 * part.noise, np.linspace(0, missing, 40)
+    rows = np.empty((len(steps), 9, 3))
+    rows[..., deep] = (bound[deep] + outwards * steps)[:, None]
+    rows[..., 1 - deep] = np.linspace(box.low[1 - deep] + inset, box.high[1 - deep] - inset, 9)
+    rows[..., 2] = box.high[2] - part.noise
+    empty = (sight(frame, rows @ box.rotation.T, part) == EMPTY).any(axis=1)
+    bound[deep] += outwards * (max(steps[empty.argmax()] - part.spacing, 0.0) if empty.any() else missing)

@@ -10,6 +10,7 @@ from capgym.primitives.vision.colors import alike, tints
 from capgym.robots.camera import WHOLE, Frame, Window
 from capgym.robots.pose import Array
 
+EMPTY, HIDDEN = 1, -1
 JUMP_PIXELS = 6.0
 """A step in depth of this many pixel widths is an edge, and not a surface seen at a slant."""
 JUMP_SIGMAS = 4.0
@@ -42,6 +43,19 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.u)
+
+
+def sight(frame: Frame, points: Array, near: Part) -> Array:
+    """EMPTY for a point that the camera sees past, HIDDEN for one behind something, and otherwise 0.
+
+    `near` gives the tolerance.
+    """
+    u, v, depth = np.moveaxis(frame.project(points), -1, 0)
+    rows, columns = (
+        np.rint(pixel).clip(0, side - 1).astype(np.intp) for pixel, side in zip((v, u), frame.depth.shape, strict=True)
+    )
+    beyond, tolerance = frame.depth[rows, columns] - depth, 2 * near.spacing + 6 * near.noise
+    return np.where(beyond > tolerance, EMPTY, np.where(beyond < -tolerance, HIDDEN, 0))
 
 
 def label_regions(frame: Frame, mask: Array, noise: float, window: Window = WHOLE) -> Array:

@@ -34,4 +34,4 @@ def remove_robot(mask: Array, frame: Frame, solids: Sequence[tuple[Shape, Array,
         window = (slice(low[1], high[1]), slice(low[0], high[0]))
         if ahead and mask[window].any():
             x, y, z = (frame.distances_along(axis, window, position) for axis in rotation.T)
-            mask[window] &= ~shape.contains(x, y, z, margin)
+            mask[window] &= ~shape.contains(x, y, z, margin=margin)

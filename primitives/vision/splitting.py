@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from capgym.primitives.vision.regions import Part
+from capgym.primitives.vision.regions import EMPTY, Part, sight
 from capgym.primitives.vision.support import median, quantile
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
@@ -12,7 +12,7 @@ MIN_POINTS = 40
 MIN_SIDE = 0.012
 """Metres. A narrower piece is a detail of an object, such as a handle or a wall."""
 MIN_STEP = 0.005
-FLAT_SHARE = 0.15
+FLAT_SHARE = 0.04
 """Of a part's points, the share that must lie at its highest level for that to be a flat top."""
 SOLID = 0.8
 """Of its convex hull, the share that a top must cover to be an object's whole top, and not a ring."""
@@ -23,17 +23,18 @@ MAX_CELLS = 200
 BORDER = 4
 
 
-def flat_top(part: Part) -> tuple[float, Array | None]:
-    """The height of the part's top, and the points on it if it is flat."""
+def flat_top(part: Part, strays: float = 0.01) -> tuple[float, Array | None]:
+    """The height of the part's top, and the points on it if it is flat. A share `strays` may lie higher."""
     heights = part.points[:, 2]
     band = 0.0007 + 2.5 * part.noise
-    highest = quantile(heights, 0.98)
+    highest = quantile(heights, 1 - strays)
     level = median(heights[heights > highest - 2 * band])
     on_top = abs(heights - level) < band
-    # A side has points at every height. A top has far more at one than lie in the bands below it,
-    # of which one may hold a neighbour's top.
-    below = min(np.count_nonzero(abs(heights - (level - steps * band)) < band) for steps in (2, 6))
-    if np.count_nonzero(on_top) < max(FLAT_SHARE * len(part), 2 * below):
+    # A side has points at every height, a row of pixels apart. A top has far more at one than lie in the
+    # bands below it, of which one may hold a neighbour's top.
+    wide = max(band, part.spacing)
+    at_top, *below = (np.count_nonzero(abs(heights - level + steps * wide) < wide) for steps in (0, 2, 6))
+    if np.count_nonzero(on_top) < FLAT_SHARE * len(part) or at_top < 1.5 * min(below):
         return (highest if part.noise > 1e-4 else float(heights.max())), None
     return level, on_top
 
@@ -61,12 +62,7 @@ def _split_once(frame: Frame, part: Part) -> list[Part] | None:
     hull = plan.hull(top)
     # A notch in the top may be no more than something in front of it.
     rows, columns = np.nonzero(hull > top)
-    u, v, depth = frame.project(plan.points(rows, columns, level)).T
-    seen = frame.depth[
-        np.rint(v).clip(0, len(frame.depth) - 1).astype(int),
-        np.rint(u).clip(0, frame.depth.shape[1] - 1).astype(int),
-    ]
-    top[rows, columns] = ~(seen > depth + part.spacing + 4 * part.noise)
+    top[rows, columns] = sight(frame, plan.points(rows, columns, level), part) != EMPTY
     return _split_at_waist(part, plan, top, hull) or _split_at_step(part, plan, top, hull, level)
 
 
@@ -123,7 +119,7 @@ def _split_at_step(part: Part, plan: _Plan, top: Array, hull: Array, level: floa
     if np.count_nonzero(outside) < MIN_POINTS or not plan.is_whole_top(top):
         return None
     rest = part.select(outside)
-    lower_level, on_lower = flat_top(rest)
+    lower_level, on_lower = flat_top(rest, strays=0.06)
     if on_lower is None or level - lower_level < MIN_STEP + 2 * part.noise:
         return None
     lower_hull = plan.hull(plan.fill(outside))

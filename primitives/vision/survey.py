@@ -1,14 +1,16 @@
 """One picture's account of the scene: the support surface, and each object that stands on it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
+from capgym.primitives.fitting import thinned
 from capgym.primitives.vision.colors import color_word
 from capgym.primitives.vision.measuring import Extent, stand, visible_extent
-from capgym.primitives.vision.regions import Part, find_parts
+from capgym.primitives.vision.regions import EMPTY, HIDDEN, Part, find_parts, sight
 from capgym.primitives.vision.self_filter import remove_robot
 from capgym.primitives.vision.splitting import split
 from capgym.primitives.vision.support import Support, find_support
@@ -22,6 +24,7 @@ HEIGHT_SIGMAS = 2.5
 MIN_SIZE = 0.008
 """Metres that an object's visible part must span in two directions."""
 PATCH_MARGIN = 0.003
+SAME_LEVEL = 0.006
 SLIVER_PIXELS = 2.0
 IN_HAND = 0.02
 """Metres from the tool point within which a raised object is being held."""
@@ -76,10 +79,9 @@ def survey(
 
     parts = [piece for part in find_parts(frame, mask, support.noise) for piece in split(frame, part)]
     measured = [(part, box) for part, box in _absorb_patches(frame, parts) if np.sort(box.size)[1] >= MIN_SIZE]
-    standing = [(part, box) for part, box in measured if not _is_held(box, support, tools)]
-    if standing:
-        stand([box for _, box in standing], standing[0][0].spacing, support, frame.pose.position)
-    objects = [Found(part, box, color_word(frame.rgb[part.v, part.u]), _innermost(part)[0]) for part, box in standing]
+    standing = [(part, box) for part, box in measured if not _goes_with_robot(part, box, support, solids, tools)]
+    stand(frame, standing, support)
+    objects = [Found(part, box, _color(frame, part), _innermost(part)[0]) for part, box in standing]
     return Survey(frame, workspace, solids, support, parts, sorted(objects, key=lambda found: found.pixel))
 
 
@@ -98,11 +100,15 @@ def _absorb_patches(frame: Frame, parts: list[Part]) -> list[tuple[Part, Extent]
         box = visible_extent(part, frame.pose.position)
         margin = PATCH_MARGIN + 2 * part.noise
         sliver = _innermost(part)[1] < SLIVER_PIXELS
-        for index, (larger, bounds) in enumerate(kept if sliver or box.size.min() < margin + part.spacing else []):
-            if bounds.contains(part.points, margin).mean() > 0.8 or (
+        flat = sliver or box.size.min() < margin + part.spacing
+        for index, (larger, bounds) in enumerate(kept):
+            if (flat and bounds.contains(part.points, margin).mean() > 0.8) or (
                 sliver and _continues(frame, larger, bounds, part)
             ):
                 kept[index] = (larger.joined(part), bounds)
+                break
+            if _emerges_behind(frame, larger, bounds, part, box):
+                kept[index] = (whole := larger.joined(part), visible_extent(whole, frame.pose.position))
                 break
         else:
             kept.append((part, box))
@@ -111,14 +117,43 @@ def _absorb_patches(frame: Frame, parts: list[Part]) -> list[tuple[Part, Extent]
 
 def _continues(frame: Frame, larger: Part, bounds: Extent, sliver: Part) -> bool:
     """A side seen almost edge on falls apart into strips, each a jump in depth from the last."""
-    same_color = color_word(frame.rgb[sliver.v, sliver.u]) == color_word(frame.rgb[larger.v, larger.u])
     beside = np.hypot(larger.u - sliver.u.mean(), larger.v - sliver.v.mean()).min() < 3 * SLIVER_PIXELS
-    return bool(same_color and beside and bounds.contains(sliver.points, bounds.size.max()).all())
+    return bool(
+        beside
+        and _color(frame, sliver) == _color(frame, larger)
+        and bounds.contains(sliver.points, bounds.size.max()).all()
+    )
 
 
-def _is_held(box: Extent, support: Support, tools: Sequence[Array]) -> bool:
-    raised = box.low[2] - support.z_at(*box.centre[:2]) > RAISED
-    return bool(raised and box.contains(np.array(tools), IN_HAND).any())
+def _emerges_behind(frame: Frame, larger: Part, bounds: Extent, patch: Part, box: Extent) -> bool:
+    """A top that is crossed by something on it shows again on the far side, at the same height."""
+    is_a_top = (patch.points[:, 2] > bounds.high[2] - SAME_LEVEL).mean() > 0.5
+    if not is_a_top or box.high[2] > bounds.high[2] + SAME_LEVEL or _color(frame, patch) != _color(frame, larger):
+        return False
+    between = np.linspace(bounds.centre, box.centre, 40)
+    between[:, 2] = min(box.high[2], bounds.high[2])
+    seen = sight(frame, between, larger)
+    return HIDDEN in seen and EMPTY not in seen
+
+
+def _color(frame: Frame, part: Part) -> str:
+    return color_word(frame.rgb[part.v, part.u])
+
+
+def _goes_with_robot(
+    part: Part, box: Extent, support: Support, solids: Sequence[tuple[Shape, Array, Array]], tools: Sequence[Array]
+) -> bool:
+    """Whether it is off the table and in the hand, or clings to the arm, as a cable that its model lacks would."""
+    if box.low[2] - support.z_at(*box.centre[:2]) < RAISED:
+        return False
+    if box.contains(np.array(tools), IN_HAND).any():
+        return True
+    points, centre = thinned(part.points, 30), box.centre
+    near = [solid for solid in solids if math.dist(solid[1], centre) < math.hypot(*solid[0].bounds) + 3 * IN_HAND]
+    touching = [
+        shape.contains(*((points - position) @ rotation).T, margin=IN_HAND) for shape, position, rotation in near
+    ]
+    return bool(near and np.any(touching, axis=0).mean() > 0.9)
 
 
 def _innermost(part: Part) -> tuple[tuple[int, int], float]:

@@ -29,6 +29,8 @@ def physics_spec(rig: Rig) -> mujoco.MjSpec:
     # Elliptic cones with stiff friction are what keeps a pinched object from creeping out.
     spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
     spec.option.impratio = 10.0
+    # By default the larger friction of two surfaces wins, and nothing could be slippery.
+    spec.option.fricmix = mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC
     # By default MuJoCo answers a blow-up by resetting the scene, and the episode would go on unaware.
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
     spec.default.geom.solref = (0.006, 1.0)

@@ -1,7 +1,10 @@
 """Choosing a renderer, and drawing with it."""
 
+import ctypes.util
 import os
+import subprocess
 import sys
+from functools import cache
 
 import mujoco
 
@@ -29,10 +32,22 @@ def choose_renderer(wish: str) -> str:
     if wish not in RENDERERS:
         raise InputError(unknown_name("renderer", wish, RENDERERS))
     if wish == "auto":
-        return next((backend for backend in candidate_backends() if not opengl.problem(backend)), RAYCAST)
+        backends = candidate_backends()
+        if backends[:2] == ("egl", "osmesa") and _osmesa_but_no_egl():
+            backends = backends[1:]
+        return next((backend for backend in backends if not opengl.problem(backend)), RAYCAST)
     if wish != RAYCAST and (problem := opengl.problem(wish)):
         raise RendererError(f'The renderer "{wish}" does not work here: {problem}. `capgym doctor` shows what does.')
     return wish
+
+
+@cache
+def _osmesa_but_no_egl() -> bool:
+    """Once EGL's library is loaded MuJoCo cannot use OSMesa, so where both exist EGL is tried elsewhere first."""
+    if "mujoco.egl" in sys.modules or not ctypes.util.find_library("OSMesa"):
+        return False
+    trial = [sys.executable, "-c", "import mujoco.egl; mujoco.egl.GLContext(1, 1).free()"]
+    return subprocess.run(trial, capture_output=True, stdin=subprocess.DEVNULL).returncode != 0
 
 
 def render(

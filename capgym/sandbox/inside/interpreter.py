@@ -3,6 +3,7 @@
 import ast
 import io
 import linecache
+import mmap
 import os
 import random
 import signal
@@ -22,6 +23,7 @@ from .values import Packer, Unpacker, WireError
 
 CHANNEL = 3
 INTERRUPT = signal.SIGUSR1
+RESERVE_BYTES = 4 << 20
 MAX_FRAMES = 8
 MAX_TRACEBACK = 4000
 
@@ -67,6 +69,7 @@ class Interpreter:
         self._filenames: set[str] = set()
         self._interruptible = self._interrupted = False
         self._output = _open_output()
+        self._reserve: mmap.mmap | None = _reserve()
         _seed(start.seed)
         signal.signal(INTERRUPT, self._interrupt)
 
@@ -95,12 +98,19 @@ class Interpreter:
             finally:
                 self._interruptible = False
             return Finished(None, "")
+        except MemoryError as error:
+            self._reserve = None
+            text = self._describe(error)
         except BaseException as error:
             return Finished(
                 None if type(error) is TurnEnded else _clean(type(error).__name__)[:80], self._describe(error)
             )
         finally:
             self._flush()
+        # With its variables filling all of the memory, the policy could not even run the line that frees them.
+        with suppress(MemoryError):
+            self._reserve = [_reserve(), _reserve()][0]
+        return Finished("MemoryError", text, memory_full=self._reserve is None)
 
     def _execute(self, run: Run) -> None:
         tree = ast.parse(run.source, run.filename)
@@ -179,6 +189,14 @@ def _encode_call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> by
     except WireError as error:
         raise ValueError(f"{name}: {which} cannot be passed: {error}.") from None
     return frame
+
+
+def _reserve() -> mmap.mmap:
+    """Address space that is given up to report a MemoryError."""
+    try:
+        return mmap.mmap(-1, RESERVE_BYTES)
+    except OSError:
+        raise MemoryError from None
 
 
 def _open_output() -> io.TextIOWrapper:

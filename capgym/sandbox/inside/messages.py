@@ -61,6 +61,7 @@ class Call(_Message):
 class Finished(_Message):
     error: str | None
     traceback: str
+    memory_full: bool = False
 
 
 FromHost: TypeAlias = Start | Run | Returned | Raised | EndTurn

@@ -45,6 +45,7 @@ class RecordNode(_Node, tag="r"):
     kind: str
     text: str
     fields: dict[str, "Value"]
+    truth: bool
 
 
 Value: TypeAlias = Union[None, bool, int, float, str, ArrayNode, ListNode, TupleNode, DictNode, RecordNode]  # noqa: UP007, RUF036
@@ -53,8 +54,18 @@ Value: TypeAlias = Union[None, bool, int, float, str, ArrayNode, ListNode, Tuple
 class Record:
     """A primitive's result, as policy code holds it: named fields and a short text."""
 
-    def __init__(self, kind: str, text: str, fields: dict[str, Any]) -> None:
-        self.__dict__.update(fields, _kind=kind, _text=text)
+    def __init__(self, kind: str, text: str, fields: dict[str, Any], truth: bool) -> None:
+        self.__dict__.update(fields, _kind=kind, _text=text, _truth=truth)
+
+    def __bool__(self) -> bool:
+        return bool(self._truth)
+
+    def __eq__(self, other: object) -> bool:
+        """Equal if they print alike, so that an object found twice is the same object."""
+        return isinstance(other, Record) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
 
     def __repr__(self) -> str:
         return str(self._text)
@@ -70,7 +81,7 @@ class Record:
         raise TypeError(f"{self._kind} is not a sequence. {self._listing()}")
 
     def _fields(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_kind", "_text")}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def _listing(self) -> str:
         return "It has " + ", ".join(f".{name}" for name in self._fields()) + "."
@@ -106,14 +117,15 @@ class Packer:
         if isinstance(value, dict) and all(type(key) in (str, int) for key in value):
             return DictNode([(key, self.pack(item, depth + 1)) for key, item in value.items()])
         if isinstance(value, Record):
-            return self._record(value._kind, value._text, value._fields(), depth)
+            return self._record(value._kind, value, value._fields(), depth)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-            return self._record(type(value).__name__, repr(value), fields, depth)
+            return self._record(type(value).__name__, value, fields, depth)
         raise WireError(f"it is a {type(value).__name__}, not a number, string, list, dict or array")
 
-    def _record(self, kind: str, text: str, fields: dict[str, Any], depth: int) -> RecordNode:
-        return RecordNode(kind, text, {name: self.pack(item, depth + 1) for name, item in fields.items()})
+    def _record(self, kind: str, value: object, fields: dict[str, Any], depth: int) -> RecordNode:
+        packed = {name: self.pack(item, depth + 1) for name, item in fields.items() if not name.startswith("_")}
+        return RecordNode(kind, repr(value), packed, bool(value))
 
     def _array(self, array: np.ndarray, depth: int) -> Value:
         if array.dtype.kind in "OU":
@@ -145,11 +157,8 @@ class Unpacker:
         if isinstance(value, RecordNode):
             if any(name.startswith("_") for name in value.fields):
                 raise WireError("a field's name starts with an underscore")
-            return Record(
-                value.kind,
-                value.text,
-                {name: self.unpack(item, depth + 1) for name, item in value.fields.items()},
-            )
+            fields = {name: self.unpack(item, depth + 1) for name, item in value.fields.items()}
+            return Record(value.kind, value.text, fields, value.truth)
         items = [self.unpack(item, depth + 1) for item in value.items]
         return items if isinstance(value, ListNode) else tuple(items)
 

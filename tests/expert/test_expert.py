@@ -1,0 +1,114 @@
+import re
+
+import numpy as np
+import pytest
+
+from capgym.agents import Action
+from capgym.errors import TaskError
+from capgym.expert import Expert
+from capgym.runs import play
+from capgym.tasks import Cube, On, Predicate
+from capgym.tasks.loading import BUILT_IN
+from tests.support import task_of
+
+MODES = {"pointing": {"images": True}, "text": {"images": False}}
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("task", BUILT_IN)
+def test_the_expert_solves_every_task(make, task, mode, noise):
+    env = make(task, depth_noise=noise, **MODES[mode])
+    for seed in range(500, 503):
+        episode = play(env, Expert(env), seed)
+        assert episode.success and episode.ending == "done"
+        assert all(turn.error is None and len(turn.code.splitlines()) < 15 for turn in episode.turns)
+
+
+@pytest.mark.parametrize(
+    "options", [{"tier": "S4"}, {"pixels": "vu1000"}, {"renderer": "raycast"}, {"image_size": 256}], ids=str
+)
+def test_it_solves_restack_under_other_options(make, options):
+    env = make("capbench/restack", images=True, **options)
+    assert play(env, Expert(env), 1).success
+
+
+def test_its_code_carries_no_position_from_true_state(make):
+    env = make("capbench/restack", images=True)
+    programs = [" ".join(turn.code for turn in play(env, Expert(env), seed).turns) for seed in range(6)]
+    decimals = {number for program in programs for number in re.findall(r"\d+\.\d+", program)}
+    assert decimals <= {"0.1", "0.12", "0.08", "0.02", "0.006"}
+    assert len({re.search(r"object_at\(.*?\)", program)[0] for program in programs}) == 6
+
+
+def test_in_text_mode_it_never_reads_true_state(make, monkeypatch):
+    env = make("capbench/restack")
+    monkeypatch.setattr(env, "privileged_state", None)
+    monkeypatch.setattr("capgym.expert.expert.pixel_on", None)
+    assert play(env, Expert(env), 0).success
+
+
+class Sabotaged(Expert):
+    """Spoils the first turn that contains `old`."""
+
+    def __init__(self, env, old, new):
+        super().__init__(env)
+        self.old, self.new = old, new
+
+    def act(self, text, images):
+        action = super().act(text, images)
+        if self.old and self.old in action.code:
+            action, self.old = Action(action.code.replace(self.old, self.new)), None
+        return action
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("move_to(grasp.position)", "pass"),
+        ("print(close_gripper())", "print(close_gripper()); move_by([0, 0, 0.05]); open_gripper(); close_gripper()"),
+        ("+ spot", "+ spot + [0, 0.07, 0]"),
+        ("+ spot", "+ spot + [0.7, 0, 0]"),
+        ("grasp = grasps", "1 / 0; grasp = grasps"),
+    ],
+    ids=["missed grasp", "dropped", "misplaced", "unreachable", "exception"],
+)
+def test_it_notices_a_failed_step_and_tries_again(make, mode, old, new):
+    env = make(**MODES[mode])
+    clean = play(env, Expert(env), 2)
+    episode = play(env, Sabotaged(env, old, new), 2)
+    assert episode.success and len(episode.turns) > len(clean.turns)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_it_plans_a_new_task_from_its_goal_alone(make, mode):
+    def build(scene, rng):
+        red, blue, green = (
+            scene.add(Cube(f"{c} cube", size, c)) for c, size in (("red", 0.035), ("blue", 0.04), ("green", 0.05))
+        )
+        scene.add(Cube("in the way", 0.03, "yellow"), on=green)
+        return On(red, blue) & On(blue, green)
+
+    env = make(task_of(build), **MODES[mode])
+    for seed in range(3):
+        assert play(env, Expert(env), seed).success
+        assert env.privileged_state()["red cube"].position[2] == pytest.approx(0.1075, abs=0.001)
+
+
+def test_it_gives_up_on_what_it_cannot_grasp(make):
+    env = make(
+        task_of(lambda scene, rng: On(scene.add(Cube("big", 0.12, "red")), scene.add(Cube("small", 0.04, "blue"))))
+    )
+    episode = play(env, Expert(env), 0)
+    assert episode.success is False and episode.ending == "done"
+
+
+def test_it_says_when_a_goal_is_beyond_it(make):
+    class Odd(Predicate):
+        def holds(self, state):
+            return bool(np.isnan(state.time))
+
+    env = make(task_of(lambda scene, rng: Odd()))
+    with pytest.raises(TaskError, match="cannot plan for Odd"):
+        play(env, Expert(env), 0)

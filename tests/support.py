@@ -1,0 +1,141 @@
+"""What several test files share."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+
+from capgym.agents import Action, AgentInfo
+from capgym.robots import FixedCamera, Mount, Rig
+from capgym.tasks import Cube, Lifted, Task
+
+ROOT = Path(__file__).parent.parent
+TWO_ARMS = Rig(
+    arms=(Mount(), Mount(position=(1.1, 0, 0), yaw=np.pi)),
+    cameras=(FixedCamera("front", (0.55, -0.8, 0.7), (0.55, 0, 0.1), 1.0),),
+)
+
+PICK_RED = """
+red = next(o for o in find_objects() if o.color == "red")
+grasp = grasps(red.points)[0]
+move_to(grasp.position + [0, 0, 0.1], grasp.quaternion)
+move_to(grasp.position)
+grip = close_gripper()
+"""
+
+
+def task_of(build, rig=None):
+    """A task from a function of (scene, rng). Unless that returns a goal, it is to lift the first thing."""
+
+    class Made(Task):
+        instruction = "Do as the test says."
+
+        def build(self, scene, rng):
+            goal = build(scene, rng)
+            return goal if hasattr(goal, "holds") else Lifted(next(iter(scene.placements.values())).thing, 5.0)
+
+    Made.rig = rig or Made.rig
+    return Made()
+
+
+def one_cube(rig=None, at=(0.5, 0.0), **properties):
+    return task_of(lambda scene, rng: scene.add(Cube("red cube", 0.04, "red", **properties), at=at, yaw=0), rig)
+
+
+def play_turn(env, code):
+    """The turn's text. The code must run to its end."""
+    observation, *_, info = env.step(code)
+    assert info["error"] is None, observation["text"]
+    return observation["text"]
+
+
+def value(env, expression):
+    """An expression's value in the sandbox, through JSON."""
+    text = play_turn(env, f"import json\nprint(json.dumps(({expression}), default=lambda array: array.tolist()))")
+    return json.loads(text.splitlines()[-1])
+
+
+def hand(env, arm=0):
+    return env.privileged_state().hands[arm].pose
+
+
+def python(*arguments, cwd=None, **variables):
+    environment = {name: text for name, text in os.environ.items() if not name.startswith("OPENAI_")} | variables
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=environment, timeout=300)
+
+
+def cli(*arguments, **settings):
+    return python("-m", "capgym", *arguments, **settings)
+
+
+def completion(content, finish_reason="stop", **fields):
+    choice = {
+        "index": 0,
+        "finish_reason": finish_reason,
+        "message": {"role": "assistant", "content": content, **fields},
+    }
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 7}}
+
+
+class ModelServer:
+    """A real HTTP server on loopback. Each reply is a text, (status, body[, headers]), a function or "drop"."""
+
+    def __init__(self):
+        self.replies, self.requests, self.headers = [], [], []
+        outer = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                outer.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                outer.headers.append(self.headers)
+                reply = outer.replies.pop(0) if len(outer.replies) > 1 else outer.replies[0]
+                reply = reply(outer.requests[-1]) if callable(reply) else reply
+                if reply == "drop":
+                    return
+                status, body, *headers = completion(reply) if isinstance(reply, str) else reply
+                data = (body if isinstance(body, str) else json.dumps(body)).encode()
+                self.send_response(status)
+                for name, text in {
+                    "Content-Type": "application/json",
+                    "Content-Length": len(data),
+                    **dict(*headers),
+                }.items():
+                    self.send_header(name, str(text))
+                self.end_headers()
+                self.wfile.write(data)
+
+            def log_message(self, *arguments):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *details):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Scripted:
+    """An agent that plays the given turns."""
+
+    def __init__(self, *turns):
+        self._turns = turns
+
+    def describe(self):
+        return AgentInfo("test", "scripted turns")
+
+    def reset(self, prompt):
+        self._remaining = iter(self._turns)
+
+    def act(self, text, images):
+        return next(map(Action, self._remaining), None)
