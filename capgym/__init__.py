@@ -44,7 +44,8 @@ def make(
     from capgym.env.options import Options
     from capgym.tasks.loading import load_task
 
-    primitives = tuple([primitives] if isinstance(primitives, str | Path) or callable(primitives) else primitives)
+    given: Any = primitives
+    primitives = (given,) if isinstance(given, str | Path) or callable(given) else tuple(given)
     loaded = load_task(task)
     env = CodeEnv(loaded, Options.of(tier, **options), primitives, render_mode)
     arguments = {"task": task, "tier": tier, "primitives": primitives, **options}

@@ -94,9 +94,8 @@ def _points(value: Any) -> Array:
 
 def _image(value: Any) -> Array:
     expected = f"a height x width or height x width x 3 array, at most {MAX_IMAGE_SIDE} pixels a side"
-    image = getattr(value, "rgb", value)
-    if not (isinstance(image, np.ndarray) and image.dtype.kind in "biuf"):
-        image = numbers(image, expected)
+    value = getattr(value, "rgb", value)
+    image = value if isinstance(value, np.ndarray) else numbers(value, expected)
     if image.ndim < 2 or image.shape[2:] not in ((), (3,)) or not image.size or max(image.shape) > MAX_IMAGE_SIDE:
         raise MismatchError(expected)
     return image

@@ -56,7 +56,7 @@ class Primitive(Generic[P, R]):
         except TypeError as error:
             raise InputError(f"{str(error)[:200]}. It takes {self.name}{signature}.") from None
         bound.apply_defaults()
-        values = {}
+        values: dict[str, Any] = {}
         for name, value in bound.arguments.items():
             try:
                 unset = value is None and signature.parameters[name].default is None

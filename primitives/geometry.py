@@ -82,9 +82,9 @@ class Grasp(Result):
 
 @primitive
 def fit_box(points: Points, upright: bool = True) -> Box:
-    """The box that hugs the points (hidden parts are not guessed): its centre `.position`, `.size`, `.quaternion` and `.yaw`.
+    """The box that hugs the points: its centre `.position`, `.size`, `.quaternion` and `.yaw`.
 
-    It stands level unless `upright` is False.
+    It stands level unless `upright` is False. Hidden parts are not guessed.
     """
     frame, size = fitting.fit_box(points, upright)
     x_axis = frame.rotation[:, 0]

@@ -73,8 +73,7 @@ def candidate_grasps(
                 hindrances["from this direction the fingers meet only edges; come in square to its sides"] += 1
                 continue
         depth = front + min(MAX_DEPTH, (back - front) / 2, gripper.depth - 2 * CLEARANCE)
-        pose = frame @ Pose.of((x, y, depth), about_z(angle - math.pi / 2))
-        pose = _above_support(pose, support, gripper, width)
+        pose = _above_support(frame @ Pose.of((x, y, depth), about_z(angle - math.pi / 2)), support, gripper, width)
         if pose is None or (depth := float(pose.position @ approach)) + gripper.tip_reach < front + CLEARANCE:
             hindrances["the hand would hit the table"] += 1
             continue
@@ -111,7 +110,7 @@ def _shortlist(local: Array, gripper: Gripper) -> list[list[float]]:
     centre = (local[:, :2].min(axis=0) + local[:, :2].max(axis=0)) / 2
     pairs = np.concatenate([_opposite_pairs(layer, centre, gripper) for layer in layers])
     pairs = pairs[np.argsort(-pairs[:, 5], kind="stable")]
-    kept = []
+    kept: list[list[float]] = []
     while len(pairs) and len(kept) < SHORTLIST:
         best = pairs[0]
         turn = (pairs[:, 3] - best[3] + math.pi / 2) % math.pi - math.pi / 2

@@ -162,7 +162,7 @@ def move_arc(
     max_force: Force = MAX_FORCE,
     compliance: Give | None = None,
 ) -> Motion:
-    """Swing the hand by `angle` (right-hand rule) about the line through `center` along `axis`, as for a door or knob."""
+    """Swing the hand by `angle` (right-hand rule) about the line through `center` along `axis`, as for a door."""
     path = arc(arm.state().pose, center, axis, angle, turn_hand=turn_hand)
     return arm.follow(path, speed=speed, guard=Guard(max_force), compliance=compliance)
 

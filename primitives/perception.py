@@ -168,7 +168,7 @@ def _to_bytes(image: Array) -> Array:
         if image.ndim == 3 or low == high:
             low, high = 0.0, 1.0 if high <= 1 else 255.0
         scaled = np.nan_to_num((values - low) / (high - low), posinf=0.0)
-    return (scaled.clip(0, 1) * 255).round().astype(np.uint8)
+    return np.asarray((scaled.clip(0, 1) * 255).round(), dtype=np.uint8)
 
 
 def _describe(camera: Camera, found: Found) -> Object:

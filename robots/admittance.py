@@ -52,5 +52,5 @@ class Admittance:
         self._kinematics.improve(self._arm, target, joints)
         change = joints - planned - self._joint_offset
         self._joint_offset += change / max(1.0, float((abs(change) / self._max_change).max()))
-        joints = planned + self._joint_offset
-        return joints
+        adjusted: Array = planned + self._joint_offset
+        return adjusted

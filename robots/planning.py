@@ -98,7 +98,8 @@ def _tip_heights(kinematics: Kinematics, arm: int, poses: list[Pose]) -> Array:
     table, gripper = kinematics.rig.workspace.table, kinematics.rig.arms[arm].model.hand.gripper
     if table is None:
         return np.ones(len(poses))
-    return np.array([pose.position[2] for pose in poses]) - table - (gripper.tip_reach if gripper else 0.0)
+    touching = table + (gripper.tip_reach if gripper else 0.0)
+    return np.array([pose.position[2] - touching for pose in poses])
 
 
 def _too_long(length: float, speed: float) -> Refusal | None:

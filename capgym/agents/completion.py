@@ -21,7 +21,8 @@ FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 60.0
 PASSING_STATUSES = (408, 409, 425, 429)
 _CONTEXT_FULL = re.compile(
-    r"context[ _](length|window|size)|maximum (context|model length)|max_model_len|too many tokens|(prompt|input) is too long",
+    r"context[ _](length|window|size)|maximum (context|model length)|max_model_len|"
+    r"too many tokens|(prompt|input) is too long",
     re.IGNORECASE,
 )
 _NO_IMAGES = re.compile(r"image|vision|multi-?modal|mmproj", re.IGNORECASE)

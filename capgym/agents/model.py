@@ -61,7 +61,7 @@ class Model:
     def public_url(self) -> str:
         """With no password and no query, either of which can hold a key."""
         address = urlsplit(self.url)
-        return self.scrub(f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}")
+        return str(self.scrub(f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"))
 
     @property
     def key(self) -> str:

@@ -14,8 +14,8 @@ EMPTY = "Your reply was empty, so nothing ran. Reply with one ```python block."
 NO_CODE = "Your reply had no Python code, so nothing ran. Reply with one ```python block; call done() to finish."
 TOO_LONG = "Your reply was too long to read, so nothing ran."
 
-# A tag beside a quote is a string in the code, and not the model's thinking.
-_THINK_TAG = re.compile(r"""(?<!["'`])<(/?)(?:think|thinking|reasoning)>(?!["'])""", re.IGNORECASE)
+# A tag beside a quote or in `ticks` is only mentioned, and is not the model's thinking.
+_THINK_TAG = re.compile(r"""(?<!["'])<(/?)(?:think|thinking|reasoning)>(?!["']|`[^`])""", re.IGNORECASE)
 _FENCE = re.compile(r"`{3,}|^[ \t]*~{3,}")
 
 
@@ -60,7 +60,7 @@ def _without_thinking(reply: str) -> str:
 
 def _blocks(answer: str) -> Iterator[tuple[str, str]]:
     """The language and text of each fenced block."""
-    fence, language, lines = "", "", []
+    fence, language, lines = "", "", list[str]()
     for line in answer.split("\n"):
         if not fence:
             if not (opening := _FENCE.search(line)):

@@ -151,13 +151,16 @@ class CodeEnv(gymnasium.Env[Observation, str]):
             sandbox.close()
         return observation, float(self._over and info["success"]), terminated, truncated, info
 
-    def render(self) -> Array | None:  # type: ignore[override]
+    def render(self) -> Array | None:
         """The main camera's picture."""
         robot = self.world.robot
         return robot.picture(robot.rig.camera_names[0]).copy() if self.render_mode else None
 
     def __enter__(self) -> Self:
         return self
+
+    def __exit__(self, *details: object) -> None:  # type: ignore[override]
+        self.close()
 
     def close(self) -> None:
         if self._episode:

@@ -71,7 +71,8 @@ class Options:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, kind = getattr(self, field.name), type(field.default)
+            value = getattr(self, field.name)
+            kind: type = type(field.default)
             accepted, expected = _KINDS[kind]
             if not isinstance(value, accepted) or (kind is int and isinstance(value, bool)):
                 raise InputError(f"The option {field.name} must be {expected}, got {value!r}.")

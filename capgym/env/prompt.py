@@ -60,12 +60,13 @@ move_by([0, 0, 0.1])
 def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
     pixels = PixelConvention.named(options.pixels)
     size = options.image_size
+    scale = f"in images of {size} x {size}; an array is indexed [v, u]"
+    if pixels.scaled:
+        scale = f"both from 0 to 1000 across the image. Arrays (rows first) and intrinsics count its {size} pixels"
     conventions = _CONVENTIONS.format(
         first="first " if len(rig.arms) > 1 else "",
         table="" if rig.workspace.table is None else f" The table's top is z = {rig.workspace.table:g}.",
-        scale=f"both from 0 to 1000 across the image. Arrays and intrinsics are still in {size} x {size} pixels, rows first"
-        if pixels.scaled
-        else f"in images of {size} x {size}; an array is indexed [v, u]",
+        scale=scale,
         noise="- Depth is noisy by a few millimetres, and has holes.\n" if options.depth_noise else "",
         cpu=options.cpu_seconds,
         calls=options.calls,

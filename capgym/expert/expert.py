@@ -1,6 +1,7 @@
 """The expert's turn-by-turn loop: look, plan, do one step, check it."""
 
 from collections.abc import Generator, Mapping
+from functools import partial
 from typing import TypeAlias
 
 from capgym.agents.agent import Action, AgentInfo
@@ -52,7 +53,7 @@ class Expert:
         setbacks, expected = 0, None
         while setbacks <= MAX_SETBACKS:
             layout = self._layout(printed)
-            moves = None if layout is None else plan(self._predicates, layout, lambda p: self._is_met(p, layout))
+            moves = None if layout is None else plan(self._predicates, layout, partial(self._is_met, layout))
             if moves == []:
                 break
             if moves and expected is not None and len(moves) > expected:
@@ -86,7 +87,7 @@ class Expert:
         layout = printed_layout(printed, named)
         return layout if all(thing.name in layout for thing in named) else None
 
-    def _is_met(self, predicate: Predicate, layout: Layout) -> bool:
+    def _is_met(self, layout: Layout, predicate: Predicate) -> bool:
         if not self._text_mode:
             return predicate.holds(self._env.privileged_state())
         return isinstance(predicate, On) and layout[predicate.thing.name].rests_on(layout[predicate.support.name])

@@ -53,7 +53,8 @@ def place(move: Move) -> str:
     else:
         assert move.aside is not None
         heading = "# Put it on the table, out of the way."
-        spot = f"[{thing}.position[0]{_plus(move.aside[0])}, {thing}.position[1]{_plus(move.aside[1])}, {thing}.size[2] / 2]"
+        x, y = (f"{thing}.position[{axis}]{_plus(offset)}" for axis, offset in enumerate(move.aside))
+        spot = f"[{x}, {y}, {thing}.size[2] / 2]"
     return f"""\
 {heading}
 spot = {spot}

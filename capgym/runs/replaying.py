@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import capgym
 from capgym.env.code_env import CodeEnv
@@ -52,7 +53,11 @@ def replay(
     if not primitives:
         primitives = [_trust(Path(file), episode, folder, "--primitives") for file in episode.primitive_files]
     # A record never decides that its own code may run unconfined.
-    options = episode.options | {"renderer": episode.renderer, "images": False, "unconfined": unconfined}
+    options: dict[str, Any] = episode.options | {
+        "renderer": episode.renderer,
+        "images": False,
+        "unconfined": unconfined,
+    }
     if reserved := {"task", "tier", "primitives", "render_mode"} & set(options):
         raise InputError(f"{folder}: the record is damaged: {min(reserved)} is no option.")
     with capgym.make(task, primitives=primitives, **options) as env:

@@ -37,7 +37,8 @@ def write_video(path: Path, episode: Episode, rig: Rig, model: mujoco.MjModel, m
     with partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=FRAME_RATE, options={"crf": "20", "preset": "veryfast"})
         stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "yuv420p"
-        drawn, picture = None, np.empty(0)
+        drawn: Array | None = None
+        picture: Array = np.empty(0)
         for index, positions in enumerate([*motion, *[motion[-1]] * HELD_FRAMES]):
             if drawn is None or abs(positions - drawn).max() > 1e-5:
                 data.qpos[:] = drawn = positions

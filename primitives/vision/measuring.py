@@ -43,8 +43,7 @@ class Extent:
 
     def contains(self, points: Array, margin: float) -> Array:
         local = points @ self.rotation
-        within: Array = ((local > self.low - margin) & (local < self.high + margin)).all(axis=1)
-        return within
+        return np.asarray(((local > self.low - margin) & (local < self.high + margin)).all(axis=1))
 
 
 def visible_extent(part: Part, viewpoint: Array) -> Extent:

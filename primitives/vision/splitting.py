@@ -40,7 +40,7 @@ def flat_top(part: Part, strays: float = 0.01) -> tuple[float, Array | None]:
 
 
 def split(frame: Frame, part: Part) -> list[Part]:
-    pending, pieces = [part], []
+    pending, pieces = [part], list[Part]()
     while pending:
         part = pending.pop()
         halves = _split_once(frame, part) if len(pieces) + len(pending) < MAX_PIECES else None
@@ -136,7 +136,7 @@ def _split_at_step(part: Part, plan: _Plan, top: Array, hull: Array, level: floa
 
 
 def _distance_to(grid: Array) -> Array:
-    return cv2.distanceTransform((grid == 0).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
+    return np.asarray(cv2.distanceTransform((grid == 0).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5))
 
 
 def _bulk(top: Array) -> Array:

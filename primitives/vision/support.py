@@ -32,8 +32,7 @@ class Support:
 
 
 def inside(points: Array, workspace: Workspace) -> Array:
-    within: Array = ((points >= workspace.low) & (points <= workspace.high)).all(axis=-1)
-    return within
+    return np.asarray(((points >= workspace.low) & (points <= workspace.high)).all(axis=-1))
 
 
 def find_support(frame: Frame, workspace: Workspace) -> Support:

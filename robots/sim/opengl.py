@@ -32,7 +32,8 @@ class _Display:
         self._options, self._camera = mujoco.MjvOption(), mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_USER
         self._options.sitegroup[:] = 0
-        self._rgb = self._depth = np.empty(0)
+        self._rgb: Array = np.empty(0)
+        self._depth: Array = np.empty(0)
         self._last: tuple[Any, bytes] = (None, b"")
         with self._gl.as_current():
             # A context can exist and still be too old for MuJoCo.
@@ -157,7 +158,7 @@ def _assets_digest(model: mujoco.MjModel) -> bytes:
         model.tex_data,
         model.hfield_data,
     ):
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     return digest.digest()
 
 

@@ -1,5 +1,4 @@
 import gc
-import os
 import resource
 from pathlib import Path
 
@@ -141,7 +140,7 @@ def test_nothing_piles_up_over_a_thousand_resets(make):
                 env.step("look()")
         gc.collect()
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize(), len(
-            os.listdir("/proc/self/fd")
+            list(Path("/proc/self/fd").iterdir())
         )
 
     (memory, files), (later_memory, later_files) = usage(range(100)), usage(range(100, 1100))

@@ -87,14 +87,22 @@ def test_going_round_python_changes_nothing(run, tmp_path):
 import ctypes
 libc = ctypes.CDLL(None)
 limit = (ctypes.c_ulong * 2)(2**62, 2**62)
-print(libc.creat({bytes(tmp_path / "new")!r}, 0o666), libc.socket(2, 1, 0), libc.fork(), libc.setrlimit(9, limit), libc.prctl(22, 0))
+print(libc.creat({bytes(tmp_path / "new")!r}, 0o666), libc.socket(2, 1, 0), libc.fork(), end=" ")
+print(libc.setrlimit(9, limit), libc.prctl(22, 0))
 """
     assert run(code).text == "-1 -1 -1 -1 -1\n"
     assert run("import threading\nthreading.Thread(target=print).start()").error == "RuntimeError"
 
 
 def test_it_holds_no_descriptor_but_its_own_four(run):
-    code = "import errno, os\ndef is_open(n):\n try: return os.lseek(n, 0, 1) >= 0\n except OSError as e: return e.errno != errno.EBADF\n"
+    code = """
+import errno, os
+def is_open(number):
+    try:
+        return os.lseek(number, 0, os.SEEK_CUR) >= 0
+    except OSError as error:
+        return error.errno != errno.EBADF
+"""
     assert run(code + "[n for n in range(1024) if is_open(n)]").text == "[0, 1, 2, 3]\n"
 
 
@@ -156,7 +164,7 @@ def test_where_nothing_confines_it_it_refuses_unless_told_otherwise(tmp_path, mo
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "pyseccomp", raising=False)
     launcher = Launcher()
-    with pytest.raises(SandboxError, match="libseccomp.*--unconfined"):
+    with pytest.raises(SandboxError, match=r"libseccomp.*--unconfined"):
         Sandbox([], 0, LIMITS, launcher=lambda: launcher)
     sandbox = Sandbox([], 0, LIMITS, confined=False, launcher=lambda: launcher)
     assert sandbox.confinement == "none"

@@ -142,7 +142,8 @@ def test_a_policy_that_never_reads_its_reply_cannot_hold_the_host(make):
 
 
 def test_randomness_repeats_for_a_seed_and_does_not_give_the_seed_away(make):
-    code = "import random\nprint(random.random(), random.Random().random(), np.random.rand(), np.random.default_rng().random(), hash('a'))"
+    code = "import random\nprint(random.random(), random.Random().random(), np.random.rand(), end=' ')\n"
+    code += "print(np.random.default_rng().random(), hash('a'))"
     first, again, other = (play_turn(make(seed=seed), code) for seed in (5, 5, 6))
     assert first == again and first.split()[:4] != other.split()[:4]
     guesses = (

@@ -68,7 +68,7 @@ def test_a_mistake_in_a_task_file_is_reported_with_its_line(tmp_path, old, new, 
 
 def test_an_unknown_id_gets_a_suggestion_and_letter_case_does_not_matter():
     assert load_task(" CaPBench/Stack ").id == "capbench/stack"
-    with pytest.raises(TaskError, match='No task "capbench/stak". Did you mean "capbench/stack"'):
+    with pytest.raises(TaskError, match=r'No task "capbench/stak"\. Did you mean "capbench/stack"'):
         load_task("capbench/stak")
 
 

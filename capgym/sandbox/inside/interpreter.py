@@ -225,4 +225,4 @@ def _seed(seed: int) -> None:
         plain_seed(self, entropy.getrandbits(128) if a is None else a, version)
 
     random.Random.seed = seed_from_episode  # type: ignore[method-assign]
-    random.seed = random._inst.seed  # type: ignore[attr-defined]
+    random.seed = random._inst.seed
