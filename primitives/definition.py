@@ -50,7 +50,7 @@ class Primitive(Generic[P, R]):
 
     def invoke(self, session: Session, args: Sequence[Any], kwargs: Mapping[str, Any]) -> R:
         """Check the policy's arguments and call the function. InputError names what was wrong."""
-        signature = self.signature(session.camera().pixels)
+        signature = self.signature(session.pixels)
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:

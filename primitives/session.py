@@ -14,15 +14,14 @@ class Session:
 
     def __init__(self, robot: Robot, pixels: PixelConvention | None = None) -> None:
         self.robot = robot
+        self.pixels = pixels or PixelConvention()
         self.finished = False
         self.shown: list[Array] = []
         self._notices: list[str] = []
         kinematics = Kinematics(robot.rig)
         # The arms get the list and not this session: a cycle would keep each finished episode in memory.
         self.arms = [Arm(robot, kinematics, index, self._notices.append) for index in range(len(robot.rig.arms))]
-        self._cameras = {
-            name: Camera(robot, kinematics, name, pixels or PixelConvention()) for name in robot.rig.camera_names
-        }
+        self._cameras = {name: Camera(robot, kinematics, name, self.pixels) for name in robot.rig.camera_names}
 
     def arm(self, index: int) -> Arm:
         if not 0 <= index < len(self.arms):

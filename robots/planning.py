@@ -53,17 +53,14 @@ def plan_paths(
         if refusal := next(filter(None, ends), None) or _too_long(length, speed):
             return Plan(None, refusal)
 
-    fractions, knots, refusal = _solve_along(checks, start, paths, length)
+    fractions, targets, knots, refusal = _solve_along(checks, start, paths, length)
     refusal = _too_long(fractions[-1] * length, speed) or refusal
     if refusal and (not partial or len(knots) == 1 or refusal.status == "timeout"):
         return Plan(None, refusal)
     stops = {stop for path in paths.values() for stop in path.stops}
     cuts = [0, *(index for index, fraction in enumerate(fractions[:-1]) if fraction in stops), len(knots) - 1]
     distances, joints = np.array(fractions) * length, np.array(knots)
-    heights = np.min(
-        [_tip_heights(kinematics, arm, [path.at(f) for f in fractions]) for arm, path in paths.items()],
-        axis=0,
-    )
+    heights = np.min([_tip_heights(kinematics, arm, [each[arm] for each in targets]) for arm in paths], axis=0)
     spans = [slice(first, last + 1) for first, last in itertools.pairwise(cuts)]
     pieces = [time_path(kinematics.rig, distances[span], joints[span], heights[span], speed) for span in spans]
     return Plan(Trajectory(tuple(paths), np.concatenate(pieces)), refusal)
@@ -158,8 +155,8 @@ class _Checks:
 
 def _solve_along(
     checks: _Checks, start: Array, paths: Mapping[int, Path], length: float
-) -> tuple[list[float], list[Array], Refusal | None]:
-    """Fractions of the way and the joints at each, as far as the arms can go, and what stopped them."""
+) -> tuple[list[float], list[dict[int, Pose]], list[Array], Refusal | None]:
+    """Fractions of the way with the poses and joints at each, as far as the arms can go, and what stopped them."""
     marks = sorted({0.0, 1.0, *(knot for path in paths.values() for knot in path.knots)})
     pending: list[float] = []
     for first, last in itertools.pairwise(marks):
@@ -168,6 +165,7 @@ def _solve_along(
     pending.reverse()
 
     fractions, knots, slope = [0.0], [start], np.zeros_like(start)
+    poses = [{arm: path.at(0.0) for arm, path in paths.items()}]
     while pending:
         step = pending[-1] - fractions[-1]
         targets = {arm: path.at(pending[-1]) for arm, path in paths.items()}
@@ -175,9 +173,10 @@ def _solve_along(
         if not isinstance(result, Refusal):
             slope = (result - knots[-1]) / step
             fractions.append(pending.pop())
+            poses.append(targets)
             knots.append(result)
         elif step * length > MIN_SPACING:
             pending.append(fractions[-1] + step / 2)
         else:
-            return fractions, knots, result
-    return fractions, knots, None
+            return fractions, poses, knots, result
+    return fractions, poses, knots, None

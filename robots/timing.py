@@ -29,11 +29,13 @@ def time_path(rig: Rig, distances: Array, knots: Array, heights: Array, speed: f
     if distances[-1] - distances[0] < 1e-9:
         return knots[-1:].clip(*rig.joint_limits)
     curve = _Curve(distances, knots, rig.joint_limits)
-    grid = np.interp(np.linspace(0, len(knots) - 1, SAMPLES_PER_KNOT * len(knots)), np.arange(len(knots)), distances)
+    grid = np.interp(
+        np.arange(SAMPLES_PER_KNOT * (len(knots) - 1) + 1) / SAMPLES_PER_KNOT, np.arange(len(knots)), distances
+    )
     caps = np.minimum(_landing_speeds(grid, np.interp(grid, distances, heights)), speed)
     speeds = _fastest_speeds(rig, grid, curve(grid), caps)
-    steps = 2 * np.diff(grid) / (speeds[:-1] + speeds[1:])
-    times, accelerations = np.concatenate(([0.0], np.cumsum(steps))), np.diff(speeds) / steps
+    steps = 2 * _steps(grid) / (speeds[:-1] + speeds[1:])
+    times, accelerations = np.concatenate(([0.0], np.cumsum(steps))), _steps(speeds) / steps
 
     duration = float(times[-1])
     while True:
@@ -50,10 +52,16 @@ def time_path(rig: Rig, distances: Array, knots: Array, heights: Array, speed: f
 
 def limit_usage(rig: Rig, joints: Array) -> float:
     """The factor by which setpoints, from rest to rest, would have to be slowed to just meet the limits."""
-    velocities = np.diff(_padded(joints, 1), axis=0) / CONTROL_PERIOD
-    accelerations = np.diff(velocities, axis=0) / CONTROL_PERIOD
+    velocities = _steps(_padded(joints, 1)) / CONTROL_PERIOD
+    accelerations = _steps(velocities) / CONTROL_PERIOD
     fastest = float((abs(velocities) / rig.max_velocities).max())
     return max(fastest, math.sqrt((abs(accelerations) / rig.max_accelerations).max()))
+
+
+def _steps(values: Array) -> Array:
+    """np.diff, without the checks that cost more than the subtraction on arrays this small."""
+    steps: Array = values[1:] - values[:-1]
+    return steps
 
 
 def _padded(values: Array, count: int) -> Array:
@@ -68,9 +76,9 @@ def _landing_speeds(grid: Array, heights: Array) -> Array:
 
 def _fastest_speeds(rig: Rig, grid: Array, joints: Array, tool_speeds: Array) -> Array:
     """The highest speed at each point of the grid from which the arm can still stop at the end."""
-    spacing = np.diff(grid)
-    slopes = np.diff(joints, axis=0) / spacing[:, None]
-    bends = abs(np.diff(slopes, axis=0)) / ((spacing[:-1] + spacing[1:]) / 2)[:, None] + 1e-9
+    spacing = _steps(grid)
+    slopes = _steps(joints) / spacing[:, None]
+    bends = abs(_steps(slopes)) / ((spacing[:-1] + spacing[1:]) / 2)[:, None] + 1e-9
     slopes = abs(slopes) + 1e-9
     allowed = ACCELERATION_SHARE * rig.max_accelerations
 
@@ -91,14 +99,21 @@ class _Curve:
 
     def __init__(self, distances: Array, knots: Array, limits: Array) -> None:
         self._distances, self._knots, self._limits = distances, knots, limits
-        self._spacing = np.diff(distances)
-        self._slopes = np.gradient(knots, distances, axis=0, edge_order=2 if len(knots) > 2 else 1)
+        self._spacing = _steps(distances)
+        # At each knot, the slope of the parabola through it and its neighbours.
+        chords = (knots[1:] - knots[:-1]) / self._spacing[:, None]
+        before, after = self._spacing[:-1, None], self._spacing[1:, None]
+        inner = (chords[:-1] * after + chords[1:] * before) / (before + after) if len(knots) > 2 else chords
+        ends = 2 * chords[:1] - inner[:1], 2 * chords[-1:] - inner[-1:]
+        slopes = np.concatenate((ends[0], inner[: len(knots) - 2], ends[1]))
+        self._chords = chords * self._spacing[:, None]
+        self._early = slopes[:-1] * self._spacing[:, None] - self._chords
+        self._late = slopes[1:] * self._spacing[:, None] - self._chords
 
     def __call__(self, at: Array) -> Array:
-        piece = np.clip(np.searchsorted(self._distances, at) - 1, 0, len(self._spacing) - 1)
-        spacing = self._spacing[piece][:, None]
-        t = (at - self._distances[piece])[:, None] / spacing
-        start, rise = self._knots[piece], self._knots[piece + 1] - self._knots[piece]
-        early, late = self._slopes[piece] * spacing - rise, self._slopes[piece + 1] * spacing - rise
-        joints: Array = start + t * (rise + (1 - t) * ((1 - t) * early - t * late))
-        return joints.clip(*self._limits)
+        piece = self._distances[1:-1].searchsorted(at)
+        t = ((at - self._distances[piece]) / self._spacing[piece])[:, None]
+        rest = 1 - t
+        bow = rest * (rest * self._early[piece] - t * self._late[piece])
+        joints: Array = np.maximum(self._knots[piece] + t * (self._chords[piece] + bow), self._limits[0])
+        return np.minimum(joints, self._limits[1], out=joints)

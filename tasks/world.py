@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from collections import defaultdict
+from functools import cached_property
 
 import mujoco
 import numpy as np
@@ -81,10 +82,7 @@ class World:
             touching[one].add(other)
             touching[other].add(one)
 
-        arms = range(len(self.scene.rig.arms))
-        names = {body: name for name, body in self._bodies.items()} | {model.body(TABLE).id: TABLE}
-        bases = {model.body(mjcf.part_name(arm, "base")).id: arm for arm in arms}
-        fingers = [{model.body(name).id for name in mjcf.finger_joint_names(self.scene.rig, arm)} for arm in arms]
+        arms, (names, bases, fingers) = range(len(self.scene.rig.arms)), self._parts
         things = {}
         for name, body in self._bodies.items():
             joint, others = data.joint(model.body_jntadr[body]), touching[body]
@@ -100,7 +98,10 @@ class World:
                 held_by=frozenset(arm for arm in arms if fingers[arm] and fingers[arm] <= others),
             )
         sensed = [self.robot.state(arm) for arm in arms]
-        hands = tuple(HandState(arm.pose, arm.gripper.width if arm.gripper else 0.0) for arm in sensed)
+        hands = tuple(
+            HandState(Pose.of(arm.pose.position, arm.pose.quaternion), arm.gripper.width if arm.gripper else 0.0)
+            for arm in sensed
+        )
         return PrivilegedState(self.physics.time, things, hands)
 
     def judge(self) -> tuple[bool, float]:
@@ -137,6 +138,18 @@ class World:
         state = np.empty(mujoco.mj_stateSize(model, kind))
         mujoco.mj_getState(model, self.physics.data, state, kind)
         return hashlib.sha256(state.tobytes()).hexdigest()[:32]
+
+    @cached_property
+    def _parts(self) -> tuple[dict[int, str], dict[int, int], list[set[int]]]:
+        """By body id: the names of things and the table, the arm of each base, and each arm's fingers."""
+        model, rig = self.physics.model, self.scene.rig
+        names = {body: name for name, body in self._bodies.items()} | {model.body(TABLE).id: TABLE}
+        bases = {model.body(mjcf.part_name(arm, "base")).id: arm for arm in range(len(rig.arms))}
+        return (
+            names,
+            bases,
+            [{model.body(name).id for name in mjcf.finger_joint_names(rig, arm)} for arm in bases.values()],
+        )
 
     def _place_things(self) -> None:
         model, data = self.physics.model, self.physics.data

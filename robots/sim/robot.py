@@ -33,6 +33,7 @@ class SimRobot:
             for arm, gripper in enumerate(mount.model.hand.gripper for mount in rig.arms)
         ]
         self._cameras = SimCameras(physics, rig, cameras)
+        self._sensed_at, self._states = -1, list[ArmState]()
         mujoco.mj_forward(physics.model, physics.data)
 
     @property
@@ -40,6 +41,14 @@ class SimRobot:
         return self._physics.time
 
     def state(self, arm: int) -> ArmState:
+        if self._sensed_at != self._physics.ticks:
+            self._sensed_at, self._states = (
+                self._physics.ticks,
+                [self._sense(each) for each in range(len(self._grippers))],
+            )
+        return self._states[arm]
+
+    def _sense(self, arm: int) -> ArmState:
         joints, gripper = self._servos.joints(), self._grippers[arm]
         return ArmState(
             joints=joints[self.rig.joint_slices[arm]],

@@ -56,7 +56,7 @@ class Confinement:
         if sys.platform == "linux":
             prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
             # The imports alone map hundreds of MiB, which is not the policy's doing.
-            pages = int(Path("/proc/self/statm").read_text().split()[0])
+            pages = int(os.read(os.open("/proc/self/statm", os.O_RDONLY), 64).split()[0])
             _limit(resource.RLIMIT_AS, pages * resource.getpagesize() + memory)
         if confined and self._ruleset:
             self._ruleset.apply()

@@ -14,7 +14,6 @@ from contextlib import suppress
 from types import FrameType, ModuleType
 from typing import Any
 
-import cv2
 import numpy as np
 
 from . import messages
@@ -213,9 +212,9 @@ def _help(thing: object) -> None:
 
 
 def _seed(seed: int) -> None:
+    """OpenCV needs nothing: its generator starts from a constant."""
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002
-    cv2.setRNGSeed(seed % 2**31)
     # Generators made with no seed ask the system for one. Give them ours.
     entropy = random.Random(seed + 1)
     np.random.bit_generator.randbits = entropy.getrandbits  # type: ignore[attr-defined]
