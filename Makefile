@@ -25,6 +25,7 @@ check: $(VENV)/installed
 format: $(VENV)/installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/python docs/write_prompt.py
 
 benchmarks: $(VENV)/installed
 	for name in expert accuracy replay overhead; do $(BIN)/python benchmarks/$$name.py || exit; done

@@ -1,0 +1,60 @@
+import dataclasses
+import json
+import re
+import runpy
+import shlex
+import shutil
+
+import pytest
+
+from capgym.env import Options
+from capgym.expert import Expert
+from capgym.runs import Episode, Turn, play
+from tests.support import ROOT, cli, value
+
+PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").glob("*.md") if page.name != "prompt.md")]
+EXAMPLES = [(page, code) for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+@pytest.mark.parametrize(("page", "code"), EXAMPLES, ids=[page.name for page, _ in EXAMPLES])
+def test_python_in_the_docs_runs(page, code):
+    exec(compile(code, page, "exec"), {"__name__": "example"})
+
+
+def test_the_readmes_commands_run(tmp_path, server):
+    server.replies = ["done()"]
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    commands = re.findall(r"^capgym (.*)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert len(commands) >= 4
+    for command in commands:
+        arguments = shlex.split(re.sub(r"http://\S+", server.url, command))
+        result = cli(*arguments, *["--no-video"] * (arguments[0] == "run"), cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+    assert json.loads((tmp_path / "runs/mine/summary.json").read_text())["tasks"]["capbench/stack"]["successes"] == 1
+
+
+def test_the_examples_work(make):
+    env = make(ROOT / "examples/tower.py", primitives=[ROOT / "examples/own_primitive.py"])
+    assert value(env, "height_below([0.3, 0.3, 0.05])") == pytest.approx(0, abs=0.002)
+    assert play(env, Expert(env), 0).success
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in file.read_text().lower()
+
+
+def test_the_reference_of_primitives_is_up_to_date():
+    generator = runpy.run_path(str(ROOT / "docs/write_prompt.py"))
+    assert generator["PAGE"].read_text() == generator["page"](), "run `make format`"
+
+
+def test_every_option_and_every_field_of_a_record_is_documented():
+    options, records = (ROOT / "docs/env.md").read_text(), (ROOT / "docs/records.md").read_text()
+    for field in dataclasses.fields(Options):
+        assert f"| `{field.name}` | `{field.default!r}` |".replace("'", '"') in options
+    for name in {*Episode.__struct_fields__, *Turn.__struct_fields__} - {"format"}:
+        assert f"`{name}`" in records
