@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import linecache
+import os
 import sys
 import tokenize
 import traceback
@@ -56,7 +57,25 @@ def import_file(path: Path, kind: str, error: type[InputError] = InputError) -> 
         sys.path.reverse()
         sys.path.remove(folder)
         sys.path.reverse()
+    with suppress(OSError, RuntimeError):
+        mark = _trust_mark(path)
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
     return module
+
+
+def was_run_here(path: Path) -> bool:
+    """Whether this user has had capgym run this very file before, which no shared record can fake."""
+    with suppress(OSError, RuntimeError):
+        return _trust_mark(path).exists()
+    return False
+
+
+def _trust_mark(path: Path) -> Path:
+    cache = os.environ.get("CAPGYM_DATA") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capgym")
+    with path.open("rb") as file:
+        digest = hashlib.sha256(os.fsencode(path.resolve()) + b"\0" + file.read(MAX_FILE_BYTES + 1))
+    return Path(cache, "run-files", digest.hexdigest())
 
 
 def _likely_encodings(data: bytes) -> list[str]:

@@ -42,14 +42,23 @@ class Between:
 
 def numbers(value: Any, expected: str) -> Array:
     """Any nesting of lists, tuples and arrays of numbers, as one float array."""
+    # Checked first: from a few strings, numpy would build an array as wide as the longest, gigabytes in all.
+    if not _is_numeric(value):
+        raise MismatchError(expected)
     try:
         array = np.asarray(value)
     except ValueError:
         raise MismatchError(expected) from None
-    if array.dtype.kind not in "iuf":
-        raise MismatchError(expected)
     with np.errstate(invalid="ignore"):
         return array.astype(np.float64)
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numeric, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "iuf"
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def finite(value: Any, expected: str, *shapes: tuple[int, ...]) -> Array:

@@ -12,7 +12,7 @@ from capgym.robots.arm_model import Gripper
 from capgym.robots.guards import Compliance, Guard
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.paths import Path, line
-from capgym.robots.planning import Plan, plan_joints, plan_paths
+from capgym.robots.planning import Plan, Refusal, plan_joints, plan_paths
 from capgym.robots.pose import Array, Pose, canonical
 from capgym.robots.robot import ArmState, Robot, Status
 
@@ -93,13 +93,17 @@ class Arm:
         speed: float = SPEED,
         guard: Guard = DEFAULT_GUARD,
         compliance: Compliance | None = None,
+        if_untouched: str = "",
     ) -> Motion:
         """Move along a path that starts at the hand.
 
-        A guard with a `touch` makes it a probe, which goes as far as it can instead of being refused.
+        A guard with a `touch` makes it a probe, which goes as far as it can instead of being refused. With
+        `if_untouched`, a probe that finds nothing is "unreachable" for that reason.
         """
         start = sense(self._robot, self._kinematics)
         plan = plan_paths(self._kinematics, start, {self.index: path}, speed, partial=guard.touch is not None)
+        if if_untouched and not plan.refusal:
+            plan = Plan(plan.trajectory, Refusal("unreachable", if_untouched))
         return self._run([self], [path.at(1.0)], plan, guard, compliance)[0]
 
     def refuse(self, path: Path, speed: float = SPEED) -> Motion | None:
@@ -194,7 +198,7 @@ class Arm:
             status, peaks = outcome.status, outcome.peak_forces
             message = _explain(status, guard, max(peaks))
             if status == "reached" and plan.refusal:
-                status, message = plan.refusal.status, f"touched nothing before {plan.refusal.reason}"
+                status, message = plan.refusal.status, f"it touched nothing, and {plan.refusal.reason}"
 
         motions = []
         for arm, target, peak in zip(arms, targets, peaks, strict=True):

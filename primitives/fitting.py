@@ -114,10 +114,12 @@ def fit_circle(points: Array) -> tuple[Array, Array, float, float]:
 def normals(points: Array, neighbors: int, viewpoint: Array) -> Array:
     from scipy.spatial import KDTree
 
-    nearest = KDTree(points).query(points, k=min(neighbors, len(points)))[1]
+    # Repeated points say nothing more, and they make the search take quadratic time.
+    distinct = np.unique(points, axis=0)
+    nearest = KDTree(distinct).query(points, k=range(1, min(neighbors, len(distinct)) + 1))[1]
     found = np.empty_like(points)
     for start in range(0, len(points), SAMPLE):
-        patches = points[nearest[start : start + SAMPLE]]
+        patches = distinct[nearest[start : start + SAMPLE]]
         patches -= patches.mean(axis=1, keepdims=True)
         found[start : start + SAMPLE] = np.linalg.eigh(patches.transpose(0, 2, 1) @ patches)[1][:, :, 0]
     return np.where((found * (viewpoint - points)).sum(axis=1, keepdims=True) < 0, -found, found)

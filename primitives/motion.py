@@ -141,7 +141,9 @@ def follow(
     approach = arm.move_to(poses[0].shifted(-forward * SURFACE_STANDOFF), speed=max(speed, SPEED), guard=guard)
     if approach.status != "reached":
         return approach
-    probe = move_until_contact(arm, forward, SURFACE_STANDOFF + SURFACE_SEARCH, min(press, SURFACE_TOUCH))
+    search = line(here := arm.state().pose, here.shifted(forward * (SURFACE_STANDOFF + SURFACE_SEARCH)))
+    touch = Guard(max_force, touch=tuple((forward * min(press, SURFACE_TOUCH)).tolist()))
+    probe = arm.follow(search, speed=PROBING_SPEED, guard=touch, if_untouched="so did not follow the path")
     if probe.status != "contact":
         return probe
     here = arm.state().pose

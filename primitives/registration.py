@@ -24,7 +24,7 @@ def register(source: Array, target: Array, tolerance: float) -> tuple[Array, flo
 
     icp = open3d.pipelines.registration
     moving, fixed = (
-        open3d.geometry.PointCloud(open3d.utility.Vector3dVector(np.ascontiguousarray(points)))
+        open3d.geometry.PointCloud(open3d.utility.Vector3dVector(np.unique(points, axis=0)))
         for points in (thinned(source, MAX_POINTS), thinned(target, 10 * MAX_POINTS))
     )
     starts = [np.eye(4)]

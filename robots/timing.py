@@ -116,4 +116,5 @@ class _Curve:
         rest = 1 - t
         bow = rest * (rest * self._early[piece] - t * self._late[piece])
         joints: Array = np.maximum(self._knots[piece] + t * (self._chords[piece] + bow), self._limits[0])
-        return np.minimum(joints, self._limits[1], out=joints)
+        np.minimum(joints, self._limits[1], out=joints)
+        return joints

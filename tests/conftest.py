@@ -20,6 +20,11 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    os.environ["CAPGYM_DATA"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def make():
     """`capgym.make`, reset, with no pictures unless asked, and closed afterwards."""

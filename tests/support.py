@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 import threading
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -84,7 +86,7 @@ def completion(content, finish_reason="stop", **fields):
 
 
 class ModelServer:
-    """A real HTTP server on loopback. Each reply is a text, (status, body[, headers]), a function or "drop"."""
+    """A real HTTP server. Each reply is a text, (status, body[, headers]), a function, "drop" or "trickle"."""
 
     def __init__(self):
         self.replies, self.requests, self.headers = [], [], []
@@ -96,7 +98,14 @@ class ModelServer:
                 outer.headers.append(self.headers)
                 reply = outer.replies.pop(0) if len(outer.replies) > 1 else outer.replies[0]
                 reply = reply(outer.requests[-1]) if callable(reply) else reply
-                if reply == "drop":
+                if reply == "trickle":
+                    self.send_response(200)
+                    self.end_headers()
+                    with suppress(OSError):
+                        for _ in range(1000):
+                            self.wfile.write(b" ")
+                            time.sleep(0.02)
+                if reply in ("drop", "trickle"):
                     return
                 status, body, *headers = completion(reply) if isinstance(reply, str) else reply
                 data = (body if isinstance(body, str) else json.dumps(body)).encode()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import cv2
+import numpy as np
 
 from capgym.agents.agent import Action, AgentInfo
 from capgym.agents.completion import Completer, Completion, ContextFullError, Message
@@ -16,6 +17,7 @@ from capgym.robots.pose import Array
 
 MANUAL = "{manual}"
 DEFAULT_PROMPT = f"{MANUAL}\nEach turn, think briefly and then reply with one ```python block."
+MIN_SIDE, MAX_ASPECT = 32, 20
 IMAGE_TURNS = 2
 """Only this many of the latest observations keep their pictures."""
 
@@ -110,6 +112,9 @@ class ChatAgent:
 
 
 def _data_url(image: Array) -> str:
+    # Servers refuse very small or very thin pictures, and a policy can show one.
+    least = max(MIN_SIDE, max(image.shape) // MAX_ASPECT)
+    image = np.pad(image, [*((0, max(least - side, 0)) for side in image.shape[:2]), (0, 0)])
     # PNG keeps the edges and colours that a model points at, and is small for rendered scenes.
     encoded = cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1]
     return "data:image/png;base64," + base64.b64encode(encoded.tobytes()).decode()

@@ -7,7 +7,7 @@ import re
 import socket
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ from capgym.errors import ModelError, ModelSetupError
 
 Message: TypeAlias = dict[str, Any]
 
+MAX_ANSWER = 16 << 20
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 60.0
 PASSING_STATUSES = (408, 409, 425, 429)
@@ -85,9 +86,13 @@ class Completer:
         body = {name: value for name, value in settings.items() if value is not None} | model.extra
         sent: Any = messages
         try:
-            response = self._client.chat.completions.with_raw_response.create(
-                model=model.name, messages=sent, extra_body=body
+            deadline, create = (
+                time.monotonic() + model.timeout,
+                self._client.chat.completions.with_streaming_response.create,
             )
+            with create(model=model.name, messages=sent, extra_body=body) as response:
+                self._reached = True
+                answer = self._read(response.iter_bytes(), deadline)
         except openai.APIConnectionError as error:
             raise self._connection_failure(error) from None
         except openai.APIStatusError as error:
@@ -107,8 +112,21 @@ class Completer:
             raise self._status_failure(
                 error.status_code, text, error.response.headers.get("retry-after", ""), has_images
             ) from None
-        self._reached = True
-        return self._parse(response.http_response.text)
+        return self._parse(answer)
+
+    def _read(self, chunks: Iterator[bytes], deadline: float) -> str:
+        """The client's own timeout is for each read, which a server that trickles never meets."""
+        answer = bytearray()
+        try:
+            for chunk in chunks:
+                answer += chunk
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"no whole reply in {self._model.timeout:g} s")
+                if len(answer) > MAX_ANSWER:
+                    raise OverflowError(f"the answer is over {MAX_ANSWER >> 20} MiB")
+        except Exception as error:
+            raise self._connection_failure(error) from None
+        return answer.decode(errors="replace")
 
     def _connection_failure(self, error: BaseException) -> Exception:
         cause = error
@@ -159,7 +177,7 @@ class Completer:
                 choice.get("finish_reason") == "length",
                 usage if counts else None,
             )
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except (ValueError, OverflowError, LookupError, TypeError, AttributeError, RecursionError):
             raise _PassingError(f"the answer is no chat completion: {self._model.scrub(body)[:200]!r}") from None
 
 

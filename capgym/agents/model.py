@@ -1,5 +1,6 @@
 """The settings of one model on an OpenAI-compatible server."""
 
+import json
 import os
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -49,7 +50,7 @@ class Model:
         for name, least in (("temperature", 0), ("max_tokens", 1), ("timeout", 0.001), ("retries", 0)):
             if (value := getattr(self, name)) is not None and not least <= value < 1e9:
                 raise InputError(f"The model's {name} must be a number, {least} or more; got {value}.")
-        if not isinstance(self.extra, dict) or {"model", "messages", "stream"} & set(self.extra):
+        if not _is_json_object(self.extra) or {"model", "messages", "stream"} & set(self.extra):
             raise InputError("The extra request fields must be a JSON object without model, messages or stream.")
 
     @property
@@ -82,3 +83,10 @@ class Model:
         """All but the key, for the record."""
         settings: dict[str, Any] = self.scrub(asdict(self) | {"base_url": self.public_url})
         return settings
+
+
+def _is_json_object(value: object) -> bool:
+    try:
+        return json.dumps(value, allow_nan=False).startswith("{")
+    except (TypeError, ValueError, RecursionError):
+        return False

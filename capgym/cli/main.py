@@ -1,5 +1,6 @@
 """The `capgym` command, and its exit statuses."""
 
+import signal
 import sys
 
 import typer
@@ -37,6 +38,8 @@ def _options(
 
 
 def main() -> None:
+    # As an exception, so that what has been played is stored on the way out.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app()
     except (CapgymError, OSError) as error:

@@ -8,12 +8,13 @@ from typing import Any
 
 import capgym
 from capgym.env.code_env import CodeEnv
-from capgym.env.toolbox import PrimitiveSource
+from capgym.env.toolbox import Exchange, PrimitiveSource
 from capgym.errors import InputError
 from capgym.runs import provenance
 from capgym.runs.calls import read_calls
 from capgym.runs.episode import Episode, load_episode
 from capgym.sandbox.inside.values import WireError
+from capgym.source_files import was_run_here
 from capgym.tasks.loading import TaskLike, split_source
 
 
@@ -90,21 +91,34 @@ def _first_mismatch(env: CodeEnv, episode: Episode, folder: Path) -> str | None:
         from_calls = from_calls or turn.timed_out
         _, _, terminated, truncated, info = env.replay_step(None if from_calls else turn.code, recorded)
         if env.world.digest() != turn.state:
-            return f"the state differs after turn {number}" + (
-                ", which ran out of time here" if env.last_timed_out else ""
-            )
+            return f"the state differs after turn {number}{_cause(env, recorded)}"
         over = terminated or truncated
     if episode.fault is None and info["success"] != episode.success:
         return f"success is {info['success']}, and the record says {episode.success}"
     return None
 
 
+def _cause(env: CodeEnv, recorded: Sequence[Exchange]) -> str:
+    if env.last_timed_out:
+        return ", which ran out of time here"
+    for number, (now, then) in enumerate(zip(env.last_calls, recorded, strict=False), 1):
+        if now.request != then.request:
+            return f", whose code made another call {number}, as code does that reads the clock or orders by address"
+        if now.reply != then.reply:
+            return f", where call {number} ({now.name}) gave another result"
+    return ""
+
+
 def _trust(file: Path, episode: Episode, folder: Path, option: str) -> Path:
-    """Loading a file runs it unconfined, so a record may name only the unchanged file that the run used here."""
-    if not file.is_file() or file != file.resolve() or file.is_relative_to(folder.resolve()):
+    """Loading a file runs it unconfined, so a record may name only one that this user has run before."""
+    if not file.is_file():
         raise InputError(f"{folder}: the episode used {file}, which is not there. Give it with {option}.")
     if provenance.fingerprint(file) not in episode.source_files:
         raise InputError(
             f"{folder}: {file} has changed since the episode. To use it as it is now, give it with {option}."
+        )
+    if not was_run_here(file):
+        raise InputError(
+            f"{folder}: the record asks to run {file}, unconfined. If you trust it, give it with {option}."
         )
     return file

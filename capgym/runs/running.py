@@ -2,10 +2,8 @@
 
 import itertools
 import os
+import secrets
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -43,46 +41,48 @@ def run(
     What was played is kept even if an exception ends the run. If nothing was, `out` is left as it is.
     """
     out = Path(out).expanduser()
-    with _scratch(out) as scratch:
-        try:
-            episode = play(env, agent, seed, scratch, watch)
-        except BaseException:
-            if (scratch / EPISODE_FILE).exists() and (cut_short := load_episode(scratch)).turns:
-                _publish(out, scratch, cut_short)
-            raise
-        folder = _publish(out, scratch, episode)
+    is_new, scratch = not out.exists(), _scratch(out)
+    try:
+        episode = play(env, agent, seed, scratch, watch)
+    except BaseException:
+        if (scratch / EPISODE_FILE).exists() and (cut_short := load_episode(scratch)).turns:
+            _publish(out, scratch, cut_short)
+        else:
+            shutil.rmtree(scratch)
+            if is_new and not any(out.iterdir()):
+                out.rmdir()
+        raise
+    folder = _publish(out, scratch, episode)
     if video and episode.state:
         write_video(folder / VIDEO_FILE, episode, env.world.robot.rig, env.world.physics.model, env.world.motion())
         write_report(out, {folder: episode})
     return episode
 
 
-@contextmanager
-def _scratch(out: Path) -> Iterator[Path]:
-    is_new = not out.exists()
+def _scratch(out: Path) -> Path:
     try:
         out.mkdir(parents=True, exist_ok=True)
-        parent = Path(tempfile.mkdtemp(prefix=".playing-", dir=out))
+        (scratch := out / f"playing-{secrets.token_hex(4)}").mkdir()
     except OSError as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"Cannot write to the folder {out}: {cause}.") from error
-    try:
-        yield parent / "episode"
-    finally:
-        shutil.rmtree(parent)
-        if is_new and not any(out.iterdir()):
-            out.rmdir()
+    return scratch
 
 
 def _publish(out: Path, scratch: Path, episode: Episode) -> Path:
-    if old := [out / name for name in (SUMMARY_FILE, REPORT_FILE, EPISODES) if (out / name).exists()]:
-        shelf = next(path for number in itertools.count(1) if not (path := out / EARLIER / str(number)).exists())
-        shelf.mkdir(parents=True)
-        for path in old:
-            path.rename(shelf / path.name)
     folder = out / EPISODES / safe_name(episode.task) / str(episode.seed)
-    folder.parent.mkdir(parents=True)
-    scratch.rename(folder)
+    # With no summary beside it, a folder of episodes is the user's own, and stays if it can.
+    ours = [SUMMARY_FILE, REPORT_FILE, *([EPISODES] if (out / SUMMARY_FILE).exists() or folder.exists() else [])]
+    try:
+        if old := [out / name for name in ours if (out / name).exists()]:
+            shelf = next(path for number in itertools.count(1) if not (path := out / EARLIER / str(number)).exists())
+            shelf.mkdir(parents=True)
+            for path in old:
+                path.rename(shelf / path.name)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        scratch.rename(folder)
+    except OSError as error:
+        raise InputError(f"Cannot write {error.filename}: {error.strerror}. The episode is in {scratch}") from error
     write_summary(out, [episode])
     write_report(out, {folder: episode})
     return folder

@@ -9,7 +9,7 @@ OMISSION_LENGTH = 64
 
 
 def printable(text: str) -> str:
-    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n").replace("\r", "\n"))
+    return _CONTROL.sub("?", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 class Output:
@@ -34,7 +34,7 @@ class Output:
 
     def text(self) -> str:
         if self._total <= self._limit:
-            return printable((self._head + self._tail).decode(errors="replace"))
+            return printable((self._head + self._tail).decode(errors="ignore"))
         # The note takes its room from the head, so the whole stays within the limit.
         head = self._head[:-OMISSION_LENGTH]
         note = f"\n[... {self._total - len(head) - len(self._tail)} bytes left out ...]\n"

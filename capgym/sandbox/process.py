@@ -2,7 +2,6 @@
 
 import os
 import select
-import signal
 import socket
 import sys
 import time
@@ -86,9 +85,9 @@ class SandboxProcess:
                 return
             output.write(data)
 
-    def interrupt(self) -> None:
+    def signal(self, number: int) -> None:
         if self.launcher.alive:
-            os.kill(self.pid, signal.SIGUSR1)
+            os.kill(self.pid, number)
 
     def close(self) -> int | None:
         """End the process. Returns its exit code, or minus the signal that ended it, if that is known."""

@@ -134,6 +134,7 @@ class _Turn:
         self._allow(limits.cpu_seconds, limits.cpu_seconds * WALL_FACTOR + WALL_SLACK)
 
     def run(self, frame: bytes) -> Ending:
+        self._process.signal(signal.SIGCONT)
         try:
             while True:
                 self._process.send(frame)
@@ -141,6 +142,8 @@ class _Turn:
                     return self._lost(self._ending)
                 message, _ = messages.decode_from_sandbox(request)
                 if isinstance(message, messages.Finished):
+                    # It could have said so and gone on computing.
+                    self._process.signal(signal.SIGSTOP)
                     self.survived = not message.memory_full
                     ending = self._finished(message)
                     return ending if self.survived else self._lost(ending)
@@ -161,7 +164,7 @@ class _Turn:
                 if self._ending:
                     return None
                 self._end(self._time_limit())
-                self._process.interrupt()
+                self._process.signal(signal.SIGUSR1)
 
     def _answer(self, request: bytes) -> bytes:
         self._calls += 1
@@ -208,7 +211,10 @@ class _Turn:
 
     def _finished(self, message: messages.Finished) -> Ending:
         if self._ending is None:
-            return Ending(message.error and message.error[:80], message.traceback)
+            # A policy names its own exceptions, and must not pass one off as a limit of ours.
+            name = message.error
+            plain = name is None or (name.isidentifier() and len(name) <= 80 and not name.endswith(("Limit", "Crash")))
+            return Ending(name if plain else "Exception", message.traceback)
         return Ending(self._ending.error, message.traceback + self._ending.text if self._ending.error else "")
 
     def _lost(self, ending: Ending | None) -> Ending:

@@ -100,6 +100,18 @@ def test_a_server_that_does_not_answer_times_out(server):
         Completer(Model("m", server.url, timeout=0.05, retries=1), lambda pause: None).complete(HELLO)
 
 
+def test_a_server_that_trickles_times_out(server):
+    server.replies = ["trickle"]
+    with pytest.raises(ModelError, match="no whole reply"):
+        Completer(Model("m", server.url, timeout=0.5, retries=0)).complete(HELLO)
+
+
+def test_a_picture_too_thin_for_a_server_is_padded(make, server):
+    server.replies = ["show(np.ones((1, 900)))", DONE]
+    play(make(images=True, image_size=64), ChatAgent(Model("m", server.url)), 0)
+    assert pictures(server.requests[1]["messages"][-1])[-1].shape == (45, 900, 3)
+
+
 def test_lasting_failures_make_the_episode_an_error_and_not_a_failure(env, server):
     server.replies = ["```python\nx = 1\n```", error(503, "overloaded")]
     episode = play(env, ChatAgent(Model("m", server.url, retries=1)), 0)

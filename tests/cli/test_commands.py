@@ -100,6 +100,14 @@ def test_each_turn_is_shown_before_the_next_is_asked_for(server, tmp_path):
     assert process.returncode == 0
 
 
+def test_a_run_that_is_terminated_keeps_its_turns(server, tmp_path):
+    server.replies = ["print(6 * 7)", lambda request: (process.terminate(), process.wait(60), "drop")[2]]
+    command = [sys.executable, "-m", "capgym", "run", "capbench/lift", "--model", "m", "--base-url", server.url]
+    process = subprocess.Popen([*command, "--out", tmp_path], stdout=subprocess.DEVNULL)
+    assert process.wait(120) == 143
+    assert load_episode(tmp_path / "episodes/capbench-lift/0").turns[0].output == "42\n"
+
+
 def test_a_server_that_keeps_failing_is_a_fault(server, tmp_path):
     server.replies = [(500, "broken")]
     result = cli(
@@ -134,6 +142,7 @@ def test_a_refused_key_is_bad_input_and_is_not_printed(server, tmp_path):
         ("run capbench/lift --program file --model m", "either --program or --model"),
         ("run capbench/lift --temperature 1", "--temperature is a setting of a model"),
         ("run capbench/lift --model m --extra {", "--extra takes a JSON object"),
+        ('run capbench/lift --model m --extra {"top_p":NaN}', "JSON object"),
         ("run capbench/lift --set turns", "NAME=VALUE"),
         ("run capbench/lift --seed -1", "--seed"),
         ("run capbench/lift --out file", "it is a file"),

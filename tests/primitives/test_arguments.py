@@ -27,6 +27,7 @@ from tests.support import TWO_ARMS, hand, one_cube, play_turn, value
         ("move_to([0.4, 0.1])", "position must be 3 finite"),
         ("move_to([[0.4, 0], 0.1])", "position must be 3 finite"),
         ("move_to(['0.4', 0, 0.1])", "position must be 3 finite"),
+        ("move_to(['a' * 500_000] + [''] * 400_000)", "position must be 3 finite"),
         ("move_to(None)", "position must be 3 finite"),
         ("move_to([1e308, 0, 0])", "position must be 3 finite"),
         ("move_to(find_objects()[0])", "position must be 3 finite"),
@@ -123,6 +124,11 @@ def test_results_print_short_and_explain_a_wrong_field(env):
     assert len(play_turn(env, "look()")) < 120
     assert "RobotState has no .pos. It has .position, .quaternion" in env.step("robot_state().pos")[0]["text"]
     assert value(env, "object_at(*find_objects()[1].pixel) in find_objects()[1:]")
+    assert value(env, "[(view := look()) == look(), bool(move_by([0, 0, -0.1])), view == look()]") == [
+        True,
+        True,
+        False,
+    ]
     assert value(env, "robot_state()['holding']") is False
 
 

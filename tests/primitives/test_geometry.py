@@ -62,6 +62,11 @@ def test_points_on_a_line_define_nothing(env, fit):
     assert "lie on one line" in env.step(f"{fit}([[0, 0, 0], [1, 1, 1], [2, 2, 2], [3, 3, 3]])")[0]["text"]
 
 
+def test_repeated_points_do_not_spoil_the_normals(env):
+    floor = "np.repeat([[0, 0, 0], [0.1, 0, 0], [0, 0.1, 0]], 30_000, axis=0)"
+    assert value(env, f"normals({floor})[::30_000]") == [[0, 0, 1]] * 3
+
+
 def test_normals_face_the_camera(make):
     env = make(one_cube())
     play_turn(env, "points = find_objects()[0].points\nfound = normals(points)")

@@ -75,7 +75,9 @@ def test_a_probe_that_touches_nothing_says_so(env):
     assert "reached: it went the whole way and touched nothing" in play_turn(
         env, "move_until_contact([0, 0, -1], 0.05)"
     )
-    assert "unreachable: touched nothing before" in play_turn(env, "move_until_contact([1, 0, 0], 1.0, speed=0.1)")
+    assert "unreachable: it touched nothing, and the arm runs out of reach" in play_turn(
+        env, "move_until_contact([1, 0, 0], 1.0, speed=0.1)"
+    )
 
 
 def test_a_probe_can_leave_what_it_touched_and_does_not_press_harder_each_time(env):
@@ -179,7 +181,7 @@ def test_follow_presses_on_the_surface_even_where_the_path_leaves_it(make):
 
 def test_follow_says_when_there_is_nothing_to_press_on(env):
     text = play_turn(env, "bool(follow([[0.5, 0, 0.3], [0.5, 0.1, 0.3]], press=5))")
-    assert "touched nothing" in text and text.endswith("False\n")
+    assert "unreachable: it touched nothing, and so did not follow the path" in text and text.endswith("False\n")
 
 
 def test_move_arc_follows_the_right_hand_rule(env):

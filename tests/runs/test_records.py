@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 
@@ -129,6 +130,27 @@ def test_a_replay_runs_a_users_file_only_if_it_is_unchanged_or_named(make, tmp_p
     with pytest.raises(InputError, match=r"has changed.*--task"):
         replay(folder)
     assert replay(folder, task=file).matches
+
+
+def test_a_shared_record_cannot_have_a_file_of_its_own_run(record, tmp_path):
+    (planted := tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    entry = {"path": str(planted), "sha256": hashlib.sha256(planted.read_bytes()).hexdigest()}
+    edit(record, lambda record: record.update(primitive_files=[str(planted)], source_files=[entry]))
+    with pytest.raises(InputError, match="If you trust it"):
+        replay(record)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_code_that_does_not_repeat_is_named_as_the_cause(env, tmp_path):
+    play(env, Scripted("import time\nmove_by([0, 0, time.time() % 0.05])"), 0, tmp_path)
+    assert "made another call 1" in replay(tmp_path).mismatch
+
+
+def test_an_episode_that_cannot_be_put_in_its_place_is_kept(env, tmp_path):
+    (tmp_path / "episodes").write_text("in the way")
+    with pytest.raises(InputError, match="The episode is in") as caught:
+        run(env, Scripted("print(1)"), 0, tmp_path, video=False)
+    assert load_episode(str(caught.value).split("The episode is in ")[1]).turns[0].output == "1\n"
 
 
 def test_a_task_from_no_file_must_be_given_again(make, tmp_path):

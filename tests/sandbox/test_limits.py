@@ -15,6 +15,13 @@ from tests.support import play_turn, value
 STUBBORN = "while True:\n    try:\n        while True: {}\n    except BaseException: pass"
 
 
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
 @pytest.mark.parametrize(
     ("code", "error", "keeps_variables"),
     [
@@ -134,6 +141,17 @@ def test_a_forged_message_ends_the_process_and_harms_nothing(make, forgery):
     assert env.world.digest() == before and value(env, "1 + 1") == 2
 
 
+def test_a_policy_that_claims_to_have_finished_does_not_run_between_turns(env):
+    code = "import os\nfrom inside.messages import *\nprint(os.getpid())\nos.write(3, encode(Finished(None, '')))\n"
+    status = Path(f"/proc/{play_turn(env, code + 'while True: pass').strip()}/status")
+    assert eventually(lambda: "(stopped)" in status.read_text())
+
+
+@pytest.mark.parametrize("name", ["CpuLimit", "\x1b[2J"])
+def test_a_policy_cannot_choose_any_name_for_its_error(env, name):
+    assert env.step(f"raise type({name!r}, (Exception,), {{}})")[4]["error"] == "Exception"
+
+
 def test_a_policy_that_never_reads_its_reply_cannot_hold_the_host(make):
     code = "import os\nfrom inside.messages import *\nos.write(3, encode(Call('look', [], {})))\n" + STUBBORN.format(
         "pass"
@@ -182,7 +200,4 @@ env.step("while True: pass")
         except OSError:
             return False
 
-    deadline = time.monotonic() + 30
-    while any(map(running, pids)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert len(pids) == 2 and not any(map(running, pids))
+    assert len(pids) == 2 and eventually(lambda: not any(map(running, pids)))

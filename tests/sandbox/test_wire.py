@@ -66,5 +66,5 @@ def test_output_is_bounded_and_free_of_control_codes(chunks, limit):
     for chunk in chunks:
         output.write(chunk)
     text = output.text()
-    assert len(text) <= limit and "\x1b" not in text and "\r" not in text
+    assert len(text.encode()) <= limit and "\x1b" not in text and "\r" not in text
     assert ("bytes left out" in text) == (sum(map(len, chunks)) > limit)

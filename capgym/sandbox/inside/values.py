@@ -61,8 +61,10 @@ class Record:
         return bool(self._truth)
 
     def __eq__(self, other: object) -> bool:
-        """Equal if they print alike, so that an object found twice is the same object."""
-        return isinstance(other, Record) and self._text == other._text
+        """By value, so that an object found twice is the same object."""
+        if not isinstance(other, Record) or self._text != other._text:
+            return False
+        return all(_same(value, vars(other).get(name)) for name, value in self._fields().items())
 
     def __hash__(self) -> int:
         return hash(self._text)
@@ -85,6 +87,10 @@ class Record:
 
     def _listing(self) -> str:
         return "It has " + ", ".join(f".{name}" for name in self._fields()) + "."
+
+
+def _same(one: Any, other: Any) -> bool:
+    return bool(np.array_equal(one, other, equal_nan=True) if isinstance(one, np.ndarray) else one == other)
 
 
 class Packer:
