@@ -20,7 +20,7 @@ check: $(VENV)/installed
 	cp -rs "$(CURDIR)/capgym" $(TREE)/capgym
 	for folder in $(filter-out capgym,$(SOURCE)); do cp -rs "$(CURDIR)/$$folder" $(TREE)/capgym/; done
 	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p capgym
-	cd $(TREE) && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache --no-logo
+	cd $(TREE) && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
 
 format: $(VENV)/installed
 	$(BIN)/ruff check --fix-only .

@@ -61,6 +61,9 @@ def run(
     if model is None and (stray := [*model_settings, *_given(prompt=prompt)]):
         raise InputError(f"--{stray[0].replace('_', '-')} is a setting of a model. Name one with --model.")
 
+    if prompt and not (template := read_text(prompt, "prompt")).strip():
+        raise InputError(f"The prompt {prompt} is empty.")
+
     env = capgym.make(task, tier=tier, primitives=primitives or (), **options)
     from capgym import agents, expert, runs
     from capgym.runs.running import fresh_folder
@@ -69,7 +72,7 @@ def run(
         agent: Agent
         if model is not None:
             chosen = agents.Model(model, images=env.options.images, **model_settings)
-            agent = agents.ChatAgent(chosen, read_text(prompt, "prompt")) if prompt else agents.ChatAgent(chosen)
+            agent = agents.ChatAgent(chosen, template) if prompt else agents.ChatAgent(chosen)
         else:
             agent = agents.ProgramAgent(program) if program else expert.Expert(env)
         out = out or fresh_folder(env.task.id)

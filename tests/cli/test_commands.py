@@ -143,6 +143,7 @@ def test_a_refused_key_is_bad_input_and_is_not_printed(server, tmp_path):
         ("run capbench/lift --temperature 1", "--temperature is a setting of a model"),
         ("run capbench/lift --model m --extra {", "--extra takes a JSON object"),
         ('run capbench/lift --model m --extra {"top_p":NaN}', "JSON object"),
+        ("run capbench/lift --model m --prompt /dev/null", "is empty"),
         ("run capbench/lift --set turns", "NAME=VALUE"),
         ("run capbench/lift --seed -1", "--seed"),
         ("run capbench/lift --out file", "it is a file"),
