@@ -9,7 +9,7 @@ from capgym.primitives.vision.regions import EMPTY, Part, sight
 from capgym.primitives.vision.splitting import flat_top
 from capgym.primitives.vision.support import Support, quantile
 from capgym.robots.camera import Frame
-from capgym.robots.pose import Array, about_z, to_matrix
+from capgym.robots.pose import Array, about_z, to_matrix, unit
 
 RESTING_GAP = 0.015
 """Metres by which an overhang can hide the top of the object beneath."""
@@ -60,9 +60,11 @@ def visible_extent(part: Part, viewpoint: Array) -> Extent:
     if noisy:
         sides = local[local[:, 2] < level - 4 * part.noise]
         low[2] = quantile(local[:, 2], STRAY_SHARE)
-        for axis in (0, 1):
-            low[axis] = -_noisy_bound(-local[:, axis], -sides[:, axis], part.noise)
-            high[axis] = _noisy_bound(local[:, axis], sides[:, axis], part.noise)
+        # Noise lies along the rays, so across the view a bound is nearly exact.
+        view = unit(points[0] - viewpoint)[:2] @ to_matrix(about_z(yaw))[:2, :2]
+        for axis, noise in enumerate(abs(view) * part.noise):
+            low[axis] = -_noisy_bound(-local[:, axis], -sides[:, axis], noise)
+            high[axis] = _noisy_bound(local[:, axis], sides[:, axis], noise)
     high[2] = level
     return Extent(yaw, low, high, on_top is not None)
 
@@ -70,7 +72,7 @@ def visible_extent(part: Part, viewpoint: Array) -> Extent:
 def _noisy_bound(values: Array, side_values: Array, noise: float) -> float:
     """The upper bound of `values`. Where a side is seen there, its points scatter evenly about the bound."""
     outermost = quantile(values, 1 - STRAY_SHARE / 2)
-    on_side = side_values[side_values > outermost - 5 * noise]
+    on_side = side_values[side_values > outermost - 7 * noise]
     return quantile(on_side, 0.6) if len(on_side) > SIDE_SHARE * len(values) else outermost
 
 

@@ -24,6 +24,7 @@ HEIGHT_SIGMAS = 2.5
 MIN_SIZE = 0.008
 """Metres that an object's visible part must span in two directions."""
 PATCH_MARGIN = 0.003
+SCRAP_RATIO = 4
 SAME_LEVEL = 0.006
 SLIVER_PIXELS = 2.0
 IN_HAND = 0.02
@@ -81,6 +82,8 @@ def survey(
     measured = [(part, box) for part, box in _absorb_patches(frame, parts) if np.sort(box.size)[1] >= MIN_SIZE]
     standing = [(part, box) for part, box in measured if not _goes_with_robot(part, box, support, solids, tools)]
     stand(frame, standing, support)
+    # Only now is a covered object's whole box known, and with it which scraps are its own.
+    standing = [(part, box) for part, box in standing if not _is_scrap_of_another(part, standing)]
     objects = [Found(part, box, _color(frame, part), _innermost(part)[0]) for part, box in standing]
     return Survey(frame, workspace, solids, support, parts, sorted(objects, key=lambda found: found.pixel))
 
@@ -134,6 +137,16 @@ def _emerges_behind(frame: Frame, larger: Part, bounds: Extent, patch: Part, box
     between[:, 2] = min(box.high[2], bounds.high[2])
     seen = sight(frame, between, larger)
     return HIDDEN in seen and EMPTY not in seen
+
+
+def _is_scrap_of_another(part: Part, measured: list[tuple[Part, Extent]]) -> bool:
+    larger = (box for other, box in measured if len(other) > SCRAP_RATIO * len(part))
+    return any(box.contains(part.points, PATCH_MARGIN + 2 * part.noise).all() and _hugs(box, part) for box in larger)
+
+
+def _hugs(box: Extent, part: Part) -> bool:
+    """Whether the part lies on the box's faces. What is deeper inside is in a container."""
+    return not box.contains(part.points, -PATCH_MARGIN - 2 * part.noise).any()
 
 
 def _color(frame: Frame, part: Part) -> str:

@@ -74,6 +74,11 @@ def test_touching_and_stacked_objects_are_told_apart(make, task, within, noise):
         assert_finds_all(env, within)
 
 
+@pytest.mark.parametrize("seed", [1085, 1110, 1175, 1274])
+def test_a_side_seen_edge_on_under_an_overhang_is_no_object_of_its_own(make, seed):
+    assert_finds_all(make("capbench/restack", seed), 0.003)
+
+
 def test_every_colour_of_a_task_gets_its_own_word(make):
     def build(scene, rng):
         for number, color in enumerate(COLORS):
