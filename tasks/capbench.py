@@ -9,6 +9,7 @@ from capgym.tasks.task import Task
 
 CENTRE = Region.around(0.5, 0.0, dx=0.03, dy=0.03)
 WIDE = Region.around(0.5, 0.0, dx=0.18, dy=0.12)
+TOWER = Region(x=(0.38, 0.66), y=(-0.12, 0.12))
 
 
 class Lift(Task):
@@ -38,6 +39,6 @@ class Restack(Task):
     instruction = "The green cube is on the red cube. Restack them so that the red cube is on the green cube."
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
-        red = scene.add(Cube("red cube", size=0.04, color="red"), within=WIDE)
+        red = scene.add(Cube("red cube", size=0.04, color="red"), within=TOWER)
         green = scene.add(Cube("green cube", size=0.04, color="green"), on=red)
         return On(red, green)

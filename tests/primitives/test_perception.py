@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from capgym.tasks import Box, Cube
+from capgym.tasks.capbench import WIDE
 from capgym.tasks.loading import BUILT_IN
 from capgym.tasks.objects import COLORS
 from tests.support import PICK_RED, TWO_ARMS, one_cube, play_turn, task_of, value
@@ -76,7 +77,10 @@ def test_touching_and_stacked_objects_are_told_apart(make, task, within, noise):
 
 @pytest.mark.parametrize("seed", [1085, 1110, 1175, 1274])
 def test_a_side_seen_edge_on_under_an_overhang_is_no_object_of_its_own(make, seed):
-    assert_finds_all(make("capbench/restack", seed), 0.003)
+    def build(scene, rng):
+        scene.add(Cube("upper", 0.04, "green"), on=scene.add(Cube("lower", 0.04, "red"), within=WIDE))
+
+    assert_finds_all(make(task_of(build), seed), 0.003)
 
 
 def test_every_colour_of_a_task_gets_its_own_word(make):
