@@ -23,6 +23,7 @@ from capgym.primitives.definition import primitive
 from capgym.primitives.grasping import candidate_grasps
 from capgym.primitives.results import Result, rounded
 from capgym.primitives.session import Session
+from capgym.primitives.vision.support import Support
 from capgym.robots import pose as rotations
 from capgym.robots.pose import DOWN, Array, Pose, canonical, floats
 
@@ -131,8 +132,18 @@ def grasps(session: Session, arm: Arm, camera: Camera, points: Points, approach:
     `.score` runs from 0 to 1. If there is none, the list is empty and the reason is printed.
     """
     survey = camera.survey()
+    found, hindrance = reachable_grasps(arm, points, survey.obstacles(), survey.support, approach)
+    if not found:
+        session.notify(f"found none{f' for arm {arm.index}' if len(session.arms) > 1 else ''}: {hindrance}")
+    return found
+
+
+def reachable_grasps(
+    arm: Arm, points: Array, obstacles: Array, support: Support, approach: Array
+) -> tuple[list[Grasp], str]:
+    """The best grasps, and the reason to give if there is none."""
     found = []
-    candidates, hindrance = candidate_grasps(points, survey.obstacles(), survey.support, approach, arm.gripper)
+    candidates, hindrance = candidate_grasps(points, obstacles, support, approach, arm.gripper)
     here = arm.state().pose
     for candidate in candidates[:MAX_REACH_CHECKS]:
         # The fingers are alike, so a half turn is the same grasp.
@@ -150,10 +161,7 @@ def grasps(session: Session, arm: Arm, camera: Camera, points: Points, approach:
             )
         if len(found) == MAX_GRASPS:
             break
-    if not found:
-        who = f"arm {arm.index}" if len(session.arms) > 1 else "the arm"
-        session.notify(f"found none: {f'all are out of reach of {who}' if candidates else hindrance}")
-    return found
+    return found, "all are out of reach" if candidates else hindrance
 
 
 @primitive

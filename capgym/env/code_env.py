@@ -9,12 +9,14 @@ import numpy as np
 from gymnasium import spaces
 
 from capgym.env.options import Options
-from capgym.env.privileged import privileged_primitives
+from capgym.env.privileged import privileged_primitives, true_locator
 from capgym.env.prompt import manual, write_prompt
 from capgym.env.spaces import Unicode
 from capgym.env.toolbox import Dispatcher, Exchange, PrimitiveSource, Toolbox, load_primitives
 from capgym.errors import InputError, TaskError, unknown_name
 from capgym.primitives import Session
+from capgym.primitives.high_level import high_level_primitives
+from capgym.primitives.locating import locate_by_sight
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.standard import standard_primitives
 from capgym.robots.pose import Array
@@ -51,11 +53,14 @@ class CodeEnv(gymnasium.Env[Observation, str]):
         self.primitive_sources = tuple(primitives)
         self.own_primitives = load_primitives(primitives)
         rig = task.task.rig
-        self._toolbox = Toolbox(
-            standard_primitives(rig)
-            | {"True state": privileged_primitives(self.privileged_state) if options.privileged else []}
-            | {"More primitives": self.own_primitives}
-        )
+        if options.level == "high":
+            sections = high_level_primitives(
+                rig, true_locator(self.privileged_state) if options.privileged else locate_by_sight
+            )
+        else:
+            sections = standard_primitives(rig)
+            sections["True state"] = privileged_primitives(self.privileged_state) if options.privileged else []
+        self._toolbox = Toolbox(sections | {"More primitives": self.own_primitives})
         self.pixels = PixelConvention.named(options.pixels)
         self.prompt = write_prompt(rig, self._toolbox, options)
         """The policy's manual."""

@@ -1,5 +1,6 @@
 """What can be set about an env, and the tiers that are presets of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
@@ -8,10 +9,16 @@ from capgym.errors import InputError, unknown_name
 from capgym.primitives.pixels import PixelConvention
 from capgym.sandbox.sandbox import Limits
 
+_ONE_TURN: dict[str, Any] = {"turns": 1, "images": False}
 TIERS: dict[str, dict[str, Any]] = {
-    "S3": {"turns": 1, "examples": True},
-    "S4": {"turns": 1, "examples": False},
+    "S1": _ONE_TURN | {"level": "high", "examples": False, "privileged": True},
+    "S2": _ONE_TURN | {"level": "high", "examples": False},
+    "S3": _ONE_TURN | {"level": "low", "examples": True},
+    "S4": _ONE_TURN | {"level": "low", "examples": False},
+    "M1": {"turns": 11, "images": False, "level": "high", "examples": False},
+    "M2": {"turns": 11, "images": True, "level": "high", "examples": False},
 }
+LEVELS = ("low", "high")
 
 _RANGES: dict[str, tuple[float, float]] = {
     "turns": (1, 10_000),
@@ -28,6 +35,8 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    level: str = "low"
+    """Which primitives the policy has: "low", or CaP-X's "high"-level set."""
     turns: int = 20
     """Turns in an episode."""
     sim_seconds: float = 120.0
@@ -43,7 +52,7 @@ class Options:
     examples: bool = True
     """Whether the prompt has a usage example."""
     privileged: bool = False
-    """Whether the policy may read true state, through `true_objects`."""
+    """Whether the policy may read true state, through `true_objects` or the high-level set."""
     renderer: str = "auto"
     """One of "auto", "egl", "osmesa", "glfw", "cgl" or "raycast"."""
     cpu_seconds: float = 5.0
@@ -81,6 +90,8 @@ class Options:
                 raise InputError(f"The option {field.name} must be from {low} to {high}, got {value!r}.")
             object.__setattr__(self, field.name, value.strip().lower() if isinstance(value, str) else kind(value))
         PixelConvention.named(self.pixels)
+        if self.level not in LEVELS:
+            raise InputError(unknown_name("level", self.level, LEVELS))
 
     @property
     def limits(self) -> Limits:
@@ -93,3 +104,10 @@ _KINDS: dict[type, tuple[type, str]] = {
     float: (Real, "a number"),
     str: (str, "a string"),
 }
+
+
+def tier_of(options: Mapping[str, Any]) -> str | None:
+    """The tier whose preset these options match in full. A run that changed one of them is of no tier."""
+    return next(
+        (name for name, preset in TIERS.items() if ({"privileged": False} | preset).items() <= options.items()), None
+    )

@@ -10,6 +10,7 @@ from capgym.primitives import Primitive
 from capgym.primitives.geometry import register
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.results import brief
+from capgym.robots.guards import Guard
 from capgym.robots.rig import Mount, Rig
 
 _TURNS = """\
@@ -27,18 +28,30 @@ _CONVENTIONS = """\
 y to its left, z up.{table}
 - A position of the hand is the point between its fingertips. Quaternions are (w, x, y, z), and (0, 0, 1, 0) \
 points the gripper down.
-- A pixel is (u, v), with u to the right and v down, {scale}.
-- Motions go exactly where they are told and find no way round objects: lift the hand before you move it across.
+{pixel}- Motions go exactly where they are told and find no way round objects: lift the hand before you move it across.
 - A motion returns `.status`, `.position`, `.quaternion`, `.peak_force` and `.slipped` (the hand lost what it \
-held). The status is "reached"; "contact" (it felt more than `max_force`; the faster it goes, the higher the peak); \
+held). The status is "reached"; "contact" (it felt more than {limit}; the faster it goes, the higher the peak); \
 "blocked" (held back); "unreachable" (beyond the joints, or into the robot itself); "out_of_bounds"; "timeout" or \
 "stopped". A motion that fails prints why and does not raise, so check its status.
-- `compliance` lets the hand give way, in metres per newton: one number, or one each for x, y and z (0 is stiff, \
-0.002 is soft), and optionally three more for turning. Use it for drawers, doors and insertion.
-- Positions and quaternions come back as numpy arrays, and lists are accepted. A bad argument raises ValueError.
+{compliance}- Positions and quaternions come back as numpy arrays, and lists are accepted. \
+A bad argument raises ValueError.
 - The functions below, `np` and `math` need no import. You may import scipy.spatial, cv2 and the standard library. \
 There are no files and no network.
 {noise}- Limits: {cpu:g} s of computing and {calls} calls a turn; {seconds:g} s of robot time in all."""
+
+_COMPLIANCE = """\
+- `compliance` lets the hand give way, in metres per newton: one number, or one each for x, y and z (0 is stiff, \
+0.002 is soft), and optionally three more for turning. Use it for drawers, doors and insertion.
+"""
+
+_HIGH_LEVEL_EXAMPLE = """\
+# Example: pick up a blue block
+```python
+position, quaternion = sample_grasp_pose{arm}("blue block")
+goto_pose{arm}(position, quaternion, z_approach=0.1)
+print(close_gripper{arm}())
+goto_pose{arm}(position + [0, 0, 0.1], quaternion)
+```"""
 
 _EXAMPLE = """\
 # Example: put a blue block down at x = 0.5, y = 0.2
@@ -59,14 +72,17 @@ move_by([0, 0, 0.1])
 
 def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
     pixels = PixelConvention.named(options.pixels)
-    size = options.image_size
+    size, low_level = options.image_size, options.level == "low"
+    example = _EXAMPLE if low_level else _HIGH_LEVEL_EXAMPLE.format(arm="_arm0" if len(rig.arms) > 1 else "")
     scale = f"in images of {size} x {size}; an array is indexed [v, u]"
     if pixels.scaled:
         scale = f"both from 0 to 1000 across the image. Arrays (rows first) and intrinsics count its {size} pixels"
     conventions = _CONVENTIONS.format(
         first="first " if len(rig.arms) > 1 else "",
         table="" if rig.workspace.table is None else f" The table's top is z = {rig.workspace.table:g}.",
-        scale=scale,
+        pixel=f"- A pixel is (u, v), with u to the right and v down, {scale}.\n" if low_level else "",
+        limit="`max_force`" if low_level else f"{Guard().max_force:g} N",
+        compliance=_COMPLIANCE if low_level else "",
         noise="- Depth is noisy by a few millimetres, and has holes.\n" if options.depth_noise else "",
         cpu=options.cpu_seconds,
         calls=options.calls,
@@ -76,13 +92,13 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
     parts = [
         _ONE_TURN if options.turns == 1 else _TURNS.format(turns=options.turns, images=images),
         pixels.reword(conventions),
-        _describe_rig(rig),
+        _describe_rig(rig, low_level),
         *(
             "\n".join([f"# {title}", *(manual(each, pixels, len(rig.arms)) for each in section if _is_usable(each))])
             for title, section in toolbox.sections.items()
             if section
         ),
-        *([_EXAMPLE] if options.examples else []),
+        *([example] if options.examples else []),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -99,7 +115,7 @@ def _is_usable(primitive: Primitive[..., Any]) -> bool:
     return primitive is not register or find_spec("open3d") is not None
 
 
-def _describe_rig(rig: Rig) -> str:
+def _describe_rig(rig: Rig, low_level: bool) -> str:
     lines = ["# The robot"]
     for index, mount in enumerate(rig.arms):
         place = f"arm={index}, based at {brief(list(mount.position))}: " if len(rig.arms) > 1 else ""
@@ -109,7 +125,7 @@ def _describe_rig(rig: Rig) -> str:
     cameras += [
         f'"{name}" (on {f"arm {arm}" if len(rig.arms) > 1 else "the hand"})' for name, arm in rig.wrist_cameras.items()
     ]
-    lines.append(f"- Cameras: {', '.join(cameras)}. `camera=None` means the first.")
+    lines.append(f"- Cameras: {', '.join(cameras)}." + (" `camera=None` means the first." if low_level else ""))
     return "\n".join(lines)
 
 

@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 from capgym.agents.agent import Action, AgentInfo
 from capgym.env.code_env import CodeEnv
-from capgym.expert import writing
+from capgym.errors import InputError, TaskError
+from capgym.expert import writing, writing_high_level
 from capgym.expert.layout import Layout, printed_layout, true_layout
 from capgym.expert.planning import Move, ordered_predicates, plan, things_named
 from capgym.expert.pointing import pixel_on
@@ -23,12 +24,17 @@ class Expert:
     """It reads true state to choose its next step and the pixel to point at, and never to place the hand.
 
     In text mode it reads only the goal, which is the instruction's meaning, and what its turns print.
-    That mode is the default in an env with no images.
+    That mode is the default in an env with no images, unless there is no turn to spare for looking, or
+    the primitives are the high-level ones, which take names and not pixels.
     """
 
     def __init__(self, env: CodeEnv, *, text_mode: bool | None = None) -> None:
         self._env = env
-        self._text_mode = not env.options.images if text_mode is None else text_mode
+        self._high_level = env.options.level == "high"
+        can_look = env.options.turns > 1 and not self._high_level
+        if text_mode and not can_look:
+            raise InputError("The expert's text mode needs the low-level primitives and more than one turn.")
+        self._text_mode = can_look and not env.options.images if text_mode is None else text_mode
         self._script: Script | None = None
 
     def describe(self) -> AgentInfo:
@@ -37,6 +43,8 @@ class Expert:
     def reset(self, prompt: str) -> None:
         self._predicates = ordered_predicates(self._env.world.goal)
         self._script = None
+        if self._high_level and len(self._env.world.robot.rig.arms) > 1:
+            raise TaskError("The expert cannot use the high-level set with several arms.")
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
         try:
@@ -59,22 +67,40 @@ class Expert:
             if moves and expected is not None and len(moves) > expected:
                 setbacks += 1
             if layout and moves and self._turns_left() < 2 * len(moves):
-                yield _all_at_once(moves, layout)
+                yield self._all_at_once(moves, layout)
                 return
 
-            finders = self._finders(moves[0], layout) if layout and moves else None
-            if moves and finders:
+            picking = self._pick(moves[0], layout) if layout and moves else None
+            if moves and picking:
                 move, expected = moves[0], len(moves) - 1
-                printed = yield writing.pick(move, finders)
+                printed = yield picking
                 if self._holds(move, printed):
                     if not move.puts_down:
                         break
-                    printed = yield writing.place(move) + look
+                    printed = yield self._place(move) + look
                     if _let_go(printed):
                         continue
             setbacks, expected = setbacks + 1, None
-            printed = yield writing.RETREAT + look
+            printed = yield writing_high_level.RETREAT if self._high_level else writing.RETREAT + look
         yield writing.FINISH
+
+    def _pick(self, move: Move, layout: Layout) -> str | None:
+        if self._high_level:
+            return writing_high_level.pick(move)
+        finders = self._finders(move, layout)
+        return writing.pick(move, finders) if finders else None
+
+    def _place(self, move: Move) -> str:
+        return writing_high_level.place(move) if self._high_level else writing.place(move)
+
+    def _all_at_once(self, moves: list[Move], layout: Layout) -> str:
+        """With too few turns to look between steps, things are found by their colour or their name instead."""
+        steps = []
+        for move in moves:
+            by_color = {name: writing.by_color(layout[name].color) for name in filter(None, [move.thing, move.onto])}
+            steps.append(writing_high_level.pick(move) if self._high_level else writing.pick(move, by_color))
+            steps += [self._place(move)] if move.puts_down else []
+        return "\n\n".join([*steps, writing.FINISH])
 
     def _turns_left(self) -> int:
         return self._env.options.turns - self._env.turn
@@ -118,13 +144,3 @@ class Expert:
 def _let_go(printed: str) -> bool:
     """Placing prints its probe's status only if it got as far as putting the thing down."""
     return bool({"contact", "reached"} & set(printed.splitlines()))
-
-
-def _all_at_once(moves: list[Move], layout: Layout) -> str:
-    """With too few turns to look between steps, things are found by their colour instead."""
-    steps = []
-    for move in moves:
-        names = filter(None, [move.thing, move.onto])
-        steps.append(writing.pick(move, {name: writing.by_color(layout[name].color) for name in names}))
-        steps += [writing.place(move)] if move.puts_down else []
-    return "\n\n".join([*steps, writing.FINISH])

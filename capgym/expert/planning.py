@@ -38,6 +38,13 @@ class Move:
     def puts_down(self) -> bool:
         return self.onto is not None or self.aside is not None
 
+    @property
+    def heading(self) -> str:
+        """A comment for the turn that puts it down."""
+        return (
+            f"# Put it on the {' '.join(self.onto.split())}." if self.onto else "# Put it on the table, out of the way."
+        )
+
 
 def ordered_predicates(goal: Goal) -> list[On | Lifted]:
     """Towers from the bottom up, and last what must stay in the hand."""

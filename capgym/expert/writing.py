@@ -35,7 +35,7 @@ def pick(move: Move, finders: Mapping[str, str]) -> str:
     """`finders` gives, for each thing, the expression that finds it. The target is found before the arm hides it."""
     found = "".join(f"{variable(name)} = {finder}\n" for name, finder in finders.items())
     return f"""\
-# Pick up the {_in_comment(move.thing)}.
+# Pick up the {in_comment(move.thing)}.
 {found}grasp = grasps({variable(move.thing)}.points)[0]
 open_gripper(grasp.opening)
 if move_to(grasp.position + [0, 0, 0.1], grasp.quaternion).status == "reached":
@@ -48,15 +48,13 @@ def place(move: Move) -> str:
     thing = variable(move.thing)
     if move.onto is not None:
         support = variable(move.onto)
-        heading = f"# Put it on the {_in_comment(move.onto)}."
         spot = f"{support}.position + [0, 0, ({support}.size[2] + {thing}.size[2]) / 2]"
     else:
         assert move.aside is not None
-        heading = "# Put it on the table, out of the way."
-        x, y = (f"{thing}.position[{axis}]{_plus(offset)}" for axis, offset in enumerate(move.aside))
+        x, y = (f"{thing}.position[{axis}]{plus(offset)}" for axis, offset in enumerate(move.aside))
         spot = f"[{x}, {y}, {thing}.size[2] / 2]"
     return f"""\
-{heading}
+{move.heading}
 spot = {spot}
 target = grasp.position - {thing}.position + spot
 if move_to([target[0], target[1], robot_state().position[2]]).status == "reached":
@@ -71,9 +69,9 @@ def by_color(color: str) -> str:
     return f'next(o for o in find_objects() if o.color == "{color}")'
 
 
-def _plus(number: float) -> str:
+def plus(number: float) -> str:
     return f" {'+' if number > 0 else '-'} {abs(number):g}" if number else ""
 
 
-def _in_comment(name: str) -> str:
+def in_comment(name: str) -> str:
     return " ".join(name.split())

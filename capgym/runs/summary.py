@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from capgym.env.options import tier_of
 from capgym.runs.episode import Episode, write_atomically
 
 FORMAT = 1
@@ -25,6 +26,7 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
         "format": FORMAT,
         "tasks": tasks,
         "agent": first.agent,
+        "tier": tier_of(first.options),
         "options": first.options,
         "renderer": first.renderer,
         "confinement": first.confinement,

@@ -18,6 +18,7 @@ HUES = (
     (361, "red"),
 )
 """The hue, in degrees, below which each word applies."""
+COLOR_WORDS = frozenset({"black", "white", "gray", "brown", *(word for _, word in HUES)})
 COLORLESS = 0.2
 """Saturation under which a colour is white, gray or black."""
 TINT_STEP = 0.1

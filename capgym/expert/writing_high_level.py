@@ -1,0 +1,37 @@
+"""The code of the expert's turns where the policy has only the high-level set."""
+
+from capgym.expert.planning import Move
+from capgym.expert.writing import in_comment, plus, variable
+
+RETREAT = "# Let go, and clear the view to try again.\nopen_gripper()\nhome_pose()"
+
+
+def pick(move: Move) -> str:
+    names = filter(None, [move.thing, move.onto])
+    found = "".join(
+        f"{variable(n)}, _, {variable(n)}_size = get_object_pose({n!r}, return_bbox_extent=True)\n" for n in names
+    )
+    return f"""\
+# Pick up the {in_comment(move.thing)}.
+{found}grasp, turn = sample_grasp_pose({move.thing!r})
+if goto_pose(grasp, turn, z_approach=0.1):
+    print(close_gripper())
+    goto_pose(grasp + [0, 0, {move.lift:g}], turn)"""
+
+
+def place(move: Move) -> str:
+    thing = variable(move.thing)
+    if move.onto is not None:
+        support = variable(move.onto)
+        spot = f"{support} + [0, 0, ({support}_size[2] + {thing}_size[2]) / 2]"
+    else:
+        assert move.aside is not None
+        spot = f"[{thing}[0]{plus(move.aside[0])}, {thing}[1]{plus(move.aside[1])}, {thing}_size[2] / 2]"
+    return f"""\
+{move.heading}
+target = grasp - {thing} + {spot} + [0, 0, 0.002]
+if goto_pose([target[0], target[1], grasp[2] + {move.lift:g}], turn):
+    print(goto_pose(target, turn).status)
+    open_gripper()
+    goto_pose(target + [0, 0, 0.08], turn)
+    home_pose()"""

@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+
+from capgym.agents import ProgramAgent
+from capgym.env.options import TIERS, tier_of
+from capgym.expert import Expert
+from capgym.runs import play, replay
+from capgym.tasks import Box, Cube
+from capgym.tasks.loading import BUILT_IN
+from tests.support import ROOT, TWO_ARMS, hand, one_cube, play_turn, task_of, value
+
+SOURCES = pytest.mark.parametrize("privileged", [False, True], ids=["perception", "true state"])
+
+
+def clutter(scene, rng):
+    scene.add(Cube("first", 0.04, "red"), at=(0.55, 0.18))
+    scene.add(Cube("second", 0.06, "red"), at=(0.55, -0.18))
+    scene.add(Cube("fourth", 0.03, "blue"), on=scene.add(Cube("third", 0.05, "blue"), at=(0.4, 0.08)))
+    scene.add(Box("fifth", (0.12, 0.03, 0.03), "gray"), at=(0.62, 0), yaw=1.4)
+
+
+@SOURCES
+@pytest.mark.parametrize(
+    ("description", "name"),
+    [
+        ("the left red cube", "first"),
+        ("Red_Block on the RIGHT", "second"),
+        ("small red cube", "first"),
+        ("largest cube", "second"),
+        ("top blue cube", "fourth"),
+        ("the bottom blue one", "third"),
+        ("grey bar", "fifth"),
+        ("farthest object", "fifth"),
+    ],
+)
+def test_words_for_colour_shape_size_and_place_find_their_object(make, privileged, description, name):
+    env = make(task_of(clutter), level="high", privileged=privileged)
+    position, _, size = value(env, f"get_object_pose({description!r}, return_bbox_extent=True)")
+    true = env.privileged_state()[name]
+    assert position == pytest.approx(true.position, abs=0.003)
+    assert sorted(size) == pytest.approx(sorted(true.thing.size), abs=0.003)
+
+
+@SOURCES
+@pytest.mark.parametrize(
+    ("description", "message"),
+    [
+        ("red cube", "fits several objects"),
+        ("left blue cube", "fits several objects"),
+        ("green cube", "nothing that can be seen fits"),
+        ("red ball", "nothing that can be seen fits"),
+        ("gray cube", "nothing that can be seen fits"),
+        ("hammer", "cannot tell what"),
+        ("", "fits several objects"),
+    ],
+)
+def test_when_it_cannot_tell_it_says_so_and_does_not_guess(make, privileged, description, message):
+    observation, *_, info = make(task_of(clutter), level="high", privileged=privileged).step(
+        f"get_object_pose({description!r})"
+    )
+    assert info["error"] == "ValueError" and message in observation["text"] and "There is: " in observation["text"]
+
+
+def test_a_word_that_it_cannot_check_is_pointed_out(make):
+    assert 'cannot check the word "hammer"' in play_turn(make(level="high"), "get_object_pose('red hammer')")
+
+
+def test_only_true_state_knows_the_tasks_own_names(make):
+    assert value(make(task_of(clutter), tier="S1"), "get_object_pose('third')")[2] is None
+    observation = make(task_of(clutter), tier="S2").step("get_object_pose('third')")[0]
+    assert "cannot tell" in observation["text"] and "fourth" not in observation["text"]
+
+
+def test_an_object_that_the_arm_hides_is_found_by_the_wrist_camera(make):
+    env = make(one_cube(at=(0.42, 0)), level="high")
+    play_turn(env, "goto_pose([0.45, 0, 0.1], [0, 0, 1, 0])")
+    assert value(env, "get_object_pose('red cube')[0]") == pytest.approx([0.42, 0, 0.02], abs=0.003)
+
+
+def test_z_approach_stops_short_first_and_a_failure_there_ends_the_call(make):
+    env, path = make(one_cube(), level="high"), []
+    env.world.physics.watchers.append(lambda: path.append(env.world.robot.state(0).pose.position))
+    play_turn(env, "goto_pose([0.5, 0.2, 0.05], [0, 0, 1, 0], z_approach=0.1)")
+    low = np.array([position for position in path if position[2] < 0.149])
+    assert len(low) > 5 and abs(low[:, :2] - [0.5, 0.2]).max() < 0.001
+    before = hand(env)
+    assert "out_of_bounds" in play_turn(env, "goto_pose([0.5, 0, 0.3], [0, 0, 1, 0], z_approach=0.9)")
+    assert hand(env).distance(before) == 0
+
+
+def test_with_two_arms_the_names_end_in_the_arms_number(make):
+    env = make(one_cube(TWO_ARMS, at=(0.6, 0)), level="high")
+    code = """
+goto_pose_both([0.35, 0, 0.3], [0, 0, 1, 0], [0.75, 0, 0.3], [0, 1, 0, 0])
+position, quaternion = sample_grasp_pose_arm1("red cube")
+goto_pose_arm1(position, quaternion, z_approach=0.1)
+close_gripper_arm1()
+"""
+    play_turn(env, code)
+    assert env.privileged_state()["red cube"].held_by == {1} and hand(env).position == pytest.approx(
+        [0.35, 0, 0.3], abs=0.001
+    )
+    assert env.step("goto_pose")[4]["error"] == "NameError"
+
+
+def test_the_set_has_cap_xs_signatures_and_no_low_level_primitive(make):
+    env = make(tier="M1")
+    for signature in (
+        "get_object_pose(object_name, return_bbox_extent=False)",
+        "sample_grasp_pose(object_name)",
+        "goto_pose(position, quaternion_wxyz, z_approach=0.0)",
+        "open_gripper()",
+        "close_gripper()",
+        "home_pose()",
+    ):
+        assert f"\n{signature}\n" in env.prompt
+    assert not any(word in env.prompt for word in ("move_to", "compliance", "max_force", "camera=", "pixel"))
+    assert env.step("find_objects()")[4]["error"] == "NameError"
+
+
+def test_the_high_level_example_works(make):
+    env = make(one_cube(), level="high")
+    play_turn(env, env.prompt.split("```python")[1].split("```")[0].replace("blue", "red"))
+    assert env.privileged_state()["red cube"].position[2] > 0.1
+
+
+@pytest.mark.parametrize("tier", TIERS)
+@pytest.mark.parametrize("task", BUILT_IN)
+def test_the_expert_solves_every_task_at_every_tier(make, task, tier):
+    env = make(task, tier=tier, images=TIERS[tier]["images"])
+    for seed in (700, 701):
+        episode = play(env, Expert(env), seed)
+        assert episode.success and tier_of(episode.options) == tier
+        assert episode.options["privileged"] == (tier == "S1")
+
+
+@pytest.mark.parametrize("tier", ["S1", "S2"])
+def test_a_one_turn_program_stacks_and_replays(make, tier, tmp_path):
+    assert play(make(tier=tier), ProgramAgent(ROOT / "examples/programs/stack_high_level.py"), 3, tmp_path).success
+    assert replay(tmp_path).matches
+
+
+def test_a_run_that_overrides_its_tier_is_of_no_tier(make):
+    for options in ({"turns": 2}, {"privileged": True}):
+        env = make(tier="S3", **options)
+        assert tier_of(vars(env.options)) is None
