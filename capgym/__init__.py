@@ -16,6 +16,7 @@ from capgym.tasks.loading import BUILT_IN, TaskLike  # noqa: E402
 if TYPE_CHECKING:
     from capgym.env.code_env import CodeEnv
     from capgym.env.toolbox import PrimitiveSource
+    from capgym.primitives.locating import Grounder
 
 __version__ = "0.1.0"
 __all__ = ["__version__", "make"]
@@ -28,13 +29,14 @@ def make(
     *,
     tier: str | None = None,
     primitives: "Iterable[PrimitiveSource]" = (),
+    grounder: "Grounder | None" = None,
     render_mode: str | None = None,
     **options: Any,
 ) -> "CodeEnv":
     """An env for a task: an id such as "capbench/stack", a Python file, or a Task.
 
     `primitives` adds primitives of your own, or files that define them. `tier` is a preset of the
-    `options`, which are the fields of `capgym.env.Options`.
+    `options`, which are the fields of `capgym.env.Options`. A `grounder` finds objects for the high-level set.
     """
     from capgym.sandbox.launcher import shared_launcher
 
@@ -47,8 +49,8 @@ def make(
     given: Any = primitives
     primitives = (given,) if isinstance(given, str | Path) or callable(given) else tuple(given)
     loaded = load_task(task)
-    env = CodeEnv(loaded, Options.of(tier, **options), primitives, render_mode)
-    arguments = {"task": task, "tier": tier, "primitives": primitives, **options}
+    env = CodeEnv(loaded, Options.of(tier, **options), primitives, render_mode, grounder)
+    arguments = {"task": task, "tier": tier, "primitives": primitives, "grounder": grounder, **options}
     env.spec = _spec(loaded.id if loaded.id in BUILT_IN else "capgym/custom", arguments)
     return env
 

@@ -19,6 +19,7 @@ from capgym.robots.robot import ArmState, Robot, Status
 SPEED = 0.3
 NOTABLE_YIELD = 0.01
 """Metres. A compliant motion that ends further than this from its target says so."""
+NOTABLE_TILT = 0.05
 NOTABLE_SHIFT = 0.004
 """Metres by which a grip's width changes before the object counts as having moved in the hand."""
 LONG_WAY_FROM = math.radians(60)
@@ -77,11 +78,13 @@ class Arm:
         return self._robot.state(self.index)
 
     def can_reach(self, *poses: Pose) -> bool:
-        """Whether joint angles near the present ones give each pose in turn, with no self-collision."""
+        """Whether joint angles near the present ones give each pose in turn, the first exactly, with no collision."""
         joints = sense(self._robot, self._kinematics)
         for pose in poses:
             solved = self._kinematics.solve(self.index, pose, joints, REACH_ITERATIONS)
             if solved is None or self._robot.rig.workspace.excess(pose.position) or self._kinematics.collision(solved):
+                return False
+            if pose is poses[0] and self._kinematics.pose(self.index, solved).angle(pose) > NOTABLE_TILT:
                 return False
             joints = solved
         return True
@@ -204,6 +207,15 @@ class Arm:
         for arm, target, peak in zip(arms, targets, peaks, strict=True):
             miss = arm.state().pose.distance(target) if status == "reached" and compliance and target else 0.0
             note = f"the hand gave way, and ended {brief(miss)} m from its target" if miss > NOTABLE_YIELD else message
+            if (
+                status == "reached"
+                and target
+                and not compliance
+                and (tilt := arm.state().pose.angle(target)) > NOTABLE_TILT
+            ):
+                arm._tell(
+                    f"with its {len(arm.model.links)} joints the hand is {tilt:.2f} rad off that orientation here"
+                )
             motions.append(arm._report(status, note, peak))
         return motions
 

@@ -23,8 +23,11 @@ SYNONYMS = {
     "stick": "bar",
     "can": "cylinder",
     "sphere": "ball",
+    "stain": "spill",
+    "mark": "spill",
+    "marks": "spill",
 }
-SHAPE_WORDS = frozenset({"cube", "box", "bar", "cylinder", "ball"})
+SHAPE_WORDS = frozenset({"cube", "box", "bar", "cylinder", "ball", "handle", "spill"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +38,16 @@ class Candidate:
     position: Array
     size: Array
     label: str
+    across: float
+    """Metres to the right, as the main camera sees it."""
+    is_part: bool = False
+    """A part is meant only if no whole object fits."""
 
 
-# Left and right are the robot's own. Each word picks the greatest of its measure.
+# Each word picks the greatest of its measure.
 _MEASURES: dict[str, Callable[[Candidate], float]] = {
-    "left leftmost": lambda each: each.position[1],
-    "right rightmost": lambda each: -each.position[1],
+    "left leftmost": lambda each: -each.across,
+    "right rightmost": lambda each: each.across,
     "far farthest furthest": lambda each: math.hypot(*each.position[:2]),
     "near nearest closest": lambda each: -math.hypot(*each.position[:2]),
     "top topmost upper highest": lambda each: each.position[2],
@@ -83,6 +90,7 @@ def choose(description: str, candidates: Sequence[Candidate]) -> tuple[int, list
     fitting = [each for each in candidates if required <= each.words]
     if not fitting:
         raise NotFoundError(f'nothing that can be seen fits "{description}". {_list(candidates)}')
+    fitting = [each for each in fitting if not each.is_part] or fitting
     for word in ranking:
         best = max(map(SUPERLATIVES[word], fitting))
         fitting = [each for each in fitting if SUPERLATIVES[word](each) > best - CLEAR_LEAD]

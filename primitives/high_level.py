@@ -19,17 +19,21 @@ Approach: TypeAlias = Annotated[float, Between(-1.0, 1.0, "metres")]
 STRAIGHT_DOWN = floats((0, 0, -1))
 
 
-def high_level_primitives(rig: Rig, locate: Locator) -> dict[str, list[Primitive[..., Any]]]:
-    """By section of the manual. With several arms, each arm's names end in _arm0, _arm1 and so on."""
+def high_level_primitives(rig: Rig, locate: Locator, *, external: bool = False) -> dict[str, list[Primitive[..., Any]]]:
+    """By section of the manual. With several arms, each arm's names end in _arm0, _arm1 and so on.
 
-    @primitive
+    `external` says that `locate` asks a model, whose answers may not repeat.
+    """
+
+    @primitive(external=external)
     def get_object_pose(
         session: Session, object_name: str, return_bbox_extent: bool = False
     ) -> tuple[Array, Array, Array | None]:
         """(position of the centre, quaternion, full side lengths or None) of an object, such as "red cube".
 
         The quaternion is the object's own, and not one for the gripper. Words for colour, shape, size and place
-        (the robot's left or right, near, far, top, bottom) are understood. If it cannot tell, it raises ValueError.
+        (left or right as the first camera sees it, near, far, top, bottom), "handle" and "spill" are understood.
+        If it cannot tell, it raises ValueError.
         """
         found = locate(session, object_name)
         pose = found.pose
@@ -41,7 +45,7 @@ def high_level_primitives(rig: Rig, locate: Locator) -> dict[str, list[Primitive
 
     several = len(rig.arms) > 1
     per_arm = [
-        primitive(_renamed(function, f"_arm{index}" if several else ""))
+        Primitive(_renamed(function, f"_arm{index}" if several else ""), external and "grasp" in function.__name__)
         for index in range(len(rig.arms))
         for function in _arm_functions(index, locate, has_gripper=rig.arms[index].model.hand.gripper is not None)
     ]
@@ -52,6 +56,8 @@ def _arm_functions(index: int, locate: Locator, has_gripper: bool) -> list[Calla
     def sample_grasp_pose(session: Session, object_name: str) -> tuple[Array, Array]:
         """(position, quaternion) at which the gripper can pinch an object from above."""
         found, arm = locate(session, object_name), session.arm(index)
+        if len(found.points) < 3:
+            raise InputError(f'"{object_name}" has nothing to take hold of.')
         options, hindrance = geometry.reachable_grasps(arm, found.points, found.obstacles, found.support, STRAIGHT_DOWN)
         if not options:
             raise InputError(f'found no grasp of "{object_name}": {hindrance}.')

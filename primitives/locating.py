@@ -1,18 +1,23 @@
 """Finding an object from its description, in the cameras' pictures."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import cv2
 import numpy as np
 
-from capgym.primitives.grounding import Candidate, NotFoundError, choose, shape_words
+from capgym.errors import InputError
+from capgym.primitives.grounding import MAX_DESCRIPTION, Candidate, NotFoundError, choose, shape_words, words_of
 from capgym.primitives.session import Session
+from capgym.primitives.vision.colors import color_word
+from capgym.primitives.vision.features import is_handle, marks, protrusion
+from capgym.primitives.vision.measuring import visible_extent
+from capgym.primitives.vision.regions import Part
 from capgym.primitives.vision.splitting import flat_top
 from capgym.primitives.vision.support import Support
-from capgym.primitives.vision.survey import Found, Survey
+from capgym.primitives.vision.survey import POINTING_SLACK, Found, Survey
 from capgym.robots.pose import Array, Pose, about_z
 
 SQUARE_FILL = 0.87
@@ -35,18 +40,29 @@ class Located:
 Locator: TypeAlias = Callable[[Session, str], Located]
 
 
+class Grounder(Protocol):
+    """Something that points at what words describe, such as a vision model."""
+
+    def point(self, rgb: Array, description: str) -> tuple[float, float] | None:
+        """A pixel (u, v) on it, or None if it cannot tell."""
+
+    def settings(self) -> dict[str, object]:
+        """For the record."""
+
+
 def locate_by_sight(session: Session, description: str) -> Located:
     """Through the first camera that has the object in plain view, or else the one that sees it best."""
     views: list[tuple[float, Survey, Found, list[str]]] = []
     misses: list[NotFoundError] = []
     for name in session.robot.rig.camera_names:
         survey = session.camera(name).survey()
+        seen = list(_describe(survey, set(words_of(description)), rightwards(session)))
         try:
-            index, unchecked = choose(description, [_candidate(found, survey) for found in survey.objects])
+            index, unchecked = choose(description, [candidate for _, candidate in seen])
         except NotFoundError as miss:
             misses.append(miss)
             continue
-        views.append((_hidden_share(survey, survey.objects[index]), survey, survey.objects[index], unchecked))
+        views.append((_hidden_share(survey, seen[index][0]), survey, seen[index][0], unchecked))
         if views[-1][0] < PLAIN_VIEW:
             break
     if not views:
@@ -56,22 +72,73 @@ def locate_by_sight(session: Session, description: str) -> Located:
         session.notify(f'cannot check the word "{unchecked[0]}"; this is the only object that fits the rest')
     if hidden >= PLAIN_VIEW:
         session.notify(f'"{description}" is partly hidden, so its pose may be off')
+    return _located(found, survey)
+
+
+def locate_by_pointing(grounder: Grounder, session: Session, description: str) -> Located:
+    if len(description) > MAX_DESCRIPTION:
+        raise InputError(f"object_name must be at most {MAX_DESCRIPTION} characters.")
+    survey = session.camera().survey()
+    if (pixel := grounder.point(survey.frame.rgb, description)) is None:
+        raise InputError(f'the vision model cannot tell where "{description}" is.')
+    for found, _ in reversed(list(_describe(survey, set(words_of(description)), rightwards(session)))):
+        if np.hypot(found.part.u - pixel[0], found.part.v - pixel[1]).min() <= POINTING_SLACK:
+            return _located(found, survey)
+    raise InputError(f'the vision model pointed at no object for "{description}".')
+
+
+def rightwards(session: Session) -> Array:
+    """The direction that is to the right in the main camera's picture."""
+    cameras = session.robot.rig.cameras
+    pose = Pose.looking_at(cameras[0].position, cameras[0].target) if cameras else session.camera().frame().pose
+    return pose.rotation[:, 0]
+
+
+def _located(found: Found, survey: Survey) -> Located:
     box = found.box
     return Located(Pose(box.centre, about_z(box.yaw)), box.size, found.part.points, survey.obstacles(), survey.support)
 
 
-def _candidate(found: Found, survey: Survey) -> Candidate:
-    box, on_top = found.box, flat_top(found.part)[1]
+def _describe(survey: Survey, asked: set[str], right: Array) -> Iterator[tuple[Found, Candidate]]:
+    """Each object; then, if the words ask for them, handles and marks."""
+
+    def entry(found: Found, words: set[str], is_part: bool = False) -> tuple[Found, Candidate]:
+        noun = next(
+            (word for word in ("handle", "spill", "cube", "bar", "box", "cylinder", "ball") if word in words), "object"
+        )
+        box = found.box
+        return found, Candidate(
+            frozenset({found.color, *words}),
+            box.centre,
+            box.size,
+            f"{found.color} {noun}",
+            float(box.centre @ right),
+            is_part,
+        )
+
+    def piece(part: Part) -> Found:
+        return Found(
+            part, visible_extent(part, survey.frame.pose.position), color_word(survey.frame.rgb[part.v, part.u]), (0, 0)
+        )
+
+    for found in survey.objects:
+        yield entry(found, _shapes(found, survey))
+    for found in survey.objects if "handle" in asked else []:
+        if part := found.part if is_handle(found, survey) else protrusion(found.part):
+            yield entry(piece(part), {"handle"}, is_part=True)
+    if "spill" in asked and (part := marks(survey)):
+        yield entry(piece(part), {"spill"})
+
+
+def _shapes(found: Found, survey: Survey) -> set[str]:
+    box = found.box
     if any(other is not found and abs(other.box.low[2] - box.high[2]) < 1e-6 for other in survey.objects):
         # With something on it, its outline does not show: it may be of any shape that has a flat top.
-        shapes = shape_words(box.size, "square") | shape_words(box.size, "round")
-    elif on_top is None:
-        shapes = shape_words(box.size, "dome")
-    else:
-        area = cv2.contourArea(cv2.convexHull(found.part.points[:, :2].astype(np.float32)))
-        shapes = shape_words(box.size, "square" if area > SQUARE_FILL * math.prod(box.size[:2]) else "round")
-    noun = next((word for word in ("cube", "bar", "box", "cylinder", "ball") if word in shapes), "object")
-    return Candidate(frozenset({found.color, *shapes}), box.centre, box.size, f"{found.color} {noun}")
+        return shape_words(box.size, "square") | shape_words(box.size, "round")
+    if flat_top(found.part)[1] is None:
+        return shape_words(box.size, "dome")
+    area = cv2.contourArea(cv2.convexHull(found.part.points[:, :2].astype(np.float32)))
+    return shape_words(box.size, "square" if area > SQUARE_FILL * math.prod(box.size[:2]) else "round")
 
 
 def _hidden_share(survey: Survey, found: Found) -> float:

@@ -8,7 +8,7 @@ from capgym.robots.shapes import Shape
 
 @dataclass(frozen=True)
 class Link:
-    """A link and the joint that turns it about its own z axis. Its frame is given in its parent's."""
+    """A link and the joint that turns it about `axis`. Its frame is given in its parent's."""
 
     position: Triple
     quaternion: Quad
@@ -18,6 +18,7 @@ class Link:
     max_torque: float
     mass: float
     shapes: tuple[Shape, ...]
+    axis: Triple = (0.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Hand:
     shapes: tuple[Shape, ...]
     gripper: Gripper | None = None
     camera: WristCamera | None = None
+    description: str = "no gripper"
+    """For the prompt, if it has no gripper."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from capgym.robots import mjcf
 from capgym.robots.pose import Array, Pose, norm, rotation_between
-from capgym.robots.rig import Rig
+from capgym.robots.rig import Mount, Rig
 from capgym.robots.shapes import Shape
 
 POSITION_TOLERANCE = 5e-5
@@ -20,6 +20,10 @@ MAX_STEP = 0.4
 """Radians an iteration; the Jacobian says little about longer steps."""
 LIMIT_MARGIN = 0.01
 """Radians kept clear of each joint limit, which leaves the servo room to overshoot."""
+FULL_FREEDOM = 6
+MAX_TILT = 0.9
+NO_PROGRESS = 1e-3
+"""An arm of fewer joints gets as near to the orientation as it can, if that is within this many radians."""
 CLEARANCE = 0.002
 """Metres that each part of the robot claims around itself."""
 
@@ -34,7 +38,8 @@ class _Layout:
 
 
 @lru_cache(maxsize=8)
-def _compile(rig: Rig) -> _Layout:
+def _compile(mounts: tuple[Mount, ...]) -> _Layout:
+    rig = Rig(mounts)
     spec = mjcf.new_spec()
     spec.memory = 1 << 20
     spec.default.geom.margin = CLEARANCE
@@ -55,7 +60,7 @@ class Kinematics:
 
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
-        self._layout = layout = _compile(rig)
+        self._layout = layout = _compile(rig.arms)
         self._model, self._data = layout.model, mujoco.MjData(layout.model)
         self._qpos = self._data.qpos
         self._jacobian = np.zeros((6, self._model.nv))
@@ -79,7 +84,7 @@ class Kinematics:
         self._place(joints)
         return self._placed_jacobian(arm).copy()
 
-    def solve(self, arm: int, target: Pose, guess: Array, iterations: int = 12) -> Array | None:
+    def solve(self, arm: int, target: Pose, guess: Array, iterations: int = 20) -> Array | None:
         """The joints near `guess`, within their limits, that put the tool at `target`; or None."""
         joints = guess.copy()
         for _ in range(iterations):
@@ -93,7 +98,8 @@ class Kinematics:
         tool, own = self._layout.tools[arm], self.rig.joint_slices[arm]
         shift = target.position - self._data.site_xpos[tool]
         turn = rotation_between(self._data.site_xquat[tool], target.quaternion)
-        if norm(shift) < POSITION_TOLERANCE and norm(turn) < ANGLE_TOLERANCE:
+        arrived = norm(shift) < POSITION_TOLERANCE
+        if arrived and norm(turn) < ANGLE_TOLERANCE:
             return True
         error, jacobian = np.concatenate((shift, turn)), self._placed_jacobian(arm)
         now, low, high = joints[own], self._low[own], self._high[own]
@@ -104,6 +110,8 @@ class Kinematics:
             forced = (limited - now) * stuck
             moved = now + forced + self._step(jacobian * ~stuck, error - jacobian @ forced)
             limited = np.minimum(np.maximum(moved, low), high)
+        if arrived and len(now) < FULL_FREEDOM and norm(turn) < MAX_TILT and norm(limited - now) < NO_PROGRESS:
+            return True
         joints[own] = limited
         return False
 
@@ -153,9 +161,23 @@ class Kinematics:
         return self._jacobian[:, self._columns[arm]]
 
     def _step(self, jacobian: Array, error: Array) -> Array:
-        system, weights = jacobian @ jacobian.T + self._damping, np.empty(6)
-        mujoco.mju_cholFactor(system, 0.0)
-        mujoco.mju_cholSolve(weights, system, error)
-        step: Array = weights @ jacobian
+        step: Array
+        if jacobian.shape[1] < FULL_FREEDOM:
+            step = _position_first(jacobian, error)
+        else:
+            system, weights = jacobian @ jacobian.T + self._damping, np.empty(6)
+            mujoco.mju_cholFactor(system, 0.0)
+            mujoco.mju_cholSolve(weights, system, error)
+            step = weights @ jacobian
         length = norm(step)
         return step if length < MAX_STEP else step * (MAX_STEP / length)
+
+
+def _position_first(jacobian: Array, error: Array) -> Array:
+    """Reach the position, and turn as well as the motions that leave it alone allow."""
+    inverse = jacobian[:3].T @ np.linalg.inv(jacobian[:3] @ jacobian[:3].T + 1e-8 * np.eye(3))
+    step = inverse @ error[:3]
+    turning = jacobian[3:] @ (np.eye(jacobian.shape[1]) - inverse @ jacobian[:3])
+    extra = turning.T @ np.linalg.solve(turning @ turning.T + 0.01 * np.eye(3), error[3:] - jacobian[3:] @ step)
+    whole: Array = step + extra
+    return whole

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 import mujoco
+import numpy as np
 
 from capgym.robots.arm_model import Gripper
 from capgym.robots.pose import about_z
@@ -14,6 +15,8 @@ GEOM_TYPES = {
     "box": mujoco.mjtGeom.mjGEOM_BOX,
     "cylinder": mujoco.mjtGeom.mjGEOM_CYLINDER,
     "capsule": mujoco.mjtGeom.mjGEOM_CAPSULE,
+    "sphere": mujoco.mjtGeom.mjGEOM_SPHERE,
+    "hull": mujoco.mjtGeom.mjGEOM_MESH,
 }
 
 ROTOR_INERTIA = 0.004
@@ -37,11 +40,13 @@ def new_spec() -> mujoco.MjSpec:
     return spec
 
 
-def add_shapes(body: mujoco.MjsBody, shapes: Sequence[Shape], mass: float = 0.0) -> list[mujoco.MjsGeom]:
+def add_shapes(
+    spec: mujoco.MjSpec, body: mujoco.MjsBody, shapes: Sequence[Shape], mass: float = 0.0
+) -> list[mujoco.MjsGeom]:
     """Give a body its shapes, with `mass` spread evenly through the solid ones."""
-    volume = sum(shape.volume for shape in shapes if shape.solid)
-    return [
-        body.add_geom(
+    volume, geoms = sum(shape.volume for shape in shapes if shape.solid), []
+    for shape in shapes:
+        geom = body.add_geom(
             type=GEOM_TYPES[shape.kind],
             size=shape.half_size if shape.kind == "box" else (shape.half_size[0], shape.half_size[2], 0),
             pos=shape.position,
@@ -49,10 +54,15 @@ def add_shapes(body: mujoco.MjsBody, shapes: Sequence[Shape], mass: float = 0.0)
             rgba=(*shape.color, 1.0),
             contype=int(shape.solid),
             conaffinity=int(shape.solid),
-            density=mass / volume if shape.solid else 0.0,
+            mass=mass * shape.volume / volume if shape.solid else 0.0,
         )
-        for shape in shapes
-    ]
+        if shape.friction is not None:
+            geom.friction[0] = shape.friction
+        if shape.vertices:
+            geom.meshname = f"hull{len(spec.meshes)}"
+            spec.add_mesh(name=geom.meshname, uservert=np.frombuffer(shape.vertices, "<f4"))
+        geoms.append(geom)
+    return geoms
 
 
 def add_arm(spec: mujoco.MjSpec, arm: int, mount: Mount) -> list[tuple[mujoco.MjsGeom, Shape]]:
@@ -64,6 +74,7 @@ def add_arm(spec: mujoco.MjSpec, arm: int, mount: Mount) -> list[tuple[mujoco.Mj
         body = body.add_body(name=part_name(arm, f"link{number}"), pos=link.position, quat=link.quaternion)
         body.add_joint(
             name=part_name(arm, f"joint{number}"),
+            axis=link.axis,
             range=link.limits,
             armature=ROTOR_INERTIA * link.max_torque,
             actfrcrange=(-link.max_torque, link.max_torque),
@@ -83,7 +94,7 @@ def add_arm(spec: mujoco.MjSpec, arm: int, mount: Mount) -> list[tuple[mujoco.Mj
     geoms: list[tuple[mujoco.MjsGeom, Shape]] = []
     for body, shapes, mass in parts:
         body.gravcomp = 1.0
-        geoms += zip(add_shapes(body, shapes, mass), shapes, strict=True)
+        geoms += zip(add_shapes(spec, body, shapes, mass), shapes, strict=True)
     return geoms
 
 

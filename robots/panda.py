@@ -5,6 +5,7 @@ ones. The shapes are ours, and each link's inertia follows from them.
 """
 
 import math
+from dataclasses import replace
 
 from capgym.robots.arm_model import ArmModel, Gripper, Hand, Link, WristCamera
 from capgym.robots.pose import IDENTITY
@@ -117,3 +118,17 @@ PANDA = ArmModel(
     home=(0.0, -0.3, 0.0, -2.4, 0.0, 2.1, math.pi / 4),
     reach=(0.27, 0.76),
 )
+
+_WIPER = replace(
+    _HAND,
+    shapes=(
+        cylinder((0, 0, -0.103), (0, 0, -0.026), 0.018, GRAY),
+        box((0, 0, -0.022), (0.05, 0.12, 0.008), DARK),
+        replace(box((0, 0, -0.009), (0.05, 0.12, 0.018), (0.95, 0.8, 0.15)), friction=0.02),
+        _HAND.shapes[-1],
+    ),
+    gripper=None,
+    description="a wiper, whose flat pad of 0.05 by 0.12 is at the hand's position",
+)
+
+PANDA_WITH_WIPER = replace(PANDA, hand=_WIPER)

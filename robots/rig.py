@@ -1,7 +1,7 @@
 """A rig: which arms stand where, which cameras watch them, and where their hands may go."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -74,6 +74,8 @@ class Rig:
     arms: tuple[Mount, ...] = (Mount(),)
     cameras: tuple[FixedCamera, ...] = (FixedCamera("front", (1.1, 0.0, 0.68), (0.46, 0.0, 0.08)),)
     workspace: Workspace = Workspace()
+    drawn_for: tuple[float, float] | None = None
+    """If another arm has been swapped in, the reach of the one that the task's places were written for."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arms", tuple(self.arms))
@@ -83,6 +85,26 @@ class Rig:
         names = self.camera_names
         if not names or len(set(names)) < len(names):
             raise InputError(f"Rig: it needs at least one camera, each with a name of its own; got {names}.")
+
+    def with_arm(self, model: ArmModel) -> "Rig":
+        """With its one arm swapped for another, and the cameras moved to match that arm's reach."""
+        if len(self.arms) > 1 or self.arms[0].model.hand.gripper is None:
+            raise InputError("The option arm is only for tasks with one arm and a gripper.")
+        rig = replace(self, arms=(Mount(model),), drawn_for=self.arms[0].model.reach)
+        scale, cameras = math.sqrt(model.reach[1] / self.arms[0].model.reach[1]), []
+        for camera in self.cameras:
+            target = (*rig.within_reach(*camera.target[:2]), camera.target[2] * scale)
+            position = np.add(target, np.subtract(camera.position, camera.target) * scale)
+            cameras.append(replace(camera, position=tuple(position.tolist()), target=target))
+        return replace(rig, cameras=tuple(cameras))
+
+    def within_reach(self, x: float, y: float) -> tuple[float, float]:
+        """A task's place on the table, moved to where this rig's arm reaches it as the original one would."""
+        if self.drawn_for is None:
+            return x, y
+        (near, far), (new_near, new_far) = self.drawn_for, self.arms[0].model.reach
+        # Sideways it shrinks less, since the objects keep their size and a small arm can still swing.
+        return new_near + (x - near) * (new_far - new_near) / (far - near), y * math.sqrt(new_far / far)
 
     @cached_property
     def wrist_cameras(self) -> dict[str, int]:

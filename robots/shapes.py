@@ -1,7 +1,7 @@
 """The solids that arms, tables and objects are made of, as plain data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -13,16 +13,20 @@ from capgym.robots.pose import IDENTITY, Array, Quad, Triple, floats, norm, unit
 class Shape:
     """A solid in its body's frame. Cylinders and capsules lie along their own z axis.
 
-    `half_size` is half of the extent on each axis, a capsule's round ends left out.
-    A shape that is not `solid` is only drawn.
+    `half_size` is half of the extent on each axis, a capsule's round ends left out. A "hull" is the convex
+    hull of its `vertices`. A shape that is not `solid` is only drawn.
     """
 
-    kind: Literal["box", "cylinder", "capsule"]
+    kind: Literal["box", "cylinder", "capsule", "sphere", "hull"]
     half_size: Triple
     position: Triple
     quaternion: Quad
     color: Triple
     solid: bool = True
+    friction: float | None = None
+    """In place of its body's."""
+    vertices: bytes = field(default=b"", repr=False)
+    """N x 3 little-endian float32."""
 
     @property
     def bounds(self) -> Triple:
@@ -32,27 +36,40 @@ class Shape:
 
     @property
     def volume(self) -> float:
+        """For a hull, its bounding box's."""
         x, y, z = self.half_size
-        if self.kind == "box":
+        if self.kind in ("box", "hull"):
             return 8 * x * y * z
-        return math.pi * x * x * (2 * z + (4 * x / 3 if self.kind == "capsule" else 0))
+        length = 0.0 if self.kind == "sphere" else 2 * z
+        return math.pi * x * x * (length + (0.0 if self.kind == "cylinder" else 4 * x / 3))
 
     def contains(self, x: Array, y: Array, z: Array, *, margin: float) -> Array:
-        """Which points, given in the shape's own frame, are inside it or within `margin` of it."""
+        """Which points, in the shape's own frame, are within `margin` of it, or for a hull of its bounding box."""
         half_x, half_y, half_z = self.half_size
         inside: Array
-        if self.kind == "box":
+        if self.kind in ("box", "hull"):
             inside = (abs(x) < half_x + margin) & (abs(y) < half_y + margin) & (abs(z) < half_z + margin)
         elif self.kind == "cylinder":
             inside = (x * x + y * y < (half_x + margin) ** 2) & (abs(z) < half_z + margin)
         else:
-            beyond = np.maximum(abs(z) - half_z, 0)
+            beyond = np.maximum(abs(z) - (half_z if self.kind == "capsule" else 0.0), 0)
             inside = x * x + y * y + beyond * beyond < (half_x + margin) ** 2
         return inside
 
 
-def box(centre: Triple, size: Triple, color: Triple, *, solid: bool = True) -> Shape:
-    return Shape("box", (size[0] / 2, size[1] / 2, size[2] / 2), centre, IDENTITY, color, solid)
+def box(centre: Triple, size: Triple, color: Triple, *, solid: bool = True, quaternion: Quad = IDENTITY) -> Shape:
+    return Shape("box", (size[0] / 2, size[1] / 2, size[2] / 2), centre, quaternion, color, solid)
+
+
+def sphere(centre: Triple, radius: float, color: Triple) -> Shape:
+    return Shape("sphere", (radius, radius, radius), centre, IDENTITY, color)
+
+
+def hull(points: Array, color: Triple) -> Shape:
+    low, high = points.min(axis=0), points.max(axis=0)
+    centre, half_size = ((low + high) / 2).tolist(), ((high - low) / 2).tolist()
+    vertices = (points - centre).astype("<f4").tobytes()
+    return Shape("hull", tuple(half_size), tuple(centre), IDENTITY, color, vertices=vertices)
 
 
 def cylinder(start: Triple, end: Triple, radius: float, color: Triple, *, solid: bool = True) -> Shape:
@@ -64,12 +81,7 @@ def capsule(start: Triple, end: Triple, radius: float, color: Triple) -> Shape:
 
 
 def _rod(
-    kind: Literal["cylinder", "capsule"],
-    start: Triple,
-    end: Triple,
-    radius: float,
-    color: Triple,
-    solid: bool,
+    kind: Literal["cylinder", "capsule"], start: Triple, end: Triple, radius: float, color: Triple, solid: bool
 ) -> Shape:
     span = floats(end) - floats(start)
     x, y, z = unit(span if span[2] >= 0 else -span)

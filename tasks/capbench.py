@@ -1,15 +1,25 @@
 """Ports of CaP-Bench's tasks: its objects, ranges and rules, on our own models."""
 
+import math
+
+import numpy as np
 from numpy.random import Generator
 
-from capgym.tasks.goals import Goal, Lifted, On
-from capgym.tasks.objects import Cube
+from capgym.robots import PANDA_WITH_WIPER, FixedCamera, Mount, Rig, box
+from capgym.tasks.goals import Goal
+from capgym.tasks.objects import Cube, Nut, Peg, inside_of, tray
+from capgym.tasks.predicates import Around, Held, Lifted, On, Wiped
 from capgym.tasks.scene import Region, Scene
 from capgym.tasks.task import Task
+from capgym.tasks.thing import COLORS, Part, Thing
 
 CENTRE = Region.around(0.5, 0.0, dx=0.03, dy=0.03)
 WIDE = Region.around(0.5, 0.0, dx=0.18, dy=0.12)
 TOWER = Region(x=(0.38, 0.66), y=(-0.12, 0.12))
+FACING_ARMS = Rig(
+    arms=(Mount(), Mount(position=(1.2, 0, 0), yaw=math.pi)),
+    cameras=(FixedCamera("front", (0.55, -0.72, 0.66), (0.55, 0, 0.1), field_of_view=1.0),),
+)
 
 
 class Lift(Task):
@@ -42,3 +52,71 @@ class Restack(Task):
         red = scene.add(Cube("red cube", size=0.04, color="red"), within=TOWER)
         green = scene.add(Cube("green cube", size=0.04, color="green"), on=red)
         return On(red, green)
+
+
+class NutAssembly(Task):
+    """Drop a square nut over a square peg."""
+
+    instruction = "Pick up the brown square nut by its handle, put it over the yellow peg, and let it go."
+
+    def build(self, scene: Scene, rng: Generator) -> Goal:
+        peg = scene.add(Peg("yellow peg"), at=(0.62, -0.05), yaw=0)
+        nut = scene.add(Nut("brown nut", friction=0.5), within=Region((0.39, 0.41), (0.08, 0.2)))
+        return Around(nut, peg)
+
+
+class Wipe(Task):
+    """Wipe a spill off the table."""
+
+    instruction = "Wipe the whole brown spill off the table, by pressing the wiper on the table and moving over it."
+    rig = Rig(arms=(Mount(PANDA_WITH_WIPER),))
+
+    def build(self, scene: Scene, rng: Generator) -> Goal:
+        headings = rng.uniform(-math.pi, math.pi) + np.cumsum(rng.normal(0, 0.1, 100))
+        ahead = np.column_stack([np.cos(headings), np.sin(headings)])
+        line = np.cumsum(ahead * 0.0028, axis=0)
+        line += (0.52, 0.0) + rng.uniform(-0.04, 0.04, 2) - (line.min(axis=0) + line.max(axis=0)) / 2  # noqa: RUF005
+        # With the marks' own radius, this makes the line 4 cm wide.
+        scene.spill((line + ahead[:, ::-1] * (1, -1) * rng.uniform(-0.011, 0.011, (100, 1))).tolist())
+        return Wiped()
+
+
+class TwoArmLift(Task):
+    """Lift a pot by both handles."""
+
+    instruction = "Lift the red pot by its two handles, one with each arm, until it is over 10 cm off the table."
+    rig = FACING_ARMS
+
+    def build(self, scene: Scene, rng: Generator) -> Goal:
+        pot = scene.add(_pot(), within=Region.around(0.6, 0, dx=0.03, dy=0.03), yaw=rng.uniform(-1, 1) * math.pi / 3)
+        return Lifted(pot, height=0.1 + pot.size[2] / 2, arms=2)
+
+
+class Handover(Task):
+    """Pass a hammer from one arm to the other."""
+
+    instruction = "Pick up the hammer with arm 0 and pass it on, so that arm 1 alone holds its handle, over 10 cm up."
+    rig = FACING_ARMS
+
+    def build(self, scene: Scene, rng: Generator) -> Goal:
+        hammer = scene.add(_hammer(), within=Region.around(0.4, -0.2, dx=0.03, dy=0.04))
+        return Held(hammer, arm=1, by="handle") & Lifted(hammer, height=0.1)
+
+
+def _pot() -> Thing:
+    body = (0.14, 0.14, 0.1)
+    shapes, parts = tray((0, 0, 0), body, COLORS["red"]), [inside_of((0, 0, 0), body)]
+    for side, color in ((-1, "green"), (1, "blue")):
+        parts.append(bar := Part(f"{color} handle", (side * 0.14, 0, 0.04), (0.018, 0.09, 0.018)))
+        struts = [box((side * 0.101, y, 0.04), (0.062, 0.008, 0.018), COLORS[color]) for y in (-0.041, 0.041)]
+        shapes += [box(bar.centre, bar.size, COLORS[color]), *struts]
+    return Thing("red pot", (0.298, 0.14, 0.1), "red", shapes, parts, mass=0.6)
+
+
+def _hammer() -> Thing:
+    handle, head = (
+        Part("handle", (0.015, 0, -0.002), (0.22, 0.026, 0.026)),
+        Part("gray head", (-0.11, 0, 0), (0.03, 0.09, 0.03)),
+    )
+    shapes = [box(handle.centre, handle.size, COLORS["brown"]), box(head.centre, head.size, COLORS["gray"])]
+    return Thing("hammer", (0.25, 0.09, 0.03), "brown", shapes, [handle, head], mass=0.2)

@@ -6,11 +6,12 @@ from functools import lru_cache
 import mujoco
 
 from capgym.robots import mjcf
+from capgym.robots.pose import about_z, to_matrix
 from capgym.robots.rig import Rig
-from capgym.robots.shapes import box
+from capgym.robots.shapes import box, cylinder
 from capgym.robots.sim.actuation import physics_spec
-from capgym.tasks.objects import Thing
-from capgym.tasks.scene import TABLE, Scene
+from capgym.tasks.scene import TABLE, Placement, Scene
+from capgym.tasks.thing import Joint, Thing
 
 TABLE_COLOR = (0.76, 0.69, 0.58)
 TABLE_THICKNESS = 0.05
@@ -21,6 +22,12 @@ BASE_MARGIN = 0.3
 FLOOR_COLOR = (0.3, 0.33, 0.38)
 WALL_COLOR = (0.55, 0.61, 0.68)
 ROOM = 6.0
+MARKS = "marks"
+MARK_RADIUS, MARK_HEIGHT, MARK_COLOR = 0.009, 0.0006, (0.33, 0.17, 0.07)
+HIDDEN_GROUP = 5
+MOVING_MASS = 0.2
+ROLLING_TYPES = (mujoco.mjtGeom.mjGEOM_SPHERE, mujoco.mjtGeom.mjGEOM_CYLINDER, mujoco.mjtGeom.mjGEOM_CAPSULE)
+ROLLING_FRICTION = 0.01
 
 # Each face gets its own shade, and none is under half as bright as another: perception relies on that
 # to tell shading from a change of colour.
@@ -33,21 +40,64 @@ def body_name(thing: Thing) -> str:
 
 
 def compile_scene(scene: Scene) -> mujoco.MjModel:
-    """A model of the caller's own. Start poses are state, so seeds with the same objects compile once."""
-    return copy.copy(_compile(scene.rig, tuple(placement.thing for placement in scene.placements.values())))
+    """A model of the caller's own. Free objects' poses are state, so seeds that differ only there compile once."""
+    things = tuple((each.thing, each if each.thing.fixed else None) for each in scene.placements.values())
+    model = copy.copy(_compile(Rig(scene.rig.arms), things, scene.marks))
+    model.opt.timestep = scene.timestep
+    for name, variation in scene.variations.items():
+        bodies = model.body_rootid == model.body(body_name(scene.placements[name].thing)).id
+        geoms = bodies[model.geom_bodyid]
+        model.geom_rgba[geoms, :3] = (model.geom_rgba[geoms, :3] * variation.color).clip(0, 1)
+        model.geom_friction[geoms, 0] *= variation.friction
+        model.body_mass[bodies] *= variation.mass
+        model.body_inertia[bodies] *= variation.mass
+    if scene.variations:
+        model.light_diffuse *= scene.brightness
+        model.light_ambient *= scene.brightness
+        model.light_dir[:] = model.light_dir @ to_matrix(about_z(scene.light_turn)).T
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model
 
 
 @lru_cache(maxsize=16)
-def _compile(rig: Rig, things: tuple[Thing, ...]) -> mujoco.MjModel:
+def _compile(
+    rig: Rig, things: tuple[tuple[Thing, Placement | None], ...], marks: tuple[tuple[float, float], ...]
+) -> mujoco.MjModel:
     spec = physics_spec(rig)
     spec.memory = (4 + len(things)) << 20
     _add_room(spec, rig)
-    for thing in things:
+    stains = [cylinder((x, y, 0), (x, y, MARK_HEIGHT), MARK_RADIUS, MARK_COLOR, solid=False) for x, y in marks]
+    mjcf.add_shapes(spec, spec.worldbody.add_body(name=MARKS), stains)
+    for thing, bolted in things:
         body = spec.worldbody.add_body(name=body_name(thing))
-        body.add_freejoint()
-        for geom in mjcf.add_shapes(body, thing.shapes, thing.mass):
-            geom.friction[0] = thing.friction
+        if bolted:
+            body.pos, body.quat = bolted.pose.position, bolted.pose.quaternion
+        else:
+            body.add_freejoint()
+        geoms = mjcf.add_shapes(spec, body, thing.shapes, thing.mass)
+        if thing.joint:
+            geoms += _add_moving_part(spec, body, thing.joint)
+        for geom in geoms:
+            geom.friction[0], geom.solref[0] = thing.friction, thing.softness
+            # Without rolling friction a ball or a can would never come to rest.
+            if geom.type in ROLLING_TYPES and not thing.fixed:
+                geom.condim, geom.friction[2] = 6, ROLLING_FRICTION
     return spec.compile()
+
+
+def _add_moving_part(spec: mujoco.MjSpec, housing: mujoco.MjsBody, joint: Joint) -> list[mujoco.MjsGeom]:
+    body = housing.add_body(name=f"moving/{housing.name}", gravcomp=1.0)
+    added = body.add_joint(
+        type=mujoco.mjtJoint.mjJNT_SLIDE if joint.kind == "slide" else mujoco.mjtJoint.mjJNT_HINGE,
+        axis=joint.axis,
+        pos=joint.anchor,
+        range=(0, joint.travel),
+        frictionloss=joint.friction,
+        solref_limit=(0.005, 1.0),
+    )
+    added.damping[0], added.stiffness[0] = joint.damping, joint.spring
+    spec.add_exclude(bodyname1=housing.name, bodyname2=body.name)
+    return mjcf.add_shapes(spec, body, joint.shapes, MOVING_MASS)
 
 
 def _add_room(spec: mujoco.MjSpec, rig: Rig) -> None:
@@ -60,7 +110,7 @@ def _add_room(spec: mujoco.MjSpec, rig: Rig) -> None:
         max(ys) - min(ys),
     )
     table = spec.worldbody.add_body(name=TABLE)
-    mjcf.add_shapes(table, [box((x, y, -TABLE_THICKNESS / 2), (length, width, TABLE_THICKNESS), TABLE_COLOR)])
+    mjcf.add_shapes(spec, table, [box((x, y, -TABLE_THICKNESS / 2), (length, width, TABLE_THICKNESS), TABLE_COLOR)])
 
     legs = [
         box(
@@ -86,7 +136,7 @@ def _add_room(spec: mujoco.MjSpec, rig: Rig) -> None:
         for dx, dy in ((-1, 0), (1, 0), (0, -1), (0, 1))
     ]
     floor = box((0, 0, -TABLE_HEIGHT - 0.25), (ROOM, ROOM, 0.5), FLOOR_COLOR)
-    mjcf.add_shapes(spec.worldbody.add_body(name="room"), [*legs, floor, *walls])
+    mjcf.add_shapes(spec, spec.worldbody.add_body(name="room"), [*legs, floor, *walls])
 
     spec.visual.headlight.active = 0
     for number, (direction, strength) in enumerate(LIGHTS):

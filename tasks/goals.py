@@ -1,15 +1,10 @@
-"""Goals: conditions on the true state, each with a truth value and a distance to being true."""
+"""Goals, and the ways to combine them."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 from capgym.errors import TaskError
-from capgym.robots.pose import norm
-from capgym.tasks.objects import Thing
-from capgym.tasks.state import PrivilegedState, ThingState
+from capgym.tasks.state import PrivilegedState
 
-GRASP_COST = 0.05
-"""Metres that taking hold of something, or letting go of it, counts as in a distance."""
 UNMET_PROGRESS = 0.99
 """Progress stays below 1 until the goal really holds."""
 
@@ -17,8 +12,15 @@ UNMET_PROGRESS = 0.99
 class Goal(ABC):
     """What a task asks for. Combine goals with `&`."""
 
+    watches = True
+    """Whether the simulator must show it the state each 50 ms, which takes time."""
+
     @abstractmethod
     def holds(self, state: PrivilegedState) -> bool: ...
+
+    @abstractmethod
+    def distance(self, state: PrivilegedState) -> float:
+        """Roughly the metres of hand travel that remain; 0 when it holds."""
 
     @abstractmethod
     def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
@@ -26,7 +28,16 @@ class Goal(ABC):
 
     @property
     @abstractmethod
-    def predicates(self) -> tuple["Predicate", ...]: ...
+    def predicates(self) -> tuple["Predicate", ...]:
+        """All that must be brought about, at one stage or another."""
+
+    @property
+    def agenda(self) -> tuple["Predicate", ...]:
+        """Those that must be brought about now."""
+        return self.predicates
+
+    def observe(self, state: PrivilegedState) -> None:  # noqa: B027
+        """Called each 50 simulated ms, for a goal that remembers."""
 
     def __and__(self, other: "Goal") -> "All":
         return All(self, other)
@@ -39,7 +50,6 @@ class Predicate(Goal):
     """One condition. A subclass gives `holds`, and `distance` if it can say how far off it is."""
 
     def distance(self, state: PrivilegedState) -> float:
-        """Roughly the metres of hand travel that remain; 0 when it holds."""
         return 0.0 if self.holds(state) else 1.0
 
     def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
@@ -53,67 +63,95 @@ class Predicate(Goal):
         return (self,)
 
 
-class All(Goal):
-    """Every one of the goals at once."""
-
+class _Compound(Goal):
     def __init__(self, *goals: Goal) -> None:
         if not goals or not all(isinstance(goal, Goal) for goal in goals):
-            raise TaskError(f"All takes one or more goals, got {goals!r}.")
-        self.goals: tuple[Goal, ...] = tuple(
-            part for goal in goals for part in (goal.goals if isinstance(goal, All) else (goal,))
-        )
-
-    def holds(self, state: PrivilegedState) -> bool:
-        return all(goal.holds(state) for goal in self.goals)
-
-    def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
-        return sum(goal.progress(state, start) for goal in self.goals) / len(self.goals)
+            raise TaskError(f"{type(self).__name__} takes one or more goals, got {goals!r}.")
+        self.goals = goals
 
     @property
     def predicates(self) -> tuple[Predicate, ...]:
         return tuple(predicate for goal in self.goals for predicate in goal.predicates)
 
 
-@dataclass(frozen=True)
-class On(Predicate):
-    """`thing` rests on top of `support`, and the robot has let go of both."""
+class All(_Compound):
+    """Every one of the goals at once."""
 
-    thing: Thing
-    support: Thing
+    def __init__(self, *goals: Goal) -> None:
+        super().__init__(*(part for goal in goals for part in (goal.goals if isinstance(goal, All) else (goal,))))
+        self.watches = any(goal.watches for goal in self.goals)
 
     def holds(self, state: PrivilegedState) -> bool:
-        top, below = state[self.thing], state[self.support]
-        offset = top.position - below.position
-        over = bool((abs(offset[:2]) <= below.extent[:2] / 2).all() and offset[2] > below.extent[2] / 2)
-        borne_by_table = "table" in top.touching
-        released = not top.touched_by and not below.held_by
-        return self.support.name in top.touching and over and released and not borne_by_table
+        return all(goal.holds(state) for goal in self.goals)
 
     def distance(self, state: PrivilegedState) -> float:
-        if self.holds(state):
+        return sum(goal.distance(state) for goal in self.goals)
+
+    def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
+        """Keeping a rule earns nothing, and breaking one loses all."""
+        if any(isinstance(goal, Never) and goal.broken for goal in self.goals):
             return 0.0
-        top, below = state[self.thing], state[self.support]
-        place = below.position + (0, 0, (below.extent[2] + top.extent[2]) / 2)  # noqa: RUF005 (an array)
-        return _to_grasp(state, top) + norm(place - top.position) + GRASP_COST
+        # What held from the start and still does, such as a drawer that is to be left shut, earns nothing either.
+        counted = [goal for goal in self.goals if not (goal.holds(start) and goal.holds(state))] or list(self.goals)
+        return sum(goal.progress(state, start) for goal in counted) / len(counted)
+
+    @property
+    def agenda(self) -> tuple[Predicate, ...]:
+        return tuple(predicate for goal in self.goals for predicate in goal.agenda)
+
+    def observe(self, state: PrivilegedState) -> None:
+        for goal in self.goals:
+            goal.observe(state)
 
 
-@dataclass(frozen=True)
-class Lifted(Predicate):
-    """The centre of `thing` is more than `height` above the table, and the robot holds it."""
+class InOrder(_Compound):
+    """Stages. Each must hold at some moment after the one before it, and the last must hold at the end."""
 
-    thing: Thing
-    height: float = 0.1
+    def __init__(self, *goals: Goal) -> None:
+        super().__init__(*goals)
+        self.stage = 0
 
     def holds(self, state: PrivilegedState) -> bool:
-        lifted = state[self.thing]
-        return bool(lifted.position[2] > self.height and lifted.held_by)
+        return self.stage == len(self.goals) - 1 and self.goals[-1].holds(state)
 
     def distance(self, state: PrivilegedState) -> float:
-        lifted = state[self.thing]
-        return _to_grasp(state, lifted) + max(self.height - float(lifted.position[2]), 0.0)
+        return sum(goal.distance(state) for goal in self.goals[self.stage :])
+
+    def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
+        return (self.stage + self.goals[self.stage].progress(state, start)) / len(self.goals)
+
+    @property
+    def agenda(self) -> tuple[Predicate, ...]:
+        return self.goals[self.stage].agenda
+
+    def observe(self, state: PrivilegedState) -> None:
+        # Only the present stage sees the state, so a button pressed too early is not remembered.
+        self.goals[self.stage].observe(state)
+        if self.stage < len(self.goals) - 1 and self.goals[self.stage].holds(state):
+            self.stage += 1
 
 
-def _to_grasp(state: PrivilegedState, target: ThingState) -> float:
-    if target.held_by:
-        return 0.0
-    return min(norm(hand.pose.position - target.position) for hand in state.hands) + GRASP_COST
+class Never(Goal):
+    """A rule: if `goal` holds at any moment, the episode can no longer succeed."""
+
+    def __init__(self, goal: Goal) -> None:
+        if not isinstance(goal, Goal):
+            raise TaskError(f"Never takes a goal, got {goal!r}.")
+        self.goal, self.broken = goal, False
+
+    def holds(self, state: PrivilegedState) -> bool:
+        return not self.broken and not self.goal.holds(state)
+
+    def distance(self, state: PrivilegedState) -> float:
+        return float(not self.holds(state))
+
+    def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
+        return float(self.holds(state))
+
+    @property
+    def predicates(self) -> tuple[Predicate, ...]:
+        return ()
+
+    def observe(self, state: PrivilegedState) -> None:
+        self.goal.observe(state)
+        self.broken = self.broken or self.goal.holds(state)

@@ -6,12 +6,14 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TypeAlias
 
 from capgym.errors import TaskError, unknown_name
 from capgym.source_files import import_file
-from capgym.tasks import capbench
+from capgym.tasks import capbench, tabletop
 from capgym.tasks.task import Task
 
 TaskLike: TypeAlias = str | os.PathLike[str] | Task | type[Task]
@@ -20,7 +22,32 @@ BUILT_IN: dict[str, type[Task]] = {
     "capbench/lift": capbench.Lift,
     "capbench/stack": capbench.Stack,
     "capbench/restack": capbench.Restack,
+    "capbench/nut-assembly": capbench.NutAssembly,
+    "capbench/wipe": capbench.Wipe,
+    "capbench/two-arm-lift": capbench.TwoArmLift,
+    "capbench/handover": capbench.Handover,
+    "tabletop/open-drawer": tabletop.OpenDrawer,
+    "tabletop/open-door": tabletop.OpenDoor,
+    "tabletop/turn-knob": tabletop.TurnKnob,
+    "tabletop/put-in-drawer": tabletop.PutInDrawer,
+    "tabletop/pick-named": tabletop.PickNamed,
+    "tabletop/sort": tabletop.Sort,
+    "tabletop/tower": tabletop.Tower,
+    "tabletop/move-near": tabletop.MoveNear,
+    "tabletop/recover": tabletop.Recover,
+    "tabletop/stand-up": tabletop.StandUp,
+    "tabletop/press-in-order": tabletop.PressInOrder,
+    "tabletop/ball-in-bowl": tabletop.BallInBowl,
+    "tabletop/insert-peg": tabletop.InsertPeg,
+    "tabletop/clutter": tabletop.Clutter,
+    "tabletop/find-hidden": tabletop.FindHidden,
+    "tabletop/tidy-up": tabletop.TidyUp,
 }
+HELD_OUT = frozenset(
+    f"tabletop/{name}" for name in ("press-in-order", "ball-in-bowl", "insert-peg", "clutter", "find-hidden", "tidy-up")
+)
+"""The fixed split of `tabletop`: a policy is to be trained on the others only."""
+ENTRY_POINTS = "capgym.tasks"
 
 
 @dataclass(frozen=True)
@@ -45,10 +72,34 @@ def load_task(task: TaskLike) -> LoadedTask:
         return load_task(BUILT_IN[text.lower()])
     file, class_name = split_source(text)
     if file is None:
-        raise TaskError(f"{unknown_name('task', text, BUILT_IN)} A task of your own is a .py file.")
+        return _load_installed(text)
     cls = _task_class(file, class_name)
     name = f"{file.stem}:{class_name}" if class_name else file.stem
     return LoadedTask(name, _instantiate(cls), str(file.resolve()) + (f":{class_name}" if class_name else ""))
+
+
+def installed_tasks() -> dict[str, EntryPoint]:
+    """Those that other packages declare in the entry point group "capgym.tasks"."""
+    return {
+        point.name.lower(): point for point in entry_points(group=ENTRY_POINTS) if point.name.lower() not in BUILT_IN
+    }
+
+
+def _load_installed(name: str) -> LoadedTask:
+    installed = installed_tasks()
+    if (point := installed.get(name.lower())) is None:
+        close = get_close_matches(name.lower(), [*BUILT_IN, *installed], n=1)
+        hint = f' Did you mean "{close[0]}"?' if close else ""
+        raise TaskError(f'No task "{name[:80]}".{hint} `capgym tasks list` shows them all; your own is a .py file.')
+    try:
+        cls = point.load()
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+        raise TaskError(f"The task {name} ({point.value}) cannot be loaded: {cause}") from error
+    if not (inspect.isclass(cls) and issubclass(cls, Task)):
+        raise TaskError(f"The task {name} names {point.value}, which is no subclass of capgym.tasks.Task.")
+    return LoadedTask(point.name, _instantiate(cls), point.name)
 
 
 def split_source(source: str) -> tuple[Path | None, str]:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from capgym.robots.pose import Array, Pose
-from capgym.tasks.objects import Thing
+from capgym.errors import TaskError
+from capgym.robots.pose import Array, Pose, floats
+from capgym.tasks.thing import Thing
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,12 +14,19 @@ class ThingState:
     pose: Pose
     velocity: Array
     angular_velocity: Array
+    opening: float
+    """For a fixture, the share of its joint's travel."""
+    moving_pose: Pose
+    """The frame of its parts, which in a fixture moves with the joint."""
     touching: frozenset[str]
     """The names of the things, and "table", that it is in contact with."""
     touched_by: frozenset[int]
     """The arms in contact with it."""
     held_by: frozenset[int]
     """The arms that have both fingers on it."""
+    peak_force: float
+    """The most that any one body has pressed on it, in newtons. It is sampled each 50 ms, and only for a goal
+    that watches the episode, as any with a predicate of your own does."""
 
     @property
     def position(self) -> Array:
@@ -30,11 +38,18 @@ class ThingState:
         extent: Array = abs(self.pose.rotation) @ self.thing.size
         return extent
 
+    def part(self, name: str) -> tuple[Pose, Array]:
+        """The pose and size of a named part, such as "handle" or "inside"."""
+        if (part := self.thing.part(name)) is None:
+            raise TaskError(f'{self.thing.name} has no part "{name}".')
+        return self.moving_pose @ Pose.of(part.centre), floats(part.size)
+
 
 @dataclass(frozen=True, eq=False)
 class HandState:
     pose: Pose
     width: float
+    force: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +59,8 @@ class PrivilegedState:
     time: float
     things: Mapping[str, ThingState]
     hands: tuple[HandState, ...]
+    marks: Array
+    """The (x, y) of each mark of a spill that is still there."""
 
     def __getitem__(self, thing: Thing | str) -> ThingState:
         return self.things[thing if isinstance(thing, str) else thing.name]

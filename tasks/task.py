@@ -1,13 +1,13 @@
 """The class that a task extends."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
 
 from numpy.random import Generator
 
 from capgym.robots.rig import Rig
 from capgym.tasks.goals import Goal
 from capgym.tasks.scene import Scene
+from capgym.tasks.state import PrivilegedState
 
 
 class Task(ABC):
@@ -15,9 +15,15 @@ class Task(ABC):
 
     instruction: str = ""
     """What the policy is told. `build` may set it."""
-    rig: ClassVar[Rig] = Rig()
+    rig: Rig = Rig()
     """The arms and cameras."""
+    solution: str | None = None
+    """A reference program, which the expert plays in place of planning."""
 
     @abstractmethod
     def build(self, scene: Scene, rng: Generator) -> Goal:
         """Add the objects to `scene` and return the goal. Take all randomness from `rng`."""
+
+    def expert_turn(self, state: PrivilegedState) -> str | None:
+        """Code for the expert's next turn, where its own planning would not do. None leaves the turn to it."""
+        return None

@@ -16,6 +16,7 @@ from capgym.agents import Action, AgentInfo
 from capgym.robots import FixedCamera, Mount, Rig
 from capgym.tasks import Cube, Lifted, Task
 
+CUBE_TASKS = ("capbench/lift", "capbench/stack", "capbench/restack")
 ROOT = Path(__file__).parent.parent
 TWO_ARMS = Rig(
     arms=(Mount(), Mount(position=(1.1, 0, 0), yaw=np.pi)),

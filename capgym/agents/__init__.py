@@ -3,6 +3,7 @@
 from capgym.agents.agent import Action, Agent, AgentInfo, Usage
 from capgym.agents.chat import ChatAgent
 from capgym.agents.model import Model
+from capgym.agents.pointing import ModelGrounder
 from capgym.agents.program import ProgramAgent
 
-__all__ = ["Action", "Agent", "AgentInfo", "ChatAgent", "Model", "ProgramAgent", "Usage"]
+__all__ = ["Action", "Agent", "AgentInfo", "ChatAgent", "Model", "ModelGrounder", "ProgramAgent", "Usage"]

@@ -58,7 +58,7 @@ class ChatAgent:
             if self._rounds
             else f"Task: {text}"
         )
-        encoded = {name: _data_url(image) for name, image in images.items()} if self._model.images else {}
+        encoded = {name: data_url(image) for name, image in images.items()} if self._model.images else {}
         self._rounds.append(_Round(told, encoded))
         completion = self._complete()
         self._rounds[-1].reply = completion.content or "(no reply)"
@@ -111,7 +111,7 @@ class ChatAgent:
         return messages
 
 
-def _data_url(image: Array) -> str:
+def data_url(image: Array) -> str:
     # Servers refuse very small or very thin pictures, and a policy can show one.
     least = max(MIN_SIDE, max(image.shape) // MAX_ASPECT)
     image = np.pad(image, [*((0, max(least - side, 0)) for side in image.shape[:2]), (0, 0)])

@@ -28,7 +28,7 @@ def extract_code(reply: str | None, *, cut_off: bool = False) -> str:
     """The answer's Python blocks, joined; or the answer itself if it is bare code."""
     if len(reply or "") > MAX_REPLY:
         raise NoCodeError(TOO_LONG)
-    answer = _without_thinking((reply or "").replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff"))
+    answer = without_thinking((reply or "").replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff"))
     if not answer.strip():
         raise NoCodeError(CUT_OFF if cut_off else EMPTY)
     blocks = _blocks(answer)
@@ -42,7 +42,7 @@ def extract_code(reply: str | None, *, cut_off: bool = False) -> str:
     raise NoCodeError(CUT_OFF if cut_off else NO_CODE)
 
 
-def _without_thinking(reply: str) -> str:
+def without_thinking(reply: str) -> str:
     kept: list[str] = []
     start: int | None = 0
     for tag in _THINK_TAG.finditer(reply):

@@ -6,7 +6,7 @@ import sys
 import typer
 
 import capgym
-from capgym.cli import doctor, replay, run
+from capgym.cli import doctor, replay, run, shell, tasks
 from capgym.cli.terminal import say
 from capgym.errors import CapgymError, InputError
 
@@ -21,6 +21,8 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(replay.replay)
+app.command()(shell.shell)
+app.add_typer(tasks.app, name="tasks")
 app.command()(doctor.doctor)
 
 

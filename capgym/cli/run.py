@@ -22,6 +22,7 @@ def run(
     seed: Annotated[int, Option(min=0, max=2**63 - 1, show_default=True, help="The scene to play.")] = 0,
     out: Annotated[Path | None, Option(help="The folder to write. By default, a new one under runs/.")] = None,
     video: Annotated[bool, Option(help="Draw the episode's video.")] = True,
+    watch: Annotated[bool, Option("--watch", help="Show the simulation in a window, in real time.")] = False,
     program: Annotated[Path | None, Option(help="Play this Python file. `# %%` starts a new turn.")] = None,
     model: Annotated[str | None, Option(help="Let this chat model play.")] = None,
     base_url: Annotated[
@@ -35,7 +36,12 @@ def run(
     retries: Annotated[int | None, Option(help="How often to ask again after a passing failure.")] = None,
     extra: Annotated[str | None, Option(help="More request fields, as a JSON object.")] = None,
     prompt: Annotated[Path | None, Option(help="A file to replace its prompt. {manual} stands for ours.")] = None,
+    grounder: Annotated[
+        str | None, Option(help="A vision model that points at objects for the high-level set.")
+    ] = None,
+    grounder_url: Annotated[str | None, Option(help="Its server. It points from 0 to 1000, x first.")] = None,
     tier: Annotated[str | None, Option(help="A preset of the options below.")] = None,
+    arm: Annotated[str | None, Option(help="panda, ur5e, widowx250, so101, or FILE:BODY.")] = None,
     turns: Annotated[int | None, Option(help="The most turns in the episode.")] = None,
     images: Annotated[bool | None, Option("--images/--no-images", help="Give the agent pictures.")] = None,
     depth_noise: Annotated[float | None, Option(help="1 gives a real depth camera's noise and holes.")] = None,
@@ -44,7 +50,7 @@ def run(
     settings: Annotated[list[str] | None, Option("--set", help="Any env option, as NAME=VALUE. Repeatable.")] = None,
 ) -> None:
     """Play one episode, and leave its record, video, summary and report. By default the expert plays."""
-    options = _given(turns=turns, images=images, depth_noise=depth_noise, unconfined=unconfined or None)
+    options = _given(arm=arm, turns=turns, images=images, depth_noise=depth_noise, unconfined=unconfined or None)
     options |= dict(map(_setting, settings or []))
     model_settings = _given(
         base_url=base_url,
@@ -64,6 +70,10 @@ def run(
     if prompt and not (template := read_text(prompt, "prompt")).strip():
         raise InputError(f"The prompt {prompt} is empty.")
 
+    if grounder is not None:
+        from capgym.agents import Model, ModelGrounder
+
+        options["grounder"] = ModelGrounder(Model(grounder, grounder_url))
     env = capgym.make(task, tier=tier, primitives=primitives or (), **options)
     from capgym import agents, expert, runs
     from capgym.runs.running import fresh_folder
@@ -76,8 +86,8 @@ def run(
         else:
             agent = agents.ProgramAgent(program) if program else expert.Expert(env)
         out = out or fresh_folder(env.task.id)
-        episode = runs.run(env, agent, seed, out, video=video, watch=_show)
-    _show_outcome(episode)
+        episode = runs.run(env, agent, seed, out, video=video, watch=_show, live=watch)
+    show_outcome(episode)
     say(f"Report: {out / 'report.html'}")
     if episode.fault:
         raise typer.Exit(1)
@@ -90,7 +100,7 @@ def _given(**values: Any) -> dict[str, Any]:
 def _setting(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     name = name.lower().replace("-", "_")
-    if not equals or name in ("task", "tier", "primitives", "render_mode"):
+    if not equals or name in ("task", "tier", "primitives", "grounder", "render_mode"):
         raise InputError(f'--set takes an env option as NAME=VALUE, such as cpu_seconds=10; got "{text}".')
     try:
         return name, json.loads(value.lower())
@@ -123,7 +133,7 @@ def _show(episode: "Episode", event: "Action | Turn | None") -> None:
         say(event.output, "yellow" if event.error else "", indent="  | ")
 
 
-def _show_outcome(episode: "Episode") -> None:
+def show_outcome(episode: "Episode") -> None:
     if episode.fault:
         say(f"\nError, not counted as a failure. {episode.fault}", "bold red", error=True)
         return

@@ -1,7 +1,9 @@
 """The env itself: one step is one turn of policy code."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import gymnasium
@@ -16,9 +18,10 @@ from capgym.env.toolbox import Dispatcher, Exchange, PrimitiveSource, Toolbox, l
 from capgym.errors import InputError, TaskError, unknown_name
 from capgym.primitives import Session
 from capgym.primitives.high_level import high_level_primitives
-from capgym.primitives.locating import locate_by_sight
+from capgym.primitives.locating import Grounder, locate_by_pointing, locate_by_sight
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.standard import standard_primitives
+from capgym.robots.arms import arm_named
 from capgym.robots.pose import Array
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.rendering import choose_renderer
@@ -45,6 +48,7 @@ class CodeEnv(gymnasium.Env[Observation, str]):
         options: Options,
         primitives: Sequence[PrimitiveSource] = (),
         render_mode: str | None = None,
+        grounder: Grounder | None = None,
     ) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise InputError(unknown_name("render mode", render_mode, self.metadata["render_modes"]))
@@ -52,8 +56,16 @@ class CodeEnv(gymnasium.Env[Observation, str]):
         self.renderer = choose_renderer(options.renderer)
         self.primitive_sources = tuple(primitives)
         self.own_primitives = load_primitives(primitives)
-        rig = task.task.rig
-        if options.level == "high":
+        self._played = copy.copy(task.task)
+        if options.arm != "panda":
+            self._played.rig = task.task.rig.with_arm(arm_named(options.arm))
+        rig = self._played.rig
+        self.grounder = grounder
+        if grounder and (options.level != "high" or options.privileged):
+            raise InputError("A grounder is for the high-level set on perception, as in the tiers S2, M1 and M2.")
+        if grounder:
+            sections = high_level_primitives(rig, partial(locate_by_pointing, grounder), external=True)
+        elif options.level == "high":
             sections = high_level_primitives(
                 rig, true_locator(self.privileged_state) if options.privileged else locate_by_sight
             )
@@ -103,7 +115,7 @@ class CodeEnv(gymnasium.Env[Observation, str]):
         self.close()
         scene_seed = int(self.np_random.integers(1 << 31) if seed is None else seed)
         cameras = CameraSettings(self.renderer, self.options.image_size, self.options.depth_noise)
-        world = World(self.task.task, scene_seed, cameras, self.options.sim_seconds)
+        world = World(self._played, scene_seed, cameras, self.options.sim_seconds)
         if len(world.instruction) > MAX_INSTRUCTION:
             raise TaskError(f"{self.task.id}: the instruction is over {MAX_INSTRUCTION} characters.")
         # From the settled state and not from the seed, which a policy could find by trying each one.

@@ -35,6 +35,8 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    arm: str = "panda"
+    """A built-in arm or "FILE:BODY" to play a one-armed task with. "panda" leaves the task's rig as it is."""
     level: str = "low"
     """Which primitives the policy has: "low", or CaP-X's "high"-level set."""
     turns: int = 20
@@ -88,7 +90,7 @@ class Options:
             low, high = _RANGES.get(field.name, (None, None))
             if low is not None and high is not None and not low <= value <= high:  # type: ignore[operator]
                 raise InputError(f"The option {field.name} must be from {low} to {high}, got {value!r}.")
-            object.__setattr__(self, field.name, value.strip().lower() if isinstance(value, str) else kind(value))
+            object.__setattr__(self, field.name, _tidy(value) if isinstance(value, str) else kind(value))
         PixelConvention.named(self.pixels)
         if self.level not in LEVELS:
             raise InputError(unknown_name("level", self.level, LEVELS))
@@ -96,6 +98,11 @@ class Options:
     @property
     def limits(self) -> Limits:
         return Limits(self.cpu_seconds, self.memory_bytes, self.source_bytes, self.output_bytes, self.calls)
+
+
+def _tidy(text: str) -> str:
+    """Letter case matters only in "FILE:BODY"."""
+    return text.strip() if ":" in text else text.strip().lower()
 
 
 _KINDS: dict[type, tuple[type, str]] = {

@@ -1,16 +1,18 @@
 """The primitives that read true state. A policy has them only with the option `privileged`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from capgym.primitives import Primitive, Result, Session, primitive
+from capgym.primitives.fitting import level_box
 from capgym.primitives.grounding import Candidate, choose, shape_words, words_of
-from capgym.primitives.locating import Located, Locator
+from capgym.primitives.locating import Located, Locator, rightwards
 from capgym.primitives.vision.support import Support
 from capgym.robots.pose import Array, Pose, canonical, floats
+from capgym.tasks.compiling import MARK_RADIUS
 from capgym.tasks.state import PrivilegedState, ThingState
 
 SAMPLE_SPACING = 0.0015
@@ -41,34 +43,59 @@ def true_locator(state: Callable[[], PrivilegedState]) -> Locator:
     """Gives the high-level set the simulator's own objects in place of what the cameras see."""
 
     def locate(session: Session, description: str) -> Located:
-        things = list(state().things.values())
-        named = [true for true in things if words_of(true.thing.name) == words_of(description)]
+        now = state()
+        entries = list(_entries(now, rightwards(session)))
+        named = [entry for entry in entries if words_of(entry[0].label) == words_of(description)]
         if len(named) != 1:
-            index, unchecked = choose(description, list(map(_candidate, things)))
-            named = [things[index]]
+            index, unchecked = choose(description, [candidate for candidate, _ in entries])
+            named = [entries[index]]
             if unchecked:
-                session.notify(f'no object is called "{description}"; this is the {named[0].thing.name}')
-        surfaces = {true.thing.name: _surface(true) for true in things}
+                session.notify(f'no object is called "{description}"; this is the {named[0][0].label}')
+        (candidate, pose), everything = (
+            named[0],
+            np.concatenate([np.empty((0, 3)), *map(_surface, now.things.values())]),
+        )
+        own = (abs(pose.inverse().apply(everything)) < candidate.size / 2 + 1e-4).all(axis=1)
         table = Support(floats((0, 0, 1)), session.robot.rig.workspace.table or 0.0, 0.0)
-        (true,), everything = named, np.concatenate(list(surfaces.values()))
-        return Located(true.pose, floats(true.thing.size), surfaces[true.thing.name], everything, table)
+        return Located(pose, candidate.size, everything[own], everything, table)
 
     return locate
 
 
-def _candidate(true: ThingState) -> Candidate:
-    thing, size = true.thing, floats(true.thing.size)
-    shapes = shape_words(size, "square" if thing.shapes[0].kind == "box" else "round")
-    return Candidate(frozenset({*words_of(thing.name), thing.color, *shapes}), true.position, size, thing.name)
+def _entries(state: PrivilegedState, right: Array) -> Iterator[tuple[Candidate, Pose]]:
+    """Each thing, each of its parts, and the spill."""
+
+    def entry(label: str, words: set[str], pose: Pose, size: Array, is_part: bool = False) -> tuple[Candidate, Pose]:
+        return Candidate(
+            frozenset({*words_of(label), *words}), pose.position, size, label, float(pose.position @ right), is_part
+        ), pose
+
+    for name, true in state.things.items():
+        thing, size = true.thing, floats(true.thing.size)
+        outline = (
+            {"box": "square", "cylinder": "round", "sphere": "dome"}.get(thing.shapes[0].kind)
+            if len(thing.shapes) == 1
+            else None
+        )
+        yield entry(name, {thing.color, *(shape_words(size, outline) if outline else ())}, true.pose, size)
+        for part in thing.parts:
+            yield entry(f"{name}'s {part.name}", set(), *true.part(part.name), is_part=True)
+    if len(state.marks):
+        pose, size = level_box(np.column_stack([state.marks, np.zeros(len(state.marks))]))
+        yield entry("brown spill", set(), pose, size + floats((2 * MARK_RADIUS, 2 * MARK_RADIUS, 0)))
 
 
 def _surface(true: ThingState) -> Array:
     """Points on all of its shapes' faces."""
     points = []
-    for shape in true.thing.shapes:
+    moving = true.thing.joint.shapes if true.thing.joint else ()
+    for shape, frame in [
+        *((each, true.pose) for each in true.thing.shapes),
+        *((each, true.moving_pose) for each in moving),
+    ]:
         counts = [min(int(2 * half / SAMPLE_SPACING) + 2, MAX_SAMPLES) for half in shape.bounds]
         grid = np.meshgrid(*(np.linspace(-half, half, count) for half, count in zip(shape.bounds, counts, strict=True)))
         depth = max(2 * half / (count - 1) for half, count in zip(shape.bounds, counts, strict=True))
         shell = shape.contains(*grid, margin=1e-6) & ~shape.contains(*grid, margin=-depth * 0.9)
-        points.append((true.pose @ Pose.of(shape.position, shape.quaternion)).apply(np.stack(grid, axis=-1)[shell]))
+        points.append((frame @ Pose.of(shape.position, shape.quaternion)).apply(np.stack(grid, axis=-1)[shell]))
     return np.concatenate(points)

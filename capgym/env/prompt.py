@@ -11,6 +11,7 @@ from capgym.primitives.geometry import register
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.results import brief
 from capgym.robots.guards import Guard
+from capgym.robots.kinematics import FULL_FREEDOM
 from capgym.robots.rig import Mount, Rig
 
 _TURNS = """\
@@ -135,8 +136,12 @@ def _describe_arm(mount: Mount) -> str:
         f"A {model.name} arm with {len(model.links)} joints. Pointing down, it reaches from {model.reach[0]:g} to "
         f"{model.reach[1]:g} from its base; other orientations reach less"
     )
+    if len(model.links) < FULL_FREEDOM:
+        arm += (
+            ". Where it cannot hold an orientation, such as straight down when high up, it tilts the hand and says so"
+        )
     if gripper is None:
-        return f"{arm}. It has no gripper."
+        return f"{arm}. It has {model.hand.description}."
     return (
         f"{arm}. Its two fingers start open, {gripper.max_width:g} apart. Their tips reach {gripper.tip_reach:g} past "
         f"the hand's position, and the palm, {gripper.palm_size[1]:g} wide, is {gripper.depth:g} behind it."

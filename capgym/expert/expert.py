@@ -1,5 +1,7 @@
 """The expert's turn-by-turn loop: look, plan, do one step, check it."""
 
+import math
+from collections import Counter
 from collections.abc import Generator, Mapping
 from functools import partial
 from typing import TypeAlias
@@ -8,16 +10,21 @@ from capgym.agents.agent import Action, AgentInfo
 from capgym.env.code_env import CodeEnv
 from capgym.errors import InputError, TaskError
 from capgym.expert import writing, writing_high_level
+from capgym.expert.choosing import ORDER, Skill, choose_skill, in_the_way, is_plain, require_standard
 from capgym.expert.layout import Layout, printed_layout, true_layout
-from capgym.expert.planning import Move, ordered_predicates, plan, things_named
-from capgym.expert.pointing import pixel_on
+from capgym.expert.planning import Move, bottom_up, plan, set_aside, things_named
+from capgym.expert.pointing import HiddenError, Pointer
 from capgym.robots.pose import Array
-from capgym.tasks.goals import On, Predicate
+from capgym.tasks.goals import Predicate
+from capgym.tasks.loading import blame
+from capgym.tasks.predicates import Near, On
+from capgym.tasks.task import Task
 
 Script: TypeAlias = Generator[str, str, None]
 """Yields each turn's code, and is sent what that turn printed."""
 
-MAX_SETBACKS = 4
+MAX_TRIES = 4
+"""Of one step, before the expert gives up."""
 
 
 class Expert:
@@ -29,7 +36,7 @@ class Expert:
     """
 
     def __init__(self, env: CodeEnv, *, text_mode: bool | None = None) -> None:
-        self._env = env
+        self._env, self._pointer = env, Pointer(env)
         self._high_level = env.options.level == "high"
         can_look = env.options.turns > 1 and not self._high_level
         if text_mode and not can_look:
@@ -41,10 +48,16 @@ class Expert:
         return AgentInfo("expert", "scripted expert", privileged=True, settings={"text_mode": self._text_mode})
 
     def reset(self, prompt: str) -> None:
-        self._predicates = ordered_predicates(self._env.world.goal)
-        self._script = None
-        if self._high_level and len(self._env.world.robot.rig.arms) > 1:
-            raise TaskError("The expert cannot use the high-level set with several arms.")
+        """TaskError if the task is beyond it."""
+        self._script, world = None, self._env.world
+        if world.task.solution or type(world.task).expert_turn is not Task.expert_turn:
+            return
+        require_standard(world.goal.predicates)
+        plain = all(map(is_plain, world.goal.predicates)) and not any(p.hidden for p in world.scene.placements.values())
+        if (self._text_mode or self._high_level) and not (plain and len(world.scene.rig.arms) == 1):
+            raise TaskError(
+                "For this task the expert has to point at pixels: it needs images and the low-level primitives."
+            )
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
         try:
@@ -56,91 +69,107 @@ class Expert:
             return None
 
     def _play(self) -> Script:
+        if solution := self._env.world.task.solution:
+            yield solution
+            return
         look = f"\n{writing.LOOK}" if self._text_mode else ""
         printed = (yield writing.LOOK) if self._text_mode else ""
-        setbacks, expected = 0, None
-        while setbacks <= MAX_SETBACKS:
-            layout = self._layout(printed)
-            moves = None if layout is None else plan(self._predicates, layout, partial(self._is_met, layout))
-            if moves == []:
+        tries: Counter[str] = Counter()
+        while max(tries.values(), default=0) < MAX_TRIES:
+            try:
+                skill = self._next_skill(printed)
+            except HiddenError:
+                skill = Skill("clear the view", [self._retreat() + look])
+            if skill is None:
                 break
-            if moves and expected is not None and len(moves) > expected:
-                setbacks += 1
-            if layout and moves and self._turns_left() < 2 * len(moves):
-                yield self._all_at_once(moves, layout)
-                return
-
-            picking = self._pick(moves[0], layout) if layout and moves else None
-            if moves and picking:
-                move, expected = moves[0], len(moves) - 1
-                printed = yield picking
-                if self._holds(move, printed):
-                    if not move.puts_down:
-                        break
-                    printed = yield self._place(move) + look
-                    if _let_go(printed):
-                        continue
-            setbacks, expected = setbacks + 1, None
-            printed = yield writing_high_level.RETREAT if self._high_level else writing.RETREAT + look
+            tries[skill.name] += 1
+            if len(skill.turns) > self._turns_left():
+                yield "\n\n".join(skill.turns)
+                continue
+            printed = yield skill.turns[0]
+            if skill.thing and not self._holds(skill.thing, printed):
+                printed = yield self._retreat() + look
+            elif skill.turns[1:]:
+                printed = yield skill.turns[1] + look
+                if skill.thing and self._is_stuck(skill.thing, printed):
+                    printed = yield self._retreat() + look
+            elif skill.thing and self._text_mode:
+                break
         yield writing.FINISH
 
-    def _pick(self, move: Move, layout: Layout) -> str | None:
-        if self._high_level:
-            return writing_high_level.pick(move)
-        finders = self._finders(move, layout)
-        return writing.pick(move, finders) if finders else None
+    def _next_skill(self, printed: str) -> Skill | None:
+        """None when nothing is left that it can do."""
+        world = self._env.world
+        agenda = [each for each in bottom_up(world.goal.agenda) if isinstance(each, ORDER)]
+        agenda.sort(key=lambda each: [isinstance(each, kind) for kind in ORDER].index(True))
+        plain = [each for each in agenda if is_plain(each)]
+        if self._text_mode:
+            layout = printed_layout(printed, named := things_named(plain))
+            if any(thing.name not in layout for thing in named):
+                raise HiddenError
+            return self._carry(plan(plain, layout, partial(_seems_met, layout)), layout)
 
-    def _place(self, move: Move) -> str:
-        return writing_high_level.place(move) if self._high_level else writing.place(move)
+        state = self._env.privileged_state()
+        with blame(world.task):
+            if code := world.task.expert_turn(state):
+                return Skill(code, [code])
+        if (goal := next((each for each in agenda if not each.holds(state)), None)) is None:
+            return None
+        layout = true_layout(state)
+        if thing := getattr(goal, "thing", None):
+            covering = [other.name for other in layout.values() if other.rests_on(layout[thing.name])]
+            blocker = None if thing.fixed else next(iter(covering), None) or in_the_way(state, state[thing])
+            if blocker and not (covering and is_plain(goal)):
+                return self._carry([set_aside(blocker, layout)], layout)
+        skill = choose_skill(self._pointer, world.scene.rig, state, agenda, goal)
+        return skill or self._carry(plan(plain, layout, lambda each: each.holds(state)), layout)
 
-    def _all_at_once(self, moves: list[Move], layout: Layout) -> str:
-        """With too few turns to look between steps, things are found by their colour or their name instead."""
-        steps = []
-        for move in moves:
-            by_color = {name: writing.by_color(layout[name].color) for name in filter(None, [move.thing, move.onto])}
-            steps.append(writing_high_level.pick(move) if self._high_level else writing.pick(move, by_color))
-            steps += [self._place(move)] if move.puts_down else []
-        return "\n\n".join([*steps, writing.FINISH])
+    def _carry(self, moves: list[Move], layout: Layout) -> Skill | None:
+        if not moves:
+            return None
+        if self._turns_left() < 2 * len(moves) and self._turns_left() < 3:
+            # With too few turns to look between steps, things are found by their colour or their name instead.
+            steps = [
+                turn
+                for move in moves
+                for turn in self._turns(move, {n: writing.by_color(layout[n].color) for n in move.names})
+            ]
+            return Skill("all at once", ["\n\n".join([*steps, writing.FINISH])])
+        move = moves[0]
+        if self._text_mode:
+            finders = {name: f"objects[{layout[name].index}]" for name in move.names}
+        else:
+            state = self._env.privileged_state()
+            finders = {name: "" if self._high_level else self._pointer.thing(state[name]) for name in move.names}
+        return Skill(f"carry {move.thing} to {move.onto}", self._turns(move, finders), move.thing)
+
+    def _turns(self, move: Move, finders: dict[str, str]) -> list[str]:
+        picking = writing_high_level.pick(move) if self._high_level else writing.pick(move, finders)
+        place = writing_high_level.place if self._high_level else writing.place
+        return [picking, place(move)] if move.puts_down else [picking]
+
+    def _retreat(self) -> str:
+        return writing_high_level.RETREAT if self._high_level else writing.retreat(self._env.world.scene.rig)
 
     def _turns_left(self) -> int:
         return self._env.options.turns - self._env.turn
 
-    def _layout(self, printed: str) -> Layout | None:
-        """None if something that the goal names cannot be seen."""
-        if not self._text_mode:
-            return true_layout(self._env.privileged_state())
-        named = things_named(self._predicates)
-        layout = printed_layout(printed, named)
-        return layout if all(thing.name in layout for thing in named) else None
-
-    def _is_met(self, layout: Layout, predicate: Predicate) -> bool:
-        if not self._text_mode:
-            return predicate.holds(self._env.privileged_state())
-        return isinstance(predicate, On) and layout[predicate.thing.name].rests_on(layout[predicate.support.name])
-
-    def _holds(self, move: Move, printed: str) -> bool:
+    def _holds(self, thing: str, printed: str) -> bool:
         if self._text_mode:
             return "holding=True" in printed and "slipped" not in printed
-        return bool(self._env.privileged_state()[move.thing].held_by)
+        return bool(self._env.privileged_state()[thing].held_by)
 
-    def _finders(self, move: Move, layout: Layout) -> dict[str, str] | None:
-        """An expression for each thing that the move involves, or None if one is hidden."""
-        names = [move.thing, *filter(None, [move.onto])]
+    def _is_stuck(self, thing: str, printed: str) -> bool:
+        """Whether a skill's last turn left the thing in the hand against the goal."""
         if self._text_mode:
-            return {name: f"objects[{layout[name].index}]" for name in names}
-        world, state = self._env.world, self._env.privileged_state()
-        cameras, finders = world.robot.rig.camera_names, {}
-        for name in names:
-            for camera in cameras:
-                frame = world.robot.capture(camera)
-                if pixel := pixel_on(world, frame, state[name]):
-                    first, second = self._env.pixels.whole(*pixel, frame.intrinsics)
-                    choice = "" if camera == cameras[0] else f', "{camera}"'
-                    finders[name] = f"object_at({first}, {second}{choice})"
-                    break
-        return finders if len(finders) == len(names) else None
+            # Placing prints its probe's status only if it got as far as putting the thing down.
+            return not {"contact", "reached"} & set(printed.splitlines())
+        state = self._env.privileged_state()
+        return bool(state[thing].held_by) and not self._env.world.goal.holds(state)
 
 
-def _let_go(printed: str) -> bool:
-    """Placing prints its probe's status only if it got as far as putting the thing down."""
-    return bool({"contact", "reached"} & set(printed.splitlines()))
+def _seems_met(layout: Layout, predicate: Predicate) -> bool:
+    if isinstance(predicate, Near):
+        places = (layout[thing.name].position[:2] for thing in (predicate.thing, predicate.other))
+        return math.dist(*places) < predicate.within
+    return isinstance(predicate, On) and layout[predicate.thing.name].rests_on(layout[predicate.support.name])

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from capgym.robots.pose import Array
-from capgym.tasks.objects import Thing
 from capgym.tasks.state import PrivilegedState
+from capgym.tasks.thing import Thing
 
 CONTACT_GAP = 0.008
 """Metres between two faces that count as touching. It covers the error of perception."""

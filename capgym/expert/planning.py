@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from capgym.errors import TaskError
 from capgym.expert.layout import Item, Layout
-from capgym.tasks.goals import Goal, Lifted, On, Predicate
-from capgym.tasks.objects import Thing
+from capgym.tasks.goals import Predicate
+from capgym.tasks.predicates import Held, Lifted, Near, On
+from capgym.tasks.thing import Thing
 
 CARRY_CLEARANCE = 0.04
 MIN_LIFT = 0.1
@@ -17,12 +17,9 @@ LIFT_STEP = 0.05
 """Lifts are whole multiples of this, so that the code carries no measurement of true state."""
 FINGER_ROOM = 0.04
 EASY_REACH = (0.33, 0.68)
-ASIDE_OFFSETS = [
-    (x * distance, y * distance)
-    for distance in (0.12, 0.2, 0.28)
-    # Sideways first, where one object hides no other from the front.
-    for x, y in ((0, 1), (0, -1), (-0.75, 0.75), (-0.75, -0.75), (0.75, 0.75), (0.75, -0.75), (-1, 0), (1, 0))
-]
+ASIDE_DISTANCES = (0.12, 0.2, 0.28)
+# Sideways first, where one object hides no other from the front.
+DIRECTIONS = ((0, 1), (0, -1), (-0.7, 0.7), (-0.7, -0.7), (0.7, 0.7), (0.7, -0.7), (-1, 0), (1, 0))
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,12 @@ class Move:
     lift: float
     onto: str | None = None
     aside: tuple[float, float] | None = None
+    beside: str | None = None
+    """What the offset is from, if not from the thing's own place."""
+
+    @property
+    def names(self) -> list[str]:
+        return [self.thing, *filter(None, (self.onto, self.beside))]
 
     @property
     def puts_down(self) -> bool:
@@ -41,57 +44,43 @@ class Move:
     @property
     def heading(self) -> str:
         """A comment for the turn that puts it down."""
-        return (
-            f"# Put it on the {' '.join(self.onto.split())}." if self.onto else "# Put it on the table, out of the way."
-        )
+        return f"# Put it on the {' '.join(self.onto.split())}." if self.onto else "# Put it down on the table."
 
 
-def ordered_predicates(goal: Goal) -> list[On | Lifted]:
-    """Towers from the bottom up, and last what must stay in the hand."""
-    known = [predicate for predicate in goal.predicates if isinstance(predicate, On | Lifted)]
-    if others := [predicate for predicate in goal.predicates if predicate not in known]:
-        raise TaskError(
-            f"The expert cannot plan for {type(others[0]).__name__}. Play this task with a program or a model."
-        )
-    supports = {predicate.thing.name: predicate.support.name for predicate in known if isinstance(predicate, On)}
+def bottom_up(predicates: Sequence[Predicate]) -> list[Predicate]:
+    """With each tower's lower storeys before its upper ones."""
+    supports = {each.thing.name: each.support.name for each in predicates if isinstance(each, On)}
 
-    def level(predicate: On | Lifted) -> float:
-        name, height = predicate.thing.name, 0
+    def level(predicate: Predicate) -> int:
+        name, height = predicate.thing.name if isinstance(predicate, On) else "", 0
         while name in supports and height <= len(supports):
             name, height = supports[name], height + 1
-        return height if isinstance(predicate, On) else math.inf
+        return height
 
-    return sorted(known, key=level)
-
-
-def things_named(predicates: Sequence[On | Lifted]) -> list[Thing]:
-    return [
-        thing
-        for each in predicates
-        for thing in ((each.thing, each.support) if isinstance(each, On) else (each.thing,))
-    ]
+    return sorted(predicates, key=level)
 
 
-def plan(predicates: Sequence[On | Lifted], layout: Layout, is_met: Callable[[Predicate], bool]) -> list[Move]:
+def things_named(predicates: Sequence[Predicate]) -> list[Thing]:
+    return [value for predicate in predicates for value in vars(predicate).values() if isinstance(value, Thing)]
+
+
+def plan(predicates: Sequence[Predicate], layout: Layout, is_met: Callable[[Predicate], bool]) -> list[Move]:
+    """For predicates that picking up and putting down achieve, in their order."""
     layout, moves = dict(layout), list[Move]()
 
-    def put(item: Item, onto: Item | None) -> None:
-        tallest = max((other.top for other in layout.values() if other is not item), default=0.0)
-        lift = _whole_lift(tallest + CARRY_CLEARANCE - (item.top - item.size[2]))
-        if onto:
-            moves.append(Move(item.name, lift, onto=onto.name))
-            position = np.array([*onto.position[:2], onto.top + item.size[2] / 2])
-        else:
-            moves.append(Move(item.name, lift, aside=(offset := _free_offset(item, layout))))
-            position = np.array([*(item.position[:2] + offset), item.size[2] / 2])
-        layout[item.name] = item.moved_to(position)
+    def make(move: Move) -> None:
+        item, anchor = layout[move.thing], layout[move.onto or move.beside or move.thing]
+        place = anchor.position[:2] + (move.aside or (0, 0))
+        layout[item.name] = item.moved_to(np.array([*place, (anchor.top if move.onto else 0) + item.size[2] / 2]))
+        moves.append(move)
 
     def clear(name: str) -> None:
         for other in [other.name for other in layout.values() if other.rests_on(layout[name])]:
             clear(other)
-            put(layout[other], None)
+            make(set_aside(other, layout))
 
     for predicate in predicates:
+        assert isinstance(predicate, On | Near | Lifted | Held)
         name = predicate.thing.name
         if is_met(predicate) and all(move.thing != name for move in moves):
             continue
@@ -99,27 +88,40 @@ def plan(predicates: Sequence[On | Lifted], layout: Layout, is_met: Callable[[Pr
         if isinstance(predicate, On):
             if not layout[name].rests_on(layout[predicate.support.name]):
                 clear(predicate.support.name)
-            put(layout[name], layout[predicate.support.name])
+            make(Move(name, _carrying_lift(layout[name], layout), onto=predicate.support.name))
+        elif isinstance(predicate, Near):
+            other = layout[predicate.other.name]
+            distance = min(other.radius + layout[name].radius + FINGER_ROOM / 2, predicate.within - 0.01)
+            offset = _free_offset(layout[name], layout, other, [distance])
+            make(Move(name, _carrying_lift(layout[name], layout), aside=offset, beside=other.name))
         else:
-            moves.append(Move(name, _whole_lift(predicate.height + CARRY_CLEARANCE - layout[name].position[2])))
+            height = predicate.height if isinstance(predicate, Lifted) else 0.0
+            moves.append(Move(name, whole_lift(height + CARRY_CLEARANCE - layout[name].position[2])))
     return moves
 
 
-def _whole_lift(needed: float) -> float:
+def set_aside(name: str, layout: Layout) -> Move:
+    item = layout[name]
+    return Move(name, _carrying_lift(item, layout), aside=_free_offset(item, layout, item, ASIDE_DISTANCES))
+
+
+def whole_lift(needed: float) -> float:
     return round(max(math.ceil(needed / LIFT_STEP) * LIFT_STEP, MIN_LIFT), 2)
 
 
-def _free_offset(item: Item, layout: Layout) -> tuple[float, float]:
-    """The first offset that leaves room for the fingers, in easy reach; failing that, the roomiest."""
+def _carrying_lift(item: Item, layout: Layout) -> float:
+    tallest = max((other.top for other in layout.values() if other is not item), default=0.0)
+    return whole_lift(tallest + CARRY_CLEARANCE - (item.top - item.size[2]))
+
+
+def _free_offset(item: Item, layout: Layout, anchor: Item, distances: Sequence[float]) -> tuple[float, float]:
+    """The first offset from `anchor` that leaves room for the fingers, in easy reach; failing that, the roomiest."""
+    others = [other for other in layout.values() if other is not item and other is not anchor]
 
     def room(offset: tuple[float, float]) -> float:
-        spot = item.position[:2] + offset
-        gaps = [
-            math.dist(spot, other.position[:2]) - other.radius - item.radius
-            for other in layout.values()
-            if other is not item
-        ]
+        spot = anchor.position[:2] + offset
+        gaps = [math.dist(spot, other.position[:2]) - other.radius - item.radius for other in others]
         return min([*gaps, FINGER_ROOM]) - (0 if EASY_REACH[0] < math.hypot(*spot) < EASY_REACH[1] else 1)
 
-    x, y = max(ASIDE_OFFSETS, key=room)
+    x, y = max(((x * distance, y * distance) for distance in distances for x, y in DIRECTIONS), key=room)
     return round(x, 2) + 0.0, round(y, 2) + 0.0

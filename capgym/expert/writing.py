@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 
 from capgym.expert.planning import Move
+from capgym.robots.rig import Rig
 
 LOOK = "objects = find_objects()\nprint(objects)"
-RETREAT = "# Let go, and clear the view to try again.\nopen_gripper()\nmove_by([0, 0, 0.08])\nhome()"
 FINISH = "done()"
 _OWN_NAMES = (
     "objects",
@@ -31,15 +31,24 @@ def variable(name: str) -> str:
     return word if usable else f"the_{word or name.encode().hex()}"
 
 
-def pick(move: Move, finders: Mapping[str, str]) -> str:
+def retreat(rig: Rig) -> str:
+    lines = ["# Let go, and clear the view to try again."]
+    for index, mount in enumerate(rig.arms):
+        arm = f"arm={index}" if len(rig.arms) > 1 else ""
+        lines += [f"open_gripper({arm})"] if mount.model.hand.gripper else []
+        lines += [f"move_by([0, 0, 0.08]{arm and ', '}{arm})", f"home({arm})"]
+    return "\n".join(lines)
+
+
+def pick(move: Move, finders: Mapping[str, str], also: str = "") -> str:
     """`finders` gives, for each thing, the expression that finds it. The target is found before the arm hides it."""
     found = "".join(f"{variable(name)} = {finder}\n" for name, finder in finders.items())
     return f"""\
 # Pick up the {in_comment(move.thing)}.
-{found}grasp = grasps({variable(move.thing)}.points)[0]
+{found}{also}grasp = grasps({variable(move.thing)}.points)[0]
 open_gripper(grasp.opening)
 if move_to(grasp.position + [0, 0, 0.1], grasp.quaternion).status == "reached":
-    move_to(grasp.position)
+    move_to(grasp.position, grasp.quaternion)
     print(close_gripper())
     move_by([0, 0, {move.lift:g}])"""
 
@@ -51,14 +60,17 @@ def place(move: Move) -> str:
         spot = f"{support}.position + [0, 0, ({support}.size[2] + {thing}.size[2]) / 2]"
     else:
         assert move.aside is not None
-        x, y = (f"{thing}.position[{axis}]{plus(offset)}" for axis, offset in enumerate(move.aside))
+        x, y = (
+            f"{variable(move.beside or move.thing)}.position[{axis}]{plus(offset)}"
+            for axis, offset in enumerate(move.aside)
+        )
         spot = f"[{x}, {y}, {thing}.size[2] / 2]"
     return f"""\
 {move.heading}
 spot = {spot}
 target = grasp.position - {thing}.position + spot
 if move_to([target[0], target[1], robot_state().position[2]]).status == "reached":
-    move_to(target + [0, 0, 0.006])
+    move_to(target + [0, 0, 0.006], grasp.quaternion)
     print(move_until_contact([0, 0, -1], distance=0.02).status)
     open_gripper(grasp.opening)
     move_by([0, 0, 0.08])

@@ -7,9 +7,8 @@ RETREAT = "# Let go, and clear the view to try again.\nopen_gripper()\nhome_pose
 
 
 def pick(move: Move) -> str:
-    names = filter(None, [move.thing, move.onto])
     found = "".join(
-        f"{variable(n)}, _, {variable(n)}_size = get_object_pose({n!r}, return_bbox_extent=True)\n" for n in names
+        f"{variable(n)}, _, {variable(n)}_size = get_object_pose({n!r}, return_bbox_extent=True)\n" for n in move.names
     )
     return f"""\
 # Pick up the {in_comment(move.thing)}.
@@ -26,7 +25,8 @@ def place(move: Move) -> str:
         spot = f"{support} + [0, 0, ({support}_size[2] + {thing}_size[2]) / 2]"
     else:
         assert move.aside is not None
-        spot = f"[{thing}[0]{plus(move.aside[0])}, {thing}[1]{plus(move.aside[1])}, {thing}_size[2] / 2]"
+        anchor = variable(move.beside or move.thing)
+        spot = f"[{anchor}[0]{plus(move.aside[0])}, {anchor}[1]{plus(move.aside[1])}, {thing}_size[2] / 2]"
     return f"""\
 {move.heading}
 target = grasp - {thing} + {spot} + [0, 0, 0.002]

@@ -54,6 +54,7 @@ class Episode(msgspec.Struct, kw_only=True):
     seed: int
     options: dict[str, Any]
     agent: AgentInfo
+    grounder: dict[str, Any] | None = None
     own_primitives: list[str] = []
     primitive_files: list[str] = []
     source_files: list[SourceFile] = []

@@ -67,6 +67,7 @@ class _Recording:
             seed=int(seed),
             options=dataclasses.asdict(env.options),
             agent=agent.describe(),
+            grounder=env.grounder.settings() if env.grounder else None,
             own_primitives=[primitive.name for primitive in env.own_primitives],
             primitive_files=list(map(str, primitive_files)),
             source_files=[provenance.fingerprint(file) for file in [task_file, *primitive_files] if file],

@@ -59,9 +59,9 @@ def replay(
         "images": False,
         "unconfined": unconfined,
     }
-    if reserved := {"task", "tier", "primitives", "render_mode"} & set(options):
+    if reserved := {"task", "tier", "primitives", "grounder", "render_mode"} & set(options):
         raise InputError(f"{folder}: the record is damaged: {min(reserved)} is no option.")
-    with capgym.make(task, primitives=primitives, **options) as env:
+    with capgym.make(task, primitives=primitives, grounder=_Silent() if episode.grounder else None, **options) as env:
         if missing := set(episode.own_primitives) - {primitive.name for primitive in env.own_primitives}:
             raise InputError(
                 f"{folder}: the episode had the primitive {min(missing)}. Give its file with --primitives."
@@ -75,6 +75,16 @@ def replay(
         f"{name} was {then}, and is {now.get(name)}" for name, then in episode.versions.items() if now.get(name) != then
     ]
     return Replay(episode, mismatch, changes)
+
+
+class _Silent:
+    """In place of the grounder, whose answers are in the record."""
+
+    def point(self, rgb: object, description: str) -> None:
+        return None
+
+    def settings(self) -> dict[str, object]:
+        return {}
 
 
 def _first_mismatch(env: CodeEnv, episode: Episode, folder: Path) -> str | None:

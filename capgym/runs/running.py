@@ -7,10 +7,11 @@ import shutil
 from datetime import datetime
 from pathlib import Path
 
-from capgym.agents.agent import Agent
+from capgym.agents.agent import Action, Agent
 from capgym.env.code_env import CodeEnv
 from capgym.errors import InputError
-from capgym.runs.episode import EPISODE_FILE, Episode, load_episode
+from capgym.runs.episode import EPISODE_FILE, Episode, Turn, load_episode
+from capgym.runs.live_view import LiveView
 from capgym.runs.playing import Watcher, play, safe_name
 from capgym.runs.report import REPORT_FILE, write_report
 from capgym.runs.summary import SUMMARY_FILE, write_summary
@@ -35,15 +36,25 @@ def run(
     *,
     video: bool = True,
     watch: Watcher | None = None,
+    live: bool = False,
 ) -> Episode:
     """Play an episode into the folder `out`. A run that is already there moves to `out/earlier/N`.
 
     What was played is kept even if an exception ends the run. If nothing was, `out` is left as it is.
+    `live` opens a window on the simulation.
     """
     out = Path(out).expanduser()
+    view = LiveView() if live else None
     is_new, scratch = not out.exists(), _scratch(out)
+
+    def report(episode: Episode, event: Action | Turn | None) -> None:
+        if view and event is None:
+            view.follow(env.world)
+        if watch:
+            watch(episode, event)
+
     try:
-        episode = play(env, agent, seed, scratch, watch)
+        episode = play(env, agent, seed, scratch, report)
     except BaseException:
         if (scratch / EPISODE_FILE).exists() and (cut_short := load_episode(scratch)).turns:
             _publish(out, scratch, cut_short)
@@ -52,9 +63,12 @@ def run(
             if is_new and not any(out.iterdir()):
                 out.rmdir()
         raise
+    finally:
+        if view:
+            view.close()
     folder = _publish(out, scratch, episode)
     if video and episode.state:
-        write_video(folder / VIDEO_FILE, episode, env.world.robot.rig, env.world.physics.model, env.world.motion())
+        write_video(folder / VIDEO_FILE, episode, env.world)
         write_report(out, {folder: episode})
     return episode
 

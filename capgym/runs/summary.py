@@ -28,6 +28,7 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
         "agent": first.agent,
         "tier": tier_of(first.options),
         "options": first.options,
+        "grounder": first.grounder,
         "renderer": first.renderer,
         "confinement": first.confinement,
         "versions": first.versions,

@@ -9,12 +9,15 @@ import mujoco
 import numpy as np
 
 from capgym.robots.camera import Intrinsics
+from capgym.robots.panda import PANDA
 from capgym.robots.pose import Array, Pose
 from capgym.robots.rig import Rig
 from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.physics import WATCH_TICKS
 from capgym.robots.sim.rendering import RAYCAST, render
 from capgym.runs.episode import Episode
+from capgym.tasks.compiling import HIDDEN_GROUP
+from capgym.tasks.world import World
 
 VIDEO_FILE = "video.mp4"
 FRAME_RATE = round(1 / (WATCH_TICKS * CONTROL_PERIOD))
@@ -24,13 +27,13 @@ HELD_FRAMES = FRAME_RATE // 2
 """The last picture stays this long, so that the outcome can be seen."""
 
 
-def write_video(path: Path, episode: Episode, rig: Rig, model: mujoco.MjModel, motion: Array) -> None:
+def write_video(path: Path, episode: Episode, world: World) -> None:
     import av
 
     # OpenGL draws at twice the size, for smooth edges. Ray casting is slow, so it draws at half.
     scale = 0.5 if episode.renderer == RAYCAST else 2
     intrinsics = Intrinsics.from_field_of_view(int(WIDTH * scale), int(HEIGHT * scale), FIELD_OF_VIEW)
-    model, view = copy.copy(model), _overview(rig)
+    model, view, motion = copy.copy(world.physics.model), _overview(world.robot.rig), world.motion()
     data, ends = mujoco.MjData(model), [turn.time for turn in episode.turns]
 
     partial = path.with_name(f".{path.name}.partial")
@@ -40,8 +43,10 @@ def write_video(path: Path, episode: Episode, rig: Rig, model: mujoco.MjModel, m
         drawn: Array | None = None
         picture: Array = np.empty(0)
         for index, positions in enumerate([*motion, *[motion[-1]] * HELD_FRAMES]):
+            seconds = min(index, len(motion) - 1) / FRAME_RATE
             if drawn is None or abs(positions - drawn).max() > 1e-5:
                 data.qpos[:] = drawn = positions
+                model.geom_group[world.spill.geoms] = np.where(world.spill.wiped_at <= seconds, HIDDEN_GROUP, 0)
                 mujoco.mj_kinematics(model, data)
                 mujoco.mj_comPos(model, data)
                 mujoco.mj_camlight(model, data)
@@ -49,7 +54,6 @@ def write_video(path: Path, episode: Episode, rig: Rig, model: mujoco.MjModel, m
                 picture = cv2.resize(
                     large, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA if scale > 1 else cv2.INTER_CUBIC
                 )
-            seconds = min(index, len(motion) - 1) / FRAME_RATE
             turn = min(bisect_left(ends, seconds) + 1, len(ends))
             caption = f"{episode.agent.kind}   turn {turn}   {seconds:.1f} s"
             frame = cv2.putText(
@@ -70,5 +74,6 @@ def write_video(path: Path, episode: Episode, rig: Rig, model: mujoco.MjModel, m
 def _overview(rig: Rig) -> Pose:
     """From the front and side, far enough back to show every arm whole."""
     bases = np.array([mount.position for mount in rig.arms])
-    target = bases.mean(axis=0) + np.array([0.3 if len(bases) == 1 else 0.0, 0.0, 0.29])
-    return Pose.looking_at(target + np.array([0.8, -1.1, 0.42]) * (1 + 0.4 * np.ptp(bases, axis=0).max()), target)
+    scale = max(rig.arms[0].model.reach[1] / PANDA.reach[1], 0.45)
+    target = bases.mean(axis=0) + np.array([0.3 if len(bases) == 1 else 0.0, 0.0, 0.29]) * scale
+    return Pose.looking_at(target + np.array([0.8, -1.1, 0.42]) * (scale + 0.4 * np.ptp(bases, axis=0).max()), target)

@@ -6,11 +6,12 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import capgym
-from capgym.tasks.loading import BUILT_IN
-from tests.support import one_cube
+from tests.support import CUBE_TASKS, one_cube
 
 
-@pytest.mark.parametrize("task", [*BUILT_IN, one_cube()], ids=lambda task: task if isinstance(task, str) else "custom")
+@pytest.mark.parametrize(
+    "task", [*CUBE_TASKS, "capbench/handover", one_cube()], ids=lambda task: task if isinstance(task, str) else "custom"
+)
 def test_check_env_passes_with_no_warning(task):
     with capgym.make(task, image_size=64) as env, warnings.catch_warnings(action="error"):
         check_env(env)

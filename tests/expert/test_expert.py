@@ -7,16 +7,15 @@ from capgym.agents import Action
 from capgym.errors import TaskError
 from capgym.expert import Expert
 from capgym.runs import play
-from capgym.tasks import Cube, On, Predicate
-from capgym.tasks.loading import BUILT_IN
-from tests.support import task_of
+from capgym.tasks import Closed, Cube, Door, Knob, On, Predicate
+from tests.support import CUBE_TASKS, task_of
 
 MODES = {"pointing": {"images": True}, "text": {"images": False}}
 
 
 @pytest.mark.parametrize("noise", [0, 1])
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("task", BUILT_IN)
+@pytest.mark.parametrize("task", CUBE_TASKS)
 def test_the_expert_solves_every_task(make, task, mode, noise):
     env = make(task, depth_noise=noise, **MODES[mode])
     for seed in range(500, 503):
@@ -44,7 +43,7 @@ def test_its_code_carries_no_position_from_true_state(make):
 def test_in_text_mode_it_never_reads_true_state(make, monkeypatch):
     env = make("capbench/restack")
     monkeypatch.setattr(env, "privileged_state", None)
-    monkeypatch.setattr("capgym.expert.expert.pixel_on", None)
+    monkeypatch.setattr("capgym.expert.pointing.pixel_on", None)
     assert play(env, Expert(env), 0).success
 
 
@@ -66,7 +65,7 @@ class Sabotaged(Expert):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("move_to(grasp.position)", "pass"),
+        ("move_to(grasp.position, grasp.quaternion)", "pass"),
         ("print(close_gripper())", "print(close_gripper()); move_by([0, 0, 0.05]); open_gripper(); close_gripper()"),
         ("+ spot", "+ spot + [0, 0.07, 0]"),
         ("+ spot", "+ spot + [0.7, 0, 0]"),
@@ -102,6 +101,41 @@ def test_it_gives_up_on_what_it_cannot_grasp(make):
     )
     episode = play(env, Expert(env), 0)
     assert episode.success is False and episode.ending == "done"
+
+
+@pytest.mark.parametrize("arm", ["UR5e", "widowx250", "SO-101"])
+@pytest.mark.parametrize("task", ["capbench/lift", "capbench/stack"])
+def test_the_same_expert_and_tasks_work_on_every_arm(make, task, arm):
+    env = make(task, images=True, arm=arm)
+    assert all(play(env, Expert(env), seed).success for seed in range(3))
+
+
+def test_it_shuts_a_door_and_turns_a_knob_back(make):
+    def build(scene, rng):
+        door = scene.add(Door("cupboard"), at=(0.42, 0.16), opening=0.8)
+        return Closed(door) & Closed(scene.add(Knob("knob"), at=(0.5, -0.2), opening=1.0))
+
+    env = make(task_of(build), images=True)
+    assert play(env, Expert(env), 0).success
+
+
+def test_a_task_can_bring_a_solution_or_turns_of_its_own(make):
+    class HandIsLow(Predicate):
+        def holds(self, state):
+            return state.hands[0].pose.position[2] < 0.2
+
+    solved = task_of(lambda scene, rng: HandIsLow())
+    solved.solution = "move_by([0, 0, -0.15])"
+    guided = task_of(lambda scene, rng: HandIsLow())
+    type(guided).expert_turn = lambda self, state: None if HandIsLow().holds(state) else "move_by([0, 0, -0.05])"
+    episodes = [play(env := make(task, images=True), Expert(env), 0) for task in (solved, guided)]
+    assert [(episode.success, len(episode.turns)) for episode in episodes] == [(True, 1), (True, 4)]
+
+
+def test_with_no_images_it_declines_what_needs_pointing(make):
+    env = make("tabletop/open-drawer")
+    with pytest.raises(TaskError, match="needs images"):
+        play(env, Expert(env), 0)
 
 
 def test_it_says_when_a_goal_is_beyond_it(make):

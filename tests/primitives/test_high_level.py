@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 
-from capgym.agents import ProgramAgent
+from capgym.agents import Model, ModelGrounder, ProgramAgent
 from capgym.env.options import TIERS, tier_of
 from capgym.expert import Expert
 from capgym.runs import play, replay
 from capgym.tasks import Box, Cube
-from capgym.tasks.loading import BUILT_IN
-from tests.support import ROOT, TWO_ARMS, hand, one_cube, play_turn, task_of, value
+from tests.support import CUBE_TASKS, ROOT, TWO_ARMS, Scripted, hand, one_cube, play_turn, task_of, value
 
 SOURCES = pytest.mark.parametrize("privileged", [False, True], ids=["perception", "true state"])
 
@@ -23,8 +22,8 @@ def clutter(scene, rng):
 @pytest.mark.parametrize(
     ("description", "name"),
     [
-        ("the left red cube", "first"),
-        ("Red_Block on the RIGHT", "second"),
+        ("the left red cube", "second"),
+        ("Red_Block on the RIGHT", "first"),
         ("small red cube", "first"),
         ("largest cube", "second"),
         ("top blue cube", "fourth"),
@@ -125,7 +124,7 @@ def test_the_high_level_example_works(make):
 
 
 @pytest.mark.parametrize("tier", TIERS)
-@pytest.mark.parametrize("task", BUILT_IN)
+@pytest.mark.parametrize("task", CUBE_TASKS)
 def test_the_expert_solves_every_task_at_every_tier(make, task, tier):
     env = make(task, tier=tier, images=TIERS[tier]["images"])
     for seed in (700, 701):
@@ -135,9 +134,36 @@ def test_the_expert_solves_every_task_at_every_tier(make, task, tier):
 
 
 @pytest.mark.parametrize("tier", ["S1", "S2"])
-def test_a_one_turn_program_stacks_and_replays(make, tier, tmp_path):
-    assert play(make(tier=tier), ProgramAgent(ROOT / "examples/programs/stack_high_level.py"), 3, tmp_path).success
+@pytest.mark.parametrize("program", sorted(ROOT.glob("examples/programs/capbench/*.py")), ids=lambda path: path.stem)
+def test_a_one_turn_program_solves_each_cap_bench_task_and_replays(make, tier, program, tmp_path):
+    assert play(make(f"capbench/{program.stem}", tier=tier), ProgramAgent(program), 3, tmp_path).success
     assert replay(tmp_path).matches
+
+
+@SOURCES
+def test_the_pots_left_handle_is_the_one_on_the_left_of_the_picture(make, privileged):
+    env = make("capbench/two-arm-lift", level="high", privileged=privileged)
+    for side, part in (("left", "green handle"), ("right", "blue handle")):
+        bar = env.privileged_state()["red pot"].part(part)[0].position
+        assert value(env, f'get_object_pose("the pot\'s {side} handle")[0]') == pytest.approx(bar, abs=0.035)
+
+
+def test_a_vision_model_can_do_the_grounding_and_its_answers_replay(make, server, tmp_path):
+    u, v = value(make(one_cube(), pixels="uv1000"), "project([0.5, 0, 0.03])")
+    server.replies = [
+        f'<think>1, 2</think>{{"point_2d": [{u:.0f}, {v:.0f}]}}',
+        "NONE",
+        "[500, 990]",
+        "[1, 2] or [3, 4]",
+    ]
+    env = make(one_cube(), tier="M1", grounder=ModelGrounder(Model("eyes", server.url)))
+    turns = ["goto_pose(*sample_grasp_pose('the toy'), z_approach=0.1)\nhome_pose()", *["get_object_pose('a cat')"] * 3]
+    episode = play(env, Scripted(*turns), 0, tmp_path)
+
+    assert [turn.error for turn in episode.turns] == [None, "ValueError", "ValueError", "ValueError"]
+    assert "cannot tell" in episode.turns[1].output and "pointed at no object" in episode.turns[2].output
+    assert episode.grounder["name"] == "eyes" and "the toy" in server.requests[0]["messages"][0]["content"][1]["text"]
+    assert replay(tmp_path, task=one_cube()).matches and len(server.requests) == 4
 
 
 def test_a_run_that_overrides_its_tier_is_of_no_tier(make):

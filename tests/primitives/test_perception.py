@@ -4,11 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from capgym.tasks import Box, Cube
+from capgym.tasks import COLORS, Box, Cube
 from capgym.tasks.capbench import WIDE
-from capgym.tasks.loading import BUILT_IN
-from capgym.tasks.objects import COLORS
-from tests.support import PICK_RED, TWO_ARMS, one_cube, play_turn, task_of, value
+from tests.support import CUBE_TASKS, PICK_RED, TWO_ARMS, one_cube, play_turn, task_of, value
 
 
 def touching(color, size, shift=0.0):
@@ -43,7 +41,7 @@ def assert_finds_all(env, within, camera="front"):
 
 
 @pytest.mark.parametrize("noise", [0, 1])
-@pytest.mark.parametrize("task", BUILT_IN)
+@pytest.mark.parametrize("task", CUBE_TASKS)
 def test_find_objects_is_within_3_mm(make, task, noise):
     env = make(task, depth_noise=noise)
     for seed in range(6):

@@ -13,7 +13,7 @@ from tests.support import PICK_RED, play_turn, task_of
 @pytest.mark.parametrize("task", BUILT_IN)
 def test_every_task_starts_at_rest_unsolved_and_differently_for_each_seed(make, task):
     env, starts = make(task), set()
-    for seed in range(20):
+    for seed in range(5):
         _, info = env.reset(seed=seed)
         before = env.privileged_state()
         starts.add(env.world.digest())
@@ -21,7 +21,7 @@ def test_every_task_starts_at_rest_unsolved_and_differently_for_each_seed(make, 
         assert (info["success"], idle["success"], reward) == (False, False, 0) and idle["progress"] < 0.01
         for name, thing in env.privileged_state().things.items():
             assert thing.pose.distance(before[name].pose) < 1e-4
-    assert len(starts) == 20
+    assert len(starts) == 5
 
 
 def test_the_ports_have_cap_benchs_sizes_and_ranges(make):

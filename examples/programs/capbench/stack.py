@@ -1,4 +1,4 @@
-# capgym run capbench/stack --tier S2 --program examples/programs/stack_high_level.py
+# capgym run capbench/stack --tier S2 --program examples/programs/capbench/stack.py
 
 red, _, red_size = get_object_pose("red cube", return_bbox_extent=True)
 green, _, green_size = get_object_pose("green cube", return_bbox_extent=True)

@@ -1,0 +1,132 @@
+"""`capgym tasks`."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import capgym
+from capgym.cli.terminal import say
+from capgym.errors import InputError
+from capgym.tasks.loading import BUILT_IN, HELD_OUT, installed_tasks
+
+MAX_SEEDS = 10_000
+MAX_SHEET = 64
+SHOWN_PROBLEMS = 3
+TEMPLATE = '''\
+"""Try it with `capgym run` and `capgym tasks check`, followed by this file's name."""
+
+from numpy.random import Generator
+
+from capgym.tasks import NEAR, Bowl, Cube, Goal, In, Scene, Task
+
+
+class CubeInBowl(Task):
+    """Put the cube that is named in the bowl."""
+
+    def build(self, scene: Scene, rng: Generator) -> Goal:
+        bowl = scene.add(Bowl("white bowl"), within=NEAR)
+        cubes = [scene.add(Cube(f"{color} cube", 0.035, color), within=NEAR, gap=0.04) for color in ("red", "blue")]
+        wanted = cubes[rng.integers(2)]
+        self.instruction = f"Put the {wanted.name} in the bowl."
+        return In(wanted, bowl)
+'''
+
+TaskArgument = Annotated[str, Argument(help="A task's id or a Python file.")]
+ArmOption = Annotated[str, Option(help="panda, ur5e, widowx250, so101, or FILE:BODY.")]
+
+app = typer.Typer(help="List, write, draw and check tasks.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command("list")
+def list_tasks() -> None:
+    """Show the built-in tasks and those of installed packages."""
+    for name, task in BUILT_IN.items():
+        note = " (a port)" if name.startswith("capbench/") else " (held out)" if name in HELD_OUT else ""
+        say(f"{name:<25}{(task.__doc__ or '').splitlines()[0]}{note}")
+    for point in installed_tasks().values():
+        say(f"{point.name:<24} From {point.value}.")
+
+
+@app.command()
+def new(file: Annotated[Path, Argument(help="The Python file to write.")]) -> None:
+    """Write a working example to start from."""
+    if file.suffix.lower() != ".py":
+        raise InputError(f"A task file's name ends in .py, as in {file.name}.py.")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8") as output:
+            output.write(TEMPLATE)
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from error
+    say(f"Wrote {file}. Next: capgym run {file}")
+
+
+@app.command()
+def show(
+    task: TaskArgument,
+    seeds: Annotated[str, Option(help="As in 0-7 or 1,5,9.")] = "0-7",
+    out: Annotated[Path | None, Option(help="The PNG file to write. By default, one named after the task.")] = None,
+    arm: ArmOption = "panda",
+    viewer: Annotated[bool, Option("--viewer", help="Open the first seed in MuJoCo's viewer instead.")] = False,
+) -> None:
+    """Draw a sheet of a task's seeds."""
+    chosen = parse_seeds(seeds, MAX_SHEET)
+    with capgym.make(task, images=False, image_size=640, arm=arm) as env:
+        import cv2
+
+        from capgym.runs.live_view import LiveView
+        from capgym.runs.playing import safe_name
+        from capgym.runs.task_sheet import draw_sheet
+
+        if viewer:
+            with closing(LiveView()) as view:
+                env.reset(seed=chosen[0])
+                view.follow(env.world)
+                view.wait_until_closed()
+            return
+        sheet, out = draw_sheet(env, chosen), out or Path(f"{safe_name(env.task.id)}-seeds.png")
+    try:
+        out.write_bytes(cv2.imencode(".png", cv2.cvtColor(sheet, cv2.COLOR_RGB2BGR))[1].tobytes())
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror}.") from error
+    say(f"Wrote {out}")
+
+
+@app.command()
+def check(
+    task: TaskArgument, seeds: Annotated[str, Option(help="As in 0-9 or 1,5,9.")] = "0-9", arm: ArmOption = "panda"
+) -> None:
+    """Look for what would ruin a task as a benchmark."""
+    chosen = parse_seeds(seeds, MAX_SEEDS)
+    with capgym.make(task, arm=arm) as env:
+        from capgym.runs.task_check import CHECKS, check_task
+
+        report = check_task(env, chosen)
+    for name in CHECKS:
+        if problems := report.problems.get(name):
+            more = [f"and {len(problems) - SHOWN_PROBLEMS} more"] if len(problems) > SHOWN_PROBLEMS else []
+            say(f"FAILED   {name}", "red")
+            say("\n".join(problems[:SHOWN_PROBLEMS] + more), indent=" " * 9)
+        elif name in report.skipped:
+            say(f"skipped  {name}: {report.skipped[name]}", "yellow")
+        else:
+            say(f"ok       {name}", "green")
+    if report.problems:
+        raise typer.Exit(1)
+
+
+def parse_seeds(text: str, most: int) -> list[int]:
+    """Numbers and inclusive ranges, between commas."""
+    seeds: dict[int, None] = {}
+    for item in text.split(","):
+        if not (match := re.fullmatch(r"\s*([0-9]{1,18})\s*(?:[-\u2013]\s*([0-9]{1,18})\s*)?", item)):
+            raise InputError(f'--seeds takes numbers and ranges, as in 0-9,20; got "{text[:80]}".')
+        span = range(int(match[1]), int(match[2] or match[1]) + 1)
+        if not span or len(seeds) + len(span) > most:
+            raise InputError(f"--seeds takes rising ranges with at most {most} seeds in all; got {item.strip()}.")
+        seeds |= dict.fromkeys(span)
+    return list(seeds)

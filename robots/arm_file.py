@@ -1,0 +1,92 @@
+"""An arm from a user's MJCF or URDF file. Our gripper goes on the body that is named, along that body's z axis."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from capgym.errors import InputError, unknown_name
+from capgym.robots.arm_model import ArmModel, Link
+from capgym.robots.importing import compile_file, geom_shapes
+from capgym.robots.kinematics import Kinematics
+from capgym.robots.panda import PANDA, WHITE
+from capgym.robots.pose import DOWN, IDENTITY, Array, Pose
+from capgym.robots.rig import Mount, Rig
+from capgym.robots.shapes import Shape, sphere
+
+VELOCITY, ACCELERATION, TORQUE = 2.0, 8.0, 100.0
+"""MuJoCo keeps no speed limit from either format, and a file may give no torque. These are cautious."""
+HAND_LENGTH = 0.1034
+HOME_TRIES = 60
+
+
+def load_arm(path: Path, hand: str) -> ArmModel:
+    model = compile_file(path)
+    names = [model.body(body).name for body in range(1, model.nbody)]
+    if hand not in names:
+        raise InputError(f"{path}: {unknown_name('body', hand, names)}")
+    chain = [model.body(hand).id]
+    while chain[0]:
+        chain.insert(0, model.body_parentid[chain[0]])
+    data = mujoco.MjData(model)
+    data.qpos[model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE]] = 0
+    mujoco.mj_kinematics(model, data)
+
+    # With every joint at 0, each link's frame is at its joint and parallel to the base's.
+    base: list[Shape] = []
+    links: list[Link] = []
+    frame = Pose.of()
+    for body in chain[1:]:
+        for joint in range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body]):
+            if model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_HINGE:
+                raise InputError(f'{path}: the joint "{model.joint(joint).name}" is not revolute.')
+            links.append(_link(model, data, joint, frame))
+            frame = Pose.of(data.xanchor[joint])
+        solid = np.flatnonzero((model.geom_bodyid == body) & (model.geom_contype | model.geom_conaffinity).astype(bool))
+        shapes = [shape for geom in solid for shape in geom_shapes(model, data, geom, frame, WHITE, as_hull=True)]
+        if links:
+            links[-1] = replace(
+                links[-1], shapes=(*links[-1].shapes, *shapes), mass=links[-1].mass + model.body_mass[body]
+            )
+        else:
+            base += shapes
+    if len(links) < 5:
+        raise InputError(f'{path}: from the base to "{hand}" there are {len(links)} joints, and an arm needs 5.')
+
+    tool = frame.inverse() @ Pose.of(data.xpos[chain[-1]], data.xquat[chain[-1]]) @ Pose.of((0, 0, HAND_LENGTH))
+    gripper = replace(PANDA.hand, position=tuple(tool.position.tolist()), quaternion=tuple(tool.quaternion.tolist()))
+    return _with_home(ArmModel(path.stem, tuple(base), tuple(links), gripper, (0.0,) * len(links), PANDA.reach), path)
+
+
+def _link(model: mujoco.MjModel, data: mujoco.MjData, joint: int, parent: Pose) -> Link:
+    low, high = model.jnt_range[joint].tolist() if model.jnt_limited[joint] else (-2 * math.pi, 2 * math.pi)
+    torque = float(model.jnt_actfrcrange[joint, 1]) if model.jnt_actfrclimited[joint] else TORQUE
+    position, axis = (data.xanchor[joint] - parent.position).tolist(), data.xaxis[joint].tolist()
+    # The small sphere carries the mass of a link that has no shape.
+    hub = (sphere((0, 0, 0), 0.005, WHITE),)
+    return Link(tuple(position), IDENTITY, (low, high), VELOCITY, ACCELERATION, torque, 0.01, hub, tuple(axis))
+
+
+def _with_home(arm: ArmModel, path: Path) -> ArmModel:
+    """Home is a posture above the table with the hand down, the elbow up and the joints far from their limits."""
+    rig = Rig((Mount(arm),))
+    kinematics, rng = Kinematics(rig), np.random.default_rng(0)
+    span = sum(math.hypot(*link.position) for link in arm.links[2:])
+    target = Pose.of((0.55 * span, 0, 0.38 * span), DOWN)
+    low, high = rig.joint_limits.clip(-math.pi, math.pi)
+    solutions = (kinematics.solve(0, target, rng.uniform(low, high) * 0.7, 80) for _ in range(HOME_TRIES))
+    postures = [joints for joints in solutions if joints is not None and kinematics.collision(joints) is None]
+    if not postures:
+        raise InputError(f"{path}: found no posture that points the hand down over the table. Is its z axis outwards?")
+
+    def comfort(joints: Array) -> float:
+        highest = max(position[2] for _, position, _ in kinematics.solids(joints))
+        return float(4 * highest / span - np.square((joints - (low + high) / 2) / (high - low) * 2).sum())
+
+    home = joints = max(postures, key=comfort)
+    farthest = target.position[0]
+    while (further := kinematics.solve(0, Pose.of((farthest + 0.02, 0, 0.12), DOWN), joints, 60)) is not None:
+        farthest, joints = farthest + 0.02, further
+    return replace(arm, home=tuple(home.tolist()), reach=(round(0.42 * farthest, 2), round(0.93 * farthest, 2)))

@@ -1,0 +1,169 @@
+"""The built-in arms besides the Panda, and choosing an arm by name.
+
+Link lengths, joint limits and torques are the makers' published ones. Accelerations and shapes are ours. Each has
+a parallel gripper of ours: the UR5e is sold with none, and the SO-101's own has one pivoting jaw.
+"""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from capgym.errors import InputError, unknown_name
+from capgym.robots.arm_model import ArmModel, Gripper, Hand, Link, WristCamera
+from capgym.robots.panda import DARK, GRAY, PANDA, WHITE
+from capgym.robots.pose import IDENTITY, Triple
+from capgym.robots.shapes import Shape, box, capsule, cylinder
+
+X, Y, Z = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
+BLUE, ORANGE = (0.45, 0.65, 0.82), (0.93, 0.55, 0.2)
+ALONG_X = (math.sqrt(0.5), 0.0, math.sqrt(0.5), 0.0)
+ALONG_Y = (math.sqrt(0.5), -math.sqrt(0.5), 0.0, 0.0)
+
+
+def _link(
+    position: Triple, axis: Triple, degrees: tuple[float, float], torque: float, mass: float, *shapes: Shape
+) -> Link:
+    limits = (math.radians(degrees[0]), math.radians(degrees[1]))
+    return Link(position, IDENTITY, limits, math.pi, 10.0, torque, mass, shapes, axis)
+
+
+def _light_hand(length: float, max_width: float, max_force: float, color: Triple) -> Hand:
+    finger = (box((0, 0.003, 0), (0.016, 0.006, 0.016), DARK), box((0, 0.005, -0.026), (0.016, 0.008, 0.038), color))
+    gripper = Gripper(max_width, max_force, 0.1, 0.01, finger, 0.016, 0.009, 0.008, 0.044, (0.03, max_width + 0.022))
+    body = cylinder((0, 0, -length), (0, 0, -0.056), 0.018, DARK)
+    shapes = (
+        box((0, 0, -0.051), (0.03, max_width + 0.022, 0.014), color),
+        body,
+        box((-0.03, 0, -0.07), (0.026, 0.026, 0.016), DARK),
+    )
+    camera = WristCamera((-0.036, 0.0, -0.061), (0.0, 0.0, 0.1), (-1.0, 0.0, 0.0), 1.4)
+    return Hand((length, 0.0, 0.0), ALONG_X, 0.12, shapes, gripper, camera)
+
+
+_TURN = (-360.0, 360.0)
+UR5E = ArmModel(
+    name="UR5e",
+    base=(cylinder((0, 0, 0), (0, 0, 0.095), 0.07, GRAY),),
+    links=(
+        _link((0, 0, 0.1625), Z, _TURN, 150, 3.76, cylinder((0, 0, -0.065), (0, 0, 0.06), 0.06, BLUE)),
+        _link(
+            (0, 0.138, 0),
+            Y,
+            _TURN,
+            150,
+            8.06,
+            cylinder((0, -0.078, 0), (0, 0.06, 0), 0.06, BLUE),
+            capsule((0.03, 0, 0), (0.4, 0, 0), 0.046, WHITE),
+            cylinder((0.425, -0.07, 0), (0.425, 0.055, 0), 0.057, BLUE),
+        ),
+        _link(
+            (0.425, -0.131, 0),
+            Y,
+            (-180, 180),
+            150,
+            2.85,
+            cylinder((0, -0.04, 0), (0, 0.06, 0), 0.055, GRAY),
+            capsule((0.03, 0, 0), (0.37, 0, 0), 0.037, WHITE),
+            cylinder((0.3922, -0.045, 0), (0.3922, 0.06, 0), 0.04, BLUE),
+        ),
+        _link(
+            (0.3922, 0, 0),
+            Y,
+            _TURN,
+            28,
+            1.37,
+            cylinder((0, 0.06, 0), (0, 0.1263, 0), 0.038, GRAY),
+            cylinder((0, 0.1263, -0.055), (0, 0.1263, 0.05), 0.04, BLUE),
+        ),
+        _link(
+            (0, 0.1263, 0),
+            (0, 0, -1),
+            _TURN,
+            28,
+            1.3,
+            cylinder((0, 0, -0.0997), (0, 0, -0.055), 0.038, GRAY),
+            cylinder((0, -0.05, -0.0997), (0, 0.055, -0.0997), 0.04, BLUE),
+        ),
+        _link((0, 0, -0.0997), Y, _TURN, 28, 0.365, cylinder((0, 0.055, 0), (0, 0.0996, 0), 0.036, GRAY)),
+    ),
+    hand=replace(PANDA.hand, position=(0.0, 0.0996 + 0.1034, 0.0), quaternion=ALONG_Y),
+    home=(-0.3, -1.75, 1.75, -math.pi / 2, -math.pi / 2, -0.3 - math.pi / 2),
+    reach=(0.3, 0.78),
+)
+
+WIDOWX_250 = ArmModel(
+    name="WidowX 250",
+    base=(box((-0.03, 0, 0.025), (0.18, 0.15, 0.05), DARK), cylinder((0, 0, 0.05), (0, 0, 0.072), 0.05, DARK)),
+    links=(
+        _link((0, 0, 0.072), Z, (-180, 180), 10, 0.48, box((0, 0, 0.026), (0.045, 0.09, 0.05), GRAY)),
+        _link(
+            (0, 0, 0.03865),
+            Y,
+            (-108, 114),
+            20,
+            0.43,
+            capsule((0, 0, 0.01), (0, 0, 0.24), 0.016, DARK),
+            box((0.03, 0, 0.25), (0.07, 0.08, 0.03), GRAY),
+        ),
+        _link(
+            (0.04975, 0, 0.25),
+            Y,
+            (-123, 92),
+            15,
+            0.23,
+            capsule((0.01, 0, 0), (0.15, 0, 0), 0.015, DARK),
+            box((0.155, 0, 0), (0.04, 0.03, 0.045), GRAY),
+        ),
+        _link((0.175, 0, 0), X, (-180, 180), 2, 0.22, box((0.045, 0, 0), (0.085, 0.036, 0.03), DARK)),
+        _link((0.075, 0, 0), Y, (-100, 123), 5, 0.085, box((0.035, 0, 0), (0.06, 0.044, 0.034), GRAY)),
+        _link((0.065, 0, 0), X, (-180, 180), 1, 0.05, cylinder((0, 0, 0), (0.008, 0, 0), 0.014, GRAY)),
+    ),
+    hand=_light_hand(0.0936, 0.074, 30.0, GRAY),
+    home=(0.0, -0.25, 0.1, 0.0, math.pi / 2 + 0.15, 0.0),
+    reach=(0.18, 0.45),
+)
+
+SO_101 = ArmModel(
+    name="SO-101",
+    base=(box((0.015, 0, 0.03), (0.085, 0.07, 0.06), ORANGE),),
+    links=(
+        _link((0.0388, 0, 0.0624), Z, (-110, 110), 2.9, 0.1, box((0.012, 0, 0.032), (0.06, 0.046, 0.062), WHITE)),
+        _link(
+            (0.0304, 0, 0.0542),
+            Y,
+            (-100, 100),
+            2.9,
+            0.103,
+            capsule((0, 0, 0), (0, 0, 0.105), 0.016, ORANGE),
+            box((0.016, 0, 0.1126), (0.05, 0.04, 0.026), DARK),
+        ),
+        _link(
+            (0.028, 0, 0.1126),
+            Y,
+            (-96.8, 96.8),
+            2.9,
+            0.104,
+            capsule((0.01, 0, 0), (0.11, 0, 0.005), 0.015, ORANGE),
+            box((0.124, 0, 0.0052), (0.045, 0.04, 0.026), DARK),
+        ),
+        _link((0.1349, 0, 0.0052), Y, (-95, 95), 2.9, 0.079, box((0.036, 0, 0), (0.05, 0.036, 0.03), ORANGE)),
+        _link((0.0611, 0, 0), X, (-157, 163), 2.9, 0.02, cylinder((0, 0, 0), (0.008, 0, 0), 0.014, WHITE)),
+    ),
+    hand=_light_hand(0.098, 0.07, 30.0, ORANGE),
+    home=(1.0, -0.35, -0.1, 1.6, 1.0),
+    reach=(0.155, 0.29),
+)
+
+ARMS = {"panda": PANDA, "ur5e": UR5E, "widowx250": WIDOWX_250, "so101": SO_101}
+
+
+def arm_named(name: str) -> ArmModel:
+    """A built-in arm, or "FILE:BODY": the chain of an MJCF or URDF file from its base to the body that takes the hand."""
+    if (key := "".join(filter(str.isalnum, name.lower()))) in ARMS:
+        return ARMS[key]
+    file, _, hand = name.rpartition(":")
+    if not file.lower().endswith((".urdf", ".xml")):
+        raise InputError(f"{unknown_name('arm', name, ARMS)} Or give FILE.urdf:BODY or FILE.xml:BODY.")
+    from capgym.robots.arm_file import load_arm
+
+    return load_arm(Path(file).expanduser().resolve(), hand)

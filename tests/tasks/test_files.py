@@ -1,0 +1,129 @@
+"""Objects and arms from users' files."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial import ConvexHull
+
+from capgym.errors import InputError, TaskError
+from capgym.expert import Expert
+from capgym.robots.arms import UR5E, arm_named
+from capgym.robots.kinematics import Kinematics
+from capgym.robots.rig import Mount, Rig
+from capgym.runs import play
+from capgym.tasks import FromFile, Lifted
+from tests.support import play_turn, task_of, value
+
+CORNERS = np.array(list(itertools.product((0, 1), repeat=3)), float)
+
+
+def write_obj(path, *pieces, dent=0.0):
+    """Convex pieces, in millimetres. A dent pushes a pyramid into the first one's first face."""
+    lines, count = [], 0
+    for points in pieces:
+        outer = ConvexHull(points)
+        faces = [
+            f if np.cross(*(points[f[1:]] - points[f[0]])) @ n[:3] > 0 else f[::-1]
+            for f, n in zip(outer.simplices, outer.equations, strict=True)
+        ]
+        if dent:
+            points = np.vstack([points, points.mean(axis=0) - outer.equations[0, :3] * dent])
+            (a, b, c), *faces = faces
+            faces += [(a, b, len(points) - 1), (b, c, len(points) - 1), (c, a, len(points) - 1)]
+        lines += [f"v {x} {y} {z}" for x, y, z in points] + [
+            f"f {a + count + 1} {b + count + 1} {c + count + 1}" for a, b, c in faces
+        ]
+        count += len(points)
+    path.write_bytes("\r\n".join(lines).encode())
+    return path
+
+
+def lift(thing):
+    return task_of(lambda scene, rng: Lifted(scene.add(thing)))
+
+
+def test_a_mesh_of_convex_pieces_is_an_object_that_the_expert_lifts(make, tmp_path):
+    file = write_obj(tmp_path / "mon L.OBJ", CORNERS * (90, 30, 30), CORNERS * (30, 30, 30) + (0, 30.5, 0))
+    thing = FromFile("bracket", file, "blue", scale=0.001)
+    assert thing.size == pytest.approx((0.09, 0.0605, 0.03), abs=1e-4) and len(thing.shapes) == 2
+    env = make(lift(thing), images=True)
+    assert play(env, Expert(env), 0).success
+
+
+def test_a_concave_mesh_is_refused_unless_its_hull_will_do(tmp_path):
+    file = write_obj(tmp_path / "cup.obj", CORNERS * 40, dent=18)
+    with pytest.raises(TaskError, match="concave"):
+        FromFile("cup", file, "blue", scale=0.001)
+    assert FromFile("cup", file, "blue", scale=0.001, as_hull=True).size == pytest.approx((0.04,) * 3, abs=1e-4)
+
+
+def test_an_mjcf_object_keeps_its_geoms(make, tmp_path):
+    geoms = '<geom type="box" size=".04 .015 .01"/><body pos=".02 0 .02"><geom type="sphere" size=".01"/></body>'
+    (file := tmp_path / "toy.xml").write_text(
+        f'\ufeff<mujoco><worldbody><body pos="1 2 3"><freejoint/>{geoms}</body></worldbody></mujoco>'
+    )
+    assert value(make(lift(FromFile("toy", file, "red"))), "find_objects()[0].size[2]") == pytest.approx(
+        0.04, abs=0.002
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("none.stl", None, "No such file"),
+        ("bad.xml", "<mujoco><worldbody>", "bad.xml"),
+        ("bad.stl", "hello", "bad.stl"),
+        ("hinged.xml", '<mujoco><worldbody><body><joint/><geom size="1"/></body></worldbody></mujoco>', "has joints"),
+        ("huge.xml", '<mujoco><worldbody><geom size="40"/></worldbody></mujoco>', "size must be"),
+    ],
+)
+def test_a_file_that_cannot_be_an_object_is_named(tmp_path, name, text, message):
+    if text:
+        (tmp_path / name).write_text(text)
+    with pytest.raises(TaskError, match=message):
+        FromFile("thing", tmp_path / name, "red")
+
+
+@pytest.fixture
+def urdfs():
+    return Path(pytest.importorskip("pybullet_data", reason="needs the extra test-extras (pybullet)").getDataPath())
+
+
+@pytest.mark.parametrize("arm", ["kuka_iiwa/model.urdf:lbr_iiwa_link_7", "franka_panda/panda.urdf:panda_link8"])
+def test_an_arm_from_a_urdf_stacks(make, urdfs, arm):
+    env = make(arm=f"{urdfs}/{arm}", images=True)
+    assert "7 joints" in env.prompt and all(play(env, Expert(env), seed).success for seed in range(2))
+
+
+def test_a_wrong_hand_or_arm_is_named(urdfs):
+    with pytest.raises(InputError, match='Did you mean "lbr_iiwa_link_7"'):
+        arm_named(f"{urdfs}/kuka_iiwa/model.urdf:lbr_iiwa_link7")
+    with pytest.raises(InputError, match="there are 2 joints"):
+        arm_named(f"{urdfs}/kuka_iiwa/model.urdf:lbr_iiwa_link_2")
+    with pytest.raises(InputError, match="Choose from: panda"):
+        arm_named("ur10")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_ur5e_has_its_published_kinematics(seed):
+    joints, flange = np.random.default_rng(seed).uniform(-3, 3, 6), np.diag([-1.0, -1, 1, 1])
+    published = zip(
+        (0, -0.425, -0.3922, 0, 0, 0), (0.1625, 0, 0, 0.1333, 0.0997, 0.0996), (1, 0, 0, 1, -1, 0), joints, strict=True
+    )
+    for a, d, quarter, angle in published:
+        c, s, ca, sa = np.cos(angle), np.sin(angle), float(not quarter), quarter
+        flange = flange @ [[c, -s * ca, s * sa, a * c], [s, c * ca, -c * sa, a * s], [0, sa, ca, d], [0, 0, 0, 1]]
+    assert Kinematics(Rig([Mount(UR5E)])).pose(0, joints).position == pytest.approx(
+        (flange @ [0, 0, 0.1034, 1])[:3], abs=1e-6
+    )
+
+
+def test_five_joints_reach_the_position_and_say_what_became_of_the_orientation(make):
+    env = make(arm="so101")
+    assert "5 joints the hand is" in play_turn(env, "result = move_to([0.22, 0.1, 0.16], gripper_down())")
+    assert value(env, "[result.status, *result.position]") == [
+        "reached",
+        *(pytest.approx(x, abs=0.001) for x in (0.22, 0.1, 0.16)),
+    ]
