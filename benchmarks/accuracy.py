@@ -9,7 +9,8 @@ import numpy as np
 
 import capgym
 from capgym.robots.pose import Pose
-from capgym.tasks.loading import BUILT_IN
+
+CUBES = ("capbench/lift", "capbench/stack", "capbench/restack")
 
 
 def perception(task: str, seeds: range, depth_noise: float) -> str:
@@ -76,7 +77,7 @@ def main() -> None:
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     for noise in (0.0, 1.0):
-        for task in BUILT_IN:
+        for task in CUBES:
             print(f"find_objects, {task}, depth noise {noise:g}: {perception(task, seeds, noise)}", flush=True)
     print(f"move_to: {arrival(seeds)}")
     for move in ("move_until_contact([0, 0, -1], distance=0.6)", "move_by([0, 0, -0.15])"):

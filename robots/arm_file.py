@@ -45,7 +45,7 @@ def load_arm(path: Path, hand: str) -> ArmModel:
             links.append(_link(model, data, joint, frame))
             frame = Pose.of(data.xanchor[joint])
         solid = np.flatnonzero((model.geom_bodyid == body) & (model.geom_contype | model.geom_conaffinity).astype(bool))
-        shapes = [shape for geom in solid for shape in geom_shapes(model, data, geom, frame, WHITE, as_hull=True)]
+        shapes = [shape for geom in solid for shape in geom_shapes(model, data, int(geom), frame, WHITE, as_hull=True)]
         if links:
             links[-1] = replace(
                 links[-1], shapes=(*links[-1].shapes, *shapes), mass=links[-1].mass + model.body_mass[body]
@@ -76,7 +76,9 @@ def _with_home(arm: ArmModel, path: Path) -> ArmModel:
     span = sum(math.hypot(*link.position) for link in arm.links[2:])
     target = Pose.of((0.55 * span, 0, 0.38 * span), DOWN)
     low, high = rig.joint_limits.clip(-math.pi, math.pi)
-    solutions = (kinematics.solve(0, target, rng.uniform(low, high) * 0.7, 80) for _ in range(HOME_TRIES))
+    solutions = (
+        kinematics.solve(0, target, 0.7 * (low + (high - low) * rng.random(len(low))), 80) for _ in range(HOME_TRIES)
+    )
     postures = [joints for joints in solutions if joints is not None and kinematics.collision(joints) is None]
     if not postures:
         raise InputError(f"{path}: found no posture that points the hand down over the table. Is its z axis outwards?")
@@ -85,8 +87,17 @@ def _with_home(arm: ArmModel, path: Path) -> ArmModel:
         highest = max(position[2] for _, position, _ in kinematics.solids(joints))
         return float(4 * highest / span - np.square((joints - (low + high) / 2) / (high - low) * 2).sum())
 
-    home = joints = max(postures, key=comfort)
-    farthest = target.position[0]
-    while (further := kinematics.solve(0, Pose.of((farthest + 0.02, 0, 0.12), DOWN), joints, 60)) is not None:
-        farthest, joints = farthest + 0.02, further
-    return replace(arm, home=tuple(home.tolist()), reach=(round(0.42 * farthest, 2), round(0.93 * farthest, 2)))
+    home = max(postures, key=comfort)
+
+    def furthest(step: float) -> float:
+        """How far the hand gets from home along x, at carrying height."""
+        x, joints = float(target.position[0]), home
+        while (moved := kinematics.solve(0, Pose.of((x + step, 0, 0.15), DOWN), joints, 60)) is not None and x > 0.1:
+            if kinematics.collision(moved):
+                break
+            x, joints = x + step, moved
+        return x
+
+    return replace(
+        arm, home=tuple(home.tolist()), reach=(round(furthest(-0.02) + 0.03, 2), round(0.95 * furthest(0.02), 2))
+    )

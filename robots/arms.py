@@ -158,7 +158,7 @@ ARMS = {"panda": PANDA, "ur5e": UR5E, "widowx250": WIDOWX_250, "so101": SO_101}
 
 
 def arm_named(name: str) -> ArmModel:
-    """A built-in arm, or "FILE:BODY": the chain of an MJCF or URDF file from its base to the body that takes the hand."""
+    """A built-in arm, or "FILE:BODY": the chain in an MJCF or URDF file up to the body that takes the hand."""
     if (key := "".join(filter(str.isalnum, name.lower()))) in ARMS:
         return ARMS[key]
     file, _, hand = name.rpartition(":")

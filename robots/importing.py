@@ -28,6 +28,8 @@ def compile_file(path: Path, scale: float = 1.0) -> mujoco.MjModel:
             spec.worldbody.add_body().add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname="mesh")
         else:
             spec = mujoco.MjSpec.from_file(str(path))
+            for mesh in spec.meshes:
+                mesh.file = _in_package(mesh.file, path)
             # Names on fixed links, such as a tool's, must survive, and a link with no mass must not be an error.
             spec.compiler.fusestatic = False
             spec.compiler.boundmass, spec.compiler.boundinertia, spec.compiler.balanceinertia = 1e-3, 1e-7, True
@@ -36,6 +38,15 @@ def compile_file(path: Path, scale: float = 1.0) -> mujoco.MjModel:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, mujoco.FatalError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+
+
+def _in_package(file: str, urdf: Path) -> str:
+    """ROS writes package://NAME/rest. With no ROS to ask, it is looked for beside and above the URDF."""
+    if not file.startswith("package:"):
+        return file
+    parts = Path(file.removeprefix("package:").lstrip("/")).parts
+    places = (folder.joinpath(*parts[skip:]) for folder in urdf.resolve().parents for skip in (0, 1))
+    return str(next((place for place in places if place.is_file()), file))
 
 
 def geom_shapes(

@@ -47,7 +47,7 @@ class FromFile(Thing):
             shapes = [
                 s
                 for geom in np.flatnonzero(solid)
-                for s in geom_shapes(model, data, geom, Pose.of(), paint, as_hull=as_hull)
+                for s in geom_shapes(model, data, int(geom), Pose.of(), paint, as_hull=as_hull)
             ]
         except InputError as error:
             raise TaskError(f"{name}: {error}") from error

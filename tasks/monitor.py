@@ -8,34 +8,32 @@ from capgym.robots import mjcf
 from capgym.robots.sim.physics import Physics
 from capgym.tasks.compiling import HIDDEN_GROUP, MARKS, body_name
 from capgym.tasks.goals import Goal
-from capgym.tasks.scene import TABLE, Scene
+from capgym.tasks.scene import Scene
 from capgym.tasks.state import PrivilegedState
 
-PAD_GAP = 0.003
-"""Metres above a mark within which a wiper that touches the table takes it."""
+PAD_GAP = 0.0007
+"""Metres from a mark's centre within which a wiper touches it. A sliding pad rides up by about this much."""
 
 
 class Spill:
-    """The marks on the table. One goes when the wiper is over it while in contact with the table."""
+    """The marks on the table. One goes when a wiper touches it."""
 
     def __init__(self, scene: Scene, physics: Physics) -> None:
         model, self._physics = physics.model, physics
         self.positions = np.array(scene.marks).reshape(-1, 2)
         self.wiped_at = np.full(len(scene.marks), np.inf)
         self.geoms = model.body(MARKS).geomadr[0] + np.arange(len(scene.marks))
-        self._table = model.body(TABLE).geomadr[0]
         bare = [arm for arm, mount in enumerate(scene.rig.arms) if not mount.model.hand.gripper]
-        self._hands = {model.body(mjcf.part_name(arm, "hand")).id for arm in bare}
+        hands = [model.body(mjcf.part_name(arm, "hand")).id for arm in bare]
+        self._pads = [geom for geom in range(model.ngeom) if model.geom_bodyid[geom] in hands] if hands else []
 
     def wipe(self) -> None:
         model, data = self._physics.model, self._physics.data
-        pairs = data.contact.geom
-        for pad in set(pairs[(pairs == self._table).any(axis=1)].ravel().tolist()):
-            if model.geom_bodyid[pad] in self._hands:
-                local = (data.geom_xpos[self.geoms] - data.geom_xpos[pad]) @ data.geom_xmat[pad].reshape(3, 3)
-                under = (abs(local) < model.geom_aabb[pad, 3:] + (0, 0, PAD_GAP)).all(axis=1)
-                self.wiped_at[under] = np.minimum(self.wiped_at[under], self._physics.time)
-                model.geom_group[self.geoms[under]] = HIDDEN_GROUP
+        for pad in self._pads:
+            local = (data.geom_xpos[self.geoms] - data.geom_xpos[pad]) @ data.geom_xmat[pad].reshape(3, 3)
+            under = (abs(local) < model.geom_aabb[pad, 3:] + PAD_GAP).all(axis=1)
+            self.wiped_at[under] = np.minimum(self.wiped_at[under], self._physics.time)
+            model.geom_group[self.geoms[under]] = HIDDEN_GROUP
 
 
 class Monitor:

@@ -210,7 +210,8 @@ class Scene:
         self.brightness, self.light_turn = factor(light), (factor(light) - 1) * math.pi
         shifts = (unit(self._rng.normal(size=3)) * self._rng.uniform(0, camera) for _ in self.rig.cameras)
         cameras = [
-            replace(each, position=each.position + shift) for each, shift in zip(self.rig.cameras, shifts, strict=True)
+            replace(each, position=tuple((shift + each.position).tolist()))
+            for each, shift in zip(self.rig.cameras, shifts, strict=True)
         ]
         self.rig = replace(self.rig, cameras=tuple(cameras))
 

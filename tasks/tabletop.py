@@ -62,7 +62,7 @@ class PutInDrawer(Task):
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         drawer = scene.add(Drawer("drawer"), within=LEFT_BACK, yaw=rng.uniform(-0.2, 0.2))
-        item = scene.add(cube(*colors(rng, 1)), within=RIGHT)
+        item = scene.add(cube(colors(rng, 1)[0]), within=RIGHT)
         self.instruction = f"Put the {item.name} in the drawer, and leave the drawer shut."
         return In(item, drawer) & Closed(drawer)
 
@@ -90,7 +90,7 @@ class Sort(Task):
             for c, y in zip(shades, (-0.27, 0.27), strict=True)
         ]
         goals = []
-        for number, which in enumerate([0, 1, rng.integers(2)], 1):
+        for number, which in enumerate([0, 1, int(rng.integers(2))], 1):
             item = Cube(f"{shades[which]} cube {number}", 0.035, shades[which])
             goals.append(In(scene.add(item, within=Region((0.38, 0.64), (-0.1, 0.1)), gap=FINGER_ROOM), bins[which]))
         return All(*goals)

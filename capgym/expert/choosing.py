@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from capgym.errors import TaskError
 from capgym.expert import fixtures, skills
 from capgym.expert.pointing import Pointer
-from capgym.robots.pose import floats
+from capgym.robots.pose import floats, norm
 from capgym.robots.rig import Rig
 from capgym.tasks.goals import Predicate
 from capgym.tasks.objects import HANDLE, INSIDE
@@ -76,8 +76,11 @@ def choose_skill(
     return Skill(f"{type(goal).__name__} {name}", turns, name)
 
 
-def in_the_way(state: PrivilegedState, true: ThingState) -> str | None:
-    """A neighbour that must go before the fingers fit round the thing, on whichever axis has the fewest."""
+def in_the_way(state: PrivilegedState, true: ThingState, hemmed_in: bool) -> str | None:
+    """A neighbour that must go before the fingers fit round the thing, on whichever axis has the fewest.
+
+    `hemmed_in` says that `grasps` has just found no room, in which case the nearest has to go in any case.
+    """
     neighbours = [
         other
         for other in state.things.values()
@@ -95,4 +98,7 @@ def in_the_way(state: PrivilegedState, true: ThingState) -> str | None:
             .any()
         ]
 
-    return next(iter(min(blockers(0), blockers(1), key=len)), None)
+    fewest = min(blockers(0), blockers(1), key=len)
+    if hemmed_in and neighbours and not fewest:
+        return min(neighbours, key=lambda other: norm(other.position - true.position)).thing.name
+    return fewest[0] if fewest else None

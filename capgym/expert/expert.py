@@ -43,13 +43,14 @@ class Expert:
             raise InputError("The expert's text mode needs the low-level primitives and more than one turn.")
         self._text_mode = can_look and not env.options.images if text_mode is None else text_mode
         self._script: Script | None = None
+        self._hemmed_in: str | None = None
 
     def describe(self) -> AgentInfo:
         return AgentInfo("expert", "scripted expert", privileged=True, settings={"text_mode": self._text_mode})
 
     def reset(self, prompt: str) -> None:
         """TaskError if the task is beyond it."""
-        self._script, world = None, self._env.world
+        self._script, self._hemmed_in, world = None, None, self._env.world
         if world.task.solution or type(world.task).expert_turn is not Task.expert_turn:
             return
         require_standard(world.goal.predicates)
@@ -87,6 +88,7 @@ class Expert:
                 yield "\n\n".join(skill.turns)
                 continue
             printed = yield skill.turns[0]
+            self._hemmed_in = skill.thing if "in the hand's way" in printed else None
             if skill.thing and not self._holds(skill.thing, printed):
                 printed = yield self._retreat() + look
             elif skill.turns[1:]:
@@ -118,7 +120,11 @@ class Expert:
         layout = true_layout(state)
         if thing := getattr(goal, "thing", None):
             covering = [other.name for other in layout.values() if other.rests_on(layout[thing.name])]
-            blocker = None if thing.fixed else next(iter(covering), None) or in_the_way(state, state[thing])
+            blocker = (
+                None
+                if thing.fixed
+                else next(iter(covering), None) or in_the_way(state, state[thing], self._hemmed_in == thing.name)
+            )
             if blocker and not (covering and is_plain(goal)):
                 return self._carry([set_aside(blocker, layout)], layout)
         skill = choose_skill(self._pointer, world.scene.rig, state, agenda, goal)

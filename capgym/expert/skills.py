@@ -75,20 +75,22 @@ def _insert(pointer: Pointer, true: ThingState, socket: ThingState) -> list[str]
         f"""\
 # Pick up the {in_comment(true.thing.name)}, square to its sides.
 peg, socket = {pointer.thing(true)}, {pointer.thing(socket)}
-grip = peg.position + [0, 0, peg.size[2] / 2 - 0.015]
+grip = peg.position + [0, 0, 0.005]
 open_gripper()
 move_to(grip + [0, 0, 0.08], gripper_down(peg.yaw))
 move_to(grip)
 print(close_gripper(60))
 move_by([0, 0, socket.size[2] + 0.03])""",
         """\
-# Press it on the socket and slide in a spiral, until the hole catches it. Then push it home.
+# Tap on the socket in a widening spiral until the peg meets nothing. Then push it home.
 x, y, z = socket.position[0], socket.position[1], grip[2] + socket.size[2]
 move_to([x, y, z + 0.03], gripper_down(socket.yaw))
-turns = np.linspace(0, 7 * 2 * math.pi, 170)
-spiral = [[x + t * 1e-4 * math.cos(t), y + t * 1e-4 * math.sin(t), z] for t in turns]
-follow(spiral, press=6, speed=0.006, max_force=25)
-print(move_until_contact([0, 0, -1], distance=0.05, force=15, speed=0.02, compliance=[0.002, 0.002, 0]).status)
+for step in range(150):
+    radius, angle = 0.00037 * math.sqrt(step), 2.4 * step
+    move_to([x + radius * math.cos(angle), y + radius * math.sin(angle), z + 0.001])
+    if move_until_contact([0, 0, -1], distance=0.004, force=2, speed=0.02).status == "reached":
+        break
+print(move_until_contact([0, 0, -1], distance=0.05, force=10, compliance=[0.002, 0.002, 0]).status)
 open_gripper()
 move_by([0, 0, 0.08])
 home()""",
@@ -165,9 +167,7 @@ home()"""
 
 def lift_together(pointer: Pointer, rig: Rig, true: ThingState, height: float) -> list[str]:
     handles = [true.part(part.name) for part in true.thing.parts if part.name.endswith(HANDLE)]
-    nearest = [
-        min(handles, key=lambda part, base=mount.position: norm(part[0].position - base)) for mount in rig.arms[:2]
-    ]  # type: ignore[misc]
+    nearest = [handles[np.argmin([norm(pose.position - mount.position) for pose, _ in handles])] for mount in rig.arms]
     lift = whole_lift(height + 0.03 - true.position[2])
     found = [locate(pointer, ends(nearest[arm], facing=rig.arms[arm].yaw), str(arm)) for arm in (0, 1)]
     return [

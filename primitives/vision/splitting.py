@@ -99,6 +99,11 @@ def _split_at_waist(part: Part, plan: _Plan, top: Array, hull: Array) -> list[Pa
     """Tops at one height. Each lies around its own core, and the cut runs through the narrows between."""
     if np.count_nonzero(top) > 0.93 * np.count_nonzero(hull):
         return None
+    outlines, nesting = cv2.findContours(top, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    holes = (outline for outline, (*_, parent) in zip(outlines, nesting[0], strict=True) if parent >= 0)
+    # A ring has waists all round.
+    if any(cv2.contourArea(hole) * plan.cell**2 > MIN_SIDE**2 for hole in holes):
+        return None
     depth = cv2.distanceTransform(top, cv2.DIST_L2, cv2.DIST_MASK_5)
     count, cores = cv2.connectedComponents((depth > CORE * depth.max()).astype(np.uint8))
     if count < 3:

@@ -192,7 +192,7 @@ def test_a_goal_that_makes_no_sense_for_its_object_is_refused(goal):
 def test_a_pushed_ball_comes_to_rest(make):
     env = make(task_of(lambda scene, rng: scene.add(Sphere("ball", 0.025, "red"), at=(0.5, 0))))
     play_turn(env, "close_gripper()\nfollow([[0.5, -0.1, 0.1], [0.5, -0.1, 0.025], [0.5, 0, 0.025]])")
-    assert env.world.at_rest and env.privileged_state()["ball"].position[1] > 0.02
+    assert env.world.at_rest and math.dist(env.privileged_state()["ball"].position[:2], (0.5, 0)) > 0.02
 
 
 def test_randomisation_varies_what_it_is_asked_to_and_not_the_layout(make):

@@ -46,7 +46,7 @@ FAULTY = {
     "starts unsolved": lambda scene, rng: Near(scene.add(cube()), scene.add(cube("other")), within=1),
     "needs doing": lambda scene, rng: scene.add(cube()) and Later(),
     "at rest": toppling,
-    "in reach": lambda scene, rng: Lifted(scene.add(cube(), at=(0.9, 0.1))),
+    "in reach": lambda scene, rng: Lifted(scene.add(cube(), at=(0.9, 0.1), hidden=True)),
     "in view": hidden,
     "seeds differ": lambda scene, rng: Lifted(scene.add(cube(), at=(0.5, 0), yaw=0)),
     "repeats": lambda scene, rng: Lifted(scene.add(cube(), at=(0.5, next(ticks) % 50 * 0.001))),
@@ -62,7 +62,7 @@ def test_each_check_fails_a_task_that_has_its_fault(make, check):
 
 def test_what_is_hidden_or_out_of_reach_on_purpose_passes(make):
     def build(scene, rng):
-        scene.add(cube("far"), at=(0.9, 0.1), out_of_reach=True)
+        scene.add(cube("far"), at=(0.9, 0.1), out_of_reach=True, hidden=True)
         return hidden(scene, rng, hidden=True)
 
     assert set(check_task(make(task_of(build), images=True), [0, 1]).problems) <= {"expert solves"}
