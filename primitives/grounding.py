@@ -14,7 +14,7 @@ MAX_DESCRIPTION = 200
 CLEAR_LEAD = 0.008
 """Metres by which the leftmost, largest or highest must lead the next for that word to mean it."""
 
-FILLERS = frozenset("the a an of one object thing item most s".split())  # noqa: SIM905
+FILLERS = frozenset("the a an of on at in is that which one object thing item most side s".split())  # noqa: SIM905
 SYNONYMS = {
     "grey": "gray",
     "violet": "purple",
@@ -27,7 +27,11 @@ SYNONYMS = {
     "mark": "spill",
     "marks": "spill",
 }
-SHAPE_WORDS = frozenset({"cube", "box", "bar", "cylinder", "ball", "handle", "spill"})
+SHAPE_WORDS = frozenset({"cube", "box", "bar", "cylinder", "ball", "plate", "bowl", "bin", "handle", "spill"})
+_RELATION = re.compile(
+    r"\b(not|no|next|beside|behind|above|below|under|between|from|than|other|second|third|without|to)\b"
+    r"|\b(left|right|top|front) of\b"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +78,9 @@ def shape_words(size: Array, outline: str) -> set[str]:
     even = longest < 1.25 * shortest
     if outline == "square":
         return {"box", *["cube"] * even, *["bar"] * (longest > 2.5 * middle)}
-    return {"cylinder"} if outline == "round" else {"ball"} if even else set()
+    if outline == "round":
+        return {"cylinder", *["plate"] * (longest > 4 * shortest)}
+    return {"ball"} if even else set()
 
 
 def choose(description: str, candidates: Sequence[Candidate]) -> tuple[int, list[str]]:
@@ -85,8 +91,11 @@ def choose(description: str, candidates: Sequence[Candidate]) -> tuple[int, list
     known = {*COLOR_WORDS, *SHAPE_WORDS, *(word for each in candidates for word in each.words)}
     required = {word for word in words if word in known}
     ranking = [word for word in words if word in SUPERLATIVES and word not in known]
-    if not required and not ranking and words:
-        raise InputError(f'cannot tell what "{description}" is. Name a colour, shape or place. {_list(candidates)}')
+    unchecked = [word for word in words if word not in known and word not in ranking]
+    if _RELATION.search(description.lower()) or (unchecked and not required):
+        raise InputError(
+            f'cannot tell what "{description}" is. Give only its own colour, shape, size or place. {_list(candidates)}'
+        )
     fitting = [each for each in candidates if required <= each.words]
     if not fitting:
         raise NotFoundError(f'nothing that can be seen fits "{description}". {_list(candidates)}')
@@ -98,7 +107,10 @@ def choose(description: str, candidates: Sequence[Candidate]) -> tuple[int, list
         raise InputError(
             f'"{description}" fits several objects. Add a word such as left, near or top. {_list(fitting)}'
         )
-    return candidates.index(fitting[0]), [word for word in words if word not in known and word not in ranking]
+    # A plain cube or ball is no hammer, whatever its colour.
+    if unchecked and not required & SHAPE_WORDS and fitting[0].words & {"cube", "ball"}:
+        raise NotFoundError(f'nothing that can be seen fits "{description}". {_list(candidates)}')
+    return candidates.index(fitting[0]), unchecked
 
 
 def _list(candidates: Sequence[Candidate]) -> str:

@@ -104,7 +104,12 @@ def _describe(survey: Survey, asked: set[str], right: Array) -> Iterator[tuple[F
 
     def entry(found: Found, words: set[str], is_part: bool = False) -> tuple[Found, Candidate]:
         noun = next(
-            (word for word in ("handle", "spill", "cube", "bar", "box", "cylinder", "ball") if word in words), "object"
+            (
+                word
+                for word in ("handle", "spill", "bowl", "bin", "plate", "cube", "bar", "box", "cylinder", "ball")
+                if word in words
+            ),
+            "object",
         )
         box = found.box
         return found, Candidate(
@@ -132,13 +137,18 @@ def _describe(survey: Survey, asked: set[str], right: Array) -> Iterator[tuple[F
 
 def _shapes(found: Found, survey: Survey) -> set[str]:
     box = found.box
+    points = found.part.points
+    area = cv2.contourArea(cv2.convexHull(points[:, :2].astype(np.float32)))
+    outline = "square" if area > SQUARE_FILL * math.prod(box.size[:2]) else "round"
+    middle = points[np.hypot(*(points - box.centre)[:, :2].T) < min(box.size[:2]) / 4, 2]
+    if len(middle) and middle.max() < box.centre[2]:
+        return {"bin", "box"} if outline == "square" else {"bowl"}
     if any(other is not found and abs(other.box.low[2] - box.high[2]) < 1e-6 for other in survey.objects):
         # With something on it, its outline does not show: it may be of any shape that has a flat top.
         return shape_words(box.size, "square") | shape_words(box.size, "round")
     if flat_top(found.part)[1] is None:
         return shape_words(box.size, "dome")
-    area = cv2.contourArea(cv2.convexHull(found.part.points[:, :2].astype(np.float32)))
-    return shape_words(box.size, "square" if area > SQUARE_FILL * math.prod(box.size[:2]) else "round")
+    return shape_words(box.size, outline)
 
 
 def _hidden_share(survey: Survey, found: Found) -> float:

@@ -36,6 +36,11 @@ class Goal(ABC):
         """Those that must be brought about now."""
         return self.predicates
 
+    def begin(self, state: PrivilegedState) -> None:
+        """Called when the episode or its stage begins, to forget what came before. It also tries the goal once,
+        so that a mistake in it shows at reset."""
+        self.distance(state)
+
     def observe(self, state: PrivilegedState) -> None:  # noqa: B027
         """Called each 50 simulated ms, for a goal that remembers."""
 
@@ -68,6 +73,10 @@ class _Compound(Goal):
         if not goals or not all(isinstance(goal, Goal) for goal in goals):
             raise TaskError(f"{type(self).__name__} takes one or more goals, got {goals!r}.")
         self.goals = goals
+
+    def begin(self, state: PrivilegedState) -> None:
+        for goal in self.goals:
+            goal.begin(state)
 
     @property
     def predicates(self) -> tuple[Predicate, ...]:
@@ -111,6 +120,10 @@ class InOrder(_Compound):
         super().__init__(*goals)
         self.stage = 0
 
+    def begin(self, state: PrivilegedState) -> None:
+        self.stage = 0
+        super().begin(state)
+
     def holds(self, state: PrivilegedState) -> bool:
         return self.stage == len(self.goals) - 1 and self.goals[-1].holds(state)
 
@@ -129,6 +142,7 @@ class InOrder(_Compound):
         self.goals[self.stage].observe(state)
         if self.stage < len(self.goals) - 1 and self.goals[self.stage].holds(state):
             self.stage += 1
+            self.goals[self.stage].begin(state)
 
 
 class Never(Goal):
@@ -138,6 +152,10 @@ class Never(Goal):
         if not isinstance(goal, Goal):
             raise TaskError(f"Never takes a goal, got {goal!r}.")
         self.goal, self.broken = goal, False
+
+    def begin(self, state: PrivilegedState) -> None:
+        self.broken = False
+        self.goal.begin(state)
 
     def holds(self, state: PrivilegedState) -> bool:
         return not self.broken and not self.goal.holds(state)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from capgym.errors import TaskError, unknown_name
+from capgym.robots.rig import Rig
 from capgym.source_files import import_file
 from capgym.tasks import capbench, tabletop
 from capgym.tasks.task import Task
@@ -61,6 +62,7 @@ class LoadedTask:
 def load_task(task: TaskLike) -> LoadedTask:
     """Take an id, "file.py", "file.py:Class", a Task class or an instance of one."""
     if isinstance(task, Task):
+        _check_attributes(task)
         known = next((name for name, cls in BUILT_IN.items() if type(task) is cls and not vars(task)), None)
         return LoadedTask(known or type(task).__name__, task, known)
     if isinstance(task, type) and issubclass(task, Task):
@@ -128,7 +130,17 @@ def blame(task: Task | type[Task], missing: str = "") -> Iterator[None]:
 
 def _instantiate(cls: type[Task]) -> Task:
     with blame(cls):
-        return cls()
+        task = cls()
+    _check_attributes(task)
+    return task
+
+
+def _check_attributes(task: Task) -> None:
+    name = type(task).__name__
+    if not isinstance(task.rig, Rig):
+        raise TaskError(f"{name}.rig must be a capgym.robots.Rig, got {task.rig!r}. To name an arm, use --arm.")
+    if not isinstance(task.solution, str | None):
+        raise TaskError(f"{name}.solution must be a string of code, got a {type(task.solution).__name__}.")
 
 
 def _task_class(file: Path, name: str) -> type[Task]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from capgym.tasks.thing import Thing
 GRASP_COST = 0.05
 """Metres that taking hold of something, or letting go of it, counts as in a distance."""
 UPRIGHT_TILT = math.radians(10)
+SPILLING_TILT = math.radians(45)
 PART_SLACK = 0.015
 OPEN, SHUT, PRESSED = 0.7, 0.03, 0.7
 """Shares of a joint's travel."""
@@ -28,6 +29,13 @@ class _About(Predicate):
 
     thing: Thing
     watches = False
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value = getattr(self, each.name)
+            self._require(
+                each.type is not Thing or isinstance(value, Thing), f"an object as its {each.name}, not {value!r}"
+            )
 
     def distance(self, state: PrivilegedState) -> float:
         return 0.0 if self.holds(state) else self._reach(state) + self._remaining(state) + GRASP_COST
@@ -54,6 +62,10 @@ class On(_About):
 
     support: Thing
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(self.support.joint or not self.support.part(INSIDE), f"a top; for {self.support.name}, use In")
+
     def holds(self, state: PrivilegedState) -> bool:
         top, below = state[self.thing], state[self.support]
         offset = top.position - below.position
@@ -73,10 +85,13 @@ class In(_About):
     container: Thing
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require(self.container.part(INSIDE), f"a container, and {self.container.name} has no inside")
 
     def holds(self, state: PrivilegedState) -> bool:
         true, (room, size) = state[self.thing], state[self.container].part(INSIDE)
+        if room.rotation[2, 2] < math.cos(SPILLING_TILT):
+            return False
         x, y, z = room.inverse().apply(true.position).tolist()
         lowest = z - float(abs(room.rotation[:, 2] @ true.pose.rotation) @ self.thing.size) / 2
         return abs(x) < size[0] / 2 and abs(y) < size[1] / 2 and z > -size[2] / 2 and lowest < 0 and not true.touched_by
@@ -87,13 +102,15 @@ class In(_About):
 
 @dataclass(eq=False)
 class Near(_About):
-    """`thing` is let go, with its centre `within` this many metres of the other's, seen from above."""
+    """`thing` is let go beside the other, not on it: seen from above, their centres are `within` this many metres."""
 
     other: Thing
     within: float = 0.1
 
     def holds(self, state: PrivilegedState) -> bool:
-        return self._remaining(state) == 0 and not state[self.thing].touched_by
+        true, other = state[self.thing], state[self.other]
+        on_top = self.other.name in true.touching and true.position[2] > other.position[2] + other.extent[2] / 2
+        return self._remaining(state) == 0 and not true.touched_by and not on_top
 
     def _remaining(self, state: PrivilegedState) -> float:
         return max(norm((state[self.thing].position - state[self.other].position)[:2]) - self.within, 0.0)
@@ -106,6 +123,7 @@ class Around(_About):
     peg: Thing
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require(self.thing.part("hole"), f"a Nut, and {self.thing.name} has no hole")
 
     def holds(self, state: PrivilegedState) -> bool:
@@ -157,11 +175,13 @@ class Held(_About):
     by: str | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require(
             self.by is None or self.thing.part(self.by), f'a part that {self.thing.name} has, not "{self.by}"'
         )
 
     def holds(self, state: PrivilegedState) -> bool:
+        self._require(self.arm in (None, *range(len(state.hands))), f"an arm that the rig has, not arm={self.arm}")
         true = state[self.thing]
         if self.arm is not None and not true.held_by == true.touched_by == {self.arm}:
             return False
@@ -182,6 +202,7 @@ class _AboutJoint(_About):
     target = OPEN
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require(self.thing.joint, f"a fixture with a joint, and {self.thing.name} has none")
 
     def holds(self, state: PrivilegedState) -> bool:
@@ -213,15 +234,21 @@ class Pressed(_AboutJoint):
     """A button has been pushed 70% of the way in, now or earlier."""
 
     since: float = field(default=math.inf, init=False)
+    released: bool = field(default=True, init=False)
     target = PRESSED
     watches = True
 
     def holds(self, state: PrivilegedState) -> bool:
-        return state.time >= self.since or super().holds(state)
+        return state.time >= self.since or (self.released and super().holds(state))
+
+    def begin(self, state: PrivilegedState) -> None:
+        # A press that is still going on belongs to the stage before.
+        self.since, self.released = math.inf, not super().holds(state)
 
     def observe(self, state: PrivilegedState) -> None:
         if self.holds(state):
             self.since = min(self.since, state.time)
+        self.released = self.released or state[self.thing].opening < PRESSED / 2
 
 
 class Wiped(Predicate):

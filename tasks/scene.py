@@ -183,6 +183,8 @@ class Scene:
     def disturb(self, thing: Thing, *, when: "Goal", force: Sequence[float], seconds: float = 0.1) -> None:
         """Push a thing with `force` newtons, once, at the first moment that `when` holds."""
         self.placement(thing)
+        if not hasattr(when, "observe"):
+            raise TaskError(f"scene.disturb: when must be a goal, such as On(a, b); got {when!r}.")
         x, y, z = (between(thing.name, "force", part, -1000, 1000, "N") for part in force)
         self.disturbances.append(Disturbance(thing, when, (x, y, z), between(thing.name, "seconds", seconds, 0.05, 10)))
 

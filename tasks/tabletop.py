@@ -1,6 +1,7 @@
 """Tasks of our own, for what CaP-Bench does not cover. They use only the public task API."""
 
 import math
+from dataclasses import dataclass
 
 from numpy.random import Generator
 
@@ -105,31 +106,44 @@ class Tower(Task):
         return On(middle, bottom) & On(top, middle)
 
 
+@dataclass(eq=False)
+class _Moved(Predicate):
+    thing: Thing
+    start: tuple[float, float, float]
+
+    def holds(self, state: PrivilegedState) -> bool:
+        return math.dist(state[self.thing].position, self.start) > 0.02
+
+
 class MoveNear(Task):
     """Bring one object beside another."""
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         a, b = colors(rng, 2)
         item, can = scene.add(cube(a)), scene.add(Cylinder(f"{b} cylinder", 0.025, 0.05, b), gap=0.15)
-        self.instruction = f"Put the {item.name} on the table within 9 cm of the {can.name}."
-        return Near(item, can, within=0.09)
+        self.instruction = (
+            f"Put the {item.name} on the table within 9 cm of the {can.name}, which must stay where it is."
+        )
+        return Near(item, can, within=0.09) & Never(_Moved(can, scene.placement(can).position))
 
 
-class _HandAway(Predicate):
+class _LeftOn(On):
+    """On, with the hand clear of it."""
+
     def holds(self, state: PrivilegedState) -> bool:
-        return bool(state.hands[0].pose.position[2] > 0.08)
+        return super().holds(state) and state.hands[0].pose.distance(state[self.thing].pose) > 0.05
 
 
 class Recover(Task):
     """A cube is knocked off its plate once, as the hand leaves."""
 
-    instruction = "Put the red cube on the white plate, and make sure that it stays there."
+    instruction = "Put the red cube on the white plate, move the hand well clear, and make sure that the cube stays."
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         plate = scene.add(Plate("white plate", radius=0.05, mass=1.0), within=Region.around(0.5, 0, dx=0.04, dy=0.08))
         item = scene.add(Cube("red cube", 0.04, "red", mass=0.05), gap=FINGER_ROOM)
-        scene.disturb(item, when=On(item, plate) & _HandAway(), force=(0, rng.choice([-1, 1]) * 0.95, 0), seconds=0.1)
-        return On(item, plate)
+        scene.disturb(item, when=_LeftOn(item, plate), force=(0, rng.choice([-1, 1]) * 0.95, 0), seconds=0.1)
+        return InOrder(_LeftOn(item, plate), On(item, plate))
 
 
 class StandUp(Task):
@@ -153,7 +167,7 @@ class PressInOrder(Task):
     def build(self, scene: Scene, rng: Generator) -> Goal:
         first, second, wrong = (scene.add(Button(f"{c} button", c), gap=0.03) for c in colors(rng, 3))
         self.instruction = f"Press the {first.name} and then the {second.name}. Do not press the other."
-        return InOrder(Pressed(first), Pressed(second)) & Never(Pressed(wrong))
+        return InOrder(Pressed(first) & Never(Pressed(second)), Pressed(second)) & Never(Pressed(wrong))
 
 
 class BallInBowl(Task):
@@ -225,4 +239,4 @@ class TidyUp(Task):
         one, other = (scene.add(cube(color), within=RIGHT, gap=FINGER_ROOM) for color in (a, b))
         self.instruction = f"Put both cubes in the drawer and shut it. Only then press the {button.name}."
         tidy = In(one, drawer) & In(other, drawer) & Closed(drawer)
-        return InOrder(tidy, tidy & Pressed(button))
+        return InOrder(tidy & Never(Pressed(button)), tidy & Pressed(button))

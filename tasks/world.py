@@ -46,16 +46,15 @@ class World:
         self._settled_at = 0
         self.start = self.state()
         with blame(task, missing="its goal names an object that was never added to the scene"):
-            for predicate in goal.predicates:
-                predicate.distance(self.start)
-            goal.holds(self.start)
+            for each in (goal, *(disturbance.when for disturbance in scene.disturbances)):
+                each.begin(self.start)
 
         qpos = physics.data.qpos
         samples = self._samples = [qpos.astype(np.float32)]
         physics.watchers.append(lambda: samples.append(qpos.astype(np.float32)))
         if scene.marks:
             physics.watchers.append(self.spill.wipe)
-        if goal.watches or scene.disturbances:
+        if goal.watches or scene.disturbances or type(task).expert_turn is not Task.expert_turn:
             physics.watchers.append(blame(task)(Monitor(scene, goal, physics, truth.watched_state).observe))
 
     def state(self) -> PrivilegedState:
@@ -123,7 +122,7 @@ def _build(original: Task, seed: int) -> tuple[Task, Scene, Goal]:
     with blame(original):
         for remaining in reversed(range(LAYOUT_TRIES)):
             # A copy, so that what `build` stores on the task cannot reach a later episode.
-            task = copy.copy(original)
+            task = copy.deepcopy(original, {id(original.rig): original.rig})
             try:
                 goal = task.build(scene := Scene(task.rig, rng), rng)
                 break

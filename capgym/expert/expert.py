@@ -17,7 +17,7 @@ from capgym.expert.pointing import HiddenError, Pointer
 from capgym.robots.pose import Array
 from capgym.tasks.goals import Predicate
 from capgym.tasks.loading import blame
-from capgym.tasks.predicates import Near, On
+from capgym.tasks.predicates import Held, Lifted, Near, On
 from capgym.tasks.task import Task
 
 Script: TypeAlias = Generator[str, str, None]
@@ -89,7 +89,7 @@ class Expert:
                 continue
             printed = yield skill.turns[0]
             self._hemmed_in = skill.thing if "in the hand's way" in printed else None
-            if skill.thing and not self._holds(skill.thing, printed):
+            if skill.thing and ("Traceback" in printed or not self._holds(skill.thing, printed)):
                 printed = yield self._retreat() + look
             elif skill.turns[1:]:
                 printed = yield skill.turns[1] + look
@@ -113,10 +113,14 @@ class Expert:
 
         state = self._env.privileged_state()
         with blame(world.task):
-            if code := world.task.expert_turn(state):
+            if not isinstance(code := world.task.expert_turn(state), str | None):
+                raise TaskError(f"expert_turn must return a string of code or None, not a {type(code).__name__}.")
+            if code:
                 return Skill(code, [code])
         if (goal := next((each for each in agenda if not each.holds(state)), None)) is None:
             return None
+        if not self._high_level and len(state.hands) == 1 and any(true.held_by for true in state.things.values()):
+            return Skill("put down", [writing.PUT_DOWN])
         layout = true_layout(state)
         if thing := getattr(goal, "thing", None):
             covering = [other.name for other in layout.values() if other.rests_on(layout[thing.name])]
@@ -171,7 +175,8 @@ class Expert:
             # Placing prints its probe's status only if it got as far as putting the thing down.
             return not {"contact", "reached"} & set(printed.splitlines())
         state = self._env.privileged_state()
-        return bool(state[thing].held_by) and not self._env.world.goal.holds(state)
+        wanted = any(isinstance(each, Held | Lifted) and each.holds(state) for each in self._env.world.goal.predicates)
+        return bool(state[thing].held_by) and not wanted
 
 
 def _seems_met(layout: Layout, predicate: Predicate) -> bool:

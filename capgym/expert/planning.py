@@ -74,8 +74,8 @@ def plan(predicates: Sequence[Predicate], layout: Layout, is_met: Callable[[Pred
         layout[item.name] = item.moved_to(np.array([*place, (anchor.top if move.onto else 0) + item.size[2] / 2]))
         moves.append(move)
 
-    def clear(name: str) -> None:
-        for other in [other.name for other in layout.values() if other.rests_on(layout[name])]:
+    def clear(name: str, staying: Sequence[str] = ()) -> None:
+        for other in [o.name for o in layout.values() if o.rests_on(layout[name]) and o.name not in staying]:
             clear(other)
             make(set_aside(other, layout))
 
@@ -86,9 +86,12 @@ def plan(predicates: Sequence[Predicate], layout: Layout, is_met: Callable[[Pred
             continue
         clear(name)
         if isinstance(predicate, On):
-            if not layout[name].rests_on(layout[predicate.support.name]):
-                clear(predicate.support.name)
-            make(Move(name, _carrying_lift(layout[name], layout), onto=predicate.support.name))
+            # Things that share a support stand on it in a row.
+            row = [each.thing.name for each in predicates if isinstance(each, On) and each.support == predicate.support]
+            clear(predicate.support.name, staying=row)
+            pitch = 2 * max(layout[other].radius for other in row) + FINGER_ROOM / 2
+            offset = (0.0, round((row.index(name) - (len(row) - 1) / 2) * pitch, 2) + 0.0)
+            make(Move(name, _carrying_lift(layout[name], layout), onto=predicate.support.name, aside=offset))
         elif isinstance(predicate, Near):
             other = layout[predicate.other.name]
             distance = min(other.radius + layout[name].radius + FINGER_ROOM / 2, predicate.within - 0.01)

@@ -8,6 +8,12 @@ from capgym.expert.planning import Move
 from capgym.robots.rig import Rig
 
 LOOK = "objects = find_objects()\nprint(objects)"
+PUT_DOWN = """\
+# Put down what the hand still holds.
+move_until_contact([0, 0, -1], distance=0.6)
+open_gripper()
+move_by([0, 0, 0.08])
+home()"""
 FINISH = "done()"
 _OWN_NAMES = (
     "objects",
@@ -57,7 +63,7 @@ def place(move: Move) -> str:
     thing = variable(move.thing)
     if move.onto is not None:
         support = variable(move.onto)
-        spot = f"{support}.position + [0, 0, ({support}.size[2] + {thing}.size[2]) / 2]"
+        spot = f"{support}.position + [0, {(move.aside or (0, 0))[1]:g}, ({support}.size[2] + {thing}.size[2]) / 2]"
     else:
         assert move.aside is not None
         x, y = (

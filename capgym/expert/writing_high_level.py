@@ -22,7 +22,7 @@ def place(move: Move) -> str:
     thing = variable(move.thing)
     if move.onto is not None:
         support = variable(move.onto)
-        spot = f"{support} + [0, 0, ({support}_size[2] + {thing}_size[2]) / 2]"
+        spot = f"{support} + [0, {(move.aside or (0, 0))[1]:g}, ({support}_size[2] + {thing}_size[2]) / 2]"
     else:
         assert move.aside is not None
         anchor = variable(move.beside or move.thing)

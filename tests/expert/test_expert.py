@@ -7,7 +7,7 @@ from capgym.agents import Action
 from capgym.errors import TaskError
 from capgym.expert import Expert
 from capgym.runs import play
-from capgym.tasks import Closed, Cube, Door, Knob, On, Predicate
+from capgym.tasks import Closed, Cube, Door, InOrder, Knob, Lifted, On, Plate, Predicate
 from tests.support import CUBE_TASKS, task_of
 
 MODES = {"pointing": {"images": True}, "text": {"images": False}}
@@ -108,6 +108,17 @@ def test_it_gives_up_on_what_it_cannot_grasp(make):
 def test_the_same_expert_and_tasks_work_on_every_arm(make, task, arm):
     env = make(task, images=True, arm=arm)
     assert all(play(env, Expert(env), seed).success for seed in range(3))
+
+
+def test_it_shares_a_support_and_starts_a_stage_with_its_hand_full(make):
+    def build(scene, rng):
+        plate = scene.add(Plate("plate"), at=(0.5, 0.15))
+        red, blue = (scene.add(Cube(f"{color} cube", 0.035, color), gap=0.04) for color in ("red", "blue"))
+        return InOrder(Lifted(red, 0.2), On(red, plate) & On(blue, plate))
+
+    env = make(task_of(build), images=True)
+    episode = play(env, Expert(env), 0)
+    assert episode.success and not any(turn.error for turn in episode.turns)
 
 
 def test_it_shuts_a_door_and_turns_a_knob_back(make):

@@ -50,6 +50,11 @@ def test_words_for_colour_shape_size_and_place_find_their_object(make, privilege
         ("red ball", "nothing that can be seen fits"),
         ("gray cube", "nothing that can be seen fits"),
         ("hammer", "cannot tell what"),
+        ("left banana", "cannot tell what"),
+        ("the bar that is not gray", "cannot tell what"),
+        ("the cube left of the bar", "cannot tell what"),
+        ("left red hammer", "nothing that can be seen fits"),
+        ("gray plate", "nothing that can be seen fits"),
         ("", "fits several objects"),
     ],
 )
@@ -61,7 +66,15 @@ def test_when_it_cannot_tell_it_says_so_and_does_not_guess(make, privileged, des
 
 
 def test_a_word_that_it_cannot_check_is_pointed_out(make):
-    assert 'cannot check the word "hammer"' in play_turn(make(level="high"), "get_object_pose('red hammer')")
+    assert 'cannot check the word "hammer"' in play_turn(
+        make(task_of(clutter), level="high"), "get_object_pose('gray hammer')"
+    )
+
+
+@pytest.mark.parametrize(("task", "name"), [("ball-in-bowl", "bowl"), ("recover", "plate"), ("sort", "left bin")])
+def test_containers_are_known_by_their_shape(make, task, name):
+    seen, true = (value(make(f"tabletop/{task}", tier=tier), f"get_object_pose({name!r})[0]") for tier in ("S2", "S1"))
+    assert seen == pytest.approx(true, abs=0.005)
 
 
 def test_only_true_state_knows_the_tasks_own_names(make):

@@ -1,9 +1,11 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from capgym.errors import TaskError
+from capgym.robots import Pose
 from capgym.tasks import (
     Around,
     Bin,
@@ -64,6 +66,7 @@ CASES = {
     "in a drawer, not on it": (pair(In, Drawer("drawer"), inside=True), pair(In, Drawer("drawer"), on=True)),
     "on a plate": (pair(On, Plate("plate"), on=True), pair(On, Plate("plate"), at=(0.45, 0.1))),
     "near": (pair(Near, cube("other"), at=(0.45, 0.09)), pair(Near, cube("other"), at=(0.45, 0.11))),
+    "near, not on top": (pair(Near, cube("other"), at=(0.45, 0.06)), pair(Near, cube("other"), on=True)),
     "upright": (
         alone(Upright, Cylinder("can", 0.02, 0.1, "red")),
         alone(Upright, Cylinder("can", 0.02, 0.1, "red"), lying=True),
@@ -125,6 +128,31 @@ def test_a_predicate_of_ones_own_reads_peak_forces(make, force, success):
     assert env.step("close_gripper(10)\nmove_by([0, 0, 0.1])")[4]["success"] == success
 
 
+@pytest.mark.parametrize(("presses", "success"), [(1, False), (2, True)])
+def test_one_press_serves_one_stage(make, presses, success):
+    env = make(task_of(lambda scene, rng: InOrder(pressed := Pressed(scene.add(Button("b"), at=(0.5, 0))), pressed)))
+    assert env.step("\n".join([press(0).replace("move_by", "wait(0.5); move_by")] * presses))[4]["success"] == success
+
+
+def test_pressing_the_second_button_first_loses_the_task(make):
+    env = make("tabletop/press-in-order")
+    first, second, _ = (button.position.round(4).tolist() for button in env.privileged_state().things.values())
+    turns = [press(y).replace("[0.5,", f"[{x},") for x, y, _ in (second, first, second)]
+    assert not env.step("\n".join(turns))[4]["success"]
+    env.reset(seed=0)
+    assert env.step("\n".join(turns[1:]))[4]["success"]
+
+
+def test_a_bowl_put_over_a_ball_does_not_hold_it(make):
+    env = make("tabletop/ball-in-bowl")
+    bowl, ball = env.privileged_state().things.values()
+    over = Pose.of(ball.position, (0, 1, 0, 0))
+    state = replace(
+        env.privileged_state(), things={ball.thing.name: ball, "white bowl": replace(bowl, pose=over, moving_pose=over)}
+    )
+    assert not env.world.goal.holds(state)
+
+
 def test_a_mistake_in_a_watching_predicate_is_reported_with_its_line(make):
     class Broken(Predicate):
         def holds(self, state):
@@ -145,6 +173,8 @@ def test_a_disturbance_strikes_once(make):
         )
     )
     assert [env.step(place)[4]["success"] for _ in range(2)] == [False, True]
+    env.reset(seed=0)
+    assert not env.step(place.partition("open_gripper()\n")[0] + "open_gripper()")[4]["success"], "it cannot be dodged"
 
 
 def test_marks_are_wiped_only_by_contact_and_vanish_from_the_picture(make):
@@ -182,7 +212,16 @@ open_gripper()
 
 
 @pytest.mark.parametrize(
-    "goal", [lambda a: In(a, a), Open, Pressed, lambda a: Around(a, a), lambda a: Held(a, by="handle")]
+    "goal",
+    [
+        lambda a: In(a, a),
+        lambda a: On(a, "table"),
+        lambda a: On(a, Bin("bin")),
+        Open,
+        Pressed,
+        lambda a: Around(a, a),
+        lambda a: Held(a, by="handle"),
+    ],
 )
 def test_a_goal_that_makes_no_sense_for_its_object_is_refused(goal):
     with pytest.raises(TaskError, match="needs"):
@@ -191,7 +230,7 @@ def test_a_goal_that_makes_no_sense_for_its_object_is_refused(goal):
 
 def test_a_pushed_ball_comes_to_rest(make):
     env = make(task_of(lambda scene, rng: scene.add(Sphere("ball", 0.025, "red"), at=(0.5, 0))))
-    play_turn(env, "close_gripper()\nfollow([[0.5, -0.1, 0.1], [0.5, -0.1, 0.025], [0.5, 0, 0.025]])")
+    play_turn(env, "close_gripper()\nmove_to([0.5, -0.1, 0.1])\nmove_to([0.5, -0.1, 0.02])\nmove_by([0, 0.12, 0])")
     assert env.world.at_rest and math.dist(env.privileged_state()["ball"].position[:2], (0.5, 0)) > 0.02
 
 

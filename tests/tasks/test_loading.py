@@ -57,6 +57,8 @@ def test_one_of_several_classes_is_chosen_by_name(tmp_path):
         ("return ", "", "must return a goal"),
         ("def build", "def biuld", "abstract"),
         ("instruction", "instrucion", "has no instruction"),
+        ("    instruction", "    rig = 'ur5e'\n    instruction", "rig must be"),
+        ("    instruction", "    solution = []\n    instruction", "solution must be"),
         ("(Task)", "", "defines no subclass"),
     ],
 )

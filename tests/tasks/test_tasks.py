@@ -5,7 +5,7 @@ import pytest
 
 import capgym
 from capgym.errors import TaskError
-from capgym.tasks import All, Box, Cube, Lifted, On, Predicate, Region, Task
+from capgym.tasks import All, Box, Cube, Held, InOrder, Lifted, Never, On, Predicate, Region, Task
 from capgym.tasks.loading import BUILT_IN
 from tests.support import PICK_RED, play_turn, task_of
 
@@ -87,12 +87,13 @@ def test_a_conjunction_holds_when_all_parts_do_and_averages_their_progress(make)
 
 def test_build_may_set_the_instruction_and_leaves_nothing_for_the_next_episode():
     class Varied(Task):
-        count = 0
+        def __init__(self):
+            self.builds = []
 
         def build(self, scene, rng):
-            self.count += 1
+            self.builds.append(1)
             color = rng.choice(["red", "blue"])
-            self.instruction = f"Lift the {color} cube, number {self.count}."
+            self.instruction = f"Lift the {color} cube, number {len(self.builds)}."
             return Lifted(scene.add(Cube("cube", 0.04, color)))
 
     with capgym.make(Varied, images=False) as env:
@@ -117,6 +118,9 @@ def cube(name="a"):
         (lambda scene, rng: [scene.add(cube(n), at=(0.5, 0)) for n in "ab"], '"a" and "b" overlap'),
         (lambda scene, rng: On(scene.add(cube()), cube("b")), "never added"),
         (lambda scene, rng: Lifted(a := scene.add(cube())) and Lifted(a), "Combine goals with &"),
+        (lambda scene, rng: InOrder(Lifted(scene.add(cube())), Never(Lifted(cube("b")))), "never added"),
+        (lambda scene, rng: Held(scene.add(cube()), arm=1), "an arm that the rig has"),
+        (lambda scene, rng: scene.disturb(scene.add(cube()), when=1.0, force=(1, 0, 0)), "when must be a goal"),
         (lambda scene, rng: All(), "one or more goals"),
     ],
 )
