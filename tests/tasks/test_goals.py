@@ -229,7 +229,7 @@ def test_a_goal_that_makes_no_sense_for_its_object_is_refused(goal):
 
 
 def test_a_pushed_ball_comes_to_rest(make):
-    env = make(task_of(lambda scene, rng: scene.add(Sphere("ball", 0.025, "red"), at=(0.5, 0))))
+    env = make(task_of(lambda scene, rng: scene.add(Sphere("ball", 0.025, "red", friction=0.4), at=(0.5, 0))))
     play_turn(env, "close_gripper()\nmove_to([0.5, -0.1, 0.1])\nmove_to([0.5, -0.1, 0.02])\nmove_by([0, 0.12, 0])")
     assert env.world.at_rest and math.dist(env.privileged_state()["ball"].position[:2], (0.5, 0)) > 0.02
 
