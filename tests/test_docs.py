@@ -44,7 +44,7 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         file = page.parent / target if target else page
         assert file.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in file.read_text().lower()
+        assert not anchor or f"#-{anchor}\n" in file.read_text().lower().replace(" ", "-")
 
 
 def test_the_reference_of_primitives_is_up_to_date():

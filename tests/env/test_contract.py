@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import resource
 from pathlib import Path
@@ -139,6 +140,8 @@ def test_nothing_piles_up_over_a_thousand_resets(make):
             if seed % 10 == 0:
                 env.step("look()")
         gc.collect()
+        # Freed pages that glibc keeps for reuse come to tens of megabytes, and are no leak.
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize(), len(
             list(Path("/proc/self/fd").iterdir())
         )
