@@ -22,8 +22,8 @@ LIMIT_MARGIN = 0.01
 """Radians kept clear of each joint limit, which leaves the servo room to overshoot."""
 FULL_FREEDOM = 6
 MAX_TILT = 0.9
-NO_PROGRESS = 1e-3
 """An arm of fewer joints gets as near to the orientation as it can, if that is within this many radians."""
+NO_PROGRESS = 1e-3
 CLEARANCE = 0.002
 """Metres that each part of the robot claims around itself."""
 

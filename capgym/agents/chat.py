@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import cv2
 import numpy as np
 
 from capgym.agents.agent import Action, AgentInfo
@@ -13,6 +12,7 @@ from capgym.agents.completion import Completer, Completion, ContextFullError, Me
 from capgym.agents.model import Model
 from capgym.agents.replies import NoCodeError, extract_code
 from capgym.errors import ModelError, ModelSetupError
+from capgym.png import encode_png
 from capgym.robots.pose import Array
 
 MANUAL = "{manual}"
@@ -116,5 +116,4 @@ def data_url(image: Array) -> str:
     least = max(MIN_SIDE, max(image.shape) // MAX_ASPECT)
     image = np.pad(image, [*((0, max(least - side, 0)) for side in image.shape[:2]), (0, 0)])
     # PNG keeps the edges and colours that a model points at, and is small for rendered scenes.
-    encoded = cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1]
-    return "data:image/png;base64," + base64.b64encode(encoded.tobytes()).decode()
+    return "data:image/png;base64," + base64.b64encode(encode_png(image)).decode()

@@ -57,16 +57,14 @@ class _Person:
         say(f"? shows the manual; done() or Ctrl-D ends. The latest pictures are {self._folder}/latest-*.png.", "dim")
 
     def act(self, text: str, images: Mapping[str, Array]) -> "Action | None":
-        import cv2
-
         from capgym.agents import Action
+        from capgym.png import encode_png
         from capgym.runs.playing import safe_name
 
         if text:
             say(text)
         for name, image in images.items():
-            encoded = cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1]
-            (self._folder / f"latest-{safe_name(name)}.png").write_bytes(encoded.tobytes())
+            (self._folder / f"latest-{safe_name(name)}.png").write_bytes(encode_png(image))
         while (code := _read_statement()) is not None:
             if code.strip() == "?":
                 say(self._prompt)

@@ -76,8 +76,7 @@ def show(
     """Draw a sheet of a task's seeds."""
     chosen = parse_seeds(seeds, MAX_SHEET)
     with capgym.make(task, images=False, image_size=640, arm=arm) as env:
-        import cv2
-
+        from capgym.png import encode_png
         from capgym.runs.live_view import LiveView
         from capgym.runs.playing import safe_name
         from capgym.runs.task_sheet import draw_sheet
@@ -90,7 +89,7 @@ def show(
             return
         sheet, out = draw_sheet(env, chosen), out or Path(f"{safe_name(env.task.id)}-seeds.png")
     try:
-        out.write_bytes(cv2.imencode(".png", cv2.cvtColor(sheet, cv2.COLOR_RGB2BGR))[1].tobytes())
+        out.write_bytes(encode_png(sheet))
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}.") from error
     say(f"Wrote {out}")

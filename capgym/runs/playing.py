@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from capgym.agents.agent import Action, Agent
 from capgym.env.code_env import CodeEnv
 from capgym.errors import FaultError
+from capgym.png import encode_png
 from capgym.robots.pose import Array
 from capgym.runs import calls, provenance
 from capgym.runs.episode import Episode, Turn, save_episode
@@ -149,8 +149,7 @@ class _Recording:
             return {}
         files = {name: f"turn-{turn:02}-{number}-{safe_name(name)}.png" for number, name in enumerate(images)}
         for name, file in files.items():
-            encoded = cv2.imencode(".png", cv2.cvtColor(images[name], cv2.COLOR_RGB2BGR))[1]
-            (self._folder / file).write_bytes(encoded.tobytes())
+            (self._folder / file).write_bytes(encode_png(images[name]))
         return files
 
 
