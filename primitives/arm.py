@@ -163,8 +163,8 @@ class Arm:
         return self._run([self], [None], plan, guard, None)[0]
 
     def grip(self, width: float, force: float) -> Grip:
-        """Move the fingers to `width`. At 0 they close on whatever is between them."""
-        state = self._robot.grip(self.index, width, force)
+        """Move the fingers to `width`. At 0 they close on whatever is between them. A weaker hand does its best."""
+        state = self._robot.grip(self.index, width, min(force, self.gripper.max_force))
         self._held_width = state.width if state.holding else None
         if width == 0 and not state.holding:
             self._tell("nothing is between the fingers")

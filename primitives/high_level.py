@@ -78,8 +78,7 @@ def _arm_functions(index: int, locate: Locator, has_gripper: bool) -> list[Calla
 
     def close_gripper(session: Session) -> Grip:
         """Close the fingers. `.holding` says if something is between them."""
-        arm = session.arm(index)
-        return motion.close_gripper(arm, min(motion.GRIP_FORCE, arm.gripper.max_force))
+        return motion.close_gripper(session.arm(index))
 
     def home_pose(session: Session) -> Motion:
         """Return to the starting posture, which leaves the cameras a clear view."""

@@ -34,7 +34,6 @@ SURFACE_STANDOFF = 0.02
 SURFACE_TOUCH = 3.0
 MAX_WAYPOINTS = 1000
 MAX_GIVE = (0.05,) * 3 + (5.0,) * 3
-MIN_GRIP_FORCE = 2.0
 
 
 def _compliance(value: Any) -> Compliance:
@@ -209,14 +208,12 @@ def open_gripper(arm: Arm, width: float | None = None) -> Grip:
     widest = arm.gripper.max_width
     if width is not None and not 0 < width <= widest + 1e-4:
         raise InputError(f"width must be above 0 and at most {widest:g} metres, got {width:g}.")
-    return arm.grip(min(width or widest, widest), min(GRIP_FORCE, arm.gripper.max_force))
+    return arm.grip(min(width or widest, widest), GRIP_FORCE)
 
 
 @primitive
-def close_gripper(arm: Arm, force: float = GRIP_FORCE) -> Grip:
+def close_gripper(arm: Arm, force: Annotated[float, Between(2.0, 200.0, "N")] = GRIP_FORCE) -> Grip:
     """Close the fingers and keep squeezing. `.holding` says if something is between them, `.width` how wide."""
-    if not MIN_GRIP_FORCE <= force <= arm.gripper.max_force:
-        raise InputError(f"force must be from {MIN_GRIP_FORCE:g} to {arm.gripper.max_force:g} N, got {force:g}.")
     return arm.grip(0.0, force)
 
 

@@ -1,4 +1,4 @@
-"""An arm from a user's MJCF or URDF file. Our gripper goes on the body that is named, along that body's z axis."""
+"""An arm from a user's MJCF or URDF file, up to the body that is named as its hand."""
 
 import math
 from dataclasses import replace
@@ -8,11 +8,12 @@ import mujoco
 import numpy as np
 
 from capgym.errors import InputError, unknown_name
-from capgym.robots.arm_model import ArmModel, Link
-from capgym.robots.importing import compile_file, geom_shapes
+from capgym.robots.arm_model import ArmModel, Hand, Link
+from capgym.robots.hand_file import load_hand
+from capgym.robots.importing import compile_file, solid_shapes
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.panda import PANDA, WHITE
-from capgym.robots.pose import DOWN, IDENTITY, Array, Pose
+from capgym.robots.pose import DOWN, IDENTITY, Array, Pose, about_z
 from capgym.robots.rig import Mount, Rig
 from capgym.robots.shapes import Shape, sphere
 
@@ -20,6 +21,7 @@ VELOCITY, ACCELERATION, TORQUE = 2.0, 8.0, 100.0
 """MuJoCo keeps no speed limit from either format, and a file may give no torque. These are cautious."""
 HAND_LENGTH = 0.1034
 HOME_TRIES = 60
+MIN_JOINTS = 5
 
 
 def load_arm(path: Path, hand: str) -> ArmModel:
@@ -44,20 +46,53 @@ def load_arm(path: Path, hand: str) -> ArmModel:
                 raise InputError(f'{path}: the joint "{model.joint(joint).name}" is not revolute.')
             links.append(_link(model, data, joint, frame))
             frame = Pose.of(data.xanchor[joint])
-        solid = np.flatnonzero((model.geom_bodyid == body) & (model.geom_contype | model.geom_conaffinity).astype(bool))
-        shapes = [shape for geom in solid for shape in geom_shapes(model, data, int(geom), frame, WHITE, as_hull=True)]
+        if body == chain[-1] and len(links) >= MIN_JOINTS:
+            break
+        shapes = solid_shapes(model, data, body, frame, WHITE)
         if links:
             links[-1] = replace(
                 links[-1], shapes=(*links[-1].shapes, *shapes), mass=links[-1].mass + model.body_mass[body]
             )
         else:
             base += shapes
-    if len(links) < 5:
-        raise InputError(f'{path}: from the base to "{hand}" there are {len(links)} joints, and an arm needs 5.')
+    if len(links) < MIN_JOINTS:
+        raise InputError(
+            f'{path}: from the base to "{hand}" there are {len(links)} joints, and an arm needs {MIN_JOINTS}.'
+        )
 
-    tool = frame.inverse() @ Pose.of(data.xpos[chain[-1]], data.xquat[chain[-1]]) @ Pose.of((0, 0, HAND_LENGTH))
-    gripper = replace(PANDA.hand, position=tuple(tool.position.tolist()), quaternion=tuple(tool.quaternion.tolist()))
-    return _with_home(ArmModel(path.stem, tuple(base), tuple(links), gripper, (0.0,) * len(links), PANDA.reach), path)
+    try:
+        gripper = load_hand(model, data, chain[-1], frame) or _lent_hand(model, data, chain[-1], frame)
+    except InputError as error:
+        raise InputError(
+            f'{path}: "{hand}" is no hand with two fingers: {error}. Name the hand itself, or a flange that carries '
+            "nothing that moves, which gets the Panda's gripper."
+        ) from error
+    arm = _with_home(ArmModel(path.stem, tuple(base), tuple(links), gripper, (0.0,) * len(links), PANDA.reach), path)
+    if abs(arm.home[-1] - sum(links[-1].limits) / 2) > math.pi / 2:
+        # The fingers are alike, so either may be the left one. This way the wrist can turn further.
+        arm = _with_home(replace(arm, hand=_half_turned(gripper)), path)
+    return arm
+
+
+def _half_turned(hand: Hand) -> Hand:
+    turn = Pose.of(quaternion=about_z(math.pi))
+    places = (turn @ Pose.of(shape.position, shape.quaternion) for shape in hand.shapes)
+    shapes = tuple(
+        replace(shape, position=tuple(place.position.tolist()), quaternion=tuple(place.quaternion.tolist()))
+        for shape, place in zip(hand.shapes, places, strict=True)
+    )
+    quaternion = tuple((Pose.of(quaternion=hand.quaternion) @ turn).quaternion.tolist())
+    # The Panda's camera has a housing, which must stay behind it.
+    return replace(hand, quaternion=quaternion, shapes=hand.shapes if hand.camera is PANDA.hand.camera else shapes)
+
+
+def _lent_hand(model: mujoco.MjModel, data: mujoco.MjData, flange: int, link: Pose) -> Hand:
+    """The Panda's, along the z axis of a body that has no fingers."""
+    tool = Pose.of(data.xpos[flange], data.xquat[flange]) @ Pose.of((0, 0, HAND_LENGTH))
+    place, shapes = link.inverse() @ tool, (*PANDA.hand.shapes, *solid_shapes(model, data, flange, tool, WHITE))
+    position, quaternion = tuple(place.position.tolist()), tuple(place.quaternion.tolist())
+    mass = PANDA.hand.mass + float(model.body_mass[flange])
+    return replace(PANDA.hand, position=position, quaternion=quaternion, shapes=shapes, mass=mass)
 
 
 def _link(model: mujoco.MjModel, data: mujoco.MjData, joint: int, parent: Pose) -> Link:

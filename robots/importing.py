@@ -49,14 +49,23 @@ def _in_package(file: str, urdf: Path) -> str:
     return str(next((place for place in places if place.is_file()), file))
 
 
-def geom_shapes(
-    model: mujoco.MjModel, data: mujoco.MjData, geom: int, frame: Pose, color: Triple | None, *, as_hull: bool
+def solid_shapes(
+    model: mujoco.MjModel, data: mujoco.MjData, body: int, frame: Pose, color: Triple, *, as_hull: bool = True
 ) -> list[Shape]:
-    """A geom where `data` has it, as shapes in `frame`. Each connected piece of a mesh is one hull."""
+    """What collides of a body where `data` has it, as shapes in `frame`."""
+    solid = (model.geom_contype | model.geom_conaffinity).astype(bool) & (
+        model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE
+    )
+    geoms = np.flatnonzero(solid & (model.geom_bodyid == body)).tolist()
+    return [shape for geom in geoms for shape in _geom_shapes(model, data, geom, frame, color, as_hull)]
+
+
+def _geom_shapes(
+    model: mujoco.MjModel, data: mujoco.MjData, geom: int, frame: Pose, color: Triple, as_hull: bool
+) -> list[Shape]:
+    """Each connected piece of a mesh is one hull."""
     kind = mujoco.mjtGeom(int(model.geom_type[geom])).name.removeprefix("mjGEOM_")
     pose = frame.inverse() @ Pose.of(data.geom_xpos[geom], data.geom_xquat[geom])
-    material = model.geom_matid[geom]
-    color = color or tuple((model.mat_rgba[material] if material >= 0 else model.geom_rgba[geom])[:3].tolist())
     if kind == "MESH":
         mesh = model.mesh(model.geom_dataid[geom])
         vertices = model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]].astype(np.float64)

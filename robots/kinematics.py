@@ -34,7 +34,11 @@ class _Layout:
     joints: Array
     fingers: list[list[int]]
     tools: list[int]
-    solids: list[tuple[int, Shape]]
+    solids: list[Shape]
+    bodies: Array
+    offsets: Array
+    turns: Array
+    """Each solid's body, and its place there. A geom's own frame will not do: MuJoCo moves a mesh's to its axes."""
 
 
 @lru_cache(maxsize=8)
@@ -45,13 +49,16 @@ def _compile(mounts: tuple[Mount, ...]) -> _Layout:
     spec.default.geom.margin = CLEARANCE
     arms = range(len(rig.arms))
     geoms = [pair for arm in arms for pair in mjcf.add_arm(spec, arm, rig.arms[arm])]
-    model = spec.compile()
+    model, solids = spec.compile(), [shape for _, shape in geoms if shape.solid]
     return _Layout(
         model,
         joints=np.array([model.joint(name).id for arm in arms for name in mjcf.joint_names(rig, arm)]),
         fingers=[[model.joint(name).id for name in mjcf.finger_joint_names(rig, arm)] for arm in arms],
         tools=[model.site(mjcf.part_name(arm, "tool")).id for arm in arms],
-        solids=[(geom.id, shape) for geom, shape in geoms if shape.solid],
+        solids=solids,
+        bodies=model.geom_bodyid[[geom.id for geom, shape in geoms if shape.solid]],
+        offsets=np.array([shape.position for shape in solids]),
+        turns=np.array([Pose.of(quaternion=shape.quaternion).rotation for shape in solids]),
     )
 
 
@@ -148,8 +155,10 @@ class Kinematics:
     def solids(self, joints: Array) -> list[tuple[Shape, Array, Array]]:
         """Each solid shape of the rig, with its position and rotation matrix in the base frame."""
         self._place(joints)
-        positions, rotations = self._data.geom_xpos.copy(), self._data.geom_xmat.reshape(-1, 3, 3).copy()
-        return [(shape, positions[geom], rotations[geom]) for geom, shape in self._layout.solids]
+        layout = self._layout
+        frames = self._data.xmat[layout.bodies].reshape(-1, 3, 3)
+        positions = self._data.xpos[layout.bodies] + (frames @ layout.offsets[..., None])[..., 0]
+        return list(zip(layout.solids, positions, frames @ layout.turns, strict=True))
 
     def _place(self, joints: Array) -> None:
         self._qpos[self._layout.joints] = joints

@@ -1,12 +1,16 @@
 """The solids that arms, tables and objects are made of, as plain data."""
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
-from capgym.robots.pose import IDENTITY, Array, Quad, Triple, floats, norm, unit
+from capgym.robots.pose import IDENTITY, Array, Pose, Quad, Triple, floats, norm, unit
+
+CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
+"""Of a box, in its half sides."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,12 @@ class Shape:
         """Half of the sides of the box that encloses the shape."""
         x, y, z = self.half_size
         return (x, y, z + x) if self.kind == "capsule" else (x, y, z)
+
+    @property
+    def corners(self) -> Array:
+        """A hull's vertices, or the corners of the box around another shape, in its body's frame."""
+        own = np.frombuffer(self.vertices, "<f4").reshape(-1, 3) if self.vertices else CORNERS * self.bounds
+        return Pose.of(self.position, self.quaternion).apply(own)
 
     @property
     def volume(self) -> float:

@@ -1,6 +1,5 @@
 """An object from a user's own file."""
 
-import itertools
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,6 @@ import numpy as np
 from capgym.errors import InputError, TaskError
 from capgym.robots.pose import Pose
 from capgym.tasks.thing import Material, Thing, between, rgb, sides
-
-_CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 
 class FromFile(Thing):
@@ -33,27 +30,24 @@ class FromFile(Thing):
     ) -> None:
         import mujoco
 
-        from capgym.robots.importing import compile_file, geom_shapes
+        from capgym.robots.importing import compile_file, solid_shapes
 
         try:
             model = compile_file(Path(file).expanduser(), between(name, "scale", scale, 1e-6, 1e3))
             if (model.jnt_type != mujoco.mjtJoint.mjJNT_FREE).any():
                 raise InputError(f"{file} has joints, and only a rigid object can be read from a file.")
             mujoco.mj_kinematics(model, data := mujoco.MjData(model))
-            solid = (model.geom_contype | model.geom_conaffinity).astype(bool) & (
-                model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE
-            )
             paint = rgb(name, color)
             shapes = [
-                s
-                for geom in np.flatnonzero(solid)
-                for s in geom_shapes(model, data, int(geom), Pose.of(), paint, as_hull=as_hull)
+                shape
+                for body in range(model.nbody)
+                for shape in solid_shapes(model, data, body, Pose.of(), paint, as_hull=as_hull)
             ]
         except InputError as error:
             raise TaskError(f"{name}: {error}") from error
         if not shapes:
             raise TaskError(f"{name}: {file} has no geom that collides.")
-        corners = np.concatenate([Pose.of(s.position, s.quaternion).apply(_CORNERS * s.bounds) for s in shapes])
+        corners = np.concatenate([shape.corners for shape in shapes])
         centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
         shapes = [replace(shape, position=tuple((shape.position - centre).tolist())) for shape in shapes]
         super().__init__(name, sides(name, np.ptp(corners, axis=0).tolist()), color, shapes, **material)

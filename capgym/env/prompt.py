@@ -143,6 +143,7 @@ def _describe_arm(mount: Mount) -> str:
     if gripper is None:
         return f"{arm}. It has {model.hand.description}."
     return (
-        f"{arm}. Its two fingers start open, {gripper.max_width:g} apart. Their tips reach {gripper.tip_reach:g} past "
-        f"the hand's position, and the palm, {gripper.palm_size[1]:g} wide, is {gripper.depth:g} behind it."
+        f"{arm}. Its two fingers start open, {gripper.max_width:g} apart, and squeeze with up to "
+        f"{gripper.max_force:g} N. Their tips reach {gripper.tip_reach:g} past the hand's position, and the palm, "
+        f"{gripper.palm_size[1]:g} wide, is {gripper.depth:g} behind it."
     )

@@ -1,19 +1,17 @@
 """Pointing at things in the pictures, as a perfect vision-language model would."""
 
-import itertools
-
 import numpy as np
 
 from capgym.env.code_env import CodeEnv
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, norm
+from capgym.robots.shapes import CORNERS
 from capgym.tasks.state import ThingState
 from capgym.tasks.world import World
 
 GRID = 13
 SAME_POINT = 0.004
 """Metres between a point and what its pixel shows, beyond which something is in front of it."""
-_CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 
 
 class HiddenError(Exception):
@@ -56,7 +54,7 @@ class Pointer:
 
 def pixel_on(world: World, frame: Frame, target: ThingState) -> tuple[float, float] | None:
     """A pixel well inside what shows of the thing, or None if it is hidden or out of view."""
-    corners = frame.project(target.pose.apply(_CORNERS * target.thing.size))
+    corners = frame.project(target.pose.apply(CORNERS * target.thing.size / 2))
     last = np.array([frame.intrinsics.width - 1, frame.intrinsics.height - 1])
     low, high = corners[:, :2].min(axis=0).clip(0, last), corners[:, :2].max(axis=0).clip(0, last)
     u, v = (grid.ravel() for grid in np.meshgrid(*np.linspace(low, high, GRID).T))

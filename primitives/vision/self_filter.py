@@ -1,19 +1,17 @@
 """Taking the robot out of a picture, from its joint angles and its own model."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
-from capgym.robots.shapes import Shape
+from capgym.robots.shapes import CORNERS, Shape
 
 MARGIN = 0.006
 """Metres around each link: its trim, its flex, and a pixel."""
 SIGMAS = 3.5
 NEAREST = 0.005
-_CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 
 def remove_robot(mask: Array, frame: Frame, solids: Sequence[tuple[Shape, Array, Array]], noise: float) -> None:
@@ -21,7 +19,7 @@ def remove_robot(mask: Array, frame: Frame, solids: Sequence[tuple[Shape, Array,
     positions, rotations = np.array([solid[1] for solid in solids]), np.array([solid[2] for solid in solids])
     margins = MARGIN + SIGMAS * noise * frame.project(positions)[:, 2] ** 2
     bounds = np.array([solid[0].bounds for solid in solids]) + MARGIN
-    corners = frame.project((_CORNERS * bounds[:, None]) @ rotations.transpose(0, 2, 1) + positions[:, None])
+    corners = frame.project((CORNERS * bounds[:, None]) @ rotations.transpose(0, 2, 1) + positions[:, None])
     size = np.array([frame.intrinsics.width, frame.intrinsics.height])
     # A solid that reaches behind the camera may show anywhere.
     whole = corners[..., 2].min(axis=1, keepdims=True) < NEAREST

@@ -48,7 +48,7 @@ from tests.support import TWO_ARMS, hand, one_cube, play_turn, value
         ("move_arc([0.5, 0, 0], [0, 0, 1], 90)", "angle must be from -12.57 to 12.57 radians"),
         ("follow([])", "path must be a list"),
         ("open_gripper(80)", "width must be above 0 and at most 0.08 metres"),
-        ("close_gripper(500)", "force must be from 2 to 70 N"),
+        ("close_gripper(500)", "force must be from 2 to 200 N"),
         ("wait(-1)", "seconds must be from 0"),
         ("deproject(512, 10)", "u must be on the image, from 0 to 511, got 512"),
         ("deproject(10, -3)", "v must be on the image"),

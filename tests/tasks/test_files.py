@@ -91,10 +91,54 @@ def urdfs():
     return Path(pytest.importorskip("pybullet_data", reason="needs the extra test-extras (pybullet)").getDataPath())
 
 
-@pytest.mark.parametrize("arm", ["kuka_iiwa/model.urdf:lbr_iiwa_link_7", "franka_panda/panda.urdf:panda_link8"])
-def test_an_arm_from_a_urdf_stacks(make, urdfs, arm):
+@pytest.mark.parametrize(
+    ("arm", "hand"),
+    [
+        ("kuka_iiwa/model.urdf:lbr_iiwa_link_7", "0.08 apart, and squeeze with up to 70 N"),
+        ("franka_panda/panda.urdf:panda_hand", "0.08 apart, and squeeze with up to 20 N"),
+        ("xarm/xarm6_with_gripper.urdf:link6", "0.089 apart"),
+    ],
+    ids=["no hand", "sliding fingers", "a linkage"],
+)
+def test_an_arm_from_a_urdf_stacks_with_its_own_hand_and_does_not_see_itself(make, urdfs, arm, hand):
     env = make(arm=f"{urdfs}/{arm}", images=True)
-    assert "7 joints" in env.prompt and all(play(env, Expert(env), seed).success for seed in range(2))
+    assert hand in env.prompt and value(env, "sorted(o.color for o in find_objects())") == ["green", "red"]
+    assert all(play(env, Expert(env), seed).success for seed in range(2))
+
+
+def arm_file(path, fingers, rest=""):
+    """Six joints, and a hand that points along its x axis."""
+    links = [((0, 0, 0.3), "0 0 1", 0.02), ((0, 0, 0), "0 1 0", 0.4), ((0.4, 0, 0), "0 1 0", 0.2)]
+    links += [((0.2, 0, 0), "1 0 0", 0.2), ((0.2, 0, 0), "0 1 0", 0.06), ((0.06, 0, 0), "1 0 0", 0.02)]
+    chain = "".join(
+        f'<body pos="{x} {y} {z}"><joint axis="{axis}" range="-170 170"/>'
+        f'<geom type="capsule" size=".025" fromto="0 0 0 {length} 0 0"/>'
+        for (x, y, z), axis, length in links
+    )
+    hand = f'<body name="hand" pos=".05 0 0"><geom type="box" size=".01 .015 .05"/>{fingers}</body>'
+    path.write_text(f"<mujoco><worldbody>{chain}{hand}{'</body>' * 6}</worldbody>{rest}</mujoco>")
+    return f"{path}:hand"
+
+
+def finger(name, side):
+    joint = f'<joint name="{name}" type="slide" axis="0 0 1" damping="5" actuatorfrcrange="-45 45"/>'
+    return f'<body pos=".04 0 {side * 0.004}">{joint}<geom type="box" size=".03 .008 .004"/></body>'
+
+
+def test_an_mjcf_hand_opens_as_far_as_its_actuator_drives_it(make, tmp_path):
+    rest = '<equality><joint joint1="b" joint2="a" polycoef="0 -1"/></equality>'
+    rest += '<actuator><position joint="a" kp="200" ctrlrange="0 .033"/></actuator>'
+    env = make(arm=arm_file(tmp_path / "arm.xml", finger("a", 1) + finger("b", -1), rest), images=True)
+    assert "0.066 apart, and squeeze with up to 45 N" in env.prompt
+    assert play(env, Expert(env), 0).success
+
+
+def test_a_hand_that_is_no_parallel_gripper_is_refused(tmp_path):
+    rest = '<actuator><position joint="a" kp="200" ctrlrange="0 .033"/></actuator>'
+    with pytest.raises(InputError, match="fewer than two moving fingers"):
+        arm_named(arm_file(tmp_path / "arm.xml", finger("a", 1), rest))
+    with pytest.raises(InputError, match="has no limits"):
+        arm_named(arm_file(tmp_path / "arm.xml", finger("a", 1) + finger("b", -1)))
 
 
 def test_a_wrong_hand_or_arm_is_named(urdfs):
