@@ -57,7 +57,7 @@ class Restack(Task):
 class NutAssembly(Task):
     """Drop a square nut over a square peg."""
 
-    instruction = "Pick up the brown square nut by its handle, put it over the yellow peg, and let it go."
+    instruction = "Put the brown square nut over the yellow peg, so that it drops to the table, and let it go."
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         peg = scene.add(Peg("yellow peg"), at=(0.62, -0.05), yaw=0)

@@ -32,7 +32,7 @@ def cube(color: str, size: float = 0.035) -> Cube:
 class OpenDrawer(Task):
     """Pull a drawer open."""
 
-    instruction = "Open the drawer."
+    instruction = "Pull the drawer open, by at least 11 cm."
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         return Open(scene.add(Drawer("drawer"), within=Region((0.33, 0.4), (-0.2, 0.2)), yaw=rng.uniform(-0.5, 0.5)))
@@ -41,7 +41,7 @@ class OpenDrawer(Task):
 class OpenDoor(Task):
     """Swing a door open."""
 
-    instruction = "Open the cupboard's door."
+    instruction = "Open the cupboard's door wide, by at least 65 degrees."
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         return Open(scene.add(Door("cupboard"), within=Region((0.36, 0.44), (-0.15, 0.15)), yaw=rng.uniform(-0.4, 0.4)))
@@ -64,7 +64,7 @@ class PutInDrawer(Task):
     def build(self, scene: Scene, rng: Generator) -> Goal:
         drawer = scene.add(Drawer("drawer"), within=LEFT_BACK, yaw=rng.uniform(-0.2, 0.2))
         item = scene.add(cube(colors(rng, 1)[0]), within=RIGHT)
-        self.instruction = f"Put the {item.name} in the drawer, and leave the drawer shut."
+        self.instruction = f"Put the {item.name} in the drawer, and leave the drawer fully shut."
         return In(item, drawer) & Closed(drawer)
 
 
@@ -237,6 +237,6 @@ class TidyUp(Task):
         a, b, c = colors(rng, 3)
         button = scene.add(Button(f"{c} button", c), within=RIGHT)
         one, other = (scene.add(cube(color), within=RIGHT, gap=FINGER_ROOM) for color in (a, b))
-        self.instruction = f"Put both cubes in the drawer and shut it. Only then press the {button.name}."
+        self.instruction = f"Put both cubes in the drawer and shut it fully. Only then press the {button.name}."
         tidy = In(one, drawer) & In(other, drawer) & Closed(drawer)
         return InOrder(tidy & Never(Pressed(button)), tidy & Pressed(button))

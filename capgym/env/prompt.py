@@ -10,6 +10,7 @@ from capgym.primitives import Primitive
 from capgym.primitives.geometry import register
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.results import brief
+from capgym.robots.arm_model import Hand
 from capgym.robots.guards import Guard
 from capgym.robots.kinematics import FULL_FREEDOM
 from capgym.robots.rig import Mount, Rig
@@ -99,7 +100,7 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
             for title, section in toolbox.sections.items()
             if section
         ),
-        *([example] if options.examples else []),
+        *([example] if options.examples and rig.arms[0].model.hand.gripper else []),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -145,5 +146,15 @@ def _describe_arm(mount: Mount) -> str:
     return (
         f"{arm}. Its two fingers start open, {gripper.max_width:g} apart, and squeeze with up to "
         f"{gripper.max_force:g} N. Their tips reach {gripper.tip_reach:g} past the hand's position, and the palm, "
-        f"{gripper.palm_size[1]:g} wide, is {gripper.depth:g} behind it."
+        f"{gripper.palm_size[1]:g} wide, is {gripper.depth:g} behind it.{_describe_housing(model.hand)}"
+    )
+
+
+def _describe_housing(hand: Hand) -> str:
+    assert hand.gripper is not None
+    sticks_out = max(-float(shape.corners[:, 0].min()) for shape in hand.shapes)
+    if sticks_out < hand.gripper.palm_size[0] / 2 + 0.005:
+        return ""
+    return (
+        f" The wrist camera's housing sticks out {sticks_out:.2f} from the palm's middle, along +x at gripper_down()."
     )

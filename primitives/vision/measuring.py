@@ -13,6 +13,7 @@ from capgym.robots.pose import Array, about_z, to_matrix, unit
 
 RESTING_GAP = 0.015
 """Metres by which an overhang can hide the top of the object beneath."""
+FLOATING = 0.03
 OVERLAP = 0.006
 STRAY_SHARE = 0.01
 SIDE_SHARE = 0.12
@@ -81,13 +82,22 @@ def stand(frame: Frame, measured: list[tuple[Part, Extent]], support: Support) -
     measured = sorted(measured, key=lambda pair: pair[1].high[2])
     for index, (part, box) in enumerate(measured):
         if not (under := [pair for pair in measured[:index] if _rests_on(box, pair[1])]):
-            box.low[2] = support.z_at(*box.centre[:2])
+            if not _floats(frame, part, box, floor := support.z_at(*box.centre[:2])):
+                box.low[2] = floor
             continue
         covered, beneath = max(under, key=lambda pair: len(pair[0]))
         if not beneath.has_flat_top:
             beneath.high[2] = max(beneath.high[2], box.low[2] - part.spacing / 2)
         _complete_covered(frame, covered, beneath)
         box.low[2] = beneath.high[2]
+
+
+def _floats(frame: Frame, part: Part, box: Extent, floor: float) -> bool:
+    """Whether the camera sees through where its lower part would be, as under something that is carried."""
+    if box.low[2] - floor < FLOATING:
+        return False
+    beneath = np.linspace((*box.centre[:2], floor + RESTING_GAP), (*box.centre[:2], box.low[2]), 8)
+    return EMPTY in sight(frame, beneath, part)
 
 
 def _rests_on(box: Extent, other: Extent) -> bool:

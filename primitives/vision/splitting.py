@@ -1,4 +1,4 @@
-"""Separating objects of one colour that touch: by a step between their tops, or a waist in their outline."""
+"""Separating objects of one colour that touch: by a step between their tops, a waist in their outline, or a rim."""
 
 import cv2
 import numpy as np
@@ -63,7 +63,11 @@ def _split_once(frame: Frame, part: Part) -> list[Part] | None:
     # A notch in the top may be no more than something in front of it.
     rows, columns = np.nonzero(hull > top)
     top[rows, columns] = sight(frame, plan.points(rows, columns, level), part) != EMPTY
-    return _split_at_waist(part, plan, top, hull) or _split_at_step(part, plan, top, hull, level)
+    return (
+        _split_at_waist(part, plan, top, hull)
+        or _split_at_step(part, plan, top, hull, level)
+        or _split_contents(part, plan, hull, level)
+    )
 
 
 class _Plan:
@@ -138,6 +142,22 @@ def _split_at_step(part: Part, plan: _Plan, top: Array, hull: Array, level: floa
     else:
         return None
     return [part.select(upper), part.select(~upper)] if np.count_nonzero(upper) >= MIN_POINTS else None
+
+
+def _split_contents(part: Part, plan: _Plan, hull: Array, level: float) -> list[Part] | None:
+    """A top within a rim, below it and above the container's floor."""
+    heights, step = part.points[:, 2], MIN_STEP + 2 * part.noise
+    inner = (_distance_to(1 - hull)[plan.rows, plan.columns] * plan.cell > MIN_SIDE) & (heights < level - step)
+    if np.count_nonzero(inner) < 2 * MIN_POINTS:
+        return None
+    floor = quantile(heights[inner], 0.05)
+    raised = inner & (heights > floor + 2 * step)
+    if np.count_nonzero(raised) < MIN_POINTS or (on_top := flat_top(part.select(raised))[1]) is None:
+        return None
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(plan.fill(np.flatnonzero(raised)[on_top]))
+    top = (labels == 1 + stats[1:, cv2.CC_STAT_AREA].argmax()).astype(np.uint8)
+    own = (_distance_to(top)[plan.rows, plan.columns] < 2 + part.noise / plan.cell) & (heights > floor + step / 2)
+    return [part.select(own), part.select(~own)] if plan.is_whole_top(top) else None
 
 
 def _distance_to(grid: Array) -> Array:

@@ -183,3 +183,10 @@ def test_a_run_that_overrides_its_tier_is_of_no_tier(make):
     for options in ({"turns": 2}, {"privileged": True}):
         env = make(tier="S3", **options)
         assert tier_of(vars(env.options)) is None
+
+
+def test_a_carried_object_is_not_taken_to_reach_down_to_the_table(make):
+    env = make("capbench/two-arm-lift", tier="M1")
+    play_turn(env, (ROOT / "examples/programs/capbench/two-arm-lift.py").read_text().replace("done()", ""))
+    position, _, size = value(env, "get_object_pose('large red pot', True)")
+    assert (position[2], size[2]) == pytest.approx((env.privileged_state()["red pot"].position[2], 0.1), abs=0.005)

@@ -234,7 +234,7 @@ def test_an_arm_of_six_joints_and_no_gripper_works_too(make):
     model = dataclasses.replace(PANDA, links=(*PANDA.links[:5], wrist), hand=tool, home=PANDA.home[:6])
     env = make(one_cube(Rig(arms=[Mount(model)])))
     assert value(env, "[move_by([0.05, 0, -0.1]).status, len(robot_state().joints)]") == ["reached", 6]
-    assert "has no gripper" in env.step("close_gripper()")[0]["text"]
+    assert "close_gripper" not in env.prompt and env.step("close_gripper()")[4]["error"] == "NameError"
 
 
 def test_a_cube_pushed_off_the_table_lands_on_the_floor(make):

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from capgym.tasks import COLORS, Box, Cube
+from capgym.tasks import COLORS, Bin, Box, Cube
 from capgym.tasks.capbench import WIDE
 from tests.support import CUBE_TASKS, PICK_RED, TWO_ARMS, one_cube, play_turn, task_of, value
 
@@ -198,3 +198,12 @@ def test_show_passes_pictures_to_the_agent_and_not_to_the_observation(env):
     assert (depth.min(), depth.max()) == (0, 255) and set(np.unique(mask)) == {0, 255}
     assert observation["images"] == {} and env.step("pass")[4]["shown"] == []
     assert "at most 8 pictures" in env.step("for _ in range(9): show(view)")[0]["text"]
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_cube_in_a_bin_of_its_own_colour_is_an_object_of_its_own(make, noise):
+    def build(scene, rng):
+        scene.add(Cube("cube", 0.03, "yellow"), inside=scene.add(Bin("bin", color="yellow"), at=(0.5, 0.1), yaw=0))
+
+    sizes = value(make(task_of(build), depth_noise=noise), "sorted(max(o.size[:2]) for o in find_objects())")
+    assert sizes == pytest.approx([0.03, 0.16], abs=0.012 if noise else 0.003)
