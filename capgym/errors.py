@@ -1,5 +1,6 @@
 """The errors that capgym raises. Every layer may import this module, and it imports none."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -49,6 +50,12 @@ class SandboxError(FaultError):
 
 class ModelError(FaultError):
     """A model server kept failing."""
+
+
+def with_place(error: BaseException) -> str:
+    """An exception in words, with the file and line that raised it."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
 
 
 def unknown_name(kind: str, name: object, choices: Iterable[str]) -> str:

@@ -30,6 +30,7 @@ CLEARANCE = 0.003
 STRAY_POINTS = 2
 """Points in a finger's way that are put down to noise."""
 FROM_ABOVE = 0.98
+THIN_WALL, RIM_DEPTH = 0.025, 0.008
 WORTHWHILE = 0.55
 """Of the best grasp's score, the share below which another is not offered."""
 SHORTLIST = 16
@@ -81,6 +82,8 @@ def candidate_grasps(
         if opening >= width + 2 * CLEARANCE:
             room = min((opening - width) / (gripper.max_width - width), 1.0)
             found.append(Candidate(pose, width, opening, score * (0.8 + 0.2 * room)))
+        elif width < THIN_WALL and (rim := _on_rim(local, others, (x, y, front), angle, gripper)):
+            found.append(Candidate(frame @ rim[0], width, rim[1], score * 0.8))
         else:
             hindrances["something beside it, or on it, is in the hand's way"] += 1
     found.sort(key=lambda candidate: -candidate.score)
@@ -88,6 +91,19 @@ def candidate_grasps(
     return [each for each in found if each.score > WORTHWHILE * found[0].score], max(
         hindrances, key=hindrances.__getitem__, default=too_wide
     )
+
+
+def _on_rim(
+    local: Array, others: Array, top: tuple[float, float, float], angle: float, gripper: Gripper
+) -> tuple[Pose, float] | None:
+    """A shallow pinch and its opening, for a thin wall that slopes away under the fingers, as a bowl's does."""
+    closing, across = _along_and_across(below := local - top, angle)
+    wall = (abs(across) < gripper.finger_width / 2) & (abs(closing) < THIN_WALL)
+    if not (wall := closing[wall & (below[:, 2] < RIM_DEPTH + gripper.tip_reach)]).size:
+        return None
+    pose = Pose.of(top, about_z(angle - math.pi / 2)) @ Pose.of((0, (wall.min() + wall.max()) / 2, RIM_DEPTH))
+    opening = _widest_opening(others - pose.position, angle, span := float(np.ptp(wall)), gripper)
+    return (pose, min(opening, span + THIN_WALL)) if opening >= span + 2 * CLEARANCE else None
 
 
 def _extruded(points: Array, floor: float, budget: int) -> Array:

@@ -83,10 +83,14 @@ def shape_words(size: Array, outline: str) -> set[str]:
     return {"ball"} if even else set()
 
 
-def choose(description: str, candidates: Sequence[Candidate]) -> tuple[int, list[str]]:
-    """The index of the one candidate that fits, and the words that could not be checked. It never guesses."""
+def check_description(description: str) -> None:
     if len(description) > MAX_DESCRIPTION:
         raise InputError(f"object_name must be at most {MAX_DESCRIPTION} characters.")
+
+
+def choose(description: str, candidates: Sequence[Candidate]) -> tuple[int, list[str]]:
+    """The index of the one candidate that fits, and the words that could not be checked. It never guesses."""
+    check_description(description)
     words = words_of(description)
     known = {*COLOR_WORDS, *SHAPE_WORDS, *(word for each in candidates for word in each.words)}
     required = {word for word in words if word in known}

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.primitives.grounding import MAX_DESCRIPTION, Candidate, NotFoundError, choose, shape_words, words_of
+from capgym.primitives.grounding import Candidate, NotFoundError, check_description, choose, shape_words, words_of
 from capgym.primitives.session import Session
 from capgym.primitives.vision.colors import color_word
 from capgym.primitives.vision.features import is_handle, marks, protrusion
@@ -76,8 +76,7 @@ def locate_by_sight(session: Session, description: str) -> Located:
 
 
 def locate_by_pointing(grounder: Grounder, session: Session, description: str) -> Located:
-    if len(description) > MAX_DESCRIPTION:
-        raise InputError(f"object_name must be at most {MAX_DESCRIPTION} characters.")
+    check_description(description)
     survey = session.camera().survey()
     if (pixel := grounder.point(survey.frame.rgb, description)) is None:
         raise InputError(f'the vision model cannot tell where "{description}" is.')

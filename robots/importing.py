@@ -1,5 +1,6 @@
 """Reading a user's mesh, MJCF or URDF file into plain shapes."""
 
+import re
 from pathlib import Path
 
 import mujoco
@@ -13,6 +14,7 @@ MAX_FILE_BYTES = 64 << 20
 MESH_TYPES = (".stl", ".obj")
 CONVEX = 0.9
 """Of its convex hull's volume, the share that a mesh must fill to collide as it looks."""
+_STL_VERTEX = re.compile(rb"^[ \t]*vertex[ \t]+([-+.\deE \t]+)", re.IGNORECASE | re.MULTILINE)
 _KINDS = {"BOX": "box", "CYLINDER": "cylinder", "CAPSULE": "capsule", "SPHERE": "sphere"}
 
 
@@ -22,12 +24,12 @@ def compile_file(path: Path, scale: float = 1.0) -> mujoco.MjModel:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
         if path.suffix.lower() in MESH_TYPES:
-            spec = mujoco.MjSpec()
-            spec.assets = {(name := f"mesh{path.suffix.lower()}"): path.read_bytes()}
+            spec, (name, content) = mujoco.MjSpec(), _mesh_asset(path)
+            spec.assets = {name: content}
             spec.add_mesh(name="mesh", file=name, scale=(scale,) * 3)
             spec.worldbody.add_body().add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname="mesh")
         else:
-            spec = mujoco.MjSpec.from_file(str(path))
+            spec = _read_model(path)
             for mesh in spec.meshes:
                 mesh.file = _in_package(mesh.file, path)
             # Names on fixed links, such as a tool's, must survive, and a link with no mass must not be an error.
@@ -38,6 +40,24 @@ def compile_file(path: Path, scale: float = 1.0) -> mujoco.MjModel:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, mujoco.FatalError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+
+
+def _mesh_asset(path: Path) -> tuple[str, bytes]:
+    """MuJoCo reads only binary STL, so one in text is handed over as OBJ."""
+    content = path.read_bytes()
+    if path.suffix.lower() == ".stl" and (corners := _STL_VERTEX.findall(content)):
+        faces = [b"f %d %d %d" % (first, first + 1, first + 2) for first in range(1, len(corners) - 1, 3)]
+        return "mesh.obj", b"\n".join([*(b"v " + corner for corner in corners), *faces])
+    return f"mesh{path.suffix.lower()}", content
+
+
+def _read_model(path: Path) -> mujoco.MjSpec:
+    if path.suffix in (".xml", ".urdf"):
+        return mujoco.MjSpec.from_file(str(path))
+    # MuJoCo chooses its reader by the exact suffix.
+    spec = mujoco.MjSpec.from_string(path.read_text("utf-8-sig", "replace"))
+    spec.modelfiledir = f"{path.resolve().parent}/"
+    return spec
 
 
 def _in_package(file: str, urdf: Path) -> str:

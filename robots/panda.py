@@ -128,7 +128,7 @@ _WIPER = replace(
         _HAND.shapes[-1],
     ),
     gripper=None,
-    description="a wiper, whose flat pad is at the hand's position. With gripper_down() it is 0.05 along x by 0.12 along y",
+    description="a wiper, whose flat pad is at the hand's position: 0.05 along x by 0.12 along y at gripper_down()",
 )
 
 PANDA_WITH_WIPER = replace(PANDA, hand=_WIPER)

@@ -11,7 +11,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TypeAlias
 
-from capgym.errors import TaskError, unknown_name
+from capgym.errors import TaskError, unknown_name, with_place
 from capgym.robots.rig import Rig
 from capgym.source_files import import_file
 from capgym.tasks import capbench, tabletop
@@ -96,9 +96,7 @@ def _load_installed(name: str) -> LoadedTask:
     try:
         cls = point.load()
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
-        raise TaskError(f"The task {name} ({point.value}) cannot be loaded: {cause}") from error
+        raise TaskError(f"The task {name} ({point.value}) cannot be loaded: {with_place(error)}") from error
     if not (inspect.isclass(cls) and issubclass(cls, Task)):
         raise TaskError(f"The task {name} names {point.value}, which is no subclass of capgym.tasks.Task.")
     return LoadedTask(point.name, _instantiate(cls), point.name)

@@ -19,6 +19,8 @@ TIERS: dict[str, dict[str, Any]] = {
     "M2": {"turns": 11, "images": True, "level": "high", "examples": False},
 }
 LEVELS = ("low", "high")
+NOT_OPTIONS = frozenset({"task", "tier", "primitives", "grounder", "render_mode"})
+"""The other arguments of `capgym.make`, which no list of options may smuggle in."""
 
 _RANGES: dict[str, tuple[float, float]] = {
     "turns": (1, 10_000),

@@ -1,14 +1,13 @@
 """The primitives of one env, and answering the sandbox's calls of them."""
 
 import os
-import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from capgym.errors import CapgymError, FaultError, InputError
+from capgym.errors import CapgymError, FaultError, InputError, with_place
 from capgym.primitives import Primitive, Session
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
@@ -85,9 +84,7 @@ class Dispatcher:
                 return messages.encode(messages.Raised(f"{primitive.name}: {error}"))
             if isinstance(error, CapgymError):
                 raise
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            cause = f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
-            raise FaultError(f"The primitive {primitive.name} failed: {cause}") from error
+            raise FaultError(f"The primitive {primitive.name} failed: {with_place(error)}") from error
         try:
             packer = Packer()
             return messages.encode(messages.Returned(packer.pack(result)), packer)

@@ -10,10 +10,11 @@ from capgym.agents.agent import Action, AgentInfo
 from capgym.env.code_env import CodeEnv
 from capgym.errors import InputError, TaskError
 from capgym.expert import writing, writing_high_level
-from capgym.expert.choosing import ORDER, Skill, choose_skill, in_the_way, is_plain, require_standard
-from capgym.expert.layout import Layout, printed_layout, true_layout
-from capgym.expert.planning import Move, bottom_up, plan, set_aside, things_named
+from capgym.expert.choosing import Chooser, Skill, is_plain, ordered_agenda, require_standard
+from capgym.expert.layout import Layout, printed_layout
+from capgym.expert.planning import Move, in_easy_reach, plan, things_named
 from capgym.expert.pointing import HiddenError, Pointer
+from capgym.expert.two_arms import with_arm
 from capgym.robots.pose import Array
 from capgym.tasks.goals import Predicate
 from capgym.tasks.loading import blame
@@ -102,14 +103,13 @@ class Expert:
     def _next_skill(self, printed: str) -> Skill | None:
         """None when nothing is left that it can do."""
         world = self._env.world
-        agenda = [each for each in bottom_up(world.goal.agenda) if isinstance(each, ORDER)]
-        agenda.sort(key=lambda each: [isinstance(each, kind) for kind in ORDER].index(True))
-        plain = [each for each in agenda if is_plain(each)]
         if self._text_mode:
+            plain = ordered_agenda(world.goal)
             layout = printed_layout(printed, named := things_named(plain))
             if any(thing.name not in layout for thing in named):
                 raise HiddenError
-            return self._carry(plan(plain, layout, partial(_seems_met, layout)), layout)
+            suits = partial(in_easy_reach, world.scene.rig)
+            return self._carry(plan(plain, layout, partial(_seems_met, layout), suits), layout)
 
         state = self._env.privileged_state()
         with blame(world.task):
@@ -117,22 +117,10 @@ class Expert:
                 raise TaskError(f"expert_turn must return a string of code or None, not a {type(code).__name__}.")
             if code:
                 return Skill(code, [code])
-        if (goal := next((each for each in agenda if not each.holds(state)), None)) is None:
-            return None
-        if not self._high_level and len(state.hands) == 1 and any(true.held_by for true in state.things.values()):
-            return Skill("put down", [writing.PUT_DOWN])
-        layout = true_layout(state)
-        if thing := getattr(goal, "thing", None):
-            covering = [other.name for other in layout.values() if other.rests_on(layout[thing.name])]
-            blocker = (
-                None
-                if thing.fixed
-                else next(iter(covering), None) or in_the_way(state, state[thing], self._hemmed_in == thing.name)
-            )
-            if blocker and not (covering and is_plain(goal)):
-                return self._carry([set_aside(blocker, layout)], layout)
-        skill = choose_skill(self._pointer, world.scene.rig, state, agenda, goal)
-        return skill or self._carry(plan(plain, layout, lambda each: each.holds(state)), layout)
+        chooser = Chooser(self._pointer, world, state, self._hemmed_in)
+        if not isinstance(step := chooser.next_step(), Skill):
+            return self._carry(step, chooser.layout)
+        return Skill("let go", [self._retreat()]) if self._high_level else step
 
     def _carry(self, moves: list[Move], layout: Layout) -> Skill | None:
         if not moves:
@@ -151,12 +139,12 @@ class Expert:
         else:
             state = self._env.privileged_state()
             finders = {name: "" if self._high_level else self._pointer.thing(state[name]) for name in move.names}
-        return Skill(f"carry {move.thing} to {move.onto}", self._turns(move, finders), move.thing)
+        return Skill(f"carry {move.thing} to {move.onto or move.spot}", self._turns(move, finders), move.thing)
 
     def _turns(self, move: Move, finders: dict[str, str]) -> list[str]:
         picking = writing_high_level.pick(move) if self._high_level else writing.pick(move, finders)
         place = writing_high_level.place if self._high_level else writing.place
-        return [picking, place(move)] if move.puts_down else [picking]
+        return [with_arm(turn, move.arm) for turn in ([picking, place(move)] if move.puts_down else [picking])]
 
     def _retreat(self) -> str:
         return writing_high_level.RETREAT if self._high_level else writing.retreat(self._env.world.scene.rig)

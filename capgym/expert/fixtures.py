@@ -2,18 +2,16 @@
 
 import math
 
-from capgym.expert.pinching import LET_GO, ends, pinch
+from capgym.expert.naming import in_comment
+from capgym.expert.pinching import LET_GO, WRIST_MIDDLE, ends, pinch
 from capgym.expert.pointing import Pointer
-from capgym.expert.writing import in_comment
 from capgym.robots.pose import floats
 from capgym.tasks.objects import HANDLE
 from capgym.tasks.state import ThingState
 
-WRIST_MIDDLE = 0.6
-"""The yaw in the middle of the wrist's range, around which a swing is centred."""
 
-
-def move_joint(pointer: Pointer, fixture: ThingState, *, opening: bool) -> str:
+def move_joint(pointer: Pointer, fixture: ThingState, yaw: float, *, opening: bool) -> str:
+    """`yaw` is that of the arm's base."""
     joint, name = fixture.thing.joint, in_comment(fixture.thing.name)
     assert joint is not None
     if fixture.thing.part(HANDLE) is None:
@@ -26,7 +24,7 @@ def move_joint(pointer: Pointer, fixture: ThingState, *, opening: bool) -> str:
         return f"""\
 # {"Pull" if opening else "Push"} the {name} {"open" if opening else "shut"}, along its top, until it stops.
 direction = ({end} - {start}) * [1, 1, 0]
-{pinch(pointer, ends(fixture.part(HANDLE)))}
+{pinch(pointer, ends(fixture.part(HANDLE), facing=yaw))}
 print(move_until_contact(direction, force=12, speed=0.1, compliance=0.0005).status)
 {LET_GO}"""
     # In tenths of a radian, as far as an eye could judge it.
@@ -34,7 +32,7 @@ print(move_until_contact(direction, force=12, speed=0.1, compliance=0.0005).stat
     return f"""\
 # Turn the {name} about its hinge.
 hinge = {pointer.point(fixture.pose.apply(floats(joint.anchor)))}
-{pinch(pointer, ends(fixture.part(HANDLE), facing=WRIST_MIDDLE - swing / 2))}
+{pinch(pointer, ends(fixture.part(HANDLE), facing=yaw + WRIST_MIDDLE - swing / 2))}
 print(move_arc(hinge, [0, 0, 1], {swing:g}, speed=0.15, compliance=0.001).status)
 {LET_GO}"""
 

@@ -7,6 +7,8 @@ from capgym.robots.pose import Array, Pose, floats
 
 SPREAD = 0.33
 """Of a part's length, how far from its middle each pixel is."""
+WRIST_MIDDLE = 0.6
+"""The yaw in the middle of the wrist's range, around which a swing is centred."""
 LET_GO = "open_gripper(0.05)\nmove_by([0, 0, 0.08])\nhome()"
 
 

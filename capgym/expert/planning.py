@@ -3,10 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from capgym.expert.layout import Item, Layout
+from capgym.expert.naming import in_comment
+from capgym.robots.pose import Array, floats
+from capgym.robots.rig import Rig
 from capgym.tasks.goals import Predicate
 from capgym.tasks.predicates import Held, Lifted, Near, On
 from capgym.tasks.thing import Thing
@@ -16,10 +20,14 @@ MIN_LIFT = 0.1
 LIFT_STEP = 0.05
 """Lifts are whole multiples of this, so that the code carries no measurement of true state."""
 FINGER_ROOM = 0.04
-EASY_REACH = (0.33, 0.68)
+EASY_REACH = (0.12, 0.84)
+"""Shares of the way from an arm's least reach to its greatest."""
 ASIDE_DISTANCES = (0.12, 0.2, 0.28)
 # Sideways first, where one object hides no other from the front.
 DIRECTIONS = ((0, 1), (0, -1), (-0.7, 0.7), (-0.7, -0.7), (0.7, 0.7), (0.7, -0.7), (-1, 0), (1, 0))
+
+Suits: TypeAlias = Callable[[str, Array], bool]
+"""Whether the named thing may be put down at an (x, y)."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,9 @@ class Move:
     aside: tuple[float, float] | None = None
     beside: str | None = None
     """What the offset is from, if not from the thing's own place."""
+    spot: tuple[float, float] | None = None
+    """Or the place on the table that it is from."""
+    arm: int = 0
 
     @property
     def names(self) -> list[str]:
@@ -44,7 +55,7 @@ class Move:
     @property
     def heading(self) -> str:
         """A comment for the turn that puts it down."""
-        return f"# Put it on the {' '.join(self.onto.split())}." if self.onto else "# Put it down on the table."
+        return f"# Put it on the {in_comment(self.onto)}." if self.onto else "# Put it down on the table."
 
 
 def bottom_up(predicates: Sequence[Predicate]) -> list[Predicate]:
@@ -64,7 +75,9 @@ def things_named(predicates: Sequence[Predicate]) -> list[Thing]:
     return [value for predicate in predicates for value in vars(predicate).values() if isinstance(value, Thing)]
 
 
-def plan(predicates: Sequence[Predicate], layout: Layout, is_met: Callable[[Predicate], bool]) -> list[Move]:
+def plan(
+    predicates: Sequence[Predicate], layout: Layout, is_met: Callable[[Predicate], bool], suits: Suits
+) -> list[Move]:
     """For predicates that picking up and putting down achieve, in their order."""
     layout, moves = dict(layout), list[Move]()
 
@@ -77,7 +90,7 @@ def plan(predicates: Sequence[Predicate], layout: Layout, is_met: Callable[[Pred
     def clear(name: str, staying: Sequence[str] = ()) -> None:
         for other in [o.name for o in layout.values() if o.rests_on(layout[name]) and o.name not in staying]:
             clear(other)
-            make(set_aside(other, layout))
+            make(set_aside(other, layout, suits))
 
     for predicate in predicates:
         assert isinstance(predicate, On | Near | Lifted | Held)
@@ -95,7 +108,7 @@ def plan(predicates: Sequence[Predicate], layout: Layout, is_met: Callable[[Pred
         elif isinstance(predicate, Near):
             other = layout[predicate.other.name]
             distance = min(other.radius + layout[name].radius + FINGER_ROOM / 2, predicate.within - 0.01)
-            offset = _free_offset(layout[name], layout, other, [distance])
+            offset = _free_offset(layout[name], layout, other.position[:2], [distance], suits, ignoring=other)
             make(Move(name, _carrying_lift(layout[name], layout), aside=offset, beside=other.name))
         else:
             height = predicate.height if isinstance(predicate, Lifted) else 0.0
@@ -103,9 +116,22 @@ def plan(predicates: Sequence[Predicate], layout: Layout, is_met: Callable[[Pred
     return moves
 
 
-def set_aside(name: str, layout: Layout) -> Move:
+def set_aside(name: str, layout: Layout, suits: Suits, around: tuple[float, float] | None = None) -> Move:
     item = layout[name]
-    return Move(name, _carrying_lift(item, layout), aside=_free_offset(item, layout, item, ASIDE_DISTANCES))
+    anchor, distances = (item.position[:2], ASIDE_DISTANCES) if around is None else (floats(around), (0.0, 0.1, 0.18))
+    return Move(
+        name, _carrying_lift(item, layout), aside=_free_offset(item, layout, anchor, distances, suits), spot=around
+    )
+
+
+def in_easy_reach(rig: Rig, name: str, spot: Array) -> bool:
+    """Of any of the rig's arms."""
+    return any(
+        EASY_REACH[0]
+        < (math.dist(spot, mount.position[:2]) - mount.model.reach[0]) / np.ptp(mount.model.reach)
+        < EASY_REACH[1]
+        for mount in rig.arms
+    )
 
 
 def whole_lift(needed: float) -> float:
@@ -117,14 +143,16 @@ def _carrying_lift(item: Item, layout: Layout) -> float:
     return whole_lift(tallest + CARRY_CLEARANCE - (item.top - item.size[2]))
 
 
-def _free_offset(item: Item, layout: Layout, anchor: Item, distances: Sequence[float]) -> tuple[float, float]:
-    """The first offset from `anchor` that leaves room for the fingers, in easy reach; failing that, the roomiest."""
-    others = [other for other in layout.values() if other is not item and other is not anchor]
+def _free_offset(
+    item: Item, layout: Layout, anchor: Array, distances: Sequence[float], suits: Suits, ignoring: Item | None = None
+) -> tuple[float, float]:
+    """The first offset from `anchor` that suits and leaves room for the fingers; failing that, the roomiest."""
+    others = [other for other in layout.values() if other is not item and other is not ignoring]
 
     def room(offset: tuple[float, float]) -> float:
-        spot = anchor.position[:2] + offset
+        spot = anchor + offset
         gaps = [math.dist(spot, other.position[:2]) - other.radius - item.radius for other in others]
-        return min([*gaps, FINGER_ROOM]) - (0 if EASY_REACH[0] < math.hypot(*spot) < EASY_REACH[1] else 1)
+        return min([*gaps, FINGER_ROOM]) - (0 if suits(item.name, spot) else 1)
 
     x, y = max(((x * distance, y * distance) for distance in distances for x, y in DIRECTIONS), key=room)
     return round(x, 2) + 0.0, round(y, 2) + 0.0

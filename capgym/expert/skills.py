@@ -8,12 +8,12 @@ import math
 import numpy as np
 
 from capgym.expert import writing
-from capgym.expert.pinching import LET_GO, ends, locate, pinch
+from capgym.expert.naming import in_comment, variable
+from capgym.expert.pinching import LET_GO, WRIST_MIDDLE, ends, locate, pinch
 from capgym.expert.planning import CARRY_CLEARANCE, Move, whole_lift
 from capgym.expert.pointing import Pointer
-from capgym.expert.writing import in_comment, variable
 from capgym.robots.pose import floats, norm
-from capgym.robots.rig import Rig
+from capgym.robots.rig import Mount
 from capgym.tasks.objects import HANDLE, INSIDE, WALL
 from capgym.tasks.predicates import In
 from capgym.tasks.state import PrivilegedState, ThingState
@@ -22,15 +22,29 @@ SNUG = 0.006
 """Metres of play under which a thing has to be inserted by touch."""
 SLOTS = (0.0, -0.04, 0.04)
 WAYPOINT_SPACING = 0.025
+ACROSS = 0.5
+"""Radians within which a thing lies across the arm's line."""
+PUSH_STEP, PUSH_HEIGHT = 0.08, 0.018
+
+
+def clearing(state: PrivilegedState) -> float:
+    """The lift that takes a thing over all others."""
+    return whole_lift(max(true.position[2] + true.extent[2] / 2 for true in state.things.values()) + CARRY_CLEARANCE)
 
 
 def put_in(
-    pointer: Pointer, state: PrivilegedState, true: ThingState, container: ThingState, company: bool
+    pointer: Pointer,
+    state: PrivilegedState,
+    true: ThingState,
+    container: ThingState,
+    company: bool,
+    yaw: float,
+    lift: float,
 ) -> list[str]:
     """With `company`, it leaves room for others."""
     room, size = container.part(INSIDE)
     if min(size[:2]) - max(true.thing.size[:2]) < SNUG:
-        return _insert(pointer, true, container)
+        return _insert(pointer, true, container, yaw)
     name, others = (
         true.thing.name,
         [each for each in state.things.values() if In(each.thing, container.thing).holds(state)],
@@ -53,16 +67,13 @@ def put_in(
         spot = f"{left} * {1 - share:.1f} + {right} * {share:.1f}"
     else:
         spot = f"{pointer.thing(container)}.position"
-    tallest = max(other.position[2] + other.extent[2] / 2 for other in state.things.values())
-    picking = writing.pick(
-        Move(name, whole_lift(tallest + CARRY_CLEARANCE)), {name: pointer.thing(true)}, also=f"spot = {spot}\n"
-    )
+    picking = writing.pick(Move(name, lift), {name: pointer.thing(true)}, also=f"spot = {spot}\n")
     return [
         picking,
         f"""\
 # Lower it into the {in_comment(container.thing.name)}.
 target = grasp.position - {variable(name)}.position + spot
-if move_to([target[0], target[1], robot_state().position[2]], gripper_down()):
+if move_to([target[0], target[1], robot_state().position[2]], gripper_down({f"{yaw:.3g}" if yaw else ""})):
     print(move_until_contact([0, 0, -1], distance=0.3, speed=0.08).status)
     open_gripper(min(grasp.width + 0.02, grasp.opening))
     move_by([0, 0, 0.1])
@@ -70,21 +81,22 @@ if move_to([target[0], target[1], robot_state().position[2]], gripper_down()):
     ]
 
 
-def _insert(pointer: Pointer, true: ThingState, socket: ThingState) -> list[str]:
+def _insert(pointer: Pointer, true: ThingState, socket: ThingState, yaw: float) -> list[str]:
+    base = f" + {yaw:.4g}" if yaw else ""
     return [
         f"""\
 # Pick up the {in_comment(true.thing.name)}, square to its sides.
 peg, socket = {pointer.thing(true)}, {pointer.thing(socket)}
 grip = peg.position + [0, 0, 0.005]
 open_gripper()
-move_to(grip + [0, 0, 0.08], gripper_down(peg.yaw))
+move_to(grip + [0, 0, 0.08], gripper_down(peg.yaw{base}))
 move_to(grip)
 print(close_gripper(60))
 move_by([0, 0, socket.size[2] + 0.03])""",
-        """\
+        f"""\
 # Tap on the socket in a widening spiral until the peg meets nothing. Then push it home.
 x, y, z = socket.position[0], socket.position[1], grip[2] + socket.size[2]
-move_to([x, y, z + 0.03], gripper_down(socket.yaw))
+move_to([x, y, z + 0.03], gripper_down(socket.yaw{base}))
 for step in range(150):
     radius, angle = 0.00037 * math.sqrt(step), 2.4 * step
     move_to([x + radius * math.cos(angle), y + radius * math.sin(angle), z + 0.001])
@@ -97,7 +109,7 @@ home()""",
     ]
 
 
-def put_around(pointer: Pointer, nut: ThingState, peg: ThingState) -> list[str]:
+def put_around(pointer: Pointer, nut: ThingState, peg: ThingState, yaw: float) -> list[str]:
     hole, size = nut.part("hole")
     rim = (size[1] + nut.thing.size[1]) / 4
     left, right = (pointer.point(hole.apply(floats((0, side * rim, size[2] / 2)))) for side in (-1, 1))
@@ -105,7 +117,7 @@ def put_around(pointer: Pointer, nut: ThingState, peg: ThingState) -> list[str]:
         f"""\
 # Pick up the {in_comment(nut.thing.name)} by its handle.
 peg, hole = {pointer.thing(peg)}, ({left} + {right}) / 2
-{pinch(pointer, ends(nut.part(HANDLE), facing=0.6))}
+{pinch(pointer, ends(nut.part(HANDLE), facing=yaw + WRIST_MIDDLE))}
 move_by([0, 0, peg.size[2] + 0.03])""",
         f"""\
 # Square its hole with the peg, and lower it over.
@@ -117,17 +129,38 @@ print(move_until_contact([0, 0, -1], distance=0.06).status)
     ]
 
 
-def stand_up(pointer: Pointer, true: ThingState) -> list[str]:
-    half = floats((0, 0, true.extent[2] / 2))
-    foot, head = (
-        pointer.point(true.pose.apply(floats((0, 0, side * 0.35 * true.thing.size[2]))) + half) for side in (-1, 1)
-    )
-    return [
+def stand_up(pointer: Pointer, true: ThingState, mount: Mount) -> tuple[str, list[str]]:
+    """The step's name and its turns. The hand can tip a thing over only sideways, so it may have to turn it first."""
+    name, half = in_comment(true.thing.name), floats((0, 0, true.extent[2] / 2))
+    foot, head = (true.pose.apply(floats((0, 0, side * 0.35 * true.thing.size[2]))) + half for side in (-1, 1))
+    lie = math.atan2(*(head - foot)[1::-1])
+    across = math.atan2(*(true.position - mount.position)[1::-1]) + math.pi / 2
+    if abs(twist := (across - lie + math.pi / 2) % math.pi - math.pi / 2) > ACROSS:
+        points = (foot, head) if math.cos(lie + twist / 2 - mount.yaw - WRIST_MIDDLE) > 0 else (head, foot)
+        return f"turn {name}", [
+            f"""\
+# Turn the {name} until it lies across the arm's line.
+{locate(pointer, points)}
+open_gripper()
+move_to(grip + [0, 0, 0.08], gripper_down(yaw))
+move_to(grip - [0, 0, 0.004])
+print(close_gripper())
+move_by([0, 0, 0.03])""",
+            f"""\
+move_to(robot_state().position, gripper_down(yaw + {twist:.1f}))
+print(move_until_contact([0, 0, -1], force=3).status)
+open_gripper()
+move_by([0, 0, 0.08])
+home()""",
+        ]
+    flip = " - math.pi" if math.cos(lie - across) < 0 else ""
+    return f"stand {name} up", [
         f"""\
-# Take the {in_comment(true.thing.name)} at a slant, so that a quarter turn leaves the hand at the opposite slant.
-foot, head = {foot}, {head}
+# Take the {name} at a slant, so that a quarter turn leaves the hand at the opposite slant.
+foot, head = {pointer.point(foot)}, {pointer.point(head)}
 along = (head - foot) * [1, 1, 0] / np.linalg.norm(head - foot)
-grip, turn = (0.3 * foot + 0.7 * head) * [1, 1, 0.6], gripper_towards(-along - [0, 0, 1])
+grip, axis = (0.3 * foot + 0.7 * head) * [1, 1, 0.6], np.cross(along, [0, 0, 1])
+turn = rotate(gripper_down(math.atan2(along[1], along[0]){flip}), axis, -math.pi / 4)
 open_gripper()
 move_to(grip + (along + [0, 0, 1]) * 0.06, turn)
 move_to(grip)
@@ -135,7 +168,7 @@ print(close_gripper(60))
 move_by([0, 0, 0.13])""",
         """\
 # Turn it upright, and set it down.
-move_to(robot_state().position, rotate(turn, np.cross(along, [0, 0, 1]), math.pi / 2))
+move_to(robot_state().position, rotate(turn, axis, math.pi / 2))
 print(move_until_contact([0, 0, -1], force=3).status)
 open_gripper()
 move_by((-along + [0, 0, 1]) * 0.07)
@@ -165,49 +198,28 @@ home()"""
     ]
 
 
-def lift_together(pointer: Pointer, rig: Rig, true: ThingState, height: float) -> list[str]:
-    handles = [true.part(part.name) for part in true.thing.parts if part.name.endswith(HANDLE)]
-    nearest = [handles[np.argmin([norm(pose.position - mount.position) for pose, _ in handles])] for mount in rig.arms]
-    lift = whole_lift(height + 0.03 - true.position[2])
-    found = [locate(pointer, ends(nearest[arm], facing=rig.arms[arm].yaw), str(arm)) for arm in (0, 1)]
-    return [
-        f"""\
-# Take the {in_comment(true.thing.name)} by both handles.
-{found[0]}
-{found[1]}
-grips = np.array([grip0, grip1])
-open_gripper(0.05, arm=0), open_gripper(0.05, arm=1)
-move_arms(grips + [0, 0, 0.1], [gripper_down(yaw0), gripper_down(yaw1)])
-move_arms(grips)
-print(close_gripper(arm=0), close_gripper(arm=1))""",
-        f"# Lift it evenly.\nprint(move_arms(grips + [0, 0, {lift:g}], speed=0.15))",
-    ]
+def take_by(pointer: Pointer, true: ThingState, part: str, yaw: float) -> str:
+    return f"""\
+# Pick up the {in_comment(true.thing.name)} by its {in_comment(part)}.
+{pinch(pointer, ends(true.part(part), facing=yaw + WRIST_MIDDLE))}
+close_gripper(70)
+move_by([0, 0, 0.1])"""
 
 
-def hand_over(pointer: Pointer, rig: Rig, true: ThingState, part: str, giver: int, taker: int) -> list[str]:
-    """Each arm takes one end of the part: the giver the heavy one."""
-    near, far = sorted(ends(true.part(part), spread=0.4), key=lambda end: norm(end - true.position))
-    bases = floats(rig.arms[giver].position), floats(rig.arms[taker].position)
-    heading = math.atan2(*(bases[1] - bases[0])[1::-1])
-    flip = " - math.pi" if math.cos(math.atan2(*(far - near)[1::-1]) - rig.arms[giver].yaw) < 0 else ""
-    middle = [round(value, 2) for value in ((bases[0] + bases[1]) / 2)[:2].tolist()]
-    return [
-        f"""\
-# Pick up the {in_comment(true.thing.name)} by one end of its {part}.
-a, b = {pointer.point(near)}, {pointer.point(far)}
-grip, yaw = a - [0, 0, 0.012], math.atan2(b[1] - a[1], b[0] - a[0])
-move_to(grip + [0, 0, 0.1], gripper_down(yaw{flip}), arm={giver})
-move_to(grip, arm={giver})
-print(close_gripper(70, arm={giver}))
-move_by([0, 0, 0.18], arm={giver})""",
-        f"""\
-# Hold the other end out, midway between the arms, and pass it over.
-middle, half = np.array([{middle[0]:g}, {middle[1]:g}, 0.2]), np.linalg.norm(b - a) / 2
-towards = np.array([math.cos({heading:.3g}), math.sin({heading:.3g}), 0])
-move_to(middle - half * towards, gripper_down({heading:.3g}{flip}), arm={giver})
-move_to(middle + half * towards + [0, 0, 0.08], gripper_down({heading:.3g} + math.pi), arm={taker})
-move_by([0, 0, -0.08], arm={taker})
-if close_gripper(70, arm={taker}):
-    open_gripper(arm={giver})
-    print(move_by([0, 0, 0.08], arm={giver}).status)""",
-    ]
+def push(pointer: Pointer, true: ThingState, other: ThingState, within: float, mount: Mount) -> str:
+    """A short way, since what is pushed also turns. With the back of a finger, where the palm clears its top."""
+    gripper, way = mount.model.hand.gripper, other.position - true.position
+    turn = math.pi / 2 if gripper and true.extent[2] < gripper.depth + PUSH_HEIGHT - 0.005 else 0.0
+    turn += math.pi * (math.cos(math.atan2(way[1], way[0]) + turn - mount.yaw - WRIST_MIDDLE) < 0)
+    return f"""\
+# Push the {in_comment(true.thing.name)} towards the {in_comment(other.thing.name)}.
+thing, other = {pointer.thing(true)}, {pointer.thing(other)}
+gap = math.dist(thing.position[:2], other.position[:2])
+way = (other.position - thing.position) * [1, 1, 0] / gap
+start = thing.position * [1, 1, 0] - way * (math.hypot(*thing.size[:2]) / 2 + 0.04) + [0, 0, {PUSH_HEIGHT:g}]
+{"open_gripper(0.002)" if gripper else ""}
+move_to(start + [0, 0, thing.size[2] + 0.05], gripper_down(math.atan2(way[1], way[0]) + {turn:.2f}))
+move_to(start)
+behind = ((thing.points - start) @ way).min() - {0.015 if turn % math.pi else 0.028}
+print(move_by(way * (behind + min(gap - {within * 0.85:.3g}, {PUSH_STEP:g})), speed=0.1).status)
+move_by(-way * 0.02), move_by([0, 0, thing.size[2] + 0.05]), home()"""

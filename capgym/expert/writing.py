@@ -1,9 +1,8 @@
 """The code of the expert's turns. It uses the ordinary primitives, and takes every position from them."""
 
-import keyword
-import re
 from collections.abc import Mapping
 
+from capgym.expert.naming import in_comment, variable
 from capgym.expert.planning import Move
 from capgym.robots.rig import Rig
 
@@ -15,26 +14,6 @@ open_gripper()
 move_by([0, 0, 0.08])
 home()"""
 FINISH = "done()"
-_OWN_NAMES = (
-    "objects",
-    "grasp",
-    "spot",
-    "target",
-    "np",
-    "math",
-    "home",
-    "look",
-    "done",
-    "wait",
-    "show",
-    "grasps",
-)
-
-
-def variable(name: str) -> str:
-    word = re.sub(r"\W+", "_", name.lower(), flags=re.ASCII).strip("_")
-    usable = word.isidentifier() and not keyword.iskeyword(word) and word not in _OWN_NAMES
-    return word if usable else f"the_{word or name.encode().hex()}"
 
 
 def retreat(rig: Rig) -> str:
@@ -60,17 +39,7 @@ if move_to(grasp.position + [0, 0, 0.1], grasp.quaternion).status == "reached":
 
 
 def place(move: Move) -> str:
-    thing = variable(move.thing)
-    if move.onto is not None:
-        support = variable(move.onto)
-        spot = f"{support}.position + [0, {(move.aside or (0, 0))[1]:g}, ({support}.size[2] + {thing}.size[2]) / 2]"
-    else:
-        assert move.aside is not None
-        x, y = (
-            f"{variable(move.beside or move.thing)}.position[{axis}]{plus(offset)}"
-            for axis, offset in enumerate(move.aside)
-        )
-        spot = f"[{x}, {y}, {thing}.size[2] / 2]"
+    thing, spot = variable(move.thing), destination(move, "{}.position", "{}.size")
     return f"""\
 {move.heading}
 spot = {spot}
@@ -87,9 +56,16 @@ def by_color(color: str) -> str:
     return f'next(o for o in find_objects() if o.color == "{color}")'
 
 
-def plus(number: float) -> str:
+def destination(move: Move, position: str, size: str) -> str:
+    """Where the thing's centre goes. `position` and `size` give a thing's own, with {} for its variable."""
+    height, (x, y) = f"{size.format(variable(move.thing))}[2]", move.aside or (0, 0)
+    anchor = variable(move.onto or move.beside or move.thing)
+    if move.onto is not None:
+        return f"{position.format(anchor)} + [0, {y:g}, ({size.format(anchor)}[2] + {height}) / 2]"
+    if move.spot is not None:
+        return f"[{move.spot[0] + x:.3g}, {move.spot[1] + y:.3g}, {height} / 2]"
+    return f"[{position.format(anchor)}[0]{_plus(x)}, {position.format(anchor)}[1]{_plus(y)}, {height} / 2]"
+
+
+def _plus(number: float) -> str:
     return f" {'+' if number > 0 else '-'} {abs(number):g}" if number else ""
-
-
-def in_comment(name: str) -> str:
-    return " ".join(name.split())

@@ -1,7 +1,8 @@
 """The code of the expert's turns where the policy has only the high-level set."""
 
+from capgym.expert.naming import in_comment, variable
 from capgym.expert.planning import Move
-from capgym.expert.writing import in_comment, plus, variable
+from capgym.expert.writing import destination
 
 RETREAT = "# Let go, and clear the view to try again.\nopen_gripper()\nhome_pose()"
 
@@ -19,14 +20,7 @@ if goto_pose(grasp, turn, z_approach=0.1):
 
 
 def place(move: Move) -> str:
-    thing = variable(move.thing)
-    if move.onto is not None:
-        support = variable(move.onto)
-        spot = f"{support} + [0, {(move.aside or (0, 0))[1]:g}, ({support}_size[2] + {thing}_size[2]) / 2]"
-    else:
-        assert move.aside is not None
-        anchor = variable(move.beside or move.thing)
-        spot = f"[{anchor}[0]{plus(move.aside[0])}, {anchor}[1]{plus(move.aside[1])}, {thing}_size[2] / 2]"
+    thing, spot = variable(move.thing), destination(move, "{}", "{}_size")
     return f"""\
 {move.heading}
 target = grasp - {thing} + {spot} + [0, 0, 0.002]

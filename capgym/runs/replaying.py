@@ -8,6 +8,7 @@ from typing import Any
 
 import capgym
 from capgym.env.code_env import CodeEnv
+from capgym.env.options import NOT_OPTIONS
 from capgym.env.toolbox import Exchange, PrimitiveSource
 from capgym.errors import InputError
 from capgym.runs import provenance
@@ -59,7 +60,7 @@ def replay(
         "images": False,
         "unconfined": unconfined,
     }
-    if reserved := {"task", "tier", "primitives", "grounder", "render_mode"} & set(options):
+    if reserved := NOT_OPTIONS & set(options):
         raise InputError(f"{folder}: the record is damaged: {min(reserved)} is no option.")
     with capgym.make(task, primitives=primitives, grounder=_Silent() if episode.grounder else None, **options) as env:
         if missing := set(episode.own_primitives) - {primitive.name for primitive in env.own_primitives}:

@@ -52,6 +52,20 @@ def test_a_mesh_of_convex_pieces_is_an_object_that_the_expert_lifts(make, tmp_pa
     assert play(env, Expert(env), 0).success
 
 
+def test_an_stl_in_text_and_a_urdf_named_in_capitals_are_read(tmp_path):
+    corners = ["0 0 0", "4e-2 0 0", "0 .05 0", "0 0 .06"]
+    loops = (
+        "".join(f"  vertex {corners[i]}\r\n" for i in face) for face in ((0, 2, 1), (0, 1, 3), (0, 3, 2), (1, 2, 3))
+    )
+    facets = "".join(f"facet normal 0 0 0\r\nouter loop\r\n{loop}endloop\r\nendfacet\r\n" for loop in loops)
+    (tmp_path / "wedge.stl").write_text(f"solid wedge\r\n{facets}endsolid")
+    write_obj(tmp_path / "brick.obj", CORNERS * (0.04, 0.05, 0.06))
+    link = '<link name="a"><collision><geometry><mesh filename="brick.obj"/></geometry></collision></link>'
+    (tmp_path / "BRICK.URDF").write_text(f'<robot name="brick">{link}</robot>')
+    for name in ("wedge.stl", "BRICK.URDF"):
+        assert FromFile("thing", tmp_path / name, "red").size == pytest.approx((0.04, 0.05, 0.06), abs=1e-5)
+
+
 def test_a_concave_mesh_is_refused_unless_its_hull_will_do(tmp_path):
     file = write_obj(tmp_path / "cup.obj", CORNERS * 40, dent=18)
     with pytest.raises(TaskError, match="concave"):
