@@ -36,6 +36,11 @@ class Goal(ABC):
         """Those that must be brought about now."""
         return self.predicates
 
+    @property
+    def rules(self) -> tuple["Never", ...]:
+        """Those that are in force now."""
+        return ()
+
     def begin(self, state: PrivilegedState) -> None:
         """Called when the episode or its stage begins, to forget what came before. It also tries the goal once,
         so that a mistake in it shows at reset."""
@@ -108,6 +113,10 @@ class All(_Compound):
     def agenda(self) -> tuple[Predicate, ...]:
         return tuple(predicate for goal in self.goals for predicate in goal.agenda)
 
+    @property
+    def rules(self) -> tuple["Never", ...]:
+        return tuple(rule for goal in self.goals for rule in goal.rules)
+
     def observe(self, state: PrivilegedState) -> None:
         for goal in self.goals:
             goal.observe(state)
@@ -136,6 +145,10 @@ class InOrder(_Compound):
     @property
     def agenda(self) -> tuple[Predicate, ...]:
         return self.goals[self.stage].agenda
+
+    @property
+    def rules(self) -> tuple["Never", ...]:
+        return self.goals[self.stage].rules
 
     def observe(self, state: PrivilegedState) -> None:
         # Only the present stage sees the state, so a button pressed too early is not remembered.
@@ -169,6 +182,10 @@ class Never(Goal):
     @property
     def predicates(self) -> tuple[Predicate, ...]:
         return ()
+
+    @property
+    def rules(self) -> tuple["Never", ...]:
+        return (self,)
 
     def observe(self, state: PrivilegedState) -> None:
         self.goal.observe(state)

@@ -48,6 +48,7 @@ HELD_OUT = frozenset(
     f"tabletop/{name}" for name in ("press-in-order", "ball-in-bowl", "insert-peg", "clutter", "find-hidden", "tidy-up")
 )
 """The fixed split of `tabletop`: a policy is to be trained on the others only."""
+SPLITS = {"tabletop-train": False, "tabletop-held-out": True}
 ENTRY_POINTS = "capgym.tasks"
 
 
@@ -78,6 +79,21 @@ def load_task(task: TaskLike) -> LoadedTask:
     cls = _task_class(file, class_name)
     name = f"{file.stem}:{class_name}" if class_name else file.stem
     return LoadedTask(name, _instantiate(cls), str(file.resolve()) + (f":{class_name}" if class_name else ""))
+
+
+def tasks_of(name: TaskLike) -> list[TaskLike]:
+    """The ids in a suite, which is all that share the part before the slash; or the task itself."""
+    if not isinstance(name, str) or split_source(name.strip())[0]:
+        return [name]
+    suite = name.strip().lower().rstrip("/")
+    if suite in SPLITS:
+        return [task for task in tasks_of("tabletop") if (task in HELD_OUT) == SPLITS[suite]]
+    if "/" in suite:
+        return [name]
+    known = [*BUILT_IN, *installed_tasks()]
+    if suite not in (suites := {task.partition("/")[0] for task in known}):
+        raise TaskError(f"{unknown_name('suite', name, [*sorted(suites), *SPLITS])} Or give a task's id or file.")
+    return [task for task in known if task.partition("/")[0] == suite]
 
 
 def installed_tasks() -> dict[str, EntryPoint]:

@@ -31,6 +31,7 @@ LAYOUT_TRIES = 20
 
 class World:
     def __init__(self, task: Task, seed: int, cameras: CameraSettings, time_limit: float) -> None:
+        self._origin = task, seed, cameras, time_limit
         self.task, self.scene, self.goal = task, scene, goal = _build(task, seed)
         self.instruction = task.instruction
         self.physics = physics = Physics(compile_scene(scene))
@@ -63,6 +64,19 @@ class World:
     def motion(self) -> Array:
         """Every joint position of the scene so far, one row each 50 simulated milliseconds."""
         return np.array(self._samples)
+
+    def restarted(self) -> "World":
+        """Another world, as this one was at its start."""
+        return World(*self._origin)
+
+    def pass_through(self, positions: Array) -> None:
+        """Take the next row of a recorded `motion` as the present, without simulating."""
+        physics = self.physics
+        physics.data.qpos[:] = positions
+        physics.ticks += WATCH_TICKS
+        mujoco.mj_forward(physics.model, physics.data)
+        for watcher in physics.watchers:
+            watcher()
 
     def settle(self) -> None:
         """Let time pass until the objects are still, which one instant cannot show: they may start to fall."""

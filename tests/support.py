@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import dataclasses
 import json
 import os
 import subprocess
@@ -10,13 +11,18 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import msgspec
 import numpy as np
+import psutil
 
-from capgym.agents import Action, AgentInfo
+from capgym.agents import Action, AgentInfo, Usage
+from capgym.env import Options
 from capgym.robots import FixedCamera, Mount, Rig
+from capgym.runs.episode import Episode, Failure, Turn, episode_folder, to_json
 from capgym.tasks import Cube, Lifted, Task
 
 CUBE_TASKS = ("capbench/lift", "capbench/stack", "capbench/restack")
+SMALL = {"image_size": 128, "video": False}
 ROOT = Path(__file__).parent.parent
 TWO_ARMS = Rig(
     arms=(Mount(), Mount(position=(1.1, 0, 0), yaw=np.pi)),
@@ -67,9 +73,63 @@ def hand(env, arm=0):
     return env.privileged_state().hands[arm].pose
 
 
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def all_gone(processes):
+    def is_gone(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    return until(lambda: all(map(is_gone, processes)), 20)
+
+
+def counts(folder):
+    """Each task's episodes, successes and errors, from summary.json."""
+    tasks = json.loads((folder / "summary.json").read_text())["tasks"]
+    return {task: (each["episodes"], each["successes"], each["errors"]) for task, each in tasks.items()}
+
+
+def stored(folder):
+    """When each of a run's records was written."""
+    return {path: path.stat().st_mtime_ns for path in folder.glob("episodes/*/*/episode.json")}
+
+
+def outcomes(results):
+    """All of each score that must repeat, which includes a digest of the simulator's last state."""
+    return [msgspec.structs.replace(score, wall_seconds=0, tries=1) for score in results.scores]
+
+
+def invented_run(folder, tasks, *, state="start", versions=None, **options):
+    """Records with no simulation behind them. For each task, a + is a success, a - a failure and a ! an error."""
+    turn = dict.fromkeys(("reply", "reasoning", "problem", "calls_file", "error", "success", "state"))
+    turn = Turn(
+        **turn, usage=Usage(10, 1), code="1", calls=[], output="", timed_out=False, images={}, progress=0, time=1
+    )
+    shared = {"task_source": None, "renderer": "egl", "started": "", "prompt": "", "state": state, "turns": [turn]}
+    shared |= {"options": dataclasses.asdict(Options(**options)), "agent": AgentInfo("test", "invented")}
+    shared |= {"versions": {"capgym": "1", "mujoco": "4"} | (versions or {})}
+    endings = {"+": {"success": True}, "-": {"success": False, "failure": Failure("grasp", 1, "missed")}}
+    for task, signs in tasks.items():
+        for seed, sign in enumerate(signs):
+            episode = Episode(task=task, seed=seed, **shared, **endings.get(sign, {"fault": "@fault\n=1"}))
+            (place := episode_folder(folder, task, seed)).mkdir(parents=True)
+            (place / "episode.json").write_bytes(to_json(episode))
+    return folder
+
+
+def plain_environment(**variables):
+    return {name: text for name, text in os.environ.items() if not name.startswith("OPENAI_")} | variables
+
+
 def python(*arguments, cwd=None, **variables):
-    environment = {name: text for name, text in os.environ.items() if not name.startswith("OPENAI_")} | variables
-    command = [sys.executable, *map(str, arguments)]
+    command, environment = [sys.executable, *map(str, arguments)], plain_environment(**variables)
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=environment, timeout=300)
 
 
@@ -123,7 +183,10 @@ class ModelServer:
             def log_message(self, *arguments):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        class Server(ThreadingHTTPServer):
+            request_queue_size = 128
+
+        self._server = Server(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
 
     def __enter__(self):

@@ -43,6 +43,10 @@ class ChatAgent:
         self._completer = Completer(model)
         self.reset("")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the settings travel to a worker, which takes the key from its own environment."""
+        return type(self), (self._model, self._template)
+
     def describe(self) -> AgentInfo:
         return AgentInfo("model", self._model.name, settings=self._model.settings() | {"prompt": self._template})
 

@@ -21,6 +21,9 @@ class ModelGrounder:
         self._model, self._name, self._pixels = model, pixels, PixelConvention.named(pixels)
         self._completer = Completer(model)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._model, self._name)
+
     def settings(self) -> dict[str, object]:
         return self._model.settings() | {"pixels": self._name}
 

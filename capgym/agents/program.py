@@ -1,5 +1,6 @@
 """An agent that plays a program from a file."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -29,7 +30,8 @@ class ProgramAgent:
         self._remaining: Iterator[str] = iter(())
 
     def describe(self) -> AgentInfo:
-        return AgentInfo("program", self._path.name)
+        digest = hashlib.sha256("\0".join(self._cells).encode()).hexdigest()
+        return AgentInfo("program", self._path.name, settings={"sha256": digest})
 
     def reset(self, prompt: str) -> None:
         self._remaining = iter(self._cells)

@@ -6,7 +6,7 @@ import sys
 import typer
 
 import capgym
-from capgym.cli import doctor, replay, run, shell, tasks
+from capgym.cli import bench, doctor, replay, report, run, shell, tasks
 from capgym.cli.terminal import say
 from capgym.errors import CapgymError, InputError
 
@@ -20,6 +20,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(run.run)
+app.command()(bench.bench)
+app.command()(report.report)
 app.command()(replay.replay)
 app.command()(shell.shell)
 app.add_typer(tasks.app, name="tasks")

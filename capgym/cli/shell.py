@@ -59,7 +59,7 @@ class _Person:
     def act(self, text: str, images: Mapping[str, Array]) -> "Action | None":
         from capgym.agents import Action
         from capgym.png import encode_png
-        from capgym.runs.playing import safe_name
+        from capgym.runs.episode import safe_name
 
         if text:
             say(text)

@@ -77,8 +77,8 @@ def show(
     chosen = parse_seeds(seeds, MAX_SHEET)
     with capgym.make(task, images=False, image_size=640, arm=arm) as env:
         from capgym.png import encode_png
+        from capgym.runs.episode import safe_name
         from capgym.runs.live_view import LiveView
-        from capgym.runs.playing import safe_name
         from capgym.runs.task_sheet import draw_sheet
 
         if viewer:
@@ -118,14 +118,14 @@ def check(
         raise typer.Exit(1)
 
 
-def parse_seeds(text: str, most: int) -> list[int]:
+def parse_seeds(text: str, most: int, flag: str = "--seeds") -> list[int]:
     """Numbers and inclusive ranges, between commas."""
     seeds: dict[int, None] = {}
     for item in text.split(","):
         if not (match := re.fullmatch(r"\s*([0-9]{1,18})\s*(?:[-\u2013]\s*([0-9]{1,18})\s*)?", item)):
-            raise InputError(f'--seeds takes numbers and ranges, as in 0-9,20; got "{text[:80]}".')
+            raise InputError(f'{flag} takes numbers and ranges, as in 0-9,20; got "{text[:80]}".')
         span = range(int(match[1]), int(match[2] or match[1]) + 1)
-        if not span or len(seeds) + len(span) > most:
-            raise InputError(f"--seeds takes rising ranges with at most {most} seeds in all; got {item.strip()}.")
+        if not span or len(seeds) + span.stop - span.start > most:
+            raise InputError(f"{flag} takes rising ranges with at most {most} seeds in all; got {item.strip()}.")
         seeds |= dict.fromkeys(span)
     return list(seeds)

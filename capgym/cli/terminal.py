@@ -21,6 +21,14 @@ def say_code(code: str) -> None:
     _print(highlighted, False)
 
 
+def say_table(header: list[str], rows: list[list[str]]) -> None:
+    """The first column to the left, and the others to the right. It is never cut to fit the terminal."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        cells = [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]
+        say("  ".join(cells), "bold" if row is header else "")
+
+
 def _print(text: Text, error: bool) -> None:
     encoding = (sys.stderr if error else sys.stdout).encoding or "utf-8"
     text.plain = text.plain.encode(encoding, "replace").decode(encoding)

@@ -1,10 +1,9 @@
 """Keeping a goal's `Never` rules: each step is imagined first, and tried against them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from capgym.robots.pose import Array, Pose, floats
-from capgym.tasks.goals import All, Goal, InOrder, Never, Predicate
+from capgym.tasks.goals import Goal, Predicate
 from capgym.tasks.objects import INSIDE
 from capgym.tasks.predicates import Closed, Held, In, Lifted, On, Open, Pressed, TurnedOn
 from capgym.tasks.scene import TABLE
@@ -17,7 +16,7 @@ class Rules:
     """The rules in force at the goal's present stage."""
 
     def __init__(self, goal: Goal, state: PrivilegedState) -> None:
-        self._forbidden, self._state = list(_forbidden(goal)), state
+        self._forbidden, self._state = [rule.goal for rule in goal.rules], state
 
     def allow(self, *changed: ThingState) -> bool:
         things = {**self._state.things, **{true.thing.name: true for true in changed}}
@@ -62,13 +61,3 @@ def _moved(true: ThingState, position: Array, support: str) -> ThingState:
     return replace(
         true, pose=pose, moving_pose=pose, touching=frozenset({support}), touched_by=_NOBODY, held_by=_NOBODY
     )
-
-
-def _forbidden(goal: Goal) -> Iterator[Goal]:
-    if isinstance(goal, Never):
-        yield goal.goal
-    elif isinstance(goal, InOrder):
-        yield from _forbidden(goal.goals[goal.stage])
-    elif isinstance(goal, All):
-        for part in goal.goals:
-            yield from _forbidden(part)

@@ -30,11 +30,8 @@ def describe(exchange: Exchange) -> Call:
     return Call(call.name, ", ".join(arguments)[:SUMMARY_LENGTH], result[:SUMMARY_LENGTH], exchange.time)
 
 
-def write_calls(path: Path, exchanges: Sequence[Exchange]) -> None:
-    with gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) as file:
-        for exchange in exchanges:
-            file.write(exchange.request)
-            file.write(exchange.reply)
+def pack_calls(exchanges: Sequence[Exchange]) -> bytes:
+    return gzip.compress(b"".join(each.request + each.reply for each in exchanges), compresslevel=1, mtime=0)
 
 
 def read_calls(path: Path, calls: Sequence[Call]) -> list[Exchange]:

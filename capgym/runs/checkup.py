@@ -10,7 +10,8 @@ from capgym.robots.sim import opengl
 from capgym.robots.sim.rendering import RAYCAST, candidate_backends, choose_renderer
 from capgym.runs import provenance
 
-EXTRAS = {"open3d": "the primitive register"}
+EXTRAS = {"open3d": ("open3d", "the primitive register"), "dask": ("distributed", "bench --scheduler")}
+"""Each one's module, and what it is for."""
 _PROBE = """
 import socket
 denied = 0
@@ -41,7 +42,7 @@ def check_up() -> list[Finding]:
         Finding("versions", versions),
         _renderer(),
         _sandbox(),
-        *(_extra(name, use) for name, use in EXTRAS.items()),
+        *(_extra(name, *details) for name, details in EXTRAS.items()),
     ]
 
 
@@ -65,10 +66,10 @@ def _sandbox() -> Finding:
         return Finding("sandbox", str(error), works=False)
 
 
-def _extra(name: str, use: str) -> Finding:
+def _extra(name: str, module: str, use: str) -> Finding:
     # In a process of its own: it is large, and being installed does not mean that it loads.
     trial = subprocess.run(
-        [sys.executable, "-c", f"import {name}; print({name}.__version__)"], capture_output=True, text=True
+        [sys.executable, "-c", f"import {module}; print({module}.__version__)"], capture_output=True, text=True
     )
     if trial.returncode:
         cause = (trial.stderr.strip().splitlines() or ["it crashed"])[-1]

@@ -1,8 +1,9 @@
 """The record of an episode, as `episode.json` stores it. docs/records.md describes the format."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import msgspec
 
@@ -11,7 +12,13 @@ from capgym.errors import InputError
 
 FORMAT = 1
 EPISODE_FILE = "episode.json"
+VIDEO_FILE = "video.mp4"
+EPISODES = "episodes"
 MAX_EPISODE_BYTES = 256 << 20
+
+T = TypeVar("T")
+Cause: TypeAlias = Literal["code error", "perception", "reach", "grasp", "drop", "placement", "limit", "other"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 
 class SourceFile(msgspec.Struct):
@@ -47,6 +54,21 @@ class Turn(msgspec.Struct, kw_only=True):
     """A digest of the simulator's whole state after the turn. None if a fault cut the turn short."""
 
 
+class Failure(msgspec.Struct):
+    """Where a failed episode began to go wrong."""
+
+    cause: Cause
+    turn: int
+    detail: str
+
+
+class Attempt(msgspec.Struct):
+    """An earlier try at the episode, which ended in a fault."""
+
+    fault: str
+    usage: Usage
+
+
 class Episode(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     task: str
@@ -72,27 +94,48 @@ class Episode(msgspec.Struct, kw_only=True):
     """None when a fault left nothing to judge."""
     progress: float = 0.0
     fault: str | None = None
+    failure: Failure | None = None
+    attempts: list[Attempt] = []
     wall_seconds: float = 0.0
+
+    @property
+    def usage(self) -> Usage:
+        """Of this try alone."""
+        used = [turn.usage for turn in self.turns if turn.usage]
+        return Usage(sum(each.input_tokens for each in used), sum(each.output_tokens for each in used))
 
 
 class _Versioned(msgspec.Struct):
     format: int
 
 
-def save_episode(episode: Episode, folder: Path) -> None:
-    write_atomically(folder / EPISODE_FILE, msgspec.json.format(msgspec.json.encode(episode), indent=1))
+def to_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"
+
+
+def safe_name(name: str) -> str:
+    """A task's id or a camera's name, as one part of a path."""
+    return "".join(character if character.isalnum() or character in "-_" else "-" for character in name)[:80]
+
+
+def episode_folder(run: Path, task: str, seed: int) -> Path:
+    return run / EPISODES / safe_name(task) / str(seed)
 
 
 def load_episode(folder: str | os.PathLike[str]) -> Episode:
     """The record in an episode's folder."""
-    path = Path(folder) / EPISODE_FILE
+    return read_versioned(Path(folder) / EPISODE_FILE, Episode, FORMAT)
+
+
+def read_versioned(path: Path, kind: type[T], known: int) -> T:
+    """A JSON file of ours, whose "format" must be the `known` one."""
     try:
         if path.stat().st_size > MAX_EPISODE_BYTES:
             raise InputError(f"{path} is larger than {MAX_EPISODE_BYTES >> 20} MiB.")
         data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        if (version := msgspec.json.decode(data, type=_Versioned).format) != FORMAT:
-            raise InputError(f"{path} has format {version}, and this capgym reads format {FORMAT}. Upgrade capgym.")
-        return msgspec.json.decode(data, type=Episode)
+        if (version := msgspec.json.decode(data, type=_Versioned).format) != known:
+            raise InputError(f"{path} has format {version}, and this capgym reads format {known}. Upgrade capgym.")
+        return msgspec.json.decode(data, type=kind)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
@@ -112,5 +155,10 @@ def find_episodes(folder: Path) -> list[Path]:
 
 def write_atomically(path: Path, data: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(data)
-    partial.replace(path)
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise

@@ -4,11 +4,10 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from capgym.agents.agent import Action, Agent
 from capgym.env.code_env import CodeEnv
@@ -16,11 +15,12 @@ from capgym.errors import FaultError
 from capgym.png import encode_png
 from capgym.robots.pose import Array
 from capgym.runs import calls, provenance
-from capgym.runs.episode import Episode, Turn, save_episode
+from capgym.runs.diagnosis import diagnose
+from capgym.runs.episode import EPISODE_FILE, Episode, Turn, safe_name, to_json, write_atomically
+from capgym.runs.motion import MOTION_FILE, Motion
 from capgym.tasks.loading import split_source
 
-MOTION_FILE = "motion.npz"
-
+Store = Callable[[str, bytes], None]
 Watcher = Callable[[Episode, Action | Turn | None], None]
 """Called with None once the episode has begun, then with each turn's action and, after it has run, its record."""
 
@@ -37,26 +37,31 @@ def play(
     A FaultError ends the episode and is named in `Episode.fault`. Any other exception is raised,
     once what was played so far has been stored.
     """
-    recording = _Recording(env, agent, seed, None if folder is None else Path(folder))
+    store: Store | None = None
+    if folder is not None:
+        (path := Path(folder)).mkdir(parents=True, exist_ok=True)
+        if any(path.iterdir()):
+            raise FileExistsError(f"{folder} is not empty, and an episode's record needs a folder of its own.")
+
+        def store(name: str, data: bytes) -> None:
+            write_atomically(path / name, data)
+
+    recording = Recording(env, agent, seed, store)
     try:
-        recording.play(watch or (lambda episode, event: None))
-    except BaseException as error:
-        recording.episode.fault = f"{type(error).__name__}: {error}".rstrip(": ")
-        if not isinstance(error, FaultError):
-            raise
+        with suppress(FaultError):
+            recording.play(watch)
     finally:
-        recording.finish()
+        if store:
+            # Last, so that a folder with this file holds a whole record.
+            store(EPISODE_FILE, to_json(recording.episode))
     return recording.episode
 
 
-class _Recording:
-    def __init__(self, env: CodeEnv, agent: Agent, seed: int, folder: Path | None) -> None:
-        self._env, self._agent, self._folder = env, agent, folder
-        self._began = time.monotonic()
-        if folder:
-            folder.mkdir(parents=True, exist_ok=True)
-            if any(folder.iterdir()):
-                raise FileExistsError(f"{folder} is not empty, and an episode's record needs a folder of its own.")
+class Recording:
+    """It hands `store` every file of the record but the `episode` itself."""
+
+    def __init__(self, env: CodeEnv, agent: Agent, seed: int, store: Store | None) -> None:
+        self._env, self._agent, self._store = env, agent, store
         primitive_files = [
             Path(s).expanduser().resolve() for s in env.primitive_sources if isinstance(s, str | os.PathLike)
         ]
@@ -77,7 +82,23 @@ class _Recording:
             prompt=env.prompt,
         )
 
-    def play(self, watch: Watcher) -> None:
+    def play(self, watch: Watcher | None = None) -> None:
+        """An exception is raised, once it has been noted as the episode's fault."""
+        episode, began = self.episode, time.monotonic()
+        try:
+            self._play(watch or (lambda episode, event: None))
+            if episode.success is False:
+                episode.failure = diagnose(episode, self._env.world)
+        except BaseException as error:
+            episode.ending, episode.success = "fault", None
+            episode.fault = f"{type(error).__name__}: {error}".rstrip(": ").encode(errors="replace").decode()
+            raise
+        finally:
+            episode.wall_seconds = round(time.monotonic() - began, 3)
+            if self._store and episode.state:
+                self._store(MOTION_FILE, Motion.of(self._env.world).pack())
+
+    def _play(self, watch: Watcher) -> None:
         env, episode = self._env, self.episode
         observation, info = env.reset(seed=episode.seed)
         images = observation["images"]
@@ -105,14 +126,6 @@ class _Recording:
         else:
             episode.ending = "done" if terminated else "agent_stopped"
 
-    def finish(self) -> None:
-        self.episode.wall_seconds = round(time.monotonic() - self._began, 3)
-        if self._folder:
-            if self.episode.state:
-                np.savez_compressed(self._folder / MOTION_FILE, qpos=self._env.world.motion())
-            # Last, so that a folder with this file holds a whole record.
-            save_episode(self.episode, self._folder)
-
     def _add_turn(
         self,
         action: Action,
@@ -122,9 +135,9 @@ class _Recording:
         state: str | None,
     ) -> None:
         env, number = self._env, len(self.episode.turns) + 1
-        calls_file = f"turn-{number:02}-calls.gz" if self._folder and env.last_calls else None
-        if self._folder and calls_file:
-            calls.write_calls(self._folder / calls_file, env.last_calls)
+        calls_file = f"turn-{number:02}-calls.gz" if self._store and env.last_calls else None
+        if self._store and calls_file:
+            self._store(calls_file, calls.pack_calls(env.last_calls))
         turn = Turn(
             reply=action.reply,
             reasoning=action.reasoning,
@@ -145,14 +158,9 @@ class _Recording:
         self.episode.turns.append(turn)
 
     def _store_images(self, turn: int, images: Mapping[str, Array]) -> dict[str, str]:
-        if self._folder is None:
+        if self._store is None:
             return {}
         files = {name: f"turn-{turn:02}-{number}-{safe_name(name)}.png" for number, name in enumerate(images)}
         for name, file in files.items():
-            (self._folder / file).write_bytes(encode_png(images[name]))
+            self._store(file, encode_png(images[name]))
         return files
-
-
-def safe_name(name: str) -> str:
-    """A task's id or a camera's name, as one part of a path."""
-    return "".join(character if character.isalnum() or character in "-_" else "-" for character in name)[:80]

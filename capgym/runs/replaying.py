@@ -1,4 +1,4 @@
-"""Playing a record again, to see whether the simulator ends every turn in the same state."""
+"""Playing a record again, to see whether the simulator ends every turn in the same state, or to film it."""
 
 import os
 from collections.abc import Sequence
@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 import capgym
 from capgym.env.code_env import CodeEnv
 from capgym.env.options import NOT_OPTIONS
 from capgym.env.toolbox import Exchange, PrimitiveSource
 from capgym.errors import InputError
+from capgym.robots.sim.rendering import choose_renderer
 from capgym.runs import provenance
 from capgym.runs.calls import read_calls
-from capgym.runs.episode import Episode, load_episode
+from capgym.runs.episode import VIDEO_FILE, Episode, load_episode, write_atomically
+from capgym.runs.motion import Motion
+from capgym.runs.video import draw_video
 from capgym.sandbox.inside.values import WireError
 from capgym.source_files import was_run_here
 from capgym.tasks.loading import TaskLike, split_source
@@ -46,6 +51,37 @@ def replay(
     """
     folder = Path(folder)
     episode = load_episode(folder)
+    with _recorded_env(episode, folder, task, primitives, unconfined) as env:
+        if missing := set(episode.own_primitives) - {primitive.name for primitive in env.own_primitives}:
+            raise InputError(
+                f"{folder}: the episode had the primitive {min(missing)}. Give its file with --primitives."
+            )
+        try:
+            mismatch = _first_mismatch(env, episode, folder)
+        except WireError as error:
+            raise InputError(f"{folder}: the recorded calls are damaged: {error}.") from error
+    now = provenance.versions()
+    changes = [
+        f"{name} was {then}, and is {now.get(name)}" for name, then in episode.versions.items() if now.get(name) != then
+    ]
+    return Replay(episode, mismatch, changes)
+
+
+def film(folder: str | os.PathLike[str], *, task: TaskLike | None = None) -> Path:
+    """Draw a recorded episode's video from its motion, into its folder. No policy code runs."""
+    folder = Path(folder)
+    episode, motion = load_episode(folder), Motion.read(folder)
+    here = msgspec.structs.replace(episode, primitive_files=[], renderer=choose_renderer("auto"))
+    # No turn is played, so the sandbox need not be one that confines.
+    with _recorded_env(here, folder, task, (), unconfined=True) as env:
+        env.reset(seed=episode.seed)
+        write_atomically(folder / VIDEO_FILE, draw_video(here, motion, env.world))
+    return folder / VIDEO_FILE
+
+
+def _recorded_env(
+    episode: Episode, folder: Path, task: TaskLike | None, primitives: Sequence[PrimitiveSource], unconfined: bool
+) -> CodeEnv:
     if task is None:
         if episode.task_source is None:
             raise InputError(f"{folder}: the task {episode.task} came from no file. Give it with --task.")
@@ -62,20 +98,7 @@ def replay(
     }
     if reserved := NOT_OPTIONS & set(options):
         raise InputError(f"{folder}: the record is damaged: {min(reserved)} is no option.")
-    with capgym.make(task, primitives=primitives, grounder=_Silent() if episode.grounder else None, **options) as env:
-        if missing := set(episode.own_primitives) - {primitive.name for primitive in env.own_primitives}:
-            raise InputError(
-                f"{folder}: the episode had the primitive {min(missing)}. Give its file with --primitives."
-            )
-        try:
-            mismatch = _first_mismatch(env, episode, folder)
-        except WireError as error:
-            raise InputError(f"{folder}: the recorded calls are damaged: {error}.") from error
-    now = provenance.versions()
-    changes = [
-        f"{name} was {then}, and is {now.get(name)}" for name, then in episode.versions.items() if now.get(name) != then
-    ]
-    return Replay(episode, mismatch, changes)
+    return capgym.make(task, primitives=primitives, grounder=_Silent() if episode.grounder else None, **options)
 
 
 class _Silent:

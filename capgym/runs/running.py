@@ -10,14 +10,25 @@ from pathlib import Path
 from capgym.agents.agent import Action, Agent
 from capgym.env.code_env import CodeEnv
 from capgym.errors import InputError
-from capgym.runs.episode import EPISODE_FILE, Episode, Turn, load_episode
+from capgym.runs.episode import (
+    EPISODE_FILE,
+    EPISODES,
+    VIDEO_FILE,
+    Episode,
+    Turn,
+    episode_folder,
+    load_episode,
+    safe_name,
+    write_atomically,
+)
 from capgym.runs.live_view import LiveView
-from capgym.runs.playing import Watcher, play, safe_name
-from capgym.runs.report import REPORT_FILE, write_report
-from capgym.runs.summary import SUMMARY_FILE, write_summary
-from capgym.runs.video import VIDEO_FILE, write_video
+from capgym.runs.motion import Motion
+from capgym.runs.playing import Watcher, play
+from capgym.runs.report import OUTPUTS, SUMMARY_FILE, write_report
+from capgym.runs.results import results_of
+from capgym.runs.setup import SETUP_FILE
+from capgym.runs.video import draw_video
 
-EPISODES = "episodes"
 EARLIER = "earlier"
 
 
@@ -44,6 +55,8 @@ def run(
     `live` opens a window on the simulation.
     """
     out = Path(out).expanduser()
+    if (out / SETUP_FILE).exists():
+        raise InputError(f"{out} holds a benchmark run. Choose another folder.")
     view = LiveView() if live else None
     is_new, scratch = not out.exists(), _scratch(out)
 
@@ -68,8 +81,8 @@ def run(
             view.close()
     folder = _publish(out, scratch, episode)
     if video and episode.state:
-        write_video(folder / VIDEO_FILE, episode, env.world)
-        write_report(out, {folder: episode})
+        write_atomically(folder / VIDEO_FILE, draw_video(episode, Motion.of(env.world), env.world))
+        write_report(results_of(out, episode))
     return episode
 
 
@@ -84,9 +97,9 @@ def _scratch(out: Path) -> Path:
 
 
 def _publish(out: Path, scratch: Path, episode: Episode) -> Path:
-    folder = out / EPISODES / safe_name(episode.task) / str(episode.seed)
+    folder = episode_folder(out, episode.task, episode.seed)
     # With no summary beside it, a folder of episodes is the user's own, and stays if it can.
-    ours = [SUMMARY_FILE, REPORT_FILE, *([EPISODES] if (out / SUMMARY_FILE).exists() or folder.exists() else [])]
+    ours = [*OUTPUTS, *([EPISODES] if (out / SUMMARY_FILE).exists() or folder.exists() else [])]
     try:
         if old := [out / name for name in ours if (out / name).exists()]:
             shelf = next(path for number in itertools.count(1) if not (path := out / EARLIER / str(number)).exists())
@@ -97,6 +110,5 @@ def _publish(out: Path, scratch: Path, episode: Episode) -> Path:
         scratch.rename(folder)
     except OSError as error:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}. The episode is in {scratch}") from error
-    write_summary(out, [episode])
-    write_report(out, {folder: episode})
+    write_report(results_of(out, episode))
     return folder

@@ -2,42 +2,43 @@
 
 import copy
 from bisect import bisect_left
-from pathlib import Path
+from io import BytesIO
 
 import cv2
 import mujoco
 import numpy as np
 
+from capgym.errors import InputError
 from capgym.robots.camera import Intrinsics
 from capgym.robots.panda import PANDA
 from capgym.robots.pose import Array, Pose
 from capgym.robots.rig import Rig
-from capgym.robots.robot import CONTROL_PERIOD
-from capgym.robots.sim.physics import WATCH_TICKS
 from capgym.robots.sim.rendering import RAYCAST, render
 from capgym.runs.episode import Episode
+from capgym.runs.motion import FRAME_RATE, Motion
 from capgym.tasks.compiling import HIDDEN_GROUP
 from capgym.tasks.world import World
 
-VIDEO_FILE = "video.mp4"
-FRAME_RATE = round(1 / (WATCH_TICKS * CONTROL_PERIOD))
 WIDTH, HEIGHT = 640, 480
 FIELD_OF_VIEW = 0.68
 HELD_FRAMES = FRAME_RATE // 2
 """The last picture stays this long, so that the outcome can be seen."""
 
 
-def write_video(path: Path, episode: Episode, world: World) -> None:
+def draw_video(episode: Episode, recorded: Motion, world: World) -> bytes:
+    """An MP4 file. `world` is the episode's scene, at any moment."""
     import av
+
+    if recorded.qpos.shape[1] != world.physics.model.nq or len(recorded.wiped_at) != len(world.spill.geoms):
+        raise InputError(f"The scene of {episode.task}, seed {episode.seed}, is no longer the recorded one.")
 
     # OpenGL draws at twice the size, for smooth edges. Ray casting is slow, so it draws at half.
     scale = 0.5 if episode.renderer == RAYCAST else 2
     intrinsics = Intrinsics.from_field_of_view(int(WIDTH * scale), int(HEIGHT * scale), FIELD_OF_VIEW)
-    model, view, motion = copy.copy(world.physics.model), _overview(world.robot.rig), world.motion()
+    model, view, motion = copy.copy(world.physics.model), _overview(world.robot.rig), recorded.qpos
     data, ends = mujoco.MjData(model), [turn.time for turn in episode.turns]
 
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
+    with av.open(file := BytesIO(), "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=FRAME_RATE, options={"crf": "20", "preset": "veryfast"})
         stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "yuv420p"
         drawn: Array | None = None
@@ -46,7 +47,7 @@ def write_video(path: Path, episode: Episode, world: World) -> None:
             seconds = min(index, len(motion) - 1) / FRAME_RATE
             if drawn is None or abs(positions - drawn).max() > 1e-5:
                 data.qpos[:] = drawn = positions
-                model.geom_group[world.spill.geoms] = np.where(world.spill.wiped_at <= seconds, HIDDEN_GROUP, 0)
+                model.geom_group[world.spill.geoms] = np.where(recorded.wiped_at <= seconds, HIDDEN_GROUP, 0)
                 mujoco.mj_kinematics(model, data)
                 mujoco.mj_comPos(model, data)
                 mujoco.mj_camlight(model, data)
@@ -68,7 +69,7 @@ def write_video(path: Path, episode: Episode, world: World) -> None:
             )
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.astype(np.uint8, copy=False), format="rgb24")))
         container.mux(stream.encode())
-    partial.replace(path)
+    return file.getvalue()
 
 
 def _overview(rig: Rig) -> Pose:

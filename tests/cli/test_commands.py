@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from capgym.runs import load_episode
-from tests.support import ROOT, cli
+from tests.support import ROOT, cli, counts
 
 KEY = "sk-a-key-for-the-test"
 
@@ -21,7 +21,7 @@ def test_with_no_agent_named_the_expert_stacks_and_everything_is_left_behind(tmp
     assert "reads true state" in result.stdout and "| Grip(holding=True" in result.stdout and "Success" in result.stdout
     (out,) = (tmp_path / "runs").iterdir()
     assert summary(out)["format"] == 1 and summary(out)["agent"]["kind"] == "expert"
-    assert summary(out)["tasks"] == {"capbench/stack": {"episodes": 1, "successes": 1, "errors": 0}}
+    assert counts(out) == {"capbench/stack": (1, 1, 0)}
     assert (out / "report.html").exists() and (out / "episodes/capbench-stack/11/video.mp4").stat().st_size > 10_000
     assert cli("replay", out).returncode == 0
 
@@ -34,7 +34,7 @@ def test_a_program_that_fails_is_still_a_job_done(tmp_path):
     )
     assert result.returncode == 0 and "ZeroDivisionError" in result.stdout and "Failure" in result.stdout
     assert "| [red]" in result.stdout and "\x1b" not in result.stdout
-    assert summary(tmp_path / "out")["tasks"]["capbench/lift"] == {"episodes": 1, "successes": 0, "errors": 0}
+    assert counts(tmp_path / "out") == {"capbench/lift": (1, 0, 0)}
     assert {"cpu_seconds": 2, "pixels": "vu", "turns": 1}.items() <= summary(tmp_path / "out")["options"].items()
 
 
@@ -124,7 +124,7 @@ def test_a_server_that_keeps_failing_is_a_fault(server, tmp_path):
         tmp_path,
     )
     assert result.returncode == 1 and "not counted as a failure" in result.stderr and "Traceback" not in result.stderr
-    assert summary(tmp_path)["tasks"]["capbench/lift"] == {"episodes": 1, "successes": 0, "errors": 1}
+    assert counts(tmp_path) == {"capbench/lift": (1, 0, 1)}
 
 
 def test_a_refused_key_is_bad_input_and_is_not_printed(server, tmp_path):
@@ -161,5 +161,5 @@ def test_bad_input_exits_with_2_and_no_traceback(tmp_path, arguments, message):
 def test_doctor_reports_the_renderer_the_sandbox_and_the_extras():
     result = cli("doctor", MUJOCO_GL="disable")
     lines = dict(line.split(":", 1) for line in result.stdout.splitlines())
-    assert result.returncode == 0 and list(lines) == ["versions", "renderer", "sandbox", "extra open3d"]
+    assert result.returncode == 0 and list(lines) == ["versions", "renderer", "sandbox", "extra open3d", "extra dask"]
     assert "raycast" in lines["renderer"] and "seccomp" in lines["sandbox"]

@@ -14,7 +14,7 @@ from capgym.primitives import primitive
 from capgym.runs import load_episode, play, replay, run
 from capgym.runs.calls import read_calls
 from capgym.sandbox.inside import messages
-from tests.support import ROOT, Scripted, cli, one_cube
+from tests.support import ROOT, Scripted, cli, counts, one_cube
 
 
 def edit(folder, change):
@@ -200,8 +200,7 @@ def test_a_fault_is_counted_as_an_error_and_its_turns_are_kept(make, tmp_path):
     episode = run(make(primitives=[broken]), Scripted("wait(0.1)", "broken()"), 0, tmp_path, video=False)
     assert episode.success is None and "no camera" in episode.fault
     assert [turn.code for turn in episode.turns] == ["wait(0.1)", "broken()"]
-    summary = json.loads((tmp_path / "summary.json").read_text())
-    assert summary["tasks"] == {"capbench/stack": {"episodes": 1, "successes": 0, "errors": 1}}
+    assert counts(tmp_path) == {"capbench/stack": (1, 0, 1)}
     assert replay(tmp_path / "episodes/capbench-stack/0", primitives=[broken]).matches
 
 
@@ -242,4 +241,7 @@ def test_running_into_the_same_folder_again_loses_nothing(env, tmp_path):
         "episodes",
         "report.html",
         "summary.json",
+        "summary.csv",
+        "scores.json",
+        "scores.csv",
     }

@@ -1,0 +1,128 @@
+"""Workers on a Dask cluster. Each Dask worker hands its requests to a worker process of ours.
+
+So a crash spares the Dask worker, and a user's modules do not linger in it from one run to the next.
+"""
+
+import pickle
+import secrets
+import shutil
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from capgym.bench.job import Job, pickled
+from capgym.bench.local import WorkerProcess
+from capgym.bench.requests import Request, WorkerLostError
+from capgym.errors import CapgymError, FaultError, InputError, MissingExtraError
+
+CONNECT_SECONDS = 10
+RECOUNT_SECONDS = 5.0
+IDLE_SECONDS = 30.0
+"""After this long with no request, as when the run was killed, a worker process ends by itself."""
+
+
+class ClusterPool:
+    def __init__(self, job: Job, address: str, concurrency: int | None) -> None:
+        try:
+            import distributed
+        except ImportError as error:
+            raise MissingExtraError("dask", error) from error
+        try:
+            self._client: Any = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
+        self._run, self._limit = secrets.token_hex(8), concurrency
+        # A task's result, and not scattered data, so that Dask can make it again when its holder dies.
+        self._job = self._client.submit(bytes, pickled(job), key=f"capgym-job-{self._run}")
+        self._threads, self._counted_at = 0, -RECOUNT_SECONDS
+        self._flying: set[Any] = set()
+
+    @property
+    def capacity(self) -> int:
+        """Twice the threads that the cluster has now, so that none waits for the network."""
+        if time.monotonic() > self._counted_at + RECOUNT_SECONDS:
+            try:
+                self._threads, self._counted_at = sum(self._client.nthreads().values()), time.monotonic()
+            except Exception as error:
+                raise FaultError(f"The Dask scheduler is gone: {error}") from error
+        return self._limit or max(2 * self._threads, 1)
+
+    def submit(self, request: Request) -> Future[Any]:
+        future: Future[Any] = Future()
+
+        def relay(remote: Any) -> None:
+            try:
+                future.set_result(remote.result())
+            except BaseException as error:
+                lost = WorkerLostError(f"Dask could not run it: {type(error).__name__}: {error}")
+                future.set_exception(error if isinstance(error, CapgymError) else lost)
+            self._flying.discard(remote)
+
+        key = f"capgym-{type(request).__name__.lower()}-{secrets.token_hex(8)}"
+        remote = self._client.submit(_answer, self._run, self._job, pickle.dumps(request), key=key)
+        self._flying.add(remote)
+        remote.add_done_callback(relay)
+        return future
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self._client.cancel(list(self._flying))
+            self._client.run(_end, self._run, callback_timeout=CONNECT_SECONDS)
+        self._client.close()
+
+
+class _Guest:
+    """On a Dask worker: one run's process, and its copy of the user's files."""
+
+    def __init__(self, job: Job) -> None:
+        self._root = Path(tempfile.mkdtemp(prefix="capgym-", dir=_scratch())).resolve()
+        self.process = WorkerProcess(job.unpacked(self._root))
+        self.used_at = time.monotonic()
+
+    def close(self) -> None:
+        self.process.close()
+        shutil.rmtree(self._root, ignore_errors=True)
+
+
+_guests: dict[str, _Guest] = {}
+_lock = threading.Lock()
+
+
+def _answer(run: str, job: bytes, request: bytes) -> object:
+    with _lock:
+        if run in _guests and not _guests[run].process.alive:
+            _guests.pop(run).close()
+        if run not in _guests:
+            _guests[run] = _Guest(pickle.loads(job))
+            threading.Thread(target=_end_when_idle, args=(run, _guests[run]), daemon=True).start()
+        guest = _guests[run]
+        future = guest.process.submit(pickle.loads(request))
+    try:
+        return future.result()
+    finally:
+        guest.used_at = time.monotonic()
+
+
+def _end(run: str) -> None:
+    with _lock:
+        if run in _guests:
+            _guests.pop(run).close()
+
+
+def _end_when_idle(run: str, guest: _Guest) -> None:
+    while _guests.get(run) is guest:
+        time.sleep(1.0)
+        with _lock:
+            if _guests.get(run) is guest and not guest.process.load and time.monotonic() > guest.used_at + IDLE_SECONDS:
+                _guests.pop(run).close()
+
+
+def _scratch() -> str:
+    """Dask clears a worker's own folder, even after a kill."""
+    from distributed import get_worker
+
+    return str(get_worker().local_directory)

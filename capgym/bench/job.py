@@ -1,0 +1,164 @@
+"""A run as its workers get it: the tasks, the agent, the options, and the user's files that these need."""
+
+import hashlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import cloudpickle
+
+from capgym.agents.agent import Agent
+from capgym.env.code_env import CodeEnv
+from capgym.env.options import Options
+from capgym.env.toolbox import PrimitiveSource, load_primitives
+from capgym.errors import InputError
+from capgym.primitives.locating import Grounder
+from capgym.runs.episode import safe_name
+from capgym.tasks.loading import TaskLike, load_task, split_source, tasks_of
+from capgym.tasks.task import Task
+
+AgentSource: TypeAlias = Agent | Callable[[CodeEnv], Agent]
+MAX_SHIPPED_BYTES = 64 << 20
+MAX_SHIPPED_FILES = 2000
+
+
+@dataclass(frozen=True)
+class Job:
+    tasks: dict[str, str | Task]
+    """By id: what `load_task` takes."""
+    task_digests: dict[str, str]
+    options: Options
+    primitives: tuple[PrimitiveSource, ...]
+    players: bytes
+    """The agent and the grounder, pickled, so that each episode in flight can have a copy of its own."""
+    files: dict[str, bytes]
+    """By absolute path."""
+    file_digests: dict[str, str]
+    """Of those that are not a task's code, by a name that does not depend on where they lie."""
+    folder: str
+    """The working directory."""
+    root: str = ""
+    """On another machine, the folder under which those paths are laid out again."""
+
+    def here(self, source: Any) -> Any:
+        """A path, or "FILE:NAME", as this machine has it. Anything else is left as it is."""
+        shipped = isinstance(source, str) and (source in self.files or source.rpartition(":")[0] in self.files)
+        return self.root + source if shipped else source
+
+    def unpacked(self, root: Path) -> "Job":
+        (root / self.folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
+        for path, content in self.files.items():
+            (copy := root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+        return replace(self, root=str(root))
+
+    def check_files(self) -> None:
+        for path, content in self.files.items():
+            with suppress(OSError):
+                if Path(self.here(path)).read_bytes() == content:
+                    continue
+            raise InputError(f"{path} has changed since the run began. Put it back, and run the same command.")
+
+
+def make_job(
+    tasks: Iterable[TaskLike],
+    agent: AgentSource,
+    options: Options,
+    primitives: Iterable[PrimitiveSource],
+    grounder: Grounder | None,
+    ship: Iterable[str | os.PathLike[str]],
+) -> Job:
+    files: dict[str, bytes] = {}
+    sources: dict[str, str | Task] = {}
+    digests: dict[str, str] = {}
+    for loaded in (load_task(task) for name in tasks for task in tasks_of(name)):
+        source = loaded.source or loaded.task
+        twin = next((other for other in sources if safe_name(other).lower() == safe_name(loaded.id).lower()), None)
+        if twin is not None and sources[twin] != source:
+            raise InputError(f'Two tasks would share the name "{loaded.id}". Rename the file or class of one.')
+        sources[loaded.id] = source
+        if file := split_source(loaded.source or "")[0]:
+            digests[loaded.id] = _take(files, [file, *_imported_beside(file)])
+        else:
+            digests[loaded.id] = "" if loaded.id.startswith(("capbench/", "tabletop/")) else _code_digest(loaded.task)
+    if not sources:
+        raise InputError("Give at least one suite or task.")
+
+    primitives = tuple(str(_absolute(each)) if isinstance(each, str | os.PathLike) else each for each in primitives)
+    load_primitives(primitives)
+    others: dict[Path, Iterable[Path]]
+    others = {Path(each): [Path(each), *_imported_beside(Path(each))] for each in primitives if isinstance(each, str)}
+    others |= {path: _under(path) for path in map(_absolute, ship)}
+    arm_file, colon, hand = options.arm.rpartition(":")
+    if colon:
+        options = replace(options, arm=f"{(path := _absolute(arm_file))}:{hand}")
+        others.setdefault(path, [path])
+    named = {path.name: _take(files, paths) for path, paths in others.items()}
+    return Job(sources, digests, options, primitives, pickled((agent, grounder)), files, named, str(Path.cwd()))
+
+
+def pickled(value: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise InputError(
+            f"The tasks, agent and primitives must be picklable, to reach the workers: {error}."
+        ) from error
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def _under(path: Path) -> Iterable[Path]:
+    if not path.is_dir():
+        return [path]
+    visible = (
+        each
+        for each in path.rglob("*")
+        if not any(p.startswith((".", "__pycache__")) for p in each.relative_to(path).parts)
+    )
+    return filter(Path.is_file, visible)
+
+
+def _take(files: dict[str, bytes], paths: Iterable[Path]) -> str:
+    """Read them into `files`, and return one digest for them all."""
+    room, digests = MAX_SHIPPED_BYTES - sum(map(len, files.values())), set()
+    for path in paths:
+        if str(path) not in files:
+            try:
+                with path.open("rb") as file:
+                    files[str(path)] = file.read(room + 1)
+            except OSError as error:
+                raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+            if (room := room - len(files[str(path)])) < 0 or len(files) > MAX_SHIPPED_FILES:
+                raise InputError(
+                    f"{path}: a run may ship {MAX_SHIPPED_FILES} files, of {MAX_SHIPPED_BYTES >> 20} MiB in all."
+                )
+        digests.add(hashlib.sha256(files[str(path)]).hexdigest())
+    return (min(digests) if len(digests) == 1 else hashlib.sha256("".join(sorted(digests)).encode()).hexdigest())[:16]
+
+
+def _imported_beside(file: Path) -> Iterator[Path]:
+    """The modules that have been loaded from the file's own folder."""
+    for name, module in sorted(sys.modules.copy().items()):
+        top, path = name.partition(".")[0], vars(module).get("__file__") if inspect.ismodule(module) else None
+        if (
+            top != "capgym"
+            and isinstance(path, str)
+            and path.startswith((f"{file.parent / top}.py", f"{file.parent / top}/"))
+        ):
+            yield Path(path)
+
+
+def _code_digest(task: Task) -> str:
+    """For a task that came from no file of its own: of its class, and of its plain attributes."""
+    text = repr(sorted((name, value) for name, value in vars(task).items() if isinstance(value, str | int | float)))
+    with suppress(OSError, TypeError):
+        text += inspect.getsource(type(task))
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

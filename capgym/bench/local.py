@@ -1,0 +1,129 @@
+"""Worker processes on this machine."""
+
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from capgym.bench.job import Job, pickled
+from capgym.bench.requests import Request, WorkerLostError
+
+ONE_THREAD = dict.fromkeys(
+    ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
+)
+"""Each worker has one core, on which libraries' own threads would only compete."""
+CLOSING_SECONDS = 3.0
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class WorkerProcess:
+    """Any thread may submit. Started by exec, it inherits no GL context, lock or open file."""
+
+    def __init__(self, job: Job) -> None:
+        self._pending: dict[int, Future[Any]] = {}
+        self._numbers, self._lock, self.alive = itertools.count(), threading.Lock(), True
+        self._job: bytes | None = pickled(job)
+        self._socket, theirs = socket.socketpair()
+        self._connection = Connection(os.dup(self._socket.fileno()))
+        # What the user's own script can import, the worker can too.
+        paths = {} if job.root else {"CAPGYM_WORKER_PATH": os.pathsep.join(map(str, sys.path))}
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOTSTRAP, str(theirs.fileno())],
+                env=ONE_THREAD | dict(os.environ) | paths,
+                cwd=job.root + job.folder,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                # Out of reach of the terminal's Ctrl-C, which is the run's to handle.
+                start_new_session=True,
+            )
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    @property
+    def load(self) -> int:
+        return len(self._pending)
+
+    def submit(self, request: Request) -> Future[Any]:
+        future: Future[Any] = Future()
+        with self._lock:
+            if not self.alive:
+                future.set_exception(self._loss())
+                return future
+            self._pending[number := next(self._numbers)] = future
+            # If it has died, the listener is about to say so.
+            with suppress(OSError):
+                if self._job:
+                    self._connection.send_bytes(self._job)
+                self._job = None
+                self._connection.send((number, request))
+        return future
+
+    def hang_up(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.hang_up()
+        self._listener.join()
+
+    def _listen(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                number, reply = self._connection.recv()
+                future = self._pending.pop(number)
+                future.set_exception(reply) if isinstance(reply, BaseException) else future.set_result(reply)
+        try:
+            self._process.wait(CLOSING_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        with self._lock:
+            self.alive = False
+            self._connection.close()
+            self._socket.close()
+        while self._pending:
+            self._pending.popitem()[1].set_exception(self._loss())
+
+    def _loss(self) -> WorkerLostError:
+        code = self._process.returncode
+        return WorkerLostError(
+            f"The worker process ended ({signal.strsignal(-code) if code < 0 else f'exit code {code}'})."
+        )
+
+
+_BOOTSTRAP = """
+import os, sys
+paths = os.environ.pop("CAPGYM_WORKER_PATH", "").split(os.pathsep)
+sys.path += [path for path in paths if path and path not in sys.path]
+from capgym.bench.worker import main
+main(int(sys.argv[1]))
+"""
+
+
+class LocalPool:
+    """A worker that dies is replaced."""
+
+    def __init__(self, job: Job, workers: int, concurrency: int) -> None:
+        self._job, self.capacity = job, concurrency
+        self._workers = [WorkerProcess(job) for _ in range(workers)]
+
+    def submit(self, request: Request) -> Future[Any]:
+        self._workers = [worker if worker.alive else WorkerProcess(self._job) for worker in self._workers]
+        return min(self._workers, key=lambda worker: worker.load).submit(request)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.hang_up()
+        for worker in self._workers:
+            worker.close()

@@ -1,0 +1,135 @@
+"""A benchmark run from start to end."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Literal
+
+from capgym.bench.cluster import ClusterPool
+from capgym.bench.filming import film_all, still_to_film
+from capgym.bench.job import AgentSource, make_job
+from capgym.bench.local import LocalPool, usable_cores
+from capgym.bench.requests import Describe, Pool
+from capgym.bench.scheduling import Scheduler, in_flight
+from capgym.bench.store import Store
+from capgym.env.options import Options
+from capgym.env.toolbox import PrimitiveSource
+from capgym.errors import InputError
+from capgym.expert import Expert
+from capgym.primitives.locating import Grounder
+from capgym.runs.report import write_report
+from capgym.runs.results import Results, Score
+from capgym.tasks.loading import TaskLike
+
+MAX_EPISODES = 1_000_000
+MAX_CONCURRENCY = 1024
+MAX_SEED = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: Literal["episodes", "videos"]
+    done: int
+    total: int
+    results: Results
+    score: Score | None = None
+    """Of the episode that has just been stored."""
+    problem: str | None = None
+    """Why a video could not be drawn."""
+
+
+def bench(
+    tasks: TaskLike | Iterable[TaskLike],
+    seeds: Iterable[int],
+    out: str | os.PathLike[str],
+    *,
+    agent: AgentSource = Expert,
+    tier: str | None = None,
+    primitives: Iterable[PrimitiveSource] = (),
+    grounder: Grounder | None = None,
+    workers: int | None = None,
+    concurrency: int | None = None,
+    scheduler: str | None = None,
+    ship: Iterable[str | os.PathLike[str]] = (),
+    episode_retries: int = 2,
+    video: bool = True,
+    watch: Callable[[Progress], None] = lambda progress: None,
+    **options: Any,
+) -> Results:
+    """Play each suite or task on each seed into the folder `out`, or go on with the run that is there.
+
+    `agent` is an agent, of which each episode in flight gets a copy, or a function from an env to one. `workers` is the
+    number of processes, by default one a core, and `concurrency` that of episodes in flight, by default one a worker.
+    With `scheduler`, the address of a Dask cluster's, the episodes run there, and `ship` names the files and folders
+    that they need besides Python files. `tier`, `primitives`, `grounder` and `options` are those of `capgym.make`.
+
+    The report is written however the run ends.
+    """
+    if scheduler is not None and workers is not None:
+        raise InputError("With a scheduler, the workers are the cluster's. Leave out workers (--workers).")
+    _check_range("workers", workers, 1, MAX_CONCURRENCY)
+    _check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
+    _check_range("episode_retries", episode_retries, 0, 100)
+    job = make_job(_listed(tasks), agent, Options.of(tier, **options), _listed(primitives), grounder, _listed(ship))
+    seeds = _seed_list(seeds, MAX_EPISODES // len(job.tasks))
+
+    with ExitStack() as stack:
+        store = stack.enter_context(closing(Store(Path(out).expanduser())))
+        pool: Pool
+        if scheduler is None:
+            count = min(workers or usable_cores(), concurrency or MAX_CONCURRENCY, len(seeds) * len(job.tasks))
+            pool = LocalPool(job, count, concurrency or count)
+        else:
+            pool = ClusterPool(job, scheduler, concurrency)
+        stack.callback(pool.close)
+        asked = [Describe(store.plan.setup.renderer if store.plan else None)]
+        ((_, described),) = in_flight(pool, lambda: asked.pop() if asked else None)
+        results = store.begin(described.result(), job.task_digests, seeds, pool.capacity)
+        try:
+            playing, total = Scheduler(job, seeds, store, results, episode_retries), len(seeds) * len(job.tasks)
+            watch(Progress("episodes", kept := total - playing.remaining, total, results))
+            for done, score in enumerate(playing.play(pool), kept + 1):
+                watch(Progress("episodes", done, total, results, score))
+            if unfilmed := still_to_film(results, list(job.tasks)) if video else []:
+                # The scores can be read while the videos are drawn.
+                write_report(results)
+                watch(Progress("videos", 0, len(unfilmed), results))
+                for done, problem in enumerate(film_all(pool, results, unfilmed), 1):
+                    watch(Progress("videos", done, len(unfilmed), results, problem=problem))
+        except BaseException:
+            pool.close()
+            store.free_reserve()
+            with suppress(OSError):
+                write_report(results)
+            raise
+        store.free_reserve()
+        write_report(results)
+    return results
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+
+
+def _check_range(name: str, value: object, low: int, high: int) -> None:
+    if value is not None and (
+        isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high
+    ):
+        raise InputError(f"{name} must be a whole number from {low} to {high}, got {value!r}.")
+
+
+def _seed_list(seeds: Iterable[int], most: int) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        raise InputError(f"seeds must be several whole numbers, such as range(100); got {seeds!r}.")
+    chosen: dict[int, None] = {}
+    for seed in seeds:
+        _check_range("A seed", -1 if seed is None else seed, 0, MAX_SEED)
+        chosen[int(seed)] = None
+        if len(chosen) > most:
+            raise InputError(f"A run may have {MAX_EPISODES:,} episodes.")
+    if not chosen:
+        raise InputError("Give at least one seed.")
+    return list(chosen)

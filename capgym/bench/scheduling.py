@@ -1,0 +1,145 @@
+"""Keeping a pool busy, and deciding what becomes of each answer."""
+
+import itertools
+import queue
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from capgym.bench.job import Job
+from capgym.bench.requests import Play, Played, Pool, Request
+from capgym.bench.store import Store
+from capgym.errors import FaultError, InputError, TaskError
+from capgym.runs.episode import Attempt, Episode
+from capgym.runs.results import Results, Score
+
+SEEDS_A_ROUND = 10
+"""Of one task before the next: enough to reuse its compiled scene, and few enough that a run cut short covers all."""
+ERRORS_IN_A_ROW = 50
+"""After so many, something is down for good."""
+R = TypeVar("R", bound=Request)
+
+
+def in_flight(pool: Pool, take: Callable[[], R | None]) -> Iterator[tuple[R, Future[Any]]]:
+    """Each request with its answer, as they end. `take` gives the next request, or None if there is none for now."""
+    ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+    flying: dict[Future[Any], R] = {}
+    while True:
+        while len(flying) < pool.capacity and (request := take()) is not None:
+            flying[future := pool.submit(request)] = request
+            future.add_done_callback(ended.put)
+        if not flying:
+            return
+        try:
+            # With a timeout, since a cluster may grow meanwhile.
+            future = ended.get(timeout=1.0)
+        except queue.Empty:
+            continue
+        answered = flying.pop(future)
+        if len(flying) < pool.capacity and _went_well(future) and (request := take()) is not None:
+            # The worker need not wait while its answer is stored.
+            flying[early := pool.submit(request)] = request
+            early.add_done_callback(ended.put)
+        yield answered, future
+
+
+def _went_well(future: Future[Any]) -> bool:
+    return not future.exception() and not (isinstance(answer := future.result(), Played) and answer.episode.fault)
+
+
+def playing_order(tasks: Iterable[str], seeds: Sequence[int]) -> Iterator[tuple[str, int]]:
+    """One seed of every task first, so that a task that cannot be played shows at once."""
+    rounds = itertools.chain(
+        [seeds[:1]], (seeds[at : at + SEEDS_A_ROUND] for at in range(1, len(seeds), SEEDS_A_ROUND))
+    )
+    return ((task, seed) for some in rounds for task in tasks for seed in some)
+
+
+class Scheduler:
+    """Plays what the results lack, or have only as an error."""
+
+    def __init__(self, job: Job, seeds: Sequence[int], store: Store, results: Results, retries: int) -> None:
+        self._job, self._first_seed, self._store, self._results, self._retries = job, seeds[0], store, results, retries
+        self._waiting = deque(pair for pair in playing_order(job.tasks, seeds) if not _is_judged(results.score(*pair)))
+        self._attempts: dict[tuple[str, int], list[Attempt]] = {}
+        self._stopping: Exception | None = None
+        self._errors = 0
+
+    @property
+    def remaining(self) -> int:
+        return len(self._waiting)
+
+    def play(self, pool: Pool) -> Iterator[Score]:
+        """Each score once it is stored. What has to stop the run is raised when the episodes in flight have ended."""
+        for request, future in in_flight(pool, self._take):
+            try:
+                played = future.result()
+            except InputError as error:
+                self._stop(error)
+                continue
+            except FaultError as error:
+                played = Played(self._lost(request, error), {})
+            if score := self._settle(played):
+                yield score
+        if self._stopping:
+            raise self._stopping
+
+    def _take(self) -> Play | None:
+        return Play(self._results.setup, *self._waiting.popleft()) if self._waiting and not self._stopping else None
+
+    def _settle(self, played: Played) -> Score | None:
+        episode, problem = played.episode, played.problem
+        key = episode.task, episode.seed
+        # A mistake in a task that shows only on some seed spoils that episode alone.
+        if problem and not (isinstance(problem, TaskError) and episode.seed != self._first_seed):
+            self._stop(
+                type(problem)(f"{episode.task}, seed {episode.seed}: {problem}")
+                if isinstance(problem, TaskError)
+                else problem
+            )
+            return None
+        attempts = self._attempts.pop(key, [])
+        if episode.fault and not problem and len(attempts) < self._retries and not self._stopping:
+            self._attempts[key] = [*attempts, Attempt(episode.fault, episode.usage)]
+            self._waiting.appendleft(key)
+            return None
+        earlier = self._results.episode(*key) if self._results.score(*key) else None
+        episode.attempts = (
+            [*earlier.attempts, Attempt(str(earlier.fault), earlier.usage), *attempts] if earlier else attempts
+        )
+        try:
+            self._store.add(episode, played.files, replaces_an_error=earlier is not None)
+        except OSError as error:
+            self._stop(FaultError(f"Cannot write to {self._store.folder}: {error.strerror}."))
+            return None
+        self._errors = self._errors + 1 if episode.fault and not problem else 0
+        if self._store.full:
+            self._stop(FaultError(f"The disk of {self._store.folder} is full."))
+        elif self._errors >= ERRORS_IN_A_ROW:
+            self._stop(FaultError(f"{ERRORS_IN_A_ROW} episodes in a row ended in an error. The last: {episode.fault}"))
+        return self._results.add(episode)
+
+    def _stop(self, cause: Exception) -> None:
+        self._stopping = self._stopping or cause
+
+    def _lost(self, request: Play, error: FaultError) -> Episode:
+        """The record of an episode from which nothing came back."""
+        setup, source = request.setup, self._job.tasks[request.task]
+        return Episode(
+            task=request.task,
+            task_source=source if isinstance(source, str) else None,
+            seed=request.seed,
+            options=setup.options,
+            agent=setup.agent,
+            versions=setup.versions,
+            renderer=setup.renderer,
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            prompt="",
+            fault=f"{type(error).__name__}: {error}",
+        )
+
+
+def _is_judged(score: Score | None) -> bool:
+    return score is not None and score.outcome != "error"

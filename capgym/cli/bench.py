@@ -1,0 +1,131 @@
+"""`capgym bench`."""
+
+import time
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from capgym.cli.playing import Playing, with_playing_flags
+from capgym.cli.tasks import parse_seeds
+from capgym.cli.terminal import say
+
+if TYPE_CHECKING:
+    from capgym.bench import Progress
+
+MAX_SEEDS = 1_000_000
+MODEL_CONCURRENCY = 8
+LINE_SECONDS = 30.0
+SHOWN_ERRORS = 5
+
+
+@with_playing_flags
+def bench(
+    playing: Playing,
+    tasks: Annotated[list[str], Argument(help="Suites such as capbench, tasks' ids, or Python files.")],
+    seeds: Annotated[str, Option(help="As in 0-99 or 1,5,9.")] = "0-99",
+    out: Annotated[Path | None, Option(help="The folder to write, or to go on with. By default, a new one.")] = None,
+    workers: Annotated[int | None, Option(help="Processes. By default, one for each core.")] = None,
+    concurrency: Annotated[
+        int | None,
+        Option(help=f"Episodes in flight. By default one a worker; with a model, {MODEL_CONCURRENCY} or more."),
+    ] = None,
+    scheduler: Annotated[str | None, Option(help="Run on the Dask cluster at this address.")] = None,
+    ship: Annotated[list[Path] | None, Option(help="A file or folder of data that a task needs. Repeatable.")] = None,
+    episode_retries: Annotated[int, Option(help="How often to play an episode again after an error.")] = 2,
+    video: Annotated[bool, Option(help="Draw one success and two failures of each task.")] = True,
+) -> None:
+    """Play suites or tasks over many seeds, and leave a report. The same command goes on after any interruption."""
+    chosen = parse_seeds(seeds, MAX_SEEDS)
+    from capgym import bench as benchmarks
+    from capgym.bench.local import usable_cores
+    from capgym.cli.report import show_results
+    from capgym.expert import Expert
+    from capgym.runs.running import fresh_folder
+
+    if concurrency is None and scheduler is None and (playing.model or playing.grounder):
+        concurrency = max(MODEL_CONCURRENCY, workers or usable_cores())
+    folder, display = out or fresh_folder(Path(tasks[0]).stem if "." in tasks[0] else tasks[0]), _Display()
+    if scheduler:
+        say(f"Waiting for a worker of {scheduler}.", "dim", error=True)
+    try:
+        results = benchmarks.bench(
+            tasks,
+            chosen,
+            folder,
+            agent=playing.agent() or Expert,
+            workers=workers,
+            concurrency=concurrency,
+            scheduler=scheduler,
+            ship=ship or (),
+            episode_retries=episode_retries,
+            video=video,
+            watch=display.show,
+            **playing.env_arguments(),
+        )
+    except BaseException:
+        display.close()
+        if display.stored:
+            again = "The same command goes on" + ("." if out else f", with --out {folder}")
+            say(f"Stopped, with {display.stored} episodes stored in {folder}. {again}", "yellow", error=True)
+        raise
+    display.close()
+    show_results(results)
+    if errors := results.overall.errors:
+        say(f"Errors: {errors}, not counted as failures. The same command tries them again.", "red", error=True)
+        raise typer.Exit(1)
+
+
+class _Display:
+    """A bar on a terminal, and elsewhere a line now and then."""
+
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+        console = Console(stderr=True)
+        self._bar = progress.Progress(
+            "{task.description}",
+            *columns,
+            "{task.fields[tally]}",
+            console=console,
+            transient=True,
+            refresh_per_second=4,
+            speed_estimate_period=300,
+            disable=not console.is_terminal,
+        )
+        self._row = self._bar.add_task("starting", total=None, tally="")
+        self._outcomes: Counter[str] = Counter()
+        self._said_at, self.stored = time.monotonic(), 0
+
+    def show(self, progress: "Progress") -> None:
+        if progress.score is None and progress.stage == "episodes":
+            self._outcomes.update(score.outcome for score in progress.results.scores if score.outcome != "error")
+            if progress.done:
+                say(f"Going on: {progress.done} of {progress.total} episodes are already done.", error=True)
+            self._bar.start()
+        if progress.stage == "episodes":
+            self.stored = progress.done
+        if score := progress.score:
+            self._outcomes[score.outcome] += 1
+            if score.outcome == "error" and self._outcomes["error"] <= SHOWN_ERRORS:
+                say(f"{score.task}, seed {score.seed}: {score.detail}", "yellow", error=True)
+        if progress.problem:
+            say(f"No video: {progress.problem}", "yellow", error=True)
+        counts = self._outcomes
+        tally = f"{counts['success']} successes, {counts['failure']} failures, {counts['error']} errors"
+        if self._bar.tasks[0].description != progress.stage:
+            self._bar.reset(
+                self._row, description=progress.stage, total=progress.total, completed=progress.done, tally=""
+            )
+        self._bar.update(self._row, completed=progress.done, tally=tally)
+        if self._bar.disable and time.monotonic() > self._said_at + LINE_SECONDS:
+            self._said_at = time.monotonic()
+            say(f"{progress.done} of {progress.total} {progress.stage}: {tally}", error=True)
+
+    def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()

@@ -1,0 +1,199 @@
+"""A run's results: one score an episode, and their tallies."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from capgym.errors import InputError
+from capgym.runs.episode import CAUSES, EPISODE_FILE, EPISODES, Cause, Episode, episode_folder, load_episode
+from capgym.runs.setup import Plan, Setup, read_plan
+from capgym.runs.statistics import wilson
+
+
+class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """One episode, in brief."""
+
+    task: str
+    seed: int
+    outcome: Literal["success", "failure", "error"]
+    progress: float
+    turns: int
+    input_tokens: int
+    output_tokens: int
+    """Both count tries that ended in an error too."""
+    sim_seconds: float
+    wall_seconds: float
+    ending: str
+    cause: Cause | None
+    cause_turn: int | None
+    detail: str
+    """Of the failure's cause, or of the error."""
+    tries: int
+    start: str | None
+    state: str | None
+    """Digests of the simulator at the start and at the end."""
+
+    @classmethod
+    def of(cls, episode: Episode) -> "Score":
+        usages = [episode.usage, *(attempt.usage for attempt in episode.attempts)]
+        failure, last = episode.failure, episode.turns[-1] if episode.turns else None
+        return cls(
+            task=sys.intern(episode.task),
+            seed=episode.seed,
+            outcome="error" if episode.fault is not None else "success" if episode.success else "failure",
+            progress=episode.progress,
+            turns=len(episode.turns),
+            input_tokens=sum(usage.input_tokens for usage in usages),
+            output_tokens=sum(usage.output_tokens for usage in usages),
+            sim_seconds=last.time if last else 0.0,
+            wall_seconds=episode.wall_seconds,
+            ending=episode.ending,
+            cause=failure.cause if failure else None,
+            cause_turn=failure.turn if failure else None,
+            detail=(episode.fault or (failure.detail if failure else ""))[:500],
+            tries=len(usages),
+            start=episode.state,
+            state=last.state if last else episode.state,
+        )
+
+
+class Tally(msgspec.Struct, frozen=True, kw_only=True):
+    """Errors count among the `episodes` and in the tokens. They are in no rate and no mean."""
+
+    episodes: int
+    successes: int
+    failures: int
+    errors: int
+    success_rate: float | None
+    success_low: float
+    success_high: float
+    """Wilson's 95% interval."""
+    mean_progress: float | None
+    mean_turns: float | None
+    mean_sim_seconds: float | None
+    mean_wall_seconds: float | None
+    input_tokens: int
+    output_tokens: int
+    causes: dict[Cause, int]
+
+    @classmethod
+    def of(cls, scores: Sequence[Score]) -> "Tally":
+        judged = [score for score in scores if score.outcome != "error"]
+        successes, causes = sum(score.outcome == "success" for score in judged), Counter(s.cause for s in judged)
+        low, high = wilson(successes, len(judged))
+
+        def mean(name: str) -> float | None:
+            return sum(getattr(score, name) for score in judged) / len(judged) if judged else None
+
+        return cls(
+            episodes=len(scores),
+            successes=successes,
+            failures=len(judged) - successes,
+            errors=len(scores) - len(judged),
+            success_rate=successes / len(judged) if judged else None,
+            success_low=low,
+            success_high=high,
+            mean_progress=mean("progress"),
+            mean_turns=mean("turns"),
+            mean_sim_seconds=mean("sim_seconds"),
+            mean_wall_seconds=mean("wall_seconds"),
+            input_tokens=sum(score.input_tokens for score in scores),
+            output_tokens=sum(score.output_tokens for score in scores),
+            causes={cause: causes[cause] for cause in CAUSES},
+        )
+
+
+@dataclass(eq=False)
+class Results:
+    folder: Path
+    setup: Setup
+    task_digests: dict[str, str]
+    """Of the code of each task that is not built in."""
+    planned: int = 0
+    """Episodes that were asked for."""
+    unreadable: dict[Path, str] = field(default_factory=dict)
+    """The folder of each record that had to be left out, and what is wrong with it."""
+    versions: dict[str, list[str]] = field(default_factory=dict)
+    """All that the episodes ran on."""
+    _scores: dict[tuple[str, int], Score] = field(default_factory=dict, repr=False)
+
+    @property
+    def scores(self) -> list[Score]:
+        """By task, and then by seed."""
+        order = {task: place for place, task in enumerate(self.task_digests)}
+        return sorted(self._scores.values(), key=lambda score: (order[score.task], score.seed))
+
+    @property
+    def tasks(self) -> dict[str, Tally]:
+        groups: dict[str, list[Score]] = {}
+        for score in self.scores:
+            groups.setdefault(score.task, []).append(score)
+        return {task: Tally.of(scores) for task, scores in groups.items()}
+
+    @property
+    def overall(self) -> Tally:
+        """Over all episodes, each with the same weight."""
+        return Tally.of(self.scores)
+
+    @property
+    def missing(self) -> int:
+        """Episodes that were asked for, and have not been played."""
+        return max(self.planned - len(self._scores), 0)
+
+    def score(self, task: str, seed: int) -> Score | None:
+        return self._scores.get((task, seed))
+
+    def episode(self, task: str, seed: int) -> Episode:
+        """The whole record."""
+        return load_episode(episode_folder(self.folder, task, seed))
+
+    def add(self, episode: Episode) -> Score:
+        score = self._scores[sys.intern(episode.task), episode.seed] = Score.of(episode)
+        if self.unreadable:
+            self.unreadable.pop(episode_folder(self.folder, episode.task, episode.seed), None)
+        own_files = [file.sha256[:16] for file in episode.source_files if file.path not in episode.primitive_files]
+        self.task_digests.setdefault(episode.task, "".join(own_files))
+        for name, version in episode.versions.items():
+            if version not in (seen := self.versions.setdefault(name, [])):
+                seen.append(version)
+        return score
+
+
+def results_of(folder: Path, episode: Episode) -> Results:
+    """Of a run of one episode."""
+    results = Results(folder, Setup.of(episode), {}, 1)
+    results.add(episode)
+    return results
+
+
+def load_results(folder: str | os.PathLike[str]) -> Results:
+    """From the records that `bench` or `run` has left in a folder. The run may still be going on."""
+    folder = Path(folder).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}.")
+    return read_results(folder, read_plan(folder))
+
+
+def read_results(folder: Path, plan: Plan | None) -> Results:
+    results = Results(folder, plan.setup, dict(plan.tasks), sum(map(len, plan.seeds.values()))) if plan else None
+    unreadable = {}
+    for path in sorted(folder.glob(f"{EPISODES}/*/[0-9]*/")):
+        try:
+            episode = load_episode(path)
+            if episode_folder(folder, episode.task, episode.seed) != path:
+                raise InputError(f"{path / EPISODE_FILE} is of {episode.task}, seed {episode.seed}, and is misplaced.")
+        except InputError as error:
+            unreadable[path] = str(error)
+            continue
+        results = results or Results(folder, Setup.of(episode), {})
+        results.add(episode)
+    if results is None:
+        raise InputError(next(iter(unreadable.values()), f"{folder} holds no run of `capgym bench` or `capgym run`."))
+    results.unreadable = unreadable
+    return results

@@ -1,0 +1,104 @@
+"""What all the episodes of a run have in common. A benchmark run keeps it in `bench.json`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from capgym.agents.agent import AgentInfo
+from capgym.env.options import tier_of
+from capgym.runs.episode import Episode, read_versioned
+
+FORMAT = 1
+SETUP_FILE = "bench.json"
+BINDING_VERSIONS = ("capgym", "mujoco")
+"""Those that decide what a task is. The others, and the CPU, may vary within a run, and the report lists them."""
+PASSING_SETTINGS = ("key_variable", "timeout", "retries")
+"""Of a model's settings, those that cannot change its answers."""
+
+
+class Setup(msgspec.Struct, kw_only=True):
+    agent: AgentInfo
+    options: dict[str, Any]
+    grounder: dict[str, Any] | None
+    renderer: str
+    confinement: str | None
+    versions: dict[str, str]
+    files: dict[str, str] = {}
+    """A digest of each file of primitives, and of each that was shipped or is the arm."""
+
+    @classmethod
+    def of(cls, episode: Episode) -> "Setup":
+        shared = ("agent", "options", "grounder", "renderer", "confinement", "versions")
+        return cls(**{name: getattr(episode, name) for name in shared})
+
+    @property
+    def tier(self) -> str | None:
+        return tier_of(self.options)
+
+    @property
+    def privileged(self) -> bool:
+        """Whether the agent, or its code, read true state."""
+        return self.agent.privileged or bool(self.options.get("privileged"))
+
+    @property
+    def notices(self) -> list[str]:
+        """What a reader of the scores must know."""
+        who = "The scripted expert" if self.agent.kind == "expert" else "This agent"
+        notices = {
+            f"{who} reads true state to choose its steps. Its score is not a model's.": self.agent.privileged,
+            "The policy's code could read the simulator's true state.": self.options.get("privileged"),
+            "The policy's code ran unconfined.": self.confinement == "none",
+        }
+        return [text for text, applies in notices.items() if applies]
+
+    def differences(self, other: "Setup", said: str = "{} is {} here, and {} there") -> list[str]:
+        """Each setting that could change a result, in words."""
+        ours, theirs = dict(self._settings()), dict(other._settings())
+        return [
+            said.format(name, _words(ours.get(name)), _words(theirs.get(name)))
+            for name in {**ours, **theirs}
+            # Two kinds of agent differ in every setting, which says no more.
+            if ours.get(name) != theirs.get(name)
+            and not (name.startswith("the agent's") and self.agent.kind != other.agent.kind)
+        ]
+
+    def _settings(self) -> Iterator[tuple[str, object]]:
+        yield from (("the agent", f"{self.agent.name} ({self.agent.kind})"), ("the tier", self.tier))
+        yield from _named("the agent's", self.agent.settings)
+        yield from _named("the grounder's", self.grounder or {})
+        yield from _named("the option", self.options | {"renderer": None})
+        yield from (("the renderer", self.renderer), ("the confinement", self.confinement == "none" and "none"))
+        yield from _named("the version of", {name: self.versions.get(name) for name in BINDING_VERSIONS})
+        yield from _named("the digest of", self.files)
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    """The contents of `bench.json`."""
+
+    format: int = FORMAT
+    setup: Setup
+    tasks: dict[str, str]
+    """Each task's id, with a digest of its code; that is empty for a built-in one."""
+    seeds: dict[str, list[int]]
+    """Those that have been asked for, for each task."""
+
+
+def read_plan(folder: Path) -> Plan | None:
+    return read_versioned(folder / SETUP_FILE, Plan, FORMAT) if (folder / SETUP_FILE).exists() else None
+
+
+def _named(kind: str, values: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    # Through JSON, as the stored ones have been.
+    return (
+        (f"{kind} {name}", msgspec.json.decode(msgspec.json.encode(value)))
+        for name, value in values.items()
+        if name not in PASSING_SETTINGS
+    )
+
+
+def _words(value: object) -> str:
+    text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 70 else f"{text[:40]}...{text[-27:]}"
