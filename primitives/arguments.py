@@ -152,10 +152,14 @@ def converter(annotation: Any) -> Converter:
 
 
 def _float(value: Any) -> float:
+    if type(value) is float and abs(value) <= MAX_MAGNITUDE:
+        return value
     return float(finite(value, "a finite number", ()))
 
 
 def _int(value: Any) -> int:
+    if type(value) is int and abs(value) <= MAX_MAGNITUDE:
+        return value
     number = float(finite(value, "a whole number", ()))
     if not number.is_integer():
         raise MismatchError("a whole number")

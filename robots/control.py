@@ -1,7 +1,7 @@
 """The loop that runs a trajectory under its guard, on whatever drives the joints."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +10,7 @@ from capgym.errors import InputError
 from capgym.robots.admittance import Admittance
 from capgym.robots.guards import Compliance, Guard, GuardCheck
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.pose import Array, Triple
+from capgym.robots.pose import Array, Triple, floats
 from capgym.robots.rig import Rig
 from capgym.robots.robot import Outcome, Status, Trajectory
 from capgym.robots.timing import limit_usage
@@ -43,9 +43,9 @@ class Servos(Protocol):
 
     def setpoints(self) -> Array: ...
 
-    def joints(self) -> Array: ...
+    def joints(self) -> Sequence[float]: ...
 
-    def velocities(self) -> Array: ...
+    def velocities(self) -> Sequence[float]: ...
 
     def force(self, arm: int) -> Triple: ...
 
@@ -82,7 +82,7 @@ class GuardedMotion:
         guard: Guard,
         compliance: Compliance | None,
     ) -> None:
-        check_trajectory(kinematics.rig, trajectory, servos.joints())
+        check_trajectory(kinematics.rig, trajectory, floats(servos.joints()))
         self._servos, self._guard = servos, guard
         self._checks = [(arm, GuardCheck(guard, servos.force(arm))) for arm in trajectory.arms]
         self._yielding = [(arm, Admittance(kinematics, arm, compliance)) for arm in trajectory.arms if compliance]
@@ -112,12 +112,12 @@ class GuardedMotion:
         for tick in range(ARRIVAL_TICKS):
             if status := self._tick(setpoints):
                 return status
-            still = abs(self._servos.velocities()).max() < STILL
+            still = max(map(abs, self._servos.velocities())) < STILL
             if self._yielding:
                 if still and all(admittance.speed < STILL_YIELDING for _, admittance in self._yielding):
                     return "reached"
                 continue
-            error = (goal - self._joints) * self._moving
+            error = (goal - floats(self._joints)) * self._moving
             # A load that trimming increases is no weight but a constraint, such as a second arm.
             straining = tick > TRIM_DELAY and self._loads() > loads + STRAIN
             if still and abs(error).max() < (NEARLY_ARRIVED if straining else ARRIVED):
@@ -145,7 +145,7 @@ class GuardedMotion:
             if refusal:
                 return refusal
             self._joints_before, self._joints = self._joints, servos.joints()
-            lag = math.dist(row, self._joints.tolist())
+            lag = math.dist(row, self._joints)
             for arm, check in self._checks:
                 if status := check.trip(servos.force(arm), lag):
                     return status
@@ -154,10 +154,10 @@ class GuardedMotion:
     def _halt(self, status: Status) -> None:
         """Stop pushing, and let the arm come to rest where it is."""
         servos = self._servos
-        place, setpoints = self._joints, servos.setpoints()
+        place, setpoints = floats(self._joints), servos.setpoints()
         if status == "contact":
             # The arm has flexed against what it hit. A tick earlier the force was still within the limit.
-            place = place + TOUCH_KEPT * (setpoints - place) if self._guard.touch else self._joints_before
+            place = place + TOUCH_KEPT * (setpoints - place) if self._guard.touch else floats(self._joints_before)
         rest = np.where(self._moving, place, setpoints)
         servos.hold(rest)
         for _ in servos.advance(np.tile(rest, (REST_TICKS, 1))):

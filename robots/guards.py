@@ -43,7 +43,7 @@ class GuardCheck:
         self._max_lag = guard.max_lag
         self._touch = guard.touch
         # A downward force is the weight of what the hand holds. Any other is a touch that is already there.
-        self._load = (0.0, 0.0, min(start_force[2], 0.0))
+        self._load = min(start_force[2], 0.0)
 
     def trip(self, force: Triple, lag: float) -> Literal["contact", "blocked"] | None:
         magnitude = math.hypot(*force)
@@ -54,5 +54,5 @@ class GuardCheck:
         return "blocked" if lag > self._max_lag else None
 
     def _touched(self, touch: Triple, force: Triple) -> bool:
-        axes = zip(touch, self._load, force, strict=True)
-        return sum(push * (load - now - push) for push, load, now in axes) > 0
+        (x, y, z), (felt_x, felt_y, felt_z) = touch, force
+        return x * (felt_x + x) + y * (felt_y + y) + z * (felt_z - self._load + z) < 0

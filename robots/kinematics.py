@@ -1,5 +1,6 @@
 """Forward and inverse kinematics and self-collision, on a model of the rig that holds no scene."""
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -34,6 +35,8 @@ class _Layout:
     joints: Array
     fingers: list[list[int]]
     tools: list[int]
+    spare: list[mujoco.MjData]
+    """Left by instances that are gone. Making one takes as long as planning a motion."""
     solids: list[Shape]
     bodies: Array
     offsets: Array
@@ -55,6 +58,7 @@ def _compile(mounts: tuple[Mount, ...]) -> _Layout:
         joints=np.array([model.joint(name).id for arm in arms for name in mjcf.joint_names(rig, arm)]),
         fingers=[[model.joint(name).id for name in mjcf.finger_joint_names(rig, arm)] for arm in arms],
         tools=[model.site(mjcf.part_name(arm, "tool")).id for arm in arms],
+        spare=[],
         solids=solids,
         bodies=model.geom_bodyid[[geom.id for geom, shape in geoms if shape.solid]],
         offsets=np.array([shape.position for shape in solids]),
@@ -68,8 +72,13 @@ class Kinematics:
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
         self._layout = layout = _compile(rig.arms)
-        self._model, self._data = layout.model, mujoco.MjData(layout.model)
+        try:
+            self._model, self._data = layout.model, layout.spare.pop()
+        except IndexError:
+            self._model, self._data = layout.model, mujoco.MjData(layout.model)
+        weakref.finalize(self, layout.spare.append, self._data)
         self._qpos = self._data.qpos
+        self._qpos[:] = 0.0
         self._jacobian = np.zeros((6, self._model.nv))
         self._columns = [slice(layout.joints[s.start], layout.joints[s.stop - 1] + 1) for s in rig.joint_slices]
         self._damping = DAMPING * np.eye(6)

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
@@ -13,40 +12,21 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from capgym.bench.job import Job, pickled
-from capgym.bench.requests import Request, WorkerLostError
+from capgym.bench.requests import Describe, Request, WorkerLostError
+from capgym.bench.spawning import spawn, usable_cores
 
-ONE_THREAD = dict.fromkeys(
-    ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
-)
-"""Each worker has one core, on which libraries' own threads would only compete."""
 CLOSING_SECONDS = 3.0
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class WorkerProcess:
-    """Any thread may submit. Started by exec, it inherits no GL context, lock or open file."""
+    """Any thread may submit."""
 
     def __init__(self, job: Job) -> None:
         self._pending: dict[int, Future[Any]] = {}
         self._numbers, self._lock, self.alive = itertools.count(), threading.Lock(), True
         self._job: bytes | None = pickled(job)
-        self._socket, theirs = socket.socketpair()
+        self._process, self._socket = spawn(job.root + job.folder if job.root else None)
         self._connection = Connection(os.dup(self._socket.fileno()))
-        # What the user's own script can import, the worker can too.
-        paths = {} if job.root else {"CAPGYM_WORKER_PATH": os.pathsep.join(map(str, sys.path))}
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOTSTRAP, str(theirs.fileno())],
-                env=ONE_THREAD | dict(os.environ) | paths,
-                cwd=job.root + job.folder,
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                # Out of reach of the terminal's Ctrl-C, which is the run's to handle.
-                start_new_session=True,
-            )
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
@@ -102,24 +82,18 @@ class WorkerProcess:
         )
 
 
-_BOOTSTRAP = """
-import os, sys
-paths = os.environ.pop("CAPGYM_WORKER_PATH", "").split(os.pathsep)
-sys.path += [path for path in paths if path and path not in sys.path]
-from capgym.bench.worker import main
-main(int(sys.argv[1]))
-"""
-
-
 class LocalPool:
     """A worker that dies is replaced."""
 
     def __init__(self, job: Job, workers: int, concurrency: int) -> None:
-        self._job, self.capacity = job, concurrency
-        self._workers = [WorkerProcess(job) for _ in range(workers)]
+        self._job, self._count, self.capacity = job, workers, concurrency
+        # While it starts, a worker and its sandbox keep two cores busy. The others would only hold up the first episode.
+        self._workers = [WorkerProcess(job) for _ in range(min(workers, max(usable_cores() // 2, 1)))]
 
     def submit(self, request: Request) -> Future[Any]:
         self._workers = [worker if worker.alive else WorkerProcess(self._job) for worker in self._workers]
+        if not isinstance(request, Describe):
+            self._workers += [WorkerProcess(self._job) for _ in range(self._count - len(self._workers))]
         return min(self._workers, key=lambda worker: worker.load).submit(request)
 
     def close(self) -> None:

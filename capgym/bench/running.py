@@ -11,9 +11,10 @@ from typing import Any, Literal
 from capgym.bench.cluster import ClusterPool
 from capgym.bench.filming import film_all, still_to_film
 from capgym.bench.job import AgentSource, make_job
-from capgym.bench.local import LocalPool, usable_cores
+from capgym.bench.local import LocalPool
 from capgym.bench.requests import Describe, Pool
 from capgym.bench.scheduling import Scheduler, in_flight
+from capgym.bench.spawning import usable_cores
 from capgym.bench.store import Store
 from capgym.env.options import Options
 from capgym.env.toolbox import PrimitiveSource

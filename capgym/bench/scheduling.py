@@ -135,7 +135,7 @@ class Scheduler:
             agent=setup.agent,
             versions=setup.versions,
             renderer=setup.renderer,
-            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            started=datetime.now(UTC).isoformat(timespec="milliseconds"),
             prompt="",
             fault=f"{type(error).__name__}: {error}",
         )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from capgym.bench.spawning import start_spare, usable_cores
 from capgym.cli.playing import Playing, with_playing_flags
 from capgym.cli.tasks import parse_seeds
 from capgym.cli.terminal import say
@@ -39,8 +40,9 @@ def bench(
 ) -> None:
     """Play suites or tasks over many seeds, and leave a report. The same command goes on after any interruption."""
     chosen = parse_seeds(seeds, MAX_SEEDS)
-    from capgym import bench as benchmarks
-    from capgym.bench.local import usable_cores
+    if scheduler is None:
+        start_spare()
+    from capgym.bench.running import bench as play_all
     from capgym.cli.report import show_results
     from capgym.expert import Expert
     from capgym.runs.running import fresh_folder
@@ -51,7 +53,7 @@ def bench(
     if scheduler:
         say(f"Waiting for a worker of {scheduler}.", "dim", error=True)
     try:
-        results = benchmarks.bench(
+        results = play_all(
             tasks,
             chosen,
             folder,

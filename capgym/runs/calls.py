@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from io import BufferedIOBase
 from pathlib import Path
 
+from isal import igzip
+
 from capgym.env.toolbox import Exchange
 from capgym.errors import InputError
 from capgym.primitives.results import brief
@@ -31,7 +33,7 @@ def describe(exchange: Exchange) -> Call:
 
 
 def pack_calls(exchanges: Sequence[Exchange]) -> bytes:
-    return gzip.compress(b"".join(each.request + each.reply for each in exchanges), compresslevel=1, mtime=0)
+    return igzip.compress(b"".join(each.request + each.reply for each in exchanges), compresslevel=1, mtime=0)
 
 
 def read_calls(path: Path, calls: Sequence[Call]) -> list[Exchange]:

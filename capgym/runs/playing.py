@@ -78,7 +78,7 @@ class Recording:
             source_files=[provenance.fingerprint(file) for file in [task_file, *primitive_files] if file],
             versions=dict(provenance.versions()),
             renderer=env.renderer,
-            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            started=datetime.now(UTC).isoformat(timespec="milliseconds"),
             prompt=env.prompt,
         )
 

@@ -39,13 +39,17 @@ class SimGripper:
         lead = force / GRIP_STIFFNESS
         now = self._servo.length[0]
         self._setpoint[0] = min(max(self._setpoint[0], now - lead), now + lead)
-        still = 0
+        servo, speed, still = self._servo, self._model.speed, 0
+        # Memoryviews, for the reason that the servos use them.
+        setpoint, control, effort, velocity = (
+            a.data for a in (self._setpoint, servo.ctrl, servo.force, servo.velocity)
+        )
         for _ in range(math.ceil(MAX_SECONDS / CONTROL_PERIOD)):
             if self._physics.out_of_time or still >= STILL_TICKS:
                 break
-            rate = (goal - self._setpoint[0]) / CONTROL_PERIOD
-            self._servo.ctrl[0] = min(max(rate, -self._model.speed), self._model.speed)
+            rate = (goal - setpoint[0]) / CONTROL_PERIOD
+            control[0] = min(max(rate, -speed), speed)
             self._physics.tick()
-            finished = abs(rate) < STILL or abs(self._servo.force[0]) >= force
-            still = still + 1 if finished and abs(self._servo.velocity[0]) < STILL else 0
-        self._servo.ctrl[0], self._setpoint[0] = 0.0, goal
+            finished = abs(rate) < STILL or abs(effort[0]) >= force
+            still = still + 1 if finished and abs(velocity[0]) < STILL else 0
+        servo.ctrl[0], self._setpoint[0] = 0.0, goal

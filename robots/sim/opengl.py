@@ -10,7 +10,6 @@ import warnings
 from collections import OrderedDict
 from typing import Any
 
-import cv2
 import mujoco
 import numpy as np
 
@@ -32,8 +31,6 @@ class _Display:
         self._options, self._camera = mujoco.MjvOption(), mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_USER
         self._options.sitegroup[:] = 0
-        self._rgb: Array = np.empty(0)
-        self._depth: Array = np.empty(0)
         self._last: tuple[Any, bytes] = (None, b"")
         with self._gl.as_current():
             # A context can exist and still be too old for MuJoCo.
@@ -43,16 +40,19 @@ class _Display:
         self, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics, with_depth: bool
     ) -> tuple[Array, Array | None]:
         width, height = intrinsics.width, intrinsics.height
-        if self._depth.shape != (height, width):
-            self._rgb, self._depth = np.empty((height, width, 3), np.uint8), np.empty((height, width), np.float32)
+        rgb, depth = (
+            np.empty((height, width, 3), np.uint8),
+            np.empty((height, width), np.float32) if with_depth else None,
+        )
         with self._gl.as_current():
             context, scene = self._upload(model, width, height)
             _aim(scene, pose, intrinsics)
             mujoco.mjv_updateScene(model, data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
             viewport = mujoco.MjrRect(0, 0, width, height)
             mujoco.mjr_render(viewport, scene, context)
-            mujoco.mjr_readPixels(self._rgb, self._depth if with_depth else None, viewport, context)
-        return cv2.flip(self._rgb, 0), _metric(self._depth[::-1]) if with_depth else None
+            mujoco.mjr_readPixels(rgb, depth, viewport, context)
+        # OpenGL's rows run upwards. A view turns them over for nothing.
+        return rgb[::-1], None if depth is None else _metric(depth)[::-1]
 
     def close(self) -> None:
         with self._gl.as_current():
@@ -174,9 +174,9 @@ def _aim(scene: mujoco.MjvScene, pose: Pose, intrinsics: Intrinsics) -> None:
 
 
 def _metric(buffer: Array) -> Array:
-    """Metres from a reversed depth buffer, in which 1 is the near plane and 0 the far one."""
-    depth: Array = buffer + np.float32(NEAR / (FAR - NEAR))
-    np.divide(np.float32(NEAR * FAR / (FAR - NEAR)), depth, out=depth)
+    """Metres, in place, from a reversed depth buffer, in which 1 is the near plane and 0 the far one."""
     if buffer.min() == 0:
-        depth[buffer == 0] = np.nan
-    return depth
+        buffer[buffer == 0] = np.nan
+    buffer += np.float32(NEAR / (FAR - NEAR))
+    np.divide(np.float32(NEAR * FAR / (FAR - NEAR)), buffer, out=buffer)
+    return buffer

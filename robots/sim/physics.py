@@ -26,7 +26,7 @@ class Physics:
         self.watchers: list[Callable[[], None]] = []
         self._last_tick = math.inf
         self._steps = round(CONTROL_PERIOD / model.opt.timestep)
-        self._warnings = self.data.warning.number
+        self._warnings = self.data.warning.number.data
         self._no_warnings = bytes(self._warnings.nbytes)
 
     @property
@@ -48,7 +48,7 @@ class Physics:
             raise PhysicsError(f"MuJoCo failed at {self.time:g} s: {error}") from error
         self.ticks += 1
         if self._warnings.tobytes() != self._no_warnings:
-            kind = int(self._warnings.argmax())
+            kind = int(self.data.warning.number.argmax())
             cause = mujoco.mju_warningText(kind, int(self.data.warning.lastinfo[kind]))
             raise PhysicsError(f"The simulation became unstable at {self.time:g} s: {cause}")
         if self.ticks % WATCH_TICKS == 0:

@@ -11,7 +11,7 @@ import mujoco
 from capgym.errors import InputError, RendererError, unknown_name
 from capgym.robots.camera import Intrinsics
 from capgym.robots.pose import Array, Pose
-from capgym.robots.sim import opengl, raycast
+from capgym.robots.sim import egl_trial, opengl, raycast
 
 RAYCAST = "raycast"
 RENDERERS = ("auto", "egl", "osmesa", "glfw", "cgl", RAYCAST)
@@ -46,7 +46,7 @@ def _osmesa_but_no_egl() -> bool:
     """Once EGL's library is loaded MuJoCo cannot use OSMesa, so where both exist EGL is tried elsewhere first."""
     if "mujoco.egl" in sys.modules or not ctypes.util.find_library("OSMesa"):
         return False
-    trial = [sys.executable, "-c", "import mujoco.egl; mujoco.egl.GLContext(1, 1).free()"]
+    trial = [sys.executable, "-I", "-S", egl_trial.__file__]
     return subprocess.run(trial, capture_output=True, stdin=subprocess.DEVNULL).returncode != 0
 
 

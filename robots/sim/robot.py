@@ -49,7 +49,7 @@ class SimRobot:
         return self._states[arm]
 
     def _sense(self, arm: int) -> ArmState:
-        joints, gripper = self._servos.joints(), self._grippers[arm]
+        joints, gripper = np.array(self._servos.joints()), self._grippers[arm]
         return ArmState(
             joints=joints[self.rig.joint_slices[arm]],
             pose=self._kinematics.pose(arm, joints),

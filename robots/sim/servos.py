@@ -1,7 +1,13 @@
-"""The simulated joints and wrist sensors, as the control loop sees them."""
+"""The simulated joints and wrist sensors, as the control loop sees them.
+
+What runs every tick reads MuJoCo through memoryviews. Just after a physics step, one numpy call costs as much as
+all of that.
+"""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -21,16 +27,16 @@ class _WristSensor:
     def __init__(self, physics: Physics, arm: int) -> None:
         model, data = physics.model, physics.data
         hand, tool = model.body(mjcf.part_name(arm, "hand")).id, data.site(mjcf.part_name(arm, "tool"))
-        self._force = data.sensor(mjcf.part_name(arm, "force")).data
+        self._force = data.sensor(mjcf.part_name(arm, "force")).data.data
         self._torque = data.sensor(mjcf.part_name(arm, "torque")).data
-        self._rotation, self._position = tool.xmat.reshape(3, 3), tool.xpos
+        self._rotation, self._position, self._axes = tool.xmat.reshape(3, 3), tool.xpos, tool.xmat.data
         self._centre_of_mass = data.subtree_com[hand]
         self._weight = float(model.body_subtreemass[hand] * -model.opt.gravity[2])
 
     # MuJoCo reports what the wrist exerts on the hand, in the tool's frame.
     def force(self) -> Triple:
-        x, y, z = self._rotation.dot(self._force).tolist()
-        return -x, -y, self._weight - z
+        (x, y, z), (xx, xy, xz, yx, yy, yz, zx, zy, zz) = self._force.tolist(), self._axes.tolist()
+        return -xx * x - xy * y - xz * z, -yx * x - yy * y - yz * z, self._weight - zx * x - zy * y - zz * z
 
     def torque(self) -> Triple:
         x, y, z = self._rotation.dot(self._torque).tolist()
@@ -38,31 +44,38 @@ class _WristSensor:
         return arm_y * self._weight - x, -arm_x * self._weight - y, -z
 
 
+def _picker(array: Array, indices: list[int]) -> Callable[[], Sequence[float]]:
+    if indices == list(range(indices[0], indices[-1] + 1)):
+        return array[indices[0] : indices[-1] + 1].data.tolist
+    return partial(itemgetter(*indices), array.data)
+
+
 class SimServos:
     def __init__(self, physics: Physics, rig: Rig) -> None:
         self._physics = physics
         model, data = physics.model, physics.data
         joints = [model.joint(name) for arm in range(len(rig.arms)) for name in mjcf.joint_names(rig, arm)]
-        self._positions = np.array([joint.qposadr[0] for joint in joints])
-        self._rates = np.array([joint.dofadr[0] for joint in joints])
-        self._qpos, self._qvel = data.qpos, data.qvel
+        positions = [int(joint.qposadr[0]) for joint in joints]
+        self._angles, self._speeds = (
+            _picker(data.qpos, positions),
+            _picker(data.qvel, [int(j.dofadr[0]) for j in joints]),
+        )
         self._act, self._ctrl = data.act[: len(joints)], data.ctrl[: len(joints)]
         self._sensors = [_WristSensor(physics, arm) for arm in range(len(rig.arms))]
-        self._setpoints = rig.home
+        self._rows, self._row = rig.home[None], 0
         self.stopped = threading.Event()
-        self._qpos[self._positions] = rig.home
+        data.qpos[positions] = rig.home
         self.hold(rig.home)
 
     def setpoints(self) -> Array:
-        return self._setpoints
+        setpoints: Array = self._rows[self._row]
+        return setpoints
 
-    def joints(self) -> Array:
-        joints: Array = self._qpos.take(self._positions)
-        return joints
+    def joints(self) -> Sequence[float]:
+        return self._angles()
 
-    def velocities(self) -> Array:
-        velocities: Array = self._qvel[self._rates]
-        return velocities
+    def velocities(self) -> Sequence[float]:
+        return self._speeds()
 
     def force(self, arm: int) -> Triple:
         return self._sensors[arm].force()
@@ -72,17 +85,18 @@ class SimServos:
 
     def advance(self, rows: Array) -> Iterator[Status | None]:
         # Aiming ahead by the servo's lag is velocity feed-forward: it cancels the drag of the damping.
-        aims = rows + LEAD * (rows - np.concatenate((self._setpoints[None], rows[:-1])))
-        rates = (aims - np.concatenate((self._act[None], aims[:-1]))) / CONTROL_PERIOD
-        for row, rate in zip(rows, rates, strict=True):
-            if self.stopped.is_set() or self._physics.out_of_time:
-                yield "stopped" if self.stopped.is_set() else "timeout"
+        aims = rows + LEAD * (rows - np.concatenate((self.setpoints()[None], rows[:-1])))
+        rates = ((aims - np.concatenate((self._act[None], aims[:-1]))) / CONTROL_PERIOD).ravel().data
+        physics, control, count, is_stopped = self._physics, self._ctrl.data, rows.shape[1], self.stopped.is_set
+        for row in range(len(rows)):
+            if is_stopped() or physics.out_of_time:
+                yield "stopped" if is_stopped() else "timeout"
                 return
-            self._setpoints, self._ctrl[:] = row, rate
-            self._physics.tick()
+            self._rows, self._row, control[:] = rows, row, rates[row * count : (row + 1) * count]
+            physics.tick()
             yield None
 
     def hold(self, setpoints: Array) -> None:
-        self._setpoints = setpoints
+        self._rows, self._row = setpoints[None], 0
         self._act[:] = setpoints
         self._ctrl[:] = 0.0
