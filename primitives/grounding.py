@@ -31,6 +31,7 @@ SHAPE_WORDS = frozenset({"cube", "box", "bar", "cylinder", "ball", "plate", "bow
 _RELATION = re.compile(
     r"\b(not|no|next|beside|behind|above|below|under|between|from|than|other|second|third|without|to)\b"
     r"|\b(left|right|top|front) of\b"
+    r"|\b(on|in|at)\b(?!\s+(the\s+)?(very\s+)?(left|right|top|bottom|far|near|table)\b)"
 )
 
 

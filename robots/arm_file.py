@@ -9,8 +9,8 @@ import numpy as np
 
 from capgym.errors import InputError, unknown_name
 from capgym.robots.arm_model import ArmModel, Hand, Link
-from capgym.robots.hand_file import load_hand
-from capgym.robots.importing import compile_file, solid_shapes
+from capgym.robots.hand_file import NoHandError, load_hand
+from capgym.robots.importing import compile_file, rated_effort, solid_shapes
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.panda import PANDA, WHITE
 from capgym.robots.pose import DOWN, IDENTITY, Array, Pose, about_z
@@ -62,7 +62,7 @@ def load_arm(path: Path, hand: str) -> ArmModel:
 
     try:
         gripper = load_hand(model, data, chain[-1], frame) or _lent_hand(model, data, chain[-1], frame)
-    except InputError as error:
+    except NoHandError as error:
         raise InputError(
             f'{path}: "{hand}" is no hand with two fingers: {error}. Name the hand itself, or a flange that carries '
             "nothing that moves, which gets the Panda's gripper."
@@ -97,7 +97,7 @@ def _lent_hand(model: mujoco.MjModel, data: mujoco.MjData, flange: int, link: Po
 
 def _link(model: mujoco.MjModel, data: mujoco.MjData, joint: int, parent: Pose) -> Link:
     low, high = model.jnt_range[joint].tolist() if model.jnt_limited[joint] else (-2 * math.pi, 2 * math.pi)
-    torque = float(model.jnt_actfrcrange[joint, 1]) if model.jnt_actfrclimited[joint] else TORQUE
+    torque = rated_effort(model, joint) or TORQUE
     position, axis = (data.xanchor[joint] - parent.position).tolist(), data.xaxis[joint].tolist()
     # The small sphere carries the mass of a link that has no shape.
     hub = (sphere((0, 0, 0), 0.005, WHITE),)

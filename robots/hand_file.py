@@ -10,7 +10,7 @@ import numpy as np
 
 from capgym.errors import InputError
 from capgym.robots.arm_model import Gripper, Hand, WristCamera
-from capgym.robots.importing import solid_shapes
+from capgym.robots.importing import rated_effort, solid_shapes
 from capgym.robots.panda import DARK, GRAY, PANDA, WHITE
 from capgym.robots.pose import Array, Pose, from_matrix, norm, unit
 from capgym.robots.shapes import Shape, box, hull
@@ -23,6 +23,10 @@ ALIKE = 0.005
 MIN_STROKE, MIN_DEPTH = 0.01, 0.012
 FORCE_LIMITS = (5.0, 200.0)
 DRIVE_SECONDS = 2.0
+
+
+class NoHandError(InputError):
+    """The body is no hand with two fingers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +42,11 @@ def load_hand(model: mujoco.MjModel, data: mujoco.MjData, body: int, link: Pose)
     for other in range(body + 1, model.nbody):
         bodies += [other] * (model.body_parentid[other] in bodies)
     if not (joints := np.flatnonzero(np.isin(model.jnt_bodyid, bodies[1:]))).size:
+        if (model.body_weldid[model.body_parentid[model.jnt_bodyid]] == model.body_weldid[body]).any():
+            raise NoHandError("the fingers are beside it, and not on it")
         return None
+    if (model.body_weldid[model.body_parentid[model.jnt_bodyid[joints]]] == model.body_weldid[body]).sum() < 2:
+        raise NoHandError("it carries fewer than two moving fingers")
     ends = _travel(model, data, joints)
     forward, left, right = _fingers(model, bodies, ends)
     tool, width = _tool(model, forward, left, right)
@@ -50,7 +58,7 @@ def load_hand(model: mujoco.MjModel, data: mujoco.MjData, body: int, link: Pose)
     palm = shapes(left.open, others) or [box((0, 0, -0.05), (0.02, 0.02, 0.01), WHITE)]
     around = np.concatenate([shape.corners for shape in palm])
     if (depth := -float(around[:, 2].max())) < MIN_DEPTH:
-        raise InputError(f"its fingers reach less than {MIN_DEPTH + TIP_REACH:g} m past the rest of the hand")
+        raise NoHandError(f"its fingers reach less than {MIN_DEPTH + TIP_REACH:g} m past the rest of the hand")
     finger = _finger_shapes([shape.corners for shape in shapes(left.shut, left.bodies)])
     near_tip = np.concatenate([shape.corners for shape in finger])
     near_tip = near_tip[near_tip[:, 2] > -depth]
@@ -77,7 +85,7 @@ def _travel(model: mujoco.MjModel, start: mujoco.MjData, joints: Array) -> list[
     by_joint = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT) & np.isin(model.actuator_trnid[:, 0], joints)
     drives = (by_joint | (model.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON)) & model.actuator_ctrllimited
     if not drives.any() and not model.jnt_limited[joints].all():
-        raise InputError("a joint of its fingers has no limits")
+        raise NoHandError("a joint of its fingers has no limits")
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_GRAVITY | mujoco.mjtDisableBit.mjDSBL_CONTACT
     places, ends = model.jnt_qposadr[joints], [mujoco.MjData(model) for _ in range(2)]
     model.dof_armature[np.setdiff1d(np.arange(model.nv), model.jnt_dofadr[joints])] = 1e6
@@ -92,7 +100,10 @@ def _travel(model: mujoco.MjModel, start: mujoco.MjData, joints: Array) -> list[
             for index in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & (model.eq_obj2id >= 0)):
                 follower, leader = model.jnt_qposadr[[model.eq_obj1id[index], model.eq_obj2id[index]]]
                 data.qpos[follower] = np.polyval(model.eq_data[index, 4::-1], data.qpos[leader])
-        fingers = data.qpos[places]
+        # MuJoCo's limits are soft, and a motor drives through them.
+        fingers = np.where(
+            model.jnt_limited[joints], data.qpos[places].clip(*model.jnt_range[joints].T), data.qpos[places]
+        )
         data.qpos[:], data.qpos[places] = start.qpos, fingers
         mujoco.mj_kinematics(model, data)
     return ends
@@ -109,14 +120,14 @@ def _fingers(model: mujoco.MjModel, bodies: list[int], ends: list[mujoco.MjData]
     parts = [[each for each in bodies if welds[each] == weld] for weld in sorted({*welds[bodies]} - {welds[bodies[0]]})]
     parts = [part for part in parts if len(_points(model, ends[0], part))]
     if len(parts) < 2:
-        raise InputError("it has fewer than two moving fingers that collide")
+        raise NoHandError("it has fewer than two moving fingers that collide")
     clouds = [np.concatenate([_points(model, data, part) for data in ends]) for part in parts]
     axes = ends[0].xmat[bodies[0]].reshape(3, 3).T
     axes = np.concatenate([axes, -axes])
     forward = axes[(axes @ (np.concatenate(clouds).mean(axis=0) - ends[0].xpos[bodies[0]])).argmax()]
     reaches = np.array([(cloud @ forward).max() for cloud in clouds])
     if len(tips := np.flatnonzero(reaches > reaches.max() - ALIKE)) != 2:
-        raise InputError(f"it has {len(tips)} longest fingers, and not two alike")
+        raise NoHandError(f"it has {len(tips)} longest fingers, and not two alike")
     middle = np.mean([clouds[tip].mean(axis=0) for tip in tips], axis=0)
 
     def finger(part: list[int]) -> _Finger:
@@ -136,9 +147,14 @@ def _tool(model: mujoco.MjModel, forward: Array, left: _Finger, right: _Finger) 
         return near
 
     opening = _points(model, left.open, left.bodies).mean(axis=0) - _points(model, left.shut, left.bodies).mean(axis=0)
+    other = _points(model, right.open, right.bodies).mean(axis=0) - _points(model, right.shut, right.bodies).mean(
+        axis=0
+    )
+    if abs(norm(opening) - norm(other)) > ALIKE:
+        raise NoHandError("its two fingers do not move alike")
     sideways = unit(opening - forward * (opening @ forward) + 1e-12)
     if (width := (tip(left.open, left) @ sideways).min() - (tip(right.open, right) @ sideways).max()) < MIN_STROKE:
-        raise InputError(f"its fingers do not open by {MIN_STROKE:g} m")
+        raise NoHandError(f"its fingers do not open by {MIN_STROKE:g} m")
     rotation = np.column_stack([np.cross(sideways, forward), sideways, forward])
     shut = np.concatenate([tip(finger.shut, finger) for finger in (left, right)]) @ rotation
     x, y, _ = (shut.min(axis=0) + shut.max(axis=0)) / 2
@@ -158,6 +174,6 @@ def _finger_shapes(pieces: list[Array]) -> tuple[Shape, ...]:
 def _force(model: mujoco.MjModel, joints: Array) -> float:
     """A sliding finger's rated force. What a linkage makes of its motor's torque varies, so it gets the Panda's."""
     assert PANDA.hand.gripper is not None
-    rated = joints[(model.jnt_type[joints] == mujoco.mjtJoint.mjJNT_SLIDE) & model.jnt_actfrclimited[joints]]
-    force = model.jnt_actfrcrange[rated, 1].min() if rated.size else PANDA.hand.gripper.max_force
+    rated = (rated_effort(model, joint) for joint in joints[model.jnt_type[joints] == mujoco.mjtJoint.mjJNT_SLIDE])
+    force = min(filter(None, rated), default=PANDA.hand.gripper.max_force)
     return float(np.clip(force, *FORCE_LIMITS))

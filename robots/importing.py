@@ -69,6 +69,16 @@ def _in_package(file: str, urdf: Path) -> str:
     return str(next((place for place in places if place.is_file()), file))
 
 
+def rated_effort(model: mujoco.MjModel, joint: int) -> float | None:
+    """The most force or torque that the file lets a joint have, by its own limit or its actuator's."""
+    limits = [float(model.jnt_actfrcrange[joint, 1])] if model.jnt_actfrclimited[joint] else []
+    drives = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT) & (model.actuator_trnid[:, 0] == joint)
+    limits += abs(model.actuator_forcerange[:, 1] * model.actuator_gear[:, 0])[
+        drives & model.actuator_forcelimited
+    ].tolist()
+    return min(filter(None, limits), default=None)
+
+
 def solid_shapes(
     model: mujoco.MjModel, data: mujoco.MjData, body: int, frame: Pose, color: Triple, *, as_hull: bool = True
 ) -> list[Shape]:
@@ -94,7 +104,9 @@ def _geom_shapes(
             hull(pose.apply(piece), color) for piece in ([vertices] if as_hull else _convex_pieces(vertices, faces))
         ]
     if kind not in _KINDS:
-        raise InputError(f"a geom is a {kind.lower()}; only boxes, cylinders, capsules, spheres and meshes are read.")
+        raise InputError(
+            f"a geom is of the type {kind.lower()}; only boxes, cylinders, capsules, spheres and meshes are read."
+        )
     x, y, z = model.geom_size[geom].tolist()
     half_size = (x, y, z) if kind == "BOX" else (x, x, x if kind == "SPHERE" else y)
     place = tuple(pose.position.tolist()), tuple(pose.quaternion.tolist())

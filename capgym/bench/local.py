@@ -87,7 +87,7 @@ class LocalPool:
 
     def __init__(self, job: Job, workers: int, concurrency: int) -> None:
         self._job, self._count, self.capacity = job, workers, concurrency
-        # While it starts, a worker and its sandbox keep two cores busy. The others would only hold up the first episode.
+        # While it starts, a worker and its sandbox keep two cores busy. More would hold up the first episode.
         self._workers = [WorkerProcess(job) for _ in range(min(workers, max(usable_cores() // 2, 1)))]
 
     def submit(self, request: Request) -> Future[Any]:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Generator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
@@ -10,8 +11,9 @@ from capgym.agents.agent import Action, AgentInfo
 from capgym.env.code_env import CodeEnv
 from capgym.errors import InputError, TaskError
 from capgym.expert import writing, writing_high_level
-from capgym.expert.choosing import Chooser, Skill, is_plain, ordered_agenda, require_standard
+from capgym.expert.choosing import Chooser, Skill
 from capgym.expert.layout import Layout, printed_layout
+from capgym.expert.ordering import is_plain, ordered_agenda, require_standard
 from capgym.expert.planning import Move, in_easy_reach, plan, things_named
 from capgym.expert.pointing import HiddenError, Pointer
 from capgym.expert.two_arms import with_arm
@@ -56,6 +58,12 @@ class Expert:
             return
         require_standard(world.goal.predicates)
         plain = all(map(is_plain, world.goal.predicates)) and not any(p.hidden for p in world.scene.placements.values())
+        if self._env.options.turns == 1 and world.goal.agenda != world.goal.predicates:
+            raise TaskError("The expert plans one stage at a time, so for this task it needs more than one turn.")
+        if plain and self._high_level:
+            # That leaves only pushing.
+            with suppress(HiddenError):
+                plain = not isinstance(Chooser(self._pointer, world, world.start, None).next_step(), Skill)
         if (self._text_mode or self._high_level) and not (plain and len(world.scene.rig.arms) == 1):
             raise TaskError(
                 "For this task the expert has to point at pixels: it needs images and the low-level primitives."
@@ -77,7 +85,11 @@ class Expert:
         look = f"\n{writing.LOOK}" if self._text_mode else ""
         printed = (yield writing.LOOK) if self._text_mode else ""
         tries: Counter[str] = Counter()
+        goal = self._env.world.goal
+        stage = goal.agenda
         while max(tries.values(), default=0) < MAX_TRIES:
+            if goal.agenda != stage:
+                stage, tries = goal.agenda, Counter()
             try:
                 skill = self._next_skill(printed)
             except HiddenError:
@@ -97,7 +109,9 @@ class Expert:
                 if skill.thing and self._is_stuck(skill.thing, printed):
                     printed = yield self._retreat() + look
             elif skill.thing and self._text_mode:
-                break
+                if goal.agenda == stage:
+                    break
+                printed = yield writing.PUT_DOWN + look
         yield writing.FINISH
 
     def _next_skill(self, printed: str) -> Skill | None:
@@ -119,7 +133,7 @@ class Expert:
                 return Skill(code, [code])
         chooser = Chooser(self._pointer, world, state, self._hemmed_in)
         if not isinstance(step := chooser.next_step(), Skill):
-            return self._carry(step, chooser.layout)
+            return self._carry(chooser.all_moves() if self._turns_left() < 2 else step, chooser.layout)
         return Skill("let go", [self._retreat()]) if self._high_level else step
 
     def _carry(self, moves: list[Move], layout: Layout) -> Skill | None:

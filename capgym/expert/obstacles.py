@@ -49,19 +49,23 @@ def on_top(state: PrivilegedState, true: ThingState) -> str | None:
     return None
 
 
-def in_the_sweep(state: PrivilegedState, fixture: ThingState) -> str | None:
-    """Something that the fixture's moving part would run into."""
+def in_the_sweep(state: PrivilegedState, fixture: ThingState, opening: float) -> str | None:
+    """Something that the fixture's moving part would run into on its way to that opening."""
+    top, span = fixture.position[2] + fixture.extent[2] / 2, (fixture.opening, opening)
     for other in _loose(state):
         rides = fixture.thing.part(INSIDE) and In(other.thing, fixture.thing).holds(state)
-        if not rides and sweeps(fixture, other.position, other.thing.footprint[1]):
+        above, radius = other.position[2] - other.extent[2] / 2 > top - RESTING, other.thing.footprint[1]
+        # What the moving part only leaves behind is in no way.
+        left_behind = not opening and not sweeps(fixture, (span[0] * 0.7, 0.0), other.position, radius)
+        if not (rides or above or left_behind) and sweeps(fixture, span, other.position, radius):
             return on_top(state, other) or other.thing.name
     return None
 
 
-def sweeps(fixture: ThingState, point: Array, radius: float) -> bool:
-    """Whether the moving part passes within `radius` of the point, seen from above."""
+def sweeps(fixture: ThingState, span: tuple[float, float], point: Array, radius: float) -> bool:
+    """Whether the moving part passes within `radius` of the point between two openings, seen from above."""
     assert fixture.thing.joint is not None
-    for opening in np.linspace(0, 1, SWEEP_STEPS).tolist():
+    for opening in np.linspace(*span, SWEEP_STEPS).tolist():
         frame = opened(fixture, opening).moving_pose
         for shape in fixture.thing.joint.shapes:
             place = frame @ Pose.of(shape.position, shape.quaternion)

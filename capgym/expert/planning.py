@@ -43,6 +43,10 @@ class Move:
     spot: tuple[float, float] | None = None
     """Or the place on the table that it is from."""
     arm: int = 0
+    withdraws: bool = False
+    """Whether the arm takes it home, out of another arm's way."""
+    gently: bool = False
+    """For what may have shifted in the hand, and has to be felt down from higher up."""
 
     @property
     def names(self) -> list[str]:
@@ -56,19 +60,6 @@ class Move:
     def heading(self) -> str:
         """A comment for the turn that puts it down."""
         return f"# Put it on the {in_comment(self.onto)}." if self.onto else "# Put it down on the table."
-
-
-def bottom_up(predicates: Sequence[Predicate]) -> list[Predicate]:
-    """With each tower's lower storeys before its upper ones."""
-    supports = {each.thing.name: each.support.name for each in predicates if isinstance(each, On)}
-
-    def level(predicate: Predicate) -> int:
-        name, height = predicate.thing.name if isinstance(predicate, On) else "", 0
-        while name in supports and height <= len(supports):
-            name, height = supports[name], height + 1
-        return height
-
-    return sorted(predicates, key=level)
 
 
 def things_named(predicates: Sequence[Predicate]) -> list[Thing]:

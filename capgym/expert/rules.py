@@ -39,8 +39,8 @@ class Rules:
         return True
 
 
-def carried(true: ThingState, lift: float) -> ThingState:
-    pose, hand = true.pose.shifted((0, 0, lift)), frozenset({0})
+def carried(true: ThingState, lift: float, arm: int = 0) -> ThingState:
+    pose, hand = true.pose.shifted((0, 0, lift)), frozenset({arm})
     return replace(true, pose=pose, moving_pose=pose, touching=frozenset(), touched_by=hand, held_by=hand)
 
 

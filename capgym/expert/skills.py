@@ -14,7 +14,7 @@ from capgym.expert.planning import CARRY_CLEARANCE, Move, whole_lift
 from capgym.expert.pointing import Pointer
 from capgym.robots.pose import floats, norm
 from capgym.robots.rig import Mount
-from capgym.tasks.objects import HANDLE, INSIDE, WALL
+from capgym.tasks.objects import HANDLE, INSIDE, WALL, Bowl
 from capgym.tasks.predicates import In
 from capgym.tasks.state import PrivilegedState, ThingState
 
@@ -47,7 +47,11 @@ def put_in(
         return _insert(pointer, true, container, yaw)
     name, others = (
         true.thing.name,
-        [each for each in state.things.values() if In(each.thing, container.thing).holds(state)],
+        [
+            each
+            for each in state.things.values()
+            if each is not container and In(each.thing, container.thing).holds(state)
+        ],
     )
 
     def space(slot: float) -> float:
@@ -61,7 +65,11 @@ def put_in(
     )
     # In a drawer, the middle of what has come out.
     ahead, half = (size[0] / 6 if container.thing.joint else 0.0), (size[1] + WALL) / 2
-    if container.thing.joint or slot:
+    if isinstance(container.thing, Bowl):
+        # Its inside has no straight rim to point at. The fingers open along y, so the row runs along x.
+        side = math.copysign(1, room.position[0] - others[0].position[0]) if others else -float(company)
+        spot = f"{pointer.thing(container)}.position + [{side * round(max(true.thing.size[:2]) * 0.6, 2):g}, 0, 0]"
+    elif container.thing.joint or slot:
         left, right = (pointer.point(room.apply(floats((ahead, side * half, size[2] / 2)))) for side in (-1, 1))
         share = round(0.5 + slot / (2 * half), 1)
         spot = f"{left} * {1 - share:.1f} + {right} * {share:.1f}"

@@ -24,13 +24,14 @@ def reaches(mount: Mount, point: Array) -> bool:
     return mount.model.reach[0] < math.dist(point[:2], mount.position[:2]) < mount.model.reach[1]
 
 
-def best_arm(rig: Rig, points: Sequence[Array], busy: Sequence[int] = ()) -> int:
+def best_arm(rig: Rig, points: Sequence[Array], busy: Sequence[int], barred: Sequence[int]) -> int:
     """The one with a gripper that reaches most of the points, the first above all; a free one if there is a choice."""
 
     def merit(arm: int) -> tuple[object, ...]:
         mount = rig.arms[arm]
         within = [reaches(mount, point) for point in points]
-        return bool(mount.model.hand.gripper), within, arm not in busy, -math.dist(points[0][:2], mount.position[:2])
+        able = bool(mount.model.hand.gripper) and arm not in barred
+        return able, within, arm not in busy, -math.dist(points[0][:2], mount.position[:2])
 
     return max(range(len(rig.arms)), key=merit)
 

@@ -28,7 +28,8 @@ def retreat(rig: Rig) -> str:
 def pick(move: Move, finders: Mapping[str, str], also: str = "") -> str:
     """`finders` gives, for each thing, the expression that finds it. The target is found before the arm hides it."""
     found = "".join(f"{variable(name)} = {finder}\n" for name, finder in finders.items())
-    return f"""\
+    return (
+        f"""\
 # Pick up the {in_comment(move.thing)}.
 {found}{also}grasp = grasps({variable(move.thing)}.points)[0]
 open_gripper(grasp.opening)
@@ -36,6 +37,8 @@ if move_to(grasp.position + [0, 0, 0.1], grasp.quaternion).status == "reached":
     move_to(grasp.position, grasp.quaternion)
     print(close_gripper())
     move_by([0, 0, {move.lift:g}])"""
+        + "\n    home()" * move.withdraws
+    )
 
 
 def place(move: Move) -> str:
@@ -45,8 +48,8 @@ def place(move: Move) -> str:
 spot = {spot}
 target = grasp.position - {thing}.position + spot
 if move_to([target[0], target[1], robot_state().position[2]]).status == "reached":
-    move_to(target + [0, 0, 0.006], grasp.quaternion)
-    print(move_until_contact([0, 0, -1], distance=0.02).status)
+    move_to(target + [0, 0, {0.04 if move.gently else 0.006}], grasp.quaternion)
+    print(move_until_contact([0, 0, -1], distance={0.06 if move.gently else 0.02}).status)
     open_gripper(grasp.opening)
     move_by([0, 0, 0.08])
     home()"""

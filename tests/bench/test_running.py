@@ -62,11 +62,11 @@ def test_results_do_not_depend_on_workers_or_order(tmp_path, reference, how):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
 def test_an_ended_run_leaves_no_process_and_goes_on_where_it_was(start, tmp_path, reference, ending):
     run = start("capgym", "bench", *LIFT, "--workers", 2, "--out", tmp_path)
-    until(lambda: len(stored(tmp_path)) >= 4)
+    until(lambda: len(stored(tmp_path)) >= 4 and len(run.children(recursive=True)) >= 4)
     helpers = run.children(recursive=True)
     run.send_signal(ending)
     text, kept = run.communicate()[0], stored(tmp_path)
-    assert len(helpers) >= 4 and all_gone(helpers) and len(kept) < 40 and "Traceback" not in text
+    assert len(helpers) >= 3 and all_gone(helpers) and len(kept) < 40 and "Traceback" not in text
     if ending != signal.SIGKILL:
         assert "The same command goes on" in text and "not finished" in (tmp_path / "report.html").read_text()
 

@@ -19,6 +19,7 @@ from capgym.tasks import (
     Drawer,
     Held,
     In,
+    InOrder,
     Knob,
     Lifted,
     Near,
@@ -156,6 +157,48 @@ def clear_round_what_must_stay(scene, rng):
     return Lifted(wanted) & Never(Held(others[0])) & Never(Held(others[2]))
 
 
+@one_arm
+def on_the_cabinet_and_open(scene, rng):
+    drawer = scene.add(Drawer("drawer"), at=(0.38, 0.15))
+    return On(scene.add(cube(), within=RIGHT), drawer) & Open(drawer)
+
+
+@one_arm
+def out_of_the_drawer_and_shut_it(scene, rng):
+    drawer = scene.add(Drawer("drawer"), at=(0.36, 0.15))
+    return Closed(drawer) & Held(scene.add(cube(), inside=drawer, yaw=rng.uniform(-0.3, 0.3), hidden=True))
+
+
+@one_arm
+def the_support_moves_first(scene, rng):
+    red, green = scene.add(cube(), at=(0.6, -0.1)), scene.add(cube("green", 0.045), at=(0.42, -0.12))
+    return On(red, green) & Near(green, scene.add(cube("blue"), at=(0.45, 0.22)), 0.09)
+
+
+@one_arm
+def two_into_one_bowl(scene, rng):
+    bowl = scene.add(Bowl("bowl"), at=(0.5, 0.15))
+    red, blue = (scene.add(cube(color, 0.03), within=RIGHT, gap=0.04) for color in ("red", "blue"))
+    return In(red, bowl) & In(blue, bowl)
+
+
+@one_arm
+def the_same_steps_again_and_again(scene, rng):
+    buttons = [scene.add(Button(f"{color} button", color), gap=0.03) for color in ("red", "blue")]
+    return InOrder(*(Pressed(button) for button in buttons * 5))
+
+
+@two_arms
+def each_takes_the_others(scene, rng):
+    return Held(scene.add(cube(), within=BY_FIRST), arm=1) & Held(scene.add(cube("blue"), within=BY_SECOND), arm=0)
+
+
+@two_arms
+def not_with_the_first_arm(scene, rng):
+    item = scene.add(cube(), at=(0.55, -0.15))
+    return Lifted(item) & Never(Held(item, arm=0))
+
+
 @two_arms
 def hand_a_bar_back(scene, rng):
     bar = scene.add(Box("bar", (0.22, 0.026, 0.026), "blue"), within=BY_SECOND)
@@ -197,3 +240,26 @@ def the_second_arm_opens_a_drawer(scene, rng):
 def test_the_expert_plans_it(make, task):
     env = make(task, images=True)
     assert [seed for seed in range(2) if not play(env, Expert(env), seed).success] == []
+
+
+def test_it_gives_up_on_rules_that_cannot_be_kept(make):
+    def build(scene, rng):
+        a, b = (scene.add(Knob(name), opening=1, gap=0.05) for name in "ab")
+        return Closed(a) & Closed(b) & Never(Closed(a) & TurnedOn(b)) & Never(Closed(b) & TurnedOn(a))
+
+    env = make(task_of(build), images=True)
+    assert play(env, Expert(env), 0).success is False
+
+
+def test_with_one_turn_it_clears_the_way_and_goes_on(make):
+    env = make("tabletop/clutter", tier="S1")
+    assert play(env, Expert(env), 0).success
+
+
+def test_in_text_mode_it_goes_from_a_lift_to_the_next_stage(make):
+    def build(scene, rng):
+        red, green = scene.add(cube()), scene.add(cube("green", 0.045), gap=0.05)
+        return InOrder(Lifted(red), On(red, green))
+
+    env = make(task_of(build))
+    assert play(env, Expert(env), 0).success

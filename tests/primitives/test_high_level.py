@@ -53,6 +53,7 @@ def test_words_for_colour_shape_size_and_place_find_their_object(make, privilege
         ("left banana", "cannot tell what"),
         ("the bar that is not gray", "cannot tell what"),
         ("the cube left of the bar", "cannot tell what"),
+        ("the cube on the red cube", "cannot tell what"),
         ("left red hammer", "nothing that can be seen fits"),
         ("gray plate", "nothing that can be seen fits"),
         ("", "fits several objects"),

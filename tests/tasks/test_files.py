@@ -147,10 +147,22 @@ def test_an_mjcf_hand_opens_as_far_as_its_actuator_drives_it(make, tmp_path):
     assert play(env, Expert(env), 0).success
 
 
+def test_a_motor_does_not_drive_a_finger_past_its_limit_and_gives_it_its_force(tmp_path):
+    fingers = (finger("a", 1) + finger("b", -1)).replace('name="a"', 'name="a" range="0 .035"')
+    rest = '<equality><joint joint1="b" joint2="a" polycoef="0 -1"/></equality>'
+    rest += '<actuator><motor joint="a" ctrlrange="-20 20" forcerange="-15 15"/></actuator>'
+    gripper = arm_named(
+        arm_file(tmp_path / "arm.xml", fingers.replace('"b"', '"b" range="-.035 0"'), rest)
+    ).hand.gripper
+    assert (gripper.max_width, gripper.max_force) == (0.07, 15)
+
+
 def test_a_hand_that_is_no_parallel_gripper_is_refused(tmp_path):
     rest = '<actuator><position joint="a" kp="200" ctrlrange="0 .033"/></actuator>'
     with pytest.raises(InputError, match="fewer than two moving fingers"):
         arm_named(arm_file(tmp_path / "arm.xml", finger("a", 1), rest))
+    with pytest.raises(InputError, match="do not move alike"):
+        arm_named(arm_file(tmp_path / "arm.xml", finger("a", 1) + finger("b", -1), rest))
     with pytest.raises(InputError, match="has no limits"):
         arm_named(arm_file(tmp_path / "arm.xml", finger("a", 1) + finger("b", -1)))
 
@@ -160,6 +172,10 @@ def test_a_wrong_hand_or_arm_is_named(urdfs):
         arm_named(f"{urdfs}/kuka_iiwa/model.urdf:lbr_iiwa_link7")
     with pytest.raises(InputError, match="there are 2 joints"):
         arm_named(f"{urdfs}/kuka_iiwa/model.urdf:lbr_iiwa_link_2")
+    with pytest.raises(InputError, match="the fingers are beside it"):
+        arm_named(f"{urdfs}/franka_panda/panda.urdf:panda_grasptarget")
+    with pytest.raises(InputError, match="fewer than two moving fingers"):
+        arm_named(f"{urdfs}/xarm/xarm6_with_gripper.urdf:link5")
     with pytest.raises(InputError, match="Choose from: panda"):
         arm_named("ur10")
 
