@@ -28,7 +28,8 @@ format: $(VENV)/installed
 	$(BIN)/python docs/write_prompt.py
 
 benchmarks: $(VENV)/installed
-	for name in expert tiers accuracy replay overhead; do $(BIN)/python benchmarks/$$name.py || exit; done
+	$(BIN)/python -m pip install --quiet --editable '.[dask]'
+	for name in expert tiers accuracy replay repeatability speed; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(VENV)/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capgym needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12 demo")'

@@ -6,6 +6,7 @@ import math
 
 import mujoco
 import numpy as np
+from scoring import parse
 
 import capgym
 from capgym.robots.pose import Pose
@@ -71,11 +72,7 @@ def probing(seeds: range, move: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--seeds", type=int, default=100)
-    arguments = parser.parse_args()
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    seeds = parse(argparse.ArgumentParser(description=__doc__))[1]
     for noise in (0.0, 1.0):
         for task in CUBES:
             print(f"find_objects, {task}, depth noise {noise:g}: {perception(task, seeds, noise)}", flush=True)

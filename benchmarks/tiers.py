@@ -3,26 +3,21 @@
 import argparse
 from pathlib import Path
 
-import capgym
-from capgym.agents import ProgramAgent
-from capgym.runs import play
+from scoring import parse, print_table
 
-PROGRAMS = Path(__file__).parent.parent / "examples/programs/capbench"
+from capgym.agents import ProgramAgent
+from capgym.env import CodeEnv
+
+PROGRAMS = Path(__file__).resolve().parent.parent / "examples/programs/capbench"
+
+
+def program(env: CodeEnv) -> ProgramAgent:
+    return ProgramAgent(PROGRAMS / f"{env.task.id.partition('/')[2]}.py")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--seeds", type=int, default=100)
-    arguments = parser.parse_args()
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    print(f"Successes in {len(seeds)} seeds, from {seeds.start}\n| task | S1 | S2 |")
-    for program in sorted(PROGRAMS.glob("*.py")):
-        scores = []
-        for tier in ("S1", "S2"):
-            with capgym.make(f"capbench/{program.stem}", tier=tier) as env:
-                scores.append(sum(bool(play(env, ProgramAgent(program), seed).success) for seed in seeds))
-        print(f"| capbench/{program.stem} | {scores[0]} | {scores[1]} |", flush=True)
+    seeds = parse(argparse.ArgumentParser(description=__doc__))[1]
+    print_table(["capbench"], {tier: {"tier": tier, "agent": program} for tier in ("S1", "S2")}, seeds)
 
 
 if __name__ == "__main__":

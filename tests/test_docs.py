@@ -28,7 +28,7 @@ def test_the_readmes_commands_run(tmp_path, server):
     assert len(commands) >= 4
     for command in commands:
         arguments = shlex.split(re.sub(r"http://\S+", server.url, command))
-        result = cli(*arguments, *["--no-video"] * (arguments[0] == "run"), cwd=tmp_path)
+        result = cli(*arguments, *["--no-video"] * (arguments[0] in ("run", "bench")), cwd=tmp_path)
         assert result.returncode == 0, result.stderr
     assert json.loads((tmp_path / "runs/mine/summary.json").read_text())["tasks"]["capbench/stack"]["successes"] == 1
 

@@ -52,7 +52,7 @@ class Server:
         if isinstance(request, Film):
             with self._env(request.episode.task, request.episode.renderer) as (env, _):
                 env.reset(seed=request.episode.seed)
-                return draw_video(request.episode, request.motion, env.world)
+                return draw_video(request.episode, request.motion, env.world, smooth=False)
         if differences := self._describe(request.setup.renderer).differences(
             request.setup, "{} is {} there, and {} in the run"
         ):

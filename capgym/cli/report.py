@@ -88,6 +88,7 @@ def _show_setup(label: str, results: "Results") -> None:
     setup = results.setup
     say(
         f"{label}Agent: {setup.agent.name} ({setup.agent.kind}). Tier: {setup.tier or 'none'}. "
+        f"{f'Options: {setup.changed_options}. ' if setup.changed_options else ''}"
         f"Privileged state: {'used' if setup.privileged else 'not used'}. "
         f"capgym {setup.versions.get('capgym')}, MuJoCo {setup.versions.get('mujoco')}.",
         "bold",

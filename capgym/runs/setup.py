@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from capgym.agents.agent import AgentInfo
-from capgym.env.options import tier_of
+from capgym.env.options import Options, tier_of
 from capgym.runs.episode import Episode, read_versioned
 
 FORMAT = 1
@@ -37,6 +37,12 @@ class Setup(msgspec.Struct, kw_only=True):
     @property
     def tier(self) -> str | None:
         return tier_of(self.options)
+
+    @property
+    def changed_options(self) -> str:
+        """Those that are not as the tier, or else the default, has them."""
+        usual = vars(Options.of(self.tier))
+        return ", ".join(f"{name}={value}" for name, value in self.options.items() if usual.get(name) != value)
 
     @property
     def privileged(self) -> bool:

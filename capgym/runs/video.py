@@ -25,15 +25,15 @@ HELD_FRAMES = FRAME_RATE // 2
 """The last picture stays this long, so that the outcome can be seen."""
 
 
-def draw_video(episode: Episode, recorded: Motion, world: World) -> bytes:
-    """An MP4 file. `world` is the episode's scene, at any moment."""
+def draw_video(episode: Episode, recorded: Motion, world: World, *, smooth: bool = True) -> bytes:
+    """An MP4 file. `world` is the episode's scene, at any moment. Smooth edges take three times as long."""
     import av
 
     if recorded.qpos.shape[1] != world.physics.model.nq or len(recorded.wiped_at) != len(world.spill.geoms):
         raise InputError(f"The scene of {episode.task}, seed {episode.seed}, is no longer the recorded one.")
 
     # OpenGL draws at twice the size, for smooth edges. Ray casting is slow, so it draws at half.
-    scale = 0.5 if episode.renderer == RAYCAST else 2
+    scale = 0.5 if episode.renderer == RAYCAST else 2 if smooth else 1
     intrinsics = Intrinsics.from_field_of_view(int(WIDTH * scale), int(HEIGHT * scale), FIELD_OF_VIEW)
     model, view, motion = copy.copy(world.physics.model), _overview(world.robot.rig), recorded.qpos
     data, ends = mujoco.MjData(model), [turn.time for turn in episode.turns]
