@@ -21,6 +21,10 @@ class ModelSetupError(InputError):
     """A model server cannot be used as configured, so trying again will not help."""
 
 
+class RequestRefusedError(ModelSetupError):
+    """A model server refused a request, perhaps only for what that one held."""
+
+
 class MissingExtraError(InputError):
     """An optional dependency is needed and cannot be imported."""
 
@@ -50,6 +54,14 @@ class SandboxError(FaultError):
 
 class ModelError(FaultError):
     """A model server kept failing."""
+
+
+def portable(error: BaseException) -> CapgymError:
+    """As one of the classes here, which another process is sure to be able to unpickle."""
+    if not isinstance(error, CapgymError):
+        return FaultError(with_place(error))
+    kind = next(each for each in type(error).__mro__ if each.__module__ == __name__ and each is not MissingExtraError)
+    return kind(str(error)) if kind is not CapgymError else FaultError(str(error))
 
 
 def with_place(error: BaseException) -> str:

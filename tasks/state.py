@@ -23,7 +23,7 @@ class ThingState:
     touched_by: frozenset[int]
     """The arms in contact with it."""
     held_by: frozenset[int]
-    """The arms that have both fingers on it."""
+    """The arms that have it between their fingers."""
     peak_force: float
     """The most that any one body has pressed on it, in newtons. It is sampled each 50 ms, and only for a goal
     that watches the episode, as any with a predicate of your own does."""

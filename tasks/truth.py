@@ -14,6 +14,9 @@ from capgym.tasks.monitor import Spill
 from capgym.tasks.scene import TABLE, Scene
 from capgym.tasks.state import HandState, PrivilegedState, ThingState
 
+PINCHING = 0.3
+"""The least cosine between a contact's normal and the way that its finger closes."""
+
 
 class Truth:
     def __init__(self, scene: Scene, physics: Physics, robot: Robot, spill: Spill) -> None:
@@ -77,6 +80,16 @@ class Truth:
         roots = np.where(geoms < 0, -1, model.body_rootid[model.geom_bodyid[geoms]])
         return [self._things[root].name if root in self._things else None for root in roots.tolist()]
 
+    def _is_pinched(self, body: int, fingers: set[int]) -> bool:
+        """Whether each finger presses on it with its inner side, and does not merely rest on it."""
+        model, data, pinching = self._physics.model, self._physics.data, set()
+        for pair, frame in zip(model.geom_bodyid[data.contact.geom].tolist(), data.contact.frame, strict=True):
+            for finger, other, outwards in ((*pair, -1), (*pair[::-1], 1)):
+                if finger in fingers and self._roots[other] == body:
+                    opening = data.xaxis[model.body_jntadr[finger]]
+                    pinching |= {finger} if outwards * (frame[:3] @ opening) > PINCHING else set()
+        return pinching == fingers
+
     def _thing_state(self, body: int, others: set[int]) -> ThingState:
         model, data, thing = self._physics.model, self._physics.data, self._things[body]
         pose, motion = Pose.of(data.xpos[body], data.xquat[body]), np.zeros(6)
@@ -98,6 +111,10 @@ class Truth:
             moving_pose=Pose.of(data.xpos[body + 1], data.xquat[body + 1]) if thing.joint else pose,
             touching=frozenset(self._names[root] for root in roots if root in self._names),
             touched_by=frozenset(self._arms[root] for root in roots if root in self._arms),
-            held_by=frozenset(arm for arm, fingers in enumerate(self._fingers) if fingers and fingers <= others),
+            held_by=frozenset(
+                arm
+                for arm, fingers in enumerate(self._fingers)
+                if fingers and fingers <= others and self._is_pinched(body, fingers)
+            ),
             peak_force=self._peaks[body],
         )

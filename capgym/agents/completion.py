@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from capgym.agents.agent import Usage
 from capgym.agents.model import Model
-from capgym.errors import ModelError, ModelSetupError
+from capgym.errors import ModelError, ModelSetupError, RequestRefusedError
 
 Message: TypeAlias = dict[str, Any]
 
@@ -162,7 +162,8 @@ class Completer:
             return ModelSetupError(f'{model.public_url} has no model "{model.name}", or the URL lacks its /v1. {said}')
         if (status in PASSING_STATUSES or status >= 500) and "insufficient_quota" not in text:
             return _PassingError(said, float(retry_after) if retry_after.isdecimal() else 0.0)
-        return ModelSetupError(f'{model.public_url} refused the request for the model "{model.name}". {said}')
+        kind = ModelSetupError if "insufficient_quota" in text else RequestRefusedError
+        return kind(f'{model.public_url} refused the request for the model "{model.name}". {said}')
 
     def _parse(self, body: str) -> Completion:
         try:

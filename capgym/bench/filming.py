@@ -43,7 +43,7 @@ def film_all(pool: Pool, results: Results, scores: list[Score]) -> Iterator[str 
     for request, future in in_flight(pool, take):
         episode = request.episode
         if error := future.exception():
-            yield f"{episode.task}, seed {episode.seed}: {error}"
+            yield f"No video of {episode.task}, seed {episode.seed}: {error}"
         else:
             write_atomically(episode_folder(results.folder, episode.task, episode.seed) / VIDEO_FILE, future.result())
             yield None

@@ -1,10 +1,10 @@
 """A run as its workers get it: the tasks, the agent, the options, and the user's files that these need."""
 
+import ast
 import hashlib
 import inspect
 import os
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from capgym.env.toolbox import PrimitiveSource, load_primitives
 from capgym.errors import InputError
 from capgym.primitives.locating import Grounder
 from capgym.runs.episode import safe_name
+from capgym.source_files import read_text
 from capgym.tasks.loading import TaskLike, load_task, split_source, tasks_of
 from capgym.tasks.task import Task
 
@@ -98,7 +99,9 @@ def make_job(
     if colon:
         options = replace(options, arm=f"{(path := _absolute(arm_file))}:{hand}")
         others.setdefault(path, [path])
-    named = {path.name: _take(files, paths) for path, paths in others.items()}
+    named: dict[str, str] = {}
+    for path, paths in others.items():
+        named[path.name] = f"{named.get(path.name, '')} {_take(files, paths)}".strip()
     return Job(sources, digests, options, primitives, pickled((agent, grounder)), files, named, str(Path.cwd()))
 
 
@@ -144,16 +147,18 @@ def _take(files: dict[str, bytes], paths: Iterable[Path]) -> str:
     return (min(digests) if len(digests) == 1 else hashlib.sha256("".join(sorted(digests)).encode()).hexdigest())[:16]
 
 
-def _imported_beside(file: Path) -> Iterator[Path]:
-    """The modules that have been loaded from the file's own folder."""
-    for name, module in sorted(sys.modules.copy().items()):
-        top, path = name.partition(".")[0], vars(module).get("__file__") if inspect.ismodule(module) else None
-        if (
-            top != "capgym"
-            and isinstance(path, str)
-            and path.startswith((f"{file.parent / top}.py", f"{file.parent / top}/"))
-        ):
-            yield Path(path)
+def _imported_beside(file: Path) -> list[Path]:
+    """The modules of the file's own folder that it imports, or that those do. Of a package, all."""
+    found = [file]
+    for each in found:
+        with suppress(SyntaxError, ValueError, RecursionError):
+            for node in ast.walk(ast.parse(read_text(each, "module"))):
+                names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+                names += [node.module or ""] if isinstance(node, ast.ImportFrom) and not node.level else []
+                for top in {name.partition(".")[0] for name in names} - {"capgym"}:
+                    modules = [file.parent / f"{top}.py", *sorted((file.parent / top).rglob("*.py"))]
+                    found += [module for module in modules if module.is_file() and module not in found]
+    return found[1:]
 
 
 def _code_digest(task: Task) -> str:

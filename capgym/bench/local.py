@@ -58,11 +58,13 @@ class WorkerProcess:
         self._listener.join()
 
     def _listen(self) -> None:
-        with suppress(EOFError, OSError):
+        # Whatever goes wrong, those who wait must hear of it.
+        with suppress(Exception):
             while True:
                 number, reply = self._connection.recv()
                 future = self._pending.pop(number)
                 future.set_exception(reply) if isinstance(reply, BaseException) else future.set_result(reply)
+        self.hang_up()
         try:
             self._process.wait(CLOSING_SECONDS)
         except subprocess.TimeoutExpired:

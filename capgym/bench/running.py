@@ -39,7 +39,7 @@ class Progress:
     score: Score | None = None
     """Of the episode that has just been stored."""
     problem: str | None = None
-    """Why a video could not be drawn."""
+    """Why the run is about to stop, or a video could not be drawn."""
 
 
 def bench(
@@ -67,7 +67,7 @@ def bench(
     With `scheduler`, the address of a Dask cluster's, the episodes run there, and `ship` names the files and folders
     that they need besides Python files. `tier`, `primitives`, `grounder` and `options` are those of `capgym.make`.
 
-    The report is written however the run ends.
+    The report is also written when an exception ends the run.
     """
     if scheduler is not None and workers is not None:
         raise InputError("With a scheduler, the workers are the cluster's. Leave out workers (--workers).")
@@ -90,9 +90,15 @@ def bench(
         ((_, described),) = in_flight(pool, lambda: asked.pop() if asked else None)
         results = store.begin(described.result(), job.task_digests, seeds, pool.capacity)
         try:
-            playing, total = Scheduler(job, seeds, store, results, episode_retries), len(seeds) * len(job.tasks)
-            watch(Progress("episodes", kept := total - playing.remaining, total, results))
-            for done, score in enumerate(playing.play(pool), kept + 1):
+            total = len(seeds) * len(job.tasks)
+
+            def warn(problem: str) -> None:
+                watch(Progress("episodes", done, total, results, problem=problem))
+
+            playing = Scheduler(job, seeds, store, results, episode_retries, warn)
+            watch(Progress("episodes", done := total - playing.remaining, total, results))
+            for score in playing.play(pool):
+                done += 1
                 watch(Progress("episodes", done, total, results, score))
             if unfilmed := still_to_film(results, list(job.tasks)) if video else []:
                 # The scores can be read while the videos are drawn.

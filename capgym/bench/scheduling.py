@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from capgym.bench.job import Job
 from capgym.bench.requests import Play, Played, Pool, Request
 from capgym.bench.store import Store
-from capgym.errors import FaultError, InputError, TaskError
+from capgym.errors import FaultError, InputError, RequestRefusedError, TaskError
 from capgym.runs.episode import Attempt, Episode
 from capgym.runs.results import Results, Score
 
@@ -60,12 +60,18 @@ def playing_order(tasks: Iterable[str], seeds: Sequence[int]) -> Iterator[tuple[
 class Scheduler:
     """Plays what the results lack, or have only as an error."""
 
-    def __init__(self, job: Job, seeds: Sequence[int], store: Store, results: Results, retries: int) -> None:
+    def __init__(
+        self, job: Job, seeds: Sequence[int], store: Store, results: Results, retries: int, warn: Callable[[str], None]
+    ) -> None:
         self._job, self._first_seed, self._store, self._results, self._retries = job, seeds[0], store, results, retries
         self._waiting = deque(pair for pair in playing_order(job.tasks, seeds) if not _is_judged(results.score(*pair)))
         self._attempts: dict[tuple[str, int], list[Attempt]] = {}
         self._stopping: Exception | None = None
-        self._errors = 0
+        self._errors, self._flying, self._warn = 0, 0, warn
+        self._has_judged = any(map(_is_judged, results.scores))
+        self._alone: set[tuple[str, int]] = set()
+        """On their last try after a worker died, which only one of them may have caused."""
+        self._playing_alone = False
 
     @property
     def remaining(self) -> int:
@@ -74,26 +80,37 @@ class Scheduler:
     def play(self, pool: Pool) -> Iterator[Score]:
         """Each score once it is stored. What has to stop the run is raised when the episodes in flight have ended."""
         for request, future in in_flight(pool, self._take):
+            self._flying, self._playing_alone = self._flying - 1, self._playing_alone and self._flying > 1
             try:
                 played = future.result()
             except InputError as error:
                 self._stop(error)
                 continue
             except FaultError as error:
-                played = Played(self._lost(request, error), {})
+                played, key = Played(self._lost(request, error), {}), (request.task, request.seed)
+                if len(self._attempts.get(key, ())) == self._retries - 1:
+                    self._alone.add(key)
             if score := self._settle(played):
                 yield score
         if self._stopping:
             raise self._stopping
 
     def _take(self) -> Play | None:
-        return Play(self._results.setup, *self._waiting.popleft()) if self._waiting and not self._stopping else None
+        if (
+            not self._waiting
+            or self._stopping
+            or (self._flying and (self._playing_alone or self._waiting[0] in self._alone))
+        ):
+            return None
+        self._flying, self._playing_alone = self._flying + 1, self._waiting[0] in self._alone
+        return Play(self._results.setup, *self._waiting.popleft())
 
     def _settle(self, played: Played) -> Score | None:
         episode, problem = played.episode, played.problem
         key = episode.task, episode.seed
-        # A mistake in a task that shows only on some seed spoils that episode alone.
-        if problem and not (isinstance(problem, TaskError) and episode.seed != self._first_seed):
+        # What went right for other episodes spoils only this one.
+        is_own = isinstance(problem, TaskError) and episode.seed != self._first_seed
+        if problem and not (is_own or (isinstance(problem, RequestRefusedError) and self._has_judged)):
             self._stop(
                 type(problem)(f"{episode.task}, seed {episode.seed}: {problem}")
                 if isinstance(problem, TaskError)
@@ -114,7 +131,8 @@ class Scheduler:
         except OSError as error:
             self._stop(FaultError(f"Cannot write to {self._store.folder}: {error.strerror}."))
             return None
-        self._errors = self._errors + 1 if episode.fault and not problem else 0
+        self._errors = self._errors + 1 if episode.fault and not is_own else 0
+        self._has_judged = self._has_judged or not episode.fault
         if self._store.full:
             self._stop(FaultError(f"The disk of {self._store.folder} is full."))
         elif self._errors >= ERRORS_IN_A_ROW:
@@ -122,6 +140,8 @@ class Scheduler:
         return self._results.add(episode)
 
     def _stop(self, cause: Exception) -> None:
+        if self._flying and not self._stopping:
+            self._warn(f"Stopping once the episodes in flight ({self._flying}) have ended. {cause}")
         self._stopping = self._stopping or cause
 
     def _lost(self, request: Play, error: FaultError) -> Episode:

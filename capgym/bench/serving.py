@@ -13,7 +13,7 @@ from capgym.bench.job import AgentSource, Job
 from capgym.bench.requests import Describe, Film, Play, Played, Request
 from capgym.env.code_env import CodeEnv
 from capgym.env.toolbox import load_primitives
-from capgym.errors import InputError, RendererError
+from capgym.errors import InputError, RendererError, portable
 from capgym.robots.sim.rendering import choose_renderer
 from capgym.runs import provenance
 from capgym.runs.episode import Episode, SourceFile
@@ -87,7 +87,7 @@ class Server:
             try:
                 recording.play()
             except InputError as error:
-                problem = error
+                problem = portable(error)
             except (Exception, SystemExit):
                 # The record names it.
                 pass

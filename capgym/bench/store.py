@@ -15,8 +15,8 @@ from capgym.runs.report import OUTPUTS
 from capgym.runs.results import Results, read_results
 from capgym.runs.setup import SETUP_FILE, Plan, Setup, read_plan
 
-LOCK_FILE = ".lock"
-SCRATCH = ".scratch"
+LOCK_FILE = ".capgym-lock"
+SCRATCH = ".capgym-scratch"
 DAMAGED = "damaged"
 RESERVE_BYTES = 2 << 20
 """For each episode in flight. It is given up when the disk is full, so that what has been paid for is still stored."""
@@ -51,17 +51,21 @@ class Store:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def begin(self, setup: Setup, tasks: Mapping[str, str], seeds: Sequence[int], in_flight: int) -> Results:
-        """What has been played so far. More tasks and seeds may join a run, and nothing else may change."""
+        """What has been played so far. More tasks and seeds may join a run, and nothing else may change,
+        unless nothing has been judged under it."""
         plan = self.plan or Plan(setup=setup, tasks={}, seeds={})
-        differences = setup.differences(plan.setup, "{} is {} now, and was {}")
-        differences += [
-            f"the code of {task} has changed" for task, now in tasks.items() if plan.tasks.get(task, now) != now
-        ]
+        results = read_results(self.folder, plan)
+        judged = {score.task for score in results.scores if score.outcome != "error"}
+        differences = setup.differences(plan.setup, "{} is {} now, and was {}") if judged or results.unreadable else []
+        changed = (task for task, now in tasks.items() if task in judged and plan.tasks.get(task, now) != now)
+        differences += [f"the code of {task} has changed" for task in changed]
         if differences:
             raise InputError(
                 f"{self.folder} holds a run with other settings: {'; '.join(differences)}. Choose another folder."
             )
         plan.tasks |= tasks
+        if not judged:
+            plan.setup, plan.seeds = setup, {}
         plan.seeds |= {task: sorted({*plan.seeds.get(task, ()), *seeds}) for task in tasks}
         self._scratch.mkdir()
         _write(self._scratch / SETUP_FILE, to_json(plan))
@@ -72,7 +76,9 @@ class Store:
             os.posix_fallocate(reserve.fileno(), 0, size) if hasattr(os, "posix_fallocate") else reserve.write(
                 bytes(size)
             )
-        return read_results(self.folder, plan)
+        results.setup, results.planned = plan.setup, sum(map(len, plan.seeds.values()))
+        results.task_digests |= plan.tasks
+        return results
 
     def add(self, episode: Episode, files: Mapping[str, bytes], *, replaces_an_error: bool) -> None:
         """Any other record that is in its place could not be read, and is kept under damaged/."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, NoReturn
 
-from capgym.errors import CapgymError, FaultError, InputError, with_place
+from capgym.errors import CapgymError, FaultError, InputError, portable, with_place
 from capgym.sandbox.launcher import shared_launcher
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def main(descriptor: int) -> NoReturn:
         try:
             reply = answer(request)
         except BaseException as error:
-            reply = error if isinstance(error, CapgymError) else FaultError(with_place(error))
+            reply = portable(error)
         try:
             message = pickle.dumps((number, reply))
         except Exception as error:

@@ -71,11 +71,11 @@ def bench(
         display.close()
         if display.stored:
             again = "The same command goes on" + ("." if out else f", with --out {folder}")
-            say(f"Stopped, with {display.stored} episodes stored in {folder}. {again}", "yellow", error=True)
+            say(f"Stopped. Episodes stored in {folder}: {display.stored}. {again}", "yellow", error=True)
         raise
     display.close()
     show_results(results)
-    if errors := results.overall.errors:
+    if errors := display.outcomes["error"]:
         say(f"Errors: {errors}, not counted as failures. The same command tries them again.", "red", error=True)
         raise typer.Exit(1)
 
@@ -100,24 +100,24 @@ class _Display:
             disable=not console.is_terminal,
         )
         self._row = self._bar.add_task("starting", total=None, tally="")
-        self._outcomes: Counter[str] = Counter()
+        self.outcomes: Counter[str] = Counter()
         self._said_at, self.stored = time.monotonic(), 0
 
     def show(self, progress: "Progress") -> None:
-        if progress.score is None and progress.stage == "episodes":
-            self._outcomes.update(score.outcome for score in progress.results.scores if score.outcome != "error")
+        if progress.stage == "episodes" and not (progress.score or progress.problem):
+            self.outcomes.update(score.outcome for score in progress.results.scores if score.outcome != "error")
             if progress.done:
                 say(f"Going on: {progress.done} of {progress.total} episodes are already done.", error=True)
             self._bar.start()
         if progress.stage == "episodes":
             self.stored = progress.done
         if score := progress.score:
-            self._outcomes[score.outcome] += 1
-            if score.outcome == "error" and self._outcomes["error"] <= SHOWN_ERRORS:
+            self.outcomes[score.outcome] += 1
+            if score.outcome == "error" and self.outcomes["error"] <= SHOWN_ERRORS:
                 say(f"{score.task}, seed {score.seed}: {score.detail}", "yellow", error=True)
         if progress.problem:
-            say(f"No video: {progress.problem}", "yellow", error=True)
-        counts = self._outcomes
+            say(progress.problem, "yellow", error=True)
+        counts = self.outcomes
         tally = f"{counts['success']} successes, {counts['failure']} failures, {counts['error']} errors"
         if self._bar.tasks[0].description != progress.stage:
             self._bar.reset(

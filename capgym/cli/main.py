@@ -43,7 +43,10 @@ def _options(
 
 def main() -> None:
     # As an exception, so that what has been played is stored on the way out.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for name in ("SIGTERM", "SIGHUP"):
+        # nohup ignores the second, and Windows lacks it.
+        if (ending := getattr(signal, name, None)) and signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     try:
         app()
     except (CapgymError, OSError) as error:

@@ -41,7 +41,10 @@ def report(
     for other, comparison in zip(others, comparisons, strict=True):
         _show_comparison(first, other, comparison)
     if out:
-        write_comparison(out, loaded, comparisons)
+        try:
+            write_comparison(out, loaded, comparisons)
+        except OSError as error:
+            raise InputError(f"Cannot write {out}: {error.strerror}.") from error
         say(f"Report: {out}")
 
 

@@ -21,10 +21,9 @@ from capgym.tasks.world import World
 
 BESIDE = 0.03
 """Metres from an object within which fingers that close on nothing were at least aimed at it."""
-MOVED = 0.01
+MOVED, OPENED = 0.01, 0.002
 SEEING = ("look", "deproject", "find_objects", "object_at", "segment", "point_cloud", "get_object_pose")
 GRASPING = ("grasps", "sample_grasp_pose")
-FOUND_NOTHING = ("StopIteration", "IndexError")
 _STATUS = re.compile(r"status='(\w+)'")
 
 
@@ -50,7 +49,7 @@ def diagnose(episode: Episode, played: World) -> Failure:
         return Failure("placement", last, "the scene did not come to rest")
     if story.advanced or len(end.marks) < len(start.marks) or any(_has_moved(start[n], end[n]) for n in story.wanted):
         return Failure("placement", last, "it stopped with the goal not yet met")
-    if any(math.dist(a.pose.position, b.pose.position) > MOVED for a, b in zip(start.hands, end.hands, strict=True)):
+    if _has_left(start, end):
         return Failure("reach", last, "the hand moved, and never took hold of what the goal is about")
     return Failure("other", last, "it stopped with nothing done")
 
@@ -72,16 +71,25 @@ class _Story:
 
     def follow(self, number: int, turn: Turn) -> None:
         self._turn, let_go = number, set[str]()
+        moves = bool(turn.calls) and turn.calls[-1].time > self._now.state.time
+        if self.mishap and self.mishap.cause == "code error" and moves and not turn.error:
+            self.mishap = None
         for call in turn.calls:
             name, before = re.sub(r"_arm\d+$", "", call.name), self._advance_to(call.time)
             for lost in sorted(before.held - self._now.held):
-                if name != "open_gripper":
+                arm = min(before.state[lost].held_by)
+                if self._now.state.hands[arm].width < before.state.hands[arm].width + OPENED:
                     self._note("drop", f"the {lost} left the hand during {call.name}")
                 elif lost in self._to_keep:
                     self._note("drop", f"it let go of the {lost}")
                 else:
                     let_go.add(lost)
-            if name == "close_gripper" and self.wanted and not self._now.held:
+            if (
+                name == "close_gripper"
+                and self.wanted
+                and not self._now.held
+                and _has_left(self._world.start, self._now.state)
+            ):
                 self._note(*self._missed_grasp())
             self._check_motion(name, call)
         self._advance_to(turn.time)
@@ -140,7 +148,11 @@ def _cause_of_error(turn: Turn) -> tuple[Cause, str]:
         call = turn.calls[-1]
         name, refused = re.sub(r"_arm\d+$", "", call.name), call.result.startswith("ValueError")
         # These words come from the checks of arguments, whose mistakes are the code's own.
-        found_none = (refused and not re.search(r" must be |It takes ", call.result)) or error in FOUND_NOTHING
+        found_none = (
+            (refused and not re.search(r" must be |It takes ", call.result))
+            or error == "StopIteration"
+            or call.result == "[]"
+        )
         if found_none and name in GRASPING and (call.result == "[]" or "no grasp" in call.result):
             return "reach" if "out of reach" in turn.output else "grasp", f"{call.name} found no grasp"
         if found_none and (name in SEEING or (refused and name in GRASPING)):
@@ -151,6 +163,10 @@ def _cause_of_error(turn: Turn) -> tuple[Cause, str]:
 def _gap(true: ThingState, point: np.ndarray) -> float:
     boxes = [(true.pose, floats(true.thing.size)), *(true.part(part.name) for part in true.thing.parts)]
     return min(norm(np.maximum(abs(pose.inverse().apply(point)) - size / 2, 0)) for pose, size in boxes)
+
+
+def _has_left(start: PrivilegedState, now: PrivilegedState) -> bool:
+    return any(one.pose.distance(other.pose) > MOVED for one, other in zip(start.hands, now.hands, strict=True))
 
 
 def _has_moved(start: ThingState, end: ThingState) -> bool:

@@ -70,7 +70,9 @@ def replay(
 def film(folder: str | os.PathLike[str], *, task: TaskLike | None = None) -> Path:
     """Draw a recorded episode's video from its motion, into its folder. No policy code runs."""
     folder = Path(folder)
-    episode, motion = load_episode(folder), Motion.read(folder)
+    if (episode := load_episode(folder)).state is None:
+        raise InputError(f"{folder}: the episode ended in an error with no motion recorded.")
+    motion = Motion.read(folder)
     here = msgspec.structs.replace(episode, primitive_files=[], renderer=choose_renderer("auto"))
     # No turn is played, so the sandbox need not be one that confines.
     with _recorded_env(here, folder, task, (), unconfined=True) as env:

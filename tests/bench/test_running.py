@@ -179,6 +179,35 @@ def test_a_worker_that_dies_costs_only_the_episode_that_kills_it(tmp_path):
     assert not [child for child in psutil.Process().children() if "capgym.bench" in " ".join(child.cmdline())]
 
 
+def test_its_neighbours_in_flight_are_not_blamed_for_an_episode_that_kills_the_worker(tmp_path):
+    file = task_file(tmp_path, "is_seed_1 and os.kill(os.getpid(), 9)")
+    scores = bench(file, range(4), tmp_path / "run", workers=1, concurrency=4, episode_retries=1, **SMALL).scores
+    assert [score.outcome for score in scores] == ["success", "error", "success", "success"]
+
+
+def test_a_mistake_does_not_claim_the_folder_and_one_refused_request_does_not_stop_the_run(tmp_path, server):
+    server.replies = [(404, "no such model"), "done()", (400, "content_filter"), "done()"]
+    with pytest.raises(ModelSetupError):
+        bench("capbench/lift", range(3), tmp_path, agent=ChatAgent(Model("goood", server.url)), workers=1, **SMALL)
+    results = bench("capbench/lift", range(3), tmp_path, agent=ChatAgent(Model("good", server.url)), workers=1, **SMALL)
+    assert [score.outcome for score in results.scores] == ["failure", "error", "failure"]
+    assert load_results(tmp_path).setup.agent.name == "good"
+
+
+def test_a_digest_covers_a_files_own_imports_and_every_file_of_one_name(tmp_path):
+    for name, text in {"helper.py": "", "a/data": "1", "b/data": "2"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (other := tmp_path / "other.py").write_text("import helper" + TASK_FILE.format("pass"))
+    odd, same = task_file(tmp_path, "pass"), {"agent": Scripted(), "ship": [tmp_path / "a/data", tmp_path / "b/data"]}
+    bench([other, odd], [0], tmp_path / "run", **same, **SMALL)
+    (tmp_path / "helper.py").write_text("1")
+    bench(odd, [0], tmp_path / "run", **same, **SMALL)
+    (tmp_path / "a/data").write_text("3")
+    with pytest.raises(InputError, match=r"the digest of data .* the code of other has changed"):
+        bench(other, [0], tmp_path / "run", **same, **SMALL)
+
+
 def test_a_mistake_in_a_task_stops_the_run_only_on_its_first_seed(tmp_path):
     file = task_file(tmp_path, "is_seed_1 and 1 / 0")
     error = bench(file, range(3), tmp_path / "a", **SMALL).scores[1]

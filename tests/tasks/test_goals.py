@@ -35,7 +35,7 @@ from capgym.tasks import (
     TurnedOn,
     Upright,
 )
-from tests.support import PICK_RED, play_turn, task_of
+from tests.support import PICK_RED, one_cube, play_turn, task_of
 
 
 def cube(name="red cube"):
@@ -257,3 +257,10 @@ def test_randomisation_varies_what_it_is_asked_to_and_not_the_layout(make):
     for name in plain:
         same_place, varied = scene_with(**{name: 0.2})
         assert same_place == place and {key for key in plain if not np.allclose(plain[key], varied[key])} == {name}
+
+
+def test_fingertips_that_rest_on_a_thing_do_not_hold_it(make):
+    env = make(one_cube())
+    env.step("open_gripper(0.01); move_to([0.5, 0, 0.1]); move_until_contact([0, 0, -1])")
+    cube = env.privileged_state()["red cube"]
+    assert cube.touched_by == {0} and not cube.held_by
