@@ -5,7 +5,7 @@ SOURCE := capgym robots primitives tasks
 # mypy and import-linter need the package as it is installed, so it is laid out again in links.
 TREE := build/tree
 
-.PHONY: demo test check format benchmarks
+.PHONY: demo test check format benchmarks libero-data
 
 demo: $(VENV)/installed
 	$(BIN)/capgym run capbench/stack
@@ -30,6 +30,12 @@ format: $(VENV)/installed
 benchmarks: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable '.[dask]'
 	for name in expert tiers accuracy replay repeatability speed; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+libero-data: build/libero/ready
+
+build/libero/ready: benchmarks/libero/data.py | $(VENV)/installed
+	$(BIN)/python $<
+	touch $@
 
 $(VENV)/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capgym needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12 demo")'

@@ -29,14 +29,18 @@ def wait_for(out: Path, count: int, run: subprocess.Popen) -> None:
         time.sleep(0.1)
 
 
-def fingerprints(out: Path) -> dict[tuple[str, int], object]:
+def fingerprints(out: Path) -> dict[tuple[str, int], dict]:
     """Each turn's code, output, pictures and state."""
     results, prints = load_results(out), {}
     for score in results.scores:
         folder = out / "episodes" / score.task.replace("/", "-") / str(score.seed)
         turns = [(turn.code, turn.output, turn.state) for turn in results.episode(score.task, score.seed).turns]
-        pictures = [hash(file.read_bytes()) for file in sorted(folder.glob("*.png"))]
-        prints[score.task, score.seed] = score.outcome, score.progress, turns, pictures
+        pictures = {file.name: hash(file.read_bytes()) for file in folder.glob("*.png")}
+        prints[score.task, score.seed] = {
+            "outcome": (score.outcome, score.progress),
+            **dict(enumerate(turns, 1)),
+            **pictures,
+        }
     return prints
 
 
@@ -59,8 +63,11 @@ def main() -> None:
             run.wait()
         start(killed, seeds).wait()
         for out in outs[1:]:
-            same = sum(reference[key] == value for key, value in fingerprints(out).items())
-            print(f"{out.name}: {same} of {len(reference)} episodes are as with one worker")
+            prints = fingerprints(out)
+            differing = [key for key in reference if prints.get(key) != reference[key]]
+            print(f"{out.name}: {len(reference) - len(differing)} of {len(reference)} episodes are as with one worker")
+            for key in differing:
+                print("   ", *key, [item for item in prints.get(key, {}).items() if item not in reference[key].items()])
 
 
 if __name__ == "__main__":

@@ -71,11 +71,16 @@ def was_run_here(path: Path) -> bool:
     return False
 
 
+def data_folder() -> Path:
+    """The user's cache."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "capgym")
+    return Path(os.environ.get("CAPGYM_DATA") or usual).expanduser().absolute()
+
+
 def _trust_mark(path: Path) -> Path:
-    cache = os.environ.get("CAPGYM_DATA") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capgym")
     with path.open("rb") as file:
         digest = hashlib.sha256(os.fsencode(path.resolve()) + b"\0" + file.read(MAX_FILE_BYTES + 1))
-    return Path(cache, "run-files", digest.hexdigest())
+    return data_folder() / "run-files" / digest.hexdigest()
 
 
 def _likely_encodings(data: bytes) -> list[str]:

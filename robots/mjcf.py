@@ -77,8 +77,6 @@ def add_arm(spec: mujoco.MjSpec, arm: int, mount: Mount) -> list[tuple[mujoco.Mj
             axis=link.axis,
             range=link.limits,
             armature=ROTOR_INERTIA * link.max_torque,
-            actfrcrange=(-link.max_torque, link.max_torque),
-            actgravcomp=True,
         )
         parts.append((body, link.shapes, link.mass))
     body = body.add_body(name=part_name(arm, "hand"), pos=hand.position, quat=hand.quaternion)

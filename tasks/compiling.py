@@ -5,12 +5,15 @@ from functools import lru_cache
 
 import mujoco
 
+from capgym.errors import TaskError
 from capgym.robots import mjcf
-from capgym.robots.pose import about_z, to_matrix
+from capgym.robots.pose import Array, about_z, to_matrix
 from capgym.robots.rig import Rig
 from capgym.robots.shapes import box, cylinder
 from capgym.robots.sim.actuation import physics_spec
+from capgym.robots.sim.physics import Physics
 from capgym.tasks.scene import TABLE, Placement, Scene
+from capgym.tasks.staging import Binding
 from capgym.tasks.thing import Joint, Thing
 
 TABLE_COLOR = (0.76, 0.69, 0.58)
@@ -25,6 +28,7 @@ ROOM = 6.0
 MARKS = "marks"
 MARK_RADIUS, MARK_HEIGHT, MARK_COLOR = 0.009, 0.0006, (0.33, 0.17, 0.07)
 HIDDEN_GROUP = 5
+START_PENETRATION = 0.001
 MOVING_MASS = 0.2
 ROLLING_TYPES = (mujoco.mjtGeom.mjGEOM_SPHERE, mujoco.mjtGeom.mjGEOM_CYLINDER, mujoco.mjtGeom.mjGEOM_CAPSULE)
 ROLLING_FRICTION = 0.01
@@ -37,6 +41,37 @@ AMBIENT = 0.53
 
 def body_name(thing: Thing) -> str:
     return f"thing/{thing.name}"
+
+
+class PlainStaging:
+    """For a scene of our own things."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self.model, self.joints = scene, compile_scene(scene), scene.rig.home
+        self.bindings = {
+            name: Binding(body_name(each.thing), moving=f"moving/{body_name(each.thing)}" if each.thing.joint else None)
+            for name, each in scene.placements.items()
+        }
+
+    def place(self, data: mujoco.MjData) -> None:
+        for name, placement in self._scene.placements.items():
+            thing, pose, binding = placement.thing, placement.pose, self.bindings[name]
+            joint = self.model.body(binding.moving or binding.body).jntadr[0]
+            if thing.joint:
+                data.joint(joint).qpos = placement.opening * thing.joint.travel
+            elif not thing.fixed:
+                data.joint(joint).qpos = (*pose.position, *pose.quaternion)
+
+    def ease_in(self, physics: Physics) -> None:
+        """An overlap is a mistake."""
+        model, contacts = self.model, physics.data.contact
+        if len(contacts) and contacts.dist.min() < -START_PENETRATION:
+            bodies = model.body_rootid[model.geom_bodyid[contacts.geom[contacts.dist.argmin()]]]
+            one, other = (model.body(body).name.removeprefix("thing/").removesuffix("/base") for body in bodies)
+            raise TaskError(f'"{one}" and "{other}" overlap by {-contacts.dist.min() * 1000:.0f} mm at the start.')
+
+    def dress(self, model: mujoco.MjModel, positions: Array) -> None:
+        pass
 
 
 def compile_scene(scene: Scene) -> mujoco.MjModel:

@@ -190,3 +190,39 @@ class Never(Goal):
     def observe(self, state: PrivilegedState) -> None:
         self.goal.observe(state)
         self.broken = self.broken or self.goal.holds(state)
+
+
+class FirstMoment(Goal):
+    """Some benchmarks' rule for a whole goal: success at the first moment that it holds, at rest or not."""
+
+    def __init__(self, goal: Goal) -> None:
+        self.goal, self._has_held = goal, False
+
+    def begin(self, state: PrivilegedState) -> None:
+        self._has_held = False
+        self.goal.begin(state)
+
+    def observe(self, state: PrivilegedState) -> None:
+        self.goal.observe(state)
+        self._has_held = self.holds(state)
+
+    def holds(self, state: PrivilegedState) -> bool:
+        return self._has_held or bool(self.goal.holds(state))
+
+    def distance(self, state: PrivilegedState) -> float:
+        return 0.0 if self._has_held else self.goal.distance(state)
+
+    def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
+        return 1.0 if self._has_held else self.goal.progress(state, start)
+
+    @property
+    def predicates(self) -> tuple[Predicate, ...]:
+        return self.goal.predicates
+
+    @property
+    def agenda(self) -> tuple[Predicate, ...]:
+        return self.goal.agenda
+
+    @property
+    def rules(self) -> tuple[Never, ...]:
+        return self.goal.rules

@@ -14,7 +14,8 @@ from typing import TypeAlias
 from capgym.errors import TaskError, unknown_name, with_place
 from capgym.robots.rig import Rig
 from capgym.source_files import import_file
-from capgym.tasks import capbench, tabletop
+from capgym.tasks import capbench, tabletop, widowx
+from capgym.tasks.libero import suites as libero
 from capgym.tasks.task import Task
 
 TaskLike: TypeAlias = str | os.PathLike[str] | Task | type[Task]
@@ -43,12 +44,18 @@ BUILT_IN: dict[str, type[Task]] = {
     "tabletop/clutter": tabletop.Clutter,
     "tabletop/find-hidden": tabletop.FindHidden,
     "tabletop/tidy-up": tabletop.TidyUp,
+    "widowx/spoon-on-towel": widowx.SpoonOnTowel,
+    "widowx/carrot-on-plate": widowx.CarrotOnPlate,
+    "widowx/stack-cube": widowx.StackCube,
+    "widowx/eggplant-in-basket": widowx.EggplantInBasket,
 }
 HELD_OUT = frozenset(
     f"tabletop/{name}" for name in ("press-in-order", "ball-in-bowl", "insert-peg", "clutter", "find-hidden", "tidy-up")
 )
 """The fixed split of `tabletop`: a policy is to be trained on the others only."""
 SPLITS = {"tabletop-train": False, "tabletop-held-out": True}
+PORTS = {"capbench": "CaP-Bench", "widowx": "SimplerEnv"}
+"""The suites whose scores are not comparable with those of the benchmark that they follow."""
 ENTRY_POINTS = "capgym.tasks"
 
 
@@ -61,7 +68,7 @@ class LoadedTask:
 
 
 def load_task(task: TaskLike) -> LoadedTask:
-    """Take an id, "file.py", "file.py:Class", a Task class or an instance of one."""
+    """Take an id, "file.py", "file.py:Class", "file.bddl", a Task class or an instance of one."""
     if isinstance(task, Task):
         _check_attributes(task)
         known = next((name for name, cls in BUILT_IN.items() if type(task) is cls and not vars(task)), None)
@@ -73,6 +80,8 @@ def load_task(task: TaskLike) -> LoadedTask:
     text = os.fspath(task).strip()
     if text.lower() in BUILT_IN:
         return load_task(BUILT_IN[text.lower()])
+    if text.lower() in libero.IDS or text.lower().endswith(".bddl"):
+        return _load_libero(text)
     file, class_name = split_source(text)
     if file is None:
         return _load_installed(text)
@@ -88,11 +97,15 @@ def tasks_of(name: TaskLike) -> list[TaskLike]:
     suite = name.strip().lower().rstrip("/")
     if suite in SPLITS:
         return [task for task in tasks_of("tabletop") if (task in HELD_OUT) == SPLITS[suite]]
+    if suite in libero.GROUPS:
+        return [task for each in libero.GROUPS[suite] for task in tasks_of(each)]
     if "/" in suite:
         return [name]
-    known = [*BUILT_IN, *installed_tasks()]
+    known = [*BUILT_IN, *libero.IDS, *installed_tasks()]
     if suite not in (suites := {task.partition("/")[0] for task in known}):
-        raise TaskError(f"{unknown_name('suite', name, [*sorted(suites), *SPLITS])} Or give a task's id or file.")
+        raise TaskError(
+            f"{unknown_name('suite', name, [*sorted(suites), *SPLITS, *libero.GROUPS])} Or give a task's id or file."
+        )
     return [task for task in known if task.partition("/")[0] == suite]
 
 
@@ -103,12 +116,24 @@ def installed_tasks() -> dict[str, EntryPoint]:
     }
 
 
+def _load_libero(name: str) -> LoadedTask:
+    from capgym.tasks.libero.task import LiberoTask, official_task
+
+    if name.lower() not in libero.IDS:
+        file = Path(name).expanduser()
+        return LoadedTask(file.stem, LiberoTask(file), str(file.resolve()))
+    suite, _, number = name.lower().partition("/")
+    return LoadedTask(name.lower(), official_task(suite, int(number)), name.lower())
+
+
 def _load_installed(name: str) -> LoadedTask:
     installed = installed_tasks()
     if (point := installed.get(name.lower())) is None:
-        close = get_close_matches(name.lower(), [*BUILT_IN, *installed], n=1)
+        close = get_close_matches(name.lower(), [*BUILT_IN, *libero.IDS, *installed], n=1)
         hint = f' Did you mean "{close[0]}"?' if close else ""
-        raise TaskError(f'No task "{name[:80]}".{hint} `capgym tasks list` shows them all; your own is a .py file.')
+        raise TaskError(
+            f'No task "{name[:80]}".{hint} `capgym tasks list` shows them all; your own is a .py or .bddl file.'
+        )
     try:
         cls = point.load()
     except Exception as error:
@@ -123,7 +148,7 @@ def split_source(source: str) -> tuple[Path | None, str]:
     path, _, class_name = source.rpartition(":")
     if not path.lower().endswith(".py"):
         path, class_name = source, ""
-    return (Path(path).expanduser() if path.lower().endswith(".py") else None), class_name
+    return (Path(path).expanduser() if path.lower().endswith((".py", ".bddl")) else None), class_name
 
 
 @contextmanager

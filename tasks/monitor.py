@@ -22,7 +22,7 @@ class Spill:
         model, self._physics = physics.model, physics
         self.positions = np.array(scene.marks).reshape(-1, 2)
         self.wiped_at = np.full(len(scene.marks), np.inf)
-        self.geoms = model.body(MARKS).geomadr[0] + np.arange(len(scene.marks))
+        self.geoms = np.arange(len(scene.marks)) + (model.body(MARKS).geomadr[0] if scene.marks else 0)
         bare = [arm for arm, mount in enumerate(scene.rig.arms) if not mount.model.hand.gripper]
         hands = [model.body(mjcf.part_name(arm, "hand")).id for arm in bare]
         self._pads = [geom for geom in range(model.ngeom) if model.geom_bodyid[geom] in hands] if hands else []

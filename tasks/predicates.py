@@ -24,7 +24,7 @@ OPEN, SHUT, PRESSED = 0.7, 0.03, 0.7
 
 
 @dataclass(eq=False)
-class _About(Predicate):
+class About(Predicate):
     """A predicate about one thing, which looks only at the present."""
 
     thing: Thing
@@ -57,7 +57,7 @@ class _About(Predicate):
 
 
 @dataclass(eq=False)
-class On(_About):
+class On(About):
     """`thing` rests on top of `support`, and the robot has let go of both."""
 
     support: Thing
@@ -79,7 +79,7 @@ class On(_About):
 
 
 @dataclass(eq=False)
-class In(_About):
+class In(About):
     """`thing` is within the container's walls, down past half of their height, and let go."""
 
     container: Thing
@@ -101,7 +101,7 @@ class In(_About):
 
 
 @dataclass(eq=False)
-class Near(_About):
+class Near(About):
     """`thing` is let go beside the other, not on it: seen from above, their centres are `within` this many metres."""
 
     other: Thing
@@ -117,7 +117,7 @@ class Near(_About):
 
 
 @dataclass(eq=False)
-class Around(_About):
+class Around(About):
     """A nut has dropped over a peg: its hole is around the peg's axis, it is under 5 cm high, and let go."""
 
     peg: Thing
@@ -139,7 +139,7 @@ class Around(_About):
 
 
 @dataclass(eq=False)
-class Upright(_About):
+class Upright(About):
     """`thing` stands with its own z axis up, let go."""
 
     def holds(self, state: PrivilegedState) -> bool:
@@ -153,7 +153,7 @@ class Upright(_About):
 
 
 @dataclass(eq=False)
-class Lifted(_About):
+class Lifted(About):
     """The centre of `thing` is more than `height` above the table, and at least `arms` arms hold it."""
 
     height: float = 0.1
@@ -168,7 +168,7 @@ class Lifted(_About):
 
 
 @dataclass(eq=False)
-class Held(_About):
+class Held(About):
     """A hand has both fingers on `thing`. With `arm`, that one and no other; with `by`, on that part of it."""
 
     arm: int | None = None
@@ -198,7 +198,7 @@ class Held(_About):
 
 
 @dataclass(eq=False)
-class _AboutJoint(_About):
+class _AboutJoint(About):
     target = OPEN
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ from capgym.robots.pose import Pose, Triple, about_z, floats, unit
 from capgym.robots.rig import Rig
 from capgym.robots.robot import CONTROL_PERIOD
 from capgym.tasks.objects import INSIDE
+from capgym.tasks.staging import Staging
 from capgym.tasks.thing import Thing, between
 
 if TYPE_CHECKING:
@@ -90,8 +91,10 @@ class Disturbance:
 class Scene:
     """What a task's `build` fills. The table's top is z = 0."""
 
-    def __init__(self, rig: Rig, rng: Generator) -> None:
-        self.rig = rig
+    def __init__(self, rig: Rig, rng: Generator, seed: int = 0) -> None:
+        self.rig, self.seed = rig, seed
+        """The seed is for a task that has numbered starts. Take all else from `rng`."""
+        self.staging: Staging | None = None
         self.placements: dict[str, Placement] = {}
         self.marks: tuple[tuple[float, float], ...] = ()
         self.disturbances: list[Disturbance] = []
@@ -139,8 +142,8 @@ class Scene:
             raise TaskError(f'The scene already has something named "{thing.name}".')
         if len(self.placements) >= MAX_THINGS:
             raise TaskError(f"A scene may have {MAX_THINGS} objects.")
-        if sum(where is not None for where in (within, at, on, inside)) > 1:
-            raise TaskError(f"{thing.name}: give only one of within, at, on and inside.")
+        if sum(where is not None for where in (within, on, inside or at)) > 1:
+            raise TaskError(f"{thing.name}: give only one of within, at, on and inside, or at with inside.")
         opening = between(thing.name, "opening", opening, 0.0, 1.0)
         half_height = thing.size[0 if lying else 2] / 2
 
@@ -155,7 +158,8 @@ class Scene:
         if on is not None:
             placement = place(*self.placement(on).position[:2], self.placement(on).top)
         elif inside is not None:
-            placement = place(*self._floor_of(inside))
+            x, y, floor = self._floor_of(inside)
+            placement = place(*((x, y) if at is None else self.rig.within_reach(*at)), floor)
         elif at is not None:
             placement = place(*self.rig.within_reach(*at))
         else:

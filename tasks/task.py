@@ -19,6 +19,10 @@ class Task(ABC):
     """The arms and cameras."""
     solution: str | None = None
     """A reference program, which the expert plays in place of planning."""
+    starts: int | None = None
+    """If it has a fixed list of starts, how many: seeds beyond that repeat them."""
+    digest: str = ""
+    """Of the data files that define it, for the record."""
 
     @abstractmethod
     def build(self, scene: Scene, rng: Generator) -> Goal:

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from functools import partial
 
 import mujoco
 import numpy as np
@@ -11,8 +12,8 @@ from capgym.robots.pose import Array
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.physics import WATCH_TICKS, Physics
 from capgym.robots.sim.robot import SimRobot
-from capgym.tasks.compiling import body_name, compile_scene
-from capgym.tasks.goals import UNMET_PROGRESS, Goal
+from capgym.tasks.compiling import PlainStaging
+from capgym.tasks.goals import UNMET_PROGRESS, FirstMoment, Goal
 from capgym.tasks.loading import blame
 from capgym.tasks.monitor import Monitor, Spill
 from capgym.tasks.scene import NoRoomError, Scene
@@ -25,7 +26,6 @@ REST_SPIN = 0.05
 """m/s and rad/s under which an object is at rest."""
 MAX_SETTLING = 3.0
 """Seconds that a scene gets to come to rest."""
-START_PENETRATION = 0.001
 LAYOUT_TRIES = 20
 
 
@@ -34,12 +34,14 @@ class World:
         self._origin = task, seed, cameras, time_limit
         self.task, self.scene, self.goal = task, scene, goal = _build(task, seed)
         self.instruction = task.instruction
-        self.physics = physics = Physics(compile_scene(scene))
-        self._place_things()
-        self.robot = SimRobot(physics, scene.rig, cameras)
-        self._refuse_overlaps()
+        self.staging = staging = scene.staging or PlainStaging(scene)
+        self.physics = physics = Physics(staging.model)
+        staging.place(physics.data)
+        self.robot = SimRobot(physics, scene.rig, cameras, staging.joints)
+        staging.ease_in(physics)
+        self._rest_speeds = _rest_speeds(physics.model)
         self.spill = Spill(scene, physics)
-        self.truth = truth = Truth(scene, physics, self.robot, self.spill)
+        self.truth = truth = Truth(scene, staging.bindings, physics, self.robot, self.spill)
         self._settled_at = -1
         self.at_rest = False
         self.settle()
@@ -53,6 +55,9 @@ class World:
         qpos = physics.data.qpos
         samples = self._samples = [qpos.astype(np.float32)]
         physics.watchers.append(lambda: samples.append(qpos.astype(np.float32)))
+        if scene.staging:
+            staging.dress(physics.model, qpos)
+            physics.watchers.append(partial(staging.dress, physics.model, qpos))
         if scene.marks:
             physics.watchers.append(self.spill.wipe)
         if goal.watches or scene.disturbances or type(task).expert_turn is not Task.expert_turn:
@@ -89,12 +94,16 @@ class World:
             still = still + 1 if self._is_still() else 0
         self._settled_at, self.at_rest = physics.ticks, still >= WATCH_TICKS
 
-    def judge(self) -> tuple[bool, float]:
-        """Whether the goal holds with the scene at rest, and the progress towards it. Call `settle` first."""
-        state = self.state()
+    def judge(self) -> tuple[bool, float, bool]:
+        """Success by the task's rule, progress, and whether the goal holds at rest. Call `settle` first."""
+        state, goal = self.state(), self.goal
         with blame(self.task):
-            success = self.at_rest and bool(self.goal.holds(state))
-            return success, 1.0 if success else min(float(self.goal.progress(state, self.start)), UNMET_PROGRESS)
+            success = at_rest = self.at_rest and bool(
+                (goal.goal if isinstance(goal, FirstMoment) else goal).holds(state)
+            )
+            if isinstance(goal, FirstMoment):
+                success = goal.holds(state)
+            return success, 1.0 if success else min(float(goal.progress(state, self.start)), UNMET_PROGRESS), at_rest
 
     def digest(self) -> str:
         """Equal only for states that are equal bit for bit."""
@@ -105,30 +114,19 @@ class World:
         places = model.body_pos, model.body_quat, self.spill.positions, self.spill.wiped_at
         return hashlib.sha256(b"".join(array.tobytes() for array in (state, *places))).hexdigest()[:32]
 
-    def _place_things(self) -> None:
-        model, data = self.physics.model, self.physics.data
-        self._rest_speeds = np.full(model.nv, np.inf)
-        for placement in self.scene.placements.values():
-            thing, pose = placement.thing, placement.pose
-            body = model.body(body_name(thing)).id
-            if thing.joint:
-                data.joint(model.body_jntadr[body + 1]).qpos = placement.opening * thing.joint.travel
-                self._rest_speeds[model.body_dofadr[body + 1]] = (
-                    REST_SPEED if thing.joint.kind == "slide" else REST_SPIN
-                )
-            elif not thing.fixed:
-                data.joint(model.body_jntadr[body]).qpos = (*pose.position, *pose.quaternion)
-                self._rest_speeds[model.body_dofadr[body] :][:6] = (REST_SPEED,) * 3 + (REST_SPIN,) * 3
-
-    def _refuse_overlaps(self) -> None:
-        model, contacts = self.physics.model, self.physics.data.contact
-        if len(contacts) and contacts.dist.min() < -START_PENETRATION:
-            bodies = model.body_rootid[model.geom_bodyid[contacts.geom[contacts.dist.argmin()]]]
-            one, other = (model.body(body).name.removeprefix("thing/").removesuffix("/base") for body in bodies)
-            raise TaskError(f'"{one}" and "{other}" overlap by {-contacts.dist.min() * 1000:.0f} mm at the start.')
-
     def _is_still(self) -> bool:
         return bool((abs(self.physics.data.qvel) < self._rest_speeds).all())
+
+
+def _rest_speeds(model: mujoco.MjModel) -> Array:
+    """For each degree of freedom. The robot's have none."""
+    speeds, kinds = np.full(model.nv, np.inf), mujoco.mjtJoint
+    for joint, (kind, first) in enumerate(zip(model.jnt_type.tolist(), model.jnt_dofadr.tolist(), strict=True)):
+        if kind == kinds.mjJNT_FREE:
+            speeds[first : first + 6] = (REST_SPEED,) * 3 + (REST_SPIN,) * 3
+        elif not model.body(model.body_rootid[model.jnt_bodyid[joint]]).name.endswith("/base"):
+            speeds[first] = REST_SPEED if kind == kinds.mjJNT_SLIDE else REST_SPIN
+    return speeds
 
 
 def _build(original: Task, seed: int) -> tuple[Task, Scene, Goal]:
@@ -138,7 +136,7 @@ def _build(original: Task, seed: int) -> tuple[Task, Scene, Goal]:
             # A copy, so that what `build` stores on the task cannot reach a later episode.
             task = copy.deepcopy(original, {id(original.rig): original.rig})
             try:
-                goal = task.build(scene := Scene(task.rig, rng), rng)
+                goal = task.build(scene := Scene(task.rig, rng, seed), rng)
                 break
             except NoRoomError:
                 if not remaining:

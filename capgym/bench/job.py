@@ -20,7 +20,8 @@ from capgym.errors import InputError
 from capgym.primitives.locating import Grounder
 from capgym.runs.episode import safe_name
 from capgym.source_files import read_text
-from capgym.tasks.loading import TaskLike, load_task, split_source, tasks_of
+from capgym.tasks.libero import suites as libero
+from capgym.tasks.loading import BUILT_IN, TaskLike, load_task, split_source, tasks_of
 from capgym.tasks.task import Task
 
 AgentSource: TypeAlias = Agent | Callable[[CodeEnv], Agent]
@@ -33,6 +34,8 @@ class Job:
     tasks: dict[str, str | Task]
     """By id: what `load_task` takes."""
     task_digests: dict[str, str]
+    starts: dict[str, int | None]
+    """How many each task has, if they are a fixed list."""
     options: Options
     primitives: tuple[PrimitiveSource, ...]
     players: bytes
@@ -77,16 +80,18 @@ def make_job(
     files: dict[str, bytes] = {}
     sources: dict[str, str | Task] = {}
     digests: dict[str, str] = {}
+    starts: dict[str, int | None] = {}
     for loaded in (load_task(task) for name in tasks for task in tasks_of(name)):
         source = loaded.source or loaded.task
         twin = next((other for other in sources if safe_name(other).lower() == safe_name(loaded.id).lower()), None)
         if twin is not None and sources[twin] != source:
             raise InputError(f'Two tasks would share the name "{loaded.id}". Rename the file or class of one.')
-        sources[loaded.id] = source
+        sources[loaded.id], starts[loaded.id] = source, loaded.task.starts
         if file := split_source(loaded.source or "")[0]:
-            digests[loaded.id] = _take(files, [file, *_imported_beside(file)])
+            own = _take(files, [file, *_imported_beside(file)] if file.suffix.lower() == ".py" else [file])
         else:
-            digests[loaded.id] = "" if loaded.id.startswith(("capbench/", "tabletop/")) else _code_digest(loaded.task)
+            own = "" if loaded.id in BUILT_IN or loaded.id in libero.IDS else _code_digest(loaded.task)
+        digests[loaded.id] = own + loaded.task.digest
     if not sources:
         raise InputError("Give at least one suite or task.")
 
@@ -102,7 +107,7 @@ def make_job(
     named: dict[str, str] = {}
     for path, paths in others.items():
         named[path.name] = f"{named.get(path.name, '')} {_take(files, paths)}".strip()
-    return Job(sources, digests, options, primitives, pickled((agent, grounder)), files, named, str(Path.cwd()))
+    return Job(sources, digests, starts, options, primitives, pickled((agent, grounder)), files, named, str(Path.cwd()))
 
 
 def pickled(value: object) -> bytes:

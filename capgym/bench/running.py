@@ -23,8 +23,10 @@ from capgym.expert import Expert
 from capgym.primitives.locating import Grounder
 from capgym.runs.report import write_report
 from capgym.runs.results import Results, Score
+from capgym.tasks.libero.suites import CAPX_SECONDS, CAPX_SIX, CAPX_TURNS
 from capgym.tasks.loading import TaskLike
 
+USUAL_SEEDS = 100
 MAX_EPISODES = 1_000_000
 MAX_CONCURRENCY = 1024
 MAX_SEED = 2**63 - 1
@@ -44,7 +46,7 @@ class Progress:
 
 def bench(
     tasks: TaskLike | Iterable[TaskLike],
-    seeds: Iterable[int],
+    seeds: Iterable[int] | None,
     out: str | os.PathLike[str],
     *,
     agent: AgentSource = Expert,
@@ -62,6 +64,7 @@ def bench(
 ) -> Results:
     """Play each suite or task on each seed into the folder `out`, or go on with the run that is there.
 
+    With `seeds` None, a task that has a fixed list of starts plays each once, and any other plays 0 to 99.
     `agent` is an agent, of which each episode in flight gets a copy, or a function from an env to one. `workers` is the
     number of processes, by default one a core, and `concurrency` that of episodes in flight, by default one a worker.
     With `scheduler`, the address of a Dask cluster's, the episodes run there, and `ship` names the files and folders
@@ -74,28 +77,30 @@ def bench(
     _check_range("workers", workers, 1, MAX_CONCURRENCY)
     _check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
     _check_range("episode_retries", episode_retries, 0, 100)
-    job = make_job(_listed(tasks), agent, Options.of(tier, **options), _listed(primitives), grounder, _listed(ship))
-    seeds = _seed_list(seeds, MAX_EPISODES // len(job.tasks))
+    tasks = _listed(tasks)
+    job = make_job(tasks, agent, _budgeted(tasks, tier, options), _listed(primitives), grounder, _listed(ship))
+    given = None if seeds is None else _seed_list(seeds, MAX_EPISODES // len(job.tasks))
+    chosen = {task: given or range(starts or USUAL_SEEDS) for task, starts in job.starts.items()}
+    total = sum(map(len, chosen.values()))
 
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store(Path(out).expanduser())))
         pool: Pool
         if scheduler is None:
-            count = min(workers or usable_cores(), concurrency or MAX_CONCURRENCY, len(seeds) * len(job.tasks))
+            count = min(workers or usable_cores(), concurrency or MAX_CONCURRENCY, total)
             pool = LocalPool(job, count, concurrency or count)
         else:
             pool = ClusterPool(job, scheduler, concurrency)
         stack.callback(pool.close)
         asked = [Describe(store.plan.setup.renderer if store.plan else None)]
         ((_, described),) = in_flight(pool, lambda: asked.pop() if asked else None)
-        results = store.begin(described.result(), job.task_digests, seeds, pool.capacity)
+        results = store.begin(described.result(), job, chosen, pool.capacity)
         try:
-            total = len(seeds) * len(job.tasks)
 
             def warn(problem: str) -> None:
                 watch(Progress("episodes", done, total, results, problem=problem))
 
-            playing = Scheduler(job, seeds, store, results, episode_retries, warn)
+            playing = Scheduler(job, chosen, store, results, episode_retries, warn)
             watch(Progress("episodes", done := total - playing.remaining, total, results))
             for score in playing.play(pool):
                 done += 1
@@ -115,6 +120,19 @@ def bench(
         store.free_reserve()
         write_report(results)
     return results
+
+
+def _budgeted(tasks: list[TaskLike], tier: str | None, given: dict[str, Any]) -> Options:
+    """A preset's budget is fixed, so that its scores can be compared."""
+    if not any(isinstance(task, str) and task.strip().lower().rstrip("/") == CAPX_SIX for task in tasks):
+        return Options.of(tier, **given)
+    options = Options.of(tier, **{"sim_seconds": CAPX_SECONDS} | ({} if tier else {"turns": CAPX_TURNS}) | given)
+    if options.turns > CAPX_TURNS or options.sim_seconds != CAPX_SECONDS:
+        raise InputError(
+            f"{CAPX_SIX} allows up to {CAPX_TURNS} turns, and {CAPX_SECONDS:g} simulated seconds. "
+            "For another budget, name its suites."
+        )
+    return options
 
 
 def _listed(given: Any) -> list[Any]:

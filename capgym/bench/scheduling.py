@@ -1,9 +1,8 @@
 """Keeping a pool busy, and deciding what becomes of each answer."""
 
-import itertools
 import queue
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from capgym.bench.store import Store
 from capgym.errors import FaultError, InputError, RequestRefusedError, TaskError
 from capgym.runs.episode import Attempt, Episode
 from capgym.runs.results import Results, Score
+from capgym.tasks.libero import suites as libero
 
 SEEDS_A_ROUND = 10
 """Of one task before the next: enough to reuse its compiled scene, and few enough that a run cut short covers all."""
@@ -49,22 +49,32 @@ def _went_well(future: Future[Any]) -> bool:
     return not future.exception() and not (isinstance(answer := future.result(), Played) and answer.episode.fault)
 
 
-def playing_order(tasks: Iterable[str], seeds: Sequence[int]) -> Iterator[tuple[str, int]]:
-    """One seed of every task first, so that a task that cannot be played shows at once."""
-    rounds = itertools.chain(
-        [seeds[:1]], (seeds[at : at + SEEDS_A_ROUND] for at in range(1, len(seeds), SEEDS_A_ROUND))
-    )
-    return ((task, seed) for some in rounds for task in tasks for seed in some)
+def playing_order(seeds: Mapping[str, Sequence[int]]) -> Iterator[tuple[str, int]]:
+    """One seed of every task first, so that a task that cannot be played shows at once.
+
+    LIBERO's tasks are left out of that round: their files have been read already, and their scenes are slow to build.
+    """
+    tried = {task: int(task not in libero.IDS) for task in seeds}
+    yield from ((task, own[0]) for task, own in seeds.items() if tried[task])
+    for at in range(0, max(map(len, seeds.values())), SEEDS_A_ROUND):
+        for task, own in seeds.items():
+            yield from ((task, seed) for seed in own[at + tried[task] : at + tried[task] + SEEDS_A_ROUND])
 
 
 class Scheduler:
     """Plays what the results lack, or have only as an error."""
 
     def __init__(
-        self, job: Job, seeds: Sequence[int], store: Store, results: Results, retries: int, warn: Callable[[str], None]
+        self,
+        job: Job,
+        seeds: Mapping[str, Sequence[int]],
+        store: Store,
+        results: Results,
+        retries: int,
+        warn: Callable[[str], None],
     ) -> None:
-        self._job, self._first_seed, self._store, self._results, self._retries = job, seeds[0], store, results, retries
-        self._waiting = deque(pair for pair in playing_order(job.tasks, seeds) if not _is_judged(results.score(*pair)))
+        self._job, self._seeds, self._store, self._results, self._retries = job, seeds, store, results, retries
+        self._waiting = deque(pair for pair in playing_order(seeds) if not _is_judged(results.score(*pair)))
         self._attempts: dict[tuple[str, int], list[Attempt]] = {}
         self._stopping: Exception | None = None
         self._errors, self._flying, self._warn = 0, 0, warn
@@ -109,7 +119,7 @@ class Scheduler:
         episode, problem = played.episode, played.problem
         key = episode.task, episode.seed
         # What went right for other episodes spoils only this one.
-        is_own = isinstance(problem, TaskError) and episode.seed != self._first_seed
+        is_own = isinstance(problem, TaskError) and episode.seed != self._seeds[episode.task][0]
         if problem and not (is_own or (isinstance(problem, RequestRefusedError) and self._has_judged)):
             self._stop(
                 type(problem)(f"{episode.task}, seed {episode.seed}: {problem}")

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from capgym.bench.job import Job
 from capgym.errors import InputError
 from capgym.runs.episode import EPISODE_FILE, EPISODES, Episode, episode_folder, to_json
 from capgym.runs.report import OUTPUTS
@@ -50,15 +51,15 @@ class Store:
             raise
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def begin(self, setup: Setup, tasks: Mapping[str, str], seeds: Sequence[int], in_flight: int) -> Results:
+    def begin(self, setup: Setup, job: Job, seeds: Mapping[str, Sequence[int]], in_flight: int) -> Results:
         """What has been played so far. More tasks and seeds may join a run, and nothing else may change,
         unless nothing has been judged under it."""
-        plan = self.plan or Plan(setup=setup, tasks={}, seeds={})
+        plan, tasks = self.plan or Plan(setup=setup, tasks={}, seeds={}), job.task_digests
         results = read_results(self.folder, plan)
         judged = {score.task for score in results.scores if score.outcome != "error"}
         differences = setup.differences(plan.setup, "{} is {} now, and was {}") if judged or results.unreadable else []
         changed = (task for task, now in tasks.items() if task in judged and plan.tasks.get(task, now) != now)
-        differences += [f"the code of {task} has changed" for task in changed]
+        differences += [f"the code or data of {task} has changed" for task in changed]
         if differences:
             raise InputError(
                 f"{self.folder} holds a run with other settings: {'; '.join(differences)}. Choose another folder."
@@ -66,7 +67,8 @@ class Store:
         plan.tasks |= tasks
         if not judged:
             plan.setup, plan.seeds = setup, {}
-        plan.seeds |= {task: sorted({*plan.seeds.get(task, ()), *seeds}) for task in tasks}
+        plan.seeds |= {task: sorted({*plan.seeds.get(task, ()), *seeds[task]}) for task in tasks}
+        plan.starts |= {task: count for task, count in job.starts.items() if count}
         self._scratch.mkdir()
         _write(self._scratch / SETUP_FILE, to_json(plan))
         (self._scratch / SETUP_FILE).replace(self.folder / SETUP_FILE)
@@ -78,6 +80,7 @@ class Store:
             )
         results.setup, results.planned = plan.setup, sum(map(len, plan.seeds.values()))
         results.task_digests |= plan.tasks
+        results.repeating = plan.repeating
         return results
 
     def add(self, episode: Episode, files: Mapping[str, bytes], *, replaces_an_error: bool) -> None:

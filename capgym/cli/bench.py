@@ -25,8 +25,10 @@ SHOWN_ERRORS = 5
 @with_playing_flags
 def bench(
     playing: Playing,
-    tasks: Annotated[list[str], Argument(help="Suites such as capbench, tasks' ids, or Python files.")],
-    seeds: Annotated[str, Option(help="As in 0-99 or 1,5,9.")] = "0-99",
+    tasks: Annotated[list[str], Argument(help="Suites such as capbench, tasks' ids, or Python or BDDL files.")],
+    seeds: Annotated[
+        str | None, Option(help="As in 0-99 or 1,5,9. By default, each official start once, or else 0-99.")
+    ] = None,
     out: Annotated[Path | None, Option(help="The folder to write, or to go on with. By default, a new one.")] = None,
     workers: Annotated[int | None, Option(help="Processes. By default, one for each core.")] = None,
     concurrency: Annotated[
@@ -39,7 +41,7 @@ def bench(
     video: Annotated[bool, Option(help="Draw one success and two failures of each task.")] = True,
 ) -> None:
     """Play suites or tasks over many seeds, and leave a report. The same command goes on after any interruption."""
-    chosen = parse_seeds(seeds, MAX_SEEDS)
+    chosen = None if seeds is None else parse_seeds(seeds, MAX_SEEDS)
     if scheduler is None:
         start_spare()
     from capgym.bench.running import bench as play_all
@@ -106,6 +108,8 @@ class _Display:
     def show(self, progress: "Progress") -> None:
         if progress.stage == "episodes" and not (progress.score or progress.problem):
             self.outcomes.update(score.outcome for score in progress.results.scores if score.outcome != "error")
+            if progress.results.repeating:
+                say(progress.results.notes[-1], "yellow", error=True)
             if progress.done:
                 say(f"Going on: {progress.done} of {progress.total} episodes are already done.", error=True)
             self._bar.start()

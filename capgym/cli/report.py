@@ -52,7 +52,7 @@ def show_results(results: "Results") -> None:
     from capgym.runs.report import REPORT_FILE
     from capgym.runs.report.pages import percent
 
-    tasks, overall = results.tasks, results.overall
+    tasks, overall, at_rest = results.tasks, results.overall, results.has_official_rule
     _show_setup("", results)
     rows = [
         [
@@ -60,6 +60,7 @@ def show_results(results: "Results") -> None:
             f"{tally.successes}/{tally.successes + tally.failures}",
             percent(tally.success_rate),
             f"{100 * tally.success_low:.0f}-{100 * tally.success_high:.0f}",
+            *[str(tally.successes_at_rest)] * at_rest,
             str(tally.errors),
             *(
                 "-" if mean is None else f"{mean:.{digits}f}"
@@ -74,7 +75,10 @@ def show_results(results: "Results") -> None:
         ]
         for name, tally in [*tasks.items(), *[("overall", overall)] * (len(tasks) > 1)]
     ]
-    say_table(["task", "success", "rate", "95%", "errors", "progress", "turns", "sim s", "wall s", "tokens"], rows)
+    header = ["task", "success", "rate", "95%", *["at rest"] * at_rest, "errors", "progress", "turns"]
+    say_table([*header, "sim s", "wall s", "tokens"], rows)
+    for note in results.notes:
+        say(note, "dim")
     if causes := [f"{cause} {count}" for cause, count in overall.causes.items() if count]:
         say(f"Failures began in: {', '.join(causes)}.")
     if results.missing:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,8 @@ from typer import Argument, Option
 import capgym
 from capgym.cli.terminal import say
 from capgym.errors import InputError
-from capgym.tasks.loading import BUILT_IN, HELD_OUT, installed_tasks
+from capgym.tasks.libero import suites as libero
+from capgym.tasks.loading import BUILT_IN, HELD_OUT, PORTS, installed_tasks
 
 MAX_SEEDS = 10_000
 MAX_SHEET = 64
@@ -35,20 +37,45 @@ class CubeInBowl(Task):
         return In(wanted, bowl)
 '''
 
-TaskArgument = Annotated[str, Argument(help="A task's id or a Python file.")]
+TaskArgument = Annotated[str, Argument(help="A task's id, or a Python or BDDL file.")]
 ArmOption = Annotated[str, Option(help="panda, ur5e, widowx250, so101, or FILE:BODY.")]
 
-app = typer.Typer(help="List, write, draw and check tasks.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="List, fetch, write, draw and check tasks.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @app.command("list")
 def list_tasks() -> None:
     """Show the built-in tasks and those of installed packages."""
     for name, task in BUILT_IN.items():
-        note = " (a port)" if name.startswith("capbench/") else " (held out)" if name in HELD_OUT else ""
-        say(f"{name:<25}{(task.__doc__ or '').splitlines()[0]}{note}")
+        note = " (a port)" if name.partition("/")[0] in PORTS else " (held out)" if name in HELD_OUT else ""
+        say(f"{name:<34}{(task.__doc__ or '').splitlines()[0]}{note}")
+    for suite, size in libero.SIZES.items():
+        ids = f"{suite}/0 to {size - 1}"
+        say(f"{ids:<34}After `capgym tasks fetch {libero.benchmark_of(suite)}`.")
     for point in installed_tasks().values():
-        say(f"{point.name:<24} From {point.value}.")
+        say(f"{point.name:<33} From {point.value}.")
+
+
+@app.command()
+def fetch(
+    benchmark: Annotated[str, Argument(help="libero or libero-pro.")],
+    clones: Annotated[
+        list[Path] | None, Option("--from", help="A clone to copy from, in place of downloading. Repeatable.")
+    ] = None,
+) -> None:
+    """Get a benchmark's files from its authors, into the cache or CAPGYM_DATA."""
+    from rich import progress
+    from rich.console import Console
+
+    from capgym.tasks.libero import fetching
+
+    columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
+    with progress.Progress("{task.description}", *columns, console=Console(stderr=True)) as bars:
+        row = cache(bars.add_task)
+        folder = fetching.fetch(
+            benchmark, clones or (), lambda title, done, total: bars.update(row(title), completed=done, total=total)
+        )
+    say(f"The files are in {folder}")
 
 
 @app.command()

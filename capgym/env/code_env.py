@@ -182,6 +182,8 @@ class CodeEnv(gymnasium.Env[Observation, str]):
     def close(self) -> None:
         if self._episode:
             self._episode[2].close()
+            # They hold the simulation in a cycle, which would keep it and its model until the next collection.
+            self._episode[0].physics.watchers.clear()
         self._episode, self._over = None, True
 
     def _current(self) -> tuple[World, Session, Sandbox]:
@@ -192,10 +194,11 @@ class CodeEnv(gymnasium.Env[Observation, str]):
     def _observe(self, text: str, error: str | None) -> tuple[Observation, Info]:
         world, session, _ = self._current()
         shown, session.shown = session.shown, []
-        success, progress = world.judge()
+        success, progress, at_rest = world.judge()
         images = {name: world.robot.picture(name).copy() for name in self._cameras}
         return {"text": text, "images": images}, {
             "success": success,
+            "success_at_rest": at_rest,
             "progress": progress,
             "error": error,
             "shown": shown,

@@ -73,6 +73,7 @@ class Episode(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     task: str
     task_source: str | None
+    task_digest: str = ""
     seed: int
     options: dict[str, Any]
     agent: AgentInfo
@@ -92,6 +93,8 @@ class Episode(msgspec.Struct, kw_only=True):
     ending: Literal["done", "turn_limit", "time_limit", "agent_stopped", "fault"] = "fault"
     success: bool | None = None
     """None when a fault left nothing to judge."""
+    success_at_rest: bool | None = None
+    """By our own rule, which differs only for a benchmark that has an official one."""
     progress: float = 0.0
     fault: str | None = None
     failure: Failure | None = None

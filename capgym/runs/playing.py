@@ -69,6 +69,7 @@ class Recording:
         self.episode = Episode(
             task=env.task.id,
             task_source=env.task.source,
+            task_digest=env.task.task.digest,
             seed=int(seed),
             options=dataclasses.asdict(env.options),
             agent=agent.describe(),
@@ -90,7 +91,7 @@ class Recording:
             if episode.success is False:
                 episode.failure = diagnose(episode, self._env.world)
         except BaseException as error:
-            episode.ending, episode.success = "fault", None
+            episode.ending, episode.success, episode.success_at_rest = "fault", None, None
             episode.fault = f"{type(error).__name__}: {error}".rstrip(": ").encode(errors="replace").decode()
             raise
         finally:
@@ -121,6 +122,7 @@ class Recording:
             watch(episode, episode.turns[-1])
 
         episode.success, episode.progress = info["success"], info["progress"]
+        episode.success_at_rest = info["success_at_rest"]
         if truncated:
             episode.ending = "time_limit" if env.world.physics.out_of_time else "turn_limit"
         else:

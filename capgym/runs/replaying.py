@@ -87,7 +87,8 @@ def _recorded_env(
     if task is None:
         if episode.task_source is None:
             raise InputError(f"{folder}: the task {episode.task} came from no file. Give it with --task.")
-        if file := split_source(episode.task_source)[0]:
+        # A BDDL file is only data.
+        if (file := split_source(episode.task_source)[0]) and file.suffix.lower() == ".py":
             _trust(file, episode, folder, "--task")
         task = episode.task_source
     if not primitives:

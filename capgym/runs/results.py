@@ -14,6 +14,8 @@ from capgym.errors import InputError
 from capgym.runs.episode import CAUSES, EPISODE_FILE, EPISODES, Cause, Episode, episode_folder, load_episode
 from capgym.runs.setup import Plan, Setup, read_plan
 from capgym.runs.statistics import wilson
+from capgym.tasks.libero import suites as libero
+from capgym.tasks.loading import PORTS
 
 
 class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -22,6 +24,7 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     task: str
     seed: int
     outcome: Literal["success", "failure", "error"]
+    success_at_rest: bool
     progress: float
     turns: int
     input_tokens: int
@@ -47,6 +50,7 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             task=sys.intern(episode.task),
             seed=episode.seed,
             outcome="error" if episode.fault is not None else "success" if episode.success else "failure",
+            success_at_rest=bool(episode.success_at_rest),
             progress=episode.progress,
             turns=len(episode.turns),
             input_tokens=sum(usage.input_tokens for usage in usages),
@@ -74,6 +78,8 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
     success_low: float
     success_high: float
     """Wilson's 95% interval."""
+    successes_at_rest: int
+    """By our own rule, which differs only for a benchmark that has an official one."""
     mean_progress: float | None
     mean_turns: float | None
     mean_sim_seconds: float | None
@@ -99,6 +105,7 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
             success_rate=successes / len(judged) if judged else None,
             success_low=low,
             success_high=high,
+            successes_at_rest=sum(score.success_at_rest for score in judged),
             mean_progress=mean("progress"),
             mean_turns=mean("turns"),
             mean_sim_seconds=mean("sim_seconds"),
@@ -114,13 +121,15 @@ class Results:
     folder: Path
     setup: Setup
     task_digests: dict[str, str]
-    """Of the code of each task that is not built in."""
+    """Of each task's data files, and of its code if it is not built in."""
     planned: int = 0
     """Episodes that were asked for."""
     unreadable: dict[Path, str] = field(default_factory=dict)
     """The folder of each record that had to be left out, and what is wrong with it."""
     versions: dict[str, list[str]] = field(default_factory=dict)
     """All that the episodes ran on."""
+    repeating: dict[str, int] = field(default_factory=dict)
+    """Each task of which two seeds are the same start, with the number of starts that it has."""
     _scores: dict[tuple[str, int], Score] = field(default_factory=dict, repr=False)
 
     @property
@@ -146,6 +155,31 @@ class Results:
         """Episodes that were asked for, and have not been played."""
         return max(self.planned - len(self._scores), 0)
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know of the tasks."""
+        suites = {task.partition("/")[0] for task in self.task_digests}
+        notes = [
+            f"The {suite} tasks are ports from {origin}. Scores are not comparable with its published ones."
+            for suite, origin in PORTS.items()
+            if suite in suites
+        ]
+        if self.has_official_rule:
+            notes.append("LIBERO counts the first moment that the goal holds. At rest, it must hold at the end.")
+        if self.repeating:
+            task, count = next(iter(self.repeating.items()))
+            notes.append(
+                f"Some seeds repeat a start ({task} has {count}). The intervals take every episode as independent, "
+                "so they are too narrow."
+            )
+        return notes
+
+    @property
+    def has_official_rule(self) -> bool:
+        """Whether success at rest is a figure of its own."""
+        differs = (score.success_at_rest != (score.outcome == "success") for score in self._scores.values())
+        return any(task.partition("/")[0] in libero.SIZES for task in self.task_digests) or any(differs)
+
     def score(self, task: str, seed: int) -> Score | None:
         return self._scores.get((task, seed))
 
@@ -158,7 +192,7 @@ class Results:
         if self.unreadable:
             self.unreadable.pop(episode_folder(self.folder, episode.task, episode.seed), None)
         own_files = [file.sha256[:16] for file in episode.source_files if file.path not in episode.primitive_files]
-        self.task_digests.setdefault(episode.task, "".join(own_files))
+        self.task_digests.setdefault(episode.task, "".join(own_files) + episode.task_digest)
         for name, version in episode.versions.items():
             if version not in (seen := self.versions.setdefault(name, [])):
                 seen.append(version)
@@ -195,5 +229,5 @@ def read_results(folder: Path, plan: Plan | None) -> Results:
         results.add(episode)
     if results is None:
         raise InputError(next(iter(unreadable.values()), f"{folder} holds no run of `capgym bench` or `capgym run`."))
-    results.unreadable = unreadable
+    results.unreadable, results.repeating = unreadable, plan.repeating if plan else {}
     return results

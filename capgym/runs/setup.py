@@ -87,9 +87,16 @@ class Plan(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     setup: Setup
     tasks: dict[str, str]
-    """Each task's id, with a digest of its code; that is empty for a built-in one."""
+    """Each task's id, with a digest of its data files, and of its code if it is not built in."""
     seeds: dict[str, list[int]]
     """Those that have been asked for, for each task."""
+    starts: dict[str, int] = {}
+    """How many each task has whose starts are a fixed list."""
+
+    @property
+    def repeating(self) -> dict[str, int]:
+        seeds = ((task, count, self.seeds.get(task, [])) for task, count in self.starts.items())
+        return {task: count for task, count, own in seeds if len({seed % count for seed in own}) < len(own)}
 
 
 def read_plan(folder: Path) -> Plan | None:

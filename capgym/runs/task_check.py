@@ -69,6 +69,9 @@ def _inspect(world: World) -> Iterator[tuple[str, str]]:
         yield "at rest", "the scene does not come to rest"
     for name, placement in world.scene.placements.items():
         true = world.start[name]
+        # Another project's scene has that project's starts and layout.
+        if world.scene.staging:
+            continue
         if (drift := math.dist(true.position, placement.position)) > START_DRIFT:
             yield "at rest", f'"{name}" moves {drift * 1000:.0f} mm from where it was put'
         distances = ((math.dist(true.position[:2], mount.position[:2]), mount.model.reach) for mount in rig.arms)

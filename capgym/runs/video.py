@@ -48,6 +48,7 @@ def draw_video(episode: Episode, recorded: Motion, world: World, *, smooth: bool
             if drawn is None or abs(positions - drawn).max() > 1e-5:
                 data.qpos[:] = drawn = positions
                 model.geom_group[world.spill.geoms] = np.where(recorded.wiped_at <= seconds, HIDDEN_GROUP, 0)
+                world.staging.dress(model, positions)
                 mujoco.mj_kinematics(model, data)
                 mujoco.mj_comPos(model, data)
                 mujoco.mj_camlight(model, data)

@@ -31,18 +31,35 @@ def physics_spec(rig: Rig) -> mujoco.MjSpec:
     spec.option.impratio = 10.0
     # By default the larger friction of two surfaces wins, and nothing could be slippery.
     spec.option.fricmix = mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC
-    # By default MuJoCo answers a blow-up by resetting the scene, and the episode would go on unaware.
-    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
     spec.default.geom.solref = (0.006, 1.0)
     spec.default.geom.solimp = (0.95, 0.99, 0.001, 0.5, 2.0)
 
     for arm, mount in enumerate(rig.arms):
         mjcf.add_arm(spec, arm, mount)
-        for name, link in zip(mjcf.joint_names(rig, arm), mount.model.links, strict=True):
-            stiffness = link.max_torque / SATURATION_ERROR
-            _add_servo(spec, name, name, stiffness, stiffness * SERVO_LAG)
         flex = spec.body(mjcf.part_name(arm, "hand")).add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE)
         flex.stiffness[0], flex.damping[0] = WRIST_STIFFNESS, WRIST_DAMPING
+        for name in mjcf.finger_joint_names(rig, arm):
+            joint = spec.joint(name)
+            joint.armature, joint.damping[0], joint.solref_limit = (
+                FINGER_ROTOR_MASS,
+                FINGER_DAMPING,
+                (2 * TIMESTEP, 1.0),
+            )
+            for geom in spec.body(name).geoms:
+                geom.condim, geom.friction = 4, PAD_FRICTION
+    add_controller(spec, rig)
+    return spec
+
+
+def add_controller(spec: mujoco.MjSpec, rig: Rig) -> None:
+    """Servos and sensors, for arms whose bodies and joints are named as `mjcf.add_arm` names them."""
+    # By default MuJoCo answers a blow-up by resetting the scene, and the episode would go on unaware.
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
+    for arm, mount in enumerate(rig.arms):
+        for name, link in zip(mjcf.joint_names(rig, arm), mount.model.links, strict=True):
+            stiffness, joint = link.max_torque / SATURATION_ERROR, spec.joint(name)
+            joint.actfrcrange, joint.actgravcomp = (-link.max_torque, link.max_torque), True
+            _add_servo(spec, name, name, stiffness, stiffness * SERVO_LAG)
         for kind, sensor in (
             ("force", mujoco.mjtSensor.mjSENS_FORCE),
             ("torque", mujoco.mjtSensor.mjSENS_TORQUE),
@@ -57,7 +74,6 @@ def physics_spec(rig: Rig) -> mujoco.MjSpec:
     for arm, mount in enumerate(rig.arms):
         if mount.model.hand.gripper:
             _add_gripper(spec, rig, arm, mount.model.hand.gripper.max_force)
-    return spec
 
 
 def _add_servo(spec: mujoco.MjSpec, name: str, joint: str, stiffness: float, damping: float) -> mujoco.MjsActuator:
@@ -76,13 +92,6 @@ def _add_servo(spec: mujoco.MjSpec, name: str, joint: str, stiffness: float, dam
 
 def _add_gripper(spec: mujoco.MjSpec, rig: Rig, arm: int, max_force: float) -> None:
     left, right = mjcf.finger_joint_names(rig, arm)
-    for name in (left, right):
-        joint = spec.joint(name)
-        joint.armature = FINGER_ROTOR_MASS
-        joint.damping[0] = FINGER_DAMPING
-        joint.solref_limit = (2 * TIMESTEP, 1.0)
-        for geom in spec.body(name).geoms:
-            geom.condim, geom.friction = 4, PAD_FRICTION
     coupling = spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1=left, name2=right, solref=(2 * TIMESTEP, 1.0))
     coupling.data[:5] = (0, 1, 0, 0, 0)
     coupling.solimp[:2] = (0.99, 0.999)

@@ -20,6 +20,8 @@ from capgym.robots.pose import Array, Pose
 NEAR, FAR = 0.01, 10.0
 MAX_GEOMS = 2000
 KEPT_UPLOADS = 4
+LARGE_MODEL = 16 << 20
+"""Bytes. The upload of such a model takes hundreds of megabytes, so no other is kept beside it."""
 
 
 class _Display:
@@ -65,7 +67,7 @@ class _Display:
             self._last = (model, _assets_digest(model))
         key = self._last[1] + f"{width}x{height}".encode()
         if key not in self._uploads:
-            if len(self._uploads) >= KEPT_UPLOADS:
+            while len(self._uploads) >= (1 if model.nbuffer > LARGE_MODEL else KEPT_UPLOADS):
                 self._uploads.popitem(last=False)[1][0].free()
             model.vis.global_.offwidth, model.vis.global_.offheight = width, height
             context, scene = mujoco.MjrContext(model, _FONT), mujoco.MjvScene(model, MAX_GEOMS)

@@ -21,13 +21,13 @@ from capgym.robots.sim.servos import SimServos
 
 
 class SimRobot:
-    """A rig in a model made from `physics_spec(rig)`. It starts at home with its grippers open."""
+    """A rig in a model made from `physics_spec(rig)`. It starts at `joints`, or at home, with its grippers open."""
 
-    def __init__(self, physics: Physics, rig: Rig, cameras: CameraSettings) -> None:
+    def __init__(self, physics: Physics, rig: Rig, cameras: CameraSettings, joints: Array | None = None) -> None:
         self.rig = rig
         self._physics = physics
         self._kinematics = Kinematics(rig)
-        self._servos = SimServos(physics, rig)
+        self._servos = SimServos(physics, rig, rig.home if joints is None else joints)
         self._grippers = [
             gripper and SimGripper(physics, arm, gripper, mjcf.finger_joint_names(rig, arm))
             for arm, gripper in enumerate(mount.model.hand.gripper for mount in rig.arms)

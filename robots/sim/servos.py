@@ -51,7 +51,7 @@ def _picker(array: Array, indices: list[int]) -> Callable[[], Sequence[float]]:
 
 
 class SimServos:
-    def __init__(self, physics: Physics, rig: Rig) -> None:
+    def __init__(self, physics: Physics, rig: Rig, start: Array) -> None:
         self._physics = physics
         model, data = physics.model, physics.data
         joints = [model.joint(name) for arm in range(len(rig.arms)) for name in mjcf.joint_names(rig, arm)]
@@ -62,10 +62,10 @@ class SimServos:
         )
         self._act, self._ctrl = data.act[: len(joints)], data.ctrl[: len(joints)]
         self._sensors = [_WristSensor(physics, arm) for arm in range(len(rig.arms))]
-        self._rows, self._row = rig.home[None], 0
+        self._rows, self._row = start[None], 0
         self.stopped = threading.Event()
-        data.qpos[positions] = rig.home
-        self.hold(rig.home)
+        data.qpos[positions] = start
+        self.hold(start)
 
     def setpoints(self) -> Array:
         setpoints: Array = self._rows[self._row]

@@ -1,0 +1,55 @@
+"""The names of LIBERO's suites, and where their files lie."""
+
+import ast
+from functools import lru_cache
+from pathlib import Path
+
+from capgym.errors import TaskError
+from capgym.source_files import data_folder, read_text
+
+BASE = {"libero-spatial": 10, "libero-object": 10, "libero-goal": 10, "libero-10": 10, "libero-90": 90}
+CHANGES = ("lan", "object", "swap", "task")
+SIZES = BASE | {f"libero-pro-{base}-{change}": 10 for base in ("spatial", "object", "goal", "10") for change in CHANGES}
+CAPX_SIX = "libero-pro-capx"
+CAPX_TURNS, CAPX_SECONDS = 11, 120.0
+"""The preset's budget: at most the turns of the tiers M1 and M2, and this much simulated time."""
+GROUPS = {
+    CAPX_SIX: [f"libero-pro-{base}-{change}" for base in ("object", "goal", "spatial") for change in ("swap", "task")],
+    "libero-pro": [suite for suite in SIZES if suite not in BASE],
+}
+IDS = [f"{suite}/{number}" for suite, size in SIZES.items() for number in range(size)]
+ORDER_FILE = "benchmark/libero_suite_task_map.py"
+COMPLETE = "complete"
+"""A file that `fetch` writes last."""
+
+
+def benchmark_of(suite: str) -> str:
+    return "libero" if suite in BASE else "libero-pro"
+
+
+def folder_of(benchmark: str) -> Path:
+    """Of "libero" or "libero-pro"."""
+    if not ((folder := data_folder() / benchmark) / COMPLETE).exists():
+        raise TaskError(f"The files of {benchmark} are not in {folder}. Get them with: capgym tasks fetch {benchmark}")
+    return folder
+
+
+def upstream_name(suite: str) -> str:
+    return suite.replace("libero-pro-", "libero-").replace("-", "_")
+
+
+def file_stem(suite: str, number: int) -> str:
+    """LIBERO-PRO's files have the names, and the order, of those that they change."""
+    base = upstream_name(suite) if suite in BASE else upstream_name(suite).rpartition("_")[0]
+    path = folder_of("libero") / ORDER_FILE
+    try:
+        return str(_order(path)[base][number])
+    except (SyntaxError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise TaskError(f"{path} is damaged. Get it again with: capgym tasks fetch libero") from error
+
+
+@lru_cache(maxsize=2)
+def _order(path: Path) -> dict[str, list[str]]:
+    """Upstream keeps it as one Python literal, which is read and not run."""
+    assignment = ast.parse(read_text(path, "list of tasks", TaskError)).body[0]
+    return dict(ast.literal_eval(assignment.value))  # type: ignore[attr-defined]
