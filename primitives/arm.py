@@ -1,6 +1,5 @@
 """One arm, as primitives move it: plan, run, and say what happened."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -11,8 +10,8 @@ from capgym.primitives.results import Result, brief
 from capgym.robots.arm_model import Gripper
 from capgym.robots.guards import Compliance, Guard
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.paths import Path, line
-from capgym.robots.planning import Plan, Refusal, plan_joints, plan_paths
+from capgym.robots.paths import Path
+from capgym.robots.planning import Plan, Refusal, plan_joints, plan_lines, plan_paths
 from capgym.robots.pose import Array, Pose, canonical
 from capgym.robots.robot import ArmState, Robot, Status
 
@@ -22,8 +21,6 @@ NOTABLE_YIELD = 0.01
 NOTABLE_TILT = 0.05
 NOTABLE_SHIFT = 0.004
 """Metres by which a grip's width changes before the object counts as having moved in the hand."""
-LONG_WAY_FROM = math.radians(60)
-"""A turn larger than this that meets a joint limit is tried the other way round."""
 REACH_ITERATIONS = 40
 DEFAULT_GUARD = Guard()
 
@@ -143,17 +140,8 @@ class Arm:
         """Straight lines on one clock. If one arm's guard trips, all stop."""
         first = arms[0]
         start = sense(first._robot, first._kinematics)
-        ends = [(arm.index, arm.state().pose, target) for arm, target in zip(arms, targets, strict=True)]
-        short = {index: line(here, there) for index, here, there in ends}
-        plan = plan_paths(first._kinematics, start, short, speed)
-        turning = {
-            index: line(here, there, long_way=True) for index, here, there in ends if here.angle(there) > LONG_WAY_FROM
-        }
-        options = [{index: path} for index, path in turning.items()] + ([turning] if len(turning) > 1 else [])
-        for option in options if plan.refusal and plan.refusal.status == "unreachable" else []:
-            if not (other := plan_paths(first._kinematics, start, short | option, speed)).refusal:
-                plan = other
-                break
+        ends = {arm.index: (arm.state().pose, target) for arm, target in zip(arms, targets, strict=True)}
+        plan = plan_lines(first._kinematics, start, ends, speed)
         return first._run(arms, targets, plan, guard, compliance)
 
     def move_joints(self, joints: Array, *, speed: float = SPEED, guard: Guard = DEFAULT_GUARD) -> Motion:

@@ -76,3 +76,5 @@ class ArmModel:
     home: tuple[float, ...] = field(repr=False)
     reach: tuple[float, float] = field(repr=False)
     """The distances from the base between which the hand can work near the table, pointing down."""
+    is_rigid: bool = field(default=False, repr=False)
+    """Whether its simulated wrist has no flex, so that what it senses has to be smoothed."""

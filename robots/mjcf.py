@@ -83,7 +83,7 @@ def add_arm(spec: mujoco.MjSpec, arm: int, mount: Mount) -> list[tuple[mujoco.Mj
     body.add_site(name=part_name(arm, "tool"), group=5)
     parts.append((body, hand.shapes, hand.mass))
     if hand.gripper:
-        fingers = _add_fingers(body, arm, hand.gripper)
+        fingers = add_fingers(body, arm, hand.gripper)
         parts += [(finger, hand.gripper.finger, hand.gripper.finger_mass) for finger in fingers]
 
     for (first, (one, *_)), (second, (other, *_)) in itertools.combinations(enumerate(parts), 2):
@@ -96,7 +96,7 @@ def add_arm(spec: mujoco.MjSpec, arm: int, mount: Mount) -> list[tuple[mujoco.Mj
     return geoms
 
 
-def _add_fingers(hand: mujoco.MjsBody, arm: int, gripper: Gripper) -> list[mujoco.MjsBody]:
+def add_fingers(hand: mujoco.MjsBody, arm: int, gripper: Gripper) -> list[mujoco.MjsBody]:
     fingers = []
     for side, quaternion in (("left", (1, 0, 0, 0)), ("right", (0, 0, 0, 1))):
         name = part_name(arm, f"{side}_finger")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.paths import TURN_RADIUS, Path
+from capgym.robots.paths import TURN_RADIUS, Path, line
 from capgym.robots.pose import Array, Pose, norm
 from capgym.robots.robot import Status, Trajectory
 from capgym.robots.timing import time_path
@@ -22,6 +22,7 @@ MIN_SPACING = 0.001
 RELAXING_DISTANCE = 0.3
 """Metres of travel over which spare joints return most of the way to their home angles."""
 JOINT_KNOT_SPACING = 0.05
+LONG_WAY_FROM = math.radians(60)
 MAX_DURATION = 300.0
 """Seconds that one trajectory may last, which bounds its memory."""
 MAX_LENGTH = 30.0
@@ -64,6 +65,18 @@ def plan_paths(
     spans = [slice(first, last + 1) for first, last in itertools.pairwise(cuts)]
     pieces = [time_path(kinematics.rig, distances[span], joints[span], heights[span], speed) for span in spans]
     return Plan(Trajectory(tuple(paths), np.concatenate(pieces)), refusal)
+
+
+def plan_lines(kinematics: Kinematics, start: Array, ends: Mapping[int, tuple[Pose, Pose]], speed: float) -> Plan:
+    """Take each arm straight from one pose to another. A large turn that meets a limit goes the other way round."""
+    short = {arm: line(*poses) for arm, poses in ends.items()}
+    plan = plan_paths(kinematics, start, short, speed)
+    turning = {arm: line(*poses, long_way=True) for arm, poses in ends.items() if Pose.angle(*poses) > LONG_WAY_FROM}
+    options = [{arm: path} for arm, path in turning.items()] + ([turning] if len(turning) > 1 else [])
+    for option in options if plan.refusal and plan.refusal.status == "unreachable" else []:
+        if not (other := plan_paths(kinematics, start, short | option, speed)).refusal:
+            return other
+    return plan
 
 
 def plan_joints(kinematics: Kinematics, start: Array, arm: int, target: Array, speed: float) -> Plan:

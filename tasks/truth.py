@@ -76,13 +76,17 @@ class Truth:
 
     def seen_at(self, origin: Array, directions: Array) -> list[str | None]:
         """The thing that each ray meets first, or None where that is the robot or the room."""
+        return [None if owner == TABLE else owner for owner in self.hits(origin, directions)[0]]
+
+    def hits(self, origin: Array, directions: Array) -> tuple[list[str | None], Array]:
+        """As `seen_at`, with the table named too; and how many times its direction each ray goes."""
         model, data, count = self._physics.model, self._physics.data, len(directions)
         geoms, distances, rays = np.empty(count, np.int32), np.empty(count), directions.ravel()
         mujoco.mj_multiRay(
             model, data, origin, rays, VISIBLE_GROUPS, True, -1, geoms, distances, None, count, mujoco.mjMAXVAL
         )
         owners = (self._owners[body] for body in np.where(geoms < 0, 0, model.geom_bodyid[geoms]).tolist())
-        return [owner if isinstance(owner, str) and owner != TABLE else None for owner in owners]
+        return [owner if isinstance(owner, str) else None for owner in owners], distances
 
     def _contacts(self) -> list[list[int]]:
         pairs: list[list[int]] = self._physics.model.geom_bodyid[self._physics.data.contact.geom].tolist()

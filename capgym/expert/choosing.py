@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from capgym.expert import fixtures, obstacles, skills, two_arms, writing
 from capgym.expert.carrying import Carrier
@@ -10,20 +10,13 @@ from capgym.expert.ordering import ORDER, is_plain, ordered_agenda
 from capgym.expert.planning import Move, plan, things_named, whole_lift
 from capgym.expert.pointing import Pointer
 from capgym.expert.rules import Rules, on_table, opened
+from capgym.expert.skill import Skill
 from capgym.robots.pose import floats
 from capgym.tasks.goals import Predicate
 from capgym.tasks.objects import HANDLE, INSIDE
 from capgym.tasks.predicates import Around, Closed, Held, In, Lifted, Near, Open, Pressed, TurnedOn, Wiped
 from capgym.tasks.state import PrivilegedState, ThingState
 from capgym.tasks.world import World
-
-
-@dataclass(frozen=True)
-class Skill:
-    name: str
-    turns: list[str]
-    thing: str | None = None
-    """What must be held between its turns."""
 
 
 class Chooser:

@@ -11,11 +11,13 @@ from capgym.agents.agent import Action, AgentInfo
 from capgym.env.code_env import CodeEnv
 from capgym.errors import InputError, TaskError
 from capgym.expert import writing, writing_high_level
-from capgym.expert.choosing import Chooser, Skill
+from capgym.expert.choosing import Chooser
+from capgym.expert.geometric.steps import GEOMETRIC, Steps
 from capgym.expert.layout import Layout, printed_layout
 from capgym.expert.ordering import is_plain, ordered_agenda, require_standard
 from capgym.expert.planning import Move, in_easy_reach, plan, things_named
 from capgym.expert.pointing import HiddenError, Pointer
+from capgym.expert.skill import Skill
 from capgym.expert.two_arms import with_arm
 from capgym.robots.pose import Array
 from capgym.tasks.goals import Predicate
@@ -58,7 +60,8 @@ class Expert:
             return
         require_standard(world.goal.predicates)
         plain = all(map(is_plain, world.goal.predicates)) and not any(p.hidden for p in world.scene.placements.values())
-        if self._env.options.turns == 1 and world.goal.agenda != world.goal.predicates:
+        is_searched = any(isinstance(each, GEOMETRIC) for each in world.goal.predicates)
+        if self._env.options.turns == 1 and (is_searched or world.goal.agenda != world.goal.predicates):
             raise TaskError("The expert plans one stage at a time, so for this task it needs more than one turn.")
         if plain and self._high_level:
             # That leaves only pushing.
@@ -91,7 +94,7 @@ class Expert:
             if goal.agenda != stage:
                 stage, tries = goal.agenda, Counter()
             try:
-                skill = self._next_skill(printed)
+                skill = self._next_skill(printed, tries)
             except HiddenError:
                 skill = Skill("clear the view", [self._retreat() + look])
             if skill is None:
@@ -114,7 +117,7 @@ class Expert:
                 printed = yield writing.PUT_DOWN + look
         yield writing.FINISH
 
-    def _next_skill(self, printed: str) -> Skill | None:
+    def _next_skill(self, printed: str, tries: Counter[str]) -> Skill | None:
         """None when nothing is left that it can do."""
         world = self._env.world
         if self._text_mode:
@@ -131,6 +134,8 @@ class Expert:
                 raise TaskError(f"expert_turn must return a string of code or None, not a {type(code).__name__}.")
             if code:
                 return Skill(code, [code])
+        if any(isinstance(each, GEOMETRIC) for each in world.goal.agenda):
+            return Steps(world, self._pointer, state, tries).next()
         chooser = Chooser(self._pointer, world, state, self._hemmed_in)
         if not isinstance(step := chooser.next_step(), Skill):
             return self._carry(chooser.all_moves() if self._turns_left() < 2 else step, chooser.layout)

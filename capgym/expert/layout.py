@@ -35,7 +35,10 @@ class Item:
 
     def rests_on(self, other: "Item") -> bool:
         gap = self.top - self.size[2] - other.top
-        return bool(abs(gap) < CONTACT_GAP and np.hypot(*(self.position - other.position)[:2]) < other.radius)
+        is_above = self.position[2] > other.position[2] + other.size[2] / 2
+        return bool(
+            is_above and abs(gap) < CONTACT_GAP and np.hypot(*(self.position - other.position)[:2]) < other.radius
+        )
 
     def moved_to(self, position: Array) -> "Item":
         return replace(self, position=position)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from capgym.errors import TaskError
+from capgym.expert.geometric.steps import GEOMETRIC
 from capgym.expert.planning import things_named
 from capgym.tasks.goals import Goal, Predicate
 from capgym.tasks.predicates import Around, Closed, Held, In, Lifted, Near, On, Open, Pressed, TurnedOn, Upright, Wiped
@@ -21,7 +22,7 @@ def is_plain(predicate: Predicate) -> bool:
 
 def require_standard(predicates: Sequence[Predicate]) -> None:
     for predicate in predicates:
-        if not isinstance(predicate, ORDER):
+        if not isinstance(predicate, ORDER + GEOMETRIC):
             raise TaskError(
                 f"The expert cannot plan for {type(predicate).__name__}. Give the task a `solution` or an "
                 "`expert_turn`, or play it with a program or a model."

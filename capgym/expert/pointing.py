@@ -1,8 +1,12 @@
 """Pointing at things in the pictures, as a perfect vision-language model would."""
 
+import itertools
+from collections.abc import Collection
+
 import numpy as np
 
 from capgym.env.code_env import CodeEnv
+from capgym.expert.geometric.rough import plus
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, norm
 from capgym.robots.shapes import CORNERS
@@ -12,6 +16,10 @@ from capgym.tasks.world import World
 GRID = 13
 SAME_POINT = 0.004
 """Metres between a point and what its pixel shows, beyond which something is in front of it."""
+ANCHOR_GRID, STRIDES = 14, (2, 7)
+"""Pixels to each side of a point that are tried as its anchor, and their spacings."""
+OFFSET_STEP = 0.005
+GOOD_ANCHOR = 0.09
 
 
 class HiddenError(Exception):
@@ -46,10 +54,46 @@ class Pointer:
                     return self._call("deproject", (u, v), camera, frame)
         raise HiddenError
 
+    def near(self, target: Array, owners: Collection[str]) -> str:
+        """For a point that no camera need see: a pixel close by, best on one of `owners`, and a rough offset."""
+        world, options = self._env.world, []
+        for stride, camera in itertools.product(STRIDES, world.robot.rig.camera_names):
+            frame = world.robot.capture(camera)
+            if anchor := _anchor(world, frame, target, owners, stride):
+                cost, pixel, offset = anchor
+                options.append((cost, self._call("deproject", pixel, camera, frame) + plus(offset)))
+                if cost < GOOD_ANCHOR:
+                    break
+        if not options:
+            raise HiddenError
+        return min(options)[1]
+
     def _call(self, name: str, pixel: tuple[float, float], camera: str, frame: Frame) -> str:
         first, second = self._env.pixels.whole(*pixel, frame.intrinsics)
         choice = "" if camera == self._env.world.robot.rig.camera_names[0] else f', "{camera}"'
         return f"{name}({first}, {second}{choice})"
+
+
+def _anchor(
+    world: World, frame: Frame, target: Array, owners: Collection[str], stride: int
+) -> tuple[float, tuple[float, float], Array] | None:
+    """With its cost. It is chosen on true geometry, so that the offset makes up for no error of perception."""
+    last, span = frame.intrinsics.width - 1, np.arange(-ANCHOR_GRID, ANCHOR_GRID + 1) * stride
+    span = span * max(frame.intrinsics.width // 512, 1)
+    reach = min(span[-1], last / 2)
+    u, v = np.meshgrid(*(np.rint(each.clip(reach, last - reach)) + span for each in frame.project(target)[:2]))
+    rays = frame.intrinsics.rays(u, v) @ frame.pose.rotation.T
+    seen, depths = world.truth.hits(frame.pose.position, rays.reshape(-1, 3))
+    points = frame.pose.position + rays * depths.reshape(*u.shape, 1)
+    bends = (points[2:, 1:-1] + points[:-2, 1:-1], points[1:-1, 2:] + points[1:-1, :-2])
+    bend = np.pad(sum(np.linalg.norm(each - 2 * points[1:-1, 1:-1], axis=2) for each in bends), 1, constant_values=1)
+    offsets = np.rint((target - points) / OFFSET_STEP) * OFFSET_STEP
+    held = {name for name, true in world.state().things.items() if true.held_by}
+    strangers = np.reshape([np.inf if name is None or name in held else name not in owners for name in seen], u.shape)
+    costs = abs(offsets) @ (1, 1, 0.3) + 12 * np.linalg.norm(target - points - offsets, axis=2) + 0.05 * strangers
+    costs += np.where((bend < 0.003 * stride) & (np.minimum(u, v) >= 0) & (np.maximum(u, v) <= last), 3 * bend, np.inf)
+    best = np.unravel_index(costs.argmin(), costs.shape)
+    return (float(costs[best]), (float(u[best]), float(v[best])), offsets[best]) if costs[best] < np.inf else None
 
 
 def pixel_on(world: World, frame: Frame, target: ThingState) -> tuple[float, float] | None:

@@ -24,6 +24,8 @@ class Physics:
         self.model, self.data = model, mujoco.MjData(model)
         self.ticks = 0
         self.watchers: list[Callable[[], None]] = []
+        self.filters: list[Callable[[], None]] = []
+        """Called every control period."""
         self._last_tick = math.inf
         self._steps = round(CONTROL_PERIOD / model.opt.timestep)
         self._warnings = self.data.warning.number.data
@@ -51,6 +53,8 @@ class Physics:
             kind = int(self.data.warning.number.argmax())
             cause = mujoco.mju_warningText(kind, int(self.data.warning.lastinfo[kind]))
             raise PhysicsError(f"The simulation became unstable at {self.time:g} s: {cause}")
+        for update in self.filters:
+            update()
         if self.ticks % WATCH_TICKS == 0:
             for watcher in self.watchers:
                 watcher()

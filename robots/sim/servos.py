@@ -44,6 +44,28 @@ class _WristSensor:
         return arm_y * self._weight - x, -arm_x * self._weight - y, -z
 
 
+class _SmoothedSensor(_WristSensor):
+    """For a rigid wrist. Unsmoothed, every touch reads as a blow, and yielding to a hard surface rings."""
+
+    def __init__(self, physics: Physics, arm: int) -> None:
+        super().__init__(physics, arm)
+        self._wrench = [0.0] * 6
+        physics.filters.append(self._update)
+
+    def force(self) -> Triple:
+        x, y, z, *_ = self._wrench
+        return x, y, z
+
+    def torque(self) -> Triple:
+        *_, x, y, z = self._wrench
+        return x, y, z
+
+    def _update(self) -> None:
+        # As slow as the servos, which cancels their aiming ahead.
+        raw = super().force() + super().torque()
+        self._wrench = [old + (new - old) / (1 + LEAD) for old, new in zip(self._wrench, raw, strict=True)]
+
+
 def _picker(array: Array, indices: list[int]) -> Callable[[], Sequence[float]]:
     if indices == list(range(indices[0], indices[-1] + 1)):
         return array[indices[0] : indices[-1] + 1].data.tolist
@@ -61,7 +83,7 @@ class SimServos:
             _picker(data.qvel, [int(j.dofadr[0]) for j in joints]),
         )
         self._act, self._ctrl = data.act[: len(joints)], data.ctrl[: len(joints)]
-        self._sensors = [_WristSensor(physics, arm) for arm in range(len(rig.arms))]
+        self._sensors = [(_SmoothedSensor if mount.model.is_rigid else _WristSensor)(physics, arm) for arm, mount in enumerate(rig.arms)]
         self._rows, self._row = start[None], 0
         self.stopped = threading.Event()
         data.qpos[positions] = start

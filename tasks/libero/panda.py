@@ -107,7 +107,7 @@ def panda_model(folder: Path, mounted: bool) -> ArmModel:
         gripper=gripper,
         camera=camera,
     )
-    return replace(PANDA, base=shapes("base", Pose.of()), links=links, hand=hand, home=HOME)
+    return replace(PANDA, base=shapes("base", Pose.of()), links=links, hand=hand, home=HOME, is_rigid=True)
 
 
 def _placed(pose: Pose) -> dict[str, str]:

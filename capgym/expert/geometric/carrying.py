@@ -1,0 +1,170 @@
+"""Picking a thing up in a way that lets it be put where the goal wants it, and putting it there."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from capgym.expert.geometric.rests import Rest, Rests
+from capgym.expert.geometric.rough import Turn, at, rough_turn, vector, whole_centimetres
+from capgym.expert.geometric.routes import UP, Load, Route
+from capgym.expert.geometric.search import Grip, Search
+from capgym.expert.naming import in_comment
+from capgym.robots.pose import Array, Pose
+from capgym.tasks.libero.goals import InRegion, Put
+
+STANDARDS = ((0.007, True), (0.002, True), (0.0, False))
+"""In the order in which they are given up: the room beside thing and hand, and whether the thing must stay put."""
+MAX_PAIRS, MAX_FITS, MAX_ROUTES, SPOTS_A_TURN = 20_000, 500, 14, 8
+DROPS = (0.0, 0.025, 0.05, 0.08)
+"""Heights from which a thing may be let go into a container that the hand does not fit."""
+STAND_UP = 0.008
+"""Metres above its rest from which a thing is felt down."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Release:
+    hand: Pose
+    turn: Turn
+    entry: Array
+    drop: float
+    opening: float
+    thing: Pose
+
+
+class Carry:
+    def __init__(self, search: Search, goal: Put, rests: Rests) -> None:
+        self._search, self._goal, self._rests, self._router = search, goal, rests, search.router
+        self._name = in_comment(goal.thing.name)
+        self._stays = cache(lambda rest, drop: rests.stays(rest.pose.shifted(UP * (drop + 0.001))))
+
+    def pick(self) -> str | None:
+        search, lying = self._search, self._search.subject.pose
+        positions, rotations, widths, costs = search.pinches()
+        grip_at = cache(lambda index: search.grip(positions[index], rotations[index], float(widths[index])))
+        taken = cache(self._take)
+        pairs = list(search.cheapest(costs[:, None] + self._costs(lying.rotation.T @ rotations), MAX_PAIRS))
+        for room, must_stay in STANDARDS:
+            fits, routes = itertools.count(), itertools.count()
+            for index, orientation in pairs:
+                if not any(rest.room >= room for rest in self._rests.of(orientation)):
+                    continue
+                if not (grip := grip_at(index)) or grip.gap < room / 3:
+                    continue
+                if next(fits) > MAX_FITS:
+                    break
+                held = grip.pose.inverse() @ lying
+                if not (release := self._release(held, grip.width, orientation, room, must_stay)):
+                    continue
+                if next(routes) > MAX_ROUTES:
+                    break
+                if (taking := taken(grip)) and self._deliver(taking[2], held, grip.width, release):
+                    return self._pick_code(grip, *taking[:2])
+        return None
+
+    def place(self) -> str | None:
+        """From the thing's true pose in the hand."""
+        search, hand = self._search, self._search.state.hands[0]
+        held = hand.pose.inverse() @ search.subject.pose
+        costs = self._costs(held.rotation.T[None])[0]
+        for room, must_stay in STANDARDS:
+            releases = (
+                self._release(held, hand.width, each, room, must_stay) for (each,) in search.cheapest(costs, 200)
+            )
+            for release in itertools.islice(filter(None, releases), MAX_ROUTES):
+                if delivery := self._deliver(search.joints, held, hand.width, release):
+                    return self._place_code(release, *delivery)
+        return None
+
+    def _costs(self, in_thing: Array) -> Array:
+        """For each rotation of the hand in the thing's frame, and each orientation of the thing at rest."""
+        rests, now = self._rests, self._search.subject.pose.rotation
+        turns = np.arccos((((rests.rotations * now).sum(axis=(1, 2)) - 1) / 2).clip(-1, 1))
+        hands = rests.rotations[None] @ in_thing[:, None]
+        costs: Array = self._router.awkwardness(rests.site.position, hands) + rests.costs + 0.08 * turns
+        return costs
+
+    def _take(self, grip: Grip) -> tuple[Route, list[Array], Array] | None:
+        """The way to the grip, the moves that get the thing clear, and the joints then."""
+        search, router, lying = self._search, self._router, self._search.subject.pose
+        if not (route := router.route(search.joints, grip.pose, grip.entry, Load(grip.opening, left=lying))):
+            return None
+        load, back = Load(grip.width, grip.pose.inverse() @ lying), whole_centimetres(grip.entry * (1, 1, 0))
+        sideways = [[UP * 0.01, back * scale, UP * 0.04] for scale in (1, 2) if back.any()]
+        for steps in ([UP * 0.1], [UP * 0.15], [UP * 0.05], *sideways):
+            joints: Array | None = route.joints
+            for offset in itertools.accumulate(steps):
+                joints = None if joints is None else router.go(joints, grip.pose.shifted(offset), load)
+            if joints is not None and router.is_free(grip.pose.shifted(offset), load, 0.007):
+                return route, steps, joints
+        return None
+
+    def _release(self, held: Pose, width: float, orientation: int, room: float, must_stay: bool) -> _Release | None:
+        """A pose of the hand that puts the thing at one of its rests, and a straight way in to that."""
+        turn = rough_turn(self._rests.rotations[orientation] @ held.rotation.T)
+        roomy = (rest for rest in self._rests.of(orientation) if rest.room >= room)
+        rests = list(itertools.islice(roomy, 1))
+        for drop in DROPS if isinstance(self._goal, InRegion) else DROPS[:1]:
+            for rest in self._growing(rests, roomy):
+                hand = at(rest.pose.position - at(UP * 0, turn).apply(held.position), turn).shifted(UP * drop)
+                if self._search.trial.hand_to_scene(hand, width + 0.005) < max(room / 2, 0.001):
+                    continue
+                if not must_stay or self._stays(rest, drop):
+                    if release := self._entered(rest, hand, turn, Load(width, held), drop):
+                        return release
+        return None
+
+    @staticmethod
+    def _growing(seen: list[Rest], more: Iterator[Rest]) -> Iterator[Rest]:
+        yield from list(seen)
+        for rest in itertools.islice(more, max(SPOTS_A_TURN * 3 - len(seen), 0)):
+            seen.append(rest)
+            yield rest
+
+    def _entered(self, rest: Rest, hand: Pose, turn: Turn, load: Load, drop: float) -> _Release | None:
+        search, router, above = self._search, self._router, hand.shifted(UP * (0 if drop else STAND_UP))
+        back, height = -hand.rotation[:, 2], float(search.subject.thing.size[2])
+        level = [side * axis for axis in self._rests.site.rotation.T if abs(axis[2]) < 0.1 for side in (-1, 1)]
+        ways = [way for way in sorted(level, key=lambda way: -way @ back)[:2] if way @ back > 0.3]
+        entries = [UP * rise for rise in (0.06, 0.12, height + 0.06)] + [
+            way * far for way in ways for far in (0.12, 0.2, 0.28)
+        ]
+        if not router.is_free(above, load) or (entry := router.way_in(above, entries, load)) is None:
+            return None
+        openings = (
+            min(round((load.width + spare) / 0.005) * 0.005, search.gripper.max_width) for spare in (0.025, 0.012)
+        )
+        opening = next((each for each in openings if search.trial.hand_to_scene(hand, each) > 0), load.width + 0.006)
+        if not router.can_reach(hand, load.width):
+            return None
+        return _Release(above, turn, entry, drop, min(round(opening, 3), search.gripper.max_width), rest.pose)
+
+    def _deliver(self, joints: Array, held: Pose, width: float, release: _Release) -> tuple[Route, list[str]] | None:
+        router, back = self._router, -release.hand.rotation[:, 2]
+        if not (route := router.route(joints, release.hand, release.entry, Load(width, held))):
+            return None
+        exits = [back * 0.08, release.entry, UP * 0.08, back * 0.04]
+        left = None if release.drop else release.hand @ held
+        leaving = router.way_home(route.joints, exits, Load(release.opening, left=left))
+        return (route, leaving) if leaving else None
+
+    def _pick_code(self, grip: Grip, route: Route, steps: list[Array]) -> str:
+        lifting = "".join(f"\n    move_by({vector(step)})" for step in steps)
+        return f"""\
+# Pick up the {self._name}.
+grip = {self._search.point(grip.pose.position)}
+open_gripper({grip.opening:.3g})
+if {route.code("grip", grip.turn)}:
+    print(close_gripper()){lifting}"""
+
+    def _place_code(self, release: _Release, route: Route, leaving: list[str]) -> str:
+        place = self._goal.place
+        where = f"{'in' if isinstance(self._goal, InRegion) else 'on'} the {in_comment(place.carrier.name) if place.carrier else 'table'}"
+        lowering = [] if release.drop else ["print(move_until_contact([0, 0, -1], distance=0.025, force=2).status)"]
+        lines = "".join(f"\n    {each}" for each in [*lowering, f"open_gripper({release.opening:.3g})", *leaving])
+        return f"""\
+# Put it {where}.
+spot = {self._search.point(release.hand.position, *place.parts or ["table"])}
+if {route.code("spot", release.turn)}:{lines}"""

@@ -1,0 +1,118 @@
+"""Which step a goal of places and joints calls for next."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from capgym.expert import writing
+from capgym.expert.geometric.carrying import Carry
+from capgym.expert.geometric.rests import Rests
+from capgym.expert.geometric.search import Search
+from capgym.expert.geometric.sweeping import Sweep, Sweeper
+from capgym.expert.naming import in_comment
+from capgym.expert.pointing import Pointer
+from capgym.expert.skill import Skill
+from capgym.robots.pose import floats
+from capgym.tasks.libero.goals import InRegion, Put, Worked
+from capgym.tasks.state import PrivilegedState, ThingState
+from capgym.tasks.world import World
+
+GEOMETRIC = (Put, Worked)
+WIDE_OPEN, AJAR = 0.55, 0.1
+"""Shares of a joint's travel."""
+PAST_THE_MARK = 0.12
+Step: TypeAlias = Callable[[], Skill | None]
+
+
+class Steps:
+    """For one moment. `tries` counts the skills that have been played, by name."""
+
+    def __init__(self, world: World, pointer: Pointer, state: PrivilegedState, tries: Counter[str]) -> None:
+        self._world, self._pointer, self._state, self._tries = world, pointer, state, tries
+        self._puts = [each for each in world.goal.agenda if isinstance(each, Put)]
+        self._worked = [each for each in world.goal.agenda if isinstance(each, Worked)]
+
+    def next(self) -> Skill | None:
+        """The first for which a way is found."""
+        return next(filter(None, (step() for step in self._wishes())), None)
+
+    def _wishes(self) -> Iterator[Step]:
+        state = self._state
+        if held := next((true for true in state.things.values() if true.held_by and not true.thing.fixed), None):
+            yield from (partial(self._carry, goal) for goal in self._puts if goal.thing == held.thing)
+            yield lambda: Skill("put down", [writing.PUT_DOWN])
+        unmet = [each for each in self._puts if not each.holds(state)]
+        moving = {each.thing for each in unmet}
+        # What a thing is put on comes to its own place first.
+        for goal in sorted(unmet, key=lambda each: each.place.carrier in moving):
+            yield from (partial(self._work, part, 1.0) for part in self._lids(goal) if part.opening < WIDE_OPEN)
+            yield partial(self._carry, goal)
+            if goal.place.carrier is None:
+                yield partial(self._slide, goal)
+            yield from self._making_way(self._lids(goal))
+        # A drawer that is shut is in the way of none.
+        for worked in sorted((each for each in self._worked if not each.holds(state)), key=lambda each: each.opening):
+            parts = [state[part] for part in worked.parts]
+            for part in parts:
+                assert part.thing.joint is not None
+                share = min(abs(worked.mechanism.opens_at) / part.thing.joint.travel + PAST_THE_MARK, 1.0)
+                if worked.opening or not Worked(part.thing, (part.thing,), worked.mechanism, False).holds(state):
+                    yield partial(self._work, part, share * worked.opening)
+            yield from self._making_way(parts)
+
+    def _lids(self, goal: Put) -> list[ThingState]:
+        """The drawer that the place is in, or the doors before it."""
+        carrier, parts = goal.place.carrier, (self._state[name] for name in sorted(goal.place.parts))
+        if not isinstance(goal, InRegion) or carrier is None:
+            return []
+        if carrier.joint:
+            return [self._state[carrier]]
+        return [part for part in parts if part.thing.joint and part.thing.joint.kind == "hinge"]
+
+    def _making_way(self, needed: Sequence[ThingState]) -> Iterator[Step]:
+        """Open what is needed all the way, and shut the other drawers."""
+        yield from (partial(self._work, part, 1.0) for part in needed if WIDE_OPEN <= part.opening < 0.9)
+        kept = [*(part.thing for part in needed), *(p for each in self._worked if each.opening for p in each.parts)]
+        for true in self._state.things.values():
+            if (joint := true.thing.joint) and joint.kind == "slide" and true.opening > AJAR and true.thing not in kept:
+                yield partial(self._work, true, 0.0)
+
+    def _search(self, name: str, subject: ThingState) -> Search:
+        return Search(self._world, self._pointer, self._state, subject, self._tries[name])
+
+    def _carry(self, goal: Put) -> Skill | None:
+        state, true = self._state, self._state[goal.thing]
+        search = self._search(name := f"{'place' if true.held_by else 'pick'} {goal.thing.name}", true)
+        shutting = [part for each in self._worked if not each.opening for part in each.parts]
+        to_shut = [lid for lid in self._lids(goal) if lid.thing in shutting]
+        site = goal.place.at(state)
+        company = any(
+            each is not goal and not each.holds(state) and each.place.at(state).distance(site) < 1e-6
+            for each in self._puts
+        )
+        carry = Carry(
+            search, goal, Rests(search.trial, state, goal, to_shut, search.rig.workspace.table or 0.0, company)
+        )
+        code = carry.place() if true.held_by else carry.pick()
+        return Skill(name, [code], None if true.held_by else goal.thing.name) if code else None
+
+    def _slide(self, goal: Put) -> Skill | None:
+        way = (goal.place.at(self._state).position - goal.origin.at(self._state).position) * (1, 1, 0)
+        search = self._search(name := f"push {goal.thing.name}", self._state[goal.thing])
+        heading = f"Slide the {in_comment(goal.thing.name)} over the table."
+        code = Sweeper(search, Sweep(way), heading, to_a_stop=False).by_touch()
+        return Skill(name, [code]) if code else None
+
+    def _work(self, part: ThingState, share: float) -> Skill | None:
+        joint, verb = part.thing.joint, "Open" if share else "Shut"
+        assert joint is not None
+        offset = part.pose.rotation @ floats(joint.axis) * joint.travel * (share - max(part.opening, 0.01))
+        sweep = Sweep(offset, part.pose.apply(floats(joint.anchor)) if joint.kind == "hinge" else None)
+        is_knob = part.thing.name.endswith("knob")
+        heading = f"{'Turn' if is_knob else verb} the {in_comment(part.thing.name)}."
+        search = self._search(name := f"{verb} {part.thing.name}", part)
+        sweeper = Sweeper(search, sweep, heading, to_a_stop=share in (0.0, 1.0))
+        ways = [sweeper.by_pinch, sweeper.by_touch]
+        code = next(filter(None, (way() for way in (ways if share or is_knob else ways[::-1]))), None)
+        return Skill(name, [code]) if code else None
