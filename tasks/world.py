@@ -9,6 +9,7 @@ import numpy as np
 
 from capgym.errors import TaskError
 from capgym.robots.pose import Array
+from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.physics import WATCH_TICKS, Physics
 from capgym.robots.sim.robot import SimRobot
@@ -26,6 +27,7 @@ REST_SPIN = 0.05
 """m/s and rad/s under which an object is at rest."""
 MAX_SETTLING = 3.0
 """Seconds that a scene gets to come to rest."""
+JITTER_TICKS = 30
 LAYOUT_TRIES = 20
 
 
@@ -89,9 +91,15 @@ class World:
         if self._settled_at == physics.ticks and self.at_rest:
             return
         deadline, still = physics.time + MAX_SETTLING, 0
+        began, earlier = physics.ticks, physics.data.qpos.copy()
         while still < WATCH_TICKS and physics.time < deadline:
             physics.tick()
-            still = still + 1 if self._is_still() else 0
+            still = still + 1 if self._is_still(physics.data.qvel) else 0
+            if self.scene.staging and (physics.ticks - began) % JITTER_TICKS == 0:
+                # LIBERO's contacts are so stiff that a box may buzz on the spot for ever.
+                drift, now = np.empty(physics.model.nv), physics.data.qpos.copy()
+                mujoco.mj_differentiatePos(physics.model, drift, JITTER_TICKS * CONTROL_PERIOD, earlier, now)
+                still, earlier = WATCH_TICKS if self._is_still(drift) else still, now
         self._settled_at, self.at_rest = physics.ticks, still >= WATCH_TICKS
 
     def judge(self) -> tuple[bool, float, bool]:
@@ -114,8 +122,8 @@ class World:
         places = model.body_pos, model.body_quat, self.spill.positions, self.spill.wiped_at
         return hashlib.sha256(b"".join(array.tobytes() for array in (state, *places))).hexdigest()[:32]
 
-    def _is_still(self) -> bool:
-        return bool((abs(self.physics.data.qvel) < self._rest_speeds).all())
+    def _is_still(self, velocities: Array) -> bool:
+        return bool((abs(velocities) < self._rest_speeds).all())
 
 
 def _rest_speeds(model: mujoco.MjModel) -> Array:

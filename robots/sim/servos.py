@@ -83,7 +83,10 @@ class SimServos:
             _picker(data.qvel, [int(j.dofadr[0]) for j in joints]),
         )
         self._act, self._ctrl = data.act[: len(joints)], data.ctrl[: len(joints)]
-        self._sensors = [(_SmoothedSensor if mount.model.is_rigid else _WristSensor)(physics, arm) for arm, mount in enumerate(rig.arms)]
+        self._sensors = [
+            (_SmoothedSensor if mount.model.is_rigid else _WristSensor)(physics, arm)
+            for arm, mount in enumerate(rig.arms)
+        ]
         self._rows, self._row = start[None], 0
         self.stopped = threading.Event()
         data.qpos[positions] = start

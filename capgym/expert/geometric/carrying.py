@@ -9,17 +9,19 @@ import numpy as np
 
 from capgym.expert.geometric.rests import Rest, Rests
 from capgym.expert.geometric.rough import Turn, at, rough_turn, vector, whole_centimetres
-from capgym.expert.geometric.routes import UP, Load, Route
+from capgym.expert.geometric.routes import COMPASS, IN_TRANSIT, UP, Load, Route
 from capgym.expert.geometric.search import Grip, Search
 from capgym.expert.naming import in_comment
+from capgym.robots.paths import line
 from capgym.robots.pose import Array, Pose
 from capgym.tasks.libero.goals import InRegion, Put
 
-STANDARDS = ((0.007, True), (0.002, True), (0.0, False))
+STANDARDS = ((0.007, True), (0.002, True), (0.004, False), (0.0, False))
 """In the order in which they are given up: the room beside thing and hand, and whether the thing must stay put."""
 MAX_PAIRS, MAX_FITS, MAX_ROUTES, SPOTS_A_TURN = 20_000, 500, 14, 8
 DROPS = (0.0, 0.025, 0.05, 0.08)
 """Heights from which a thing may be let go into a container that the hand does not fit."""
+MOUTH_COST = 3.0
 STAND_UP = 0.008
 """Metres above its rest from which a thing is felt down."""
 
@@ -35,10 +37,11 @@ class _Release:
 
 
 class Carry:
-    def __init__(self, search: Search, goal: Put, rests: Rests) -> None:
+    def __init__(self, search: Search, goal: Put, rests: Rests, *, only_to_stay: bool) -> None:
+        self._standards = [each for each in STANDARDS if each[1] or not only_to_stay]
         self._search, self._goal, self._rests, self._router = search, goal, rests, search.router
         self._name = in_comment(goal.thing.name)
-        self._stays = cache(lambda rest, drop: rests.stays(rest.pose.shifted(UP * (drop + 0.001))))
+        self._stays = cache(lambda rest, drop: rest.meets_goal and rests.stays(rest.pose.shifted(UP * (drop + 0.001))))
 
     def pick(self) -> str | None:
         search, lying = self._search, self._search.subject.pose
@@ -46,10 +49,10 @@ class Carry:
         grip_at = cache(lambda index: search.grip(positions[index], rotations[index], float(widths[index])))
         taken = cache(self._take)
         pairs = list(search.cheapest(costs[:, None] + self._costs(lying.rotation.T @ rotations), MAX_PAIRS))
-        for room, must_stay in STANDARDS:
+        for room, must_stay in self._standards:
             fits, routes = itertools.count(), itertools.count()
             for index, orientation in pairs:
-                if not any(rest.room >= room for rest in self._rests.of(orientation)):
+                if not any(self._roomy(orientation, room, must_stay)):
                     continue
                 if not (grip := grip_at(index)) or grip.gap < room / 3:
                     continue
@@ -78,12 +81,17 @@ class Carry:
                     return self._place_code(release, *delivery)
         return None
 
+    def _roomy(self, orientation: int, room: float, must_stay: bool) -> Iterator[Rest]:
+        return (rest for rest in self._rests.of(orientation) if rest.room >= room and rest.meets_goal >= must_stay)
+
     def _costs(self, in_thing: Array) -> Array:
         """For each rotation of the hand in the thing's frame, and each orientation of the thing at rest."""
         rests, now = self._rests, self._search.subject.pose.rotation
         turns = np.arccos((((rests.rotations * now).sum(axis=(1, 2)) - 1) / 2).clip(-1, 1))
         hands = rests.rotations[None] @ in_thing[:, None]
         costs: Array = self._router.awkwardness(rests.site.position, hands) + rests.costs + 0.08 * turns
+        if rests.mouth is not None:
+            costs += MOUTH_COST * (1 + hands[..., 2] @ rests.mouth)
         return costs
 
     def _take(self, grip: Grip) -> tuple[Route, list[Array], Array] | None:
@@ -91,20 +99,24 @@ class Carry:
         search, router, lying = self._search, self._router, self._search.subject.pose
         if not (route := router.route(search.joints, grip.pose, grip.entry, Load(grip.opening, left=lying))):
             return None
-        load, back = Load(grip.width, grip.pose.inverse() @ lying), whole_centimetres(grip.entry * (1, 1, 0))
-        sideways = [[UP * 0.01, back * scale, UP * 0.04] for scale in (1, 2) if back.any()]
-        for steps in ([UP * 0.1], [UP * 0.15], [UP * 0.05], *sideways):
-            joints: Array | None = route.joints
-            for offset in itertools.accumulate(steps):
-                joints = None if joints is None else router.go(joints, grip.pose.shifted(offset), load)
-            if joints is not None and router.is_free(grip.pose.shifted(offset), load, 0.007):
+        load, back = Load(grip.width, grip.pose.inverse() @ lying), -grip.pose.rotation[:, 2]
+        ways = sorted(COMPASS, key=lambda way: -way @ back)
+        sideways = ([UP * 0.01, whole_centimetres(way * far), UP * 0.12] for far in (0.05, 0.1, 0.16) for way in ways)
+        for steps in ([UP * 0.1], [UP * 0.15], *sideways):
+            poses = [grip.pose.shifted(offset) for offset in itertools.accumulate([UP * 0, *steps])]
+            legs = itertools.pairwise([*poses, poses[-1].shifted(UP * 0.1)])
+            if not router.is_free(poses[-1], load, IN_TRANSIT) or not all(
+                router.is_open(line(*leg), load) for leg in legs
+            ):
+                continue
+            if (joints := router.through(route.joints, poses[1:], load)) is not None:
                 return route, steps, joints
         return None
 
     def _release(self, held: Pose, width: float, orientation: int, room: float, must_stay: bool) -> _Release | None:
         """A pose of the hand that puts the thing at one of its rests, and a straight way in to that."""
         turn = rough_turn(self._rests.rotations[orientation] @ held.rotation.T)
-        roomy = (rest for rest in self._rests.of(orientation) if rest.room >= room)
+        roomy = self._roomy(orientation, room, must_stay)
         rests = list(itertools.islice(roomy, 1))
         for drop in DROPS if isinstance(self._goal, InRegion) else DROPS[:1]:
             for rest in self._growing(rests, roomy):
@@ -126,11 +138,12 @@ class Carry:
     def _entered(self, rest: Rest, hand: Pose, turn: Turn, load: Load, drop: float) -> _Release | None:
         search, router, above = self._search, self._router, hand.shifted(UP * (0 if drop else STAND_UP))
         back, height = -hand.rotation[:, 2], float(search.subject.thing.size[2])
-        level = [side * axis for axis in self._rests.site.rotation.T if abs(axis[2]) < 0.1 for side in (-1, 1)]
-        ways = [way for way in sorted(level, key=lambda way: -way @ back)[:2] if way @ back > 0.3]
+        ways = [way for way in sorted(self._rests.sides, key=lambda way: -way @ back)[:2] if way @ back > 0.3]
         entries = [UP * rise for rise in (0.06, 0.12, height + 0.06)] + [
             way * far for way in ways for far in (0.12, 0.2, 0.28)
         ]
+        if self._rests.mouth is not None:
+            entries = [self._rests.mouth * far for far in (0.08, 0.13, 0.2, 0.28)]
         if not router.is_free(above, load) or (entry := router.way_in(above, entries, load)) is None:
             return None
         openings = (

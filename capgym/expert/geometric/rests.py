@@ -30,7 +30,8 @@ _FLIP = np.diag([1.0, -1.0, -1.0])
 class Rest:
     pose: Pose
     room: float
-    """The least gap to what is beside it, or none if a small miss would break the goal."""
+    """The least gap to what is beside it, and no more than 3 mm if a small miss would break the goal."""
+    meets_goal: bool
 
 
 class Rests:
@@ -54,6 +55,10 @@ class Rests:
         self.rotations, self.costs = self._orientations()
         self._spots = self._grid(company)
         self._rest = cache(self._land)
+        self.sides = [side * axis for axis in self.site.rotation.T if abs(axis[2]) < 0.1 for side in (-1, 1)]
+        """The level directions square to the place."""
+        self.mouth = self._mouth() if isinstance(goal, InRegion) else None
+        """The side that is open, if it has a roof."""
 
     def of(self, orientation: int) -> Iterator[Rest]:
         """For an index into `rotations`, the most central first."""
@@ -63,6 +68,17 @@ class Rests:
         """Whether the goal holds after the thing is let go there."""
         pose, touching = self._trial.let_fall(released)
         return self._holds(pose, touching) and self._can_shut(pose)
+
+    def _mouth(self) -> Array | None:
+        def is_open(rest: Rest, way: Array) -> bool:
+            poses = (rest.pose.shifted(UP * 0.003 + way * far) for far in np.arange(0.02, 0.25, 0.02))
+            return all(self._trial.subject_to_scene(pose) > -0.001 for pose in poses)
+
+        rests = (list(self.of(each)) for each in np.argsort(self.costs, kind="stable").tolist())
+        some = next(filter(None, rests), [])
+        if any(is_open(rest, UP) for rest in some):
+            return None
+        return next((way for rest in some for way in self.sides if is_open(rest, way)), None)
 
     def _orientations(self) -> tuple[Array, Array]:
         heading = next(axis for axis in self.site.rotation.T if abs(axis[2]) < 0.7)
@@ -121,11 +137,18 @@ class Rests:
                 break
             gap = trial.subject_to_scene(pose := pose.shifted(-UP * (gap - 0.0003)))
         parts = self._goal.place.parts
-        if gap >= FAR or not self._holds(pose, parts) or not self._can_shut(pose):
+        # Some regions begin above their floors, so that the goal holds only on the way down.
+        rises = (0.0, 0.02) if isinstance(self._goal, InRegion) else (0.0,)
+        met = next((each for each in (pose.shifted(UP * rise) for rise in rises) if self._holds(each, parts)), None)
+        if gap >= FAR or met is None or not self._can_shut(pose):
             return None
-        misses = (pose.shifted(side * SLACK * axis) for axis in np.eye(3)[:2] for side in (-1, 1))
+        misses = (met.shifted(side * SLACK * axis) for axis in np.eye(3)[:2] for side in (-1, 1))
         is_sure = all(self._holds(miss, parts) for miss in misses)
-        return Rest(pose, min(trial.subject_to_scene(pose.shifted(UP * HOVER)), FAR if is_sure else 0.003))
+        return Rest(
+            pose,
+            min(trial.subject_to_scene(pose.shifted(UP * HOVER)), FAR if is_sure else 0.003),
+            self._holds(pose, parts),
+        )
 
     def _holds(self, pose: Pose, touching: frozenset[str]) -> bool:
         moved = replace(self._true, pose=pose, moving_pose=pose, touching=touching)

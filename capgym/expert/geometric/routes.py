@@ -16,6 +16,7 @@ from capgym.robots.pose import Array, Pose, floats
 from capgym.robots.rig import Rig
 
 UP = floats((0, 0, 1))
+COMPASS = floats([(np.cos(angle), np.sin(angle), 0) for angle in np.arange(8) * np.pi / 4])
 IN_TRANSIT, CLOSE_UP, GRAZING = 0.007, 0.001, -0.002
 """The least gaps, in metres: on the way; at either end; and for a carried thing as it leaves or meets its support."""
 STRIDE = 0.02
@@ -95,6 +96,12 @@ class Router:
         ends = {0: (self.kinematics.pose(0, joints), to)}
         return self._check(plan_lines(self.kinematics, joints, ends, SPEED), load, gap)
 
+    def through(self, joints: Array, poses: Sequence[Pose], load: Load, gaps: Sequence[float] = ()) -> Array | None:
+        there: Array | None = joints
+        for pose, gap in zip(poses, gaps or [CLOSE_UP] * len(poses), strict=True):
+            there = None if there is None else self.go(there, pose, load, gap)
+        return there
+
     def route(self, joints: Array, target: Pose, entry: Array, load: Load) -> Route | None:
         """It comes to the target from `entry`, an offset."""
         start, gate = self.kinematics.pose(0, joints), target.shifted(entry)
@@ -108,10 +115,7 @@ class Router:
             legs = zip(itertools.pairwise([start, *poses]), gaps, strict=True)
             if not all(self.is_open(line(*ends), load, gap) for ends, gap in legs):
                 continue
-            there: Array | None = joints
-            for pose, gap in zip(poses, gaps, strict=True):
-                there = None if there is None else self.go(there, pose, load, gap)
-            if there is not None:
+            if (there := self.through(joints, poses, load, gaps)) is not None:
                 return Route(rise, stops, there)
             if rise:
                 break

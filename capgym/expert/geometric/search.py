@@ -70,6 +70,14 @@ class Search:
         outside = (abs(true.pose.inverse().apply(points)) > floats(true.thing.size) / 2).any(axis=1)
         return np.asarray(outside | (true.thing.joint is None))
 
+    def palm_fits(self, positions: Array, rotations: Array) -> Array:
+        """For many poses at once, whether the hand keeps off the table, and out of the subject's housing."""
+        (across, along), depth = floats(self.gripper.palm_size) * 0.4, self.gripper.depth + 0.008
+        corners = [(x * across, y * along, -depth) for x in (-1, 1) for y in (-1, 0, 1)] + [(0, 0, -5 * depth)]
+        points = positions[..., None, :] + floats(corners) @ rotations.swapaxes(-1, -2)
+        fits = self.are_exposed(points.reshape(-1, 3)).reshape(points.shape[:-1])
+        return np.asarray((fits & (points[..., 2] > (self.rig.workspace.table or 0.0))).all(axis=-1))
+
     def grip(self, position: Array, rotation: Array, width: float) -> Grip | None:
         """None if the hand does not fit round it."""
         trial, turn, lying = self.trial, rough_turn(rotation), self.subject.moving_pose

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
+
+import numpy as np
 
 from capgym.expert import writing
 from capgym.expert.geometric.carrying import Carry
@@ -78,8 +81,13 @@ class Steps:
             if (joint := true.thing.joint) and joint.kind == "slide" and true.opening > AJAR and true.thing not in kept:
                 yield partial(self._work, true, 0.0)
 
-    def _search(self, name: str, subject: ThingState) -> Search:
-        return Search(self._world, self._pointer, self._state, subject, self._tries[name])
+    def _search(
+        self, name: str, subject: ThingState, goes_along: Callable[[ThingState], object] = lambda other: False
+    ) -> Search:
+        """A loose thing that goes along with the subject is no obstacle."""
+        things = self._state.things.items()
+        staying = {key: true for key, true in things if true is subject or true.thing.fixed or not goes_along(true)}
+        return Search(self._world, self._pointer, replace(self._state, things=staying), subject, self._tries[name])
 
     def _carry(self, goal: Put) -> Skill | None:
         state, true = self._state, self._state[goal.thing]
@@ -91,15 +99,20 @@ class Steps:
             each is not goal and not each.holds(state) and each.place.at(state).distance(site) < 1e-6
             for each in self._puts
         )
-        carry = Carry(
-            search, goal, Rests(search.trial, state, goal, to_shut, search.rig.workspace.table or 0.0, company)
-        )
+        rests = Rests(search.trial, state, goal, to_shut, search.rig.workspace.table or 0.0, company)
+        carry = Carry(search, goal, rests, only_to_stay=self._world.goal.holds(state))
         code = carry.place() if true.held_by else carry.pick()
         return Skill(name, [code], None if true.held_by else goal.thing.name) if code else None
 
     def _slide(self, goal: Put) -> Skill | None:
         way = (goal.place.at(self._state).position - goal.origin.at(self._state).position) * (1, 1, 0)
-        search = self._search(name := f"push {goal.thing.name}", self._state[goal.thing])
+        true, name = self._state[goal.thing], f"push {goal.thing.name}"
+        # What lies on its way, it pushes aside.
+        course = np.linspace(true.position, true.position + way)[:, :2]
+        reach = min(true.thing.size[:2]) / 2
+        search = self._search(
+            name, true, lambda other: np.linalg.norm(course - other.position[:2], axis=1).min() < reach
+        )
         heading = f"Slide the {in_comment(goal.thing.name)} over the table."
         code = Sweeper(search, Sweep(way), heading, to_a_stop=False).by_touch()
         return Skill(name, [code]) if code else None
@@ -111,7 +124,9 @@ class Steps:
         sweep = Sweep(offset, part.pose.apply(floats(joint.anchor)) if joint.kind == "hinge" else None)
         is_knob = part.thing.name.endswith("knob")
         heading = f"{'Turn' if is_knob else verb} the {in_comment(part.thing.name)}."
-        search = self._search(name := f"{verb} {part.thing.name}", part)
+        search = self._search(
+            name := f"{verb} {part.thing.name}", part, lambda other: part.thing.name in other.touching
+        )
         sweeper = Sweeper(search, sweep, heading, to_a_stop=share in (0.0, 1.0))
         ways = [sweeper.by_pinch, sweeper.by_touch]
         code = next(filter(None, (way() for way in (ways if share or is_knob else ways[::-1]))), None)

@@ -21,7 +21,7 @@ STANDOFF = 0.005
 """Metres from the surface at which a push begins."""
 FINGERTIP = 0.024
 """Metres. If the hand touches with its tool point further off than this, it does so with some other part."""
-GIVE, PRESS, LIGHT_PRESS = 0.001, 0.015, 0.005
+GIVE, PRESS = 0.001, 0.015
 """The hand yields by this many metres a newton, so that aiming this far into a surface presses on it."""
 LARGE_PART = 0.1
 TILTS = (0.5, 0.9, 1.35)
@@ -76,7 +76,7 @@ class Sweeper:
         points, normals, is_top, costs = self._contacts()
         rotations = np.array(list(self._hands(points.mean(axis=0)))) if len(points) else np.empty((0, 3, 3))
         grid = costs[:, None] + self._router.awkwardness(points[:, None], rotations[None])
-        grid += self._end_costs(points[:, None], rotations[None])
+        grid += self._end_costs((points + normals * FINGERTIP / 2)[:, None], rotations[None])
         # The fingers must lead, or some other part of the hand touches first.
         grid[normals @ rotations[..., 2].T > np.where(is_top, -0.5, 0.01)[:, None]] = np.inf
         for index, turn in search.cheapest(grid, MAX_TRIED * 3):
@@ -98,22 +98,21 @@ class Sweeper:
     def _contacts(self) -> tuple[Array, Array, Array, Array]:
         """Points and normals of faces to push, and of tops to press on; which are tops; and costs."""
         own, outwards = surface(self._search.shapes)
-        points, normals = self._start.apply(own), outwards @ self._start.rotation.T
-        ways = self._sweep.velocities(points)
+        points, normals, sweep = self._start.apply(own), outwards @ self._start.rotation.T, self._sweep
+        ways = sweep.velocities(points)
         facing = -(normals * ways).sum(axis=1) / np.maximum(np.linalg.norm(ways, axis=1), 1e-9)
-        is_top = (normals[:, 2] > 0.6) & (facing > (0.15 if self._is_loose else -0.05)) & (self._sweep.pivot is None)
-        usable = is_top | ((facing > 0.8) & (abs(normals[:, 2]) < 0.6))
-        usable &= self._search.are_exposed(points)
-        off_line = abs(np.cross(points - self._start.position, unit(self._sweep.offset))[:, 2])
+        is_top = (normals[:, 2] > 0.6) & (sweep.pivot is None)
+        usable = np.where(is_top, facing > -0.05, (facing > 0.8) & (abs(normals[:, 2]) < 0.6))
+        off_line = abs(np.cross(points - self._start.position, unit(sweep.offset))[:, 2]) * (sweep.pivot is None)
         if self._is_loose:
+            # Pressed off its middle, it would tip.
             usable &= off_line < 0.015
-        height = points[:, 2].max() - points[:, 2]
-        costs = (
-            self._leverage(points) + 3 * height + (8 if self._is_loose else 1) * off_line * (self._sweep.pivot is None)
-        )
-        costs += 0.5 * (is_top != self._is_loose)
-        cells = np.rint(np.column_stack([points / 0.02, normals]))[usable]
-        kept = np.flatnonzero(usable)[np.unique(cells, axis=0, return_index=True)[1]]
+            costs = 20 * np.linalg.norm((points - self._start.position)[:, :2], axis=1)
+        else:
+            costs = self._leverage(points) - 3 * points[:, 2] + off_line + 0.5 * is_top
+        order = np.flatnonzero(usable & self._search.are_exposed(points))
+        order = order[np.argsort(costs[order], kind="stable")]
+        kept = order[np.unique(np.rint(np.column_stack([points / 0.02, normals]))[order], axis=0, return_index=True)[1]]
         return points[kept], normals[kept], is_top[kept], costs[kept]
 
     def _hands(self, point: Array) -> Iterator[Array]:
@@ -142,7 +141,9 @@ class Sweeper:
 
     def _end_costs(self, positions: Array, rotations: Array) -> Array:
         change = self._end @ self._start.inverse()
-        return self._router.awkwardness(change.apply(positions), change.rotation @ rotations)
+        ends = change.apply(positions), change.rotation @ rotations
+        fits = self._search.palm_fits(positions, rotations) & self._search.palm_fits(*ends)
+        return np.where(fits, self._router.awkwardness(*ends), np.inf)
 
     def _leverage(self, points: Array) -> Array:
         """A door is moved far from its hinge."""
@@ -173,7 +174,7 @@ class Sweeper:
         return f"print(move_arc(hinge, {vector(unit(offset).round(1))}, {angle:g}, {_yielding(0.12)}).status)"
 
     def _dragging(self) -> str:
-        offset, down = self._sweep.offset, -UP * (STANDOFF + (LIGHT_PRESS if self._is_loose else PRESS))
+        offset, down = self._sweep.offset, -UP * (STANDOFF + PRESS)
         way = whole_centimetres(offset + unit(offset) * PRESS * self._to_a_stop) + down
         return f"print(follow([touch + {vector(down)}, touch + {vector(way)}], {_yielding(0.05)}).status)"
 
