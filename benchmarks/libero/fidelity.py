@@ -33,7 +33,8 @@ BATCH = 5
 class Findings:
     task: str
     differing: list[str]
-    verdicts: list[tuple[list[bool], list[bool]]]
+    verdicts: list[tuple[list[bool], list[bool], bool]]
+    """Ours and upstream's, and whether the two versions of MuJoCo found the same contacts to judge by."""
     offsets: list[tuple[float, str]]
     """For each start, the object that settled furthest from upstream's."""
     pixel_error: float | None
@@ -84,12 +85,14 @@ def compare(name: str, answer: dict) -> Findings:
         float(abs(world.robot.picture("front") - np.array(answer["picture"])).mean()) if "picture" in answer else None
     )
     verdicts = []
-    for qpos, verdict in answer["states"]:
+    for qpos, verdict, touching in answer["states"]:
         data.qpos[:] = ours(qpos)
         mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
         state = world.state()
-        verdicts.append(([each.holds(state) for each in world.goal.predicates], verdict))
+        pairs = zip(world.goal.predicates, touching, strict=True)
+        same_contacts = all(touches == each.touches(state) for each, touches in pairs if touches is not None)
+        verdicts.append(([each.holds(state) for each in world.goal.predicates], verdict, same_contacts))
     return Findings(name, differing, verdicts, offsets, error)
 
 
@@ -113,7 +116,7 @@ def examine(names: list[str], starts: int, states: int, all_pictures: bool) -> l
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=[name for name in suites.IDS if "-pro-" not in name])
-    parser.add_argument("--starts", type=int, default=2)
+    parser.add_argument("--starts", type=int, default=5)
     parser.add_argument("--states", type=int, default=77)
     parser.add_argument("--all-pictures", action="store_true", help=f"and not only those of every {BATCH}th task")
     parser.add_argument("--workers", type=int)
@@ -127,15 +130,11 @@ def main() -> None:
     unlike = [f"{each.task}: {each.differing}" for each in found if each.differing]
     print(f"physical parameters agree in {len(found) - len(unlike)} of {len(found)} scenes", *unlike, sep="\n    ")
     verdicts = [(each.task, *pair) for each in found for pair in each.verdicts]
-    wrong, true = (
-        [task for task, ours, theirs in verdicts if ours != theirs],
-        sum(all(theirs) for *_, theirs in verdicts),
-    )
-    print(
-        f"predicates agree in {len(verdicts) - len(wrong)} of {len(verdicts)} states, of which {true} meet the goal",
-        *wrong,
-        sep="\n    ",
-    )
+    wrong = [(task, same_contacts) for task, ours, theirs, same_contacts in verdicts if ours != theirs]
+    true = sum(all(theirs) for _, _, theirs, _ in verdicts)
+    print(f"predicates agree in {len(verdicts) - len(wrong)} of {len(verdicts)} states, of which {true} meet the goal")
+    for task, same_contacts in wrong:
+        print(f"    {task}: {'the rules differ' if same_contacts else 'only one version of MuJoCo finds a contact'}")
     offsets = [(each.task, seed, *offset) for each in found for seed, offset in enumerate(each.offsets)]
     far = [
         f"{task}, start {seed}: {body} by {metres * 1000:.0f} mm"
@@ -145,7 +144,7 @@ def main() -> None:
     print(f"settled starts within {NEAR * 1000:g} mm: {len(offsets) - len(far)} of {len(offsets)}", *far, sep="\n    ")
     errors = [each.pixel_error for each in found if each.pixel_error is not None]
     print(f"mean pixel error over {len(errors)} pictures: {np.mean(errors):.2f}, and at worst {max(errors):.2f}")
-    sys.exit(bool(unlike or wrong or max(errors) > MAX_PIXEL_ERROR))
+    sys.exit(bool(unlike or any(same for _, same in wrong) or max(errors) > MAX_PIXEL_ERROR))
 
 
 if __name__ == "__main__":

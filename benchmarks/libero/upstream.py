@@ -32,6 +32,14 @@ def random_state(env, rng: np.random.Generator, start: np.ndarray) -> np.ndarray
     return data.qpos.copy()
 
 
+def touches(env, predicate: str, moved: str, target: str = "") -> bool | None:
+    """For a predicate that asks for contact, whether this MuJoCo finds any."""
+    if predicate != "on":
+        return None
+    support = env.get_object(getattr(env.object_states_dict[target], "parent_name", target))
+    return support and bool(env.check_contact(support, env.get_object(moved)))
+
+
 def examine(request: dict) -> dict:
     np.random.seed(0)  # noqa: NPY002
     drawing, rng = request["picture"], np.random.default_rng(0)
@@ -57,9 +65,9 @@ def examine(request: dict) -> dict:
     settled, answer["states"] = data.qpos.copy(), []
     for _ in range(request["states"]):
         qpos = random_state(env, rng, settled)
-        answer["states"].append(
-            [qpos.tolist(), [bool(env._eval_predicate(each)) for each in env.parsed_problem["goal_state"]]]
-        )
+        goals = env.parsed_problem["goal_state"]
+        verdicts = [bool(env._eval_predicate(each)) for each in goals]
+        answer["states"].append([qpos.tolist(), verdicts, [touches(env, *each) for each in goals]])
     env.close()
     return answer
 

@@ -16,9 +16,10 @@ from capgym.tasks.world import World
 GRID = 13
 SAME_POINT = 0.004
 """Metres between a point and what its pixel shows, beyond which something is in front of it."""
-ANCHOR_GRID, STRIDES = 14, (2, 7)
+ANCHOR_GRID, STRIDES = 14, (2, 7, 18)
 """Pixels to each side of a point that are tried as its anchor, and their spacings."""
-OFFSET_STEP = 0.005
+OFFSET_STEP, MAX_OFFSET = 0.005, 0.3
+SAME_DEPTH = 0.015
 GOOD_ANCHOR = 0.09
 
 
@@ -92,6 +93,9 @@ def _anchor(
     strangers = np.reshape([np.inf if name is None or name in held else name not in owners for name in seen], u.shape)
     costs = abs(offsets) @ (1, 1, 0.3) + 12 * np.linalg.norm(target - points - offsets, axis=2) + 0.05 * strangers
     costs += np.where((bend < 0.003 * stride) & (np.minimum(u, v) >= 0) & (np.maximum(u, v) <= last), 3 * bend, np.inf)
+    # A camera sees through glass, and through the back of a wall, where a ray does not.
+    drawn = frame.depth[v.clip(0, last).astype(int), u.clip(0, last).astype(int)]
+    costs[~(abs(drawn - depths.reshape(u.shape)) < SAME_DEPTH) | (abs(offsets).max(axis=2) > MAX_OFFSET)] = np.inf
     best = np.unravel_index(costs.argmin(), costs.shape)
     return (float(costs[best]), (float(u[best]), float(v[best])), offsets[best]) if costs[best] < np.inf else None
 

@@ -40,7 +40,7 @@ class Put(About):
     origin: Place
     place: Place
 
-    def _touches(self, state: PrivilegedState) -> bool:
+    def touches(self, state: PrivilegedState) -> bool:
         return bool(self.place.parts & state[self.thing].touching)
 
     def _remaining(self, state: PrivilegedState) -> float:
@@ -50,7 +50,7 @@ class Put(About):
 class OnObject(Put):
     def holds(self, state: PrivilegedState) -> bool:
         offset = self.origin.at(state).position - self.place.at(state).position
-        return bool(offset[2] >= 0 and norm(offset[:2]) < ON_RADIUS and self._touches(state))
+        return bool(offset[2] >= 0 and norm(offset[:2]) < ON_RADIUS and self.touches(state))
 
 
 class OnRegion(Put):
@@ -59,7 +59,7 @@ class OnRegion(Put):
         # Upstream turns the offset by the site's rotation, and not by its inverse.
         x, y, z = site.rotation @ (self.origin.at(state).position - site.position)
         within = abs(x) < half[0] and abs(y) < half[1] and half[2] - ON_SINK < z < half[2] + ON_RISE
-        return bool(within and (not self.place.carrier or self._touches(state)))
+        return bool(within and (not self.place.carrier or self.touches(state)))
 
 
 class InRegion(Put):

@@ -21,7 +21,7 @@ HOME = (0.0, -0.161037389, 0.0, -2.44459747, 0.0, 2.2267522, math.pi / 4)
 TORQUES = (80.0,) * 5 + (12.0,) * 2
 ACCELERATIONS = (5.0, 5.0, 7.0, 8.0, 8.0, 5.0, 7.0)
 """rad/s². Its rotors are so heavy that the maker's limits would need more than those torques."""
-VELOCITY = 1.0
+VELOCITIES = (0.8, 1.0, 0.8, 1.0, 0.7, 0.9, 0.7)
 """rad/s. The file gives the fingertips such inertia that MuJoCo's air drags on them as on boxes 2 m wide."""
 GRIP_FORCE = 20.0
 TOOL = Pose.of((0, 0, 0.097), about_z(math.pi))
@@ -83,9 +83,11 @@ def panda_model(folder: Path, mounted: bool) -> ArmModel:
             shapes=shapes(f"link{n}", pose(f"link{n}"), last=hand_body) or link.shapes,
             max_torque=torque,
             max_acceleration=most,
-            max_velocity=VELOCITY,
+            max_velocity=fastest,
         )
-        for n, (link, torque, most) in enumerate(zip(PANDA.links, TORQUES, ACCELERATIONS, strict=True), 1)
+        for n, (link, torque, most, fastest) in enumerate(
+            zip(PANDA.links, TORQUES, ACCELERATIONS, VELOCITIES, strict=True), 1
+        )
     )
     assert PANDA.hand.gripper is not None
     gripper = replace(

@@ -1,6 +1,7 @@
 """Picking a thing up in a way that lets it be put where the goal wants it, and putting it there."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -10,20 +11,37 @@ import numpy as np
 from capgym.expert.geometric.rests import Rest, Rests
 from capgym.expert.geometric.rough import Turn, at, rough_turn, vector, whole_centimetres
 from capgym.expert.geometric.routes import COMPASS, IN_TRANSIT, UP, Load, Route
-from capgym.expert.geometric.search import Grip, Search
+from capgym.expert.geometric.search import ALIKE_ROUTES, Grip, Search
 from capgym.expert.naming import in_comment
 from capgym.robots.paths import line
 from capgym.robots.pose import Array, Pose
 from capgym.tasks.libero.goals import InRegion, Put
 
-STANDARDS = ((0.007, True), (0.002, True), (0.004, False), (0.0, False))
-"""In the order in which they are given up: the room beside thing and hand, and whether the thing must stay put."""
-MAX_PAIRS, MAX_FITS, MAX_ROUTES, SPOTS_A_TURN = 20_000, 500, 14, 8
+MAX_ROUTES, SPOTS_A_TURN = 14, 21
+PAIRS_A_FIT = 40
 DROPS = (0.0, 0.025, 0.05, 0.08)
 """Heights from which a thing may be let go into a container that the hand does not fit."""
 MOUTH_COST = 3.0
 STAND_UP = 0.008
 """Metres above its rest from which a thing is felt down."""
+
+
+@dataclass(frozen=True)
+class _Standard:
+    room: float
+    """Beside the thing."""
+    must_stay: bool
+    fits: int
+    """How many pairs of a grip and an orientation are tried."""
+
+
+STANDARDS = (
+    _Standard(0.007, True, 60),
+    _Standard(0.002, True, 400),
+    _Standard(0.004, False, 150),
+    _Standard(0.0, False, 300),
+)
+"""Each is given up for the next."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +56,7 @@ class _Release:
 
 class Carry:
     def __init__(self, search: Search, goal: Put, rests: Rests, *, only_to_stay: bool) -> None:
-        self._standards = [each for each in STANDARDS if each[1] or not only_to_stay]
+        self._standards = [each for each in STANDARDS if each.must_stay or not only_to_stay]
         self._search, self._goal, self._rests, self._router = search, goal, rests, search.router
         self._name = in_comment(goal.thing.name)
         self._stays = cache(lambda rest, drop: rest.meets_goal and rests.stays(rest.pose.shifted(UP * (drop + 0.001))))
@@ -48,21 +66,25 @@ class Carry:
         positions, rotations, widths, costs = search.pinches()
         grip_at = cache(lambda index: search.grip(positions[index], rotations[index], float(widths[index])))
         taken = cache(self._take)
-        pairs = list(search.cheapest(costs[:, None] + self._costs(lying.rotation.T @ rotations), MAX_PAIRS))
-        for room, must_stay in self._standards:
-            fits, routes = itertools.count(), itertools.count()
-            for index, orientation in pairs:
-                if not any(self._roomy(orientation, room, must_stay)):
+        has_room = cache(lambda orientation, standard: any(self._roomy(orientation, standard)))
+        costs = costs[:, None] + self._costs(lying.rotation.T @ rotations)
+        for standard in self._standards:
+            fits, routed = itertools.count(), Counter[tuple[str, str]]()
+            for index, orientation in search.cheapest(costs, standard.fits * PAIRS_A_FIT):
+                if not has_room(orientation, standard):
                     continue
-                if not (grip := grip_at(index)) or grip.gap < room / 3:
+                if not (grip := grip_at(index)) or grip.gap < standard.room / 3:
                     continue
-                if next(fits) > MAX_FITS:
+                if next(fits) > standard.fits:
                     break
                 held = grip.pose.inverse() @ lying
-                if not (release := self._release(held, grip.width, orientation, room, must_stay)):
+                if not (release := self._release(held, grip.width, orientation, standard)):
                     continue
-                if next(routes) > MAX_ROUTES:
+                if routed.total() > MAX_ROUTES:
                     break
+                if routed[turns := (grip.turn.code, release.turn.code)] == ALIKE_ROUTES:
+                    continue
+                routed[turns] += 1
                 if (taking := taken(grip)) and self._deliver(taking[2], held, grip.width, release):
                     return self._pick_code(grip, *taking[:2])
         return None
@@ -72,17 +94,19 @@ class Carry:
         search, hand = self._search, self._search.state.hands[0]
         held = hand.pose.inverse() @ search.subject.pose
         costs = self._costs(held.rotation.T[None])[0]
-        for room, must_stay in STANDARDS:
-            releases = (
-                self._release(held, hand.width, each, room, must_stay) for (each,) in search.cheapest(costs, 200)
-            )
+        for standard in STANDARDS:
+            releases = (self._release(held, hand.width, each, standard) for (each,) in search.cheapest(costs, 200))
             for release in itertools.islice(filter(None, releases), MAX_ROUTES):
                 if delivery := self._deliver(search.joints, held, hand.width, release):
                     return self._place_code(release, *delivery)
         return None
 
-    def _roomy(self, orientation: int, room: float, must_stay: bool) -> Iterator[Rest]:
-        return (rest for rest in self._rests.of(orientation) if rest.room >= room and rest.meets_goal >= must_stay)
+    def _roomy(self, orientation: int, standard: _Standard) -> Iterator[Rest]:
+        return (
+            rest
+            for rest in self._rests.of(orientation)
+            if rest.room >= standard.room and rest.meets_goal >= standard.must_stay
+        )
 
     def _costs(self, in_thing: Array) -> Array:
         """For each rotation of the hand in the thing's frame, and each orientation of the thing at rest."""
@@ -113,35 +137,24 @@ class Carry:
                 return route, steps, joints
         return None
 
-    def _release(self, held: Pose, width: float, orientation: int, room: float, must_stay: bool) -> _Release | None:
+    def _release(self, held: Pose, width: float, orientation: int, standard: _Standard) -> _Release | None:
         """A pose of the hand that puts the thing at one of its rests, and a straight way in to that."""
         turn = rough_turn(self._rests.rotations[orientation] @ held.rotation.T)
-        roomy = self._roomy(orientation, room, must_stay)
-        rests = list(itertools.islice(roomy, 1))
-        for drop in DROPS if isinstance(self._goal, InRegion) else DROPS[:1]:
-            for rest in self._growing(rests, roomy):
+        for drop in DROPS if isinstance(self._goal, InRegion) or standard is not STANDARDS[0] else DROPS[:1]:
+            for rest in itertools.islice(self._roomy(orientation, standard), SPOTS_A_TURN // (3 if drop else 1)):
                 hand = at(rest.pose.position - at(UP * 0, turn).apply(held.position), turn).shifted(UP * drop)
-                if self._search.trial.hand_to_scene(hand, width + 0.005) < max(room / 2, 0.001):
+                if self._search.trial.hand_to_scene(hand, width + 0.005) < max(standard.room / 2, 0.001):
                     continue
-                if not must_stay or self._stays(rest, drop):
+                if not standard.must_stay or self._stays(rest, drop):
                     if release := self._entered(rest, hand, turn, Load(width, held), drop):
                         return release
         return None
 
-    @staticmethod
-    def _growing(seen: list[Rest], more: Iterator[Rest]) -> Iterator[Rest]:
-        yield from list(seen)
-        for rest in itertools.islice(more, max(SPOTS_A_TURN * 3 - len(seen), 0)):
-            seen.append(rest)
-            yield rest
-
     def _entered(self, rest: Rest, hand: Pose, turn: Turn, load: Load, drop: float) -> _Release | None:
         search, router, above = self._search, self._router, hand.shifted(UP * (0 if drop else STAND_UP))
         back, height = -hand.rotation[:, 2], float(search.subject.thing.size[2])
-        ways = [way for way in sorted(self._rests.sides, key=lambda way: -way @ back)[:2] if way @ back > 0.3]
-        entries = [UP * rise for rise in (0.06, 0.12, height + 0.06)] + [
-            way * far for way in ways for far in (0.12, 0.2, 0.28)
-        ]
+        entries = [UP * rise for rise in (0.06, 0.12, height + 0.06)]
+        entries += [way * 0.12 + UP * 0.01 for way in sorted(COMPASS, key=lambda way: -way @ back)[:5]]
         if self._rests.mouth is not None:
             entries = [self._rests.mouth * far for far in (0.08, 0.13, 0.2, 0.28)]
         if not router.is_free(above, load) or (entry := router.way_in(above, entries, load)) is None:
@@ -150,7 +163,7 @@ class Carry:
             min(round((load.width + spare) / 0.005) * 0.005, search.gripper.max_width) for spare in (0.025, 0.012)
         )
         opening = next((each for each in openings if search.trial.hand_to_scene(hand, each) > 0), load.width + 0.006)
-        if not router.can_reach(hand, load.width):
+        if not all(router.can_reach(pose, load.width) for pose in (above.shifted(entry), hand)):
             return None
         return _Release(above, turn, entry, drop, min(round(opening, 3), search.gripper.max_width), rest.pose)
 

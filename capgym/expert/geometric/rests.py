@@ -55,8 +55,6 @@ class Rests:
         self.rotations, self.costs = self._orientations()
         self._spots = self._grid(company)
         self._rest = cache(self._land)
-        self.sides = [side * axis for axis in self.site.rotation.T if abs(axis[2]) < 0.1 for side in (-1, 1)]
-        """The level directions square to the place."""
         self.mouth = self._mouth() if isinstance(goal, InRegion) else None
         """The side that is open, if it has a roof."""
 
@@ -78,7 +76,8 @@ class Rests:
         some = next(filter(None, rests), [])
         if any(is_open(rest, UP) for rest in some):
             return None
-        return next((way for rest in some for way in self.sides if is_open(rest, way)), None)
+        sides = [side * axis for axis in self.site.rotation.T if abs(axis[2]) < 0.1 for side in (-1, 1)]
+        return next((way for rest in some for way in sides if is_open(rest, way)), None)
 
     def _orientations(self) -> tuple[Array, Array]:
         heading = next(axis for axis in self.site.rotation.T if abs(axis[2]) < 0.7)

@@ -12,13 +12,14 @@ from capgym.primitives.arm import SPEED
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.paths import Path, line
 from capgym.robots.planning import Plan, plan_joints, plan_lines, plan_paths
-from capgym.robots.pose import Array, Pose, floats
+from capgym.robots.pose import Array, Pose, floats, unit
 from capgym.robots.rig import Rig
 
 UP = floats((0, 0, 1))
 COMPASS = floats([(np.cos(angle), np.sin(angle), 0) for angle in np.arange(8) * np.pi / 4])
 IN_TRANSIT, CLOSE_UP, GRAZING = 0.007, 0.001, -0.002
 """The least gaps, in metres: on the way; at either end; and for a carried thing as it leaves or meets its support."""
+SPARE_REACH = 0.008
 STRIDE = 0.02
 SAMPLED_TICKS = 8
 RISES = (0.0, 0.08, 0.16, 0.26)
@@ -86,7 +87,7 @@ class Router:
             if (solved := self.kinematics.solve(0, line(start, hand).at(share), joints, 12)) is None:
                 return False
             joints = solved
-        return self._trial.arm_to_scene(joints, width) > -0.02
+        return self._trial.arm_to_scene(joints, width) > -0.008
 
     def go(self, joints: Array, to: Pose | Path, load: Load, gap: float = CLOSE_UP) -> Array | None:
         """The joints at the end, or None if the way is barred."""
@@ -94,7 +95,10 @@ class Router:
         if isinstance(to, Path):
             return self._check(plan_paths(self.kinematics, joints, {0: to}, SPEED), load, gap)
         ends = {0: (self.kinematics.pose(0, joints), to)}
-        return self._check(plan_lines(self.kinematics, joints, ends, SPEED), load, gap)
+        end = self._check(plan_lines(self.kinematics, joints, ends, SPEED), load, gap)
+        # The code will aim a few millimetres off, which must still be in reach.
+        beyond = to.shifted(unit(to.position) * SPARE_REACH)
+        return None if end is None or self.kinematics.solve(0, beyond, end) is None else end
 
     def through(self, joints: Array, poses: Sequence[Pose], load: Load, gaps: Sequence[float] = ()) -> Array | None:
         there: Array | None = joints

@@ -19,6 +19,8 @@ RETRY_SPREAD = 0.35
 OPENINGS = (0.03, 0.014, 0.007)
 """Metres beyond a pinch's width."""
 BESIDE_FINGERS = 0.002
+ALIKE_ROUTES = 2
+"""How many routes are tried with one orientation, before others get their turn."""
 STANDOFFS = (0.08, 0.05, 0.12)
 
 

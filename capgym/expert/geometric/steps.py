@@ -24,7 +24,7 @@ from capgym.tasks.world import World
 GEOMETRIC = (Put, Worked)
 WIDE_OPEN, AJAR = 0.55, 0.1
 """Shares of a joint's travel."""
-PAST_THE_MARK = 0.12
+PAST_THE_MARK = 0.08
 Step: TypeAlias = Callable[[], Skill | None]
 
 
@@ -57,11 +57,17 @@ class Steps:
         # A drawer that is shut is in the way of none.
         for worked in sorted((each for each in self._worked if not each.holds(state)), key=lambda each: each.opening):
             parts = [state[part] for part in worked.parts]
+            if not worked.opening and any(lid in parts for goal in unmet for lid in self._lids(goal)):
+                continue
             for part in parts:
                 assert part.thing.joint is not None
-                share = min(abs(worked.mechanism.opens_at) / part.thing.joint.travel + PAST_THE_MARK, 1.0)
+                past_the_mark = abs(worked.mechanism.opens_at) / part.thing.joint.travel + PAST_THE_MARK
+                share = 1.0 if part.thing.joint.kind == "slide" else past_the_mark
                 if worked.opening or not Worked(part.thing, (part.thing,), worked.mechanism, False).holds(state):
                     yield partial(self._work, part, share * worked.opening)
+                if worked.opening and part.opening < AJAR:
+                    # Once it is half open, it can be pushed from within.
+                    yield partial(self._work, part, share / 2)
             yield from self._making_way(parts)
 
     def _lids(self, goal: Put) -> list[ThingState]:

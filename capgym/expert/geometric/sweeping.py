@@ -62,7 +62,7 @@ class Sweeper:
         costs = costs + self._end_costs(positions, rotations) + self._leverage(positions)
         for (index,) in search.cheapest(costs, MAX_TRIED):
             grip = search.grip(positions[index], rotations[index], float(widths[index]))
-            if not grip or not self._router.is_open(self._sweep.of(grip.pose), Load(grip.width)):
+            if not grip or not self._is_feasible(grip.pose, grip.width):
                 continue
             if next(routes) > MAX_ROUTES:
                 break
@@ -82,7 +82,7 @@ class Sweeper:
         for index, turn in search.cheapest(grid, MAX_TRIED * 3):
             away, rough = UP if is_top[index] else normals[index], rough_turn(rotations[turn])
             hand, load = self._touching(points[index], away, rough), Load(SHUT_FINGERS, left=self._start)
-            if not hand or not self._router.is_open(self._sweep.of(hand), Load(SHUT_FINGERS), 0.002):
+            if not hand or not self._is_feasible(hand, SHUT_FINGERS):
                 continue
             back = -hand.rotation[:, 2]
             entry = self._router.way_in(hand, [back * 0.08 + away * 0.02, UP * 0.08, away * 0.05, back * 0.08], load)
@@ -94,6 +94,10 @@ class Sweeper:
                 moving = self._dragging() if is_top[index] else self._motion(STANDOFF)
                 return self._code("touch", hand, rough, SHUT_FINGERS, way[0], [moving, *way[1]])
         return None
+
+    def _is_feasible(self, hand: Pose, width: float) -> bool:
+        path = self._sweep.of(hand)
+        return self._router.is_open(path, Load(width)) and self._router.can_reach(path.at(1.0), width)
 
     def _contacts(self) -> tuple[Array, Array, Array, Array]:
         """Points and normals of faces to push, and of tops to press on; which are tops; and costs."""
