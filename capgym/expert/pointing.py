@@ -7,8 +7,10 @@ import numpy as np
 
 from capgym.env.code_env import CodeEnv
 from capgym.expert.geometric.rough import plus
+from capgym.primitives import Session
+from capgym.primitives.geometry import Grasp, reachable_grasps
 from capgym.robots.camera import Frame
-from capgym.robots.pose import Array, norm
+from capgym.robots.pose import Array, floats, norm
 from capgym.robots.shapes import CORNERS
 from capgym.tasks.state import ThingState
 from capgym.tasks.world import World
@@ -39,6 +41,16 @@ class Pointer:
             if pixel := pixel_on(self._env.world, frame, target):
                 return self._call("object_at", pixel, camera, frame)
         raise HiddenError
+
+    def grasps(self, target: ThingState) -> tuple[str, list[Grasp]]:
+        """The expression for a thing in the main camera, and what `grasps` will then give for it."""
+        session = Session(self._env.world.robot)
+        survey = session.camera().survey()
+        if not (pixel := pixel_on(self._env.world, survey.frame, target)) or not (found := survey.object_at(*pixel)):
+            return "", []
+        points = found.part.points.astype(np.float32).astype(np.float64)
+        offered, _ = reachable_grasps(session.arm(0), points, survey.obstacles(), survey.support, floats((0, 0, -1)))
+        return self._call("object_at", pixel, session.camera().name, survey.frame), offered
 
     def point(self, point: Array) -> str:
         slack = SAME_POINT * (1 + 2 * self._env.options.depth_noise)

@@ -1,4 +1,4 @@
-"""Cutting a picture into regions of one colour with no jump in depth."""
+"""Cutting a picture into regions of one colour, or one printed surface, with no jump in depth."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +18,11 @@ MIN_PIXELS = 12
 NOISY = 2e-4
 """Metres of depth noise above which a region is smoothed before it is measured."""
 SMOOTHING_PIXELS = 1.3
+PRINT_WINDOW, PRINT_LINES = 11, 3.0
+"""Pixels a side, and how many edges of that length within it make a pattern."""
+CREASE = 1.0
+"""Pixel widths by which the depth bends, over two pixels to each side, in a hollow edge."""
+_BEND = np.array([[1, 0, -2, 0, 1]], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +70,41 @@ def label_regions(frame: Frame, mask: Array, noise: float, window: Window = WHOL
     # On a grid of twice the size, the cells between pixels say whether the two are joined.
     grid = np.zeros((2 * depth.shape[0] - 1, 2 * depth.shape[1] - 1), np.uint8)
     grid[::2, ::2] = mask
+    edges, links = np.zeros(depth.shape, np.float32), []
     for cells, one, other in (
         (grid[::2, 1::2], np.s_[..., :-1], np.s_[..., 1:]),
         (grid[1::2, ::2], np.s_[..., :-1, :], np.s_[..., 1:, :]),
     ):
-        cells[:] = (
-            mask[one] & mask[other] & (abs(depth[one] - depth[other]) < jump[one]) & alike(colors[one], colors[other])
-        )
+        smooth = mask[one] & mask[other] & (abs(depth[one] - depth[other]) < jump[one])
+        cells[:] = plain = smooth & alike(colors[one], colors[other])
+        edges[one] += smooth & ~plain
+        links.append((cells, smooth, one, other))
+    if (printed := _printed(edges, depth, frame.intrinsics.fx)) is not None:
+        for cells, smooth, one, other in links:
+            cells |= smooth & printed[one] & printed[other]
     labels: Array = cv2.connectedComponents(grid, connectivity=4)[1][::2, ::2]
     return labels
+
+
+def _printed(edges: Array, depth: Array, focal: float) -> Array | None:
+    """The pixels at which a change of colour is print on a surface; None if there are none.
+
+    Two plain objects meet in a line or two, and print has many. Where an object stands on another there is a crease.
+    """
+    busy = (
+        cv2.boxFilter(edges, -1, (PRINT_WINDOW,) * 2, normalize=False, borderType=cv2.BORDER_CONSTANT)
+        > PRINT_LINES * PRINT_WINDOW
+    )
+    if not busy.any():
+        return None
+    steps = np.nan_to_num(depth).astype(np.float32)
+    bends = [cv2.filter2D(steps, -1, kernel) for kernel in (_BEND, _BEND.T)]
+    creases = np.minimum(*bends) < -CREASE * depth / focal
+    near, wide = np.ones((3, 3), np.uint8), np.ones((PRINT_WINDOW,) * 2, np.uint8)
+    printed: Array = cv2.dilate(busy.view(np.uint8), wide).view(bool) & ~cv2.dilate(creases.view(np.uint8), near).view(
+        bool
+    )
+    return printed
 
 
 def find_parts(frame: Frame, mask: Array, noise: float) -> Iterator[Part]:

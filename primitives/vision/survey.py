@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from capgym.primitives.fitting import thinned
+from capgym.primitives.fitting import fit_circle, thinned
 from capgym.primitives.vision.colors import color_word
 from capgym.primitives.vision.measuring import Extent, stand, visible_extent
 from capgym.primitives.vision.regions import EMPTY, HIDDEN, Part, find_parts, sight
@@ -27,6 +27,7 @@ PATCH_MARGIN = 0.003
 SCRAP_RATIO = 4
 SAME_LEVEL = 0.006
 SLIVER_PIXELS = 2.0
+RIM_POINTS = 20
 IN_HAND = 0.02
 """Metres from the tool point within which a raised object is being held."""
 RAISED = 0.015
@@ -110,7 +111,7 @@ def _absorb_patches(frame: Frame, parts: list[Part]) -> list[tuple[Part, Extent]
             ):
                 kept[index] = (larger.joined(part), bounds)
                 break
-            if _emerges_behind(frame, larger, bounds, part, box):
+            if _shares_rim(larger, bounds, part, box) or _emerges_behind(frame, larger, bounds, part, box):
                 kept[index] = (whole := larger.joined(part), visible_extent(whole, frame.pose.position))
                 break
         else:
@@ -126,6 +127,17 @@ def _continues(frame: Frame, larger: Part, bounds: Extent, sliver: Part) -> bool
         and _color(frame, sliver) == _color(frame, larger)
         and bounds.contains(sliver.points, bounds.size.max()).all()
     )
+
+
+def _shares_rim(larger: Part, bounds: Extent, wall: Part, box: Extent) -> bool:
+    """The outside of a bowl may have another colour than its inside, but both end in one circle."""
+    if abs(box.high[2] - bounds.high[2]) > SAME_LEVEL or not bounds.contains(box.centre[None], RAISED * 2)[0]:
+        return False
+    inner, outer = (thinned(part.points[part.points[:, 2] > box.high[2] - SAME_LEVEL], 100) for part in (larger, wall))
+    if min(len(inner), len(outer)) < RIM_POINTS:
+        return False
+    _, _, radius, error = fit_circle(np.concatenate([inner, outer]) * (1, 1, 0))
+    return bool(error < PATCH_MARGIN and radius < np.ptp(outer, axis=0).max())
 
 
 def _emerges_behind(frame: Frame, larger: Part, bounds: Extent, patch: Part, box: Extent) -> bool:

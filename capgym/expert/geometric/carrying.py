@@ -16,6 +16,7 @@ from capgym.expert.naming import in_comment
 from capgym.robots.paths import line
 from capgym.robots.pose import Array, Pose
 from capgym.tasks.libero.goals import InRegion, Put
+from capgym.tasks.scene import TABLE
 
 MAX_ROUTES, SPOTS_A_TURN = 14, 21
 PAIRS_A_FIT = 40
@@ -62,6 +63,20 @@ class Carry:
         self._stays = cache(lambda rest, drop: rest.meets_goal and rests.stays(rest.pose.shifted(UP * (drop + 0.001))))
 
     def pick(self) -> str | None:
+        """With one of the primitives' own grasps, if any will do."""
+        lying = self._search.subject.pose
+        for grip, finding in self._search.perceived_grips():
+            held = grip.pose.inverse() @ lying
+            costs = self._costs(held.rotation.T[None])[0]
+            releases = (
+                self._release(held, grip.width, each, STANDARDS[0]) for (each,) in self._search.cheapest(costs, 4)
+            )
+            release = next(filter(None, releases), None)
+            if release and (taking := self._take(grip)) and self._deliver(taking[2], held, grip.width, release):
+                return self._pick_code(finding, "grasp.position", "grasp.opening", grip.turn, *taking[:2])
+        return self._pick_by_pointing()
+
+    def _pick_by_pointing(self) -> str | None:
         search, lying = self._search, self._search.subject.pose
         positions, rotations, widths, costs = search.pinches()
         grip_at = cache(lambda index: search.grip(positions[index], rotations[index], float(widths[index])))
@@ -86,7 +101,8 @@ class Carry:
                     continue
                 routed[turns] += 1
                 if (taking := taken(grip)) and self._deliver(taking[2], held, grip.width, release):
-                    return self._pick_code(grip, *taking[:2])
+                    finding = f"grip = {search.point(grip.pose.position)}"
+                    return self._pick_code(finding, "grip", f"{grip.opening:.3g}", grip.turn, *taking[:2])
         return None
 
     def place(self) -> str | None:
@@ -145,9 +161,10 @@ class Carry:
                 hand = at(rest.pose.position - at(UP * 0, turn).apply(held.position), turn).shifted(UP * drop)
                 if self._search.trial.hand_to_scene(hand, width + 0.005) < max(standard.room / 2, 0.001):
                     continue
-                if not standard.must_stay or self._stays(rest, drop):
-                    if release := self._entered(rest, hand, turn, Load(width, held), drop):
-                        return release
+                if standard.must_stay and not self._stays(rest, drop):
+                    continue
+                if release := self._entered(rest, hand, turn, Load(width, held), drop):
+                    return release
         return None
 
     def _entered(self, rest: Rest, hand: Pose, turn: Turn, load: Load, drop: float) -> _Release | None:
@@ -176,21 +193,21 @@ class Carry:
         leaving = router.way_home(route.joints, exits, Load(release.opening, left=left))
         return (route, leaving) if leaving else None
 
-    def _pick_code(self, grip: Grip, route: Route, steps: list[Array]) -> str:
+    def _pick_code(self, finding: str, target: str, opening: str, turn: Turn, route: Route, steps: list[Array]) -> str:
         lifting = "".join(f"\n    move_by({vector(step)})" for step in steps)
         return f"""\
 # Pick up the {self._name}.
-grip = {self._search.point(grip.pose.position)}
-open_gripper({grip.opening:.3g})
-if {route.code("grip", grip.turn)}:
+{finding}
+open_gripper({opening})
+if {route.code(target, turn)}:
     print(close_gripper()){lifting}"""
 
     def _place_code(self, release: _Release, route: Route, leaving: list[str]) -> str:
         place = self._goal.place
-        where = f"{'in' if isinstance(self._goal, InRegion) else 'on'} the {in_comment(place.carrier.name) if place.carrier else 'table'}"
+        word, name = "in" if isinstance(self._goal, InRegion) else "on", place.carrier.name if place.carrier else TABLE
         lowering = [] if release.drop else ["print(move_until_contact([0, 0, -1], distance=0.025, force=2).status)"]
         lines = "".join(f"\n    {each}" for each in [*lowering, f"open_gripper({release.opening:.3g})", *leaving])
         return f"""\
-# Put it {where}.
-spot = {self._search.point(release.hand.position, *place.parts or ["table"])}
+# Put it {word} the {in_comment(name)}.
+spot = {self._search.point(release.hand.position, *place.parts or [TABLE])}
 if {route.code("spot", release.turn)}:{lines}"""

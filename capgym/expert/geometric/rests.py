@@ -57,9 +57,14 @@ class Rests:
         self._rest = cache(self._land)
         self.mouth = self._mouth() if isinstance(goal, InRegion) else None
         """The side that is open, if it has a roof."""
+        way = UP if self.mouth is None else self.mouth
+        self._is_accessible = cache(lambda rest: not isinstance(goal, InRegion) or self._is_open(rest, way))
 
     def of(self, orientation: int) -> Iterator[Rest]:
         """For an index into `rotations`, the most central first."""
+        return filter(self._is_accessible, self._landings(orientation))
+
+    def _landings(self, orientation: int) -> Iterator[Rest]:
         return filter(None, (self._rest(orientation, spot) for spot in range(len(self._spots))))
 
     def stays(self, released: Pose) -> bool:
@@ -67,17 +72,17 @@ class Rests:
         pose, touching = self._trial.let_fall(released)
         return self._holds(pose, touching) and self._can_shut(pose)
 
-    def _mouth(self) -> Array | None:
-        def is_open(rest: Rest, way: Array) -> bool:
-            poses = (rest.pose.shifted(UP * 0.003 + way * far) for far in np.arange(0.02, 0.25, 0.02))
-            return all(self._trial.subject_to_scene(pose) > -0.001 for pose in poses)
+    def _is_open(self, rest: Rest, way: Array) -> bool:
+        poses = (rest.pose.shifted(UP * 0.003 + way * far) for far in np.arange(0.02, 0.25, 0.025))
+        return all(self._trial.subject_to_scene(pose) > -0.001 for pose in poses)
 
-        rests = (list(self.of(each)) for each in np.argsort(self.costs, kind="stable").tolist())
+    def _mouth(self) -> Array | None:
+        rests = (list(self._landings(each)) for each in np.argsort(self.costs, kind="stable").tolist())
         some = next(filter(None, rests), [])
-        if any(is_open(rest, UP) for rest in some):
+        if any(self._is_open(rest, UP) for rest in some):
             return None
         sides = [side * axis for axis in self.site.rotation.T if abs(axis[2]) < 0.1 for side in (-1, 1)]
-        return next((way for rest in some for way in sides if is_open(rest, way)), None)
+        return next((way for rest in some for way in sides if self._is_open(rest, way)), None)
 
     def _orientations(self) -> tuple[Array, Array]:
         heading = next(axis for axis in self.site.rotation.T if abs(axis[2]) < 0.7)

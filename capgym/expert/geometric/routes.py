@@ -44,11 +44,10 @@ class Route:
     """Offsets from the target, which is the last."""
     joints: Array
 
-    def code(self, target: str, turn: Turn, short_of: float = 0.0) -> str:
-        """A condition, so that nothing follows a motion that went wrong. It ends `short_of` the target, above it."""
-        stops = [*self.stops[:-1], UP * short_of]
+    def code(self, target: str, turn: Turn) -> str:
+        """A condition, so that nothing follows a motion that went wrong."""
         moves = [f"move_by({vector(UP * self.rise)})"] * bool(self.rise)
-        moves += [f"move_to({target}{plus(stop)}{'' if n else f', {turn.code}'})" for n, stop in enumerate(stops)]
+        moves += [f"move_to({target}{plus(stop)}{'' if n else f', {turn.code}'})" for n, stop in enumerate(self.stops)]
         return " and ".join(moves)
 
 
@@ -109,8 +108,10 @@ class Router:
     def route(self, joints: Array, target: Pose, entry: Array, load: Load) -> Route | None:
         """It comes to the target from `entry`, an offset."""
         start, gate = self.kinematics.pose(0, joints), target.shifted(entry)
-        for rise, by_level in [(0.0, False), *((rise, True) for rise in RISES)]:
-            above = whole_centimetres(UP * max(start.position[2] + rise - gate.position[2], rise - RISES[1], 0))
+        rises = sorted({*RISES, max(round(float(gate.position[2] - start.position[2]), 2), 0.0)})
+        for rise, by_level in [(0.0, False), *((rise, True) for rise in rises)]:
+            above = whole_centimetres(UP * max(start.position[2] + rise - gate.position[2], 0))
+            above = above if above[2] > 0.01 else UP * 0
             if by_level and not rise and not above.any():
                 continue
             stops = [*[entry + above] * bool(by_level and above.any()), entry, UP * 0]
@@ -139,7 +140,7 @@ class Router:
         for offset in map(whole_centimetres, exits):
             if not self.is_open(line(here, here.shifted(offset)), load, GRAZING):
                 continue
-            there, lines, step = joints, [], offset
+            there, lines, step = joints, list[str](), offset
             for _ in RISES:
                 if (moved := self.go(there, self.kinematics.pose(0, there).shifted(step), load, GRAZING)) is None:
                     break

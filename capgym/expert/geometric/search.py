@@ -9,6 +9,7 @@ from capgym.expert.geometric.rough import Turn, at, rough_turn
 from capgym.expert.geometric.routes import UP, Load, Router
 from capgym.expert.geometric.surfaces import pinches
 from capgym.expert.geometric.trial import Trial
+from capgym.expert.naming import variable
 from capgym.expert.pointing import Pointer
 from capgym.robots.pose import Array, Pose, floats
 from capgym.tasks.state import PrivilegedState, ThingState
@@ -21,6 +22,8 @@ OPENINGS = (0.03, 0.014, 0.007)
 BESIDE_FINGERS = 0.002
 ALIKE_ROUTES = 2
 """How many routes are tried with one orientation, before others get their turn."""
+SAME_PINCH, SAME_CLOSING = 0.012, 0.95
+"""The metres, and the cosine, within which a grasp is taken to be a known pinch."""
 STANDOFFS = (0.08, 0.05, 0.12)
 
 
@@ -65,6 +68,31 @@ class Search:
         lowest = positions[:, 2] + np.minimum(palm, rise[:, 2] * gripper.tip_reach) - (self.rig.workspace.table or 0.0)
         kept = np.isfinite(costs) & (lowest > -0.003) & self.are_exposed(positions)
         return positions[kept], rotations[kept], own.widths[kept], costs[kept]
+
+    def perceived_grips(self) -> Iterator[tuple[Grip, str]]:
+        """Those of `grasps` that truly hold the subject, each with the code that sets `grasp`. None on a retry."""
+        if self._tries:
+            return
+        finder, offered = self.pointer.grasps(self.subject)
+        own, lying, name = pinches(self.shapes, self.gripper), self.subject.pose, variable(self.subject.thing.name)
+        for number, grasp in enumerate(offered):
+            pose = Pose.of(grasp.position, grasp.quaternion)
+            local = lying.inverse() @ pose
+            alike = (np.linalg.norm(own.positions - local.position, axis=1) < SAME_PINCH) & (
+                own.costs < own.costs.min(initial=9) + 0.35
+            )
+            alike &= abs(own.rotations[..., 1] @ local.rotation[:, 1]) > SAME_CLOSING
+            load, gap = Load(grasp.opening, left=lying), self.trial.hand_to_scene(pose, grasp.opening)
+            if alike.any() and (entry := self.router.way_in(pose, [UP * 0.08], load)) is not None:
+                grip = Grip(
+                    pose,
+                    Turn(pose.quaternion, "grasp.quaternion"),
+                    float(own.widths[alike].max()),
+                    grasp.opening,
+                    entry,
+                    gap,
+                )
+                yield grip, f"{name} = {finder}\ngrasp = grasps({name}.points)[{number}]"
 
     def are_exposed(self, points: Array) -> Array:
         """Which points of the subject are not within its own housing."""

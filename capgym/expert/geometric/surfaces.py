@@ -68,7 +68,7 @@ def surface(shapes: tuple[Shape, ...]) -> tuple[Array, Array]:
                 normals.append(np.tile(side * axes[:, axis], (len(face), 1)))
     every = np.random.default_rng(0).permutation(sum(map(len, points)))[:MAX_POINTS]
     on, out = np.concatenate(points)[every], np.concatenate(normals)[every]
-    exposed = ~(abs(boxes.local(on + out * 0.0005)) < boxes.halves).all(axis=2).any(axis=1)
+    exposed = (abs(boxes.local(on + out * 0.0005)) - boxes.halves).max(axis=2).min(axis=1) >= 0
     return on[exposed], out[exposed]
 
 

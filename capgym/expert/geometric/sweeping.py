@@ -183,12 +183,9 @@ class Sweeper:
         return f"print(follow([touch + {vector(down)}, touch + {vector(way)}], {_yielding(0.05)}).status)"
 
     def _code(self, name: str, hand: Pose, turn: Turn, opening: float, route: Route, lines: list[str]) -> str:
-        search, pivot = self._search, self._sweep.pivot
-        hinge = (
-            ""
-            if pivot is None
-            else f"hinge = {search.point(pivot + unit(self._sweep.offset) * ((hand.position - pivot) @ unit(self._sweep.offset)))}\n"
-        )
+        search, pivot, axis, hinge = self._search, self._sweep.pivot, unit(self._sweep.offset), ""
+        if pivot is not None:
+            hinge = f"hinge = {search.point(pivot + axis * ((hand.position - pivot) @ axis))}\n"
         body = "".join(f"\n    {each}" for each in lines)
         return f"""\
 # {self._heading}
