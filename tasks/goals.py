@@ -193,10 +193,13 @@ class Never(Goal):
 
 
 class FirstMoment(Goal):
-    """Some benchmarks' rule for a whole goal: success at the first moment that it holds, at rest or not."""
+    """Some benchmarks' rule for a whole goal: success at the first moment that it holds, at rest or not.
 
-    def __init__(self, goal: Goal) -> None:
-        self.goal, self._has_held = goal, False
+    While it watches, it is shown only the things that it is `about`, which is several times as fast.
+    """
+
+    def __init__(self, goal: Goal, about: frozenset[str]) -> None:
+        self.goal, self.about, self._has_held = goal, about, False
 
     def begin(self, state: PrivilegedState) -> None:
         self._has_held = False

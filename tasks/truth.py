@@ -1,7 +1,7 @@
 """Reading a scene's true state out of the simulator."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import mujoco
 import numpy as np
@@ -58,19 +58,24 @@ class Truth:
                 self._peaks[owner] = max(self._peaks[owner], float(total))
         return self.state()
 
-    def state(self) -> PrivilegedState:
+    def state(self, only: Collection[str] | None = None) -> PrivilegedState:
+        """With `only`, of the things of those names, and of no hand."""
         touching: defaultdict[object, set[int]] = defaultdict(set)
         for one, other in self._contacts():
             touching[self._owners[one]].add(other)
             touching[self._owners[other]].add(one)
-        things = {each[0].name: self._thing_state(*each, touching[each[0].name]) for each in self._things}
+        things = {
+            each[0].name: self._thing_state(*each, touching[each[0].name])
+            for each in self._things
+            if only is None or each[0].name in only
+        }
         hands = tuple(
             HandState(
                 Pose.of(arm.pose.position, arm.pose.quaternion),
                 arm.gripper.width if arm.gripper else 0.0,
                 arm.force.copy(),
             )
-            for arm in map(self._robot.state, self._arms)
+            for arm in map(self._robot.state, self._arms if only is None else ())
         )
         return PrivilegedState(self._physics.time, things, hands, self._spill.positions[np.isinf(self._spill.wiped_at)])
 

@@ -63,7 +63,8 @@ class World:
         if scene.marks:
             physics.watchers.append(self.spill.wipe)
         if goal.watches or scene.disturbances or type(task).expert_turn is not Task.expert_turn:
-            physics.watchers.append(blame(task)(Monitor(scene, goal, physics, truth.watched_state).observe))
+            watched = partial(truth.state, goal.about) if isinstance(goal, FirstMoment) else truth.watched_state
+            physics.watchers.append(blame(task)(Monitor(scene, goal, physics, watched).observe))
 
     def state(self) -> PrivilegedState:
         return self.truth.state()

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import mujoco
 
 from capgym.robots.pose import Array, Pose, floats, norm
-from capgym.tasks.goals import Predicate
 from capgym.tasks.libero.bddl import Problem, Statement
 from capgym.tasks.libero.building import Item, room_of
 from capgym.tasks.libero.facts import MECHANISMS, ZONE_HALF_HEIGHT, Mechanism
@@ -39,6 +38,10 @@ class Put(About):
 
     origin: Place
     place: Place
+
+    @property
+    def things(self) -> tuple[Thing, ...]:
+        return (self.thing, self.place.carrier) if self.place.carrier else (self.thing,)
 
     def touches(self, state: PrivilegedState) -> bool:
         return bool(self.place.parts & state[self.thing].touching)
@@ -77,6 +80,10 @@ class Worked(About):
     mechanism: Mechanism
     opening: bool
 
+    @property
+    def things(self) -> tuple[Thing, ...]:
+        return self.parts
+
     def holds(self, state: PrivilegedState) -> bool:
         return any(gap < 0 for gap in self._gaps(state)) if self.opening else all(gap < 0 for gap in self._gaps(state))
 
@@ -96,7 +103,7 @@ class Worked(About):
 
 def predicate_of(
     statement: Statement, problem: Problem, items: dict[str, Item], model: mujoco.MjModel, bound: list[Bound]
-) -> Predicate:
+) -> Put | Worked:
     if len(statement.names) == 1:
         item, joints = joints_of(problem, items, model, statement)
         parts = tuple(each.thing for each in bound if each.joint in joints)

@@ -70,9 +70,8 @@ class LiberoTask(Task):
         scene.staging = staging = _Staging(source, models, bound, scene.seed, rng)
         scene.placements = {each.thing.name: Placement(each.thing, (0.0, 0.0, 0.0), 0.0) for each in bound}
         problem = source.problem
-        return FirstMoment(
-            All(*(predicate_of(each, problem, source.items, staging.model, bound) for each in problem.goal))
-        )
+        predicates = [predicate_of(each, problem, source.items, staging.model, bound) for each in problem.goal]
+        return FirstMoment(All(*predicates), frozenset(thing.name for each in predicates for thing in each.things))
 
 
 def official_task(suite: str, number: int) -> LiberoTask:
