@@ -79,12 +79,8 @@ class Truth:
         )
         return PrivilegedState(self._physics.time, things, hands, self._spill.positions[np.isinf(self._spill.wiped_at)])
 
-    def seen_at(self, origin: Array, directions: Array) -> list[str | None]:
-        """The thing that each ray meets first, or None where that is the robot or the room."""
-        return [None if owner == TABLE else owner for owner in self.hits(origin, directions)[0]]
-
     def hits(self, origin: Array, directions: Array) -> tuple[list[str | None], Array]:
-        """As `seen_at`, with the table named too; and how many times its direction each ray goes."""
+        """The thing, or table, that each ray meets first, or None for the robot; and at what multiple of the ray."""
         model, data, count = self._physics.model, self._physics.data, len(directions)
         geoms, distances, rays = np.empty(count, np.int32), np.empty(count), directions.ravel()
         mujoco.mj_multiRay(

@@ -12,6 +12,7 @@ from capgym.primitives.geometry import Grasp, reachable_grasps
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, floats, norm
 from capgym.robots.shapes import CORNERS
+from capgym.tasks.objects import INSIDE
 from capgym.tasks.state import ThingState
 from capgym.tasks.world import World
 
@@ -118,8 +119,12 @@ def pixel_on(world: World, frame: Frame, target: ThingState) -> tuple[float, flo
     last = np.array([frame.intrinsics.width - 1, frame.intrinsics.height - 1])
     low, high = corners[:, :2].min(axis=0).clip(0, last), corners[:, :2].max(axis=0).clip(0, last)
     u, v = (grid.ravel() for grid in np.meshgrid(*np.linspace(low, high, GRID).T))
-    seen = world.truth.seen_at(frame.pose.position, frame.intrinsics.rays(u, v) @ frame.pose.rotation.T)
+    seen, depths = world.truth.hits(frame.pose.position, rays := frame.intrinsics.rays(u, v) @ frame.pose.rotation.T)
     hits = np.array([name == target.thing.name for name in seen])
+    if target.thing.part(INSIDE):
+        # A container's thin floor may be taken for the table.
+        walls = hits & (frame.pose.position[2] + rays[:, 2] * depths > target.position[2] - target.extent[2] / 4)
+        hits = walls if walls.any() else hits
     if not hits.any():
         return None
     pixels = np.column_stack([u, v])
