@@ -27,9 +27,9 @@ format: $(VENV)/installed
 	$(BIN)/ruff format .
 	$(BIN)/python docs/write_prompt.py
 
-benchmarks: $(VENV)/installed
+benchmarks: $(VENV)/installed libero-data
 	$(BIN)/python -m pip install --quiet --editable '.[dask]'
-	for name in expert tiers accuracy replay repeatability speed; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in expert tiers accuracy replay repeatability speed libero/fidelity libero/speed libero/expert; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 libero-data: build/libero/ready
 

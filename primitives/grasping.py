@@ -26,6 +26,7 @@ CORNER = 0.27
 """The bulge past which a contact is a corner. A right angle has 0.5, and a circle no more than 0.21."""
 MAX_DEPTH = 0.022
 """Metres below the local top at which the tool point goes, unless the object is lower than twice that."""
+SHALLOWER = 0.01
 CLEARANCE = 0.003
 STRAY_POINTS = 2
 """Points in a finger's way that are put down to noise."""
@@ -71,7 +72,9 @@ def candidate_grasps(
         if approach[2] > -FROM_ABOVE:
             front, back = _shared_depths(local - (x, y, 0), angle, width)
             if back - front < gripper.finger_width / 2:
-                hindrances["from this direction the fingers meet only edges; come in square to its sides"] += 1
+                hindrances[
+                    "from this direction the fingers meet only edges; try another approach, or a pose of your own"
+                ] += 1
                 continue
         depth = front + min(MAX_DEPTH, (back - front) / 2, gripper.depth - 2 * CLEARANCE)
         pose = _above_support(frame @ Pose.of((x, y, depth), about_z(angle - math.pi / 2)), support, gripper, width)
@@ -79,13 +82,17 @@ def candidate_grasps(
             hindrances["the hand would hit the table"] += 1
             continue
         opening = _widest_opening(others - (x, y, depth), angle, width, gripper)
+        if not opening and depth - front > 2 * SHALLOWER:
+            # The palm would meet something, such as a lid's knob.
+            pose, score = pose.shifted(-approach * SHALLOWER), score * 0.8
+            opening = _widest_opening(others - (x, y, depth - SHALLOWER), angle, width, gripper)
         if opening >= width + 2 * CLEARANCE:
             room = min((opening - width) / (gripper.max_width - width), 1.0)
             found.append(Candidate(pose, width, opening, score * (0.8 + 0.2 * room)))
         elif width < THIN_WALL and (rim := _on_rim(local, others, (x, y, front), angle, gripper)):
             found.append(Candidate(frame @ rim[0], width, rim[1], score * 0.8))
         else:
-            hindrances["something beside it, or on it, is in the hand's way"] += 1
+            hindrances["something beside it, or on it, is in the hand's way; move that, or try a slanted approach"] += 1
     found.sort(key=lambda candidate: -candidate.score)
     too_wide = f"it has no two opposite faces under {gripper.max_width - 2 * CLEARANCE:g} m apart"
     return [each for each in found if each.score > WORTHWHILE * found[0].score], max(

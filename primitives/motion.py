@@ -154,6 +154,7 @@ def follow(
 
 @primitive
 def move_arc(
+    session: Session,
     arm: Arm,
     center: Vector,
     axis: Direction,
@@ -165,7 +166,12 @@ def move_arc(
 ) -> Motion:
     """Swing the hand by `angle` (right-hand rule) about the line through `center` along `axis`, as for a door."""
     path = arc(arm.state().pose, center, axis, angle, turn_hand=turn_hand)
-    return arm.follow(path, speed=speed, guard=Guard(max_force), compliance=compliance)
+    motion = arm.follow(path, speed=speed, guard=Guard(max_force), compliance=compliance)
+    if motion.status in ("contact", "blocked"):
+        here = arm.state().pose
+        share = min(np.linspace(0, 1, 101), key=lambda each: line(here, path.at(each)).length)
+        session.notify(f"it had turned by about {share * angle:.2f} rad")
+    return motion
 
 
 @primitive
@@ -176,7 +182,8 @@ def move_joints(arm: Arm, joints: np.ndarray, speed: Speed = SPEED, max_force: F
 
 @primitive
 def home(arm: Arm, *, speed: Speed = 0.5, max_force: Force = MAX_FORCE) -> Motion:
-    """Return to the starting posture, which leaves the cameras a clear view. Lift the hand clear first."""
+    """Return to the starting posture, which leaves the cameras a clear view. Its path is curved and may dip, so
+    first lift the hand well clear."""
     return move_joints(arm, floats(arm.model.home), speed, max_force)
 
 
@@ -213,7 +220,8 @@ def open_gripper(arm: Arm, width: float | None = None) -> Grip:
 
 @primitive
 def close_gripper(arm: Arm, force: Annotated[float, Between(2.0, 200.0, "N")] = GRIP_FORCE) -> Grip:
-    """Close the fingers and keep squeezing. `.holding` says if something is between them, `.width` how wide."""
+    """Close the fingers and keep squeezing, with `force` or the hand's most. `.holding` says if something is
+    between them, `.width` how wide."""
     return arm.grip(0.0, force)
 
 

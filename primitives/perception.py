@@ -84,7 +84,8 @@ def find_objects(camera: Camera) -> list[Object]:
     """What stands on the table, or on something that does, from left to right in the image.
 
     Each has a `.color` word, the `.position` of its centre, its `.size` [along x, along y, height] when turned
-    by `.yaw`, a `.pixel` (u, v) on it, and its visible `.points`. What the arm hides or holds is missed.
+    by `.yaw`, a `.pixel` (u, v) on it, and its visible `.points`. What the arm hides or holds is missed. A printed
+    object's colour word is rough, and a thing with a handle or a cap may be listed as several: check in the picture.
     """
     return [_describe(camera, found) for found in camera.survey().objects]
 

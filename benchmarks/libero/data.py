@@ -60,6 +60,12 @@ def lay_out() -> None:
     shutil.rmtree(clones)
 
 
+def upstream_command(script: str) -> tuple[list[Path], dict[str, str]]:
+    """To run a script of this folder in upstream's environment, with its variables."""
+    variables = os.environ | {"LIBERO_CONFIG_PATH": str(UPSTREAM), "MUJOCO_GL": "egl", "PYTHONPATH": ""}
+    return [UPSTREAM / "bin/python", Path(__file__).with_name(script)], variables
+
+
 def set_up_upstream() -> None:
     """Hugging Face's build of LIBERO, on the last MuJoCo that it is known to be right on."""
     subprocess.run([sys.executable, "-m", "venv", UPSTREAM], check=True)

@@ -51,6 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=[suite for suites in GROUPS.values() for suite in suites])
     parser.add_argument("--starts", type=int, default=10, help="of each LIBERO task; the WidowX tasks play all 24")
+    parser.add_argument("--first-start", type=int, default=0)
     parser.add_argument("--idle", action="store_true", help="wait for a second, in place of the expert")
     parser.add_argument("--runs-at-once", type=int, default=os.cpu_count())
     parser.add_argument("--out", type=Path, default=FOLDER / "runs")
@@ -65,7 +66,7 @@ def main() -> None:
     threading.Thread(target=watch_memory, args=[peaks := [0]], daemon=True).start()
 
     def play(suite: str) -> Results:
-        seeds = None if suite == "widowx" else range(given.starts)
+        seeds = None if suite == "widowx" else range(given.first_start, given.first_start + given.starts)
         return bench(suite, seeds, out / suite, workers=1, video=False, **options)
 
     with ThreadPoolExecutor(given.runs_at_once) as pool:

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import mujoco
 import numpy as np
-from data import DATA, UPSTREAM
+from data import DATA, upstream_command
 from physical import parameters
 
 from capgym.robots.sim.cameras import CameraSettings
@@ -103,8 +103,8 @@ def examine(names: list[str], starts: int, states: int, all_pictures: bool) -> l
             source = load_task(name).task._source
             request = {"bddl": str(source.problem.path), "starts": source.starts[:starts].tolist(), "states": states}
             file.write_text(json.dumps(request | {"picture": all_pictures or file is files[0]}))
-        variables = os.environ | {"LIBERO_CONFIG_PATH": str(UPSTREAM), "MUJOCO_GL": "egl", "PYTHONPATH": ""}
-        command = [UPSTREAM / "bin/python", Path(__file__).with_name("upstream.py"), *files]
+        command, variables = upstream_command("upstream.py")
+        command += files
         if (result := subprocess.run(command, env=variables, cwd=folder, capture_output=True, text=True)).returncode:
             raise RuntimeError(result.stderr[-3000:])
         return [

@@ -13,7 +13,8 @@ from capgym.primitives.results import brief
 from capgym.robots.arm_model import Hand
 from capgym.robots.guards import Guard
 from capgym.robots.kinematics import FULL_FREEDOM
-from capgym.robots.rig import Mount, Rig
+from capgym.robots.pose import Pose
+from capgym.robots.rig import FixedCamera, Mount, Rig
 
 _TURNS = """\
 You control a robot by writing Python. You have {turns} turns. After each you get what the code printed{images}. \
@@ -123,12 +124,19 @@ def _describe_rig(rig: Rig, low_level: bool) -> str:
         place = f"arm={index}, based at {brief(list(mount.position))}: " if len(rig.arms) > 1 else ""
         lines.append(f"- {place}{_describe_arm(mount)}")
     lines.append(f"- The hand must stay within {rig.workspace}.")
-    cameras = [f'"{camera.name}" (fixed at {brief(list(camera.position))})' for camera in rig.cameras]
+    cameras = [
+        f'"{camera.name}" (fixed at {brief(list(camera.position))}, {_rightwards(camera)})' for camera in rig.cameras
+    ]
     cameras += [
         f'"{name}" (on {f"arm {arm}" if len(rig.arms) > 1 else "the hand"})' for name, arm in rig.wrist_cameras.items()
     ]
     lines.append(f"- Cameras: {', '.join(cameras)}." + (" `camera=None` means the first." if low_level else ""))
     return "\n".join(lines)
+
+
+def _rightwards(camera: FixedCamera) -> str:
+    x, y, _ = Pose.looking_at(camera.position, camera.target).rotation[:, 0].round(1).tolist()
+    return f"with {brief([x, y, 0])} to the right in its picture"
 
 
 def _describe_arm(mount: Mount) -> str:
@@ -146,7 +154,8 @@ def _describe_arm(mount: Mount) -> str:
     return (
         f"{arm}. Its two fingers start open, {gripper.max_width:g} apart, and squeeze with up to "
         f"{gripper.max_force:g} N. Their tips reach {gripper.tip_reach:g} past the hand's position, and the palm, "
-        f"{gripper.palm_size[1]:g} wide, is {gripper.depth:g} behind it.{_describe_housing(model.hand)}"
+        f"{gripper.palm_size[1]:g} wide and {gripper.palm_size[0]:g} thick, is {gripper.depth:g} behind it."
+        f"{_describe_housing(model.hand)}"
     )
 
 

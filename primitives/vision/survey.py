@@ -111,7 +111,11 @@ def _absorb_patches(frame: Frame, parts: list[Part]) -> list[tuple[Part, Extent]
             ):
                 kept[index] = (larger.joined(part), bounds)
                 break
-            if _shares_rim(larger, bounds, part, box) or _emerges_behind(frame, larger, bounds, part, box):
+            if (
+                (flat and _is_crest(bounds, part, box))
+                or _shares_rim(larger, bounds, part, box)
+                or _emerges_behind(frame, larger, bounds, part, box)
+            ):
                 kept[index] = (whole := larger.joined(part), visible_extent(whole, frame.pose.position))
                 break
         else:
@@ -127,6 +131,12 @@ def _continues(frame: Frame, larger: Part, bounds: Extent, sliver: Part) -> bool
         and _color(frame, sliver) == _color(frame, larger)
         and bounds.contains(sliver.points, bounds.size.max()).all()
     )
+
+
+def _is_crest(bounds: Extent, fin: Part, box: Extent) -> bool:
+    """An upright fin on a top that is not flat, such as a carton's seam, could not stand there by itself."""
+    is_upright = box.size[2] > box.size[:2].min() and abs(box.low[2] - bounds.high[2]) < SAME_LEVEL
+    return bool(is_upright and not bounds.has_flat_top and bounds.contains(fin.points, box.size[2] + SAME_LEVEL).all())
 
 
 def _shares_rim(larger: Part, bounds: Extent, wall: Part, box: Extent) -> bool:

@@ -83,8 +83,9 @@ class Carry:
         taken = cache(self._take)
         has_room = cache(lambda orientation, standard: any(self._roomy(orientation, standard)))
         costs = costs[:, None] + self._costs(lying.rotation.T @ rotations)
+        routed = Counter[tuple[str, str]]()
         for standard in self._standards:
-            fits, routed = itertools.count(), Counter[tuple[str, str]]()
+            fits, routes = itertools.count(), itertools.count()
             for index, orientation in search.cheapest(costs, standard.fits * PAIRS_A_FIT):
                 if not has_room(orientation, standard):
                     continue
@@ -95,12 +96,14 @@ class Carry:
                 held = grip.pose.inverse() @ lying
                 if not (release := self._release(held, grip.width, orientation, standard)):
                     continue
-                if routed.total() > MAX_ROUTES:
-                    break
                 if routed[turns := (grip.turn.code, release.turn.code)] == ALIKE_ROUTES:
                     continue
+                if not (taking := taken(grip)):
+                    continue
+                if next(routes) > MAX_ROUTES:
+                    break
                 routed[turns] += 1
-                if (taking := taken(grip)) and self._deliver(taking[2], held, grip.width, release):
+                if self._deliver(taking[2], held, grip.width, release):
                     finding = f"grip = {search.point(grip.pose.position)}"
                     return self._pick_code(finding, "grip", f"{grip.opening:.3g}", grip.turn, *taking[:2])
         return None
@@ -141,7 +144,12 @@ class Carry:
             return None
         load, back = Load(grip.width, grip.pose.inverse() @ lying), -grip.pose.rotation[:, 2]
         ways = sorted(COMPASS, key=lambda way: -way @ back)
-        sideways = ([UP * 0.01, whole_centimetres(way * far), UP * 0.12] for far in (0.05, 0.1, 0.16) for way in ways)
+        sideways = (
+            [UP * rise, whole_centimetres(way * far), UP * 0.12]
+            for rise in (0.01, 0.04)
+            for far in (0.05, 0.1, 0.16)
+            for way in ways
+        )
         for steps in ([UP * 0.1], [UP * 0.15], *sideways):
             poses = [grip.pose.shifted(offset) for offset in itertools.accumulate([UP * 0, *steps])]
             legs = itertools.pairwise([*poses, poses[-1].shifted(UP * 0.1)])

@@ -82,11 +82,12 @@ class Router:
         """A quick test that spares the search for a route."""
         home = self._rig.home
         start, joints = self.kinematics.pose(0, home), home
+        hand = hand.shifted(unit(hand.position) * SPARE_REACH)
         for share in (0.35, 0.7, 1.0):
             if (solved := self.kinematics.solve(0, line(start, hand).at(share), joints, 12)) is None:
                 return False
             joints = solved
-        return self._trial.arm_to_scene(joints, width) > -0.008
+        return self._trial.arm_to_scene(joints, width) > -0.008 - SPARE_REACH
 
     def go(self, joints: Array, to: Pose | Path, load: Load, gap: float = CLOSE_UP) -> Array | None:
         """The joints at the end, or None if the way is barred."""

@@ -128,12 +128,11 @@ class Steps:
         assert joint is not None
         offset = part.pose.rotation @ floats(joint.axis) * joint.travel * (share - max(part.opening, 0.01))
         sweep = Sweep(offset, part.pose.apply(floats(joint.anchor)) if joint.kind == "hinge" else None)
-        is_knob = part.thing.name.endswith("knob")
-        heading = f"{'Turn' if is_knob else verb} the {in_comment(part.thing.name)}."
+        heading = f"{verb if joint.kind == 'slide' else 'Turn'} the {in_comment(part.thing.name)}."
         search = self._search(
             name := f"{verb} {part.thing.name}", part, lambda other: part.thing.name in other.touching
         )
         sweeper = Sweeper(search, sweep, heading, to_a_stop=share in (0.0, 1.0))
         ways = [sweeper.by_pinch, sweeper.by_touch]
-        code = next(filter(None, (way() for way in (ways if share or is_knob else ways[::-1]))), None)
+        code = next(filter(None, (way() for way in (ways if share or not sweeper.is_large else ways[::-1]))), None)
         return Skill(name, [code]) if code else None

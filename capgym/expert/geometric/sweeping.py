@@ -23,7 +23,8 @@ FINGERTIP = 0.024
 """Metres. If the hand touches with its tool point further off than this, it does so with some other part."""
 GIVE, PRESS = 0.001, 0.015
 """The hand yields by this many metres a newton, so that aiming this far into a surface presses on it."""
-LARGE_PART = 0.1
+LARGE_PART = 0.15
+"""Metres across, from which a part is a door and no knob."""
 TILTS = (0.5, 0.9, 1.35)
 
 
@@ -55,6 +56,7 @@ class Sweeper:
         self._search, self._sweep, self._heading, self._to_a_stop = search, sweep, heading, to_a_stop
         self._router, self._start = search.router, search.subject.moving_pose
         self._end, self._is_loose = sweep.of(self._start).at(1.0), not search.subject.thing.joint
+        self.is_large = np.ptp(surface(search.shapes)[0], axis=0).max() > LARGE_PART
 
     def by_pinch(self) -> str | None:
         search, routes = self._search, itertools.count()
@@ -152,8 +154,7 @@ class Sweeper:
     def _leverage(self, points: Array) -> Array:
         """A door is moved far from its hinge."""
         speeds = np.linalg.norm(self._sweep.velocities(points), axis=-1) / norm(self._sweep.offset)
-        longest = float(speeds.max(initial=0.0))
-        return np.asarray(5 * (longest - speeds) * (longest > LARGE_PART))
+        return np.asarray(5 * (speeds.max(initial=0.0) - speeds) * self.is_large)
 
     def _way(
         self, hand: Pose, entry: Array, opening: float, width: float, away: Array
@@ -174,8 +175,10 @@ class Sweeper:
         if pivot is None:
             way = whole_centimetres(offset + unit(offset) * (slack + PRESS * self._to_a_stop))
             return f"print(move_by({vector(way)}, {_yielding(0.08)}).status)"
+        # A knob is held so near its axis that a small miss strains the hand.
+        speed = 0.12 if self.is_large else 0.04
         angle = round(norm(offset) + 0.12 * self._to_a_stop, 1)
-        return f"print(move_arc(hinge, {vector(unit(offset).round(1))}, {angle:g}, {_yielding(0.12)}).status)"
+        return f"print(move_arc(hinge, {vector(unit(offset).round(1))}, {angle:g}, {_yielding(speed)}).status)"
 
     def _dragging(self) -> str:
         offset, down = self._sweep.offset, -UP * (STANDOFF + PRESS)

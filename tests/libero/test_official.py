@@ -1,0 +1,162 @@
+import json
+import math
+
+import numpy as np
+import pytest
+
+from capgym.agents import ProgramAgent
+from capgym.bench import bench
+from capgym.errors import InputError, TaskError
+from capgym.expert import Expert
+from capgym.expert.pointing import pixel_on
+from capgym.runs import load_results, play
+from capgym.runs.task_check import check_task
+from capgym.tasks.libero import suites
+from capgym.tasks.loading import load_task, tasks_of
+from tests.support import ROOT, cli, play_turn, python, value
+
+pytestmark = pytest.mark.usefixtures("data")
+EXAMPLE = ROOT / "examples/bowl_on_plate.bddl"
+
+
+def test_all_290_tasks_are_read_with_their_starts():
+    tasks = {name: load_task(name).task for name in suites.IDS}
+    assert len(tasks) == 290 and {task.starts for task in tasks.values()} == {50}
+    assert len(tasks_of("libero-pro")) == 160 and len(tasks_of("libero-pro-capx")) == 60
+    assert tasks["libero-goal/7"].instruction == "turn on the stove"
+    assert tasks["libero-90/0"].instruction == "close the top drawer of the cabinet"
+    # There the file's name is wrong on purpose.
+    assert tasks["libero-pro-goal-task/1"].instruction == "Put the plate on the stove"
+    assert tasks["libero-goal/1"].digest != tasks["libero-pro-goal-swap/1"].digest
+
+
+def test_a_sample_agrees_with_upstream():
+    sample = ("libero-goal/3", "libero-object/0", "libero-10/9")
+    result = python(ROOT / "benchmarks/libero/fidelity.py", *sample, "--starts", 1, "--states", 60)
+    assert result.returncode == 0, result.stdout + result.stderr
+    for line in ("agree in 3 of 3 scenes", "agree in 180 of 180 states", "within 5 mm: 3 of 3"):
+        assert line in result.stdout
+
+
+def test_a_seed_takes_its_official_start_and_an_episode_leaves_nothing_behind(make):
+    env = make("libero-object/0", seed=3)
+    first, model = env.world.digest(), id(env.world.physics.model)
+    play_turn(env, "move_by([0.1, 0, -0.1]); close_gripper(3)")
+    for seed, is_same in ((4, False), (53, True), (3, True)):
+        env.reset(seed=seed)
+        assert (env.world.digest() == first) == is_same
+    assert id(env.world.physics.model) == model and env.world.physics.model.actuator_forcerange.max() == 20
+    assert make("libero-object/0", seed=3).world.physics.model is not env.world.physics.model
+
+
+def test_the_official_rule_counts_a_moment_and_ours_the_end(make):
+    env = make("libero-goal/7", images=True)
+    (expert := Expert(env)).reset(env.prompt)
+    turning = expert.act("", {}).code
+    before = env.world.robot.picture("front").astype(int)
+    observation, *_, info = env.step(turning)
+    assert (info["success"], info["success_at_rest"]) == (True, True)
+    red = [
+        np.count_nonzero(each[..., 0] > each[..., 1] + 100)
+        for each in (before, observation["images"]["front"].astype(int))
+    ]
+    assert red[1] > red[0] + 100
+    back = turning.replace("move_arc(hinge, [0, 0, 1]", "move_arc(hinge, [0, 0, -1]").replace(
+        "gripper_down()", "gripper_down(0.7)"
+    )
+    info = env.step("\n".join(line for line in back.splitlines() if "deproject" not in line))[4]
+    assert (info["success"], info["success_at_rest"]) == (True, False)
+
+
+def test_the_arm_makes_large_turns_and_feels_the_table_gently(make):
+    env = make("libero-goal/7")
+    assert (
+        value(env, "[move_to([0.6, 0.05, 0.3], gripper_towards([0, -0.5, -1], 3.1)).status, home().status]")
+        == ["reached"] * 2
+    )
+    assert value(env, "move_to([0.62, 0.3, 0.05], gripper_down()).status") == "reached"
+    status, force, height = value(env, "(m := move_until_contact([0, 0, -1])).status, m.peak_force, m.position[2]")
+    assert status == "contact" and force < 40 and height == pytest.approx(-0.012 + 0.009, abs=0.003)
+
+
+def test_printed_packages_and_bowls_are_each_seen_as_one_object(make):
+    for task, names in (("libero-90/50", ("tomato sauce", "butter", "milk")), ("libero-goal/1", ("akita black bowl",))):
+        env = make(task)
+        for name in names:
+            true = env.privileged_state()[name]
+            u, v = pixel_on(env.world, env.world.robot.capture("front"), true)
+            position, size = value(env, f"(seen := object_at({u}, {v})).position, seen.size")
+            assert math.dist(position[:2], true.position[:2]) < 0.012, name
+            assert max(size[:2]) == pytest.approx(max(true.thing.size[:2]), abs=0.015), name
+
+
+@pytest.mark.parametrize(
+    "task", ["spatial/4", "object/9", "goal/0", "goal/3", "goal/5", "goal/9", "10/8", "10/9", "90/0", "90/74"]
+)
+def test_the_expert_solves_each_kind_of_task_from_pixels(make, task):
+    env = make(f"libero-{task}")
+    episode = play(env, Expert(env, text_mode=False), 40)
+    assert episode.success and episode.success_at_rest
+    for turn in episode.turns:
+        assert "move_to([" not in turn.code
+        assert "move_to" not in turn.code or "deproject(" in turn.code or "object_at(" in turn.code
+
+
+def test_the_expert_declines_where_it_cannot_point(make):
+    for options in ({"tier": "S1"}, {"tier": "S3"}, {"images": False}):
+        with pytest.raises(TaskError, match="he expert"):
+            Expert(env := make("libero-goal/7", **options)).reset(env.prompt)
+
+
+def test_a_users_own_file_is_a_task_with_drawn_starts(make):
+    env, bowls = make(EXAMPLE, images=True, image_size=256), []
+    for seed in range(6):
+        env.reset(seed=seed)
+        bowls.append(env.privileged_state()["akita black bowl"].position - np.array([0.66, 0, 0]))
+    assert (np.min(bowls, axis=0)[:2] > (-0.151, -0.201)).all() and (np.max(bowls, axis=0)[:2] < (-0.049, -0.099)).all()
+    assert np.ptp(bowls, axis=0)[:2].min() > 0.03
+    report = check_task(env, [0, 1])
+    assert (report.problems, report.skipped) == ({}, {})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("plate_1 - plate", "plate_1 - plait", "line 16: .*plait"),
+        ("    (On plate_1 kitchen_table_plate_region)\n", "", "line 16: plate_1 has no place"),
+        ("(TurnOn flat_stove_1)", "(TurnOn plate_1)", "line 24: plate_1 has no joint"),
+        ("Kitchen_Tabletop", "Garage", "line 2: "),
+    ],
+)
+def test_a_scene_that_cannot_be_built_is_refused_with_its_line(make, tmp_path, old, new, message):
+    (file := tmp_path / "mine.bddl").write_text(EXAMPLE.read_text().replace(old, new))
+    with pytest.raises(TaskError, match=f"mine.bddl, {message}"):
+        make(file)
+
+
+def test_a_run_is_recorded_filmed_and_replayed_with_neither_robosuite_nor_torch(tmp_path):
+    for name in ("robosuite", "torch"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported')")
+    out, hidden = tmp_path / "run", {"PYTHONPATH": str(tmp_path)}
+    result = cli("run", "libero-goal/7", "--set", "image_size=128", "--out", out, **hidden)
+    assert result.returncode == 0, result.stderr
+    episode = load_results(out).episode("libero-goal/7", 0)
+    assert episode.success and episode.task_digest == load_task("libero-goal/7").task.digest
+    assert next(out.rglob("video.mp4")).stat().st_size and "At rest" in (out / "report.html").read_text()
+    assert cli("replay", out, **hidden).returncode == 0
+
+
+def test_the_presets_budget_is_fixed(tmp_path):
+    for options in ({"turns": 12}, {"sim_seconds": 200}):
+        with pytest.raises(InputError, match="libero-pro-capx allows up to 11 turns, and 120"):
+            bench("libero-pro-capx", [0], tmp_path, **options)
+
+    def stop(progress):
+        raise KeyboardInterrupt
+
+    (program := tmp_path / "idle.py").write_text("pass")
+    with pytest.raises(KeyboardInterrupt):
+        bench("libero-pro-capx", None, tmp_path / "run", agent=ProgramAgent(program), workers=1, watch=stop)
+    plan = json.loads((tmp_path / "run/bench.json").read_text())
+    assert (plan["setup"]["options"]["turns"], plan["setup"]["options"]["sim_seconds"]) == (11, 120)
+    assert list(plan["seeds"].values()) == [list(range(50))] * 60
