@@ -160,6 +160,9 @@ def blame(task: Task | type[Task], missing: str = "") -> Iterator[None]:
     except Exception as error:
         if missing and isinstance(error, KeyError):
             raise TaskError(f"{cls.__name__}: {missing}: {error}.") from error
+        if isinstance(error, TaskError) and cls.__module__.startswith("capgym.tasks.libero"):
+            # It names the line of its own file.
+            raise
         own_file = getattr(getattr(cls.build, "__code__", None), "co_filename", None)
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == own_file]
         place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else cls.__name__

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from capgym.errors import TaskError
 from capgym.robots.pose import Array, Pose, floats
 from capgym.tasks.thing import Thing
@@ -61,6 +63,18 @@ class PrivilegedState:
     hands: tuple[HandState, ...]
     marks: Array
     """The (x, y) of each mark of a spill that is still there."""
+
+    def is_part(self, true: ThingState) -> bool:
+        """Whether it is one joint of a fixture that may have several, whose housing is a thing of its own."""
+        others = (other.thing for other in self.things.values() if not other.thing.joint)
+        return bool(true.thing.joint) and any(other.shapes == true.thing.shapes for other in others)
+
+    def box(self, true: ThingState) -> tuple[Pose, Array]:
+        """The pose and size of what its name stands for."""
+        if not (true.thing.joint and self.is_part(true)):
+            return true.pose, floats(true.thing.size)
+        corners = np.concatenate([shape.corners for shape in true.thing.joint.shapes])
+        return true.moving_pose @ Pose.of((corners.min(axis=0) + corners.max(axis=0)) / 2), np.ptp(corners, axis=0)
 
     def __getitem__(self, thing: Thing | str) -> ThingState:
         return self.things[thing if isinstance(thing, str) else thing.name]

@@ -31,9 +31,10 @@ def privileged_primitives(state: Callable[[], PrivilegedState]) -> list[Primitiv
     @primitive
     def true_objects() -> dict[str, TrueObject]:
         """Each object by name, with its exact `.position`, `.quaternion` and `.size`, from the simulator."""
+        now = state()
+        boxes = {name: now.box(true) for name, true in now.things.items()}
         return {
-            name: TrueObject(true.position, canonical(true.pose.quaternion), np.array(true.thing.size))
-            for name, true in state().things.items()
+            name: TrueObject(pose.position, canonical(pose.quaternion), size) for name, (pose, size) in boxes.items()
         }
 
     return [true_objects]
@@ -71,13 +72,15 @@ def _entries(state: PrivilegedState, right: Array) -> Iterator[tuple[Candidate, 
         ), pose
 
     for name, true in state.things.items():
-        thing, size = true.thing, floats(true.thing.size)
+        thing, (pose, size) = true.thing, state.box(true)
         outline = (
             {"box": "square", "cylinder": "round", "sphere": "dome"}.get(thing.shapes[0].kind)
             if len(thing.shapes) == 1
             else None
         )
-        yield entry(name, {thing.color, *(shape_words(size, outline) if outline else ())}, true.pose, size)
+        yield entry(
+            name, {thing.color, *(shape_words(size, outline) if outline else ())}, pose, size, state.is_part(true)
+        )
         for part in thing.parts:
             yield entry(f"{name}'s {part.name}", set(), *true.part(part.name), is_part=True)
     if len(state.marks):

@@ -61,7 +61,9 @@ class Expert:
         require_standard(world.goal.predicates)
         plain = all(map(is_plain, world.goal.predicates)) and not any(p.hidden for p in world.scene.placements.values())
         is_searched = any(isinstance(each, GEOMETRIC) for each in world.goal.predicates)
-        if self._env.options.turns == 1 and (is_searched or world.goal.agenda != world.goal.predicates):
+        if is_searched and (self._text_mode or self._high_level or self._env.options.turns == 1):
+            raise TaskError("For this task the expert needs images, the low-level primitives and more than one turn.")
+        if self._env.options.turns == 1 and world.goal.agenda != world.goal.predicates:
             raise TaskError("The expert plans one stage at a time, so for this task it needs more than one turn.")
         if plain and self._high_level:
             # That leaves only pushing.

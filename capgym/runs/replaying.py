@@ -84,6 +84,7 @@ def film(folder: str | os.PathLike[str], *, task: TaskLike | None = None) -> Pat
 def _recorded_env(
     episode: Episode, folder: Path, task: TaskLike | None, primitives: Sequence[PrimitiveSource], unconfined: bool
 ) -> CodeEnv:
+    is_recorded = task is None
     if task is None:
         if episode.task_source is None:
             raise InputError(f"{folder}: the task {episode.task} came from no file. Give it with --task.")
@@ -101,7 +102,13 @@ def _recorded_env(
     }
     if reserved := NOT_OPTIONS & set(options):
         raise InputError(f"{folder}: the record is damaged: {min(reserved)} is no option.")
-    return capgym.make(task, primitives=primitives, grounder=_Silent() if episode.grounder else None, **options)
+    env = capgym.make(task, primitives=primitives, grounder=_Silent() if episode.grounder else None, **options)
+    if is_recorded and env.task.task.digest != episode.task_digest:
+        raise InputError(
+            f"{folder}: the files of {episode.task} have changed since the episode. To use them as they are now, "
+            "give it with --task."
+        )
+    return env
 
 
 class _Silent:

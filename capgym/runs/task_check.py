@@ -9,6 +9,7 @@ from capgym.errors import TaskError
 from capgym.expert import Expert
 from capgym.expert.pointing import pixel_on
 from capgym.runs.playing import play
+from capgym.tasks.goals import FirstMoment
 from capgym.tasks.world import World
 
 START_DRIFT = 0.003
@@ -69,10 +70,10 @@ def _inspect(world: World) -> Iterator[tuple[str, str]]:
         yield "at rest", "the scene does not come to rest"
     for name, placement in world.scene.placements.items():
         true = world.start[name]
-        # Another project's scene has that project's starts and layout.
-        if world.scene.staging:
+        # LIBERO lets its objects fall into place, and sets far things about as scenery.
+        if isinstance(world.goal, FirstMoment) and name not in world.goal.about:
             continue
-        if (drift := math.dist(true.position, placement.position)) > START_DRIFT:
+        if not world.scene.staging and (drift := math.dist(true.position, placement.position)) > START_DRIFT:
             yield "at rest", f'"{name}" moves {drift * 1000:.0f} mm from where it was put'
         distances = ((math.dist(true.position[:2], mount.position[:2]), mount.model.reach) for mount in rig.arms)
         if not placement.out_of_reach and not any(

@@ -21,6 +21,8 @@ from capgym.tasks.world import World
 
 WIDTH, HEIGHT = 640, 480
 FIELD_OF_VIEW = 0.68
+HEAVY_SCENE, HEAVY_STRIDE = 100_000, 2
+"""A scene of more triangles takes a tenth of a second a picture in software, so only every other frame is drawn."""
 HELD_FRAMES = FRAME_RATE // 2
 """The last picture stays this long, so that the outcome can be seen."""
 
@@ -33,9 +35,10 @@ def draw_video(episode: Episode, recorded: Motion, world: World, *, smooth: bool
         raise InputError(f"The scene of {episode.task}, seed {episode.seed}, is no longer the recorded one.")
 
     # OpenGL draws at twice the size, for smooth edges. Ray casting is slow, so it draws at half.
-    scale = 0.5 if episode.renderer == RAYCAST else 2 if smooth else 1
+    is_heavy = world.physics.model.nmeshface > HEAVY_SCENE
+    scale = 0.5 if episode.renderer == RAYCAST else 2 if smooth and not is_heavy else 1
     intrinsics = Intrinsics.from_field_of_view(int(WIDTH * scale), int(HEIGHT * scale), FIELD_OF_VIEW)
-    model, view, motion = copy.copy(world.physics.model), _overview(world.robot.rig), recorded.qpos
+    model, view, motion = copy.copy(world.physics.model), _view(world), recorded.qpos
     data, ends = mujoco.MjData(model), [turn.time for turn in episode.turns]
 
     with av.open(file := BytesIO(), "w", format="mp4") as container:
@@ -45,7 +48,8 @@ def draw_video(episode: Episode, recorded: Motion, world: World, *, smooth: bool
         picture: Array = np.empty(0)
         for index, positions in enumerate([*motion, *[motion[-1]] * HELD_FRAMES]):
             seconds = min(index, len(motion) - 1) / FRAME_RATE
-            if drawn is None or abs(positions - drawn).max() > 1e-5:
+            is_due = not is_heavy or index % HEAVY_STRIDE == 0 or index >= len(motion)
+            if drawn is None or (is_due and abs(positions - drawn).max() > 1e-5):
                 data.qpos[:] = drawn = positions
                 model.geom_group[world.spill.geoms] = np.where(recorded.wiped_at <= seconds, HIDDEN_GROUP, 0)
                 world.staging.dress(model, positions)
@@ -71,6 +75,14 @@ def draw_video(episode: Episode, recorded: Motion, world: World, *, smooth: bool
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.astype(np.uint8, copy=False), format="rgb24")))
         container.mux(stream.encode())
     return file.getvalue()
+
+
+def _view(world: World) -> Pose:
+    """A furnished room is laid out to be seen from its own camera, so the view is from behind that."""
+    if not world.scene.staging:
+        return _overview(world.robot.rig)
+    camera = Pose.looking_at(world.robot.rig.cameras[0].position, world.robot.rig.cameras[0].target)
+    return camera.shifted(camera.rotation @ (0, -0.08, -0.25))
 
 
 def _overview(rig: Rig) -> Pose:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -107,6 +107,10 @@ def _parse(text: str) -> _Node:
                 raise _MistakeError(_Node(number), f"a file may have {MAX_TOKENS} words, nested {MAX_DEPTH} deep.")
             if match[0] == "(":
                 stack.append((number, []))
+            elif match[0].lower() in _SECTIONS[1:] and len(stack) > 3:
+                raise _MistakeError(
+                    _Node(stack[2][0]), f"a ( from here on is not closed before {match[0]}, in line {number}."
+                )
             elif match[0] != ")":
                 stack[-1][1].append(_Node(number, match[0]))
             elif len(stack) == 1:
@@ -149,7 +153,10 @@ def _problem(path: Path, root: _Node) -> Problem:
             )
             raise _MistakeError(_Node(entity.line), cause)
         names.add(entity.name)
-    zones = dict(map(_zone, body(":regions")))
+    zones: dict[str, Zone] = {}
+    for name, zone in map(_zone, body(":regions")):
+        if replace(zones.setdefault(name, zone), line=zone.line) != zone:
+            raise _MistakeError(_Node(zone.line), f"the region {name} is given twice.")
     # Upstream's files have regions on objects that they do not declare.
     known = [*names, *(name for name, zone in zones.items() if zone.target in names)]
     goals = [each for node in body(":goal") for each in (node.items[1:] if node.head == "and" else (node,))]
@@ -232,6 +239,8 @@ def _statement(node: _Node, known: list[str]) -> Statement:
         raise _MistakeError(node, unknown_name("predicate", node.head or node.text, ARITIES))
     if len(names := tuple(map(_name, node.items[1:]))) != ARITIES[node.head]:
         raise _MistakeError(node, f"{node.items[0].text} takes {ARITIES[node.head]} names, and has {len(names)}.")
+    if len(set(names)) < len(names):
+        raise _MistakeError(node, f"{names[0]} cannot be {node.head} itself.")
     if unknown := [name for name in names if name not in known]:
         raise _MistakeError(node, unknown_name("object or region", unknown[0], sorted(known)))
     return Statement(node.head, names, node.line)

@@ -55,11 +55,14 @@ def items_of(problem: Problem, folders: Sequence[Path]) -> dict[str, Item]:
     for entity in (*problem.objects, *(each for each in problem.fixtures if each.kind != table)):
         if (found := find_kind(folders, entity.kind)) is None:
             problem.refuse(entity.line, unknown_name("kind of object", entity.kind, known_kinds(folders)))
-        world, is_fixture = read_piece(found[0]).world, entity in problem.fixtures
+        piece, is_fixture = read_piece(found[0]), entity in problem.fixtures
+        world = piece.world
         if world.find(".//joint") is not None and not (is_fixture and entity.kind in MECHANISMS):
             problem.refuse(
                 entity.line, f"{entity.kind} has joints. Only these may, as fixtures: {', '.join(MECHANISMS)}."
             )
+        if missing := [name for each in piece.assets if (name := each.get("file")) and not Path(name).exists()]:
+            problem.refuse(entity.line, f"{entity.kind} needs the file {missing[0]}, which is not there.")
         bottom, top, side = (
             floats(child(world, f"body/site[@name='{name}_site']").attrib["pos"].split())
             for name in ("bottom", "top", "horizontal_radius")

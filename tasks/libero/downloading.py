@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -31,27 +31,39 @@ class Remote:
     """Git's SHA-1 of the blob, or the SHA-256 of a large file."""
 
 
-def github_files(repository: str, revision: str) -> Iterator[Remote]:
-    for entry in _retried(
-        url := f"{GITHUB_API}/repos/{repository}/git/trees/{revision}?recursive=1", lambda: _json(url)[0]["tree"]
-    ):
-        if entry["type"] == "blob":
-            yield Remote(
-                entry["path"],
-                f"{GITHUB_FILES}/{repository}/{revision}/{quote(entry['path'])}",
-                entry["size"],
-                entry["sha"],
-            )
+def github_files(repository: str, revision: str) -> list[Remote]:
+    url, files = (
+        f"{GITHUB_API}/repos/{repository}/git/trees/{revision}?recursive=1",
+        f"{GITHUB_FILES}/{repository}/{revision}",
+    )
+
+    def listing() -> list[Remote]:
+        if (answer := _json(url)[0]).get("truncated"):
+            raise ValueError("its list of files is cut short")
+        blobs = (entry for entry in answer["tree"] if entry["type"] == "blob")
+        return [Remote(each["path"], f"{files}/{quote(each['path'])}", each["size"], each["sha"]) for each in blobs]
+
+    return _retried(url, listing)
 
 
-def hub_files(dataset: str, revision: str) -> Iterator[Remote]:
+def hub_files(dataset: str, revision: str) -> list[Remote]:
     hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-    url = f"{hub}/api/datasets/{dataset}/tree/{revision}?recursive=true"
-    while url:
-        entries, url = _retried(url, lambda page=url: _json(page))  # type: ignore[misc]
-        for entry in (each for each in entries if each["type"] == "file"):
-            address = f"{hub}/datasets/{dataset}/resolve/{revision}/{quote(entry['path'])}"
-            yield Remote(entry["path"], address, entry["size"], (entry.get("lfs") or entry)["oid"])
+    url, files = (
+        f"{hub}/api/datasets/{dataset}/tree/{revision}?recursive=true",
+        f"{hub}/datasets/{dataset}/resolve/{revision}",
+    )
+
+    def listing() -> list[Remote]:
+        entries, page = [], url
+        while page:
+            more, page = _json(page)
+            entries += [each for each in more if each["type"] == "file"]
+        return [
+            Remote(each["path"], f"{files}/{quote(each['path'])}", each["size"], (each.get("lfs") or each)["oid"])
+            for each in entries
+        ]
+
+    return _retried(url, listing)
 
 
 def download(remote: Remote, path: Path) -> None:
@@ -99,7 +111,7 @@ def _retried(url: str, action: Callable[[], T]) -> T:
     for attempt in range(TRIES):
         try:
             return action()
-        except (OSError, HTTPException, ValueError, KeyError) as error:
+        except (OSError, HTTPException, ValueError, KeyError, TypeError, AttributeError) as error:
             if attempt == TRIES - 1 or (isinstance(error, HTTPError) and error.code in (401, 403, 404)):
                 advice = "The same command goes on from here, and --from DIR takes a clone in its place."
                 raise FaultError(f"Cannot download {url}: {error}. {advice}") from error

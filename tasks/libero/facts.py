@@ -7,6 +7,7 @@ from capgym.robots.pose import Quad, Triple
 
 _STEEP: Quad = (0.6380177736282349, 0.3048497438430786, 0.30484986305236816, 0.6380177736282349)
 _SHALLOW: Quad = (0.6182166934013367, 0.3432307541370392, 0.3432314395904541, 0.6182177066802979)
+PANDA_FILES = ("robots/panda/robot.xml", "grippers/panda_gripper.xml", "mounts/rethink_mount.xml")
 TABLE_SIZE: Triple = (1.0, 1.2, 0.05)
 MOUNT_HEIGHT = 0.912
 ZONE_HALF_HEIGHT = 0.007

@@ -3,7 +3,7 @@
 import filecmp
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from capgym.errors import InputError, unknown_name
 from capgym.source_files import data_folder
 from capgym.tasks.libero import suites
 from capgym.tasks.libero.downloading import Remote, download, github_files, hub_files, matches
+from capgym.tasks.libero.facts import PANDA_FILES
 
 DOWNLOADS_AT_ONCE = 6
 _BASE_SUITES, _PRO_SUITES = (
@@ -26,7 +27,7 @@ _ASSETS = r"assets/.+\.(xml|png|jpg|msh|obj|stl)"
 @dataclass(frozen=True)
 class Source:
     title: str
-    listing: Callable[[], Iterator[Remote]]
+    listing: Callable[[], list[Remote]]
     roots: tuple[str, ...]
     """Where its files lie within the repository, and then where they may lie in a user's copy."""
     pattern: str
@@ -90,8 +91,11 @@ def fetch(name: str, clones: Sequence[Path] = (), watch: Watcher = lambda title,
             raise InputError(f"{clone} is no clone of LIBERO, of LIBERO-PRO or its data set, or of robosuite.")
     for each in needed:
         folder = data_folder() / each
+        (folder / suites.COMPLETE).unlink(missing_ok=True)
         for source in SOURCES[each]:
-            if root := next(filter(None, (_root_in(clone, source) for clone in clones)), None):
+            # A clone of LIBERO-PRO has LIBERO's files too, but not always as LIBERO has them.
+            fitting = sorted(clones, key=lambda clone: bool(_root_in(clone, SOURCES["libero-pro"][0])))
+            if root := next(filter(None, (_root_in(clone, source) for clone in fitting)), None):
                 _copy(source, root, folder / source.into, watch)
             else:
                 _download(source, folder / source.into, watch)
@@ -160,6 +164,10 @@ def _share(target: Path, is_right: Callable[[Path], bool]) -> bool:
 
 
 def _check(benchmark: str, folder: Path) -> None:
+    """An empty or malformed task file is left for its task to name, so that the others can be played."""
+    for name in (suites.ORDER_FILE, *(f"robosuite/{each}" for each in PANDA_FILES)) if benchmark == "libero" else ():
+        if not (folder / name).is_file():
+            raise InputError(f"{folder / name} should be there now. The copy that it comes from lacks it.")
     for suite in suites.BASE if benchmark == "libero" else suites.GROUPS[benchmark]:
         for kind in ("bddl_files", "init_files"):
             if len(list((place := folder / kind / suites.upstream_name(suite)).glob("*"))) < suites.SIZES[suite]:

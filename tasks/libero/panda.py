@@ -15,8 +15,8 @@ from capgym.robots.panda import PANDA, WHITE
 from capgym.robots.pose import Pose, about_z
 from capgym.robots.shapes import Shape
 from capgym.tasks.libero.assets import Piece, child, numbers, read_piece
+from capgym.tasks.libero.facts import PANDA_FILES
 
-FILES = ("robots/panda/robot.xml", "grippers/panda_gripper.xml", "mounts/rethink_mount.xml")
 HOME = (0.0, -0.161037389, 0.0, -2.44459747, 0.0, 2.2267522, math.pi / 4)
 TORQUES = (80.0,) * 5 + (12.0,) * 2
 ACCELERATIONS = (5.0, 5.0, 7.0, 8.0, 8.0, 5.0, 7.0)
@@ -32,7 +32,7 @@ def panda_piece(folder: Path, *, mounted: bool) -> Piece:
     """With its base at the origin."""
     arm, gripper, mount = (
         read_piece(folder / "robosuite" / name, prefix)
-        for name, prefix in zip(FILES, ("arm0/", "gripper/", "mount/"), strict=True)
+        for name, prefix in zip(PANDA_FILES, ("arm0/", "gripper/", "mount/"), strict=True)
     )
     for number, joint in enumerate(arm.world.iter("joint"), 1):
         damping = "0.1" if number <= 5 else "0.01"

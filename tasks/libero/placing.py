@@ -12,6 +12,7 @@ from capgym.tasks.libero.building import Item, room_of
 from capgym.tasks.libero.facts import MECHANISMS, resting_turn
 
 TRIES = 1000
+BASE_RADIUS, ROOM_RADIUS = 0.15, 0.6
 DROP = 0.01
 """Metres above its place from which an object is let fall."""
 
@@ -53,7 +54,11 @@ class Placer:
             self._place(*ready)
 
     def _statements(self, *, fixtures: bool) -> list[tuple[Item, Statement]]:
-        places = {each.names[0]: each for each in self._problem.init if each.predicate in ("on", "in")}
+        places: dict[str, Statement] = {}
+        for each in (each for each in self._problem.init if each.predicate in ("on", "in")):
+            if not fixtures and places.get(each.names[0], each).names != each.names:
+                self._problem.refuse(each.line, f"{each.names[0]} has a place already.")
+            places[each.names[0]] = each
         wanted = {name: item for name, item in self._items.items() if item.is_fixture == fixtures}
         for name in wanted.keys() - places.keys():
             self._problem.refuse(wanted[name].entity.line, f"{name} has no place in (:init ...).")
@@ -86,6 +91,10 @@ class Placer:
             tries = (self._origin + floats((x, y, DROP - item.bottom)) for x, y in spots)
             if (position := next((each for each in tries if self._is_free(item, each)), None)) is None:
                 self._problem.refuse(statement.line, f"found no free place for {item.entity.name}. Widen its region.")
+            if math.hypot(*position[:2]) < BASE_RADIUS or abs(position - self._origin)[:2].max() > ROOM_RADIUS:
+                self._problem.refuse(
+                    zone.line, f"this region puts {item.entity.name} in the arm's base, or off the table."
+                )
         elif support == statement.names[1]:
             position = self._placed[support] + floats((0, 0, DROP + self._items[support].top - item.bottom))
         else:

@@ -26,16 +26,13 @@ class _Inert:
         self.state = state
 
 
-def _latin1(text: str, encoding: str) -> bytes:
-    return str.encode(text, "latin1")
-
-
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> object:
         if (module, name) == ("_codecs", "encode"):
-            return _latin1
+            # New ones each time, since a pickle can set attributes on what it is given.
+            return lambda text, encoding: str.encode(text, "latin1")
         if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
-            return _Inert
+            return type("Inert", (_Inert,), {})
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, and may hold only numbers")
 
 
@@ -51,6 +48,9 @@ def read_starts(path: Path) -> Array:
             starts = np.asarray(np.load(content, allow_pickle=False), np.float64)
         else:
             loaded = _Unpickler(content).load()
+            # A pickle can name one array many times.
+            if isinstance(loaded, list) and sum(len(each.state[-1]) for each in loaded) > MAX_BYTES:
+                raise ValueError(f"it holds over {MAX_BYTES >> 20} MiB")
             starts = np.array([*map(_array, loaded)]) if isinstance(loaded, list) else _array(loaded)
         if starts.ndim != 2 or not starts.size or not np.isfinite(starts).all():
             raise ValueError("it holds no starts")
@@ -66,4 +66,8 @@ def _array(inert: _Inert) -> Array:
     _, shape, kind, by_column, content = inert.state
     if kind.arguments[0] not in ("f4", "f8") or by_column:
         raise ValueError("its numbers are not rows of floats")
-    return np.frombuffer(content, f"<{kind.arguments[0]}").reshape(shape).astype(np.float64)
+    return (
+        np.frombuffer(content, f"{'>' if kind.state[1] == '>' else '<'}{kind.arguments[0]}")
+        .reshape(shape)
+        .astype(np.float64)
+    )

@@ -12,10 +12,13 @@ from capgym.robots.pose import Pose, about_z, floats
 from capgym.robots.shapes import Shape
 from capgym.tasks.libero.building import Item
 from capgym.tasks.libero.facts import MECHANISMS, resting_turn
+from capgym.tasks.objects import HANDLE
 from capgym.tasks.staging import Binding
-from capgym.tasks.thing import COLORS, Joint, Thing
+from capgym.tasks.thing import COLORS, Joint, Part, Thing
 
 GRAY = COLORS["gray"]
+PANEL = 0.05
+"""Half the side, in metres, under which a part has no panel, and is a knob."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class Bound:
 def name_of(item: Item, items: dict[str, Item]) -> str:
     """Its number is left out where it is the only one of its kind."""
     is_alone = sum(other.entity.kind == item.entity.kind for other in items.values()) == 1
+    is_alone &= not any(other is not item and other.entity.name == item.entity.kind for other in items.values())
     return (item.entity.kind if is_alone else item.entity.name).replace("_", " ")
 
 
@@ -73,6 +77,17 @@ def bind(items: dict[str, Item], model: mujoco.MjModel) -> Iterator[Bound]:
             part = f"{level[0]} drawer" if level else "knob" if sign > 0 else "door"
             follows = Pose.of(data.xpos[moving.id], data.xquat[moving.id]).inverse() @ place @ frame
             binding = Binding(item.body, frame, moving.name, follows, float(sign))
-            yield Bound(
-                item, Thing(f"{name}'s {part}", (x, y, z), color, body, joint=made, mass=mass), frame, binding, joint
-            )
+            parts = [handle] if (handle := _handle(made)) else []
+            thing = Thing(f"{name}'s {part}", (x, y, z), color, body, parts, made, mass=mass)
+            yield Bound(item, thing, frame, binding, joint)
+
+
+def _handle(joint: Joint) -> Part | None:
+    """What sticks out of a drawer or door. The files name no handles."""
+    bulk = max(joint.shapes, key=lambda shape: np.sort(shape.bounds)[1:].prod())
+    if np.sort(bulk.bounds)[1] < PANEL:
+        return None
+    centre = floats(bulk.position)
+    outwards = floats(joint.axis) if joint.kind == "slide" else np.cross(joint.axis, centre - joint.anchor)
+    furthest = max(joint.shapes, key=lambda shape: (round(float(outwards @ shape.position), 3), shape.volume))
+    return Part(HANDLE, furthest.position, tuple(np.ptp(furthest.corners, axis=0).tolist()))

@@ -24,7 +24,7 @@ def test_the_observation_holds_text_and_images_and_nothing_else():
         assert {name: (image.shape, image.dtype) for name, image in observation["images"].items()} == dict.fromkeys(
             ("front", "wrist"), ((512, 512, 3), np.uint8)
         )
-        assert info == {"success": False, "progress": 0.0, "error": None, "shown": []}
+        assert info == {"success": False, "success_at_rest": False, "progress": 0.0, "error": None, "shown": []}
         assert env.step("print(robot_state().position)")[0]["text"] == "[0.4466 0.     0.3262]\n"
 
 

@@ -27,10 +27,16 @@ def task_files(names, prefix=""):
 
 
 REPOSITORIES = {
-    "LIBERO": task_files(suites.BASE, "libero/libero/") | {SCENE: bytes(range(256)) * 40, "setup.py": b"unwanted"},
+    "LIBERO": task_files(suites.BASE, "libero/libero/")
+    | {SCENE: bytes(range(256)) * 40, f"libero/libero/{suites.ORDER_FILE}": b"", "setup.py": b"unwanted"},
     "robosuite": {
         f"robosuite/models/assets/{name}": name.encode()
-        for name in ("robots/panda/robot.xml", "grippers/panda_gripper.xml", "robots/sawyer/robot.xml")
+        for name in (
+            "robots/panda/robot.xml",
+            "grippers/panda_gripper.xml",
+            "mounts/rethink_mount.xml",
+            "robots/sawyer/robot.xml",
+        )
     },
     "LIBERO-PRO": {
         SCENE: bytes(range(256)) * 40,

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -9,11 +10,11 @@ from capgym.bench import bench
 from capgym.errors import InputError, TaskError
 from capgym.expert import Expert
 from capgym.expert.pointing import pixel_on
-from capgym.runs import load_results, play
+from capgym.runs import load_results, play, replay
 from capgym.runs.task_check import check_task
 from capgym.tasks.libero import suites
 from capgym.tasks.loading import load_task, tasks_of
-from tests.support import ROOT, cli, play_turn, python, value
+from tests.support import ROOT, Scripted, cli, play_turn, python, value
 
 pytestmark = pytest.mark.usefixtures("data")
 EXAMPLE = ROOT / "examples/bowl_on_plate.bddl"
@@ -125,12 +126,15 @@ def test_a_users_own_file_is_a_task_with_drawn_starts(make):
         ("plate_1 - plate", "plate_1 - plait", "line 16: .*plait"),
         ("    (On plate_1 kitchen_table_plate_region)\n", "", "line 16: plate_1 has no place"),
         ("(TurnOn flat_stove_1)", "(TurnOn plate_1)", "line 24: plate_1 has no joint"),
+        ("0.0 -0.02 0.05 0.05", "50 0 51 1", "line 7: .*off the table"),
+        ("0.0 -0.02 0.05 0.05", "-0.66 0 -0.65 0.01", "line 7: .*the arm's base"),
+        ("(:init", "(:init (On plate_1 kitchen_table_bowl_region)", "line 20: plate_1 has a place already"),
         ("Kitchen_Tabletop", "Garage", "line 2: "),
     ],
 )
 def test_a_scene_that_cannot_be_built_is_refused_with_its_line(make, tmp_path, old, new, message):
     (file := tmp_path / "mine.bddl").write_text(EXAMPLE.read_text().replace(old, new))
-    with pytest.raises(TaskError, match=f"mine.bddl, {message}"):
+    with pytest.raises(TaskError, match=f"^{re.escape(str(file))}, {message}"):
         make(file)
 
 
@@ -144,6 +148,24 @@ def test_a_run_is_recorded_filmed_and_replayed_with_neither_robosuite_nor_torch(
     assert episode.success and episode.task_digest == load_task("libero-goal/7").task.digest
     assert next(out.rglob("video.mp4")).stat().st_size and "At rest" in (out / "report.html").read_text()
     assert cli("replay", out, **hidden).returncode == 0
+
+
+def test_a_replay_refuses_a_file_that_has_changed(make, tmp_path):
+    (file := tmp_path / "mine.bddl").write_text(EXAMPLE.read_text())
+    play(make(file), Scripted("wait(0.1)"), 0, tmp_path / "record")
+    assert replay(tmp_path / "record").mismatch is None
+    file.write_text(EXAMPLE.read_text().replace("TurnOn", "TurnOff"))
+    with pytest.raises(InputError, match="have changed"):
+        replay(tmp_path / "record")
+
+
+def test_true_state_tells_a_fixtures_parts_apart(make):
+    env = make("libero-goal/0", tier="S1", turns=9)
+    names = ("wooden cabinet", "top drawer", "middle drawer", "middle drawer handle", "flat stove", "stove knob")
+    cabinet, top, middle, handle, stove, knob = np.array(value(env, f"[get_object_pose(n)[0] for n in {names}]"))
+    assert top[2] - middle[2] == pytest.approx(0.07, abs=0.003)
+    assert handle - cabinet == pytest.approx([0, 0.117, -0.007], abs=0.008)
+    assert stove[0] - knob[0] == pytest.approx(0.15, abs=0.01)
 
 
 def test_the_presets_budget_is_fixed(tmp_path):

@@ -60,7 +60,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
         ("0.0 -0.02 0.05", "0.1 -0.02 0.05", "line 7: a range is"),
         ("plate_1 - plate", "plate_1", "line 16: .*has no kind"),
         ("plate_1 - plate", "plate_1 plate_1 - plate", "line 16: plate_1 is declared twice"),
-        ("(:domain robosuite)", "(:domain robosuite", "line 2: a \\( here is never closed"),
+        ("(:domain robosuite)", "(:domain robosuite", "line 3: a \\( from here on is not closed before :language"),
+        ("(On akita_black_bowl_1 plate_1)", "(On plate_1 plate_1)", "line 24: plate_1 cannot be on itself"),
+        ("(plate_region (", "(bowl_region (", "line 7: .*given twice"),
         ("(:domain robosuite)", "(" * 50, "line 3: .*nested 12 deep"),
         ("(:domain robosuite)", "(:domain " + "x " * 100_001 + ")", "line 3: .*100000 words"),
     ],
@@ -87,7 +89,7 @@ def starts_file(folder, content):
 def test_starts_are_read_from_a_pickle_and_from_npz(tmp_path):
     starts = np.arange(12.0).reshape(3, 4)
     np.savez(tmp_path / "task.npz", starts)
-    for path in (starts_file(tmp_path, pickle.dumps(starts, 2)), tmp_path / "task.npz"):
+    for path in (starts_file(tmp_path, pickle.dumps(starts.astype(">f8"), 2)), tmp_path / "task.npz"):
         assert (read_starts(path) == starts).all()
 
 
@@ -105,8 +107,14 @@ def test_a_start_file_cannot_run_code(tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", pickle.dumps([], 2), pickle.dumps(np.full((2, 2), np.nan), 2), bytes(17 << 20)],
-    ids=["empty", "no starts", "not numbers", "too large"],
+    [
+        b"",
+        pickle.dumps([], 2),
+        pickle.dumps(np.full((2, 2), np.nan), 2),
+        bytes(17 << 20),
+        pickle.dumps([np.zeros(1 << 17)] * 99, 2),
+    ],
+    ids=["empty", "no starts", "not numbers", "too large", "repeated"],
 )
 def test_a_damaged_start_file_is_named(tmp_path, content):
     with pytest.raises(TaskError, match=r"task\.pruned_init are damaged"):

@@ -57,14 +57,9 @@ class Rests:
         self._rest = cache(self._land)
         self.mouth = self._mouth() if isinstance(goal, InRegion) else None
         """The side that is open, if it has a roof."""
-        way = UP if self.mouth is None else self.mouth
-        self._is_accessible = cache(lambda rest: not isinstance(goal, InRegion) or self._is_open(rest, way))
 
     def of(self, orientation: int) -> Iterator[Rest]:
         """For an index into `rotations`, the most central first."""
-        return filter(self._is_accessible, self._landings(orientation))
-
-    def _landings(self, orientation: int) -> Iterator[Rest]:
         return filter(None, (self._rest(orientation, spot) for spot in range(len(self._spots))))
 
     def stays(self, released: Pose) -> bool:
@@ -77,7 +72,7 @@ class Rests:
         return all(self._trial.subject_to_scene(pose) > -0.001 for pose in poses)
 
     def _mouth(self) -> Array | None:
-        rests = (list(self._landings(each)) for each in np.argsort(self.costs, kind="stable").tolist())
+        rests = (list(self.of(each)) for each in np.argsort(self.costs, kind="stable").tolist())
         some = next(filter(None, rests), [])
         if any(self._is_open(rest, UP) for rest in some):
             return None

@@ -1,5 +1,6 @@
 """Which step a goal of places and joints calls for next."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -16,16 +17,26 @@ from capgym.expert.geometric.sweeping import Sweep, Sweeper
 from capgym.expert.naming import in_comment
 from capgym.expert.pointing import Pointer
 from capgym.expert.skill import Skill
-from capgym.robots.pose import floats
-from capgym.tasks.libero.goals import InRegion, Put, Worked
+from capgym.robots.pose import Pose, floats
+from capgym.tasks.libero.goals import InRegion, OnRegion, Place, Put, Worked
 from capgym.tasks.state import PrivilegedState, ThingState
+from capgym.tasks.thing import Thing
 from capgym.tasks.world import World
 
 GEOMETRIC = (Put, Worked)
-WIDE_OPEN, AJAR = 0.55, 0.1
+ALL_OPEN, WIDE_OPEN, AJAR = 0.97, 0.55, 0.1
 """Shares of a joint's travel."""
 PAST_THE_MARK = 0.08
+CROWDED = 0.16
+"""Metres between two centres."""
 Step: TypeAlias = Callable[[], Skill | None]
+
+
+def _admits(lid: ThingState, thing: Thing) -> bool:
+    """Whether it is open far enough to try. A wide thing needs all of a drawer's travel."""
+    assert lid.thing.joint is not None
+    needs_all = lid.thing.joint.kind == "slide" and min(thing.size[:2]) > lid.thing.joint.travel * WIDE_OPEN
+    return lid.opening > (ALL_OPEN if needs_all else WIDE_OPEN)
 
 
 class Steps:
@@ -44,16 +55,18 @@ class Steps:
         state = self._state
         if held := next((true for true in state.things.values() if true.held_by and not true.thing.fixed), None):
             yield from (partial(self._carry, goal) for goal in self._puts if goal.thing == held.thing)
+            yield partial(self._set_aside, held)
             yield lambda: Skill("put down", [writing.PUT_DOWN])
         unmet = [each for each in self._puts if not each.holds(state)]
         moving = {each.thing for each in unmet}
         # What a thing is put on comes to its own place first.
         for goal in sorted(unmet, key=lambda each: each.place.carrier in moving):
-            yield from (partial(self._work, part, 1.0) for part in self._lids(goal) if part.opening < WIDE_OPEN)
+            yield from (partial(self._work, lid, 1.0) for lid in self._lids(goal) if not _admits(lid, goal.thing))
             yield partial(self._carry, goal)
             if goal.place.carrier is None:
                 yield partial(self._slide, goal)
             yield from self._making_way(self._lids(goal))
+            yield from (partial(self._set_aside, other) for other in self._crowding(state[goal.thing]))
         # A drawer that is shut is in the way of none.
         for worked in sorted((each for each in self._worked if not each.holds(state)), key=lambda each: each.opening):
             parts = [state[part] for part in worked.parts]
@@ -81,11 +94,30 @@ class Steps:
 
     def _making_way(self, needed: Sequence[ThingState]) -> Iterator[Step]:
         """Open what is needed all the way, and shut the other drawers."""
-        yield from (partial(self._work, part, 1.0) for part in needed if WIDE_OPEN <= part.opening < 0.9)
+        yield from (partial(self._work, part, 1.0) for part in needed if WIDE_OPEN <= part.opening < ALL_OPEN - AJAR)
         kept = [*(part.thing for part in needed), *(p for each in self._worked if each.opening for p in each.parts)]
         for true in self._state.things.values():
             if (joint := true.thing.joint) and joint.kind == "slide" and true.opening > AJAR and true.thing not in kept:
                 yield partial(self._work, true, 0.0)
+
+    def _crowding(self, true: ThingState) -> list[ThingState]:
+        """The loose things beside it that are taller, and that the goal is not about; the nearest first."""
+        named = {thing for each in self._puts for thing in each.things}
+        others = (each for each in self._state.things.values() if not each.thing.fixed and each.thing not in named)
+        close = [each for each in others if each.pose.distance(true.pose) < CROWDED and each.extent[2] > true.extent[2]]
+        return sorted(close, key=lambda each: each.pose.distance(true.pose))
+
+    def _set_aside(self, true: ThingState) -> Skill | None:
+        """To the roomiest part of the table."""
+        spots = floats(list(itertools.product(np.linspace(0.35, 0.7, 8), np.linspace(-0.3, 0.3, 13))))
+        others = (each for each in self._state.things.values() if each is not true)
+        gaps = [
+            np.linalg.norm(np.maximum(abs(spots - each.position[:2]) - each.extent[:2] / 2, 0), axis=1)
+            for each in others
+        ]
+        spot = Pose.of((*spots[np.min(gaps, axis=0).argmax()], self._world.scene.rig.workspace.table or 0.0))
+        origin = Place(true.thing, Pose.of(), floats((0, 0, 0)))
+        return self._carry(OnRegion(true.thing, origin, Place(None, spot, floats((0.04, 0.04, 0)))))
 
     def _search(
         self, name: str, subject: ThingState, goes_along: Callable[[ThingState], object] = lambda other: False
