@@ -83,8 +83,8 @@ class SpoonOnTowel(_Bridge):
     def build(self, scene: Scene, rng: Generator) -> Goal:
         scoop = [(0.045 + 0.025 * math.cos(a), 0.0173 * math.sin(a), z) for a in _ROUND for z in (-0.007, 0.007)]
         shapes = [box((-0.024, 0, 0), (0.092, 0.014, 0.014), COLORS["green"]), hull(floats(scoop), COLORS["gray"])]
-        spoon = Thing("spoon", (0.14, 0.0346, 0.014), "green", shapes, mass=0.03)
-        return Over(*self._lay_out(scene, spoon, Box("towel", (0.1, 0.1, 0.01), "blue"), (0, math.pi / 2)))
+        spoon = Thing("green spoon", (0.14, 0.0346, 0.014), "green", shapes, mass=0.03)
+        return Over(*self._lay_out(scene, spoon, Box("blue towel", (0.1, 0.1, 0.01), "blue"), (0, math.pi / 2)))
 
 
 class CarrotOnPlate(_Bridge):
@@ -96,8 +96,8 @@ class CarrotOnPlate(_Bridge):
         rings = ((-0.0575, 0.007), (0.0, 0.016), (0.04, 0.016))
         root = [(x, radius * math.cos(a), radius * math.sin(a)) for x, radius in rings for a in _ROUND]
         leaves = cylinder((0.04, 0, 0), (0.0575, 0, 0), 0.007, COLORS["green"], solid=False)
-        carrot = Thing("carrot", (0.115, 0.032, 0.032), "orange", [hull(floats(root), COLORS["orange"]), leaves])
-        plate = Cylinder("plate", 0.055, 0.006, "yellow")
+        carrot = Thing("orange carrot", (0.115, 0.032, 0.032), "orange", [hull(floats(root), COLORS["orange"]), leaves])
+        plate = Cylinder("yellow plate", 0.055, 0.006, "yellow")
         return OnlyOver(*self._lay_out(scene, carrot, plate, (math.pi, -math.pi / 2)))
 
 

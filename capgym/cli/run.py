@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @with_playing_flags
 def run(
     playing: Playing,
-    task: Annotated[str, Argument(help="A task's id, such as capbench/stack, or a Python file.")],
+    task: Annotated[str, Argument(help="A task's id, such as capbench/stack, or a Python or BDDL file.")],
     seed: Annotated[int, Option(min=0, max=2**63 - 1, show_default=True, help="The scene to play.")] = 0,
     out: Annotated[Path | None, Option(help="The folder to write. By default, a new one under runs/.")] = None,
     video: Annotated[bool, Option(help="Draw the episode's video.")] = True,

@@ -13,6 +13,7 @@ from capgym.primitives.locating import Located, Locator, rightwards
 from capgym.primitives.vision.support import Support
 from capgym.robots.pose import Array, Pose, canonical, floats
 from capgym.tasks.compiling import MARK_RADIUS
+from capgym.tasks.objects import HANDLE
 from capgym.tasks.state import PrivilegedState, ThingState
 
 SAMPLE_SPACING = 0.0015
@@ -46,6 +47,10 @@ def true_locator(state: Callable[[], PrivilegedState]) -> Locator:
     def locate(session: Session, description: str) -> Located:
         now = state()
         entries = list(_entries(now, rightwards(session)))
+        if HANDLE not in words_of(description):
+            # A cabinet's drawer and its handle are both parts, and the drawer's name is all in the handle's.
+            drawers = tuple(f"{name}'s " for name, true in now.things.items() if now.is_part(true))
+            entries = [entry for entry in entries if not entry[0].label.startswith(drawers)]
         named = [entry for entry in entries if words_of(entry[0].label) == words_of(description)]
         if len(named) != 1:
             index, unchecked = choose(description, [candidate for candidate, _ in entries])

@@ -52,7 +52,6 @@ class _Release:
     entry: Array
     drop: float
     opening: float
-    thing: Pose
 
 
 class Carry:
@@ -171,11 +170,11 @@ class Carry:
                     continue
                 if standard.must_stay and not self._stays(rest, drop):
                     continue
-                if release := self._entered(rest, hand, turn, Load(width, held), drop):
+                if release := self._entered(hand, turn, Load(width, held), drop):
                     return release
         return None
 
-    def _entered(self, rest: Rest, hand: Pose, turn: Turn, load: Load, drop: float) -> _Release | None:
+    def _entered(self, hand: Pose, turn: Turn, load: Load, drop: float) -> _Release | None:
         search, router, above = self._search, self._router, hand.shifted(UP * (0 if drop else STAND_UP))
         back, height = -hand.rotation[:, 2], float(search.subject.thing.size[2])
         entries = [UP * rise for rise in (0.06, 0.12, height + 0.06)]
@@ -190,7 +189,7 @@ class Carry:
         opening = next((each for each in openings if search.trial.hand_to_scene(hand, each) > 0), load.width + 0.006)
         if not all(router.can_reach(pose, load.width) for pose in (above.shifted(entry), hand)):
             return None
-        return _Release(above, turn, entry, drop, min(round(opening, 3), search.gripper.max_width), rest.pose)
+        return _Release(above, turn, entry, drop, min(round(opening, 3), search.gripper.max_width))
 
     def _deliver(self, joints: Array, held: Pose, width: float, release: _Release) -> tuple[Route, list[str]] | None:
         router, back = self._router, -release.hand.rotation[:, 2]
