@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cv2
 from distributed import LocalCluster
 from scoring import parse
 
@@ -35,7 +36,7 @@ def fingerprints(out: Path) -> dict[tuple[str, int], dict]:
     for score in results.scores:
         folder = out / "episodes" / score.task.replace("/", "-") / str(score.seed)
         turns = [(turn.code, turn.output, turn.state) for turn in results.episode(score.task, score.seed).turns]
-        pictures = {file.name: hash(file.read_bytes()) for file in folder.glob("*.png")}
+        pictures = {file.name: hash(cv2.imread(str(file)).tobytes()) for file in folder.glob("*.png")}
         prints[score.task, score.seed] = {
             "outcome": (score.outcome, score.progress),
             **dict(enumerate(turns, 1)),

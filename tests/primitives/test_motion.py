@@ -243,3 +243,9 @@ def test_a_cube_pushed_off_the_table_lands_on_the_floor(make):
         env, "close_gripper()\nfollow([[0.2, 0.58, 0.2], [0.2, 0.58, 0.02], [0.2, 0.7, 0.02]], speed=0.2)\nwait(2)"
     )
     assert env.privileged_state()["cube"].position[2] == pytest.approx(-0.73, abs=0.002)
+
+
+def test_an_arc_that_is_stopped_says_how_far_it_turned(env):
+    play_turn(env, "move_to([0.35, 0.3, 0.109], gripper_down())")
+    text = play_turn(env, "move_arc([0.35, 0.1, 0.109], [-1, 0, 0], 0.8, turn_hand=False)")
+    assert "contact" in text and "it had turned by about 0.5" in text
