@@ -115,7 +115,7 @@ def test_other_settings_are_refused_by_name_and_more_seeds_are_not(tmp_path):
         with pytest.raises(InputError, match=named):
             bench(file, [0], out, **same | change)
     assert bench([file, "capbench/lift"], [0, 1], out, **same).overall.episodes == 4
-    with pytest.raises(InputError, match="the code of odd has changed"):
+    with pytest.raises(InputError, match="the code or data of odd has changed"):
         bench(task_file(tmp_path, "1"), [0], out, **same)
     assert before.items() <= stored(out).items()
     assert "holds a benchmark run" in cli("run", "capbench/lift", "--out", out).stderr
@@ -204,7 +204,7 @@ def test_a_digest_covers_a_files_own_imports_and_every_file_of_one_name(tmp_path
     (tmp_path / "helper.py").write_text("1")
     bench(odd, [0], tmp_path / "run", **same, **SMALL)
     (tmp_path / "a/data").write_text("3")
-    with pytest.raises(InputError, match=r"the digest of data .* the code of other has changed"):
+    with pytest.raises(InputError, match=r"the digest of data .* the code or data of other has changed"):
         bench(other, [0], tmp_path / "run", **same, **SMALL)
 
 

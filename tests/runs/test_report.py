@@ -28,7 +28,8 @@ def test_the_report_opens_from_disk_with_its_pictures_and_video(browser, make, t
     page.goto((out / "report.html").as_uri())
 
     assert page.locator("#results td").all_inner_texts()[:3] == ["capbench/lift", "1 / 1", "100%"]
-    assert "Its score is not a model's" in page.inner_text("body") and "ports of CaP-Bench" in page.inner_text("body")
+    assert "Its score is not a model's" in page.inner_text("body")
+    assert "ports from CaP-Bench" in page.inner_text("body")
     assert "close_gripper()" in page.locator("pre.code").first.inner_text()
     assert (
         page.locator("img").first.evaluate(
