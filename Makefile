@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-SOURCE := capgym robots primitives tasks
+SOURCE := capgym robots primitives tasks hardware
 # mypy and import-linter need the package as it is installed, so it is laid out again in links.
 TREE := build/tree
 

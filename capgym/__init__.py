@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-# In a checkout, robots/, primitives/ and tasks/ lie beside this package and not inside it.
+# In a checkout, robots/, primitives/, tasks/ and hardware/ lie beside this package and not inside it.
 _checkout = Path(__file__).resolve().parent.parent
 if not (Path(__file__).parent / "robots").is_dir():
     __path__.append(str(_checkout))
@@ -14,12 +14,13 @@ import gymnasium  # noqa: E402
 from capgym.tasks.loading import BUILT_IN, TaskLike  # noqa: E402
 
 if TYPE_CHECKING:
+    from capgym.env.bridge_env import BridgeEnv
     from capgym.env.code_env import CodeEnv
     from capgym.env.toolbox import PrimitiveSource
     from capgym.primitives.locating import Grounder
 
 __version__ = "0.1.0"
-__all__ = ["__version__", "make"]
+__all__ = ["__version__", "connect", "make"]
 
 _ENTRY_POINT = "capgym:make"
 
@@ -46,13 +47,34 @@ def make(
     from capgym.env.options import Options
     from capgym.tasks.loading import load_task
 
-    given: Any = primitives
-    primitives = (given,) if isinstance(given, str | Path) or callable(given) else tuple(given)
-    loaded = load_task(task)
+    loaded, primitives = load_task(task), _listed(primitives)
     env = CodeEnv(loaded, Options.of(tier, **options), primitives, render_mode, grounder)
     arguments = {"task": task, "tier": tier, "primitives": primitives, "grounder": grounder, **options}
     env.spec = _spec(loaded.id if loaded.id in BUILT_IN else "capgym/custom", arguments)
     return env
+
+
+def connect(
+    address: str,
+    instruction: str,
+    *,
+    keys: str | Path | None = None,
+    tier: str | None = None,
+    primitives: "Iterable[PrimitiveSource]" = (),
+    grounder: "Grounder | None" = None,
+    render_mode: str | None = None,
+    **options: Any,
+) -> "BridgeEnv":
+    """An env for the robot behind a bridge. `keys` is this client's folder, and the rest is as for `make`."""
+    from capgym.env import BridgeEnv, Options
+
+    return BridgeEnv(
+        address, instruction, keys, Options.of(tier, **options), _listed(primitives), render_mode, grounder
+    )
+
+
+def _listed(given: Any) -> "tuple[PrimitiveSource, ...]":
+    return (given,) if isinstance(given, str | Path) or callable(given) else tuple(given)
 
 
 def _spec(name: str, arguments: dict[str, Any]) -> gymnasium.envs.registration.EnvSpec:

@@ -56,6 +56,18 @@ class ModelError(FaultError):
     """A model server kept failing."""
 
 
+class BridgeError(FaultError):
+    """A bridge cannot be reached, has ended this client's control, or reports a fault."""
+
+
+class DriverError(FaultError):
+    """An arm or a camera has failed, or does not answer."""
+
+
+class CalibrationError(FaultError):
+    """The pictures do not tell where a camera is."""
+
+
 def portable(error: BaseException) -> CapgymError:
     """As one of the classes here, which another process is sure to be able to unpickle."""
     if not isinstance(error, CapgymError):

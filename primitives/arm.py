@@ -1,7 +1,7 @@
 """One arm, as primitives move it: plan, run, and say what happened."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -185,9 +185,14 @@ class Arm:
             status, message = plan.refusal.status, f"{plan.refusal.reason}. Nothing moved"
             peaks: Sequence[float] = [0.0] * len(arms)
         else:
+            rig = self._robot.rig
+            feeling = all(rig.arms[arm.index].senses_force for arm in arms)
+            if compliance and not feeling:
+                raise InputError("this arm senses no force, so it can neither give way nor press.")
+            guard = replace(guard, max_force=rig.max_force) if guard.max_force > rig.max_force else guard
             outcome = self._robot.execute(plan.trajectory, guard, compliance)
-            status, peaks = outcome.status, outcome.peak_forces
-            message = _explain(status, guard, max(peaks))
+            status, peaks = outcome.status, outcome.peak_forces if feeling else [0.0] * len(arms)
+            message = outcome.reason or _explain(status, guard, max(peaks))
             if status == "reached" and plan.refusal:
                 status, message = plan.refusal.status, f"it touched nothing, and {plan.refusal.reason}"
 
@@ -216,9 +221,10 @@ def _explain(status: Status, guard: Guard, peak: float) -> str:
     if status == "reached":
         return "it went the whole way and touched nothing" if guard.touch else ""
     if status == "contact":
-        return "" if guard.touch else f"stopped on feeling {peak:.0f} N, over the limit of {guard.max_force:g} N"
+        felt = f"{peak:.0f} N, over the limit of {guard.max_force:g} N" if peak else "something in the way"
+        return "" if guard.touch else f"stopped on feeling {felt}"
     return {
         "blocked": "something holds the arm back from its path",
-        "timeout": "the episode's simulated time ran out",
+        "timeout": "the episode's time ran out",
         "stopped": "the operator stopped the robot",
     }.get(status, status)

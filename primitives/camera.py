@@ -26,6 +26,7 @@ class Camera:
         self.name, self.pixels = name, pixels
         self._robot, self._kinematics = robot, kinematics
         self._survey: Survey | None = None
+        self.senses_depth = robot.rig.camera(name).senses_depth
 
     def frame(self) -> Frame:
         return self._robot.capture(self.name)

@@ -89,7 +89,7 @@ def locate_by_pointing(grounder: Grounder, session: Session, description: str) -
 def rightwards(session: Session) -> Array:
     """The direction that is to the right in the main camera's picture."""
     cameras = session.robot.rig.cameras
-    pose = Pose.looking_at(cameras[0].position, cameras[0].target) if cameras else session.camera().frame().pose
+    pose = cameras[0].pose if cameras else session.camera().frame().pose
     return pose.rotation[:, 0]
 
 

@@ -20,7 +20,7 @@ from capgym.primitives.arm import SPEED, Arm, Grip, Motion
 from capgym.primitives.definition import primitive
 from capgym.primitives.results import Result
 from capgym.primitives.session import Session
-from capgym.robots.guards import Compliance, Guard
+from capgym.robots.guards import MAX_GIVE, Compliance, Guard
 from capgym.robots.paths import arc, line, polyline
 from capgym.robots.pose import Array, Pose, canonical, floats, norm
 
@@ -33,7 +33,6 @@ SURFACE_SEARCH = 0.05
 SURFACE_STANDOFF = 0.02
 SURFACE_TOUCH = 3.0
 MAX_WAYPOINTS = 1000
-MAX_GIVE = (0.05,) * 3 + (5.0,) * 3
 
 
 def _compliance(value: Any) -> Compliance:

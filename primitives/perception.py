@@ -7,22 +7,31 @@ import cv2
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.primitives.arguments import Convert, Image, Mask, Vector, finite
+from capgym.primitives.arguments import Convert, Image, Mask, MismatchError, Vector, finite
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import primitive
 from capgym.primitives.results import Result, brief, rounded
 from capgym.primitives.session import Session
 from capgym.primitives.vision.prompted import mask_at, mask_in_box
-from capgym.primitives.vision.survey import Found
+from capgym.primitives.vision.survey import Found, Survey
 from capgym.robots.pose import Array
 
 MAX_SHOWN = 8
 """Pictures a turn."""
 BACKGROUND_SHARE = 0.3
+FUSED_CELL = 0.002
+MAX_CAMERAS = 16
 
 
 def _box(value: Any) -> Array:
     return finite(value, "4 numbers, two opposite corners in pixels", (4,))
+
+
+def _names(value: Any) -> list[str]:
+    names = list(value) if isinstance(value, list | tuple) else [value]
+    if not 1 <= len(names) <= MAX_CAMERAS or not all(isinstance(name, str) for name in names):
+        raise MismatchError("a camera's name, or a list of names")
+    return names
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,18 +96,19 @@ def find_objects(camera: Camera) -> list[Object]:
     by `.yaw`, a `.pixel` (u, v) on it, and its visible `.points`. What the arm hides or holds is missed. A printed
     object's colour word is rough, and a thing with a handle or a cap may be listed as several: check in the picture.
     """
-    return [_describe(camera, found) for found in camera.survey().objects]
+    survey = _survey_in_depth(camera)
+    return [_describe(camera, survey, found) for found in survey.objects]
 
 
 @primitive
 def object_at(camera: Camera, u: float, v: float) -> Object:
     """The object of `find_objects` that is seen at a pixel."""
-    survey = camera.survey()
+    survey = _survey_in_depth(camera)
     found = survey.object_at(*camera.pixels.to_pixels(u, v, survey.frame.intrinsics))
     if found is None:
         seen = ", ".join(f"{each.color} at {each.pixel}" for each in find_objects(camera)[:10]) or "none"
         raise InputError(f"no object is seen at {brief(camera.pixels.ordered(u, v))}. Objects in view: {seen}.")
-    return _describe(camera, found)
+    return _describe(camera, survey, found)
 
 
 @primitive
@@ -131,15 +141,21 @@ def segment(
 
 
 @primitive
-def point_cloud(camera: Camera, mask: Mask | None = None) -> Array:
+def point_cloud(
+    session: Session, mask: Mask | None = None, camera: Annotated[list[str], Convert(_names)] | None = None
+) -> Array:
     """The N x 3 points of the pixels in `mask`, which must be of this `camera`'s present view.
 
-    With no mask: all in the workspace, the robot left out.
+    With no mask: all in the workspace, the robot left out; and a list of cameras gives their points fused.
     """
-    frame = camera.frame()
+    cameras = list(dict.fromkeys(map(session.camera, camera))) if camera else [session.camera()]
     if mask is None:
-        mask = camera.survey().scene_mask()
-    elif mask.shape != frame.depth.shape:
+        clouds = [survey.frame.points(survey.scene_mask()) for survey in (each.survey() for each in cameras)]
+        return (clouds[0] if len(clouds) == 1 else _fused(np.concatenate(clouds))).astype(np.float32)
+    if len(cameras) > 1:
+        raise InputError("a mask is of one camera's picture, so give one camera with it.")
+    frame = cameras[0].frame()
+    if mask.shape != frame.depth.shape:
         raise InputError(f"mask must have the image's shape {frame.depth.shape}, got {mask.shape}.")
     return frame.points(mask).astype(np.float32)
 
@@ -154,6 +170,14 @@ def show(session: Session, image: Image) -> None:
     if image.dtype != np.uint8:
         image = _to_bytes(image)
     session.shown.append(np.array(image if image.ndim == 3 else np.dstack([image] * 3)))
+
+
+def _fused(points: Array) -> Array:
+    """The mean of the points in each small cube, so that what several cameras see counts once."""
+    cells = np.floor(points / FUSED_CELL).astype(np.int64) @ [1 << 42, 1 << 21, 1]
+    _, owners, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    means: Array = np.column_stack([np.bincount(owners, axis) for axis in points.T]) / counts[:, None]
+    return means
 
 
 def _to_bytes(image: Array) -> Array:
@@ -172,7 +196,13 @@ def _to_bytes(image: Array) -> Array:
     return np.asarray((scaled.clip(0, 1) * 255).round(), dtype=np.uint8)
 
 
-def _describe(camera: Camera, found: Found) -> Object:
-    pixel = camera.pixels.whole(*found.pixel, camera.frame().intrinsics)
+def _survey_in_depth(camera: Camera) -> Survey:
+    if not camera.senses_depth:
+        raise InputError(f'the camera "{camera.name}" has no depth. Point at a pixel, with `deproject` or `segment`.')
+    return camera.survey()
+
+
+def _describe(camera: Camera, survey: Survey, found: Found) -> Object:
+    pixel = camera.pixels.whole(*found.pixel, survey.frame.intrinsics)
     box = found.box
     return Object(found.color, box.centre, box.size, box.yaw, pixel, found.part.points.astype(np.float32))

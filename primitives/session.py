@@ -30,6 +30,8 @@ class Session:
 
     def camera(self, name: str | None = None) -> Camera:
         """The camera of that name, or the main one."""
+        if not self._cameras:
+            raise InputError("this robot has no camera.")
         key = self.robot.rig.camera_names[0] if name is None else name.strip().lower()
         cameras = {known.lower(): camera for known, camera in self._cameras.items()}
         if key.lower() not in cameras:

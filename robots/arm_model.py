@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from capgym.robots.pose import Quad, Triple
+from capgym.robots.camera import Imager
+from capgym.robots.pose import Pose, Quad, Triple
 from capgym.robots.shapes import Shape
 
 
@@ -41,7 +42,7 @@ class Gripper:
 
 
 @dataclass(frozen=True)
-class WristCamera:
+class WristCamera(Imager):
     """A camera on the hand. Its place and what it looks at are given in the tool's frame."""
 
     position: Triple
@@ -49,6 +50,10 @@ class WristCamera:
     up: Triple
     field_of_view: float
     """Vertical, in radians."""
+
+    @property
+    def pose(self) -> Pose:
+        return Pose.looking_at(self.position, self.target, self.up)
 
 
 @dataclass(frozen=True)

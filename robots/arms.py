@@ -10,7 +10,7 @@ from pathlib import Path
 
 from capgym.errors import InputError, unknown_name
 from capgym.robots.arm_model import ArmModel, Gripper, Hand, Link, WristCamera
-from capgym.robots.panda import DARK, GRAY, PANDA, WHITE
+from capgym.robots.panda import DARK, FR3, GRAY, PANDA, WHITE
 from capgym.robots.pose import IDENTITY, Triple
 from capgym.robots.shapes import Shape, box, capsule, cylinder
 
@@ -123,6 +123,63 @@ WIDOWX_250 = ArmModel(
     reach=(0.18, 0.45),
 )
 
+_AI_FINGER = (box((0, 0.004, 0), (0.014, 0.008, 0.012), DARK), box((0, 0.009, -0.04), (0.024, 0.018, 0.07), GRAY))
+WIDOWX_AI = ArmModel(
+    name="WidowX AI",
+    base=(box((0, 0, 0.028), (0.07, 0.07, 0.056), DARK),),
+    links=(
+        _link((0, 0, 0.05725), Z, (-175, 175), 27, 0.153, cylinder((0, 0, 0), (0, 0, 0.016), 0.03, GRAY)),
+        _link(
+            (0.02, 0, 0.04625),
+            Y,
+            (0, 180),
+            27,
+            1.153,
+            cylinder((0, -0.036, 0), (0, 0.036, 0), 0.03, DARK),
+            capsule((-0.03, 0, 0), (-0.235, 0, 0), 0.016, GRAY),
+            cylinder((-0.264, -0.036, 0), (-0.264, 0.036, 0), 0.03, DARK),
+        ),
+        _link(
+            (-0.264, 0, 0),
+            (0, -1, 0),
+            (0, 135),
+            27,
+            0.687,
+            capsule((0.015, 0, 0.02), (0.06, 0, 0.06), 0.018, GRAY),
+            capsule((0.06, 0, 0.06), (0.22, 0, 0.06), 0.016, GRAY),
+            cylinder((0.245, -0.034, 0.06), (0.245, 0.034, 0.06), 0.029, DARK),
+        ),
+        _link(
+            (0.245, 0, 0.06),
+            (0, -1, 0),
+            (-90, 90),
+            7,
+            0.458,
+            capsule((0.01, 0, 0.01), (0.05, 0, 0.055), 0.016, GRAY),
+            cylinder((0.06775, 0, 0.04), (0.06775, 0, 0.095), 0.029, DARK),
+        ),
+        _link(
+            (0.06775, 0, 0.0455),
+            (0, 0, -1),
+            (-90, 90),
+            7,
+            0.367,
+            cylinder((-0.025, 0, -0.0455), (0.029, 0, -0.0455), 0.029, DARK),
+        ),
+        _link((0.02895, 0, -0.0455), X, (-180, 180), 7, 0.3, cylinder((0, 0, 0), (0.056, 0, 0), 0.029, DARK)),
+    ),
+    hand=Hand(
+        (0.15, 0.0, 0.0),
+        ALONG_X,
+        0.37,
+        (box((0, 0, -0.0815), (0.062, 0.188, 0.025), DARK), box((-0.055, 0, -0.105), (0.048, 0.044, 0.03), GRAY)),
+        Gripper(0.08, 40.0, 0.1, 0.05, _AI_FINGER, 0.024, 0.018, 0.006, 0.069, (0.062, 0.188)),
+        WristCamera((-0.0543, 0.0, -0.0894), (0.0, 0.0, 0.06), (-1.0, 0.0, 0.0), 1.0),
+    ),
+    home=(0.0, 1.35, 1.3, -1.2, 0.0, 0.0),
+    reach=(0.22, 0.48),
+)
+
 SO_101 = ArmModel(
     name="SO-101",
     base=(box((0.015, 0, 0.03), (0.085, 0.07, 0.06), ORANGE),),
@@ -154,7 +211,7 @@ SO_101 = ArmModel(
     reach=(0.155, 0.29),
 )
 
-ARMS = {"panda": PANDA, "ur5e": UR5E, "widowx250": WIDOWX_250, "so101": SO_101}
+ARMS = {"panda": PANDA, "fr3": FR3, "ur5e": UR5E, "widowx250": WIDOWX_250, "widowxai": WIDOWX_AI, "so101": SO_101}
 
 
 def arm_named(name: str) -> ArmModel:

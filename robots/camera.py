@@ -12,6 +12,7 @@ from capgym.robots.pose import Array, Pose
 Window: TypeAlias = tuple[slice, slice]
 """Rows and columns of a picture."""
 WHOLE: Window = (slice(None), slice(None))
+MAX_DEPTH = 10.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,23 @@ def pixel_rays(intrinsics: Intrinsics) -> Array:
     rays = intrinsics.rays(np.arange(intrinsics.width)[None, :], np.arange(intrinsics.height)[:, None])
     rays.flags.writeable = False
     return rays
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imager:
+    """What a fixed camera and one on a hand have in common."""
+
+    intrinsics: Intrinsics | None = None
+    """A real camera's own. Without them a picture is square, and as large as the env's options say."""
+    senses_depth: bool = True
+    """If not, each pixel is taken to show the table."""
+
+
+def table_depth(intrinsics: Intrinsics, pose: Pose, height: float) -> Array:
+    """The depth at which each pixel's ray meets the level plane at `height`."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        depth = (height - pose.position[2]) / (pixel_rays(intrinsics) @ pose.rotation[2])
+    return np.where((depth > 0) & (depth < MAX_DEPTH), depth, np.nan).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -12,18 +13,14 @@ from capgym.robots.guards import Compliance, Guard, GuardCheck
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, Triple, floats
 from capgym.robots.rig import Rig
-from capgym.robots.robot import Outcome, Status, Trajectory
+from capgym.robots.robot import CONTROL_PERIOD, Outcome, Status, Trajectory
 from capgym.robots.timing import limit_usage
 
 MAX_START_GAP = 0.01
 """Radians between an arm and the start of its trajectory."""
-ARRIVED = 4e-4
-"""Radians. With every joint this close, the hand is within half a millimetre."""
 NEARLY_ARRIVED = 3e-3
 STRAIN = 3.0
 """Radians that are close enough, once getting closer has cost this many newtons."""
-STILL = 0.01
-"""rad/s."""
 STILL_YIELDING = 0.001
 """m/s."""
 ARRIVAL_TICKS = 100
@@ -36,6 +33,22 @@ RELEASE_TICKS = 10
 REST_TICKS = 15
 TOUCH_KEPT = 0.3
 """Of the pressure at which a probe tripped, the share that stays on, so the hand rests on what it found."""
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """How closely an arm follows its setpoints. The defaults are the simulator's."""
+
+    arrived: float = 4e-4
+    """Radians of each joint's error at which a motion has arrived. The default is half a millimetre at the hand."""
+    still: float = 0.01
+    """rad/s under which a joint stands still."""
+    delay: float = 0.0
+    """Seconds by which the joints may trail their setpoints in free motion."""
+    max_lag: float = Guard.max_lag
+    """Radians, of all joints together and beyond that delay, at which the arm is "blocked"."""
+    touch_lag: float = 0.001
+    """Metres by which a probing hand that senses no force is held back when it has made "contact"."""
 
 
 class Servos(Protocol):
@@ -65,7 +78,11 @@ def check_trajectory(rig: Rig, trajectory: Trajectory, joints: Array) -> None:
         raise InputError(f"A trajectory needs rows of {len(joints)} finite joint angles.")
     if abs(rows[0] - joints).max() > MAX_START_GAP:
         raise InputError("A trajectory must start where the arm is.")
-    if (rows < rig.joint_limits[0]).any() or (rows > rig.joint_limits[1]).any():
+    low, high = rig.joint_limits
+    outside = np.maximum(np.maximum(low - rows, rows - high), 0.0)
+    # An arm that was left folded beyond a limit may come back, and do nothing else.
+    own = [joint for arm in trajectory.arms for joint in range(len(joints))[rig.joint_slices[arm]]]
+    if outside.any() and (outside[-1, own].any() or (outside > outside[0]).any()):
         raise InputError("The trajectory leaves the joint limits.")
     if limit_usage(rig, rows) > 1 + 1e-6:
         raise InputError("The trajectory exceeds the joints' velocity or acceleration limits.")
@@ -81,9 +98,10 @@ class GuardedMotion:
         trajectory: Trajectory,
         guard: Guard,
         compliance: Compliance | None,
+        tracking: Tracking = Tracking(),
     ) -> None:
         check_trajectory(kinematics.rig, trajectory, floats(servos.joints()))
-        self._servos, self._guard = servos, guard
+        self._servos, self._guard, self._tracking = servos, guard, tracking
         self._checks = [(arm, GuardCheck(guard, servos.force(arm))) for arm in trajectory.arms]
         self._yielding = [(arm, Admittance(kinematics, arm, compliance)) for arm in trajectory.arms if compliance]
         self._moving = np.zeros(trajectory.joints.shape[1], dtype=bool)
@@ -109,23 +127,27 @@ class GuardedMotion:
     def _arrive(self) -> Status:
         goal = self._rows[-1]
         setpoints, loads = goal, self._loads()
-        for tick in range(ARRIVAL_TICKS):
+        tracking, late = self._tracking, round(self._tracking.delay / CONTROL_PERIOD)
+        # Trimming faster than a slow servo answers would make it swing.
+        gain, delay = TRIM_GAIN / (1 + TRIM_GAIN * late), TRIM_DELAY + 2 * late
+        nearly = max(NEARLY_ARRIVED, tracking.arrived)
+        for tick in range(ARRIVAL_TICKS + 10 * late):
             if status := self._tick(setpoints):
                 return status
-            still = max(map(abs, self._servos.velocities())) < STILL
+            still = max(map(abs, self._servos.velocities())) < tracking.still
             if self._yielding:
                 if still and all(admittance.speed < STILL_YIELDING for _, admittance in self._yielding):
                     return "reached"
                 continue
             error = (goal - floats(self._joints)) * self._moving
             # A load that trimming increases is no weight but a constraint, such as a second arm.
-            straining = tick > TRIM_DELAY and self._loads() > loads + STRAIN
-            if still and abs(error).max() < (NEARLY_ARRIVED if straining else ARRIVED):
+            straining = tick > delay and self._loads() > loads + STRAIN
+            if still and abs(error).max() < (nearly if straining else tracking.arrived):
                 return "reached"
-            if tick <= TRIM_DELAY:
+            if tick <= delay:
                 loads = self._loads()
-            elif not straining or abs(error).max() >= NEARLY_ARRIVED:
-                setpoints = setpoints + TRIM_GAIN * error
+            elif not straining or abs(error).max() >= nearly:
+                setpoints = setpoints + gain * error
         return "reached" if self._yielding else "blocked"
 
     def _loads(self) -> float:

@@ -8,6 +8,8 @@ from capgym.robots.pose import Triple
 
 LOAD_ALLOWANCE = 3.0
 """Newtons by which a load that was there before a motion may grow, so that a loaded arm can move away."""
+MAX_GIVE = (0.05,) * 3 + (5.0,) * 3
+"""The softest compliance, along and about each axis."""
 
 
 @dataclass(frozen=True)

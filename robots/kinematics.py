@@ -79,6 +79,7 @@ class Kinematics:
         weakref.finalize(self, layout.spare.append, self._data)
         self._qpos = self._data.qpos
         self._qpos[:] = 0.0
+        self.widths: Sequence[float] = [0.0] * len(rig.arms)
         self._jacobian = np.zeros((6, self._model.nv))
         self._columns = [slice(layout.joints[s.start], layout.joints[s.stop - 1] + 1) for s in rig.joint_slices]
         self._damping = DAMPING * np.eye(6)
@@ -87,6 +88,7 @@ class Kinematics:
 
     def set_widths(self, widths: Sequence[float]) -> None:
         """Set each gripper's opening, for `collision` and `solids`."""
+        self.widths = widths
         for fingers, width in zip(self._layout.fingers, widths, strict=True):
             self._qpos[fingers] = width / 2
 

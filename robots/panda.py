@@ -1,4 +1,4 @@
-"""The Franka Emika Panda with its hand.
+"""The Franka Emika Panda with its hand, and the FR3, which has the same link frames.
 
 Link frames and limits are the maker's published ones, and the masses are the commonly used identified
 ones. The shapes are ours, and each link's inertia follows from them.
@@ -117,6 +117,25 @@ PANDA = ArmModel(
     hand=_HAND,
     home=(0.0, -0.3, 0.0, -2.4, 0.0, 2.1, math.pi / 4),
     reach=(0.27, 0.76),
+)
+
+# limits (rad) and velocity (rad/s)
+_FR3_TABLE = (
+    ((-2.7437, 2.7437), 2.62),
+    ((-1.7837, 1.7837), 2.62),
+    ((-2.9007, 2.9007), 2.62),
+    ((-3.0421, -0.1518), 2.62),
+    ((-2.8065, 2.8065), 5.26),
+    ((0.5445, 4.5169), 4.18),
+    ((-3.0159, 3.0159), 5.26),
+)
+FR3 = replace(
+    PANDA,
+    name="Franka FR3",
+    links=tuple(
+        replace(link, limits=limits, max_velocity=velocity, max_acceleration=10.0)
+        for link, (limits, velocity) in zip(PANDA.links, _FR3_TABLE, strict=True)
+    ),
 )
 
 _WIPER = replace(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from capgym.robots.fence import Fence
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.paths import TURN_RADIUS, Path, line
 from capgym.robots.pose import Array, Pose, norm
@@ -27,6 +28,10 @@ MAX_DURATION = 300.0
 """Seconds that one trajectory may last, which bounds its memory."""
 MAX_LENGTH = 30.0
 """Metres of path, which bounds the time spent planning it."""
+SPEED_SHARE = 0.95
+"""Of the rig's top speed. Between two knots the hand may be a little faster than on average."""
+FENCE_MARGIN = 0.002
+"""Metres kept from the fence, so that an arm which ends a little off is still inside."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ def plan_paths(
     kinematics: Kinematics, start: Array, paths: Mapping[int, Path], speed: float, *, partial: bool = False
 ) -> Plan:
     """Take each arm along its path, all starting and ending together."""
-    length = max(path.length for path in paths.values())
+    length, speed = max(path.length for path in paths.values()), min(speed, SPEED_SHARE * kinematics.rig.max_speed)
     checks = _Checks(kinematics, start, tuple(paths))
     if not partial:
         ends = (checks.workspace(arm, path.at(1.0).position) for arm, path in paths.items())
@@ -81,7 +86,7 @@ def plan_lines(kinematics: Kinematics, start: Array, ends: Mapping[int, tuple[Po
 
 def plan_joints(kinematics: Kinematics, start: Array, arm: int, target: Array, speed: float) -> Plan:
     """Take one arm straight through joint space, with its hand no faster than `speed`."""
-    own = kinematics.rig.joint_slices[arm]
+    own, speed = kinematics.rig.joint_slices[arm], min(speed, SPEED_SHARE * kinematics.rig.max_speed)
     for number, (angle, low, high) in enumerate(zip(target, *kinematics.rig.joint_limits[:, own], strict=True), 1):
         if not low <= angle <= high:
             reason = f"joints: joint {number} turns from {low:g} to {high:g} rad, not to {angle:g}"
@@ -133,6 +138,9 @@ class _Checks:
         self._excess = {arm: self._workspace.excess(kinematics.pose(arm, start).position) for arm in arms}
         collision = kinematics.collision(start)
         self._gap = collision[0] if collision else math.inf
+        self._fence = Fence(kinematics.rig, FENCE_MARGIN) if self._workspace.is_fenced else None
+        if self._fence:
+            self._fence.begin(start, kinematics.widths)
 
     def workspace(self, arm: int, position: Array) -> Refusal | None:
         if self._workspace.excess(position) <= self._excess[arm] + 1e-9:
@@ -142,9 +150,10 @@ class _Checks:
 
     def collision(self, joints: Array) -> Refusal | None:
         collision = self.kinematics.collision(joints)
-        if collision is None or collision[0] >= self._gap - 1e-4:
-            return None
-        return Refusal("unreachable", f"{collision[1]} would collide")
+        if collision is not None and collision[0] < self._gap - 1e-4:
+            return Refusal("unreachable", f"{collision[1]} would collide")
+        breach = self._fence and self._fence.breach(joints, slack=1e-4)
+        return Refusal("out_of_bounds", breach) if breach else None
 
     def step(self, targets: Mapping[int, Pose], last: Array, change: Array, distance: float) -> Array | Refusal:
         """The joints that bring every arm `distance` on to its target, near to `last + change`."""

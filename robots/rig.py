@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.robots.arm_model import ArmModel
+from capgym.robots.arm_model import ArmModel, WristCamera
+from capgym.robots.camera import Imager, Intrinsics
 from capgym.robots.panda import PANDA
-from capgym.robots.pose import Array, Triple
+from capgym.robots.pose import Array, Pose, Triple
 
 
 def _freeze(value: object, *names: str) -> None:
@@ -28,22 +29,41 @@ class Mount:
     model: ArmModel = PANDA
     position: Triple = (0.0, 0.0, 0.0)
     yaw: float = 0.0
+    senses_force: bool = True
+    """If not, it notices contact only by being held back, and cannot give way."""
 
     def __post_init__(self) -> None:
         _freeze(self, "position")
 
 
 @dataclass(frozen=True)
-class FixedCamera:
-    """An upright camera that looks at a point. The field of view is vertical, in radians."""
+class FixedCamera(Imager):
+    """A camera that looks at a point, by default upright. The field of view is vertical, in radians."""
 
     name: str
     position: Triple
     target: Triple
     field_of_view: float = 0.85
+    up: Triple = (0.0, 0.0, 1.0)
 
     def __post_init__(self) -> None:
-        _freeze(self, "position", "target")
+        _freeze(self, "position", "target", "up")
+
+    @property
+    def pose(self) -> Pose:
+        return Pose.looking_at(self.position, self.target, self.up)
+
+
+@dataclass(frozen=True)
+class KeepOut:
+    """A box, between two opposite corners, that no part of the robot may enter."""
+
+    name: str
+    low: Triple
+    high: Triple
+
+    def __post_init__(self) -> None:
+        _freeze(self, "low", "high")
 
 
 @dataclass(frozen=True)
@@ -53,9 +73,17 @@ class Workspace:
     low: Triple = (-0.4, -0.8, -0.05)
     high: Triple = (1.1, 0.8, 1.1)
     table: float | None = 0.0
+    table_depth: float | None = None
+    """If set, links stay above the table, and the hand is sent no deeper into it than this, to feel for it."""
+    keep_out: tuple[KeepOut, ...] = ()
 
     def __post_init__(self) -> None:
         _freeze(self, "low", "high")
+        object.__setattr__(self, "keep_out", tuple(self.keep_out))
+
+    @property
+    def is_fenced(self) -> bool:
+        return bool(self.keep_out) or self.table_depth is not None
 
     def excess(self, position: Array) -> float:
         """How far outside a position lies; 0 inside."""
@@ -76,6 +104,9 @@ class Rig:
     workspace: Workspace = Workspace()
     drawn_for: tuple[float, float] | None = None
     """If another arm has been swapped in, the reach of the one that the task's places were written for."""
+    max_speed: float = math.inf
+    max_force: float = math.inf
+    """Of each hand, whatever a motion asks for."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arms", tuple(self.arms))
@@ -83,8 +114,8 @@ class Rig:
         if not self.arms or any(self.arms[0].position) or self.arms[0].yaw:
             raise InputError("Rig: the first arm must stand at the origin, unturned.")
         names = self.camera_names
-        if not names or len(set(names)) < len(names):
-            raise InputError(f"Rig: it needs at least one camera, each with a name of its own; got {names}.")
+        if len(set(names)) < len(names):
+            raise InputError(f"Rig: each camera needs a name of its own; got {names}.")
 
     def with_arm(self, model: ArmModel) -> "Rig":
         """With its one arm swapped for another, and the cameras moved to match that arm's reach."""
@@ -105,6 +136,15 @@ class Rig:
         (near, far), (new_near, new_far) = self.drawn_for, self.arms[0].model.reach
         # Sideways it shrinks less, since the objects keep their size and a small arm can still swing.
         return new_near + (x - near) * (new_far - new_near) / (far - near), y * math.sqrt(new_far / far)
+
+    def camera(self, name: str) -> FixedCamera | WristCamera:
+        on_hand = self.arms[self.wrist_cameras[name]].model.hand.camera if name in self.wrist_cameras else None
+        return on_hand or next(camera for camera in self.cameras if camera.name == name)
+
+    def intrinsics(self, camera: str, size: int) -> Intrinsics:
+        """The camera's own, or else those of a square picture of `size` pixels a side."""
+        found = self.camera(camera)
+        return found.intrinsics or Intrinsics.from_field_of_view(size, size, found.field_of_view)
 
     @cached_property
     def wrist_cameras(self) -> dict[str, int]:

@@ -49,6 +49,8 @@ class Outcome:
 
     status: Status
     peak_forces: tuple[float, ...]
+    reason: str = ""
+    """In words, where the status alone would not tell."""
 
 
 class Robot(Protocol):
@@ -64,7 +66,10 @@ class Robot(Protocol):
     def state(self, arm: int) -> ArmState: ...
 
     def execute(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None = None) -> Outcome:
-        """Follow a trajectory that starts where the arms are, until it ends or its guard trips."""
+        """Follow a trajectory that starts where the arms are, until it ends or its guard trips.
+
+        One that starts elsewhere or breaks a joint's limits is an InputError, and moves nothing.
+        """
 
     def grip(self, arm: int, width: float, force: float) -> GripperState:
         """Move the fingers towards `width`, with at most `force`, and keep pressing if they are stopped."""

@@ -28,7 +28,8 @@ def time_path(rig: Rig, distances: Array, knots: Array, heights: Array, speed: f
     """
     if distances[-1] - distances[0] < 1e-9:
         return knots[-1:].clip(*rig.joint_limits)
-    curve = _Curve(distances, knots, rig.joint_limits)
+    low, high = rig.joint_limits
+    curve = _Curve(distances, knots, (np.minimum(low, knots[0]), np.maximum(high, knots[0])))
     grid = np.interp(
         np.arange(SAMPLES_PER_KNOT * (len(knots) - 1) + 1) / SAMPLES_PER_KNOT, np.arange(len(knots)), distances
     )
@@ -97,7 +98,7 @@ def _fastest_speeds(rig: Rig, grid: Array, joints: Array, tool_speeds: Array) ->
 class _Curve:
     """A cubic Hermite curve through the knots. scipy's takes longer to import than a whole episode runs."""
 
-    def __init__(self, distances: Array, knots: Array, limits: Array) -> None:
+    def __init__(self, distances: Array, knots: Array, limits: tuple[Array, Array]) -> None:
         self._distances, self._knots, self._limits = distances, knots, limits
         self._spacing = _steps(distances)
         # At each knot, the slope of the parabola through it and its neighbours.

@@ -181,6 +181,8 @@ def _check_attributes(task: Task) -> None:
     name = type(task).__name__
     if not isinstance(task.rig, Rig):
         raise TaskError(f"{name}.rig must be a capgym.robots.Rig, got {task.rig!r}. To name an arm, use --arm.")
+    if not task.rig.camera_names:
+        raise TaskError(f"{name}.rig needs at least one camera.")
     if not isinstance(task.solution, str | None):
         raise TaskError(f"{name}.solution must be a string of code, got a {type(task.solution).__name__}.")
 

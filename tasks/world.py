@@ -56,7 +56,8 @@ class World:
 
         qpos = physics.data.qpos
         samples = self._samples = [qpos.astype(np.float32)]
-        physics.watchers.append(lambda: samples.append(qpos.astype(np.float32)))
+        self._sample = lambda: samples.append(qpos.astype(np.float32))
+        physics.watchers.append(self._sample)
         if scene.staging:
             staging.dress(physics.model, qpos)
             physics.watchers.append(partial(staging.dress, physics.model, qpos))
@@ -73,6 +74,10 @@ class World:
         """Every joint position of the scene so far, one row each 50 simulated milliseconds."""
         return np.array(self._samples)
 
+    def stop_recording(self) -> None:
+        """For a world that runs for hours, whose `motion` would fill the memory."""
+        self.physics.watchers.remove(self._sample)
+
     def restarted(self) -> "World":
         """Another world, as this one was at its start."""
         return World(*self._origin)
@@ -85,6 +90,11 @@ class World:
         mujoco.mj_forward(physics.model, physics.data)
         for watcher in physics.watchers:
             watcher()
+
+    @property
+    def is_still(self) -> bool:
+        """At this instant."""
+        return self._is_still(self.physics.data.qvel)
 
     def settle(self) -> None:
         """Let time pass until the objects are still, which one instant cannot show: they may start to fall."""

@@ -104,6 +104,11 @@ def make_job(
     if colon:
         options = replace(options, arm=f"{(path := _absolute(arm_file))}:{hand}")
         others.setdefault(path, [path])
+    elif options.arm.lower().endswith(".toml"):
+        from capgym.hardware.calibration.stored import calibration_path
+
+        options = replace(options, arm=str(path := _absolute(options.arm)))
+        others.setdefault(path, [path, *filter(Path.exists, [calibration_path(path)])])
     named: dict[str, str] = {}
     for path, paths in others.items():
         named[path.name] = f"{named.get(path.name, '')} {_take(files, paths)}".strip()

@@ -6,7 +6,7 @@ import sys
 import typer
 
 import capgym
-from capgym.cli import bench, doctor, replay, report, run, shell, tasks
+from capgym.cli import bench, bridge, doctor, replay, report, run, shell, tasks
 from capgym.cli.terminal import say
 from capgym.errors import CapgymError, InputError
 
@@ -25,6 +25,7 @@ app.command()(report.report)
 app.command()(replay.replay)
 app.command()(shell.shell)
 app.add_typer(tasks.app, name="tasks")
+app.add_typer(bridge.app, name="bridge")
 app.command()(doctor.doctor)
 
 

@@ -35,7 +35,9 @@ class Playing:
     grounder: Annotated[str | None, Option(help="A vision model that points at objects for the high-level set.")] = None
     grounder_url: Annotated[str | None, Option(help="Its server. It points from 0 to 1000, x first.")] = None
     tier: Annotated[str | None, Option(help="A preset of the options below.")] = None
-    arm: Annotated[str | None, Option(help="panda, ur5e, widowx250, so101, or FILE:BODY.")] = None
+    arm: Annotated[
+        str | None, Option(help="panda, fr3, ur5e, widowx250, widowxai, so101, FILE:BODY or a robot file.")
+    ] = None
     turns: Annotated[int | None, Option(help="The most turns in the episode.")] = None
     images: Annotated[bool | None, Option("--images/--no-images", help="Give the agent pictures.")] = None
     depth_noise: Annotated[float | None, Option(help="1 gives a real depth camera's noise and holes.")] = None

@@ -7,53 +7,116 @@ import typer
 from typer import Argument, Option
 
 import capgym
+from capgym.cli.operator import TerminalOperator
 from capgym.cli.playing import Playing, with_playing_flags
 from capgym.cli.terminal import say, say_code
+from capgym.errors import InputError
 
 if TYPE_CHECKING:
-    from capgym.agents import Action
+    from capgym.agents import Action, Agent
+    from capgym.env import BridgeEnv
     from capgym.runs import Episode, Turn
 
 
 @with_playing_flags
 def run(
     playing: Playing,
-    task: Annotated[str, Argument(help="A task's id, such as capbench/stack, or a Python or BDDL file.")],
-    seed: Annotated[int, Option(min=0, max=2**63 - 1, show_default=True, help="The scene to play.")] = 0,
+    task: Annotated[str | None, Argument(help="A task's id, such as capbench/stack, or a Python or BDDL file.")] = None,
+    seed: Annotated[
+        int, Option(min=0, max=2**63 - 1, show_default=True, help="The scene, or the first trial's number.")
+    ] = 0,
     out: Annotated[Path | None, Option(help="The folder to write. By default, a new one under runs/.")] = None,
-    video: Annotated[bool, Option(help="Draw the episode's video.")] = True,
+    video: Annotated[bool, Option(help="Draw a simulated episode's video.")] = True,
     watch: Annotated[bool, Option("--watch", help="Show the simulation in a window, in real time.")] = False,
+    robot: Annotated[str | None, Option(help="In place of a task: a bridge, as in tcp://127.0.0.1:5570.")] = None,
+    instruction: Annotated[str | None, Option(help="What that robot is to do.")] = None,
+    keys: Annotated[Path | None, Option(help="This client's folder of keys.")] = None,
+    yes: Annotated[bool, Option("--yes", help="Ask the operator nothing. The outcome is unjudged.")] = False,
+    trials: Annotated[int, Option(min=1, max=10_000, help="How many trials to play on that robot.")] = 1,
+    pause: Annotated[float, Option(min=0, max=3600, help="With --yes: seconds to reset the scene in.")] = 10.0,
 ) -> None:
-    """Play one episode, and leave its record, video, summary and report. By default the expert plays."""
+    """Play an episode, and leave its record, video, summary and report. By default the expert plays."""
+    if task is not None and robot is None:
+        if instruction is not None or keys or trials > 1:
+            raise InputError("--instruction, --keys and --trials go with --robot, and not with a task.")
+        episodes = [_simulate(playing, task, seed, out, video, watch)]
+    elif task is None and robot is not None and instruction is not None:
+        if watch or (agent := playing.agent()) is None:
+            raise InputError("A robot behind a bridge needs --program or --model. It has no expert and no --watch.")
+        with capgym.connect(robot, instruction, keys=keys, **playing.env_arguments()) as env:
+            episodes = _try(env, agent, range(seed, seed + trials), out, yes, pause)
+    else:
+        raise InputError("Give either a TASK, such as capbench/stack, or both --robot and --instruction.")
+    if episodes[-1].fault:
+        raise typer.Exit(1)
+
+
+def _simulate(playing: Playing, task: str, seed: int, out: Path | None, video: bool, watch: bool) -> "Episode":
     with capgym.make(task, **playing.env_arguments()) as env:
         from capgym import expert, runs
         from capgym.runs.running import fresh_folder
 
         agent = playing.agent() or expert.Expert(env)
         out = out or fresh_folder(env.task.id)
-        episode = runs.run(env, agent, seed, out, video=video, watch=_show, live=watch)
+        episode = runs.run(env, agent, seed, out, video=video, watch=_Transcript().show, live=watch)
     show_outcome(episode)
     say(f"Report: {out / 'report.html'}")
-    if episode.fault:
-        raise typer.Exit(1)
+    return episode
 
 
-def _show(episode: "Episode", event: "Action | Turn | None") -> None:
-    from capgym.agents import Action
+def _try(env: "BridgeEnv", agent: "Agent", trials: range, out: Path | None, yes: bool, pause: float) -> list["Episode"]:
+    from capgym import runs
+    from capgym.runs.running import fresh_folder
 
-    if event is None:
-        privileged = ", which reads true state" if episode.agent.privileged else ""
-        say(f"{episode.task}, seed {episode.seed}. Agent: {episode.agent.name}{privileged}.", "bold")
-        say(episode.instruction)
-    elif isinstance(event, Action):
-        say(f"\nTurn {len(episode.turns) + 1}", "bold cyan")
-        if event.problem:
-            say(event.reply or "(no reply)", "dim", indent="    ")
-            say(event.problem, "yellow", indent="  | ")
+    out, transcript = out or fresh_folder("robot"), _Transcript()
+
+    def show(episode: "Episode", event: "Action | Turn | None") -> None:
+        # The operator has seen each action already.
+        if event is None or isinstance(event, runs.Turn):
+            transcript.show(episode, event)
+
+    try:
+        operator = TerminalOperator(transcript.show_action, yes, pause)
+        episodes = runs.run_trials(env, agent, operator, out, trials=trials, watch=show)
+    except KeyboardInterrupt:
+        env.remote.stop()
+        say("\nThe arm is stopped, until the operator runs `capgym bridge stop --clear`.", "bold red", error=True)
+        raise
+    for episode in episodes:
+        show_outcome(episode)
+    say(f"Report: {out / 'report.html'}")
+    return episodes
+
+
+class _Transcript:
+    def __init__(self) -> None:
+        self._turn = 0
+
+    def show(self, episode: "Episode", event: "Action | Turn | None") -> None:
+        from capgym.agents import Action
+
+        if event is None:
+            self._turn, privileged = 0, ", which reads true state" if episode.agent.privileged else ""
+            where = (
+                f"Trial {episode.seed}, on a {episode.robot}"
+                if episode.robot
+                else f"{episode.task}, seed {episode.seed}"
+            )
+            say(f"{where}. Agent: {episode.agent.name}{privileged}.", "bold")
+            say(episode.instruction)
+        elif isinstance(event, Action):
+            self.show_action(event)
+        elif event.output:
+            say(event.output, "yellow" if event.error else "", indent="  | ")
+
+    def show_action(self, action: "Action") -> None:
+        self._turn += 1
+        say(f"\nTurn {self._turn}", "bold cyan")
+        if action.problem:
+            say(action.reply or "(no reply)", "dim", indent="    ")
+            say(action.problem, "yellow", indent="  | ")
         else:
-            say_code(event.code)
-    elif event.output:
-        say(event.output, "yellow" if event.error else "", indent="  | ")
+            say_code(action.code)
 
 
 def show_outcome(episode: "Episode") -> None:
@@ -62,7 +125,10 @@ def show_outcome(episode: "Episode") -> None:
         return
     count, seconds = len(episode.turns), episode.turns[-1].time if episode.turns else 0.0
     took = f"{count} turn{'' if count == 1 else 's'} and {seconds:.1f} simulated seconds"
-    if episode.success:
+    if episode.robot:
+        stopped = " The arm was stopped: `capgym bridge stop --clear` clears that." * (episode.ending == "stopped")
+        say(f"\nTrial {episode.seed}: {episode.outcome}, after {took.replace('simulated ', '')}.{stopped}", "bold")
+    elif episode.success:
         say(f"\nSuccess, in {took}.", "bold green")
     else:
         limit = f" It met the {episode.ending.replace('_', ' ')}." if episode.ending.endswith("limit") else ""

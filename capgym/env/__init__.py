@@ -9,7 +9,8 @@ except RuntimeError as error:
         f"MuJoCo cannot be loaded: {error}. Unset MUJOCO_GL, or set it to egl, osmesa or disable."
     ) from error
 
+from capgym.env.bridge_env import BridgeEnv
 from capgym.env.code_env import CodeEnv
 from capgym.env.options import Options
 
-__all__ = ["CodeEnv", "Options"]
+__all__ = ["BridgeEnv", "CodeEnv", "Options"]

@@ -38,7 +38,7 @@ _RANGES: dict[str, tuple[float, float]] = {
 @dataclass(frozen=True, kw_only=True)
 class Options:
     arm: str = "panda"
-    """A built-in arm or "FILE:BODY" to play a one-armed task with. "panda" leaves the task's rig as it is."""
+    """A built-in arm, "FILE:BODY" or a robot file to play a one-armed task with. "panda" leaves the rig as it is."""
     level: str = "low"
     """Which primitives the policy has: "low", or CaP-X's "high"-level set."""
     turns: int = 20
@@ -103,8 +103,8 @@ class Options:
 
 
 def _tidy(text: str) -> str:
-    """Letter case matters only in "FILE:BODY"."""
-    return text.strip() if ":" in text else text.strip().lower()
+    """Letter case matters only in a file's name."""
+    return text.strip() if ":" in text or text.strip().lower().endswith(".toml") else text.strip().lower()
 
 
 _KINDS: dict[type, tuple[type, str]] = {

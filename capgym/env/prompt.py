@@ -1,6 +1,7 @@
 """The policy's manual, generated from the rig, the options and the primitives' own docstrings."""
 
 import inspect
+import math
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,7 +14,6 @@ from capgym.primitives.results import brief
 from capgym.robots.arm_model import Hand
 from capgym.robots.guards import Guard
 from capgym.robots.kinematics import FULL_FREEDOM
-from capgym.robots.pose import Pose
 from capgym.robots.rig import FixedCamera, Mount, Rig
 
 _TURNS = """\
@@ -47,6 +47,14 @@ _COMPLIANCE = """\
 0.002 is soft), and optionally three more for turning. Use it for drawers, doors and insertion.
 """
 
+_NO_FORCE = """\
+- This arm senses no force: forces read 0, and `compliance` and `press` are refused. It notices contact only by being \
+held back, as "contact" in `move_until_contact` and "blocked" elsewhere, so go slowly near things."""
+
+_NO_DEPTH = """\
+- "{name}" has no depth: each pixel is taken to lie on the table, so point where an object meets the table. \
+`find_objects` and `grasps` cannot use it."""
+
 _HIGH_LEVEL_EXAMPLE = """\
 # Example: pick up a blue block
 ```python
@@ -75,23 +83,28 @@ move_by([0, 0, 0.1])
 
 def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
     pixels = PixelConvention.named(options.pixels)
-    size, low_level = options.image_size, options.level == "low"
+    low_level, feeling = options.level == "low", all(mount.senses_force for mount in rig.arms)
+    lenses = {name: rig.intrinsics(name, options.image_size) for name in rig.camera_names}
+    sizes = {name: f"{lens.width} x {lens.height}" for name, lens in lenses.items()}
+    size = " or ".join(set(sizes.values()))
+    if len(set(sizes.values())) > 1:
+        size = ", ".join(f'{each} ("{name}")' for name, each in sizes.items())
     example = _EXAMPLE if low_level else _HIGH_LEVEL_EXAMPLE.format(arm="_arm0" if len(rig.arms) > 1 else "")
-    scale = f"in images of {size} x {size}; an array is indexed [v, u]"
+    scale = f"in images of {size}; an array is indexed [v, u]"
     if pixels.scaled:
         scale = f"both from 0 to 1000 across the image. Arrays (rows first) and intrinsics count its {size} pixels"
     conventions = _CONVENTIONS.format(
         first="first " if len(rig.arms) > 1 else "",
         table="" if rig.workspace.table is None else f" The table's top is z = {rig.workspace.table:g}.",
-        pixel=f"- A pixel is (u, v), with u to the right and v down, {scale}.\n" if low_level else "",
+        pixel=f"- A pixel is (u, v), with u to the right and v down, {scale}.\n" if low_level and sizes else "",
         limit="`max_force`" if low_level else f"{Guard().max_force:g} N",
-        compliance=_COMPLIANCE if low_level else "",
+        compliance=_COMPLIANCE if low_level and feeling else "",
         noise="- Depth is noisy by a few millimetres, and has holes.\n" if options.depth_noise else "",
         cpu=options.cpu_seconds,
         calls=options.calls,
         seconds=options.sim_seconds,
     )
-    images = " and a picture from each camera" if options.images else ""
+    images = " and a picture from each camera" if options.images and sizes else ""
     parts = [
         _ONE_TURN if options.turns == 1 else _TURNS.format(turns=options.turns, images=images),
         pixels.reword(conventions),
@@ -101,7 +114,7 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
             for title, section in toolbox.sections.items()
             if section
         ),
-        *([example] if options.examples and rig.arms[0].model.hand.gripper else []),
+        *([example] if options.examples and rig.arms[0].model.hand.gripper and _sees_objects(rig) else []),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -124,18 +137,35 @@ def _describe_rig(rig: Rig, low_level: bool) -> str:
         place = f"arm={index}, based at {brief(list(mount.position))}: " if len(rig.arms) > 1 else ""
         lines.append(f"- {place}{_describe_arm(mount)}")
     lines.append(f"- The hand must stay within {rig.workspace}.")
+    if rig.workspace.table_depth is not None:
+        lines.append('- A motion that would take any part of the arm into the table is refused as "out_of_bounds".')
+    for box in rig.workspace.keep_out:
+        corners = f"from {brief(list(box.low))} to {brief(list(box.high))}"
+        lines.append(f'- No part of the arm may enter the box "{box.name}", {corners}.')
+    if not all(mount.senses_force for mount in rig.arms):
+        lines.append(_NO_FORCE)
+    if math.isfinite(rig.max_speed):
+        lines.append(
+            f"- Whatever you ask for, `speed` is held to {rig.max_speed:g} and `max_force` to {rig.max_force:g}."
+        )
     cameras = [
         f'"{camera.name}" (fixed at {brief(list(camera.position))}, {_rightwards(camera)})' for camera in rig.cameras
     ]
     cameras += [
         f'"{name}" (on {f"arm {arm}" if len(rig.arms) > 1 else "the hand"})' for name, arm in rig.wrist_cameras.items()
     ]
-    lines.append(f"- Cameras: {', '.join(cameras)}." + (" `camera=None` means the first." if low_level else ""))
+    first = " `camera=None` means the first." if low_level and cameras else ""
+    lines.append(f"- Cameras: {', '.join(cameras) or 'none'}.{first}")
+    lines += [_NO_DEPTH.format(name=name) for name in rig.camera_names if not rig.camera(name).senses_depth]
     return "\n".join(lines)
 
 
+def _sees_objects(rig: Rig) -> bool:
+    return any(rig.camera(name).senses_depth for name in rig.camera_names[:1])
+
+
 def _rightwards(camera: FixedCamera) -> str:
-    x, y, _ = Pose.looking_at(camera.position, camera.target).rotation[:, 0].round(1).tolist()
+    x, y, _ = camera.pose.rotation[:, 0].round(1).tolist()
     return f"with {brief([x, y, 0])} to the right in its picture"
 
 

@@ -7,10 +7,12 @@ from capgym.runs.replaying import Replay, film, replay
 from capgym.runs.report import write_report
 from capgym.runs.results import Results, Score, Tally, load_results
 from capgym.runs.running import run
+from capgym.runs.trials import Operator, run_trials
 
 __all__ = [
     "Comparison",
     "Episode",
+    "Operator",
     "Paired",
     "Replay",
     "Results",
@@ -24,5 +26,6 @@ __all__ = [
     "play",
     "replay",
     "run",
+    "run_trials",
     "write_report",
 ]

@@ -51,7 +51,7 @@ def compare(first: Results, second: Results) -> Comparison:
         return Comparison({}, None, obstacles, [], differences)
     groups: dict[str, list[tuple[Score, Score]]] = {}
     for one in first.scores:
-        if (other := second.score(one.task, one.seed)) and "error" not in (one.outcome, other.outcome):
+        if (other := second.score(one.task, one.seed)) and one.is_judged and other.is_judged:
             groups.setdefault(one.task, []).append((one, other))
     paired = sum(map(len, groups.values()))
     if not paired:
@@ -70,7 +70,7 @@ def compare(first: Results, second: Results) -> Comparison:
     if any(left_out := [len(run.scores) - paired for run in (first, second)]) and paired:
         cautions.append(
             f"{left_out[0]} episodes of the first and {left_out[1]} of the second are left out: one of the two runs "
-            "lacks them, or had an error."
+            "lacks them, had an error, or left them unjudged."
         )
     if first.setup.privileged != second.setup.privileged:
         cautions.append("Only one of the two used the simulator's true state, so this is no fair contest.")
@@ -81,7 +81,8 @@ def compare(first: Results, second: Results) -> Comparison:
 
 def _different_worlds(first: Results, second: Results) -> list[str]:
     facts = [
-        {"the arm": run.setup.options.get("arm")} | {name: run.setup.versions.get(name) for name in BINDING_VERSIONS}
+        {"the arm": run.setup.options.get("arm"), "the robot": str(run.setup.robot or "the task's own")}
+        | {name: run.setup.versions.get(name) for name in BINDING_VERSIONS}
         for run in (first, second)
     ]
     return [

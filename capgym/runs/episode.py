@@ -18,6 +18,7 @@ MAX_EPISODE_BYTES = 256 << 20
 
 T = TypeVar("T")
 Cause: TypeAlias = Literal["code error", "perception", "reach", "grasp", "drop", "placement", "limit", "other"]
+Outcome: TypeAlias = Literal["success", "failure", "error", "unjudged"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 
@@ -51,7 +52,7 @@ class Turn(msgspec.Struct, kw_only=True):
     progress: float
     time: float
     state: str | None
-    """A digest of the simulator's whole state after the turn. None if a fault cut the turn short."""
+    """A digest of the simulator's whole state after the turn. None after a fault, and across a bridge."""
 
 
 class Failure(msgspec.Struct):
@@ -69,6 +70,18 @@ class Attempt(msgspec.Struct):
     usage: Usage
 
 
+class BridgedRobot(msgspec.Struct):
+    """The robot behind a bridge, as its server described it."""
+
+    driver: str
+    arms: list[str]
+    simulated: bool
+    versions: dict[str, str]
+
+    def __str__(self) -> str:
+        return f"{'simulated ' * self.simulated}{' and '.join(self.arms)} on the driver {self.driver}"
+
+
 class Episode(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     task: str
@@ -77,6 +90,8 @@ class Episode(msgspec.Struct, kw_only=True):
     seed: int
     options: dict[str, Any]
     agent: AgentInfo
+    robot: BridgedRobot | None = None
+    """If it was played across a bridge. Then only the operator judges it, and `seed` is the trial's number."""
     grounder: dict[str, Any] | None = None
     own_primitives: list[str] = []
     primitive_files: list[str] = []
@@ -90,9 +105,9 @@ class Episode(msgspec.Struct, kw_only=True):
     images: dict[str, str] = {}
     state: str | None = None
     turns: list[Turn] = []
-    ending: Literal["done", "turn_limit", "time_limit", "agent_stopped", "fault"] = "fault"
+    ending: Literal["done", "turn_limit", "time_limit", "agent_stopped", "stopped", "fault"] = "fault"
     success: bool | None = None
-    """None when a fault left nothing to judge."""
+    """None when a fault left nothing to judge, or nobody judged."""
     success_at_rest: bool | None = None
     """By our own rule, which differs only for a benchmark that has an official one."""
     progress: float = 0.0
@@ -100,6 +115,12 @@ class Episode(msgspec.Struct, kw_only=True):
     failure: Failure | None = None
     attempts: list[Attempt] = []
     wall_seconds: float = 0.0
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.fault is not None:
+            return "error"
+        return "unjudged" if self.success is None else "success" if self.success else "failure"
 
     @property
     def usage(self) -> Usage:

@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from capgym.agents.agent import Action, Agent
-from capgym.env.code_env import CodeEnv
+from capgym.env import BridgeEnv, CodeEnv
 from capgym.errors import FaultError
 from capgym.png import encode_png
 from capgym.robots.pose import Array
 from capgym.runs import calls, provenance
 from capgym.runs.diagnosis import diagnose
-from capgym.runs.episode import EPISODE_FILE, Episode, Turn, safe_name, to_json, write_atomically
+from capgym.runs.episode import EPISODE_FILE, BridgedRobot, Episode, Turn, safe_name, to_json, write_atomically
 from capgym.runs.motion import MOTION_FILE, Motion
 from capgym.tasks.loading import split_source
+
+MAX_NAME = 60
+"""Of an instruction that stands for a task's id."""
 
 Store = Callable[[str, bytes], None]
 Watcher = Callable[[Episode, Action | Turn | None], None]
@@ -26,7 +29,7 @@ Watcher = Callable[[Episode, Action | Turn | None], None]
 
 
 def play(
-    env: CodeEnv,
+    env: CodeEnv | BridgeEnv,
     agent: Agent,
     seed: int,
     folder: str | os.PathLike[str] | None = None,
@@ -60,16 +63,15 @@ def play(
 class Recording:
     """It hands `store` every file of the record but the `episode` itself."""
 
-    def __init__(self, env: CodeEnv, agent: Agent, seed: int, store: Store | None) -> None:
+    def __init__(self, env: CodeEnv | BridgeEnv, agent: Agent, seed: int, store: Store | None) -> None:
         self._env, self._agent, self._store = env, agent, store
         primitive_files = [
             Path(s).expanduser().resolve() for s in env.primitive_sources if isinstance(s, str | os.PathLike)
         ]
-        task_file = split_source(env.task.source or "")[0]
+        subject = _subject(env)
+        task_file = split_source(subject["task_source"] or "")[0]
         self.episode = Episode(
-            task=env.task.id,
-            task_source=env.task.source,
-            task_digest=env.task.task.digest,
+            **subject,
             seed=int(seed),
             options=dataclasses.asdict(env.options),
             agent=agent.describe(),
@@ -78,32 +80,31 @@ class Recording:
             primitive_files=list(map(str, primitive_files)),
             source_files=[provenance.fingerprint(file) for file in [task_file, *primitive_files] if file],
             versions=dict(provenance.versions()),
-            renderer=env.renderer,
             started=datetime.now(UTC).isoformat(timespec="milliseconds"),
             prompt=env.prompt,
         )
 
     def play(self, watch: Watcher | None = None) -> None:
         """An exception is raised, once it has been noted as the episode's fault."""
-        episode, began = self.episode, time.monotonic()
+        env, episode, began = self._env, self.episode, time.monotonic()
         try:
             self._play(watch or (lambda episode, event: None))
-            if episode.success is False:
-                episode.failure = diagnose(episode, self._env.world)
+            if episode.success is False and isinstance(env, CodeEnv):
+                episode.failure = diagnose(episode, env.world)
         except BaseException as error:
             episode.ending, episode.success, episode.success_at_rest = "fault", None, None
             episode.fault = f"{type(error).__name__}: {error}".rstrip(": ").encode(errors="replace").decode()
             raise
         finally:
             episode.wall_seconds = round(time.monotonic() - began, 3)
-            if self._store and episode.state:
-                self._store(MOTION_FILE, Motion.of(self._env.world).pack())
+            if self._store and episode.state and isinstance(env, CodeEnv):
+                self._store(MOTION_FILE, Motion.of(env.world).pack())
 
     def _play(self, watch: Watcher) -> None:
         env, episode = self._env, self.episode
         observation, info = env.reset(seed=episode.seed)
         images = observation["images"]
-        episode.instruction, episode.state = observation["text"], env.world.digest()
+        episode.instruction, episode.state = observation["text"], self._digest()
         episode.confinement, episode.images = env.confinement, self._store_images(0, images)
         self._agent.reset(env.prompt)
         watch(episode, None)
@@ -118,15 +119,19 @@ class Recording:
                 self._add_turn(action, "", {}, unjudged, None)
                 raise
             images = observation["images"] | {f"shown-{n}": image for n, image in enumerate(info["shown"], 1)}
-            self._add_turn(action, observation["text"], images, info, env.world.digest())
+            self._add_turn(action, observation["text"], images, info, self._digest())
             watch(episode, episode.turns[-1])
 
         episode.success, episode.progress = info["success"], info["progress"]
         episode.success_at_rest = info["success_at_rest"]
         if truncated:
-            episode.ending = "time_limit" if env.world.physics.out_of_time else "turn_limit"
+            cut = env.cut_short
+            episode.ending = "turn_limit" if cut is None else "stopped" if cut.error == "Stopped" else "time_limit"
         else:
             episode.ending = "done" if terminated else "agent_stopped"
+
+    def _digest(self) -> str | None:
+        return self._env.world.digest() if isinstance(self._env, CodeEnv) else None
 
     def _add_turn(
         self,
@@ -154,7 +159,7 @@ class Recording:
             images=self._store_images(number, images),
             success=info["success"],
             progress=info["progress"],
-            time=env.world.robot.time,
+            time=env.robot.time,
             state=state,
         )
         self.episode.turns.append(turn)
@@ -166,3 +171,18 @@ class Recording:
         for name, file in files.items():
             self._store(file, encode_png(images[name]))
         return files
+
+
+def _subject(env: CodeEnv | BridgeEnv) -> dict[str, Any]:
+    """The fields of a record that say what was played, and on what."""
+    if isinstance(env, CodeEnv):
+        task = env.task
+        return {"task": task.id, "task_source": task.source, "task_digest": task.task.digest, "renderer": env.renderer}
+    told = env.remote.description
+    robot = BridgedRobot(told.driver, [mount.model.name for mount in told.rig.arms], told.simulated, told.versions)
+    return {
+        "task": " ".join(env.instruction.split())[:MAX_NAME],
+        "task_source": None,
+        "renderer": "none",
+        "robot": robot,
+    }

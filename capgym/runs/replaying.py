@@ -50,7 +50,7 @@ def replay(
     such a turn stops depends on the machine's speed.
     """
     folder = Path(folder)
-    episode = load_episode(folder)
+    episode = _simulated(folder)
     with _recorded_env(episode, folder, task, primitives, unconfined) as env:
         if missing := set(episode.own_primitives) - {primitive.name for primitive in env.own_primitives}:
             raise InputError(
@@ -70,7 +70,7 @@ def replay(
 def film(folder: str | os.PathLike[str], *, task: TaskLike | None = None) -> Path:
     """Draw a recorded episode's video from its motion, into its folder. No policy code runs."""
     folder = Path(folder)
-    if (episode := load_episode(folder)).state is None:
+    if (episode := _simulated(folder)).state is None:
         raise InputError(f"{folder}: the episode ended in an error with no motion recorded.")
     motion = Motion.read(folder)
     here = msgspec.structs.replace(episode, primitive_files=[], renderer=choose_renderer("auto"))
@@ -79,6 +79,12 @@ def film(folder: str | os.PathLike[str], *, task: TaskLike | None = None) -> Pat
         env.reset(seed=episode.seed)
         write_atomically(folder / VIDEO_FILE, draw_video(here, motion, env.world))
     return folder / VIDEO_FILE
+
+
+def _simulated(folder: Path) -> Episode:
+    if (episode := load_episode(folder)).robot:
+        raise InputError(f"{folder} was played across a bridge, so it has no simulation to replay or to film.")
+    return episode
 
 
 def _recorded_env(

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from capgym.errors import InputError
-from capgym.runs.episode import CAUSES, EPISODE_FILE, EPISODES, Cause, Episode, episode_folder, load_episode
+from capgym.runs.episode import CAUSES, EPISODE_FILE, EPISODES, Cause, Episode, Outcome, episode_folder, load_episode
 from capgym.runs.setup import Plan, Setup, read_plan
 from capgym.runs.statistics import wilson
 from capgym.tasks.libero import suites as libero
@@ -23,7 +22,7 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     task: str
     seed: int
-    outcome: Literal["success", "failure", "error"]
+    outcome: Outcome
     success_at_rest: bool
     progress: float
     turns: int
@@ -42,6 +41,10 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     state: str | None
     """Digests of the simulator at the start and at the end."""
 
+    @property
+    def is_judged(self) -> bool:
+        return self.outcome in ("success", "failure")
+
     @classmethod
     def of(cls, episode: Episode) -> "Score":
         usages = [episode.usage, *(attempt.usage for attempt in episode.attempts)]
@@ -49,7 +52,7 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return cls(
             task=sys.intern(episode.task),
             seed=episode.seed,
-            outcome="error" if episode.fault is not None else "success" if episode.success else "failure",
+            outcome=episode.outcome,
             success_at_rest=bool(episode.success_at_rest),
             progress=episode.progress,
             turns=len(episode.turns),
@@ -68,12 +71,13 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Tally(msgspec.Struct, frozen=True, kw_only=True):
-    """Errors count among the `episodes` and in the tokens. They are in no rate and no mean."""
+    """Errors and the unjudged count among the `episodes` and in the tokens. They are in no rate and no mean."""
 
     episodes: int
     successes: int
     failures: int
     errors: int
+    unjudged: int
     success_rate: float | None
     success_low: float
     success_high: float
@@ -90,7 +94,7 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, scores: Sequence[Score]) -> "Tally":
-        judged = [score for score in scores if score.outcome != "error"]
+        judged = [score for score in scores if score.is_judged]
         successes, causes = sum(score.outcome == "success" for score in judged), Counter(s.cause for s in judged)
         low, high = wilson(successes, len(judged))
 
@@ -101,7 +105,8 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
             episodes=len(scores),
             successes=successes,
             failures=len(judged) - successes,
-            errors=len(scores) - len(judged),
+            errors=sum(score.outcome == "error" for score in scores),
+            unjudged=sum(score.outcome == "unjudged" for score in scores),
             success_rate=successes / len(judged) if judged else None,
             success_low=low,
             success_high=high,
@@ -164,6 +169,8 @@ class Results:
             for suite, origin in PORTS.items()
             if suite in suites
         ]
+        if count := sum(score.outcome == "unjudged" for score in self._scores.values()):
+            notes.append(f"Unjudged: {count}. Nobody said whether these succeeded, and they are in no rate.")
         if self.has_official_rule:
             notes.append("LIBERO counts the first moment that the goal holds. At rest, it must hold at the end.")
         if self.repeating:

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from capgym.agents.agent import Action, Agent
-from capgym.env.code_env import CodeEnv
+from capgym.env import BridgeEnv, CodeEnv
 from capgym.errors import InputError
 from capgym.runs.episode import (
     EPISODE_FILE,
@@ -25,7 +25,7 @@ from capgym.runs.live_view import LiveView
 from capgym.runs.motion import Motion
 from capgym.runs.playing import Watcher, play
 from capgym.runs.report import OUTPUTS, SUMMARY_FILE, write_report
-from capgym.runs.results import results_of
+from capgym.runs.results import load_results, results_of
 from capgym.runs.setup import SETUP_FILE
 from capgym.runs.video import draw_video
 
@@ -54,11 +54,7 @@ def run(
     What was played is kept even if an exception ends the run. If nothing was, `out` is left as it is.
     `live` opens a window on the simulation.
     """
-    out = Path(out).expanduser()
-    if (out / SETUP_FILE).exists():
-        raise InputError(f"{out} holds a benchmark run. Choose another folder.")
-    view = LiveView() if live else None
-    is_new, scratch = not out.exists(), _scratch(out)
+    out, view = Path(out).expanduser(), LiveView() if live else None
 
     def report(episode: Episode, event: Action | Turn | None) -> None:
         if view and event is None:
@@ -67,22 +63,35 @@ def run(
             watch(episode, event)
 
     try:
-        episode = play(env, agent, seed, scratch, report)
+        episode = play_into(env, agent, seed, out, report)
+    finally:
+        if view:
+            view.close()
+    if video and episode.state:
+        film = draw_video(episode, Motion.of(env.world), env.world)
+        write_atomically(episode_folder(out, episode.task, episode.seed) / VIDEO_FILE, film)
+        write_report(results_of(out, episode))
+    return episode
+
+
+def play_into(
+    env: CodeEnv | BridgeEnv, agent: Agent, seed: int, out: Path, watch: Watcher | None, *, joins: bool = False
+) -> Episode:
+    """If it `joins` the run that is in `out`, that is not moved away."""
+    if (out / SETUP_FILE).exists():
+        raise InputError(f"{out} holds a benchmark run. Choose another folder.")
+    is_new, scratch = not out.exists(), _scratch(out)
+    try:
+        episode = play(env, agent, seed, scratch, watch)
     except BaseException:
         if (scratch / EPISODE_FILE).exists() and (cut_short := load_episode(scratch)).turns:
-            _publish(out, scratch, cut_short)
+            _publish(out, scratch, cut_short, joins)
         else:
             shutil.rmtree(scratch)
             if is_new and not any(out.iterdir()):
                 out.rmdir()
         raise
-    finally:
-        if view:
-            view.close()
-    folder = _publish(out, scratch, episode)
-    if video and episode.state:
-        write_atomically(folder / VIDEO_FILE, draw_video(episode, Motion.of(env.world), env.world))
-        write_report(results_of(out, episode))
+    _publish(out, scratch, episode, joins)
     return episode
 
 
@@ -96,12 +105,12 @@ def _scratch(out: Path) -> Path:
     return scratch
 
 
-def _publish(out: Path, scratch: Path, episode: Episode) -> Path:
+def _publish(out: Path, scratch: Path, episode: Episode, joins: bool) -> None:
     folder = episode_folder(out, episode.task, episode.seed)
     # With no summary beside it, a folder of episodes is the user's own, and stays if it can.
     ours = [*OUTPUTS, *([EPISODES] if (out / SUMMARY_FILE).exists() or folder.exists() else [])]
     try:
-        if old := [out / name for name in ours if (out / name).exists()]:
+        if old := [out / name for name in ours if (out / name).exists() and not joins]:
             shelf = next(path for number in itertools.count(1) if not (path := out / EARLIER / str(number)).exists())
             shelf.mkdir(parents=True)
             for path in old:
@@ -110,5 +119,4 @@ def _publish(out: Path, scratch: Path, episode: Episode) -> Path:
         scratch.rename(folder)
     except OSError as error:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}. The episode is in {scratch}") from error
-    write_report(results_of(out, episode))
-    return folder
+    write_report(load_results(out) if joins else results_of(out, episode))

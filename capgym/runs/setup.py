@@ -9,7 +9,7 @@ import msgspec
 
 from capgym.agents.agent import AgentInfo
 from capgym.env.options import Options, tier_of
-from capgym.runs.episode import Episode, read_versioned
+from capgym.runs.episode import BridgedRobot, Episode, read_versioned
 
 FORMAT = 1
 SETUP_FILE = "bench.json"
@@ -28,10 +28,11 @@ class Setup(msgspec.Struct, kw_only=True):
     versions: dict[str, str]
     files: dict[str, str] = {}
     """A digest of each file of primitives, and of each that was shipped or is the arm."""
+    robot: BridgedRobot | None = None
 
     @classmethod
     def of(cls, episode: Episode) -> "Setup":
-        shared = ("agent", "options", "grounder", "renderer", "confinement", "versions")
+        shared = ("agent", "options", "grounder", "renderer", "confinement", "versions", "robot")
         return cls(**{name: getattr(episode, name) for name in shared})
 
     @property
@@ -56,6 +57,7 @@ class Setup(msgspec.Struct, kw_only=True):
         notices = {
             f"{who} reads true state to choose its steps. Its score is not a model's.": self.agent.privileged,
             "The policy's code could read the simulator's true state.": self.options.get("privileged"),
+            f"Played across a bridge: a {self.robot}. Only the operator judged it.": self.robot,
             "The policy's code ran unconfined.": self.confinement == "none",
         }
         return [text for text, applies in notices.items() if applies]

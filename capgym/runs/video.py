@@ -81,7 +81,7 @@ def _view(world: World) -> Pose:
     """A furnished room is laid out to be seen from its own camera, so the view is from behind that."""
     if not world.scene.staging:
         return _overview(world.robot.rig)
-    camera = Pose.looking_at(world.robot.rig.cameras[0].position, world.robot.rig.cameras[0].target)
+    camera = world.robot.rig.cameras[0].pose
     return camera.shifted(camera.rotation @ (0, -0.08, -0.25))
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-# Control characters would let a policy redraw the terminal of whoever reads its output.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Control characters would let a policy redraw the terminal of whoever reads its output, or reorder a line.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 OMISSION_LENGTH = 64
 """An upper bound on the note that stands for what was left out."""
 

@@ -3,10 +3,11 @@
 import zlib
 from dataclasses import dataclass, replace
 
+import mujoco
 import numpy as np
 
 from capgym.robots import mjcf
-from capgym.robots.camera import Frame, Intrinsics
+from capgym.robots.camera import Frame, table_depth
 from capgym.robots.pose import Array, Pose
 from capgym.robots.rig import Rig
 from capgym.robots.sim.depth_noise import add_depth_noise
@@ -53,11 +54,13 @@ class SimCameras:
             self._moment, self._pictures, self._frames, self._noisy = self._physics.ticks, {}, {}, {}
 
     def _draw(self, camera: str, with_depth: bool) -> None:
-        (pose, field_of_view), physics, size = self._view(camera), self._physics, self._settings.image_size
-        intrinsics = Intrinsics.from_field_of_view(size, size, field_of_view)
+        rig, physics = self._rig, self._physics
+        pose, intrinsics = camera_pose(rig, camera, physics.data), rig.intrinsics(camera, self._settings.image_size)
         rgb, depth = render(
             self._settings.renderer, physics.model, physics.data, pose, intrinsics, with_depth=with_depth
         )
+        if not rig.camera(camera).senses_depth:
+            depth = table_depth(intrinsics, pose, rig.workspace.table or 0.0)
         # Read-only, since callers share them.
         rgb.flags.writeable = False
         self._pictures[camera] = rgb
@@ -65,13 +68,10 @@ class SimCameras:
             depth.flags.writeable = False
             self._frames[camera] = Frame(rgb, depth, intrinsics, pose)
 
-    def _view(self, name: str) -> tuple[Pose, float]:
-        for fixed in self._rig.cameras:
-            if fixed.name == name:
-                return Pose.looking_at(fixed.position, fixed.target), fixed.field_of_view
-        arm = self._rig.wrist_cameras[name]
-        mount = self._rig.arms[arm].model.hand.camera
-        assert mount is not None
-        tool = self._physics.data.body(mjcf.part_name(arm, "hand"))
-        on_hand = Pose.looking_at(mount.position, mount.target, mount.up)
-        return Pose.of(tool.xpos, tool.xquat) @ on_hand, mount.field_of_view
+
+def camera_pose(rig: Rig, name: str, data: mujoco.MjData) -> Pose:
+    pose = rig.camera(name).pose
+    if name not in rig.wrist_cameras:
+        return pose
+    tool = data.body(mjcf.part_name(rig.wrist_cameras[name], "hand"))
+    return Pose.of(tool.xpos, tool.xquat) @ pose

@@ -1,6 +1,7 @@
 """The simulated parallel gripper. It knows only its gap and its motor's effort."""
 
 import math
+from collections.abc import Iterator
 
 from capgym.robots import mjcf
 from capgym.robots.arm_model import Gripper
@@ -32,7 +33,8 @@ class SimGripper:
         squeezing = self._servo.force[0] < self._limits[0] / 2
         return GripperState(width, bool(squeezing and width > EMPTY_WIDTH))
 
-    def move(self, width: float, force: float) -> None:
+    def moving(self, width: float, force: float) -> Iterator[None]:
+        """Yields each time that a control period must pass."""
         self._limits[:] = (-force, force)
         # To squeeze with the full force at any gap, the setpoint has to lie beyond closed.
         goal = width if width > 0 else -force / GRIP_STIFFNESS
@@ -49,7 +51,7 @@ class SimGripper:
                 break
             rate = (goal - setpoint[0]) / CONTROL_PERIOD
             control[0] = min(max(rate, -speed), speed)
-            self._physics.tick()
+            yield
             finished = abs(rate) < STILL or abs(effort[0]) >= force
             still = still + 1 if finished and abs(velocity[0]) < STILL else 0
         servo.ctrl[0], self._setpoint[0] = 0.0, goal

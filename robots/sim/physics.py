@@ -26,6 +26,8 @@ class Physics:
         self.watchers: list[Callable[[], None]] = []
         self.filters: list[Callable[[], None]] = []
         """Called every control period."""
+        self.engine: Callable[[], None] | None = None
+        """Another simulator's control period, in place of MuJoCo's. It leaves its state in `data`."""
         self._last_tick = math.inf
         self._steps = round(CONTROL_PERIOD / model.opt.timestep)
         self._warnings = self.data.warning.number.data
@@ -45,7 +47,10 @@ class Physics:
 
     def tick(self) -> None:
         try:
-            mujoco.mj_step(self.model, self.data, self._steps)
+            if self.engine:
+                self.engine()
+            else:
+                mujoco.mj_step(self.model, self.data, self._steps)
         except mujoco.FatalError as error:
             raise PhysicsError(f"MuJoCo failed at {self.time:g} s: {error}") from error
         self.ticks += 1

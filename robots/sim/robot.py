@@ -27,9 +27,9 @@ class SimRobot:
         self.rig = rig
         self._physics = physics
         self._kinematics = Kinematics(rig)
-        self._servos = SimServos(physics, rig, rig.home if joints is None else joints)
-        self._grippers = [
-            gripper and SimGripper(physics, arm, gripper, mjcf.finger_joint_names(rig, arm))
+        self.servos = SimServos(physics, rig, rig.home if joints is None else joints)
+        self.grippers = [
+            SimGripper(physics, arm, gripper, mjcf.finger_joint_names(rig, arm)) if gripper else None
             for arm, gripper in enumerate(mount.model.hand.gripper for mount in rig.arms)
         ]
         self._cameras = SimCameras(physics, rig, cameras)
@@ -44,31 +44,33 @@ class SimRobot:
         if self._sensed_at != self._physics.ticks:
             self._sensed_at, self._states = (
                 self._physics.ticks,
-                [self._sense(each) for each in range(len(self._grippers))],
+                [self._sense(each) for each in range(len(self.grippers))],
             )
         return self._states[arm]
 
     def _sense(self, arm: int) -> ArmState:
-        joints, gripper = np.array(self._servos.joints()), self._grippers[arm]
+        joints, gripper = np.array(self.servos.joints()), self.grippers[arm]
+        felt = self.rig.arms[arm].senses_force
         return ArmState(
             joints=joints[self.rig.joint_slices[arm]],
             pose=self._kinematics.pose(arm, joints),
-            force=np.array(self._servos.force(arm)),
-            torque=np.array(self._servos.torque(arm)),
+            force=np.array(self.servos.force(arm)) if felt else np.zeros(3),
+            torque=np.array(self.servos.torque(arm)) if felt else np.zeros(3),
             gripper=gripper.state() if gripper else None,
         )
 
     def execute(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None = None) -> Outcome:
-        motion = GuardedMotion(self._servos, self._kinematics, trajectory, guard, compliance)
+        motion = GuardedMotion(self.servos, self._kinematics, trajectory, guard, compliance)
         try:
             return motion.run()
         finally:
-            self._servos.hold(self._servos.setpoints())
+            self.servos.hold(self.servos.setpoints())
 
     def grip(self, arm: int, width: float, force: float) -> GripperState:
-        gripper = cast(SimGripper, self._grippers[arm])
-        if not self._servos.stopped.is_set():
-            gripper.move(width, force)
+        gripper = cast(SimGripper, self.grippers[arm])
+        if not self.servos.stopped.is_set():
+            for _ in gripper.moving(width, force):
+                self._physics.tick()
         return gripper.state()
 
     def wait(self, seconds: float) -> None:
@@ -78,7 +80,7 @@ class SimRobot:
             self._physics.tick()
 
     def stop(self) -> None:
-        self._servos.stopped.set()
+        self.servos.stopped.set()
 
     def capture(self, camera: str) -> Frame:
         return self._cameras.capture(camera)

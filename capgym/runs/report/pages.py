@@ -80,7 +80,7 @@ def _row(task: int, score: Score, video: bool) -> list[object]:
 
 def _success_by_turns(scores: Sequence[Score]) -> list[tuple[int, float]]:
     """For each number of turns, the share of judged episodes that succeeded within it."""
-    judged = [score for score in scores if score.outcome != "error"]
+    judged = [score for score in scores if score.is_judged]
     wins, most = Counter(s.turns for s in judged if s.outcome == "success"), max((s.turns for s in judged), default=0)
     step = -(-most // MAX_BARS) or 1
     return [

@@ -1,0 +1,1 @@
+"""The bridge's simulated arms, which stand in a task's scene."""

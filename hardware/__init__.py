@@ -1,0 +1,45 @@
+"""The bridge to a real arm: its server and client, and what a driver is written with.
+
+Each name is loaded when it is first used, so that `capgym bridge stop` waits for neither MuJoCo nor OpenCV.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from capgym.hardware.calibration.touring import calibrate as calibrate
+    from capgym.hardware.cameras.camera import CameraDriver as CameraDriver
+    from capgym.hardware.cameras.camera import Shot as Shot
+    from capgym.hardware.conformance.suite import check_bridge as check_bridge
+    from capgym.hardware.driver import Driver as Driver
+    from capgym.hardware.driver import Reading as Reading
+    from capgym.hardware.keys import make_keys as make_keys
+    from capgym.hardware.remote import RemoteRobot as RemoteRobot
+    from capgym.hardware.robot_file import CameraEntry as CameraEntry
+    from capgym.hardware.robot_file import RobotFile as RobotFile
+    from capgym.hardware.server.server import Server as Server
+    from capgym.hardware.stopping import clear_stop as clear_stop
+    from capgym.hardware.stopping import stop as stop
+    from capgym.hardware.tables import Table as Table
+    from capgym.robots.control import Tracking as Tracking
+    from capgym.robots.robot import GripperState as GripperState
+else:
+    _MODULES = {
+        "calibration.touring": ("calibrate",),
+        "cameras.camera": ("CameraDriver", "Shot"),
+        "conformance.suite": ("check_bridge",),
+        "driver": ("Driver", "GripperState", "Reading", "Tracking"),
+        "keys": ("make_keys",),
+        "remote": ("RemoteRobot",),
+        "robot_file": ("CameraEntry", "RobotFile"),
+        "server.server": ("Server",),
+        "stopping": ("clear_stop", "stop"),
+        "tables": ("Table",),
+    }
+    __all__ = sorted(name for names in _MODULES.values() for name in names)
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Finding where a camera is, from pictures of a ChArUco board."""

@@ -1,0 +1,72 @@
+"""The calibration file, which lies beside its robot file."""
+
+import os
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from capgym.errors import InputError
+from capgym.robots.camera import Intrinsics
+from capgym.robots.pose import Quad, Triple
+from capgym.source_files import read_text
+
+FORMAT = 1
+
+
+class Calibration(msgspec.Struct, frozen=True, kw_only=True):
+    camera: str = ""
+    """The driver and its keys. With others in the robot file, this is of another camera."""
+    position: Triple
+    quaternion: Quad
+    """In the base frame, or for the wrist camera in the tool's."""
+    tool_offset: Triple = (0.0, 0.0, 0.0)
+    """As it was then."""
+    intrinsics: Intrinsics
+    distortion: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    """OpenCV's k1, k2, p1 and p2."""
+    pictures: int
+    pixel_error: float
+    """The root mean square, over all corners."""
+    position_error: float
+    angle_error: float
+    """Standard errors in metres and radians, from leaving out each picture in turn."""
+
+    def __post_init__(self) -> None:
+        lens = self.intrinsics
+        if abs(np.linalg.norm(self.quaternion) - 1) > 0.02 or min(lens.fx, lens.fy) <= 0:
+            raise ValueError("the quaternion's length must be 1, and the focal lengths positive")
+        if not all(32 <= side <= 2048 for side in (lens.width, lens.height)):
+            raise ValueError("each side of the picture must be from 32 to 2048 pixels")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class _File(_Versioned):
+    cameras: dict[str, Calibration]
+
+
+def calibration_path(robot_file: Path) -> Path:
+    return robot_file.with_suffix(".calibration.json")
+
+
+def read_calibrations(robot_file: Path) -> dict[str, Calibration]:
+    if not (path := calibration_path(robot_file)).exists():
+        return {}
+    text = read_text(path, "calibration")
+    try:
+        if (version := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
+            raise InputError(f"{path} has format {version}, and this capgym reads format {FORMAT}. Upgrade capgym.")
+        return msgspec.json.decode(text, type=_File).cameras
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
+
+
+def store_calibration(robot_file: Path, name: str, calibration: Calibration) -> Path:
+    """The other cameras' are kept."""
+    path, cameras = calibration_path(robot_file), read_calibrations(robot_file) | {name: calibration}
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial.write_bytes(msgspec.json.format(msgspec.json.encode(_File(FORMAT, cameras)), indent=1) + b"\n")
+    return partial.replace(path)

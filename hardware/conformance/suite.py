@@ -1,0 +1,111 @@
+"""All the checks, in order, on the robot behind a bridge."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from capgym.errors import CapgymError
+from capgym.hardware.addresses import DEFAULT_ADDRESS, Address
+from capgym.hardware.conformance import NonconformingError, bridge, expect, motion, sensing
+from capgym.hardware.moving import go_to_joints
+from capgym.hardware.protocol import RefusedError
+from capgym.hardware.remote import RemoteRobot
+from capgym.hardware.stopping import stop
+from capgym.png import encode_png
+from capgym.robots.camera import Frame
+from capgym.robots.robot import Robot
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    text: str
+    passed: bool = True
+
+
+def check_bridge(
+    address: str = DEFAULT_ADDRESS,
+    *,
+    keys: str | os.PathLike[str] | None = None,
+    move: bool = False,
+    pictures: str | os.PathLike[str] | None = None,
+) -> Iterator[Finding]:
+    """Without `move` it only reads, and takes no control. Each camera's picture goes into the folder `pictures`."""
+    place = Address.of(address)
+    with RemoteRobot(address, keys=keys, control=False) as robot:
+        told = robot.description
+        arms = " and ".join(mount.model.name for mount in told.rig.arms)
+        yield Finding("robot", f"{'a simulated ' * told.simulated}{arms}, on the driver {told.driver}")
+        yield Finding("versions", ", ".join(f"{name} {version}" for name, version in told.versions.items()))
+        yield _try("latency", bridge.latency, place, keys, told.heartbeat)
+        yield (latch := _try("latch", bridge.latch, place, keys))
+        yield _try("refusals", bridge.strangers, place, keys)
+        yield from (senses := list(check_senses(robot, told.arrived)))
+        yield from check_cameras(robot, told.uncalibrated, Path(pictures).expanduser() if pictures else None)
+    if not move:
+        return
+    if not all(finding.passed for finding in (latch, *senses)):
+        yield Finding("motion", "not tried, until the above is mended", passed=False)
+        return
+    try:
+        with RemoteRobot(address, keys=keys) as robot:
+            start = robot.state(0).joints
+            for finding in check_motion(robot, told.arrived):
+                yield finding
+                if not finding.passed:
+                    return
+        yield (heartbeat := _try("heartbeat", bridge.lost_heartbeat, place, keys))
+        if heartbeat.passed:
+            with RemoteRobot(address, keys=keys) as robot:
+                go_to_joints(robot, 0, start)
+            yield _try("stop", bridge.stop, place, keys)
+    except KeyboardInterrupt:
+        stop(address, keys=keys)
+        raise
+
+
+def check_senses(robot: Robot, arrived: float) -> Iterator[Finding]:
+    yield _try("joints", sensing.joints, robot, arrived)
+    for arm, name in _arms(robot):
+        yield _try(f"{name}resting wrench", sensing.resting_wrench, robot, arm)
+
+
+def check_cameras(robot: Robot, uncalibrated: list[str], folder: Path | None) -> Iterator[Finding]:
+    frames: dict[str, Frame] = {}
+
+    def look(number: int, name: str) -> str:
+        frame, where = robot.capture(name), ""
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            (file := folder / f"{name if name.isidentifier() else number}.png").write_bytes(encode_png(frame.rgb))
+            where = f". See {file}"
+        expect(name not in uncalibrated, f"it is not calibrated: run `capgym bridge calibrate`{where}")
+        if robot.rig.camera(name).senses_depth:
+            frames[name] = frame
+        return sensing.picture(robot, name, frame) + where
+
+    for number, name in enumerate(robot.rig.camera_names):
+        yield _try(f"camera {name}", look, number, name)
+    for (one, first), (other, second) in itertools.combinations(frames.items(), 2):
+        yield _try(f"{one} and {other}", sensing.agreement, first, second, robot.rig.workspace)
+
+
+def check_motion(robot: Robot, arrived: float) -> Iterator[Finding]:
+    yield _try("bad trajectories", motion.bad_trajectories, robot, arrived)
+    for arm, name in _arms(robot):
+        yield _try(f"{name}arrival", motion.arrival, robot, arm, arrived)
+        yield _try(f"{name}gripper", motion.gripper, robot, arm)
+
+
+def _arms(robot: Robot) -> list[tuple[int, str]]:
+    return [(arm, f"arm {arm}: " * (len(robot.rig.arms) > 1)) for arm in range(len(robot.rig.arms))]
+
+
+def _try(subject: str, check: Callable[..., str], *arguments: Any) -> Finding:
+    try:
+        return Finding(subject, check(*arguments))
+    except (NonconformingError, RefusedError, CapgymError) as error:
+        return Finding(subject, str(error), passed=False)

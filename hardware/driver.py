@@ -1,0 +1,74 @@
+"""What an arm's driver is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from capgym.hardware.cameras.camera import Shot
+from capgym.hardware.rigging import real_rig
+from capgym.hardware.robot_file import RobotFile
+from capgym.robots.control import Tracking
+from capgym.robots.pose import Array
+from capgym.robots.robot import CONTROL_PERIOD, GripperState
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What the robot senses now. The vectors cover all the rig's joints, and the sequences its arms."""
+
+    joints: Array
+    velocities: Array
+    grippers: Sequence[GripperState | None]
+    fingers_moving: bool = False
+    """From `Driver.grip` until the fingers have arrived or been stopped."""
+    wrenches: Sequence[Array] | None = None
+    """Six numbers each: the world's force and torque on the hand, in the base frame, about the tool point."""
+
+
+class Driver(ABC):
+    """Position control of one kind of arm. The server has checked all that it is asked to do.
+
+    One thread calls it. No method but `recover` may block for longer than a control period. Any exception is a
+    fault, which stops the arm until the operator clears it.
+    """
+
+    senses_force = False
+    simulated = False
+    tracking = Tracking(arrived=0.005, still=0.03, delay=0.1, max_lag=0.08, touch_lag=0.004)
+    packages: tuple[str, ...] = ()
+    """The installed distributions whose versions matter."""
+    period = CONTROL_PERIOD
+    """Seconds on the wall that a control period takes. Only a simulator may differ."""
+
+    def __init__(self, robot: RobotFile) -> None:
+        """Connect, and hold the arm where it is."""
+        self.rig = real_rig(robot, self.senses_force)
+
+    @abstractmethod
+    def read(self) -> Reading:
+        """Called once each control period. Raise, rather than give an earlier reading again."""
+
+    @abstractmethod
+    def command(self, joints: Array) -> None:
+        """Be at `joints` one control period from now."""
+
+    def hold(self, joints: Array) -> None:
+        """Stop now, and stand at `joints`, which are close by, with the motors on."""
+        self.command(joints)
+
+    def grip(self, arm: int, width: float, force: float) -> None:
+        """Begin to move the fingers to `width`. At 0, keep squeezing with `force`."""
+        raise NotImplementedError("This driver has no gripper. Set gripper.present = false in the robot file.")
+
+    def recover(self) -> None:  # noqa: B027
+        """The operator clears a fault. Do not move."""
+
+    def released(self, tell: Callable[[str], None]) -> None:  # noqa: B027
+        """A client's control has ended. `tell` writes to the server's log, now or later."""
+
+    def picture(self, camera: str) -> Shot:
+        """Only a simulator has cameras of its own. Another thread calls this."""
+        raise NotImplementedError
+
+    def close(self) -> None:  # noqa: B027
+        """Leave the arm holding its place."""

@@ -1,0 +1,1 @@
+"""Drivers of real arms. None of them has moved a physical one."""

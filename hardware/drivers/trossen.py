@@ -1,0 +1,86 @@
+"""Trossen's WidowX AI, through trossen-arm. It has never moved a physical arm."""
+
+import time
+
+from capgym.errors import DriverError
+from capgym.hardware.driver import Driver, Reading
+from capgym.hardware.drivers.fingers import ServoFingers
+from capgym.hardware.plugins import vendor_library
+from capgym.hardware.robot_file import RobotFile
+from capgym.hardware.tables import Table
+from capgym.robots.control import Tracking
+from capgym.robots.pose import Array, Pose, floats
+from capgym.robots.robot import CONTROL_PERIOD
+
+SQUEEZE = 0.008
+"""Metres past an object at which the fingers aim, at the gripper's most force."""
+SILENCE = 0.2
+CONNECT_SECONDS = 5.0
+
+
+class Trossen(Driver):
+    """Its efforts come from motor currents, with the gears' friction in them, so no guard trusts them."""
+
+    tracking = Tracking(arrived=0.004, still=0.04, delay=0.15, max_lag=0.06, touch_lag=0.003)
+    packages = ("trossen-arm",)
+
+    class Settings(Table):
+        address: str
+
+    def __init__(self, robot: RobotFile) -> None:
+        super().__init__(robot)
+        self._address, self._robot = robot.settings(self.Settings).address, robot
+        self._library = vendor_library("trossen_arm", "trossen")
+        self._fingers: ServoFingers | None = None
+        self._stamp, self._stamped_at = -1, 0.0
+        self._connect(clear_error=False)
+
+    def read(self) -> Reading:
+        output, now = self._arm.get_robot_output(), time.monotonic()
+        if output.header.id != self._stamp:
+            self._stamp, self._stamped_at = output.header.id, now
+        elif now - self._stamped_at > SILENCE:
+            raise DriverError("The arm has stopped sending its state.")
+        joints, gripper = output.joint, None
+        if fingers := self._fingers:
+            # The library gives one finger's travel.
+            sent, gripper = fingers.target, fingers.update(2 * joints.gripper.position)
+            if fingers.target != sent:
+                self._arm.set_gripper_position(max(fingers.target, 0.0) / 2, CONTROL_PERIOD, False)
+        return Reading(
+            floats(joints.arm.positions), floats(joints.arm.velocities), [gripper], bool(fingers and fingers.is_moving)
+        )
+
+    def command(self, joints: Array) -> None:
+        self._arm.set_arm_positions(joints.tolist(), CONTROL_PERIOD, False)
+
+    def grip(self, arm: int, width: float, force: float) -> None:
+        assert self._fingers is not None
+        self._fingers.begin(width, force)
+
+    def recover(self) -> None:
+        """After an error the library takes no command until it has connected anew."""
+        self._arm.cleanup()
+        self._connect(clear_error=True)
+
+    def close(self) -> None:
+        self._arm.cleanup()
+
+    def _connect(self, clear_error: bool) -> None:
+        library, payload = self._library, self._robot.tool.payload
+        hand = library.StandardEndEffector.wxai_v0_follower
+        self._arm = arm = library.TrossenArmDriver()
+        arm.configure(library.Model.wxai_v0, hand, self._address, clear_error, CONNECT_SECONDS)
+        if payload:
+            loaded, tool = arm.get_end_effector(), self.rig.arms[0].model.hand
+            place, palm = (
+                Pose.of(tool.position, tool.quaternion).apply(floats(self._robot.tool.payload_center)),
+                loaded.palm,
+            )
+            palm.origin_xyz = ((palm.mass * floats(palm.origin_xyz) + payload * place) / (palm.mass + payload)).tolist()
+            palm.mass += payload
+            arm.set_end_effector(loaded)
+        arm.set_all_modes(library.Mode.position)
+        self._stamp, self._stamped_at = -1, time.monotonic()
+        gripper = self.rig.arms[0].model.hand.gripper
+        self._fingers = ServoFingers(gripper, 2 * arm.get_gripper_position(), SQUEEZE) if gripper else None

@@ -1,0 +1,114 @@
+"""A driver as `GuardedMotion` sees it, with the checks that come before each setpoint."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from capgym.hardware.server.pacing import PacedDriver
+from capgym.hardware.server.vetting import Bounds
+from capgym.robots.fence import Fence
+from capgym.robots.guards import Guard
+from capgym.robots.kinematics import Kinematics
+from capgym.robots.pose import Array, Triple, norm, unit
+from capgym.robots.robot import CONTROL_PERIOD, Status
+
+TRIM_SLACK = 0.002
+"""Metres by which a setpoint may lie out of bounds, to hold the arm itself within them against a load."""
+
+
+class CheckedServos:
+    """For one motion. Its trajectory has been vetted, but yielding and trimming bend it."""
+
+    def __init__(
+        self,
+        paced: PacedDriver,
+        kinematics: Kinematics,
+        fence: Fence,
+        arms: Sequence[int],
+        guard: Guard,
+        permitted: Callable[[], bool],
+    ) -> None:
+        self._paced, self._kinematics, self._arms, self._permitted = paced, kinematics, arms, permitted
+        rig, start, tracking = kinematics.rig, paced.setpoints, paced.tracking
+        self._bounds = Bounds(kinematics, fence, arms, start, paced.reading)
+        self._low, self._high = np.minimum(rig.joint_limits[0], start), np.maximum(rig.joint_limits[1], start)
+        self._max_lag = tracking.max_lag * min(guard.max_lag / Guard.max_lag, 1.0)
+        self._recent = deque([start], maxlen=1 + round(tracking.delay / CONTROL_PERIOD))
+        self._push = unit(guard.touch) if guard.touch else None
+        self._numb = [arm for arm in arms if not rig.arms[arm].senses_force]
+        self._halted = False
+        self.reason = ""
+        # An arm that sags is behind its setpoints before it has met anything.
+        self._sag = {arm: max(self._shortfall(arm), 0.0) for arm in self._numb}
+
+    def setpoints(self) -> Array:
+        return self._paced.setpoints
+
+    def joints(self) -> Sequence[float]:
+        return list(self._paced.reading.joints.tolist())
+
+    def velocities(self) -> Sequence[float]:
+        return list(self._paced.reading.velocities.tolist())
+
+    def force(self, arm: int) -> Triple:
+        x, y, z = self._wrench(arm)[:3].tolist()
+        return x, y, z
+
+    def torque(self, arm: int) -> Triple:
+        x, y, z = self._wrench(arm)[3:].tolist()
+        return x, y, z
+
+    def advance(self, rows: Array) -> Iterator[Status | None]:
+        for row in rows:
+            if not self._halted and (refusal := self._held_back() or self._send(row)):
+                yield refusal
+                return
+            self._paced.tick()
+            yield None
+
+    def hold(self, setpoints: Array) -> None:
+        self._halted = True
+        self._paced.hold(setpoints)
+
+    def _send(self, row: Array) -> Status | None:
+        rig, last = self._kinematics.rig, self._paced.setpoints
+        step = row.clip(self._low, self._high) - last
+        shifts = {arm: self._place(arm, last + step) - self._place(arm, last) for arm in self._arms}
+        speeds = [*(abs(step) / rig.max_velocities), *(norm(shift) / rig.max_speed for shift in shifts.values())]
+        row = last + step / max(1.0, max(speeds) / CONTROL_PERIOD)
+        if breach := self._bounds.breach(row, TRIM_SLACK):
+            self.reason = f"it stopped, since {breach}"
+            return "out_of_bounds"
+        for arm, shift in shifts.items():
+            # A guard lets a load that is already there grow a little, which one motion after another would add up.
+            if norm(force := self._wrench(arm)[:3]) > rig.max_force and force @ shift < 0:
+                return "contact"
+        if not self._permitted():
+            return "stopped"
+        self._paced.command(row)
+        self._recent.append(row)
+        return None
+
+    def _held_back(self) -> Status | None:
+        """The joints are compared with all setpoints of late, since a real servo trails them."""
+        if any(self._shortfall(arm) > self._sag[arm] + self._paced.tracking.touch_lag for arm in self._numb):
+            return "contact"
+        joints = self._paced.reading.joints
+        if min(math.dist(joints, setpoints) for setpoints in self._recent) > self._max_lag:
+            return "contact" if self._numb and self._push is not None else "blocked"
+        return None
+
+    def _shortfall(self, arm: int) -> float:
+        """How far a probing hand is behind even the oldest of those setpoints."""
+        if self._push is None:
+            return 0.0
+        return float((self._place(arm, self._recent[0]) - self._place(arm, self._paced.reading.joints)) @ self._push)
+
+    def _place(self, arm: int, joints: Array) -> Array:
+        return self._kinematics.pose(arm, joints).position
+
+    def _wrench(self, arm: int) -> Array:
+        wrenches = self._paced.reading.wrenches
+        return np.zeros(6) if wrenches is None or arm in self._numb else wrenches[arm]

@@ -1,0 +1,114 @@
+"""Checking a whole command against the robot's limits, before anything moves."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from capgym.errors import InputError
+from capgym.hardware.driver import Reading
+from capgym.hardware.protocol import Execute, Grip, RefusedError
+from capgym.robots.control import check_trajectory
+from capgym.robots.fence import Fence
+from capgym.robots.guards import MAX_GIVE, Compliance, Guard
+from capgym.robots.kinematics import Kinematics
+from capgym.robots.planning import MAX_DURATION
+from capgym.robots.pose import Array, norm
+from capgym.robots.robot import CONTROL_PERIOD, Trajectory
+
+SLACK = 0.001
+"""Metres by which a curve may stray past the workspace, or a part that is in breach get deeper on its way out."""
+MAX_SETPOINTS = round(2 * MAX_DURATION / CONTROL_PERIOD)
+"""The planner's longest motion, with as long again for its bends."""
+
+
+class Bounds:
+    """The workspace, the fence and the robot's own body, for a motion that begins at `start`."""
+
+    def __init__(self, kinematics: Kinematics, fence: Fence, arms: Sequence[int], start: Array, now: Reading) -> None:
+        self._kinematics, self._fence, self._workspace = kinematics, fence, kinematics.rig.workspace
+        kinematics.set_widths(widths(now))
+        fence.begin(start, widths(now))
+        self._excess = {arm: self._workspace.excess(kinematics.pose(arm, start).position) for arm in arms}
+        self._overlap = max(-(kinematics.collision(start) or (0.0, ""))[0], 0.0)
+        self._fence_slack = SLACK if fence.breach(start, gain=math.inf) else 0.0
+
+    def breach(self, joints: Array, slack: float = 0.0, gain: float = 0.0) -> str | None:
+        """With a `gain`, what began in breach must have come out by that much."""
+        for arm, excess in self._excess.items():
+            if (
+                self._workspace.excess(self._kinematics.pose(arm, joints).position)
+                > max(excess - gain, 0) + SLACK + slack
+            ):
+                return f"the hand would be outside the workspace ({self._workspace}, in metres)"
+        gap, parts = self._kinematics.collision(joints) or (0.0, "")
+        if -gap > max(self._overlap - gain, 0) + SLACK + slack:
+            return f"{parts} would collide"
+        return self._fence.breach(joints, self._fence_slack + slack, gain)
+
+
+def widths(reading: Reading) -> list[float]:
+    return [gripper.width if gripper else 0.0 for gripper in reading.grippers]
+
+
+def vet_motion(command: Execute, kinematics: Kinematics, fence: Fence, now: Reading) -> tuple[Trajectory, Guard]:
+    """The trajectory, and the guard as the robot's limit tightens it."""
+    rig, arms, count = kinematics.rig, command.arms, len(now.joints)
+    _require(len(set(arms)) == len(arms) and max(arms) < len(rig.arms), "arms must be some of this robot's, each once.")
+    length, rest = divmod(len(command.joints), 8 * count)
+    _require(not rest and 0 < length <= MAX_SETPOINTS, f"joints must be 1 to {MAX_SETPOINTS} rows of {count} float64.")
+    guard = command.guard
+    _require(guard.max_force > 0 and guard.max_lag > 0, "The guard's max_force and max_lag must be above 0.")
+    _require(not guard.touch or 0.01 < math.hypot(*guard.touch) < 1000, "touch must be from 0.01 to 1000 N.")
+    if command.compliance:
+        _require(all(rig.arms[arm].senses_force for arm in arms), "This arm senses no force, so it cannot give way.")
+        _vet_compliance(command.compliance, rig.max_force)
+
+    rows = np.frombuffer(command.joints, "<f8").reshape(length, count).copy()
+    for resting in set(range(len(rig.arms))) - set(arms):
+        rows[:, rig.joint_slices[resting]] = now.joints[rig.joint_slices[resting]]
+    try:
+        with np.errstate(all="ignore"):
+            check_trajectory(rig, trajectory := Trajectory(arms, rows), now.joints)
+    except InputError as error:
+        raise RefusedError("invalid", str(error)) from None
+    for arm in arms:
+        steps = np.diff([kinematics.pose(arm, row).position for row in rows], axis=0)
+        speed = float(np.linalg.norm(steps, axis=1).max(initial=0.0)) / CONTROL_PERIOD
+        _require(speed <= rig.max_speed, f"The hand would go at {speed:.3f} m/s, and the limit is {rig.max_speed:g}.")
+    bounds = Bounds(kinematics, fence, arms, now.joints, now)
+    if breach := next(filter(None, map(bounds.breach, rows)), None):
+        raise RefusedError("bounds", breach)
+    # Or a run of motions, each a little deeper than the last, would get anywhere.
+    if breach := bounds.breach(rows[-1], gain=2 * SLACK):
+        raise RefusedError("bounds", f"{breach} as it is now, and may only be moved out")
+    return trajectory, replace(guard, max_force=min(guard.max_force, rig.max_force))
+
+
+def vet_grip(command: Grip, kinematics: Kinematics, fence: Fence, now: Reading) -> tuple[float, float]:
+    """The width, and the force as the robot's limit lowers it."""
+    arms = kinematics.rig.arms
+    if command.arm >= len(arms) or (gripper := arms[command.arm].model.hand.gripper) is None:
+        raise RefusedError("invalid", f"Arm {command.arm} has no gripper.")
+    _require(0 <= command.width <= gripper.max_width, f"width must be from 0 to {gripper.max_width:g} m.")
+    _require(command.force >= 1, "force must be at least 1 N.")
+    fence.begin(now.joints, gaps := widths(now))
+    for gap in np.linspace(gaps[command.arm], command.width, 20).tolist():
+        gaps[command.arm] = gap
+        fence.set_widths(gaps)
+        if breach := fence.breach(now.joints, SLACK):
+            raise RefusedError("bounds", breach)
+    return command.width, min(command.force, gripper.max_force)
+
+
+def _vet_compliance(compliance: Compliance, max_force: float) -> None:
+    gives = zip((*compliance.linear, *compliance.angular), MAX_GIVE, strict=True)
+    _require(all(0 <= give <= most for give, most in gives), f"compliance must be from 0 to {MAX_GIVE}.")
+    press = compliance.press
+    _require(not press or 0 < norm(np.array(press)) <= max_force, f"press must be above 0 and at most {max_force:g} N.")
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise RefusedError("invalid", message)
