@@ -128,9 +128,9 @@ def plain_environment(**variables):
     return {name: text for name, text in os.environ.items() if not name.startswith("OPENAI_")} | variables
 
 
-def python(*arguments, cwd=None, **variables):
+def python(*arguments, cwd=None, typed=None, **variables):
     command, environment = [sys.executable, *map(str, arguments)], plain_environment(**variables)
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=environment, timeout=300)
+    return subprocess.run(command, input=typed, capture_output=True, text=True, cwd=cwd, env=environment, timeout=300)
 
 
 def cli(*arguments, **settings):

@@ -18,8 +18,10 @@ from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, Pose, floats
 from capgym.robots.robot import GripperState
 
-HEADROOM = 1.5
-"""Of the rig's own limits, what franky may use, so that it can catch up with its targets."""
+STIFFNESS = np.array([600.0, 600.0, 600.0, 600.0, 250.0, 150.0, 50.0])
+"""N·m/rad, as in libfranka's own example."""
+LAG = 0.07
+"""Seconds: damping over stiffness. With the same for every joint, the hand keeps to its path."""
 SILENCE = 0.2
 """Seconds for which a state may fail to change."""
 FLANGE_TO_TOOL = Pose.of((0.0, 0.0, 0.1034), (np.cos(3 * np.pi / 8), 0.0, 0.0, np.sin(3 * np.pi / 8)))
@@ -27,7 +29,7 @@ FLANGE_TO_TOOL = Pose.of((0.0, 0.0, 0.1034), (np.cos(3 * np.pi / 8), 0.0, 0.0, n
 
 class Franka(Driver):
     senses_force = True
-    tracking = Tracking(arrived=0.002, still=0.02, delay=0.15, max_lag=0.05, touch_lag=0.003)
+    tracking = Tracking(arrived=0.003, still=0.02, delay=0.12, max_lag=0.08, touch_lag=0.004)
     packages = ("franky-control",)
 
     class Settings(Table):
@@ -41,10 +43,6 @@ class Franka(Driver):
         self._franky = franky = vendor_library("franky", "franka")
         mode = franky.RealtimeConfig.Enforce if settings.realtime else franky.RealtimeConfig.Ignore
         self._arm = arm = franky.Robot(settings.address, realtime_config=mode)
-        arm.joint_velocity_limit.set(np.minimum(HEADROOM * self.rig.max_velocities, arm.joint_velocity_limit.max))
-        arm.joint_acceleration_limit.set(
-            np.minimum(HEADROOM * self.rig.max_accelerations, arm.joint_acceleration_limit.max)
-        )
         # The arm's own reflex is the second line, behind our guard.
         arm.set_collision_behavior(2 * self.rig.max_force, 2 * self.rig.max_force)
         if payload := robot.tool.payload:
@@ -53,12 +51,14 @@ class Franka(Driver):
         gripper = self.rig.arms[0].model.hand.gripper
         self._hand = _Hand(franky.Gripper(settings.address), gripper.speed, gripper.max_width) if gripper else None
         self._kinematics = Kinematics(self.rig)
-        self._sent, self._stamp, self._stamped_at = floats(arm.state.q), -1.0, time.monotonic()
+        self._stamp, self._stamped_at = -1.0, 0.0
+        self._take_hold()
 
     def read(self) -> Reading:
         arm = self._arm
         # Raises what ended a motion, such as a reflex.
-        arm.poll_motion()
+        if arm.poll_motion():
+            raise DriverError("The arm has left our control.")
         state, now = arm.state, time.monotonic()
         if state.robot_mode not in (self._franky.RobotMode.Idle, self._franky.RobotMode.Move):
             raise DriverError(f"The arm is in the mode {state.robot_mode.name}. {state.current_errors}")
@@ -74,26 +74,33 @@ class Franka(Driver):
         return Reading(joints, floats(state.dq), [gripper], moving, [np.concatenate((force, torque))])
 
     def command(self, joints: Array) -> None:
-        # No target velocity: if this process dies, the arm comes to rest at the last target by itself.
-        self._move(joints)
+        self._tracker.set_target(joints)
 
     def grip(self, arm: int, width: float, force: float) -> None:
         assert self._hand is not None
         self._hand.begin(width, force)
 
     def recover(self) -> None:
-        with suppress(self._franky.ControlException):
-            self._arm.join_motion(1.0)
+        self._let_go()
         if not self._arm.recover_from_errors():
             raise DriverError("It still has errors. Look in Desk.")
+        self._take_hold()
 
     def close(self) -> None:
+        """The arm's own controller then holds it."""
+        self._let_go()
         if self._hand:
             self._hand.close()
-        self._arm.join_motion(2.0)
 
-    def _move(self, joints: Array) -> None:
-        self._arm.move(self._franky.JointMotion(joints, return_when_finished=False), asynchronous=True)
+    def _take_hold(self) -> None:
+        # franky's JointMotion plans anew for each target, and overshoots a stream of them.
+        self._tracker = self._franky.JointImpedanceTracker(self._arm, stiffness=STIFFNESS, damping=LAG * STIFFNESS)
+        self._stamp, self._stamped_at = -1.0, time.monotonic()
+
+    def _let_go(self) -> None:
+        # It raises whatever ended the control, which has been reported.
+        with suppress(Exception):
+            self._tracker.stop()
 
 
 class _Hand:

@@ -1,6 +1,7 @@
 """The SO-101, through Feetech's SDK and LeRobot's calibration file. It has never moved a physical arm."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,8 @@ from capgym.source_files import read_text
 MOTORS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 SIGNS = np.array([-1.0, 1.0, 1.0, 1.0, -1.0, 1.0])
 """From LeRobot's angles to ours, whose first axis points up and whose last points out of the hand."""
+ROLL_AT_ZERO = 1.6195
+"""Our last angle where LeRobot's is 0. It puts the moving jaw on the tool's +y side."""
 STEP = 2 * math.pi / 4095
 JAW = 0.075
 """Metres from the moving jaw's pivot to its tip."""
@@ -29,6 +32,7 @@ GRIPPER_TORQUE = 500
 CALIBRATIONS = "~/.cache/huggingface/lerobot/calibration/robots/so_follower"
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=4095)]
+Trim = Annotated[float, msgspec.Meta(ge=-math.pi, le=math.pi)]
 
 
 class Motor(msgspec.Struct):
@@ -47,17 +51,18 @@ class SO101(Driver):
         port: str
         calibration: str
         """LeRobot's file, or the id that it was made under."""
+        offsets: tuple[Trim, Trim, Trim, Trim, Trim] = (0.0,) * 5
+        """Radians to add to each joint, where the middle of its calibrated range is not its true zero."""
 
     def __init__(self, robot: RobotFile) -> None:
-        super().__init__(robot)
         settings = robot.settings(self.Settings)
         name = settings.calibration
         file = robot.driver.beside(name if name.lower().endswith(".json") else f"{CALIBRATIONS}/{name}.json")
-        gripper = self.rig.arms[0].model.hand.gripper
-        self._motors = _read_motors(file, MOTORS if gripper else MOTORS[:-1])
-        self._low, self._high = np.array([(motor.range_min, motor.range_max) for motor in self._motors]).T
-        self._zero = np.append((self._low + self._high)[:5] / 2, self._low[5:])
-        self._signs = SIGNS[: len(self._motors)]
+        self._motors = _read_motors(file, MOTORS if robot.gripper.present else MOTORS[:-1])
+        self._low, self._high = ranges = np.array([(motor.range_min, motor.range_max) for motor in self._motors]).T
+        self._signs, offsets = SIGNS[: len(self._motors)], np.add(settings.offsets, (0, 0, 0, 0, ROLL_AT_ZERO))
+        self._zero = np.append(ranges.mean(axis=0)[:5] - offsets * SIGNS[:5] / STEP, self._low[5:])
+        super().__init__(_within(robot, np.sort((ranges - self._zero) * STEP * self._signs, axis=0).T[:5]))
         self._bus = Bus(settings.port, {motor.id: name for motor, name in zip(self._motors, MOTORS, strict=False)})
         try:
             self._check_calibration(file)
@@ -123,6 +128,17 @@ class SO101(Driver):
         self._bus.write(Register.TORQUE_LIMIT, dict.fromkeys(ids[5:], GRIPPER_TORQUE))
         self._bus.write(Register.TORQUE_ENABLE, dict.fromkeys(ids, 1), size=1)
         self._fingers = ServoFingers(gripper, _width(angles[5]), SQUEEZE) if gripper else None
+
+
+def _within(robot: RobotFile, ranges: Array) -> RobotFile:
+    """With its joints' limits narrowed to what was calibrated."""
+    asked = robot.limits.joints or ranges.tolist()
+    if len(asked) != len(ranges):
+        return robot
+    joints = tuple(
+        (max(own[0], low), min(own[1], high)) for own, (low, high) in zip(asked, ranges.tolist(), strict=True)
+    )
+    return replace(robot, limits=msgspec.structs.replace(robot.limits, joints=joints))
 
 
 def _width(angle: float) -> float:

@@ -115,9 +115,9 @@ class Station:
         rig, name = self._views.rig, request.camera
         if name not in rig.camera_names:
             raise RefusedError("invalid", unknown_name("camera", name, rig.camera_names))
+        self._now()
         if self.interlock.state().moving:
             raise RefusedError("busy", "The arm is moving, and pictures are taken only when it has settled.")
-        self._now()
         shot, pose = self._views.take(name, self._paced.settled(), request.raw), rig.camera(name).pose
         if name in rig.wrist_cameras:
             pose = self._kinematics.pose(rig.wrist_cameras[name], self._now().joints) @ pose

@@ -28,6 +28,7 @@ POLL_MS = 50
 QUEUED = 4
 """Messages that one connection may have waiting, each way."""
 PORT_TRIES = 20
+DOMAIN = "capgym"
 
 
 class Server:
@@ -56,7 +57,7 @@ class Server:
             if self._allowed:
                 (authenticator := ThreadAuthenticator(context)).start()
                 cleanup.callback(authenticator.stop)
-                authenticator.configure_curve_callback("*", self._allowed)
+                authenticator.configure_curve_callback(DOMAIN, self._allowed)
             # Before the driver, so that a second server leaves the first one's arm alone.
             commands, signals = self._bind(context, address, cleanup)
             try:
@@ -114,7 +115,7 @@ class Server:
         socket.maxmsgsize = 2 * max_bytes
         if self._allowed:
             socket.curve_secretkey, socket.curve_server = self._allowed.server.secret, True
-            socket.zap_domain, socket.zap_enforce_domain = b"capgym", True
+            socket.zap_domain, socket.zap_enforce_domain = DOMAIN.encode(), True
         return socket
 
     def _listen(self, socket: zmq.Socket[bytes], kind: Any, max_bytes: int) -> None:

@@ -1,9 +1,11 @@
-"""What every Robot must do. A new implementation adds itself to the `robot` fixture."""
+"""The simulated Robot: the suite that every driver passes, and the closer tolerances that only it can meet."""
 
 import numpy as np
 import pytest
 
 from capgym.errors import InputError
+from capgym.hardware.conformance.suite import check_cameras, check_motion, check_senses
+from capgym.hardware.moving import all_joints
 from capgym.robots import Guard, Rig, line
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.planning import plan_paths
@@ -22,13 +24,15 @@ def arms(robot):
     return range(len(robot.rig.arms))
 
 
-def all_joints(robot):
-    return np.concatenate([robot.state(arm).joints for arm in arms(robot)])
-
-
 def shift(robot, offsets, speed=0.3, partial=False):
     paths = {arm: line(pose := robot.state(arm).pose, pose.shifted(offset)) for arm, offset in offsets.items()}
     return plan_paths(Kinematics(robot.rig), all_joints(robot), paths, speed, partial=partial).trajectory
+
+
+def test_it_passes_the_bridges_conformance_suite():
+    robot = World(one_cube(TWO_ARMS), 0, CameraSettings("raycast", 256), time_limit=60).robot
+    findings = [*check_senses(robot, 4e-4), *check_cameras(robot, [], None), *check_motion(robot, 4e-4)]
+    assert len(findings) == 14 and not [finding for finding in findings if not finding.passed]
 
 
 def test_at_rest_it_is_at_home_and_feels_nothing(robot):

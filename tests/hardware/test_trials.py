@@ -1,0 +1,113 @@
+"""`capgym run --robot`, as its operator uses it."""
+
+import json
+import signal
+
+import pytest
+
+from capgym.hardware import clear_stop
+from capgym.runs import load_results
+from tests.hardware.support import SLOW_MOTION, process, read_until, robot_file, server_process
+from tests.support import ROOT, cli
+
+STACK = ROOT / "examples/programs/stack.py"
+
+
+@pytest.fixture
+def trial(tmp_path):
+    def arguments(server, code, *more):
+        (tmp_path / "program.py").write_text(code)
+        own = ("--program", tmp_path / "program.py") if code else ()
+        return "run", "--instruction", "Lift <it>.", "--robot", server.address, "--out", tmp_path / "out", *own, *more
+
+    return arguments
+
+
+def tally(folder):
+    summary = json.loads((folder / "out/summary.json").read_text())["tasks"]["Lift <it>."]
+    return [summary[name] for name in ("episodes", "successes", "failures", "unjudged", "errors")]
+
+
+def test_from_the_command_line_alone(tmp_path, trial):
+    scene = ("--driver", "sim", "--task", "capbench/stack", "--seed", "4")
+    with server_process(robot_file(tmp_path).path, *scene) as server:
+        result = cli(*trial(server, STACK.read_text(), "--yes"))
+        assert result.returncode == 0 and "?" not in result.stdout and tally(tmp_path) == [1, 0, 0, 1, 0]
+        assert read_until(server, "Judged capbench/stack, seed 4: (.*)")[1] == "success."
+        for command, status, words in (
+            (["stop"], 0, "Stopped"),
+            (["check", "--out", tmp_path], 1, "FAIL  latch"),
+            (["stop", "--clear"], 0, "Cleared"),
+            (["check", "--out", tmp_path], 0, "ok    camera wrist"),
+        ):
+            result = cli("bridge", *command, "--robot", server.address)
+            assert result.returncode == status and words in result.stdout
+        server.send_signal(signal.SIGINT)
+        assert server.wait(60) == 0
+    page = (tmp_path / "out/report.html").read_text()
+    assert "simulated Panda" in page and "unjudged" in page and "<it>" not in page and "turn-03-1-wrist.png" in page
+    assert cli("report", tmp_path / "out").returncode == 0
+    assert "across a bridge" in cli("replay", tmp_path / "out").stderr
+
+
+def test_nothing_runs_that_the_operator_has_not_approved(tmp_path, bridge, trial, server):
+    arm, model = bridge(), server
+    model.replies = [f"```python\n{code}\n```" for code in ("move_by([0, 0.2, 0])", "close_gripper()", "home()")]
+    result = cli(*trial(arm, "", "--model", "m", "--base-url", model.url), typed="Too far.\n\nY\nq\nmaybe\nn\n")
+    assert result.stdout.index("move_by") < result.stdout.index("Run this?") and arm.driver.kinds() == ["grip"]
+    assert "Too far." in json.dumps(model.requests[1]) and tally(tmp_path) == [1, 0, 1, 0, 0]
+    declined, approved = load_results(tmp_path / "out").episode("Lift <it>.", 0).turns
+    assert not declined.code and "move_by" in declined.reply and approved.calls[0].name == "close_gripper"
+
+    assert cli(*trial(arm, "open_gripper()"), typed="").returncode == 0
+    assert arm.driver.kinds() == ["grip"] and tally(tmp_path) == [1, 0, 0, 1, 0]
+
+
+def test_trials_pause_for_the_scene_and_begin_alike(tmp_path, bridge, trial):
+    code = (
+        "print(robot_state().position.round(2), round(robot_state().width, 2))\nmove_by([0, 0.1, 0]); close_gripper()"
+    )
+    result = cli(
+        *trial(bridge(), code, "--trials", "4", "--no-images"), typed="y y y y y n y y y u n ".replace(" ", "\n")
+    )
+    assert result.stdout.count("Reset the scene") == 2 and tally(tmp_path) == [3, 1, 1, 1, 0]
+    results = load_results(tmp_path / "out")
+    assert len({results.episode("Lift <it>.", n).turns[0].output for n in range(3)}) == 1
+    assert results.overall.success_rate == 0.5
+
+
+def test_ctrl_c_stops_the_arm_and_keeps_the_record(tmp_path, bridge, trial):
+    arm = bridge(pace=1)
+    with process("-m", "capgym", *trial(arm, SLOW_MOTION, "--yes")) as client:
+        arm.driver.until_moving()
+        client.send_signal(signal.SIGINT)
+        said = client.communicate(timeout=60)[0]
+    assert "stop --clear" in said and "Traceback" not in said and tally(tmp_path) == [1, 0, 0, 0, 1]
+    result = cli(*trial(arm, "home()", "--yes"))
+    assert result.returncode == 1 and "has been stopped" in result.stderr and clear_stop(arm.address)
+
+
+def test_a_fault_is_an_error_and_ends_the_trials(tmp_path, bridge, trial):
+    arm = bridge(pace=1)
+    with process("-m", "capgym", *trial(arm, SLOW_MOTION, "--yes", "--trials", "3")) as client:
+        arm.driver.until_moving()
+        arm.driver.failure = OSError("the cable is out")
+        assert "the cable is out" in client.communicate(timeout=60)[0] and client.returncode == 1
+    assert tally(tmp_path) == [1, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run"], "either a TASK"),
+        (["run", "capbench/lift", "--instruction", "x"], "go with --robot"),
+        (["run", "--robot", "tcp://127.0.0.1:1", "--instruction", "x"], "no expert"),
+        (["run", "--robot", "http://nowhere", "--instruction", "x", "--program", STACK], "address is like"),
+        (["run", "--robot", "127.0.0.1:1", "--instruction", "x", "--program", STACK, "--tier", "S1"], "privileged"),
+        (["bridge", "serve", "--driver", "sim", "--bind", "127.0.0.1:0"], "--task"),
+        (["bridge", "stop", "--keys", "nowhere"], "no key"),
+    ],
+)
+def test_mistakes_are_named(arguments, words):
+    result = cli(*arguments)
+    assert result.returncode == 2 and words in result.stderr and "Traceback" not in result.stderr
