@@ -29,7 +29,7 @@ format: $(VENV)/installed
 
 benchmarks: $(VENV)/installed libero-data
 	$(BIN)/python -m pip install --quiet --editable '.[dask]'
-	for name in expert tiers accuracy replay repeatability speed libero/fidelity libero/speed libero/expert; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in expert tiers accuracy replay repeatability speed bridge libero/fidelity libero/speed libero/expert; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 libero-data: build/libero/ready
 

@@ -11,6 +11,8 @@ from capgym.robots.pose import Array
 
 MOSTLY = 0.6
 """The share of a thing that must lie inside a box for the box to mean it."""
+LEAKED = 0.3
+"""Of the picture."""
 
 
 def mask_at(survey: Survey, u: float, v: float) -> Array:
@@ -18,11 +20,13 @@ def mask_at(survey: Survey, u: float, v: float) -> Array:
         return _mask(survey, found.part)
     labels = _labels(survey)
     column, row = round(u), round(v)
-    if labels[row, column]:
-        return _closed(labels == labels[row, column])
-    # With no depth there, colour alone has to do.
-    colors = tints(survey.frame.rgb)
-    patches = cv2.connectedComponents(alike(colors, colors[:, row, column, None, None]).astype(np.uint8))[1]
+    colors, region = tints(survey.frame.rgb), labels == labels[row, column]
+    similar = alike(colors, colors[:, row, column, None, None])
+    # A lens blurs edges, and through them a mark's region leaks into all the table.
+    if labels[row, column] and not (region.mean() > LEAKED and similar[region].mean() < 1 - MOSTLY):
+        return _closed(region)
+    # Then, or with no depth there, colour alone has to do.
+    patches = cv2.connectedComponents(similar.astype(np.uint8))[1]
     mask: Array = patches == patches[row, column]
     return mask
 
