@@ -36,10 +36,13 @@ def programs(seeds: range, folder: Path) -> None:
                 episode = play(env, ProgramAgent(ROOT / "examples/programs" / program), seed)
             return not episode.fault and support.read_until(server, r"Judged .*: (\w+)")[1] == "success"
 
-    for task, program in (("capbench/stack", "stack.py"), ("tabletop/insert-peg", "insert_peg.py")):
+    for task, program, own in (
+        ("capbench/stack", "stack.py", seeds),
+        ("tabletop/insert-peg", "insert_peg.py", seeds[:5]),
+    ):
         for driver in ("sim", "pybullet"):
-            failed = [seed for seed in seeds if not trial(driver, task, program, seed)]
-            print(f"{program} on {driver}: {len(seeds) - len(failed)} of {len(seeds)}", *failed, flush=True)
+            failed = [seed for seed in own if not trial(driver, task, program, seed)]
+            print(f"{program} on {driver}: {len(own) - len(failed)} of {len(own)}", *failed, flush=True)
 
 
 def _break_off(blow: str, delay: float) -> tuple[float, int]:

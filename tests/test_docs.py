@@ -4,11 +4,14 @@ import re
 import runpy
 import shlex
 import shutil
+from importlib.metadata import entry_points
 
+import msgspec.inspect
 import pytest
 
 from capgym.env import Options
 from capgym.expert import Expert
+from capgym.hardware import Table, protocol
 from capgym.runs import Episode, Turn, play
 from tests.support import ROOT, cli, value
 
@@ -50,6 +53,24 @@ def test_links_lead_somewhere(page):
 def test_the_reference_of_primitives_is_up_to_date():
     generator = runpy.run_path(str(ROOT / "docs/write_prompt.py"))
     assert generator["PAGE"].read_text() == generator["page"](), "run `make format`"
+
+
+def test_every_key_of_the_protocol_and_of_a_robot_file_is_documented():
+    def keys(kind):
+        parts = [*getattr(kind, "types", ()), *getattr(kind, "item_types", ()), getattr(kind, "item_type", None)]
+        fields = getattr(kind, "fields", ())
+        inner = (keys(each) for each in [*filter(None, parts), *(field.type for field in fields)])
+        return {getattr(kind, "tag", None), *(field.name for field in fields)}.union(*inner) - {None}
+
+    for entry in [*entry_points(group="capgym.drivers"), *entry_points(group="capgym.cameras")]:
+        entry.load()
+    tables = [each for each in Table.__subclasses__() if each.__module__.startswith("capgym.")]
+    for page, kinds in (
+        ("protocol.md", [protocol.Command, protocol.Signal, protocol.AnyReply]),
+        ("robot-file.md", tables),
+    ):
+        text = (ROOT / "docs" / page).read_text()
+        assert not {key for kind in kinds for key in keys(msgspec.inspect.type_info(kind)) if f"`{key}`" not in text}
 
 
 def test_every_option_and_every_field_of_a_record_is_documented():

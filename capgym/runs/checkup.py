@@ -10,7 +10,15 @@ from capgym.robots.sim import opengl
 from capgym.robots.sim.rendering import RAYCAST, candidate_backends, choose_renderer
 from capgym.runs import provenance
 
-EXTRAS = {"open3d": ("open3d", "the primitive register"), "dask": ("distributed", "bench --scheduler")}
+EXTRAS = {
+    "open3d": ("open3d", "the primitive register"),
+    "dask": ("distributed", "bench --scheduler"),
+    "pybullet": ("pybullet", "the bridge's second engine"),
+    "franka": ("franky", "a Franka arm"),
+    "trossen": ("trossen_arm", "a WidowX AI"),
+    "so101": ("scservo_sdk", "an SO-101"),
+    "realsense": ("pyrealsense2", "RealSense cameras"),
+}
 """Each one's module, and what it is for."""
 _PROBE = """
 import socket
@@ -69,7 +77,9 @@ def _sandbox() -> Finding:
 def _extra(name: str, module: str, use: str) -> Finding:
     # In a process of its own: it is large, and being installed does not mean that it loads.
     trial = subprocess.run(
-        [sys.executable, "-c", f"import {module}; print({module}.__version__)"], capture_output=True, text=True
+        [sys.executable, "-c", f"import {module}; print(getattr({module}, '__version__', 'installed'))"],
+        capture_output=True,
+        text=True,
     )
     if trial.returncode:
         cause = (trial.stderr.strip().splitlines() or ["it crashed"])[-1]
