@@ -123,7 +123,8 @@ class RobotFile:
     def read(cls, path: str | os.PathLike[str]) -> "RobotFile":
         path = Path(path).expanduser()
         try:
-            top = Section(str(path), "").child("", tomllib.loads(read_text(path, "robot file")))
+            # Text copied from a web page has no-break spaces.
+            top = Section(str(path), "").child("", tomllib.loads(read_text(path, "robot file").replace("\xa0", " ")))
         except (ValueError, RecursionError) as error:
             raise error if isinstance(error, InputError) else InputError(f"{path} is not TOML: {error}.") from None
         if str(version := top.values.get("format", FORMAT)) != str(FORMAT):

@@ -153,7 +153,7 @@ def _read_motors(file: Path, names: tuple[str, ...]) -> list[Motor]:
     entries, motors = {name.strip().lower(): entry for name, entry in typed.items()}, []
     for name in names:
         try:
-            motors.append(motor := msgspec.convert(entries[name], Motor))
+            motors.append(motor := msgspec.convert(entries[name], Motor, strict=False))
         except (KeyError, msgspec.ValidationError) as error:
             raise InputError(f"{file}: {name}: {'it is missing' if name not in entries else error}.") from None
         if motor.range_min >= motor.range_max or motor.drive_mode or motor.id in [each.id for each in motors[:-1]]:

@@ -60,7 +60,7 @@ def test_a_mistake_is_named_by_its_key(tmp_path, text, words):
 
 
 def test_a_file_reads_the_same_however_it_was_saved_or_typed(tmp_path):
-    shouted = FRANKA.replace("[limits]", "\n\n[Limits]").replace("speed =", "SPEED=").replace('"fr3"', '" FR3"')
+    shouted = FRANKA.replace("[limits]", "\n\n[Limits]").replace("speed =", "SPEED=\xa0").replace('"fr3"', '" FR3"')
     dashed = FRANKA.replace("[[keep_out]]", "[keep-out]").replace("force = 30", 'force = "30"')
     for text in (FRANKA.replace("\n", "\r\n").encode("utf-8-sig"), FRANKA.encode("utf-16"), shouted, dashed):
         assert rig_of(tmp_path, text) == rig_of(tmp_path, FRANKA)
