@@ -67,6 +67,11 @@ class World:
             watched = partial(truth.state, goal.about) if isinstance(goal, FirstMoment) else truth.watched_state
             physics.watchers.append(blame(task)(Monitor(scene, goal, physics, watched).observe))
 
+    def __del__(self) -> None:
+        """The watchers hold the simulation in a cycle. A LIBERO scene is 100 MB, and a collection may be far off."""
+        if hasattr(self, "physics"):
+            self.physics.watchers.clear()
+
     def state(self) -> PrivilegedState:
         return self.truth.state()
 

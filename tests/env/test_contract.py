@@ -10,8 +10,10 @@ import pytest
 import capgym
 from capgym.errors import InputError, PhysicsError
 from capgym.primitives.standard import standard_primitives
+from capgym.robots.sim.physics import Physics
+from capgym.runs import play
 from capgym.tasks import PrivilegedState
-from tests.support import PICK_RED, TWO_ARMS, one_cube, play_turn, python, value
+from tests.support import PICK_RED, TWO_ARMS, Scripted, one_cube, play_turn, python, value
 
 LIFT = PICK_RED + "move_by([0, 0, 0.1])\n"
 
@@ -192,3 +194,15 @@ def test_a_bad_seed_or_action_is_named(env):
         env.reset(seed=-1)
     with pytest.raises(InputError, match="string of Python code"):
         env.step([0.1, 0.2])
+
+
+def test_a_failed_episodes_worlds_are_freed_with_no_collection(make):
+    env = make("tabletop/recover")
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(isinstance(each, Physics) for each in gc.get_objects())
+        assert not any(play(env, Scripted("wait(0.1)"), seed).success for seed in range(3))
+        assert sum(isinstance(each, Physics) for each in gc.get_objects()) == before
+    finally:
+        gc.enable()
