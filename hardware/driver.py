@@ -8,7 +8,7 @@ from capgym.hardware.cameras.camera import Shot
 from capgym.hardware.rigging import real_rig
 from capgym.hardware.robot_file import RobotFile
 from capgym.robots.control import Tracking
-from capgym.robots.pose import Array
+from capgym.robots.pose import Array, floats
 from capgym.robots.robot import CONTROL_PERIOD, GripperState
 
 
@@ -23,6 +23,12 @@ class Reading:
     """From `Driver.grip` until the fingers have arrived or been stopped."""
     wrenches: Sequence[Array] | None = None
     """Six numbers each: the world's force and torque on the hand, in the base frame, about the tool point."""
+
+    def __post_init__(self) -> None:
+        # Copies, since a library may write its next reading into the same array.
+        object.__setattr__(self, "joints", floats(self.joints))
+        object.__setattr__(self, "velocities", floats(self.velocities))
+        object.__setattr__(self, "wrenches", None if self.wrenches is None else list(map(floats, self.wrenches)))
 
 
 class Driver(ABC):

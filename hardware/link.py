@@ -29,7 +29,7 @@ class Link:
             raise InputError(f"{address} is on another machine, so it needs --keys: the folder made for this client.")
         pair, server = (None, b"") if keys is None else client_keys(Path(keys).expanduser())
         self.address, self.boot, self.seen = address, "", 0.0
-        self._lock, self._ids = threading.Lock(), itertools.count(1)
+        self._lock, self._ids = threading.RLock(), itertools.count(1)
         socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         self._socket = socket
         socket.linger, socket.immediate, socket.sndhwm, socket.rcvhwm = 0, True, 2, 4
@@ -48,7 +48,7 @@ class Link:
             number, deadline = next(self._ids), time.monotonic() + patience
             self._wait(zmq.POLLOUT, deadline, patience)
             try:
-                self._socket.send(msgspec.msgpack.encode(msgspec.structs.replace(request, id=number)), zmq.NOBLOCK)
+                self._socket.send(protocol.encode(msgspec.structs.replace(request, id=number)), zmq.NOBLOCK)
             except zmq.Again:
                 raise BridgeError(f"The link to the bridge at {self.address} is down.") from None
             # A reply to an earlier request that was given up on is passed over.

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from capgym.robots.camera import Intrinsics
-from capgym.robots.guards import Compliance, Guard
+from capgym.robots.guards import Guard
 from capgym.robots.pose import Quad, Triple
 from capgym.robots.rig import Rig
 from capgym.robots.robot import GripperState, Outcome
@@ -60,11 +60,23 @@ class Leased(Request, kw_only=True):
     """The server's clock in the latest reply. It dates a message with no clock in common."""
 
 
+class Guarding(Struct, forbid_unknown_fields=True):
+    max_force: float = Guard.max_force
+    touch: Triple | None = None
+    max_lag: float = Guard.max_lag
+
+
+class Yielding(Struct, forbid_unknown_fields=True):
+    linear: Triple = (0.0, 0.0, 0.0)
+    angular: Triple = (0.0, 0.0, 0.0)
+    press: Triple | None = None
+
+
 class Execute(Leased, kw_only=True):
     arms: Annotated[tuple[Count, ...], Meta(min_length=1, max_length=16)]
     joints: bytes
-    guard: Guard
-    compliance: Compliance | None = None
+    guard: Guarding
+    compliance: Yielding | None = None
 
 
 class Grip(Leased, kw_only=True):
@@ -176,6 +188,11 @@ class RefusedError(Exception):
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+def encode(message: Request | Reply) -> bytes:
+    """numpy's numbers go as plain ones."""
+    return msgspec.msgpack.encode(message, enc_hook=lambda value: value.tolist())
 
 
 UNREADABLE = (msgspec.MsgspecError, RecursionError, UnicodeError, ValueError, OverflowError)

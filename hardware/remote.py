@@ -73,9 +73,9 @@ class RemoteRobot:
         if self.time + trajectory.duration > self.time_limit:
             self.time, outcome = self.time_limit, Outcome("timeout", ())
         else:
-            outcome = self._run(
-                partial(protocol.Execute, arms=arms, joints=rows.tobytes(), guard=guard, compliance=compliance)
-            )
+            yielding = protocol.Yielding(**vars(compliance)) if compliance else None
+            limits: dict[str, Any] = {"guard": protocol.Guarding(**vars(guard)), "compliance": yielding}
+            outcome = self._run(partial(protocol.Execute, arms=arms, joints=rows.tobytes(), **limits))
         return Outcome(outcome.status, (*outcome.peak_forces, *[0.0] * len(arms))[: len(arms)], outcome.reason)
 
     def grip(self, arm: int, width: float, force: float) -> GripperState:
@@ -144,10 +144,8 @@ class RemoteRobot:
             self._beat(0)
             if self.is_stopped:
                 return Outcome("stopped", ())
-            self._sequence += 1
             try:
-                request = command(lease=self._lease, sequence=self._sequence, seen=self._beats.seen)
-                self._commands.ask(request, State, SLOW_REPLY)
+                self._submit(command)
             except RefusedError as refusal:
                 if refusal.code not in ("bounds", "stopped"):
                     raise
@@ -167,6 +165,20 @@ class RemoteRobot:
                 raise
         self.time += time.monotonic() - began
         return outcome
+
+    def _submit(self, command: Any) -> None:
+        """Once more if it came late, as it does behind another client's picture. Nothing has run then."""
+        for is_last in (False, True):
+            self._sequence += 1
+            try:
+                request = command(
+                    lease=self._lease, sequence=self._sequence, seen=max(self._beats.seen, self._commands.seen)
+                )
+                self._commands.ask(request, State, SLOW_REPLY)
+                return
+            except RefusedError as refusal:
+                if refusal.code != "stale" or is_last:
+                    raise
 
     def _beat(self, sequence: int) -> State:
         beat = protocol.Beat(lease=self._lease, sequence=sequence, seen=self._beats.seen or self._commands.seen)

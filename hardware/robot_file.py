@@ -1,5 +1,6 @@
 """The TOML file that describes one robot. docs/robot-file.md lists its keys."""
 
+import hashlib
 import os
 import tomllib
 from dataclasses import dataclass, field, replace
@@ -96,9 +97,10 @@ class CameraEntry:
 
     @property
     def identity(self) -> str:
-        """What tells this camera from another that may take its name."""
-        own = self.section.without(*CameraTable.__struct_fields__).values
-        return " ".join([self.table.driver or "", *(f"{key}={value}" for key, value in sorted(own.items()))]).lower()
+        """A digest of what tells this camera from another that may take its name. A URL may hold a password."""
+        own = self.section.without("fps", *CameraTable.__struct_fields__).values
+        words = [self.table.driver or "", *(f"{key}={value}" for key, value in sorted(own.items()))]
+        return hashlib.sha256(" ".join(map(str.strip, words)).lower().encode(errors="replace")).hexdigest()[:16]
 
     @property
     def calibration(self) -> Calibration | None:

@@ -1,6 +1,7 @@
 """Reading a table of a TOML file into a typed struct, with each mistake named by its key."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ class Table(msgspec.Struct):
 
 
 T = TypeVar("T", bound=Table)
+UNITS = " Units are metres, radians, seconds, newtons and kilograms."
 _WORDS = {"float": "a number", "int": "a whole number", "str": "text", "bool": "true or false", "array": "a list"}
 
 
@@ -38,9 +40,10 @@ class Section:
         """Keys are read in any letter case, and with dashes for underscores."""
         if not isinstance(value, dict):
             raise self.error(key, f"expected a table, as in [{self._full(key)}].")
-        tidy = {name.strip().lower().replace("-", "_"): each for name, each in value.items()}
-        if len(tidy) < len(value):
-            raise self.error(key, "a key is given twice, in different spellings.")
+        tidy = {_tidy(name): each for name, each in value.items()}
+        for name, count in Counter(map(_tidy, value)).most_common(1):
+            if count > 1:
+                raise self.error(f"{key}.{name:.80}".lstrip("."), "it is given twice, in different spellings.")
         return Section(self.file, self._full(key), tidy)
 
     def without(self, *keys: str) -> "Section":
@@ -57,10 +60,16 @@ class Section:
             if missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
                 raise self.error(missing[1], "this key is needed.") from None
             problem = re.sub(r"`([a-z |]+)`", lambda match: _in_words(match[1]), problem)
-            raise self.error(place.rstrip("`"), f"{problem[0].lower()}{problem[1:]}.") from None
+            raise self.error(
+                place.rstrip("`"), f"{problem[0].lower()}{problem[1:]}.{UNITS if '=' in problem else ''}"
+            ) from None
 
     def _full(self, key: str) -> str:
         return ".".join(filter(None, (self.key, key)))
+
+
+def _tidy(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
 
 
 def _in_words(types: str) -> str:

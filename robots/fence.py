@@ -72,6 +72,10 @@ class Fence:
                 return f'{part} would be in the keep-out box "{name}"'
         return None
 
+    def deepest(self, joints: Array) -> float:
+        """Metres."""
+        return max(self._depths(joints).values(), default=0.0)
+
     def _depths(self, joints: Array) -> dict[tuple[int, int], float]:
         model, data = self._model, self._data
         data.qpos[self._joints] = joints

@@ -37,6 +37,7 @@ def serve(
 ) -> None:
     """Serve a robot until Ctrl-C. This does not replace the arm's own emergency stop."""
     from capgym.hardware import RobotFile, Server
+    from capgym.hardware.conformance.sensing import limits_in_words
 
     if driver and ":" in driver:
         driver = str(Path(driver).expanduser().absolute())
@@ -49,7 +50,7 @@ def serve(
         told = server.description
         arms = " and ".join(mount.model.name for mount in told.rig.arms)
         say(f"Serving {'a simulated' if told.simulated else 'the'} {arms} on {server.address}", "bold")
-        say(f"At most {told.rig.max_speed:g} m/s and {told.rig.max_force:g} N, within {told.rig.workspace}.")
+        say(f"{limits_in_words(told.rig)}.")
         for name in told.uncalibrated:
             say(f'The camera "{name}" is not calibrated. See `capgym bridge calibrate --help`.', "yellow")
         try:
@@ -86,10 +87,10 @@ def stop(
 
     if clear:
         reason = stopping.clear_stop(robot, keys=keys)
-        say(f"Cleared: {reason}" if reason else "No stop was latched.")
+        say(f"Cleared. It had been: {reason}" if reason else "No stop was latched.")
     else:
         stopping.stop(robot, keys=keys)
-        say("Stopped. When all is safe, clear it with `capgym bridge stop --clear`.")
+        say("Stopped. When all is safe, the operator clears it by adding --clear to this command.")
 
 
 @app.command()

@@ -21,6 +21,9 @@ class TerminalOperator:
 
     def __init__(self, show: "Callable[[Action], None]", unattended: bool, pause: float) -> None:
         self._show, self._unattended, self._pause = show, unattended, pause
+        self.has_left = False
+        """After Ctrl-C, nothing more is asked."""
+        self._quits = False
 
     def approve(self, action: "Action") -> bool | str:
         self._show(action)
@@ -28,17 +31,20 @@ class TerminalOperator:
             return True
         answer = ask("Run this? y runs it; n declines it; words of your own decline it and go to the agent; q quits:")
         if answer is None or answer.lower() in ("q", "quit"):
+            self._quits = True
             return False
         return True if answer.lower() in YES else "" if answer.lower() in NO else answer
 
     def judge(self, episode: "Episode") -> bool | None:
-        if self._unattended:
+        if self._unattended or self.has_left:
             return None
         answer = ask("\nDid it succeed? y, n, or u to leave it unjudged:", (*YES, *NO, "u"))
         return True if answer in YES else False if answer in NO else None
 
     def approve_return(self) -> bool:
-        question = "\nThe arm will now open its fingers and go back to where it began."
+        if self._quits:
+            return False
+        question = "\nThe arm will now open its fingers, and go back to where it began or else home."
         if self._unattended:
             say(question)
         return self._unattended or confirm(f"{question} Is its way clear?")
@@ -65,6 +71,7 @@ def ask(question: str, choices: tuple[str, ...] = ()) -> str | None:
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
         say(question, "bold")
         if not sys.stdin or not (line := sys.stdin.readline()):
+            say("The input has ended, which counts as no answer.", "yellow")
             return None
         if (answer := line.strip().encode(errors="replace").decode()) and not choices:
             return answer

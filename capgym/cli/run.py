@@ -1,5 +1,6 @@
 """`capgym run`."""
 
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -70,21 +71,33 @@ def _try(env: "BridgeEnv", agent: "Agent", trials: range, out: Path | None, yes:
 
     out, transcript = out or fresh_folder("robot"), _Transcript()
 
+    operator, in_turn = TerminalOperator(transcript.show_action, yes, pause), False
+
     def show(episode: "Episode", event: "Action | Turn | None") -> None:
+        nonlocal in_turn
         # The operator has seen each action already.
-        if event is None or isinstance(event, runs.Turn):
+        if not (in_turn := event is not None and not isinstance(event, runs.Turn)):
             transcript.show(episode, event)
 
-    try:
-        operator = TerminalOperator(transcript.show_action, yes, pause)
-        episodes = runs.run_trials(env, agent, operator, out, trials=trials, watch=show)
-    except KeyboardInterrupt:
+    def interrupt(*details: object) -> None:
+        """A running turn is left to end as stopped, so that its record is whole."""
+        again, operator.has_left = operator.has_left, True
         env.remote.stop()
-        say("\nThe arm is stopped, until the operator runs `capgym bridge stop --clear`.", "bold red", error=True)
-        raise
-    for episode in episodes:
-        show_outcome(episode)
-    say(f"Report: {out / 'report.html'}")
+        say("\nThe arm is stopped, until the operator adds --clear to `capgym bridge stop`.", "bold red", error=True)
+        if again or not in_turn:
+            raise KeyboardInterrupt
+
+    usual = signal.signal(signal.SIGINT, interrupt)
+    try:
+        episodes = runs.run_trials(env, agent, operator, out, trials=trials, watch=show)
+        for episode in episodes:
+            show_outcome(episode)
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if (out / "report.html").exists():
+            say(f"Report: {out / 'report.html'}")
+    if operator.has_left:
+        raise KeyboardInterrupt
     return episodes
 
 
@@ -126,7 +139,7 @@ def show_outcome(episode: "Episode") -> None:
     count, seconds = len(episode.turns), episode.turns[-1].time if episode.turns else 0.0
     took = f"{count} turn{'' if count == 1 else 's'} and {seconds:.1f} simulated seconds"
     if episode.robot:
-        stopped = " The arm was stopped: `capgym bridge stop --clear` clears that." * (episode.ending == "stopped")
+        stopped = " The arm was stopped." * (episode.ending == "stopped")
         say(f"\nTrial {episode.seed}: {episode.outcome}, after {took.replace('simulated ', '')}.{stopped}", "bold")
     elif episode.success:
         say(f"\nSuccess, in {took}.", "bold green")

@@ -52,8 +52,9 @@ _NO_FORCE = """\
 held back, as "contact" in `move_until_contact` and "blocked" elsewhere, so go slowly near things."""
 
 _NO_DEPTH = """\
-- "{name}" has no depth: each pixel is taken to lie on the table, so point where an object meets the table. \
-`find_objects` and `grasps` cannot use it."""
+- "{name}" has no depth: each pixel is taken to lie on the table, so `deproject` the corners where an object \
+meets the table. The points of a `segment` are its shadow as the camera sees it. `find_objects`, `object_at` and \
+`grasps` cannot use this camera."""
 
 _HIGH_LEVEL_EXAMPLE = """\
 # Example: pick up a blue block
@@ -145,9 +146,8 @@ def _describe_rig(rig: Rig, low_level: bool) -> str:
     if not all(mount.senses_force for mount in rig.arms):
         lines.append(_NO_FORCE)
     if math.isfinite(rig.max_speed):
-        lines.append(
-            f"- Whatever you ask for, `speed` is held to {rig.max_speed:g} and `max_force` to {rig.max_force:g}."
-        )
+        force = f" and `max_force` to {rig.max_force:g}" if all(mount.senses_force for mount in rig.arms) else ""
+        lines.append(f"- Whatever you ask for, `speed` is held to {rig.max_speed:g}{force}.")
     cameras = [
         f'"{camera.name}" (fixed at {brief(list(camera.position))}, {_rightwards(camera)})' for camera in rig.cameras
     ]
@@ -192,7 +192,7 @@ def _describe_arm(mount: Mount) -> str:
 def _describe_housing(hand: Hand) -> str:
     assert hand.gripper is not None
     sticks_out = max(-float(shape.corners[:, 0].min()) for shape in hand.shapes)
-    if sticks_out < hand.gripper.palm_size[0] / 2 + 0.005:
+    if hand.camera is None or sticks_out < hand.gripper.palm_size[0] / 2 + 0.005:
         return ""
     return (
         f" The wrist camera's housing sticks out {sticks_out:.2f} from the palm's middle, along +x at gripper_down()."

@@ -61,12 +61,15 @@ def run_trials(
 
 
 def _go_back(env: BridgeEnv, start: list[Array]) -> bool:
-    from capgym.hardware.moving import go_to_joints
+    from capgym.hardware.moving import go_to_joints, plan_to_joints
 
     env.remote.time, env.remote.time_limit = 0.0, math.inf
     for arm, joints in enumerate(start):
         if gripper := env.remote.rig.arms[arm].model.hand.gripper:
             env.remote.grip(arm, gripper.max_width, gripper.max_force)
+        # An arm that began folded cannot be sent back there.
+        if plan_to_joints(env.remote, arm, joints).refusal:
+            joints = env.remote.rig.home[env.remote.rig.joint_slices[arm]]
         if (outcome := go_to_joints(env.remote, arm, joints)).status != "reached":
             problem = outcome.reason or outcome.status
             raise BridgeError(f"The arm did not get back to its start, so no more trials are played: {problem}.")

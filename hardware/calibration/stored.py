@@ -16,7 +16,7 @@ FORMAT = 1
 
 class Calibration(msgspec.Struct, frozen=True, kw_only=True):
     camera: str = ""
-    """The driver and its keys. With others in the robot file, this is of another camera."""
+    """A digest of the driver and its keys. With others in the robot file, this is of another camera."""
     position: Triple
     quaternion: Quad
     """In the base frame, or for the wrist camera in the tool's."""

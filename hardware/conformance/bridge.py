@@ -3,9 +3,9 @@
 import os
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from capgym.hardware import protocol
 from capgym.hardware.addresses import Address
@@ -14,12 +14,13 @@ from capgym.hardware.conformance.motion import excursion
 from capgym.hardware.keys import is_operators
 from capgym.hardware.link import Link
 from capgym.hardware.moving import GUARD, all_joints
-from capgym.hardware.protocol import Beat, RefusedError, State
+from capgym.hardware.protocol import Beat, Guarding, RefusedError, State
 from capgym.hardware.remote import RemoteRobot
-from capgym.hardware.stopping import clear_stop, send_stop
 from capgym.robots.robot import CONTROL_PERIOD, Trajectory
 
 Keys: TypeAlias = str | os.PathLike[str] | None
+T = TypeVar("T")
+PATIENCE = 20.0
 ROUND_TRIPS = 50
 CRAWL = 0.01
 """m/s, so that a motion is still going on when it is to be stopped."""
@@ -41,7 +42,7 @@ def latency(address: Address, keys: Keys, heartbeat: float) -> str:
 def latch(address: Address, keys: Keys) -> str:
     with Link(address.for_stops, keys) as link:
         state = link.ask(protocol.Query(), State)
-    expect(not state.latch, f"{state.latch and state.latch.reason} `capgym bridge stop --clear` clears that")
+    expect(not state.latch, f"{state.latch and state.latch.reason} `capgym bridge stop` clears that with --clear")
     return f"no stop is latched, and {'a' if state.controlled else 'no'} client has control"
 
 
@@ -49,38 +50,38 @@ def strangers(address: Address, keys: Keys) -> str:
     with Link(address, keys) as link:
         link.ask(protocol.Sense(), protocol.Sensed)
         # Of no length, in case that it is run.
-        command = protocol.Execute(lease="none", sequence=1, seen=link.seen, arms=(0,), joints=b"", guard=GUARD)
+        command = protocol.Execute(lease="none", sequence=1, seen=link.seen, arms=(0,), joints=b"", guard=Guarding())
         _expect_refusal(link, command, "lease", "a command with no lease")
         _expect_refusal(link, protocol.Sense(version=0), "version", "a message of another version")
     return "a command with no lease, and a message of another version, are refused"
 
 
 def lost_heartbeat(address: Address, keys: Keys) -> str:
-    with _under_way(address, keys) as (robot, beats, beat, trajectory):
+    with _under_way(address, keys) as (robot, beats, lease, trajectory):
         time.sleep(robot.description.heartbeat)
         left = _expect_rest(robot, trajectory)
-        _expect_refusal(beats, Beat(lease=beat.lease, sequence=1, seen=beats.seen), "lease", "a late beat")
+        _expect_refusal(beats, Beat(lease=lease, sequence=1, seen=beats.seen), "lease", "a late beat")
     return f"without it the arm stopped, {left:.3f} rad short of its goal, and the lease ended"
 
 
 def stop(address: Address, keys: Keys) -> str:
-    with _under_way(address, keys) as (robot, beats, beat, trajectory), Link(address, keys) as commands:
-        send_stop(beats)
-        while not (outcome := beats.ask(Beat(lease=beat.lease, sequence=1, seen=beats.seen), State).outcome):
-            time.sleep(CONTROL_PERIOD)
-        expect(outcome.status == "stopped", f'the motion ended as "{outcome.status}"')
-        grip = protocol.Grip(lease=beat.lease, sequence=2, seen=beats.seen, arm=0, width=0.01, force=5)
+    with _under_way(address, keys) as (robot, beats, lease, trajectory), Link(address, keys) as commands:
+        own = beats.ask(protocol.Stop(), State).latch
+        outcome = _wait_for(lambda: beats.ask(Beat(lease=lease, sequence=1, seen=beats.seen), State).outcome)
+        expect(own and outcome.status == "stopped", f'the motion ended as "{outcome.status}"')
+        grip = protocol.Grip(lease=lease, sequence=2, seen=beats.seen, arm=0, width=0.01, force=5)
         _expect_refusal(commands, grip, "stopped", "a command after the stop")
-        left = _expect_rest(robot, trajectory)
-    text = f"the arm stopped, {left:.3f} rad short of its goal, and stayed stopped"
-    if keys is not None and not is_operators(keys):
-        return f"{text}. The operator has to clear it, with `capgym bridge stop --clear`"
-    clear_stop(str(address), keys=keys)
+        text = f"the arm stopped, {_expect_rest(robot, trajectory):.3f} rad short of its goal, and stayed stopped"
+        if keys is not None and not is_operators(keys):
+            return f"{text}. It still is, until the operator clears that"
+        # By its id, which leaves alone a stop that someone has sent meanwhile.
+        beats.ask(protocol.Clear(own.id if own else ""), State)
+        _wait_for(lambda: beats.ask(protocol.Query(), State).latch != own)
     return f"{text} until it was cleared"
 
 
 @contextmanager
-def _under_way(address: Address, keys: Keys) -> Iterator[tuple[RemoteRobot, Link, Beat, Trajectory]]:
+def _under_way(address: Address, keys: Keys) -> Iterator[tuple[RemoteRobot, Link, str, Trajectory]]:
     """A slow motion that is a tenth done, by a client that does nothing by itself."""
     with (
         RemoteRobot(str(address), keys=keys, control=False) as robot,
@@ -90,25 +91,37 @@ def _under_way(address: Address, keys: Keys) -> Iterator[tuple[RemoteRobot, Link
         trajectory = excursion(robot, 0, CRAWL)
         beats.ask(protocol.Query(), State)
         lease, rows = commands.ask(protocol.Acquire(), protocol.Lease).lease, trajectory.joints.astype("<f8").tobytes()
-        command = protocol.Execute(lease=lease, sequence=1, seen=commands.seen, arms=(0,), joints=rows, guard=GUARD)
+        command = protocol.Execute(
+            lease=lease, sequence=1, seen=commands.seen, arms=(0,), joints=rows, guard=Guarding(GUARD.max_force)
+        )
         commands.ask(command, State)
-        beat, start = Beat(lease=lease, sequence=1, seen=commands.seen), trajectory.joints[0]
-        while abs(all_joints(robot) - start).max() < abs(trajectory.joints[-1] - start).max() / 10:
-            expect(not beats.ask(beat, State).outcome, "a slow motion ended as soon as it began")
-            time.sleep(CONTROL_PERIOD)
-            beat = Beat(lease=lease, sequence=1, seen=beats.seen)
-        yield robot, beats, beat, trajectory
+        start, tenth = trajectory.joints[0], abs(trajectory.joints[-1] - trajectory.joints[0]).max() / 10
+
+        def has_begun() -> bool:
+            state = beats.ask(Beat(lease=lease, sequence=1, seen=max(commands.seen, beats.seen)), State)
+            expect(not state.outcome, "a slow motion ended as soon as it began")
+            return bool(abs(all_joints(robot) - start).max() > tenth)
+
+        _wait_for(has_begun)
+        yield robot, beats, lease, trajectory
 
 
 def _expect_rest(robot: RemoteRobot, trajectory: Trajectory) -> float:
     """Radians that were left to go."""
-    while robot.check().moving:
-        time.sleep(CONTROL_PERIOD)
+    _wait_for(lambda: not robot.check().moving)
     before, arrived = all_joints(robot), robot.description.arrived
     time.sleep(0.3)
     left = float(abs((after := all_joints(robot)) - trajectory.joints[-1]).max())
     expect(left > 2 * arrived and abs(after - before).max() < 2 * arrived, "the arm went on moving")
     return left
+
+
+def _wait_for(event: Callable[[], T | None]) -> T:
+    for _ in range(round(PATIENCE / CONTROL_PERIOD)):
+        if result := event():
+            return result
+        time.sleep(CONTROL_PERIOD)
+    raise NonconformingError(f"the bridge's state has not changed in {PATIENCE:g} s")
 
 
 def _expect_refusal(link: Link, request: protocol.Request, code: str, what: str) -> None:

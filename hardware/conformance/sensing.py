@@ -1,14 +1,16 @@
 """Checks of any Robot that move nothing."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from capgym.hardware.conformance import expect
 from capgym.hardware.moving import all_joints
 from capgym.robots.camera import Frame
+from capgym.robots.fence import Fence
 from capgym.robots.pose import Array, norm
-from capgym.robots.rig import Workspace
+from capgym.robots.rig import Rig, Workspace
 from capgym.robots.robot import CONTROL_PERIOD, Robot
 
 SAMPLES = 20
@@ -30,6 +32,29 @@ def joints(robot: Robot, arrived: float) -> str:
     expect(drift < 2 * arrived, f"at rest a joint moves by {drift:.4f} rad, and tracking.arrived is {arrived:g}")
     angles, place = ((each.round(3) + 0).tolist() for each in (now, robot.state(0).pose.position))
     return f"{angles}, steady to {drift:.4f} rad; the hand is at {place}"
+
+
+def bounds(robot: Robot) -> str:
+    text = limits_in_words(robot.rig)
+    expect(not (breach := standing_breach(robot)), f"as it stands, {breach}. {text}")
+    return text
+
+
+def limits_in_words(rig: Rig) -> str:
+    force = f" and {rig.max_force:g} N" if all(mount.senses_force for mount in rig.arms) else ", with no limit of force"
+    boxes = [f'"{box.name}" from {list(box.low)} to {list(box.high)}' for box in rig.workspace.keep_out]
+    return f"At most {rig.max_speed:g} m/s{force}, within {rig.workspace}. Keep-out boxes: {'; '.join(boxes) or 'none'}"
+
+
+def standing_breach(robot: Robot) -> str | None:
+    """The table is left out, since an arm may rest folded on it."""
+    rig, states = robot.rig, [robot.state(arm) for arm in range(len(robot.rig.arms))]
+    if any(rig.workspace.excess(state.pose.position) > 0.005 for state in states):
+        return "the hand is outside the workspace"
+    fence = Fence(Rig(rig.arms, (), replace(rig.workspace, table_depth=None)))
+    fence.set_widths([state.gripper.width if state.gripper else 0.0 for state in states])
+    breach = fence.breach(all_joints(robot))
+    return breach and breach.replace("would be", "is")
 
 
 def resting_wrench(robot: Robot, arm: int) -> str:

@@ -43,6 +43,7 @@ def check_bridge(
         yield _try("latency", bridge.latency, place, keys, told.heartbeat)
         yield (latch := _try("latch", bridge.latch, place, keys))
         yield _try("refusals", bridge.strangers, place, keys)
+        yield _try("limits", sensing.bounds, robot)
         yield from (senses := list(check_senses(robot, told.arrived)))
         yield from check_cameras(robot, told.uncalibrated, Path(pictures).expanduser() if pictures else None)
     if not move:

@@ -22,6 +22,8 @@ STIFFNESS = np.array([600.0, 600.0, 600.0, 600.0, 250.0, 150.0, 50.0])
 """N·m/rad, as in libfranka's own example."""
 LAG = 0.07
 """Seconds: damping over stiffness. With the same for every joint, the hand keeps to its path."""
+REFLEX_TORQUES, REFLEX_MOMENT = [45.0, 45.0, 40.0, 40.0, 11.0, 11.0, 9.0], 25.0
+"""N·m from outside, on each joint and on the hand."""
 SILENCE = 0.2
 """Seconds for which a state may fail to change."""
 FLANGE_TO_TOOL = Pose.of((0.0, 0.0, 0.1034), (np.cos(3 * np.pi / 8), 0.0, 0.0, np.sin(3 * np.pi / 8)))
@@ -44,10 +46,13 @@ class Franka(Driver):
         mode = franky.RealtimeConfig.Enforce if settings.realtime else franky.RealtimeConfig.Ignore
         self._arm = arm = franky.Robot(settings.address, realtime_config=mode)
         # The arm's own reflex is the second line, behind our guard.
-        arm.set_collision_behavior(2 * self.rig.max_force, 2 * self.rig.max_force)
-        if payload := robot.tool.payload:
-            centre = FLANGE_TO_TOOL.apply(floats(robot.tool.offset) + robot.tool.payload_center)
-            arm.set_load(payload, centre, (1e-3 * payload * np.eye(3)).ravel())
+        arm.set_collision_behavior(REFLEX_TORQUES, [max(2 * self.rig.max_force, 20.0)] * 3 + [REFLEX_MOMENT] * 3)
+        # With no payload too, or an earlier program's would stay.
+        payload, centre = (
+            robot.tool.payload,
+            FLANGE_TO_TOOL.apply(floats(robot.tool.offset) + robot.tool.payload_center),
+        )
+        arm.set_load(payload, centre, (1e-3 * payload * np.eye(3)).ravel())
         gripper = self.rig.arms[0].model.hand.gripper
         self._hand = _Hand(franky.Gripper(settings.address), gripper.speed, gripper.max_width) if gripper else None
         self._kinematics = Kinematics(self.rig)
@@ -84,6 +89,8 @@ class Franka(Driver):
         self._let_go()
         if not self._arm.recover_from_errors():
             raise DriverError("It still has errors. Look in Desk.")
+        if self._hand:
+            self._hand.recover()
         self._take_hold()
 
     def close(self) -> None:
@@ -130,6 +137,11 @@ class _Hand:
         # Its own flag is also set by a grasp of air.
         holding = self._squeezing and not self._motion and width > EMPTY_WIDTH
         return GripperState(width, holding), self._motion is not None
+
+    def recover(self) -> None:
+        """Forget the call that failed."""
+        self._motion, self._state_at = None, time.monotonic()
+        self._reading = self._threads.submit(self._read_state)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

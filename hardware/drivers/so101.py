@@ -63,6 +63,7 @@ class SO101(Driver):
         self._signs, offsets = SIGNS[: len(self._motors)], np.add(settings.offsets, (0, 0, 0, 0, ROLL_AT_ZERO))
         self._zero = np.append(ranges.mean(axis=0)[:5] - offsets * SIGNS[:5] / STEP, self._low[5:])
         super().__init__(_within(robot, np.sort((ranges - self._zero) * STEP * self._signs, axis=0).T[:5]))
+        self._fingers: ServoFingers | None = None
         self._bus = Bus(settings.port, {motor.id: name for motor, name in zip(self._motors, MOTORS, strict=False)})
         try:
             self._check_calibration(file)
@@ -77,7 +78,7 @@ class SO101(Driver):
         if fingers:
             sent, gripper = fingers.target, fingers.update(_width(angles[5]))
             if fingers.target != sent:
-                self._send([5], np.array([2 * math.asin(min(fingers.target / (2 * JAW), 1.0))]))
+                self._send([5], np.array([_angle(fingers.target)]))
         return Reading(angles[:5], speeds[:5], [gripper], bool(fingers and fingers.is_moving))
 
     def command(self, joints: Array) -> None:
@@ -122,12 +123,16 @@ class SO101(Driver):
 
     def _switch_on(self) -> None:
         """The goal comes first, or the arm would leap to an old one."""
-        ids, gripper = [motor.id for motor in self._motors], self.rig.arms[0].model.hand.gripper
-        angles, _ = self._sense(tolerant=True)
+        ids, (angles, _) = [motor.id for motor in self._motors], self._sense(tolerant=True)
+        counts = self._zero + angles * self._signs / STEP
+        self._low, self._high = np.minimum(self._low, counts), np.maximum(self._high, counts)
+        if gripper := self.rig.arms[0].model.hand.gripper:
+            # After a fault, they go on squeezing what they hold.
+            self._fingers = self._fingers or ServoFingers(gripper, _width(angles[5]), SQUEEZE)
+            angles[5] = _angle(self._fingers.target)
         self._send(list(range(len(ids))), angles)
         self._bus.write(Register.TORQUE_LIMIT, dict.fromkeys(ids[5:], GRIPPER_TORQUE))
         self._bus.write(Register.TORQUE_ENABLE, dict.fromkeys(ids, 1), size=1)
-        self._fingers = ServoFingers(gripper, _width(angles[5]), SQUEEZE) if gripper else None
 
 
 def _within(robot: RobotFile, ranges: Array) -> RobotFile:
@@ -143,6 +148,10 @@ def _within(robot: RobotFile, ranges: Array) -> RobotFile:
 
 def _width(angle: float) -> float:
     return 2 * JAW * math.sin(angle / 2)
+
+
+def _angle(width: float) -> float:
+    return 2 * math.asin(min(width / (2 * JAW), 1.0))
 
 
 def _read_motors(file: Path, names: tuple[str, ...]) -> list[Motor]:

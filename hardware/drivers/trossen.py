@@ -82,5 +82,8 @@ class Trossen(Driver):
             arm.set_end_effector(loaded)
         arm.set_all_modes(library.Mode.position)
         self._stamp, self._stamped_at = -1, time.monotonic()
-        gripper = self.rig.arms[0].model.hand.gripper
-        self._fingers = ServoFingers(gripper, 2 * arm.get_gripper_position(), SQUEEZE) if gripper else None
+        if self._fingers:
+            # After a fault, they go on squeezing what they hold.
+            arm.set_gripper_position(max(self._fingers.target, 0.0) / 2, CONTROL_PERIOD, False)
+        elif gripper := self.rig.arms[0].model.hand.gripper:
+            self._fingers = ServoFingers(gripper, 2 * arm.get_gripper_position(), SQUEEZE)

@@ -20,6 +20,7 @@ from capgym.hardware.server.pacing import PacedDriver
 from capgym.hardware.server.vetting import vet_grip, vet_motion
 from capgym.hardware.server.views import Views
 from capgym.robots.fence import Fence
+from capgym.robots.guards import Compliance
 from capgym.robots.kinematics import Kinematics
 
 STALL_BEATS = 2.5
@@ -62,7 +63,8 @@ class Station:
             case protocol.Execute():
                 self.interlock.admit(request)
                 trajectory, guard = vet_motion(request, self._kinematics, self._fence, self._now())
-                self.interlock.arm(request, partial(self.loop.move, trajectory, guard, request.compliance))
+                compliance = Compliance(**msgspec.structs.asdict(request.compliance)) if request.compliance else None
+                self.interlock.arm(request, partial(self.loop.move, trajectory, guard, compliance))
             case protocol.Grip():
                 self.interlock.admit(request)
                 width, force = vet_grip(request, self._kinematics, self._fence, self._now())
@@ -116,7 +118,7 @@ class Station:
         if name not in rig.camera_names:
             raise RefusedError("invalid", unknown_name("camera", name, rig.camera_names))
         self._now()
-        if self.interlock.state().moving:
+        if self.interlock.has_job:
             raise RefusedError("busy", "The arm is moving, and pictures are taken only when it has settled.")
         shot, pose = self._views.take(name, self._paced.settled(), request.raw), rig.camera(name).pose
         if name in rig.wrist_cameras:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from capgym.hardware.protocol import COMMAND_LIFE, LEASE_LIFE, Beat, Latch, Leased, RefusedError, State
 from capgym.robots.robot import Outcome
 
-HOW_TO_CLEAR = "When all is safe, the operator clears it with `capgym bridge stop --clear`."
+HOW_TO_CLEAR = "When all is safe, the operator clears it by adding --clear to `capgym bridge stop`."
 
 
 @dataclass(eq=False)
@@ -44,6 +44,13 @@ class Interlock:
     @property
     def clock(self) -> float:
         return time.monotonic() - self._began
+
+    @property
+    def has_job(self) -> bool:
+        """Whether a command runs, or may start at any moment."""
+        with self._lock:
+            self._expire()
+            return self._is_busy or bool(self._job and not self._job.outcome and self._job.lease == self._lease)
 
     def state(self) -> State:
         with self._lock:

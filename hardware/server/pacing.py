@@ -1,5 +1,6 @@
 """Running a driver in real time, and sharing its newest reading."""
 
+import math
 import threading
 import time
 
@@ -8,10 +9,11 @@ import numpy as np
 from capgym.errors import DriverError
 from capgym.hardware.driver import Driver, Reading
 from capgym.robots.control import Tracking
-from capgym.robots.pose import Array
+from capgym.robots.pose import Array, norm
 
 FRESH = 0.03
 """Seconds for which a reading counts as the present."""
+MAX_WIDTH = 0.5
 STILL_TICKS = 5
 SETTLING = 3.0
 """Seconds that an arm gets to stand still for a picture."""
@@ -26,7 +28,7 @@ class PacedDriver:
         self._due = self._read_at = self._still_since = time.monotonic()
         self._still_ticks = 0
         self.tick()
-        self.setpoints = self.reading.joints.copy()
+        self.setpoints, self._sag = self.reading.joints.copy(), np.zeros_like(self.reading.joints)
 
     @property
     def is_still(self) -> bool:
@@ -38,12 +40,24 @@ class PacedDriver:
         return f"The driver has given no reading for {self._patience:g} s." if late else None
 
     def command(self, joints: Array) -> None:
-        self.driver.command(joints)
+        self.driver.command(self._against_sag(joints))
         self.setpoints = joints
 
     def hold(self, joints: Array) -> None:
-        self.driver.hold(joints)
+        self.driver.hold(self._against_sag(joints))
         self.setpoints = joints
+
+    def take_up_sag(self) -> None:
+        """With the hand free, take the setpoints to be where the arm is, and go on sending what holds it there.
+
+        A soft arm hangs below its setpoints. Told again and again to hold where it is, it would sink each time.
+        """
+        joints, limit = self.reading.joints, self.tracking.max_lag
+        if math.dist(self.setpoints, joints) > limit:
+            # It has been guided by hand.
+            self.hold(joints)
+        elif self.tracking.delay and norm(sag := self._sag + self.setpoints - joints) < limit:
+            self.setpoints, self._sag = joints, sag
 
     def tick(self) -> None:
         """Let the control period pass, and read."""
@@ -76,12 +90,20 @@ class PacedDriver:
                 raise DriverError(f"The arm has not stood still for a picture in {SETTLING:g} s. See tracking.still.")
             return self._still_since
 
+    def _against_sag(self, joints: Array) -> Array:
+        low, high = self.driver.rig.joint_limits
+        sent: Array = (joints + self._sag).clip(np.minimum(low, joints), np.maximum(high, joints))
+        return sent
+
     def _check(self, reading: Reading) -> None:
         rig = self.driver.rig
         shapes = [np.shape(each) for each in (reading.joints, reading.velocities, *(reading.wrenches or ()))]
         feeling = reading.wrenches is not None or any(mount.senses_force for mount in rig.arms)
         if shapes != [rig.home.shape] * 2 + [(6,)] * len(rig.arms) * feeling or len(reading.grippers) != len(rig.arms):
-            raise DriverError(f"The driver's reading does not fit the {rig.arms[0].model.name}. See arm.model.")
+            got = f"arrays of the shapes {shapes}, and {len(reading.grippers)} grippers"
+            raise DriverError(f"The driver reads {got}, and the {rig.arms[0].model.name} has {len(rig.home)} joints.")
         gaps = [gripper.width for gripper in reading.grippers if gripper]
         if not np.isfinite(np.concatenate([reading.joints, reading.velocities, gaps, *(reading.wrenches or ())])).all():
             raise DriverError("The driver's reading is not a number.")
+        if max(gaps, default=0.0) > MAX_WIDTH:
+            raise DriverError(f"The driver gives a gripper's width as {max(gaps):g}, which cannot be in metres.")

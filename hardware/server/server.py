@@ -133,15 +133,19 @@ class Server:
                     raise RefusedError("malformed", f"A message on this port is one frame of up to {max_bytes} bytes.")
                 header = _decoded(msgspec.msgpack.Decoder(protocol.Header), frame)
                 number = header.id
-                reply = self._answer(header, decoder, frame)
+                reply = self._sealed(self._answer(header, decoder, frame), number)
             except RefusedError as refusal:
-                reply = Refused(refusal.code, str(refusal))
+                reply = self._sealed(Refused(refusal.code, str(refusal)), number)
             except Exception as error:
                 self.log.append(in_words(error))
-                reply = Refused("fault", in_words(error))
-            reply = msgspec.structs.replace(reply, id=number, boot=self._boot, clock=self._station.interlock.clock)
+                reply = self._sealed(Refused("fault", in_words(error)), number)
             with suppress(zmq.ZMQError):
-                socket.send_multipart([peer, msgspec.msgpack.encode(reply)], zmq.NOBLOCK)
+                socket.send_multipart([peer, reply], zmq.NOBLOCK)
+
+    def _sealed(self, reply: Reply, number: int) -> bytes:
+        return protocol.encode(
+            msgspec.structs.replace(reply, id=number, boot=self._boot, clock=self._station.interlock.clock)
+        )
 
     def _answer(self, header: protocol.Header, decoder: msgspec.msgpack.Decoder[Any], frame: zmq.Frame) -> Reply:
         # On either port and in any version: nobody who sends this should be argued with.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from capgym.hardware.server.pacing import PacedDriver
-from capgym.hardware.server.vetting import Bounds
+from capgym.hardware.server.vetting import Backstop, Bounds
 from capgym.robots.fence import Fence
 from capgym.robots.guards import Guard
 from capgym.robots.kinematics import Kinematics
@@ -29,6 +29,7 @@ class CheckedServos:
         arms: Sequence[int],
         guard: Guard,
         permitted: Callable[[], bool],
+        backstop: Backstop,
     ) -> None:
         self._paced, self._kinematics, self._arms, self._permitted = paced, kinematics, arms, permitted
         rig, start, tracking = kinematics.rig, paced.setpoints, paced.tracking
@@ -38,10 +39,8 @@ class CheckedServos:
         self._recent = deque([start], maxlen=1 + round(tracking.delay / CONTROL_PERIOD))
         self._push = unit(guard.touch) if guard.touch else None
         self._numb = [arm for arm in arms if not rig.arms[arm].senses_force]
-        self._halted = False
+        self._halted, self._backstop = False, backstop
         self.reason = ""
-        # An arm that sags is behind its setpoints before it has met anything.
-        self._sag = {arm: max(self._shortfall(arm), 0.0) for arm in self._numb}
 
     def setpoints(self) -> Array:
         return self._paced.setpoints
@@ -93,7 +92,8 @@ class CheckedServos:
 
     def _held_back(self) -> Status | None:
         """The joints are compared with all setpoints of late, since a real servo trails them."""
-        if any(self._shortfall(arm) > self._sag[arm] + self._paced.tracking.touch_lag for arm in self._numb):
+        self._backstop.check(self._paced.reading)
+        if any(self._shortfall(arm) > self._paced.tracking.touch_lag for arm in self._numb):
             return "contact"
         joints = self._paced.reading.joints
         if min(math.dist(joints, setpoints) for setpoints in self._recent) > self._max_lag:

@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
-from capgym.errors import InputError
+from capgym.errors import DriverError, InputError
 from capgym.hardware.driver import Reading
-from capgym.hardware.protocol import Execute, Grip, RefusedError
-from capgym.robots.control import check_trajectory
+from capgym.hardware.protocol import Execute, Grip, RefusedError, Yielding
+from capgym.robots.control import RELEASE_TICKS, check_trajectory
 from capgym.robots.fence import Fence
-from capgym.robots.guards import MAX_GIVE, Compliance, Guard
+from capgym.robots.guards import MAX_GIVE, Guard
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.planning import MAX_DURATION
 from capgym.robots.pose import Array, norm
@@ -48,6 +49,30 @@ class Bounds:
         return self._fence.breach(joints, self._fence_slack + slack, gain)
 
 
+class Backstop:
+    """On the measured joints. A breach may only shrink, or motions that each go a little deeper would add up."""
+
+    def __init__(self, kinematics: Kinematics, tolerance: float) -> None:
+        self._kinematics, self._fence, self._tolerance = kinematics, Fence(kinematics.rig), tolerance
+        self.forget()
+
+    def forget(self) -> None:
+        """The operator accepts where the arm is."""
+        self._least = np.full(3, np.inf)
+
+    def check(self, now: Reading) -> None:
+        kinematics, rig = self._kinematics, self._kinematics.rig
+        kinematics.set_widths(widths(now))
+        self._fence.set_widths(widths(now))
+        outside = max(rig.workspace.excess(kinematics.pose(arm, now.joints).position) for arm in range(len(rig.arms)))
+        overlap = max(-(kinematics.collision(now.joints) or (0.0, ""))[0], 0.0)
+        depths = np.array([outside, self._fence.deepest(now.joints), overlap])
+        self._least = np.minimum(self._least, depths)
+        for kind in np.flatnonzero(depths > self._least + self._tolerance):
+            where = ("outside its workspace", "inside a keep-out box or the table", "into itself")[kind]
+            raise DriverError(f"It has got {1000 * depths[kind]:.0f} mm {where}.")
+
+
 def widths(reading: Reading) -> list[float]:
     return [gripper.width if gripper else 0.0 for gripper in reading.grippers]
 
@@ -58,7 +83,7 @@ def vet_motion(command: Execute, kinematics: Kinematics, fence: Fence, now: Read
     _require(len(set(arms)) == len(arms) and max(arms) < len(rig.arms), "arms must be some of this robot's, each once.")
     length, rest = divmod(len(command.joints), 8 * count)
     _require(not rest and 0 < length <= MAX_SETPOINTS, f"joints must be 1 to {MAX_SETPOINTS} rows of {count} float64.")
-    guard = command.guard
+    guard = Guard(**msgspec.structs.asdict(command.guard))
     _require(guard.max_force > 0 and guard.max_lag > 0, "The guard's max_force and max_lag must be above 0.")
     _require(not guard.touch or 0.01 < math.hypot(*guard.touch) < 1000, "touch must be from 0.01 to 1000 N.")
     if command.compliance:
@@ -70,7 +95,7 @@ def vet_motion(command: Execute, kinematics: Kinematics, fence: Fence, now: Read
         rows[:, rig.joint_slices[resting]] = now.joints[rig.joint_slices[resting]]
     try:
         with np.errstate(all="ignore"):
-            check_trajectory(rig, trajectory := Trajectory(arms, rows), now.joints)
+            check_trajectory(rig, Trajectory(arms, rows), now.joints)
     except InputError as error:
         raise RefusedError("invalid", str(error)) from None
     for arm in arms:
@@ -78,11 +103,15 @@ def vet_motion(command: Execute, kinematics: Kinematics, fence: Fence, now: Read
         speed = float(np.linalg.norm(steps, axis=1).max(initial=0.0)) / CONTROL_PERIOD
         _require(speed <= rig.max_speed, f"The hand would go at {speed:.3f} m/s, and the limit is {rig.max_speed:g}.")
     bounds = Bounds(kinematics, fence, arms, now.joints, now)
+    if command.compliance and (breach := bounds.breach(now.joints, gain=math.inf)):
+        raise RefusedError("bounds", f"{breach} as it is now, and may only be moved out, with no compliance")
     if breach := next(filter(None, map(bounds.breach, rows)), None):
         raise RefusedError("bounds", breach)
     # Or a run of motions, each a little deeper than the last, would get anywhere.
     if breach := bounds.breach(rows[-1], gain=2 * SLACK):
         raise RefusedError("bounds", f"{breach} as it is now, and may only be moved out")
+    # A short one lasts long enough for the gap at its start to be closed gently.
+    trajectory = Trajectory(arms, np.concatenate([rows, *[rows[-1:]] * (RELEASE_TICKS - length)]))
     return trajectory, replace(guard, max_force=min(guard.max_force, rig.max_force))
 
 
@@ -102,7 +131,7 @@ def vet_grip(command: Grip, kinematics: Kinematics, fence: Fence, now: Reading) 
     return command.width, min(command.force, gripper.max_force)
 
 
-def _vet_compliance(compliance: Compliance, max_force: float) -> None:
+def _vet_compliance(compliance: Yielding, max_force: float) -> None:
     gives = zip((*compliance.linear, *compliance.angular), MAX_GIVE, strict=True)
     _require(all(0 <= give <= most for give, most in gives), f"compliance must be from 0 to {MAX_GIVE}.")
     press = compliance.press

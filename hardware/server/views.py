@@ -34,8 +34,12 @@ class Views:
         self.packages: list[str] = []
         for name in self.rig.camera_names:
             self._restate(name, self.rig.intrinsics(name, SIMULATED_SIZE), self.rig.camera(name).senses_depth)
-        for entry in () if driver.simulated else robot.cameras:
-            camera = load_class(entry.section, "driver", CAMERA_DRIVERS, CameraDriver)(entry)
+        for entry in (each for each in robot.cameras if each.table.driver or not driver.simulated):
+            # A rehearsal in simulation finds a misspelt driver too.
+            kind = load_class(entry.section, "driver", CAMERA_DRIVERS, CameraDriver)
+            if driver.simulated:
+                continue
+            camera = kind(entry)
             self._streams[entry.name] = stream = Stream(entry.name, camera)
             cleanup.callback(stream.close)
             self._learn(entry, camera, stream.take(-math.inf, FIRST_PICTURE))
@@ -62,7 +66,7 @@ class Views:
             self._straightening[entry.name] = cv2.initUndistortRectifyMap(
                 lens.matrix, np.array(found.distortion), np.eye(3), lens.matrix, (width, height), cv2.CV_16SC2
             )
-        if not found and (entry.calibration or not table.position or not (camera.intrinsics or table.field_of_view)):
+        if not found and (entry.stored or not table.position or not (camera.intrinsics or table.field_of_view)):
             self.uncalibrated.append(entry.name)
         self._restate(entry.name, lens, first.depth is not None and table.depth is not False)
         self.unknown_lenses += [entry.name] * (camera.intrinsics is None)

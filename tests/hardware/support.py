@@ -15,7 +15,7 @@ from capgym.hardware import RobotFile, Server, check_bridge, protocol
 from capgym.hardware.addresses import Address
 from capgym.hardware.link import Link
 from capgym.hardware.moving import all_joints
-from capgym.robots import Guard, line
+from capgym.robots import line
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.planning import plan_paths
 from capgym.sim_drivers.mujoco_driver import MujocoDriver
@@ -109,7 +109,9 @@ class RawClient:
 
     def execute(self, trajectory, **changes):
         rows = np.asarray(trajectory.joints, "<f8").tobytes()
-        return protocol.Execute(**self.leased() | {"arms": (0,), "joints": rows, "guard": Guard()} | changes)
+        return protocol.Execute(
+            **self.leased() | {"arms": (0,), "joints": rows, "guard": protocol.Guarding()} | changes
+        )
 
     def send(self, request):
         return self.commands.ask(request, protocol.State, 30)

@@ -84,7 +84,10 @@ def test_an_opencv_cameras_points_come_from_the_table(webcam, tmp_path, opened):
 
 def test_a_camera_that_is_not_calibrated_is_not_given_to_a_policy(webcam, tmp_path, opened):
     calibrated(robot_file(tmp_path, ARM + webcam.entry))
-    another = robot_file(tmp_path, ARM + webcam.entry.replace('/"', '/another"'))
+    another = robot_file(
+        tmp_path,
+        ARM + webcam.entry.replace('/"', '/another"') + "\nposition = [1, 0, 1]\ntarget = [0, 0, 0]\nfield_of_view = 1",
+    )
     server = opened(Server(another, ANYWHERE))
     with pytest.raises(InputError, match='"front" is not calibrated'):
         capgym.connect(server.address, "Look.")

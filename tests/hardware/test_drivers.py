@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from dataclasses import replace
 from functools import wraps
 
 import numpy as np
@@ -14,8 +16,10 @@ from capgym.agents import ProgramAgent
 from capgym.errors import BridgeError, DriverError, InputError
 from capgym.hardware import RobotFile, Server, check_bridge, clear_stop
 from capgym.hardware.moving import go_to_joints
-from capgym.robots import SO_101, Mount, Rig
+from capgym.hardware.robot_file import Limits
+from capgym.robots import SO_101, Guard, Mount, Rig, line
 from capgym.robots.kinematics import Kinematics
+from capgym.robots.planning import plan_paths
 from capgym.runs import play
 from capgym.sim_drivers.bullet_driver import BulletDriver
 from capgym.sim_drivers.mujoco_driver import MujocoDriver
@@ -83,8 +87,9 @@ class TestEachEngine:
 
 
 def test_the_example_driver_conforms():
-    with Server(robot := RobotFile.read(ROOT / "examples/robots/own.toml"), ANYWHERE) as server:
-        assert not failures(server.address) and robot.limits.heartbeat < 0.25
+    robot = RobotFile.read(ROOT / "examples/robots/own.toml")
+    with Server(replace(robot, limits=Limits(heartbeat=BRISK)), ANYWHERE) as server:
+        assert not failures(server.address, move=True) and robot.limits.heartbeat < 0.25
 
 
 def test_the_suite_finds_a_driver_that_is_wrong(bridge):
@@ -97,6 +102,8 @@ def test_the_suite_finds_a_driver_that_is_wrong(bridge):
             (reading := super().read()).wrenches[0][2] -= 9
             return reading
 
+    for text in ("low = [0.3, 0.3, 0]", "[[keep_out]]\nlow = [-0.3, -0.3, 0]\nhigh = [0.3, 0.3, 0.3]"):
+        assert [each.subject for each in failures(bridge(text).address)] == ["limits"]
     assert [each.subject for each in failures(bridge(kind=Deaf).address, move=True)] == ["arrival"]
     assert [each.subject for each in failures(bridge(kind=Heavy).address, move=True)] == ["resting wrench", "motion"]
 
@@ -195,6 +202,7 @@ class TestSO101:
         assert value(env, "[(g := close_gripper()).holding, g.width]") == [True, pytest.approx(0.031, abs=0.003)]
         assert value(env, "[move_by([0, 0, 0.03]).status, robot_state().holding]") == ["reached", True]
 
+        squeeze = bus.registers[5][42:44]
         bus.alarms[1] = 4
         with pytest.raises(BridgeError, match="shoulder_lift reports overheating"):
             env.step("wait(30)")
@@ -202,7 +210,30 @@ class TestSO101:
         with pytest.raises(BridgeError, match="wrist_flex does not answer"):
             clear_stop(server.address)
         bus.silent = set()
-        assert clear_stop(server.address) and until(lambda: connect(server).state(0))
+        assert clear_stop(server.address)
+        robot = connect(server)
+        assert robot.state(0).gripper.holding
+        threading.Timer(0.1, robot.stop).start()
+        robot.grip(0, 0, 30)
+        until(lambda: robot.check().latch and robot.state(0).gripper.holding)
+        assert bus.registers[5][42:44] == squeeze
+
+    def test_a_sagging_arm_neither_sinks_when_it_is_halted_nor_feels_the_air(self, bus, file, opened):
+        env = opened(capgym.connect(opened(server_process(file.path)).address, "Move.", images=False))
+        env.reset()
+        play_turn(env, "assert home() and move_to([0.28, 0, 0.15])")
+        assert value(env, "move_until_contact([0, 0, 1], 0.03).status") == "reached"
+        before, kinematics = env.robot.state(0).pose, Kinematics(env.robot.rig)
+        for _ in range(6):
+            pose, joints = env.robot.state(0).pose, env.robot.state(0).joints
+            plan = plan_paths(kinematics, joints, {0: line(pose, pose.shifted([0, 0.05, 0]))}, 0.02)
+            assert env.robot.execute(plan.trajectory, Guard(max_lag=1e-6)).status == "blocked"
+        assert env.robot.state(0).pose.position[2] == pytest.approx(before.position[2], abs=0.005)
+
+    def test_a_joint_outside_its_calibrated_range_does_not_leap(self, bus, file):
+        bus.counts[0] = 300
+        with Server(file, ANYWHERE):
+            assert next(goal for servo, goal in bus.goals if servo == 0) == 300
 
     @pytest.mark.parametrize(
         ("change", "words"),

@@ -160,7 +160,7 @@ def test_a_stop_is_latched_and_clearing_it_lets_nothing_old_go_on(bridge, connec
     assert server.driver.kinds().count("command") <= sent + 1
     assert robot.execute(shift(robot, [0, 0, 0.01]), Guard()).status == "stopped"
     assert robot.grip(0, 0, 10).width == pytest.approx(0.08, abs=1e-3)
-    with pytest.raises(BridgeError, match="stop --clear"):
+    with pytest.raises(BridgeError, match="--clear"):
         connect(server)
     assert clear_stop(server.address) and clear_stop(server.address) is None
     with pytest.raises(BridgeError, match="was stopped"):

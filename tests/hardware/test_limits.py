@@ -115,6 +115,21 @@ def test_yielding_cannot_carry_the_hand_into_a_box(bridge, connect):
     assert 0.296 < robot.state(0).pose.position[2] < 0.3
 
 
+def test_no_run_of_motions_creeps_into_a_box(bridge, connect):
+    robot = connect(server := bridge("[[keep_out]]\nlow = [0.3, -0.2, 0]\nhigh = [0.6, 0.2, 0.3]"))
+    for _ in range(12):
+        robot.execute(shift(robot, [0, 0, 0.002]), Guard(), Compliance(press=(0, 0, -25)))
+    assert robot.state(0).pose.position[2] > 0.305
+
+    # A driver that sinks a little each time that it is told to hold.
+    robot.execute(shift(robot, [0, 0, 0.01]), Guard())
+    dip, hold = np.diff(shift(robot, [0, 0, -0.002]).joints[[0, -1]], axis=0)[0], server.driver.hold
+    server.driver.hold = lambda joints: hold(joints + dip)
+    with pytest.raises(BridgeError, match="mm inside a keep-out box"):
+        for _ in range(30):
+            robot.execute(shift(robot, [0, 0, 0.02]), Guard(max_lag=1e-9))
+
+
 def test_no_guard_and_no_run_of_motions_presses_past_the_force_limit(bridge, connect):
     robot = connect(bridge("force = 12", WALL))
     for _ in range(12):
@@ -145,9 +160,11 @@ def test_the_server_takes_whatever_the_planner_gives(seed):
     now = Reading(start, np.zeros(7), [GripperState(0.08, False)])
     for plan in filter(lambda plan: plan.trajectory, (lines, plan_joints(kinematics, start, 0, end, 1.0))):
         rows = plan.trajectory.joints
-        command = protocol.Execute(lease="", sequence=1, seen=0, arms=(0,), joints=rows.tobytes(), guard=Guard())
+        command = protocol.Execute(
+            lease="", sequence=1, seen=0, arms=(0,), joints=rows.tobytes(), guard=protocol.Guarding()
+        )
         trajectory, guard = vet_motion(command, kinematics, Fence(RIG), now)
-        assert (trajectory.joints == rows).all() and guard.max_force == 30
+        assert (trajectory.joints[: len(rows)] == rows).all() and guard.max_force == 30
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def rig_of(folder, text):
         ("[limits]\nforce = true", "limits.force: expected a number, got true or false"),
         ("[limits]\nlow = [0, 0]", "limits.low: expected a list of length 3"),
         ("[limits]\nlow = [0, 0, 0]\nhigh = [1, -1, 1]", "limits.high: each of x, y and z"),
-        ("[limits]\nspeed = 0.1\nSpeed = 1", "limits: a key is given twice"),
+        ("[limits]\nspeed = 0.1\nSpeed = 1", "limits.speed: it is given twice"),
         ("[limits]\nspeed = 0,1", "is not TOML.*line 2"),
         ("limits = 3", "limits: expected a table"),
         ("format = 2", "format: it is 2"),

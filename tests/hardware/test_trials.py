@@ -82,7 +82,14 @@ def test_ctrl_c_stops_the_arm_and_keeps_the_record(tmp_path, bridge, trial):
         arm.driver.until_moving()
         client.send_signal(signal.SIGINT)
         said = client.communicate(timeout=60)[0]
-    assert "stop --clear" in said and "Traceback" not in said and tally(tmp_path) == [1, 0, 0, 0, 1]
+    assert (
+        "--clear" in said
+        and "KeyboardInterrupt" not in said
+        and tally(tmp_path) == [1, 0, 0, 1, 0]
+        and client.returncode == 130
+    )
+    episode = load_results(tmp_path / "out").episode("Lift <it>.", 0)
+    assert episode.ending == "stopped" and "stopped" in episode.turns[0].calls[0].result
     result = cli(*trial(arm, "home()", "--yes"))
     assert result.returncode == 1 and "has been stopped" in result.stderr and clear_stop(arm.address)
 
