@@ -5,10 +5,14 @@ SOURCE := capgym robots primitives tasks hardware
 # mypy and import-linter need the package as it is installed, so it is laid out again in links.
 TREE := build/tree
 
-.PHONY: demo test check format benchmarks libero-data
+.PHONY: demo train-demo test check format benchmarks libero-data
 
 demo: $(VENV)/installed
 	$(BIN)/capgym run capbench/stack
+
+train-demo: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable '.[train]'
+	PATH="$(CURDIR)/$(BIN):$$PATH" examples/training/demo.sh
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n 2 $(TEST_ARGS)
@@ -28,8 +32,8 @@ format: $(VENV)/installed
 	$(BIN)/python docs/write_prompt.py
 
 benchmarks: $(VENV)/installed libero-data
-	$(BIN)/python -m pip install --quiet --editable '.[dask]'
-	for name in expert tiers accuracy replay repeatability speed bridge libero/fidelity libero/speed libero/expert; do $(BIN)/python benchmarks/$$name.py || exit; done
+	$(BIN)/python -m pip install --quiet --editable '.[dask,pybullet,critic]'
+	for name in expert tiers accuracy replay repeatability speed bridge critic libero/fidelity libero/speed libero/expert; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 libero-data: build/libero/ready
 

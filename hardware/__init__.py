@@ -3,8 +3,9 @@
 Each name is loaded when it is first used, so that `capgym bridge stop` waits for neither MuJoCo nor OpenCV.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from capgym.lazy import lazy_names
 
 if TYPE_CHECKING:
     from capgym.hardware.calibration.touring import calibrate as calibrate
@@ -24,22 +25,18 @@ if TYPE_CHECKING:
     from capgym.robots.control import Tracking as Tracking
     from capgym.robots.robot import GripperState as GripperState
 else:
-    _MODULES = {
-        "calibration.touring": ("calibrate",),
-        "cameras.camera": ("CameraDriver", "Shot"),
-        "conformance.suite": ("check_bridge",),
-        "driver": ("Driver", "GripperState", "Reading", "Tracking"),
-        "keys": ("make_keys",),
-        "remote": ("RemoteRobot",),
-        "robot_file": ("CameraEntry", "RobotFile"),
-        "server.server": ("Server",),
-        "stopping": ("clear_stop", "stop"),
-        "tables": ("Table",),
-    }
-    __all__ = sorted(name for names in _MODULES.values() for name in names)
-
-    def __getattr__(name: str) -> object:
-        for module, names in _MODULES.items():
-            if name in names:
-                return getattr(import_module(f"{__name__}.{module}"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __all__, __getattr__ = lazy_names(
+        __name__,
+        {
+            "calibration.touring": ("calibrate",),
+            "cameras.camera": ("CameraDriver", "Shot"),
+            "conformance.suite": ("check_bridge",),
+            "driver": ("Driver", "GripperState", "Reading", "Tracking"),
+            "keys": ("make_keys",),
+            "remote": ("RemoteRobot",),
+            "robot_file": ("CameraEntry", "RobotFile"),
+            "server.server": ("Server",),
+            "stopping": ("clear_stop", "stop"),
+            "tables": ("Table",),
+        },
+    )

@@ -33,6 +33,10 @@ class Action:
     problem: str | None = None
     """Why an answer gave no code. It still costs the turn."""
     usage: Usage | None = None
+    reply_id: str | None = None
+    """The server's name for the answer."""
+    injected: str | None = None
+    """The kind of fault that was put into the code on purpose."""
 
 
 class Agent(Protocol):

@@ -57,20 +57,15 @@ class ChatAgent:
         self._image_turns, self._dropped = IMAGE_TURNS, 0
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action:
-        told = (
-            (self._problem or f"Output:\n{text.rstrip() or '(nothing was printed)'}")
-            if self._rounds
-            else f"Task: {text}"
-        )
         encoded = {name: data_url(image) for name, image in images.items()} if self._model.images else {}
-        self._rounds.append(_Round(told, encoded))
+        self._rounds.append(_Round(told(text, self._problem, is_first=not self._rounds), encoded))
         completion = self._complete()
         self._rounds[-1].reply = completion.content or "(no reply)"
         try:
             code, self._problem = extract_code(completion.content, cut_off=completion.cut_off), None
         except NoCodeError as problem:
             code, self._problem = "", str(problem)
-        return Action(code, completion.content, completion.reasoning, self._problem, completion.usage)
+        return Action(code, completion.content, completion.reasoning, self._problem, completion.usage, completion.id)
 
     def _complete(self) -> Completion:
         while True:
@@ -106,13 +101,22 @@ class ChatAgent:
             parts: list[dict[str, Any]] = [{"type": "text", "text": text}]
             for name, url in exchange.images.items():
                 parts += [
-                    {"type": "text", "text": f"\nPicture: {name}"},
+                    {"type": "text", "text": picture_label(name)},
                     {"type": "image_url", "image_url": {"url": url}},
                 ]
             messages.append({"role": "user", "content": parts if exchange.images else text})
             if exchange.reply is not None:
                 messages.append({"role": "assistant", "content": exchange.reply})
         return messages
+
+
+def told(text: str, problem: str | None, *, is_first: bool) -> str:
+    """What a model is told of an observation's text, or of why its last reply ran nothing."""
+    return f"Task: {text}" if is_first else problem or f"Output:\n{text.rstrip() or '(nothing was printed)'}"
+
+
+def picture_label(name: str) -> str:
+    return f"\nPicture: {name}"
 
 
 def data_url(image: Array) -> str:

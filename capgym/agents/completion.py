@@ -39,6 +39,7 @@ class Completion:
     reasoning: str | None
     cut_off: bool
     usage: Usage | None
+    id: str | None = None
 
 
 class _PassingError(Exception):
@@ -177,6 +178,7 @@ class Completer:
                 reasoning,
                 choice.get("finish_reason") == "length",
                 usage if counts else None,
+                _text(data.get("id")),
             )
         except (ValueError, OverflowError, LookupError, TypeError, AttributeError, RecursionError):
             raise _PassingError(f"the answer is no chat completion: {self._model.scrub(body)[:200]!r}") from None

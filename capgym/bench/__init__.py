@@ -2,16 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from capgym.lazy import lazy_names
+
 if TYPE_CHECKING:
-    from capgym.bench.running import Progress, bench
-
-__all__ = ["Progress", "bench"]
-
-
-def __getattr__(name: str) -> object:
-    """On demand, so that a worker and its sandbox can be started while the simulator is being imported."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from capgym.bench import running
-
-    return getattr(running, name)
+    from capgym.bench.running import Progress as Progress
+    from capgym.bench.running import bench as bench
+else:
+    # On demand, so that a worker and its sandbox can be started while the simulator is being imported.
+    __all__, __getattr__ = lazy_names(__name__, {"running": ("Progress", "bench")})

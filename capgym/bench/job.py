@@ -115,6 +115,10 @@ def make_job(
     return Job(sources, digests, starts, options, primitives, pickled((agent, grounder)), files, named, str(Path.cwd()))
 
 
+def agent_from(source: AgentSource, env: CodeEnv) -> Agent:
+    return source if hasattr(source, "act") and not isinstance(source, type) else source(env)  # type: ignore[return-value]
+
+
 def pickled(value: object) -> bytes:
     try:
         return bytes(cloudpickle.dumps(value))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from capgym.agents.agent import Agent
-from capgym.bench.job import AgentSource, Job
+from capgym.bench.job import AgentSource, Job, agent_from
 from capgym.bench.requests import Describe, Film, Play, Played, Request
 from capgym.env.code_env import CodeEnv
 from capgym.env.toolbox import load_primitives
@@ -33,8 +33,7 @@ class _Seat:
         self.envs: dict[tuple[str, str], CodeEnv] = {}
 
     def agent(self, env: CodeEnv) -> Agent:
-        source = self._agent
-        return source if hasattr(source, "act") and not isinstance(source, type) else source(env)  # type: ignore[return-value]
+        return agent_from(self._agent, env)
 
 
 class Server:

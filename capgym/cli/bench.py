@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Self
 
 import typer
 from typer import Argument, Option
@@ -19,13 +19,16 @@ if TYPE_CHECKING:
 MAX_SEEDS = 1_000_000
 MODEL_CONCURRENCY = 8
 LINE_SECONDS = 30.0
+CHECKPOINT_CONCURRENCY = 32
 SHOWN_ERRORS = 5
+
+Tasks = Annotated[list[str], Argument(help="Suites such as capbench, tasks' ids, or Python or BDDL files.")]
 
 
 @with_playing_flags
 def bench(
     playing: Playing,
-    tasks: Annotated[list[str], Argument(help="Suites such as capbench, tasks' ids, or Python or BDDL files.")],
+    tasks: Tasks,
     seeds: Annotated[
         str | None, Option(help="As in 0-99 or 1,5,9. By default, each official start once, or else 0-99.")
     ] = None,
@@ -50,39 +53,40 @@ def bench(
     from capgym.runs.running import fresh_folder
 
     if concurrency is None and scheduler is None and (playing.model or playing.grounder):
-        concurrency = max(MODEL_CONCURRENCY, workers or usable_cores())
-    folder, display = out or fresh_folder(Path(tasks[0]).stem if "." in tasks[0] else tasks[0]), _Display()
+        concurrency = max(
+            CHECKPOINT_CONCURRENCY if playing.is_checkpoint else MODEL_CONCURRENCY, workers or usable_cores()
+        )
+    folder, display = out or fresh_folder(Path(tasks[0]).stem if "." in tasks[0] else tasks[0]), Display()
     if scheduler:
         say(f"Waiting for a worker of {scheduler}.", "dim", error=True)
     try:
-        results = play_all(
-            tasks,
-            chosen,
-            folder,
-            agent=playing.agent() or Expert,
-            workers=workers,
-            concurrency=concurrency,
-            scheduler=scheduler,
-            ship=ship or (),
-            episode_retries=episode_retries,
-            video=video,
-            watch=display.show,
-            **playing.env_arguments(),
-        )
+        with playing.player() as agent, display:
+            results = play_all(
+                tasks,
+                chosen,
+                folder,
+                agent=agent or Expert,
+                workers=workers,
+                concurrency=concurrency,
+                scheduler=scheduler,
+                ship=ship or (),
+                episode_retries=episode_retries,
+                video=video,
+                watch=display.show,
+                **playing.env_arguments(),
+            )
     except BaseException:
-        display.close()
         if display.stored:
             again = "The same command goes on" + ("." if out else f", with --out {folder}")
             say(f"Stopped. Episodes stored in {folder}: {display.stored}. {again}", "yellow", error=True)
         raise
-    display.close()
     show_results(results)
     if errors := display.outcomes["error"]:
         say(f"Errors: {errors}, not counted as failures. The same command tries them again.", "red", error=True)
         raise typer.Exit(1)
 
 
-class _Display:
+class Display:
     """A bar on a terminal, and elsewhere a line now and then."""
 
     def __init__(self) -> None:
@@ -132,6 +136,9 @@ class _Display:
             self._said_at = time.monotonic()
             say(f"{progress.done} of {progress.total} {progress.stage}: {tally}", error=True)
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
         if not self._bar.disable:
             self._bar.stop()

@@ -6,7 +6,7 @@ import sys
 import typer
 
 import capgym
-from capgym.cli import bench, bridge, doctor, replay, report, run, shell, tasks
+from capgym.cli import bench, bridge, doctor, replay, report, run, shell, tasks, train
 from capgym.cli.terminal import say
 from capgym.errors import CapgymError, InputError
 
@@ -26,6 +26,8 @@ app.command()(replay.replay)
 app.command()(shell.shell)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(bridge.app, name="bridge")
+app.command()(train.collect)
+app.add_typer(train.app, name="train")
 app.command()(doctor.doctor)
 
 

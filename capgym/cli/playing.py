@@ -3,7 +3,8 @@
 import dataclasses
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,7 +23,13 @@ _MODEL_SETTINGS = ("base_url", "key_variable", "temperature", "max_tokens", "rea
 @dataclasses.dataclass(frozen=True)
 class Playing:
     program: Annotated[Path | None, Option(help="Play this Python file. `# %%` starts a new turn.")] = None
-    model: Annotated[str | None, Option(help="Let this chat model play.")] = None
+    model: Annotated[str | None, Option(help="Let this chat model play, or the checkpoint in this folder.")] = None
+    local: Annotated[bool, Option("--local", help="Download that model from the Hub, and run it in this process.")] = (
+        False
+    )
+    host: Annotated[
+        str | None, Option(help="For a checkpoint and --scheduler: this machine's address for the workers.")
+    ] = None
     base_url: Annotated[str | None, Option(help="Its OpenAI-compatible server, as in http://localhost:8000/v1.")] = None
     key_variable: Annotated[str | None, Option(help="The variable that holds its key, if not OPENAI_API_KEY.")] = None
     temperature: Annotated[float | None, Option(help="Its sampling temperature.")] = None
@@ -50,8 +57,17 @@ class Playing:
             raise InputError("Give either --program or --model, not both.")
         if self.model is None and (stray := list(self._given(*_MODEL_SETTINGS, "extra", "prompt"))):
             raise InputError(f"--{stray[0].replace('_', '-')} is a setting of a model. Name one with --model.")
+        if self.is_checkpoint and (stray := list(self._given("base_url", "key_variable", "reasoning_effort", "extra"))):
+            raise InputError(f"--{stray[0].replace('_', '-')} is a setting of a server, and a checkpoint needs none.")
+        if (self.local or self.host) and not self.is_checkpoint:
+            raise InputError("--local and --host are for a checkpoint. Name one with --model.")
         if self.grounder is None and self.grounder_url is not None:
             raise InputError("--grounder-url is a setting of a grounder. Name one with --grounder.")
+
+    @property
+    def is_checkpoint(self) -> bool:
+        is_folder = self.model and self.base_url is None and Path(self.model, "config.json").expanduser().is_file()
+        return bool(self.model) and (self.local or bool(is_folder))
 
     def env_arguments(self) -> dict[str, Any]:
         """For `capgym.make`."""
@@ -62,8 +78,20 @@ class Playing:
             arguments["grounder"] = ModelGrounder(Model(self.grounder, self.grounder_url))
         return arguments
 
-    def agent(self) -> "Agent | None":
+    @contextmanager
+    def player(self) -> Iterator["Agent | None"]:
         """None for the expert, which is made from its env."""
+        if not (self.model and self.is_checkpoint):
+            yield self._agent()
+            return
+        from capgym.train import Checkpoint
+
+        with Checkpoint(
+            self.model, prompt=self._template(), **self._given("temperature", "max_tokens", "host")
+        ) as agent:
+            yield agent
+
+    def _agent(self) -> "Agent | None":
         from capgym import agents
         from capgym.env import Options
 
@@ -71,17 +99,25 @@ class Playing:
             return agents.ProgramAgent(self.program) if self.program else None
         settings = self._given(*_MODEL_SETTINGS) | ({"extra": _json_object(self.extra)} if self.extra else {})
         model = agents.Model(self.model, images=Options.of(self.tier, **self._options()).images, **settings)
+        template = self._template()
+        return agents.ChatAgent(model) if template is None else agents.ChatAgent(model, template)
+
+    def _template(self) -> str | None:
         if self.prompt is None:
-            return agents.ChatAgent(model)
-        if not (template := read_text(self.prompt, "prompt")).strip():
+            return None
+        if not (template := read_text(self.prompt, "prompt").strip()):
             raise InputError(f"The prompt {self.prompt} is empty.")
-        return agents.ChatAgent(model, template)
+        return template
 
     def _options(self) -> dict[str, Any]:
         options = self._given("arm", "turns", "images", "depth_noise") | (
             {"unconfined": True} if self.unconfined else {}
         )
-        return options | dict(map(_setting, self.settings or []))
+        if self.model and self.is_checkpoint and self.tier is None:
+            from capgym.train.cards import Card
+
+            options = Card.read(Path(self.model).expanduser()).options | options
+        return options | dict(map(setting, self.settings or []))
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
@@ -102,7 +138,7 @@ def with_playing_flags(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def setting(text: str) -> tuple[str, Any]:
     from capgym.env.options import NOT_OPTIONS
 
     name, equals, value = (part.strip() for part in text.partition("="))

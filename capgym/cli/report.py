@@ -19,10 +19,11 @@ def report(
     ] = None,
     task: Annotated[str | None, Option(help="For --video: the task's file, if it has moved or changed.")] = None,
     out: Annotated[Path | None, Option(help="An HTML file to write a comparison to.")] = None,
+    critic: Annotated[Path | None, Option(help="Credit each turn with this critic, and plot its chances.")] = None,
 ) -> None:
     """Write a run's report again from its records, or compare runs on the same seeds."""
-    if len(folders) > 1 and (video or task):
-        raise InputError("--video and --task are for one run, and not for a comparison.")
+    if len(folders) > 1 and (video or task or critic):
+        raise InputError("--video, --task and --critic are for one run, and not for a comparison.")
     if len(folders) == 1 and out:
         raise InputError("--out is for a comparison. One run's report goes into its own folder.")
     from capgym import runs
@@ -35,6 +36,11 @@ def report(
                 say(f"Wrote {runs.film(folder, task=task)}")
         finally:
             runs.write_report(first)
+        if critic:
+            from capgym.train import Critic, credit_run
+
+            assessment, overlap = credit_run(Critic.load(critic), first.folder)
+            say(f"{overlap} {assessment}")
         show_results(first)
         return
     comparisons = [runs.compare(first, other) for other in others]

@@ -42,9 +42,16 @@ def run(
             raise InputError("--instruction, --keys and --trials go with --robot, and not with a task.")
         episodes = [_simulate(playing, task, seed, out, video, watch)]
     elif task is None and robot is not None and instruction is not None:
-        if watch or (agent := playing.agent()) is None:
+        if watch or not (playing.program or playing.model):
             raise InputError("A robot behind a bridge needs --program or --model. It has no expert and no --watch.")
-        with capgym.connect(robot, instruction, keys=keys, **playing.env_arguments()) as env:
+        # A robot's cameras have their own size, whatever a checkpoint was trained on.
+        options = {
+            name: each
+            for name, each in playing.env_arguments().items()
+            if name != "image_size" or not playing.is_checkpoint
+        }
+        with playing.player() as agent, capgym.connect(robot, instruction, keys=keys, **options) as env:
+            assert agent is not None
             episodes = _try(env, agent, range(seed, seed + trials), out, yes, pause)
     else:
         raise InputError("Give either a TASK, such as capbench/stack, or both --robot and --instruction.")
@@ -53,11 +60,11 @@ def run(
 
 
 def _simulate(playing: Playing, task: str, seed: int, out: Path | None, video: bool, watch: bool) -> "Episode":
-    with capgym.make(task, **playing.env_arguments()) as env:
+    with capgym.make(task, **playing.env_arguments()) as env, playing.player() as player:
         from capgym import expert, runs
         from capgym.runs.running import fresh_folder
 
-        agent = playing.agent() or expert.Expert(env)
+        agent = player or expert.Expert(env)
         out = out or fresh_folder(env.task.id)
         episode = runs.run(env, agent, seed, out, video=video, watch=_Transcript().show, live=watch)
     show_outcome(episode)

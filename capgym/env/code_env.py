@@ -2,15 +2,16 @@
 
 import copy
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import gymnasium
 
+from capgym.env.forking import rerun
 from capgym.env.options import Options
 from capgym.env.privileged import privileged_primitives, true_locator
 from capgym.env.toolbox import PrimitiveSource
 from capgym.env.turns import MAX_INSTRUCTION, Sections, TurnEnv
-from capgym.errors import TaskError
+from capgym.errors import FaultError, TaskError
 from capgym.primitives.high_level import high_level_primitives
 from capgym.primitives.locating import Grounder
 from capgym.robots.arms import arm_named
@@ -55,6 +56,32 @@ class CodeEnv(TurnEnv):
     def privileged_state(self) -> PrivilegedState:
         return self.world.state()
 
+    def fork(self, follow: "Callable[[CodeEnv, str], object] | None" = None) -> "CodeEnv":
+        """An independent copy of the running episode, with the policy's variables. Close it like any env.
+
+        The copy makes the earlier turns' calls again. Before each of those turns, `follow` gets the copy and the text
+        that the policy had, so that an agent can be brought along.
+        """
+        if self._over:
+            raise gymnasium.error.ResetNeeded("No episode is running, so there is none to fork.")
+        twin = CodeEnv(self.task, self.options, self.own_primitives, self.render_mode, self.grounder)
+        twin.primitive_sources, twin._cameras = self.primitive_sources, ()
+        try:
+            text = twin.reset(seed=self._seed)[0]["text"]
+            for past in self._past:
+                if follow:
+                    follow(twin, text)
+                twin.replay_step(None, past.calls)
+                rerun(twin._current()[1], twin.turn, past, twin.last_calls)
+                text = past.text
+            if twin.world.digest() != self.world.digest():
+                raise FaultError("The episode cannot be forked: the same calls led to another state.")
+        except BaseException:
+            twin.close()
+            raise
+        twin._past, twin._cameras, twin.np_random = list(self._past), self._cameras, copy.deepcopy(self.np_random)
+        return twin
+
     def _sections(self, rig: Rig) -> Sections:
         if not self.options.privileged:
             return super()._sections(rig)
@@ -67,7 +94,7 @@ class CodeEnv(TurnEnv):
         world = World(self._played, seed, cameras, self.options.sim_seconds)
         if len(world.instruction) > MAX_INSTRUCTION:
             raise TaskError(f"{self.task.id}: the instruction is over {MAX_INSTRUCTION} characters.")
-        self._world = world
+        self._world, self._seed = world, seed
         # From the settled state and not from the seed, which a policy could find by trying each one.
         return world.robot, world.instruction, int.from_bytes(hashlib.sha256(world.digest().encode()).digest()[:4])
 

@@ -18,7 +18,7 @@ TIERS: dict[str, dict[str, Any]] = {
     "M1": {"turns": 11, "images": False, "level": "high", "examples": False},
     "M2": {"turns": 11, "images": True, "level": "high", "examples": False},
 }
-LEVELS = ("low", "high")
+LEVELS = ("low", "high", "brief")
 NOT_OPTIONS = frozenset({"task", "tier", "primitives", "grounder", "render_mode"})
 """The other arguments of `capgym.make`, which no list of options may smuggle in."""
 
@@ -40,7 +40,7 @@ class Options:
     arm: str = "panda"
     """A built-in arm, "FILE:BODY" or a robot file to play a one-armed task with. "panda" leaves the rig as it is."""
     level: str = "low"
-    """Which primitives the policy has: "low", or CaP-X's "high"-level set."""
+    """Which primitives the policy has: "low", CaP-X's "high"-level set, or the "brief" set for tiny models."""
     turns: int = 20
     """Turns in an episode."""
     sim_seconds: float = 120.0

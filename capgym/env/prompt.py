@@ -108,14 +108,13 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
     images = " and a picture from each camera" if options.images and sizes else ""
     parts = [
         _ONE_TURN if options.turns == 1 else _TURNS.format(turns=options.turns, images=images),
-        pixels.reword(conventions),
-        _describe_rig(rig, low_level),
+        *([] if options.level == "brief" else [pixels.reword(conventions), _describe_rig(rig, low_level)]),
         *(
             "\n".join([f"# {title}", *(manual(each, pixels, len(rig.arms)) for each in section if _is_usable(each))])
             for title, section in toolbox.sections.items()
             if section
         ),
-        *([example] if options.examples and rig.arms[0].model.hand.gripper and _sees_objects(rig) else []),
+        *([example] if options.examples and options.level != "brief" and _can_pick(rig) else []),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -160,8 +159,8 @@ def _describe_rig(rig: Rig, low_level: bool) -> str:
     return "\n".join(lines)
 
 
-def _sees_objects(rig: Rig) -> bool:
-    return any(rig.camera(name).senses_depth for name in rig.camera_names[:1])
+def _can_pick(rig: Rig) -> bool:
+    return bool(rig.arms[0].model.hand.gripper) and any(rig.camera(name).senses_depth for name in rig.camera_names[:1])
 
 
 def _rightwards(camera: FixedCamera) -> str:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeAlias
 
@@ -9,12 +10,14 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from capgym.env.forking import PastTurn
 from capgym.env.options import Options
 from capgym.env.prompt import manual, write_prompt
 from capgym.env.spaces import Unicode
 from capgym.env.toolbox import Dispatcher, Exchange, PrimitiveSource, Toolbox, load_primitives
 from capgym.errors import InputError, unknown_name
 from capgym.primitives import Primitive, Session
+from capgym.primitives.brief import brief_primitives
 from capgym.primitives.high_level import high_level_primitives
 from capgym.primitives.locating import Grounder, locate_by_pointing, locate_by_sight
 from capgym.primitives.pixels import PixelConvention
@@ -70,6 +73,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         """Turns played in this episode."""
         self.last_calls: list[Exchange] = []
         self.last_timed_out = False
+        self._past: list[PastTurn] = []
         self._episode: tuple[Session, Sandbox] | None = None
         self._over = True
 
@@ -108,6 +112,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         sandbox = Sandbox(self._manuals, policy_seed, self.options.limits, confined=not self.options.unconfined)
         self._episode = Session(robot, self.pixels), sandbox
         self.turn, self.last_calls, self.last_timed_out, self._over = 0, [], False, False
+        self._past = []
         return self._observe(instruction, None)
 
     def step(self, action: str) -> Step:
@@ -140,7 +145,9 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
             result = TurnResult("\n".join(settle()), None, timed_out=False)
         else:
             result = sandbox.run(code, f"<turn {self.turn}>", respond, settle)
-        self.last_timed_out = result.timed_out
+        self.last_timed_out, tools = result.timed_out, self._toolbox.by_name
+        calls = [call if tools[call.name].external else replace(call, reply=b"") for call in self.last_calls]
+        self._past.append(PastTurn(code, calls, result.text, result.timed_out))
 
         observation, info = self._observe(result.text, result.error)
         terminated = session.finished
@@ -170,6 +177,8 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         self._episode, self._over = None, True
 
     def _sections(self, rig: Rig) -> Sections:
+        if self.options.level == "brief":
+            return brief_primitives(rig)
         if self.grounder:
             return high_level_primitives(rig, partial(locate_by_pointing, self.grounder), external=True)
         return high_level_primitives(rig, locate_by_sight) if self.options.level == "high" else standard_primitives(rig)

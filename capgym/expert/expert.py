@@ -11,6 +11,7 @@ from capgym.agents.agent import Action, AgentInfo
 from capgym.env.code_env import CodeEnv
 from capgym.errors import InputError, TaskError
 from capgym.expert import writing, writing_high_level
+from capgym.expert.brief import play_briefly
 from capgym.expert.choosing import Chooser
 from capgym.expert.geometric.steps import GEOMETRIC, Steps
 from capgym.expert.layout import Layout, printed_layout
@@ -47,6 +48,7 @@ class Expert:
         if text_mode and not can_look:
             raise InputError("The expert's text mode needs the low-level primitives and more than one turn.")
         self._text_mode = can_look and not env.options.images if text_mode is None else text_mode
+        self._text_mode |= env.options.level == "brief"
         self._script: Script | None = None
         self._hemmed_in: str | None = None
 
@@ -56,7 +58,8 @@ class Expert:
     def reset(self, prompt: str) -> None:
         """TaskError if the task is beyond it."""
         self._script, self._hemmed_in, world = None, None, self._env.world
-        if world.task.solution or type(world.task).expert_turn is not Task.expert_turn:
+        has_own_steps = world.task.solution or type(world.task).expert_turn is not Task.expert_turn
+        if has_own_steps and self._env.options.level != "brief":
             return
         require_standard(world.goal.predicates)
         plain = all(map(is_plain, world.goal.predicates)) and not any(p.hidden for p in world.scene.placements.values())
@@ -84,6 +87,9 @@ class Expert:
             return None
 
     def _play(self) -> Script:
+        if self._env.options.level == "brief":
+            yield from play_briefly(self._env.world.goal)
+            return
         if solution := self._env.world.task.solution:
             yield solution
             return

@@ -13,6 +13,7 @@ from capgym.runs import provenance
 EXTRAS = {
     "open3d": ("open3d", "the primitive register"),
     "dask": ("distributed", "bench --scheduler"),
+    "train": ("trl", "capgym train, and checkpoints"),
     "pybullet": ("pybullet", "the bridge's second engine"),
     "franka": ("franky", "a Franka arm"),
     "trossen": ("trossen_arm", "a WidowX AI"),

@@ -41,6 +41,8 @@ class Turn(msgspec.Struct, kw_only=True):
     reasoning: str | None
     problem: str | None
     usage: Usage | None
+    reply_id: str | None = None
+    injected: str | None = None
     code: str
     calls: list[Call]
     calls_file: str | None

@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from capgym.agents.agent import Action, Agent
 from capgym.env import BridgeEnv, CodeEnv
 from capgym.errors import FaultError
@@ -17,6 +19,7 @@ from capgym.robots.pose import Array
 from capgym.runs import calls, provenance
 from capgym.runs.diagnosis import diagnose
 from capgym.runs.episode import EPISODE_FILE, BridgedRobot, Episode, Turn, safe_name, to_json, write_atomically
+from capgym.runs.moments import STATES_FILE, Moment, States, moment_of
 from capgym.runs.motion import MOTION_FILE, Motion
 from capgym.tasks.loading import split_source
 
@@ -65,6 +68,7 @@ class Recording:
 
     def __init__(self, env: CodeEnv | BridgeEnv, agent: Agent, seed: int, store: Store | None) -> None:
         self._env, self._agent, self._store = env, agent, store
+        self._moments: list[Moment] = []
         primitive_files = [
             Path(s).expanduser().resolve() for s in env.primitive_sources if isinstance(s, str | os.PathLike)
         ]
@@ -99,6 +103,7 @@ class Recording:
             episode.wall_seconds = round(time.monotonic() - began, 3)
             if self._store and episode.state and isinstance(env, CodeEnv):
                 self._store(MOTION_FILE, Motion.of(env.world).pack())
+                self._store(STATES_FILE, msgspec.json.encode(States(moments=self._moments)))
 
     def _play(self, watch: Watcher) -> None:
         env, episode = self._env, self.episode
@@ -106,6 +111,7 @@ class Recording:
         images = observation["images"]
         episode.instruction, episode.state = observation["text"], self._digest()
         episode.confinement, episode.images = env.confinement, self._store_images(0, images)
+        self._note_state(info)
         self._agent.reset(env.prompt)
         watch(episode, None)
 
@@ -120,6 +126,7 @@ class Recording:
                 raise
             images = observation["images"] | {f"shown-{n}": image for n, image in enumerate(info["shown"], 1)}
             self._add_turn(action, observation["text"], images, info, self._digest())
+            self._note_state(info)
             watch(episode, episode.turns[-1])
 
         episode.success, episode.progress = info["success"], info["progress"]
@@ -129,6 +136,10 @@ class Recording:
             episode.ending = "turn_limit" if cut is None else "stopped" if cut.error == "Stopped" else "time_limit"
         else:
             episode.ending = "done" if terminated else "agent_stopped"
+
+    def _note_state(self, info: Mapping[str, Any]) -> None:
+        if self._store and isinstance(self._env, CodeEnv):
+            self._moments.append(moment_of(self._env, info["success"], info["progress"]))
 
     def _digest(self) -> str | None:
         return self._env.world.digest() if isinstance(self._env, CodeEnv) else None
@@ -150,6 +161,8 @@ class Recording:
             reasoning=action.reasoning,
             problem=action.problem,
             usage=action.usage,
+            reply_id=action.reply_id,
+            injected=action.injected,
             code=action.code.encode(errors="replace").decode(),
             calls=list(map(calls.describe, env.last_calls)),
             calls_file=calls_file,

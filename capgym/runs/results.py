@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import msgspec
 from capgym.errors import InputError
 from capgym.runs.episode import CAUSES, EPISODE_FILE, EPISODES, Cause, Episode, Outcome, episode_folder, load_episode
 from capgym.runs.setup import Plan, Setup, read_plan
+from capgym.runs.splits import Seeds, overlap
 from capgym.runs.statistics import wilson
 from capgym.tasks.libero import suites as libero
 from capgym.tasks.loading import PORTS
@@ -169,6 +171,9 @@ class Results:
             for suite, origin in PORTS.items()
             if suite in suites
         ]
+        if split := self.setup.agent.settings.get("trained_on"):
+            with suppress(msgspec.ValidationError):
+                notes.append(overlap(msgspec.convert(split, dict[str, Seeds]), self._scores, "the model"))
         if count := sum(score.outcome == "unjudged" for score in self._scores.values()):
             notes.append(f"Unjudged: {count}. Nobody said whether these succeeded, and they are in no rate.")
         if self.has_official_rule:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from capgym.errors import InputError
 from capgym.runs.comparison import Comparison
+from capgym.runs.credit import CREDIT_FILE, Credit, read_credit
 from capgym.runs.episode import CAUSES, EPISODE_FILE, VIDEO_FILE, episode_folder, safe_name, write_atomically
 from capgym.runs.results import Results, Score
 
@@ -32,11 +33,19 @@ def write_pages(results: Results) -> None:
     for score in scores:
         folder = episode_folder(results.folder, score.task, score.seed)
         filmed.append(video := (folder / VIDEO_FILE).exists())
-        if _is_stale(folder / EPISODE_PAGE, [folder / EPISODE_FILE, *[folder / VIDEO_FILE] * video]):
+        sources = filter(Path.exists, [folder / VIDEO_FILE, folder / CREDIT_FILE])
+        if _is_stale(folder / EPISODE_PAGE, [folder / EPISODE_FILE, *sources]):
             # Another process may be replacing a record that ended in an error.
             with suppress(InputError):
                 episode = results.episode(score.task, score.seed)
-                _write(folder / EPISODE_PAGE, "episode", episode=episode, video=video, results=results)
+                _write(
+                    folder / EPISODE_PAGE,
+                    "episode",
+                    episode=episode,
+                    video=video,
+                    credit=_credit(folder),
+                    results=results,
+                )
     tasks, script = list(results.tasks), (_HERE / "episodes.js").read_text()
     only = scores[0] if len(scores) == 1 else None
     _write(
@@ -44,6 +53,7 @@ def write_pages(results: Results) -> None:
         "run",
         results=results,
         only=only and (results.episode(only.task, only.seed), episode_folder(Path(), only.task, only.seed), filmed[0]),
+        credit=only and _credit(episode_folder(results.folder, only.task, only.seed)),
         by_turns=_success_by_turns(scores),
         progress=_histogram([score.progress for score in scores if score.outcome == "failure"]),
         data={
@@ -65,6 +75,12 @@ def percent(share: float | None) -> str:
     if share is None:
         return "-"
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
+
+
+def _credit(folder: Path) -> Credit | None:
+    with suppress(InputError):
+        return read_credit(folder)
+    return None
 
 
 def _row(task: int, score: Score, video: bool) -> list[object]:

@@ -1,0 +1,52 @@
+"""The expert's text mode with the brief set. Every choice follows from the goal and from the printed list."""
+
+import re
+from collections.abc import Generator
+
+from capgym.expert.ordering import ordered_agenda
+from capgym.expert.planning import things_named
+from capgym.tasks.goals import Goal, Predicate
+from capgym.tasks.predicates import Near, On
+
+MAX_TURNS = 12
+_LIST = re.compile(r"^\[(?:see|put)\] (\d+ \w+(?: on \d+)*(?:, .*)?|nothing)$", re.MULTILINE)
+_ENTRY = re.compile(r"(\d+) (\w+)(?: on (\d+))?")
+
+
+def play_briefly(goal: Goal) -> Generator[str, str, None]:
+    code, colors, supports, placed = "see()", list[str](), dict[int, int](), set[str]()
+    for _ in range(MAX_TURNS):
+        printed = yield code
+        if lists := _LIST.findall(printed):
+            entries = _ENTRY.findall(lists[-1])
+            colors = [color for _, color, _ in entries]
+            supports = {int(number): int(below) for number, _, below in entries if below}
+            # The list does not say what is near what.
+            placed |= {name for each in goal.agenda if "near=" in code for name in [things_named([each])[0].name]}
+        steps = (_step(each, colors, supports, printed, placed) for each in ordered_agenda(goal))
+        if not (code := next(filter(None, steps), "")):
+            break
+    yield "done()"
+
+
+def _step(predicate: Predicate, colors: list[str], supports: dict[int, int], printed: str, placed: set[str]) -> str:
+    """Empty if the predicate seems to hold."""
+    things = things_named([predicate])
+    if f"holding {things[0].color}" in printed and len(things) == 1:
+        return ""
+    if any(thing.color not in colors for thing in things):
+        return "see()"
+    numbers = [colors.index(thing.color) for thing in things]
+    if isinstance(predicate, On) and supports.get(numbers[0]) == numbers[1]:
+        return ""
+    if isinstance(predicate, Near) and things[0].name in placed:
+        return ""
+    above = {below: number for number, below in supports.items()}
+    for number in numbers[: 1 + isinstance(predicate, On)]:
+        if number in above:
+            while number in above:
+                number = above.pop(number)
+            return f"put({number})"
+    if len(numbers) == 1:
+        return f"lift({numbers[0]})"
+    return f"put({numbers[0]}, {'on' if isinstance(predicate, On) else 'near'}={numbers[1]})"

@@ -1,0 +1,117 @@
+"""The physical critic: a forest that predicts success from true state. Scoring needs only numpy."""
+
+import io
+import os
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from capgym.errors import InputError, MissingExtraError
+from capgym.robots.pose import Array
+from capgym.runs.credit import Credit
+from capgym.runs.episode import write_atomically
+from capgym.runs.moments import Moment
+from capgym.runs.splits import Seeds
+from capgym.train.features import features
+
+FORMAT = 1
+"""It covers the features too."""
+CRITIC_FILE = "critic.npz"
+TREES, LEAF, MAX_DEPTH = 100, 12, 24
+MAX_BYTES = 1 << 30
+_ARRAYS = ("roots", "feature", "threshold", "children", "value")
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """An episode, as the critic learns from it."""
+
+    features: Array
+    """One row for the state before each turn."""
+    success: bool
+
+    @classmethod
+    def of(cls, moments: Sequence[Moment], success: bool) -> "Trace":
+        return cls(np.array([features(moment) for moment in moments[:-1] or moments]), success)
+
+
+@dataclass(frozen=True, eq=False)
+class Critic:
+    """The nodes of all its trees, in one table. A leaf is its own child."""
+
+    roots: Array
+    feature: Array
+    threshold: Array
+    children: Array
+    value: Array
+    trained_on: dict[str, Seeds] = field(default_factory=dict)
+
+    def predict(self, moments: Sequence[Moment]) -> list[float]:
+        """The chance of success from each, for the policy whose episodes it was fitted to."""
+        return self._chances(np.array([features(moment) for moment in moments]))
+
+    def credit(self, trace: Trace) -> Credit:
+        return Credit(chances=[*self._chances(trace.features), float(trace.success)])
+
+    def _chances(self, rows: Array) -> list[float]:
+        nodes, examples = np.tile(self.roots, (len(rows), 1)), np.arange(len(rows))[:, None]
+        for _ in range(MAX_DEPTH):
+            nodes = self.children[nodes, (rows[examples, self.feature[nodes]] > self.threshold[nodes]).astype(int)]
+        return list(self.value[nodes].mean(axis=1).clip(0, 1).tolist())
+
+    @classmethod
+    def fit(cls, traces: Sequence[Trace], trained_on: dict[str, Seeds] | None = None) -> "Critic":
+        try:
+            from sklearn.ensemble import ExtraTreesRegressor
+        except ImportError as error:
+            raise MissingExtraError("critic", error) from error
+        rows = np.concatenate([trace.features for trace in traces])
+        outcomes = np.concatenate([[float(trace.success)] * len(trace.features) for trace in traces])
+        forest = ExtraTreesRegressor(
+            TREES, min_samples_leaf=LEAF, max_depth=MAX_DEPTH, max_features=0.7, random_state=0
+        )
+        trees = [each.tree_ for each in forest.fit(rows, outcomes).estimators_]
+        roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
+        children = [
+            root + np.where(pairs < 0, np.arange(len(pairs))[:, None], pairs)
+            for root, tree in zip(roots, trees, strict=True)
+            for pairs in [np.column_stack([tree.children_left, tree.children_right])]
+        ]
+        feature, threshold, value = (
+            np.concatenate([getattr(t, n) for t in trees]) for n in ("feature", "threshold", "value")
+        )
+        return cls(roots, feature.clip(0), threshold, np.concatenate(children), value.ravel(), trained_on or {})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        split, file = np.frombuffer(msgspec.json.encode(self.trained_on), np.uint8), io.BytesIO()
+        np.savez_compressed(file, format=FORMAT, trained_on=split, **{name: getattr(self, name) for name in _ARRAYS})
+        write_atomically(Path(path), file.getvalue())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Critic":
+        """From its file, or the folder that holds it. Nothing in the file can run."""
+        path = Path(path).expanduser()
+        path = path / CRITIC_FILE if path.is_dir() else path
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                    raise InputError(f"{path} holds more than {MAX_BYTES >> 30} GiB.")
+            with np.load(path, allow_pickle=False) as stored:
+                if (version := int(stored["format"])) != FORMAT:
+                    raise InputError(
+                        f"{path} has format {version}, and this capgym reads format {FORMAT}. Upgrade capgym."
+                    )
+                split = msgspec.json.decode(stored["trained_on"].tobytes(), type=dict[str, Seeds])
+                critic = cls(**{name: stored[name] for name in _ARRAYS}, trained_on=split)
+            critic.children[critic.children], critic.value[critic.children]
+        except InputError:
+            raise
+        except OSError as error:
+            raise InputError(f"Cannot read the critic {path}: {error.strerror}.") from error
+        except (zipfile.BadZipFile, KeyError, IndexError, TypeError, ValueError, MemoryError) as error:
+            raise InputError(f"{path} is no critic, or is damaged: {error}.") from error
+        return critic

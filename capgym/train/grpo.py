@@ -1,0 +1,121 @@
+"""TRL's GRPO trainer, on multi-turn episodes with an advantage for each turn.
+
+This is the one file that leans on TRL's private parts, which is why its version is pinned.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capgym.train.advantages import advantages
+from capgym.train.chatting import ChatModel, Context, torch
+from capgym.train.critic import CRITIC_FILE, Critic, Trace
+from capgym.train.rollouts import Roller, Rollout
+from capgym.train.sequences import Packed, pack, tensors
+from capgym.train.serving import PolicyServer, Sample
+from capgym.train.workshop import trl
+
+MEMORY_FILE = "recent.npz"
+MEMORY = 600
+"""The latest episodes, to which the critic is refitted."""
+REFIT_FROM = 64
+NEGLIGIBLE = 1e-4
+
+
+class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
+    """One batch of TRL's is one step's starts. The sequences that come of them are as many as the episodes make."""
+
+    def prepare(self, policy: ChatModel, critic: Critic | None, outcome_weight: float, micro_batch: int) -> None:
+        self._policy, self.critic, self._outcome_weight, self._micro_batch = policy, critic, outcome_weight, micro_batch
+        self._recent: deque[Trace] = deque(maxlen=MEMORY)
+        policy.model = self.accelerator.unwrap_model(self.model)
+
+    def attach(self, server: PolicyServer, roller: Roller, last_step: Path | None) -> None:
+        self._server, self._roller = server, roller
+        if last_step:
+            with np.load(last_step / MEMORY_FILE) as stored:
+                rows = np.split(stored["features"], np.cumsum(stored["turns"])[:-1])
+                self._recent.extend(map(Trace, rows, stored["successes"].tolist()))
+            self._refit()
+
+    def sample(self, contexts: Sequence[Context]) -> list[list[int]]:
+        if not self.use_vllm:
+            return self._policy.sample(contexts, self.temperature, self.max_completion_length)
+        images = [each.images or None for each in contexts]
+        return list(
+            self.vllm_generation.generate([each.ids for each in contexts], images if any(images) else None, 1)[1]
+        )
+
+    def training_step(self, model: Any, inputs: list[dict[str, Any]], num_items_in_batch: Any = None) -> Any:
+        if self.use_vllm:
+            self.vllm_generation.sync_weights()
+        model.eval()
+        samples: dict[str, Sample] = {}
+        self._server.samples = samples
+        groups, errors = self._roller.play([(each["task"], each["seed"]) for each in inputs])
+        model.train()
+
+        rollouts, sequences = [rollout for group in groups for rollout in group], list[Packed]()
+        # By a critic that has not seen these outcomes.
+        weights = advantages([[each.trace for each in group] for group in groups], self.critic, self._outcome_weight)
+        for rollout, own in zip(rollouts, (each for group in weights for each in group), strict=True):
+            turns = (samples[str(turn.reply_id)] for turn in rollout.episode.turns)
+            sequences += pack([(turn.context, turn.ids, weight) for turn, weight in zip(turns, own, strict=True)])
+        self._note(rollouts, len(errors))
+        self._recent.extend(rollout.trace for rollout in rollouts)
+        self._refit()
+
+        loss, tokens = torch.zeros((), device=self.accelerator.device), sum(sum(each.own) for each in sequences)
+        useful = sorted(
+            (each for each in sequences if max(map(abs, each.weights)) > NEGLIGIBLE), key=lambda each: len(each.ids)
+        )
+        for at in range(0, len(useful), self._micro_batch):
+            part = self._compute_loss(model, self._for_loss(useful[at : at + self._micro_batch], tokens))
+            self.accelerator.backward(part)
+            loss += part.detach()
+        return loss
+
+    def _for_loss(self, batch: list[Packed], tokens: int) -> dict[str, Any]:
+        inputs = {name: value.to(self.accelerator.device) for name, value in tensors(self._policy, batch).items()}
+        ids, mask, own, weights = (inputs.pop(name) for name in ("input_ids", "attention_mask", "own", "weights"))
+        cut = min(each.own.index(True) for each in batch)
+        return inputs | {
+            "prompt_ids": ids[:, :cut],
+            "prompt_mask": mask[:, :cut],
+            "completion_ids": ids[:, cut:],
+            "completion_mask": mask[:, cut:],
+            "tool_mask": own[:, cut:].long(),
+            "advantages": weights[:, cut:],
+            "num_items_in_batch": torch.tensor(float(tokens), device=ids.device),
+            "num_images": [len(each.context.images) for each in batch] if "pixel_values" in inputs else None,
+        }
+
+    def _note(self, rollouts: list[Rollout], errors: int) -> None:
+        figures: dict[str, Any] = {
+            "success": np.mean([each.trace.success for each in rollouts]),
+            "turns": np.mean([len(each.episode.turns) for each in rollouts]),
+            "errors": errors,
+        }
+        if critic := self.critic:
+            misses = [np.subtract(critic.credit(each.trace).chances[:-1], each.trace.success) for each in rollouts]
+            figures["critic_error"] = np.mean(np.concatenate(misses) ** 2)
+        for name, value in figures.items():
+            self._metrics["train"][name].append(float(value))
+
+    def _refit(self) -> None:
+        if self._outcome_weight < 1 and len(self._recent) >= REFIT_FROM:
+            self.critic = Critic.fit(self._recent)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        super()._save_checkpoint(model, trial)
+        np.savez(
+            (folder := Path(self.args.output_dir)) / f"checkpoint-{self.state.global_step}" / MEMORY_FILE,
+            features=np.concatenate([trace.features for trace in self._recent]),
+            turns=[len(trace.features) for trace in self._recent],
+            successes=[trace.success for trace in self._recent],
+        )
+        if self.critic:
+            self.critic.save(folder.parent / CRITIC_FILE)

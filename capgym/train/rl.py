@@ -1,0 +1,148 @@
+"""Multi-turn RL: setting up its episodes, its workers and its trainer."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from capgym.agents import AgentInfo
+from capgym.bench.cluster import ClusterPool
+from capgym.bench.job import make_job, pickled
+from capgym.bench.local import LocalPool
+from capgym.bench.spawning import usable_cores
+from capgym.env import Options
+from capgym.env.toolbox import PrimitiveSource
+from capgym.errors import InputError
+from capgym.runs.splits import with_episodes
+from capgym.tasks.loading import HELD_OUT, TaskLike
+from capgym.train.cards import INTERFACE, Card
+from capgym.train.critic import Critic
+from capgym.train.grpo import TurnTrainer
+from capgym.train.rollouts import Roller
+from capgym.train.served import ServedAgent
+from capgym.train.serving import PolicyServer
+from capgym.train.workshop import Reporter, Workshop, model_to_train, trl
+
+CURVES = ("success", "turns", "critic_error", "entropy", "errors")
+MAX_EPISODES = 1024
+
+
+def train_rl(
+    tasks: Iterable[TaskLike],
+    seeds: Iterable[int],
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    steps: int = 100,
+    starts: int = 8,
+    group: int = 4,
+    outcome_weight: float = 0.5,
+    critic: str | os.PathLike[str] | None = None,
+    lora: int = 16,
+    learning_rate: float | None = None,
+    temperature: float = 1.0,
+    max_tokens: int = 512,
+    micro_batch: int = 1,
+    save_every: int = 5,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    host: str = "127.0.0.1",
+    vllm: str | None = None,
+    primitives: Iterable[PrimitiveSource] = (),
+    tell: Callable[[str], None] = print,
+    **options: Any,
+) -> Path:
+    """Each step plays `group` episodes from each of `starts` starts. `out` becomes a checkpoint, and can be resumed.
+
+    `outcome_weight` runs from 0, the critic's credit alone, to 1, outcome-only GRPO. `critic` serves until there are
+    episodes to refit it to. With Dask's `scheduler`, `host` is this machine's address for its workers. `vllm` is the
+    URL of TRL's vLLM server. `options` are the env's, over those that the model was trained with.
+    """
+    if not (0 <= outcome_weight <= 1 and temperature > 0 and 0 < (learning_rate or 0.5) < 1):
+        raise InputError("outcome_weight must be from 0 to 1, temperature above 0, and learning_rate under 1.")
+    if min(steps, starts, group - 1, max_tokens, micro_batch, save_every) < 1 or starts * group > MAX_EPISODES:
+        raise InputError(
+            f"group must be 2 or more, the other counts 1 or more, and a step's episodes {MAX_EPISODES} at most."
+        )
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError("RL trains in one process. Give the other GPUs to vLLM and to the workers.")
+    card = Card.read(Path(model).expanduser())
+    if (chosen := Options.of(options.pop("tier", None), **card.options | options)).privileged:
+        raise InputError("A trained policy never has privileged state, so the option privileged is refused.")
+    job = make_job(tasks, ServedAgent, chosen, primitives, None, ())  # type: ignore[arg-type]
+    for task in HELD_OUT & set(job.tasks):
+        raise InputError(f"{task} is held out, for testing. The suite tabletop-train has the others.")
+    plan = _plan(list(job.tasks), list(seeds), steps * starts, seed)
+    first_critic = Critic.load(critic) if critic and outcome_weight < 1 else None
+    card.options = {name: getattr(chosen, name) for name in INTERFACE}
+    card.trained_on = with_episodes(card.trained_on, plan, job.starts)
+    rate = learning_rate or (5e-5 if lora else 1e-6)
+    settings: dict[str, Any] = {
+        "stage": "rl",
+        "model": str(model),
+        "episodes": with_episodes({}, plan, {}),
+        "options": vars(chosen),
+    }
+    settings |= {"steps": steps, "starts": starts, "group": group, "outcome_weight": outcome_weight, "lora": lora}
+    settings |= {"learning_rate": rate, "temperature": temperature, "max_tokens": max_tokens, "seed": seed}
+
+    shop, episodes = Workshop(out, settings, CURVES), starts * group
+    with shop.opened(), ExitStack() as stack:
+        if shop.is_finished:
+            return shop.folder
+        from datasets import Dataset
+
+        policy, adapter = model_to_train(model, lora)
+        remote = {"vllm_mode": "server", "vllm_server_base_url": vllm, "vllm_importance_sampling_correction": False}
+        config = trl.GRPOConfig(
+            **shop.arguments(rate, save_every, seed),
+            **{"use_vllm": True, **remote} if vllm else {},
+            max_steps=steps,
+            per_device_train_batch_size=episodes,
+            num_generations=group,
+            shuffle_dataset=False,
+            temperature=temperature,
+            max_completion_length=max_tokens,
+            loss_type="dapo",
+            beta=0.0,
+        )
+        trainer = TurnTrainer(
+            policy.model,
+            _unused_reward,
+            config,
+            Dataset.from_list([{"prompt": "", "task": task, "seed": number} for task, number in plan]),
+            processing_class=policy.processor,
+            peft_config=adapter,
+            callbacks=[Reporter(tell, CURVES)],
+        )
+        trainer.prepare(policy, first_critic, outcome_weight, micro_batch)
+        stack.callback((server := PolicyServer(policy, trainer.sample, max_tokens, episodes, host)).close)
+        agent = ServedAgent(server.url, card.prompt, policy.sees, AgentInfo("checkpoint", "in training"))
+        job = replace(job, players=pickled((agent, None)))
+        pool = (
+            ClusterPool(job, scheduler, episodes)
+            if scheduler
+            else LocalPool(job, min(workers or usable_cores(), episodes), episodes)
+        )
+        stack.callback(pool.close)
+        trainer.attach(server, Roller(pool), shop.last_step)
+        shop.train(trainer, policy, card)
+    return shop.folder
+
+
+def _plan(tasks: list[str], seeds: list[int], count: int, seed: int) -> list[tuple[str, int]]:
+    """The tasks take turns in a shuffled order, and each goes through the seeds before it repeats one."""
+    if not seeds or not all(isinstance(each, int) and 0 <= each < 2**63 for each in seeds):
+        raise InputError("Give at least one seed, each a whole number from 0.")
+    rng = Random(seed)
+    rounds = ((task, number) for number in itertools.cycle(seeds) for task in rng.sample(tasks, len(tasks)))
+    return list(itertools.islice(rounds, count))
+
+
+def _unused_reward(**columns: Any) -> list[float]:
+    raise AssertionError("The trainer takes its rewards from the episodes.")

@@ -1,0 +1,45 @@
+"""Playing a step's episodes on the benchmark runner's workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from capgym.bench.requests import Describe, Play, Played, Pool
+from capgym.bench.scheduling import in_flight
+from capgym.errors import FaultError
+from capgym.runs.episode import Episode
+from capgym.runs.moments import STATES_FILE, States
+from capgym.train.critic import Trace
+
+
+@dataclass(frozen=True)
+class Rollout:
+    episode: Episode
+    trace: Trace
+
+
+class Roller:
+    def __init__(self, pool: Pool) -> None:
+        self._pool, asked = pool, [Describe(None)]
+        ((_, described),) = in_flight(pool, lambda: asked.pop() if asked else None)
+        self._setup = described.result()
+
+    def play(self, starts: Sequence[tuple[str, int]]) -> tuple[list[list[Rollout]], list[str]]:
+        """The episodes in groups by their start, and the errors, which are left out. Bad input is raised."""
+        waiting, errors = [Play(self._setup, *start) for start in reversed(starts)], []
+        groups: dict[tuple[str, int], list[Rollout]] = {start: [] for start in starts}
+        for request, answer in in_flight(self._pool, lambda: waiting.pop() if waiting else None):
+            try:
+                played: Played = answer.result()
+            except FaultError as error:
+                errors.append(str(error))
+                continue
+            if (episode := played.episode).fault:
+                errors.append(episode.fault)
+            elif episode.turns:
+                moments = msgspec.json.decode(played.files[STATES_FILE], type=States).moments
+                groups[request.task, request.seed].append(Rollout(episode, Trace.of(moments, bool(episode.success))))
+        if not any(groups.values()):
+            raise FaultError(f"Every episode of a step ended in an error. The last: {errors[-1]}")
+        return [group for group in groups.values() if group], errors

@@ -1,0 +1,22 @@
+"""The episode's side of a model that another process has loaded. It needs no torch."""
+
+from typing import Any
+
+from capgym.agents import AgentInfo, ChatAgent, Model
+
+NO_KEY = "CAPGYM_NO_KEY"
+PATIENCE = 3600.0
+
+
+class ServedAgent(ChatAgent):
+    """The record has the model's settings, and not the address, which is a secret and differs from run to run."""
+
+    def __init__(self, url: str, prompt: str, images: bool, info: AgentInfo) -> None:
+        super().__init__(Model(info.name, url, NO_KEY, timeout=PATIENCE, retries=0, images=images), prompt)
+        self._info = info
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ServedAgent, (self._model.base_url, self._template, self._model.images, self._info)
+
+    def describe(self) -> AgentInfo:
+        return self._info

@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# The whole pipeline on two cores. After an interruption it goes on. docs/training.md has the results.
+set -euo pipefail
+here=$(dirname "$0")
+out=${1:-runs/train-demo}
+base=HuggingFaceTB/SmolLM2-135M-Instruct
+tasks=(capbench/restack tabletop/pick-named tabletop/move-near tabletop/tower)
+interface=(--set level=brief --no-images --turns 6)
+# From the SFT on there are two lanes, with a core each.
+export OMP_NUM_THREADS=1
+
+test_policy() {
+  capgym bench "${tasks[@]}" --seeds 5000-5049 --no-video --workers 1 --out "$out/$1" "${@:2}"
+}
+
+improve() {
+  capgym train rl "${tasks[@]}" --model "$out/models/sft" --out "$out/models/$1" --steps 36 --starts 4 --group 4 \
+    --learning-rate 3e-4 --max-tokens 16 --micro-batch 4 --workers 1 --save-every 3 "${@:2}"
+  test_policy "$1" --model "$out/models/$1" --max-tokens 16
+}
+
+capgym collect "${tasks[@]}" "${interface[@]}" --seeds 0-24 --faults 0.1 --fatal-faults 0.03 \
+  --student-prompt "$here/brief-prompt.txt" --out "$out/data"
+capgym train critic "$out/data" --out "$out/models/critic"
+capgym train sft "$out/data" --model $base --out "$out/models/sft" --learning-rate 1e-3 --batch 4 --micro-batch 4
+
+{
+  improve grpo --outcome-weight 1
+  test_policy sft --model "$out/models/sft" --max-tokens 16
+} &
+lane=$!
+improve rl --critic "$out/models/critic"
+# It has learnt no interface, so it gets the manual, and room for longer replies.
+test_policy base --model $base --local "${interface[@]}" --max-tokens 48
+wait $lane
+
+capgym report "$out/rl" --critic "$out/models/rl" >/dev/null
+capgym report "$out/base" "$out/sft"
+capgym report "$out/sft" "$out/rl" "$out/grpo" --out "$out/comparison.html"
+capgym report "$out/grpo" "$out/rl"
