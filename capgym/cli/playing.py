@@ -59,6 +59,8 @@ class Playing:
             raise InputError(f"--{stray[0].replace('_', '-')} is a setting of a model. Name one with --model.")
         if self.is_checkpoint and (stray := list(self._given("base_url", "key_variable", "reasoning_effort", "extra"))):
             raise InputError(f"--{stray[0].replace('_', '-')} is a setting of a server, and a checkpoint needs none.")
+        if self.model and not self.is_checkpoint and Path(self.model, "training.json").is_file():
+            raise InputError(f"The training in {self.model} is not finished. Its own command goes on with it.")
         if (self.local or self.host) and not self.is_checkpoint:
             raise InputError("--local and --host are for a checkpoint. Name one with --model.")
         if self.grounder is None and self.grounder_url is not None:

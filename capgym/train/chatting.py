@@ -1,7 +1,8 @@
 """A Hugging Face model with its chat template: from messages to token ids, and from those to sampled ones."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -35,29 +36,42 @@ class Context:
 
 def best_dtype() -> torch.dtype:
     """bfloat16 is several times as fast where the hardware has it, and far slower where it has not."""
-    has_it = torch.cuda.is_bf16_supported() if torch.cuda.is_available() else torch.cpu._is_avx512_bf16_supported()
+    has_it = torch.cuda.is_bf16_supported(False) if torch.cuda.is_available() else torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if has_it else torch.float32
 
 
-def load_weights(name: str, dtype: torch.dtype) -> Any:
-    """No code from the folder or the hub is run."""
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
     transformers.logging.disable_progress_bar()
     try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-        return kind.from_pretrained(name, dtype=dtype, trust_remote_code=False)
+        yield
+    except ImportError as error:
+        raise MissingExtraError("train-vision", " ".join(str(error).split())[:200]) from error
     except (OSError, ValueError) as error:
         raise InputError(f'Cannot load the model "{name}": {" ".join(str(error).split())[:400]}') from error
+
+
+def _sees(name: str) -> bool:
+    """No code from the folder or the hub is ever run."""
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    return type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+
+
+def load_weights(name: str, dtype: torch.dtype) -> Any:
+    with _loading(name):
+        kind = transformers.AutoModelForImageTextToText if _sees(name) else transformers.AutoModelForCausalLM
+        return kind.from_pretrained(name, dtype=dtype, trust_remote_code=False)
 
 
 class ChatModel:
     def __init__(self, name: str | os.PathLike[str], dtype: torch.dtype | None = None) -> None:
         self.name = name = str(Path(name).expanduser()) if Path(name).expanduser().is_dir() else str(name)
-        self.model = load_weights(name, dtype or best_dtype()).to("cuda" if torch.cuda.is_available() else "cpu")
-        self.sees = type(self.model.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        kind = transformers.AutoProcessor if self.sees else transformers.AutoTokenizer
-        self.processor: Any = kind.from_pretrained(name, trust_remote_code=False)
+        with _loading(name):
+            self.sees = _sees(name)
+            kind = transformers.AutoProcessor if self.sees else transformers.AutoTokenizer
+            self.processor: Any = kind.from_pretrained(name, trust_remote_code=False)
+        device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
+        self.model = load_weights(name, dtype or best_dtype()).to(device)
         self.tokenizer: Any = getattr(self.processor, "tokenizer", self.processor)
         if not self.processor.chat_template:
             raise InputError(f'The model "{name}" has no chat template. Choose an instruction-tuned one.')
@@ -75,6 +89,12 @@ class ChatModel:
             each for each in self._ids(after.rpartition(_MARK)[2]) if each in self.tokenizer.added_tokens_decoder
         )
         return int(next(closing, self.tokenizer.eos_token_id))
+
+    @property
+    def banned(self) -> list[int]:
+        """One of these in a reply would be taken for a picture."""
+        tokens = (getattr(self.model.config, name, None) for name in ("image_token_id", "video_token_id"))
+        return [each for each in tokens if each is not None]
 
     def context(self, messages: Sequence[Message], images: Sequence[Any] = ()) -> Context:
         if images and not self.sees:
@@ -111,15 +131,13 @@ class ChatModel:
             "use_cache": True,
             "max_new_tokens": max_tokens,
         } | sampling
-        # One in a reply would be taken for a picture in the next turn.
-        banned = [getattr(self.model.config, name, None) for name in ("image_token_id", "video_token_id")]
         with torch.no_grad():
             rows = self.model.generate(
                 **{name: value.to(self.model.device) for name, value in inputs.items()},
                 **settings,
                 eos_token_id=stops,
                 pad_token_id=self.tokenizer.pad_token_id,
-                suppress_tokens=[each for each in banned if each is not None] or None,
+                suppress_tokens=self.banned or None,
             )[:, inputs["input_ids"].shape[1] :].tolist()
         return [row[: next((at + 1 for at, token in enumerate(row) if token in stops), len(row))] for row in rows]
 

@@ -1,6 +1,5 @@
 """A checkpoint as the agent."""
 
-import hashlib
 import os
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ import msgspec
 
 from capgym.agents import AgentInfo
 from capgym.errors import InputError
-from capgym.train.cards import Card
+from capgym.train.cards import Card, weights_of
 from capgym.train.chatting import ChatModel
 from capgym.train.served import ServedAgent
 from capgym.train.serving import PolicyServer
@@ -41,10 +40,10 @@ class Checkpoint(ServedAgent):
         self.options, prompt = card.options, card.prompt if prompt is None else prompt
         sample = partial(model.sample, temperature=temperature, max_tokens=max_tokens)
         self._server = PolicyServer(model, sample, max_tokens, BATCH, host)
-        settings = {"weights": _digest(folder), "temperature": temperature, "max_tokens": max_tokens, "prompt": prompt}
+        settings = {"weights": weights_of(name), "temperature": temperature, "max_tokens": max_tokens, "prompt": prompt}
         settings |= {"dtype": str(model.model.dtype), "trained_on": msgspec.to_builtins(card.trained_on)}
         info = AgentInfo("checkpoint", "/".join(folder.parts[-2:]), settings=settings)
-        super().__init__(self._server.url, prompt, model.sees, info)
+        super().__init__(self._server.url, prompt, model.sees and card.options.get("images", True), info)
 
     def close(self) -> None:
         self._server.close()
@@ -54,11 +53,3 @@ class Checkpoint(ServedAgent):
 
     def __exit__(self, *details: object) -> None:
         self.close()
-
-
-def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in (files := sorted(folder.glob("*.safetensors"))):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16] if files else ""

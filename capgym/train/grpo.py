@@ -4,12 +4,13 @@ This is the one file that leans on TRL's private parts, which is why its version
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from capgym.runs.splits import Seeds
 from capgym.train.advantages import advantages
 from capgym.train.chatting import ChatModel, Context, torch
 from capgym.train.critic import CRITIC_FILE, Critic, Trace
@@ -29,12 +30,20 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
     """One batch of TRL's is one step's starts. The sequences that come of them are as many as the episodes make."""
 
     def prepare(self, policy: ChatModel, critic: Critic | None, outcome_weight: float, micro_batch: int) -> None:
-        self._policy, self.critic, self._outcome_weight, self._micro_batch = policy, critic, outcome_weight, micro_batch
+        self._policy, self._outcome_weight, self._micro_batch = policy, outcome_weight, micro_batch
+        self.critic = self._given_critic = critic
         self._recent: deque[Trace] = deque(maxlen=MEMORY)
         policy.model = self.accelerator.unwrap_model(self.model)
 
-    def attach(self, server: PolicyServer, roller: Roller, last_step: Path | None) -> None:
-        self._server, self._roller = server, roller
+    def attach(
+        self,
+        server: PolicyServer,
+        roller: Roller,
+        last_step: Path | None,
+        split: dict[str, Seeds],
+        tell: Callable[[str], None],
+    ) -> None:
+        self._server, self._roller, self._split, self._tell = server, roller, split, tell
         if last_step:
             with np.load(last_step / MEMORY_FILE) as stored:
                 rows = np.split(stored["features"], np.cumsum(stored["turns"])[:-1])
@@ -57,6 +66,8 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         self._server.samples = samples
         groups, errors = self._roller.play([(each["task"], each["seed"]) for each in inputs])
         model.train()
+        if errors:
+            self._tell(f"{len(errors)} episodes ended in an error, and are left out. The first: {errors[0]}")
 
         rollouts, sequences = [rollout for group in groups for rollout in group], list[Packed]()
         # By a critic that has not seen these outcomes.
@@ -99,15 +110,21 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
             "turns": np.mean([len(each.episode.turns) for each in rollouts]),
             "errors": errors,
         }
-        if critic := self.critic:
-            misses = [np.subtract(critic.credit(each.trace).chances[:-1], each.trace.success) for each in rollouts]
-            figures["critic_error"] = np.mean(np.concatenate(misses) ** 2)
+        if self.critic:
+            figures["critic_error"] = _squared_error(self.critic, [each.trace for each in rollouts])
         for name, value in figures.items():
             self._metrics["train"][name].append(float(value))
 
     def _refit(self) -> None:
-        if self._outcome_weight < 1 and len(self._recent) >= REFIT_FROM:
-            self.critic = Critic.fit(self._recent)
+        """The critic that was given serves until one that is fitted here has foreseen a step's outcomes better."""
+        recent, step = list(self._recent), self.args.per_device_train_batch_size
+        if self._outcome_weight == 1 or len(recent) < REFIT_FROM:
+            return
+        if self._given_critic and recent[:-step]:
+            rival, latest = Critic.fit(recent[:-step]), recent[-step:]
+            if _squared_error(rival, latest) < _squared_error(self._given_critic, latest):
+                self._given_critic = None
+        self.critic = self._given_critic or Critic.fit(recent, self._split)
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         super()._save_checkpoint(model, trial)
@@ -119,3 +136,8 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         )
         if self.critic:
             self.critic.save(folder.parent / CRITIC_FILE)
+
+
+def _squared_error(critic: Critic, traces: Sequence[Trace]) -> float:
+    misses = [np.subtract(critic.credit(trace).chances[:-1], trace.success) for trace in traces]
+    return float(np.mean(np.concatenate(misses) ** 2))

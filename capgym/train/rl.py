@@ -1,10 +1,12 @@
 """Multi-turn RL: setting up its episodes, its workers and its trainer."""
 
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -19,7 +21,8 @@ from capgym.env.toolbox import PrimitiveSource
 from capgym.errors import InputError
 from capgym.runs.splits import with_episodes
 from capgym.tasks.loading import HELD_OUT, TaskLike
-from capgym.train.cards import INTERFACE, Card
+from capgym.train.cards import INTERFACE, Card, weights_of
+from capgym.train.chatting import ChatModel
 from capgym.train.critic import Critic
 from capgym.train.grpo import TurnTrainer
 from capgym.train.rollouts import Roller
@@ -29,6 +32,7 @@ from capgym.train.workshop import Reporter, Workshop, model_to_train, trl
 
 CURVES = ("success", "turns", "critic_error", "entropy", "errors")
 MAX_EPISODES = 1024
+VLLM_START = 1800.0
 
 
 def train_rl(
@@ -71,6 +75,8 @@ def train_rl(
         )
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("RL trains in one process. Give the other GPUs to vLLM and to the workers.")
+    if vllm and not find_spec("vllm"):
+        raise InputError('Its client is needed here too, for the weights: pip install "trl[vllm]"')
     card = Card.read(Path(model).expanduser())
     if (chosen := Options.of(options.pop("tier", None), **card.options | options)).privileged:
         raise InputError("A trained policy never has privileged state, so the option privileged is refused.")
@@ -84,7 +90,9 @@ def train_rl(
     rate = learning_rate or (5e-5 if lora else 1e-6)
     settings: dict[str, Any] = {
         "stage": "rl",
-        "model": str(model),
+        "model": weights_of(model),
+        "prompt": card.prompt,
+        "files": job.task_digests | job.file_digests,
         "episodes": with_episodes({}, plan, {}),
         "options": vars(chosen),
     }
@@ -98,7 +106,12 @@ def train_rl(
         from datasets import Dataset
 
         policy, adapter = model_to_train(model, lora)
-        remote = {"vllm_mode": "server", "vllm_server_base_url": vllm, "vllm_importance_sampling_correction": False}
+        remote: dict[str, Any] = {
+            "vllm_mode": "server",
+            "vllm_server_base_url": vllm,
+            "vllm_importance_sampling_correction": False,
+        }
+        remote |= {"vllm_server_timeout": VLLM_START, "generation_kwargs": _for_vllm(policy)}
         config = trl.GRPOConfig(
             **shop.arguments(rate, save_every, seed),
             **{"use_vllm": True, **remote} if vllm else {},
@@ -122,7 +135,11 @@ def train_rl(
         )
         trainer.prepare(policy, first_critic, outcome_weight, micro_batch)
         stack.callback((server := PolicyServer(policy, trainer.sample, max_tokens, episodes, host)).close)
-        agent = ServedAgent(server.url, card.prompt, policy.sees, AgentInfo("checkpoint", "in training"))
+        # vLLM minds its own memory.
+        server.batch_tokens = math.inf if vllm else server.batch_tokens
+        agent = ServedAgent(
+            server.url, card.prompt, policy.sees and chosen.images, AgentInfo("checkpoint", "in training")
+        )
         job = replace(job, players=pickled((agent, None)))
         pool = (
             ClusterPool(job, scheduler, episodes)
@@ -130,7 +147,7 @@ def train_rl(
             else LocalPool(job, min(workers or usable_cores(), episodes), episodes)
         )
         stack.callback(pool.close)
-        trainer.attach(server, Roller(pool), shop.last_step)
+        trainer.attach(server, Roller(pool), shop.last_step, with_episodes({}, plan, job.starts), tell)
         shop.train(trainer, policy, card)
     return shop.folder
 
@@ -142,6 +159,10 @@ def _plan(tasks: list[str], seeds: list[int], count: int, seed: int) -> list[tup
     rng = Random(seed)
     rounds = ((task, number) for number in itertools.cycle(seeds) for task in rng.sample(tasks, len(tasks)))
     return list(itertools.islice(rounds, count))
+
+
+def _for_vllm(policy: ChatModel) -> dict[str, Any]:
+    return {"stop_token_ids": [policy.end_of_turn], "logit_bias": dict.fromkeys(policy.banned, -100.0)}
 
 
 def _unused_reward(**columns: Any) -> list[float]:

@@ -7,7 +7,7 @@ import msgspec
 
 from capgym.bench.requests import Describe, Play, Played, Pool
 from capgym.bench.scheduling import in_flight
-from capgym.errors import FaultError
+from capgym.errors import FaultError, RequestRefusedError, TaskError
 from capgym.runs.episode import Episode
 from capgym.runs.moments import STATES_FILE, States
 from capgym.train.critic import Trace
@@ -35,8 +35,11 @@ class Roller:
             except FaultError as error:
                 errors.append(str(error))
                 continue
+            # What is wrong with one task's seed, or one long episode, spoils only that.
+            if played.problem and not isinstance(played.problem, TaskError | RequestRefusedError):
+                raise played.problem
             if (episode := played.episode).fault:
-                errors.append(episode.fault)
+                errors.append(f"{episode.task}, seed {episode.seed}: {episode.fault}")
             elif episode.turns:
                 moments = msgspec.json.decode(played.files[STATES_FILE], type=States).moments
                 groups[request.task, request.seed].append(Rollout(episode, Trace.of(moments, bool(episode.success))))

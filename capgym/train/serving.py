@@ -41,6 +41,7 @@ class PolicyServer:
         host: str = "127.0.0.1",
     ) -> None:
         self._model, self._sample, self._max_tokens, self._batch = model, sample, max_tokens, batch
+        self.batch_tokens: float = MAX_BATCH_TOKENS
         self.samples: dict[str, Sample] | None = None
         """Set it to a dict, and each answer is kept there under its id."""
         self._waiting: queue.SimpleQueue[tuple[Any, Future[tuple[int, Any]]] | None] = queue.SimpleQueue()
@@ -93,7 +94,7 @@ class PolicyServer:
             if request and (context := self._read(*request)):
                 batch.append((context, request[1]))
             tokens = len(batch) * max((len(context.ids) for context, _ in batch), default=0)
-            if batch and (not request or len(batch) >= self._batch or tokens >= MAX_BATCH_TOKENS):
+            if batch and (not request or len(batch) >= self._batch or tokens >= self.batch_tokens):
                 self._answer(batch)
                 batch = []
 
@@ -110,20 +111,30 @@ class PolicyServer:
 
     def _answer(self, batch: list[tuple[Context, Future[tuple[int, Any]]]]) -> None:
         try:
-            rows = self._sample([context for context, _ in batch])
+            contexts = [context for context, _ in batch]
+            replies = [(200, self._reply(*pair)) for pair in zip(contexts, self._sample(contexts), strict=True)]
         except Exception as error:
-            for _, answer in batch:
-                answer.set_result((500, {"error": {"message": f"{type(error).__name__}: {error}"}}))
+            replies = [(500, {"error": {"message": f"{type(error).__name__}: {error}"}})] * len(batch)
+        if replies[0][0] != 200 and len(batch) > 1:
+            # Memory may have run out, and the long episodes must not be the ones to be lost.
+            self._answer(batch[::2])
+            self._answer(batch[1::2])
             return
+        for (_, answer), reply in zip(batch, replies, strict=True):
+            answer.set_result(reply)
+
+    def _reply(self, context: Context, ids: list[int]) -> dict[str, Any]:
         tokenizer = self._model.tokenizer
-        for (context, answer), ids in zip(batch, rows, strict=True):
-            name, is_whole = str(next(self._numbers)), ids[-1] in (self._model.end_of_turn, tokenizer.eos_token_id)
-            if self.samples is not None:
-                self.samples[name] = Sample(context, ids)
-            message = {"role": "assistant", "content": tokenizer.decode(ids, skip_special_tokens=True).strip()}
-            choice = {"message": message, "finish_reason": "stop" if is_whole else "length"}
-            usage = {"prompt_tokens": len(context.ids), "completion_tokens": len(ids)}
-            answer.set_result((200, {"id": name, "choices": [choice], "usage": usage}))
+        name, is_whole = str(next(self._numbers)), ids[-1] in (self._model.end_of_turn, tokenizer.eos_token_id)
+        if self.samples is not None:
+            self.samples[name] = Sample(context, ids)
+        message = {"role": "assistant", "content": tokenizer.decode(ids, skip_special_tokens=True).strip()}
+        choice = {"message": message, "finish_reason": "stop" if is_whole else "length"}
+        return {
+            "id": name,
+            "choices": [choice],
+            "usage": {"prompt_tokens": len(context.ids), "completion_tokens": len(ids)},
+        }
 
 
 def _pictures(messages: list[Message]) -> list[Any]:

@@ -1,6 +1,5 @@
 """Supervised fine-tuning on a teacher's episodes, with the loss on the policy's own tokens."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from capgym.errors import InputError
 from capgym.runs.splits import with_episodes
 from capgym.tasks.loading import HELD_OUT
-from capgym.train.cards import Card
+from capgym.train.cards import Card, digest_of, weights_of
 from capgym.train.chatting import ChatModel
 from capgym.train.collecting import SFT_FILE
 from capgym.train.conversations import Row, read_rows
@@ -38,9 +37,15 @@ def train_sft(
 
     `lora` is the rank, and 0 trains all weights. A step has `batch` sequences on each device, `micro_batch` at a time.
     """
-    if not (epochs > 0 and 1 <= micro_batch <= batch and save_every >= 1 and 0 < (learning_rate or 0.5) < 1):
+    if not (
+        epochs > 0
+        and 1 <= micro_batch <= batch
+        and not batch % micro_batch
+        and save_every >= 1
+        and 0 < (learning_rate or 0.5) < 1
+    ):
         raise InputError(
-            "epochs and save_every must be above 0, micro_batch from 1 to batch, and learning_rate under 1."
+            "epochs and save_every must be above 0, micro_batch a divisor of batch, and learning_rate under 1."
         )
     files = [path / SFT_FILE if path.is_dir() else path for path in (Path(each).expanduser() for each in data)]
     rows, card = [row for file in files for row in read_rows(file)], _card(files, Card.read(Path(model).expanduser()))
@@ -50,7 +55,14 @@ def train_sft(
         tell(f"Overlap: the data has the held-out task {held_out[0]}.")
     card.trained_on = with_episodes(card.trained_on, ((row.task, row.seed) for row in rows if row.task), {})
     rate = learning_rate or (2e-4 if lora else 1e-5)
-    settings = {"stage": "sft", "model": str(model), "data": _digest(files), "rows": len(rows), "lora": lora}
+    settings = {
+        "stage": "sft",
+        "model": weights_of(model),
+        "prompt": card.prompt,
+        "data": digest_of(files),
+        "rows": len(rows),
+        "lora": lora,
+    }
     settings |= {"epochs": epochs, "learning_rate": rate, "batch": batch, "micro_batch": micro_batch, "seed": seed}
 
     shop = Workshop(out, settings, CURVES)
@@ -59,8 +71,12 @@ def train_sft(
             return shop.folder
         policy, adapter = model_to_train(model, lora)
         # With pictures, each turn is a sequence of its own, and is made only when its batch is.
-        items: list[Any] = [(row, at) for row, at in turns if row.images]
+        items: list[Any] = [(row, at) for row, at in turns if row.images and _packed(policy, row, at)]
         items += [each for row in rows if not row.images for each in _packed(policy, row)]
+        if not items:
+            raise InputError(f"No turn fits the model's {policy.max_context} tokens. Collect with a shorter prompt.")
+        if left_out := sum(bool(row.images) for row, _ in turns) - sum(isinstance(each, tuple) for each in items):
+            tell(f"{left_out} turns are left out, since they do not fit the model's {policy.max_context} tokens.")
 
         def collate(chosen: list[dict[str, int]]) -> dict[str, Any]:
             picked = (items[each["item"]] for each in chosen)
@@ -95,15 +111,15 @@ def train_sft(
 
 
 def _packed(model: ChatModel, row: Row, only: int | None = None) -> list[Packed]:
+    """Of its turns that fit the model."""
     from PIL import Image
 
     turns = []
     for at, (messages, files, reply, is_trained) in enumerate(row.turns()):
         if only in (None, at):
             context = model.context(messages, [Image.open(file).convert("RGB") for file in files])
-            turns.append((context, ids := model.reply_ids(messages, reply), 1.0 if is_trained else None))
-            if len(context.ids) + len(ids) > model.max_context:
-                raise InputError(f"{row.task}, seed {row.seed} is longer than the model's {model.max_context} tokens.")
+            if len(context.ids) + len(ids := model.reply_ids(messages, reply)) <= model.max_context:
+                turns.append((context, ids, 1.0 if is_trained else None))
     return pack(turns)
 
 
@@ -121,11 +137,3 @@ def _card(files: list[Path], base: Card) -> Card:
         split[task] = type(seeds)([*seeds.spans, *(split[task].spans if task in split else ())], seeds.starts)
     history = [stage for card in (base, *cards) for stage in card.history]
     return Card(prompt=cards[0].prompt, options=cards[0].options, trained_on=split, history=history)
-
-
-def _digest(files: list[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]

@@ -110,7 +110,7 @@ class Workshop(transformers.TrainerCallback):  # type: ignore[misc]
         self._plot(trainer.state.log_history)
         trained = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
         if isinstance(trained, peft.PeftModel):
-            trained.save_pretrained(adapter := self.folder / STEPS / "adapter")
+            trained.save_pretrained(adapter := self.folder / "adapter")
             trained = peft.PeftModel.from_pretrained(
                 load_weights(model.name, torch.float32), adapter, torch_device="cpu"
             )
@@ -149,6 +149,8 @@ class Reporter(transformers.TrainerCallback):  # type: ignore[misc]
         self._tell, self._names = tell, names
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **others: Any) -> None:
+        if not state.is_world_process_zero:
+            return
         if figures := [f"{name.replace('_', ' ')} {logs[name]:.3g}" for name in self._names if name in logs]:
             self._tell(f"Step {state.global_step} of {state.max_steps}: {', '.join(figures)}")
 
@@ -157,6 +159,10 @@ def model_to_train(name: str | os.PathLike[str], rank: int) -> tuple[ChatModel, 
     """With its LoRA settings. A rank of 0 trains all weights, which then have to be kept in float32."""
     if not 0 <= rank <= 1024:
         raise InputError(f"LoRA's rank must be from 1 to 1024, or 0 to train all weights; got {rank}.")
+    if torch.cuda.device_count() > 1 and "LOCAL_RANK" not in os.environ:
+        raise InputError(
+            "Several GPUs are visible. Choose one with CUDA_VISIBLE_DEVICES, or for SFT use accelerate launch."
+        )
     model = ChatModel(name, None if rank else torch.float32)
     # The vision tower stays as it is, which saves most of a step's time.
     tower = r".*(vision|visual).*" if model.sees else None

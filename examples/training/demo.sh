@@ -24,11 +24,15 @@ capgym collect "${tasks[@]}" "${interface[@]}" --seeds 0-24 --faults 0.1 --fatal
 capgym train critic "$out/data" --out "$out/models/critic"
 capgym train sft "$out/data" --model $base --out "$out/models/sft" --learning-rate 1e-3 --batch 4 --micro-batch 4
 
+# In a process group of its own, so that it can be ended with this script.
+set -m
 {
   improve grpo --outcome-weight 1
   test_policy sft --model "$out/models/sft" --max-tokens 16
-} &
+} </dev/null &
 lane=$!
+set +m
+trap 'kill -- -$lane 2>/dev/null || true' EXIT
 improve rl --critic "$out/models/critic"
 # It has learnt no interface, so it gets the manual, and room for longer replies.
 test_policy base --model $base --local "${interface[@]}" --max-tokens 48

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Qwen3.5-4B on LIBERO, on three GPUs. NOT RUN. docs/training.md describes it.
-# Needs: pip install ".[train]" "trl[vllm]" && capgym tasks fetch libero && capgym tasks fetch libero-pro
+# Needs: pip install ".[train-vision]" "trl[vllm]" && capgym tasks fetch libero && capgym tasks fetch libero-pro
 set -euo pipefail
 out=${1:-runs/libero-qwen}
 export MUJOCO_GL=egl MUJOCO_EGL_DEVICE_ID=2

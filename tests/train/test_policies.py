@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -111,12 +112,21 @@ def test_rl_makes_what_had_a_positive_advantage_likelier_and_leaves_errors_out(t
     seen, pack = [], grpo.pack
     monkeypatch.setattr(grpo, "advantages", lambda groups, *rest: [[[1.0], [-1.0], [0.0]]])
     monkeypatch.setattr(grpo, "pack", lambda turns: seen.extend(packed := pack(turns)) or packed)
-    options = {"level": "brief", "images": False, "turns": 1, "steps": 1, "lora": 0, "learning_rate": 1e-5}
+    said = []
+    options = {
+        "tell": said.append,
+        "level": "brief",
+        "images": False,
+        "turns": 1,
+        "steps": 1,
+        "lora": 0,
+        "learning_rate": 1e-5,
+    }
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster:
         settings = BRIEF | options | {"starts": 2, "workers": None, "scheduler": cluster.scheduler_address}
         out = train_rl([str(task)], [0, 1], TEXT_MODEL, tmp_path / "rl", **settings)
-    assert curve(out, "errors") == [3] and len(seen) == 3
+    assert curve(out, "errors") == [3] and len(seen) == 3 and "seed 1: TaskError" in said[0]
 
     def likelihoods(model):
         inputs = tensors(model, seen[:2])
@@ -126,6 +136,38 @@ def test_rl_makes_what_had_a_positive_advantage_likelier_and_leaves_errors_out(t
 
     gain, loss = likelihoods(ChatModel(out, torch.float32)) - likelihoods(ChatModel(TEXT_MODEL, torch.float32))
     assert gain > 0 > loss
+
+
+def test_the_critic_is_refitted_and_a_resumed_run_goes_on_with_its_memory_and_its_seeds(tmp_path, monkeypatch):
+    """A stand-in for vLLM's client generates, so this shows only when it is called."""
+    from capgym.train import Critic, grpo, train_rl
+
+    events, prepare, play = [], grpo.TurnTrainer.prepare, grpo.Roller.play
+
+    def with_stand_in(trainer, policy, *rest):
+        prepare(trainer, policy, *rest)
+        reply = policy.reply_ids([{"role": "user", "content": "."}], "done()")
+        trainer.use_vllm, trainer.vllm_importance_sampling_correction = True, False
+        trainer.vllm_generation = SimpleNamespace(
+            sync_weights=lambda: events.append("sync"), generate=lambda ids, images, count: (ids, [reply] * len(ids))
+        )
+
+    def interrupted_once(roller, starts):
+        events.append(starts[0][1])
+        if len(events) == 4:
+            raise KeyboardInterrupt
+        return play(roller, starts)
+
+    monkeypatch.setattr(grpo.TurnTrainer, "prepare", with_stand_in)
+    monkeypatch.setattr(grpo.Roller, "play", interrupted_once)
+    monkeypatch.setattr(grpo, "REFIT_FROM", 6)
+    arguments = (["capbench/lift"], [7, 8, 9], TEXT_MODEL, tmp_path / "rl")
+    settings = BRIEF | {"level": "brief", "images": False, "steps": 3, "save_every": 1}
+    with pytest.raises(KeyboardInterrupt):
+        train_rl(*arguments, **settings)
+    out = train_rl(*arguments, **settings)
+    assert events == ["sync", 7, "sync", 8, "sync", 8, "sync", 9] and curve(out, "critic_error") == [0]
+    assert 8 in Critic.load(out).trained_on["capbench/lift"]
 
 
 def test_a_vision_policy_takes_sft_and_rl_steps_with_pictures(tmp_path, monkeypatch):
