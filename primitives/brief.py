@@ -32,13 +32,13 @@ def brief_primitives(rig: Rig) -> dict[str, list[Primitive[..., Any]]]:
 
 @primitive
 def see(session: Session) -> None:
-    """Print the objects by number and colour, from left to right, and what each stands on: "0 red, 1 green on 0".
+    """Print the objects from left to right, with their numbers and what each stands on: "red=0, green=1 on 0".
 
     Call it first. Numbers are those of the latest list, and change when things move. What is held is not listed.
     """
     things = _listed[session] = perception.find_objects(session.camera())
     entries = [
-        f"{number} {thing.color}"
+        f"{thing.color}={number}"
         + "".join(f" on {below}" for below, other in enumerate(things) if _rests_on(thing, other))
         for number, thing in enumerate(things)
     ]

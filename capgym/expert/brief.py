@@ -9,8 +9,8 @@ from capgym.tasks.goals import Goal, Predicate
 from capgym.tasks.predicates import Near, On
 
 MAX_TURNS = 12
-_LIST = re.compile(r"^\[(?:see|put)\] (\d+ \w+(?: on \d+)*(?:, .*)?|nothing)$", re.MULTILINE)
-_ENTRY = re.compile(r"(\d+) (\w+)(?: on (\d+))?")
+_LIST = re.compile(r"^\[(?:see|put)\] (\w+=\d+(?: on \d+)*(?:, .*)?|nothing)$", re.MULTILINE)
+_ENTRY = re.compile(r"(\w+)=(\d+)(?: on (\d+))?")
 
 
 def play_briefly(goal: Goal) -> Generator[str, str, None]:
@@ -19,8 +19,8 @@ def play_briefly(goal: Goal) -> Generator[str, str, None]:
         printed = yield code
         if lists := _LIST.findall(printed):
             entries = _ENTRY.findall(lists[-1])
-            colors = [color for _, color, _ in entries]
-            supports = {int(number): int(below) for number, _, below in entries if below}
+            colors = [color for color, _, _ in entries]
+            supports = {int(number): int(below) for _, number, below in entries if below}
             # The list does not say what is near what.
             placed |= {name for each in goal.agenda if "near=" in code for name in [things_named([each])[0].name]}
         steps = (_step(each, colors, supports, printed, placed) for each in ordered_agenda(goal))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from capgym.errors import InputError, MissingExtraError
+from capgym.train.prefixes import Prefixes
 
 # Idle threads that spin would take the cores from the simulator's workers.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -79,6 +80,7 @@ class ChatModel:
             # SmolVLM would enlarge each picture and cut it into 17.
             pictures.do_image_splitting = False  # type: ignore[union-attr]
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+        self.prefixes = Prefixes()
         self.max_context = int(getattr(self.model.config.get_text_config(), "max_position_embeddings", 1 << 20))
 
     @cached_property
@@ -123,7 +125,10 @@ class ChatModel:
 
     def sample(self, contexts: Sequence[Context], temperature: float, max_tokens: int) -> list[list[int]]:
         """From the model's whole distribution, whatever its own settings say. A temperature of 0 is greedy."""
-        inputs, stops = self.inputs(contexts), [self.end_of_turn, self.tokenizer.eos_token_id]
+        inputs, stops = (
+            self._resumed(contexts) or self.inputs(contexts),
+            [self.end_of_turn, self.tokenizer.eos_token_id],
+        )
         sampling = {"do_sample": True, "temperature": temperature, "top_k": 0, "top_p": 1.0} if temperature else {}
         settings = {
             "do_sample": False,
@@ -132,14 +137,44 @@ class ChatModel:
             "max_new_tokens": max_tokens,
         } | sampling
         with torch.no_grad():
-            rows = self.model.generate(
-                **{name: value.to(self.model.device) for name, value in inputs.items()},
+            result = self.model.generate(
+                **{
+                    name: value.to(self.model.device) if torch.is_tensor(value) else value
+                    for name, value in inputs.items()
+                },
                 **settings,
                 eos_token_id=stops,
                 pad_token_id=self.tokenizer.pad_token_id,
                 suppress_tokens=self.banned or None,
-            )[:, inputs["input_ids"].shape[1] :].tolist()
-        return [row[: next((at + 1 for at, token in enumerate(row) if token in stops), len(row))] for row in rows]
+                return_dict_in_generate=True,
+            )
+        rows = result.sequences[:, inputs["input_ids"].shape[1] :].tolist()
+        replies = [row[: next((at + 1 for at, token in enumerate(row) if token in stops), len(row))] for row in rows]
+        layers = getattr(result.cache, "layers", ())
+        # Other kinds of layer forget or sum up their past, and a picture's tokens say nothing of the picture.
+        if layers and not self.sees and all(type(layer) is transformers.DynamicLayer for layer in layers):
+            for row, (context, reply, mask) in enumerate(zip(contexts, replies, inputs["attention_mask"], strict=True)):
+                places = [*mask.nonzero()[:, 0].tolist(), *range(len(mask), len(mask) + len(reply) - 1)]
+                states = torch.stack([torch.stack([each.keys[row], each.values[row]]) for each in layers])
+                self.prefixes.add(context.ids + reply[:-1], states[..., places, :])
+        return replies
+
+    def _resumed(self, contexts: Sequence[Context]) -> dict[str, Any] | None:
+        """Each row as what is known of it and then the rest, with both parts padded on the left."""
+        known = [self.prefixes.longest(each.ids) for each in contexts]
+        if not any(lengths := [0 if each is None else each.shape[-2] for each in known]):
+            return None
+        first, second = max(lengths), max(len(each.ids) - n for each, n in zip(contexts, lengths, strict=True))
+        ids, mask = torch.zeros((2, len(contexts), first + second), dtype=torch.long)
+        widest = known[lengths.index(first)]
+        states = widest.new_zeros((len(contexts), *widest.shape))
+        for row, (context, length) in enumerate(zip(contexts, lengths, strict=True)):
+            places = [*range(first - length, first), *range(first + second - len(context.ids) + length, first + second)]
+            ids[row, places], mask[row, places] = torch.tensor(context.ids), 1
+            if length:
+                states[row, ..., first - length :, :] = known[row]
+        cache = transformers.DynamicCache([(layer[:, 0], layer[:, 1]) for layer in states.unbind(1)])
+        return {"input_ids": ids, "attention_mask": mask, "cache": cache}
 
     def _render(self, messages: Sequence[Message], for_reply: bool) -> str:
         def content(given: Any) -> Any:

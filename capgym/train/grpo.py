@@ -62,6 +62,7 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         if self.use_vllm:
             self.vllm_generation.sync_weights()
         model.eval()
+        self._policy.prefixes.clear()
         samples: dict[str, Sample] = {}
         self._server.samples = samples
         groups, errors = self._roller.play([(each["task"], each["seed"]) for each in inputs])

@@ -1,25 +1,25 @@
 #!/usr/bin/env bash
-# The whole pipeline on two cores. After an interruption it goes on. docs/training.md has the results.
+# The whole pipeline on two cores. After an interruption it goes on.
 set -euo pipefail
 here=$(dirname "$0")
 out=${1:-runs/train-demo}
 base=HuggingFaceTB/SmolLM2-135M-Instruct
-tasks=(capbench/restack tabletop/pick-named tabletop/move-near tabletop/tower)
-interface=(--set level=brief --no-images --turns 6)
+tasks=(capbench/restack tabletop/pick-named tabletop/move-near)
+interface=(--set level=brief --no-images --turns 4)
 # From the SFT on there are two lanes, with a core each.
 export OMP_NUM_THREADS=1
 
 test_policy() {
-  capgym bench "${tasks[@]}" --seeds 5000-5049 --no-video --workers 1 --out "$out/$1" "${@:2}"
+  capgym bench "${tasks[@]}" --seeds 5000-5069 --no-video --workers 1 --out "$out/$1" "${@:2}"
 }
 
 improve() {
   capgym train rl "${tasks[@]}" --model "$out/models/sft" --out "$out/models/$1" --steps 36 --starts 4 --group 4 \
-    --learning-rate 3e-4 --max-tokens 16 --micro-batch 4 --workers 1 --save-every 3 "${@:2}"
+    --learning-rate 2e-4 --max-tokens 16 --micro-batch 8 --workers 1 --save-every 3 "${@:2}"
   test_policy "$1" --model "$out/models/$1" --max-tokens 16
 }
 
-capgym collect "${tasks[@]}" "${interface[@]}" --seeds 0-24 --faults 0.1 --fatal-faults 0.03 \
+capgym collect "${tasks[@]}" "${interface[@]}" --seeds 0-49 --faults 0.1 --fatal-faults 0.03 \
   --student-prompt "$here/brief-prompt.txt" --out "$out/data"
 capgym train critic "$out/data" --out "$out/models/critic"
 capgym train sft "$out/data" --model $base --out "$out/models/sft" --learning-rate 1e-3 --batch 4 --micro-batch 4
@@ -33,7 +33,8 @@ set -m
 lane=$!
 set +m
 trap 'kill -- -$lane 2>/dev/null || true' EXIT
-improve rl --critic "$out/models/critic"
+# The teacher's critic expects success, and would mislead a student that mostly fails. RL fits its own.
+improve rl
 # It has learnt no interface, so it gets the manual, and room for longer replies.
 test_policy base --model $base --local "${interface[@]}" --max-tokens 48
 wait $lane

@@ -91,7 +91,7 @@ def test_the_expert_solves_tasks_briefly_and_undoes_a_mix_up(make, task):
 def test_the_brief_set_says_what_it_sees_and_names_mistakes(make):
     env = make("capbench/restack", level="brief")
     assert "see() first" in env.step("lift(0)")[0]["text"]
-    assert play_turn(env, "see()") == "[see] 0 red, 1 green on 0\n"
+    assert play_turn(env, "see()") == "[see] red=0, green=1 on 0\n"
     for number in (2, -1):
         assert f"no object has the number {number}" in env.step(f"put(0, on={number})")[0]["text"]
     assert play_turn(env, "lift(1)") == "[lift] holding green\n"

@@ -60,6 +60,23 @@ def test_only_the_policys_own_tokens_are_trained_and_each_on_its_own_context(bri
     assert [each.weights for each in pack(turns)] == [[0, 1, 0, 2], [0, 0, 0, 0, 0, 3], [0] * 7 + [4]]
 
 
+def test_remembering_what_it_has_read_changes_no_reply():
+    import torch
+
+    from capgym.train.chatting import ChatModel
+
+    model, read = ChatModel(TEXT_MODEL, torch.float32), []
+    chats = [
+        [{"role": "user", "content": text}] for text in ("Name a fruit.", "Count to nine, slowly, in French.", "Hi")
+    ]
+    for chat, reply in zip(chats, model.sample(list(map(model.context, chats[:2])), 0, 6), strict=False):
+        chat += [{"role": "assistant", "content": model.tokenizer.decode(reply)}, {"role": "user", "content": "Why?"}]
+    model.model.get_input_embeddings().register_forward_hook(lambda layer, given, made: read.append(made.shape[1]))
+    resumed = model.sample(contexts := list(map(model.context, chats)), 0, 8)
+    model.prefixes.clear()
+    assert resumed == model.sample(contexts, 0, 8) and read[0] < max(read) / 3
+
+
 def test_a_text_policy_from_sft_through_a_killed_rl_to_the_bridge(brief_data, tmp_path):
     from capgym.train import Checkpoint, train_critic, train_rl, train_sft
 
@@ -89,7 +106,7 @@ def test_a_text_policy_from_sft_through_a_killed_rl_to_the_bridge(brief_data, tm
     assert "trained on 1 of these 2 episodes" in " ".join(results.notes)
     with serve(robot_file(tmp_path), "tabletop/pick-named", pace=10) as server:
         trial = ("--instruction", episode.instruction, "--robot", server.address, "--yes", "--max-tokens", 10)
-        assert "[see] 0" in cli("run", "--model", rl, *trial, "--out", tmp_path / "trial").stdout
+        assert "[see] " in cli("run", "--model", rl, *trial, "--out", tmp_path / "trial").stdout
     assert load_results(tmp_path / "trial").setup.agent.settings["prompt"] == "Control the robot."
     with pytest.raises(InputError, match="held out"):
         train_rl(["tabletop"], range(9), sft, tmp_path / "other")
