@@ -57,7 +57,7 @@ class Setup(msgspec.Struct, kw_only=True):
         notices = {
             f"{who} reads true state to choose its steps. Its score is not a model's.": self.agent.privileged,
             "The policy's code could read the simulator's true state.": self.options.get("privileged"),
-            f"Played across a bridge: a {self.robot}. Only the operator judged it.": self.robot,
+            f"Played across a bridge: a {self.robot}. Only the operator can judge it.": self.robot,
             "The policy's code ran unconfined.": self.confinement == "none",
         }
         return [text for text, applies in notices.items() if applies]
