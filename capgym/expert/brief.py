@@ -46,7 +46,12 @@ def _step(predicate: Predicate, colors: list[str], supports: dict[int, int], pri
         if number in above:
             while number in above:
                 number = above.pop(number)
-            return f"put({number})"
+            return _call("put({})", [number], colors)
     if len(numbers) == 1:
-        return f"lift({numbers[0]})"
-    return f"put({numbers[0]}, {'on' if isinstance(predicate, On) else 'near'}={numbers[1]})"
+        return _call("lift({})", numbers, colors)
+    return _call("put({}, on={})" if isinstance(predicate, On) else "put({}, near={})", numbers, colors)
+
+
+def _call(template: str, numbers: list[int], colors: list[str]) -> str:
+    """A comment first quotes the list. A small model can copy from it long before it can look a number up unaided."""
+    return f"# {', '.join(f'{colors[number]}={number}' for number in numbers)}\n{template.format(*numbers)}"

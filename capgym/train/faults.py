@@ -82,6 +82,7 @@ def _mix_up(code: str, env: CodeEnv, rng: Random) -> str:
         r"^(put|lift)\((\d)(, on=(\d))?",
         lambda m: f"put({m[4]}, on={m[2]}" if m[3] else f"{m[1]}({int(m[2]) ^ 1}",
         code,
+        flags=re.MULTILINE,
     )
     return other if other != code else ""
 

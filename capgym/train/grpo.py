@@ -93,7 +93,7 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
     def _for_loss(self, batch: list[Packed], tokens: int) -> dict[str, Any]:
         inputs = {name: value.to(self.accelerator.device) for name, value in tensors(self._policy, batch).items()}
         ids, mask, own, weights = (inputs.pop(name) for name in ("input_ids", "attention_mask", "own", "weights"))
-        cut = min(each.own.index(True) for each in batch)
+        self._own, cut = own, min(each.own.index(True) for each in batch)
         return inputs | {
             "prompt_ids": ids[:, :cut],
             "prompt_mask": mask[:, :cut],
@@ -104,6 +104,19 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
             "num_items_in_batch": torch.tensor(float(tokens), device=ids.device),
             "num_images": [len(each.context.images) for each in batch] if "pixel_values" in inputs else None,
         }
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, ids: Any, mask: Any, kept: int, *rest: Any, **more: Any
+    ) -> tuple[Any, Any, Any]:
+        """On a CPU, TRL's own scores the whole vocabulary at every token, which takes half of a step."""
+        if ids.device.type != "cpu" or self._policy.sees or self.aux_loss_enabled:
+            return tuple(super()._get_per_token_logps_and_entropies(model, ids, mask, kept, *rest, **more))
+        own, head = self._own, self._policy.model.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, given: given[0][:, :-1][own[:, 1:]]), self.accelerator.autocast():
+            logits = model(input_ids=ids, attention_mask=mask, use_cache=False).logits
+        logs, blank = (logits.float() / self.temperature).log_softmax(-1), torch.zeros(ids.shape)
+        chosen, entropies = logs.gather(1, ids[own][:, None]), torch.special.entr(logs.detach().exp()).sum(-1)
+        return blank.masked_scatter(own, chosen)[:, -kept:], blank.masked_scatter(own, entropies)[:, -kept:], None
 
     def _note(self, rollouts: list[Rollout], errors: int) -> None:
         figures: dict[str, Any] = {
