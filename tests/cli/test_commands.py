@@ -161,5 +161,6 @@ def test_bad_input_exits_with_2_and_no_traceback(tmp_path, arguments, message):
 def test_doctor_reports_the_renderer_the_sandbox_and_the_extras():
     result = cli("doctor", MUJOCO_GL="disable")
     lines = dict(line.split(":", 1) for line in result.stdout.splitlines())
-    assert result.returncode == 0 and list(lines) == ["versions", "renderer", "sandbox", "extra open3d", "extra dask"]
+    assert result.returncode == 0 and list(lines)[:3] == ["versions", "renderer", "sandbox"]
+    assert {"extra open3d", "extra dask", "extra train"} <= set(lines)
     assert "raycast" in lines["renderer"] and "seccomp" in lines["sandbox"]

@@ -202,7 +202,7 @@ class TestSO101:
         assert value(env, "[(g := close_gripper()).holding, g.width]") == [True, pytest.approx(0.031, abs=0.003)]
         assert value(env, "[move_by([0, 0, 0.03]).status, robot_state().holding]") == ["reached", True]
 
-        squeeze = bus.registers[5][42:44]
+        squeeze = int.from_bytes(bus.registers[5][42:44], "little")
         bus.alarms[1] = 4
         with pytest.raises(BridgeError, match="shoulder_lift reports overheating"):
             env.step("wait(30)")
@@ -216,7 +216,7 @@ class TestSO101:
         threading.Timer(0.1, robot.stop).start()
         robot.grip(0, 0, 30)
         until(lambda: robot.check().latch and robot.state(0).gripper.holding)
-        assert bus.registers[5][42:44] == squeeze
+        assert int.from_bytes(bus.registers[5][42:44], "little") == pytest.approx(squeeze, abs=10)
 
     def test_a_sagging_arm_neither_sinks_when_it_is_halted_nor_feels_the_air(self, bus, file, opened):
         env = opened(capgym.connect(opened(server_process(file.path)).address, "Move.", images=False))

@@ -28,7 +28,7 @@ def test_scoring_in_numpy_is_the_fitted_forests_also_from_its_file(tmp_path):
     )
     forest.fit(np.concatenate([each.features for each in known]), np.repeat([float(each.success) for each in known], 3))
     credit = Critic.load(tmp_path).credit(new)
-    assert credit.chances == pytest.approx([*forest.predict(new.features), new.success])
+    assert credit.chances == pytest.approx([*forest.predict(new.features), float(new.success)])
     assert sum(credit.credits) == pytest.approx(new.success - credit.chances[0])
 
     whole = (tmp_path / "critic.npz").read_bytes()
