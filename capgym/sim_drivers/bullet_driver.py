@@ -37,7 +37,6 @@ class _Fingers:
     links: list[tuple[int, int]]
     speed: float
     goal: float
-    force: float
     still_ticks: int = STILL_TICKS
 
 
@@ -78,7 +77,7 @@ class BulletDriver(StagedDriver):
 
     def grip(self, arm: int, width: float, force: float) -> None:
         fingers = self._fingers[arm]
-        fingers.goal, fingers.force, fingers.still_ticks = width, force, 0
+        fingers.goal, fingers.still_ticks = width, 0
         for link in fingers.links:
             self._drive(link, width / 2 if width else -0.01, force, maxVelocity=fingers.speed / 2)
 
@@ -126,7 +125,7 @@ class BulletDriver(StagedDriver):
         self._call("changeConstraint", gear, gearRatio=-1, erp=0.2, maxForce=1000)
         for link in links:
             self._drive(link, gripper.max_width / 2, gripper.max_force)
-        return _Fingers(links, gripper.speed, gripper.max_width, gripper.max_force)
+        return _Fingers(links, gripper.speed, gripper.max_width)
 
     def _simulate(self) -> None:
         start, velocities = self._setpoints, (self._next - self._setpoints) / CONTROL_PERIOD
@@ -183,8 +182,10 @@ class BulletDriver(StagedDriver):
         for arm, fingers in self._fingers.items():
             states = [self._call("getJointState", *link) for link in fingers.links]
             width, speed = (sum(state[part] for state in states) for part in (0, 1))
-            fingers.still_ticks += fingers.still_ticks >= STILL_TICKS or abs(speed) < FINGERS_STILL
-            squeezing = sum(state[3] for state in states) < -fingers.force
+            is_still = fingers.still_ticks >= STILL_TICKS or abs(speed) < FINGERS_STILL
+            fingers.still_ticks = fingers.still_ticks + 1 if is_still else 0
+            # Not by the motors' force: PyBullet's solver leaves that at under half of what is asked.
+            squeezing = fingers.still_ticks >= STILL_TICKS and not fingers.goal
             grippers[arm] = GripperState(max(width, 0.0), squeezing and width > EMPTY_WIDTH)
         return Reading(
             joints=self._data.qpos[self._positions],

@@ -78,7 +78,7 @@ class TestEachEngine:
         server = bridge(task=task, kind=kind, pace=20, seed=1)
         with capgym.connect(server.address, "Do it.", images=False) as env:
             episode = play(env, ProgramAgent(ROOT / "examples/programs" / program), 0)
-        assert episode.ending == "done" and episode.success is None
+        assert episode.ending == "done" and episode.success is None and "holding=False" not in episode.turns[0].output
         assert verdict(server) == f"Judged {task}, seed 1: success."
 
     def test_doing_nothing_fails(self, bridge, connect, kind):
