@@ -15,11 +15,11 @@ test_policy() {
 
 improve() {
   capgym train rl "${tasks[@]}" --model "$out/models/sft" --out "$out/models/$1" --steps 36 --starts 4 --group 4 \
-    --learning-rate 2e-4 --max-tokens 16 --micro-batch 8 --workers 1 --save-every 3 "${@:2}"
-  test_policy "$1" --model "$out/models/$1" --max-tokens 16
+    --learning-rate 1e-4 --max-tokens 24 --micro-batch 8 --workers 1 --save-every 3 "${@:2}"
+  test_policy "$1" --model "$out/models/$1" --max-tokens 24
 }
 
-capgym collect "${tasks[@]}" "${interface[@]}" --seeds 0-49 --faults 0.1 --fatal-faults 0.03 \
+capgym collect "${tasks[@]}" "${interface[@]}" --seeds 0-29 --faults 0.1 --fatal-faults 0.03 \
   --student-prompt "$here/brief-prompt.txt" --out "$out/data"
 capgym train critic "$out/data" --out "$out/models/critic"
 capgym train sft "$out/data" --model $base --out "$out/models/sft" --learning-rate 1e-3 --batch 4 --micro-batch 4
@@ -28,7 +28,7 @@ capgym train sft "$out/data" --model $base --out "$out/models/sft" --learning-ra
 set -m
 {
   improve grpo --outcome-weight 1
-  test_policy sft --model "$out/models/sft" --max-tokens 16
+  test_policy sft --model "$out/models/sft" --max-tokens 24
 } </dev/null &
 lane=$!
 set +m
