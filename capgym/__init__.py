@@ -14,10 +14,13 @@ import gymnasium  # noqa: E402
 from capgym.tasks.loading import BUILT_IN, TaskLike  # noqa: E402
 
 if TYPE_CHECKING:
+    from capgym.env.aids import Describer
     from capgym.env.bridge_env import BridgeEnv
     from capgym.env.code_env import CodeEnv
+    from capgym.env.skills import SkillSource
     from capgym.env.toolbox import PrimitiveSource
     from capgym.primitives.locating import Grounder
+    from capgym.primitives.session import Segmenter
 
 __version__ = "0.1.0"
 __all__ = ["__version__", "connect", "make"]
@@ -31,25 +34,31 @@ def make(
     tier: str | None = None,
     primitives: "Iterable[PrimitiveSource]" = (),
     grounder: "Grounder | None" = None,
+    segmenter: "Segmenter | None" = None,
+    describer: "Describer | None" = None,
+    skills: "SkillSource | None" = None,
     render_mode: str | None = None,
     **options: Any,
 ) -> "CodeEnv":
     """An env for a task: an id such as "capbench/stack", a Python file, or a Task.
 
     `primitives` adds primitives of your own, or files that define them. `tier` is a preset of the
-    `options`, which are the fields of `capgym.env.Options`. A `grounder` finds objects for the high-level set.
+    `options`, which are the fields of `capgym.env.Options`. A `grounder` finds objects for the high-level set,
+    a `segmenter` serves `segment`, and a `describer` the option `changes`. `skills` is a file of functions.
     """
     from capgym.sandbox.launcher import shared_launcher
 
     # Started first, so that the sandbox's imports run beside the simulator's.
     shared_launcher()
+    from capgym.env.aids import Aids
     from capgym.env.code_env import CodeEnv
     from capgym.env.options import Options
     from capgym.tasks.loading import load_task
 
     loaded, primitives = load_task(task), _listed(primitives)
-    env = CodeEnv(loaded, Options.of(tier, **options), primitives, render_mode, grounder)
-    arguments = {"task": task, "tier": tier, "primitives": primitives, "grounder": grounder, **options}
+    aids = Aids.of(grounder, segmenter, describer, skills)
+    env = CodeEnv(loaded, Options.of(tier, **options), primitives, render_mode, aids)
+    arguments = {"task": task, "tier": tier, "primitives": primitives, **vars(aids), **options}
     env.spec = _spec(loaded.id if loaded.id in BUILT_IN else "capgym/custom", arguments)
     return env
 
@@ -62,15 +71,18 @@ def connect(
     tier: str | None = None,
     primitives: "Iterable[PrimitiveSource]" = (),
     grounder: "Grounder | None" = None,
+    segmenter: "Segmenter | None" = None,
+    describer: "Describer | None" = None,
+    skills: "SkillSource | None" = None,
     render_mode: str | None = None,
     **options: Any,
 ) -> "BridgeEnv":
     """An env for the robot behind a bridge. `keys` is this client's folder, and the rest is as for `make`."""
     from capgym.env import BridgeEnv, Options
+    from capgym.env.aids import Aids
 
-    return BridgeEnv(
-        address, instruction, keys, Options.of(tier, **options), _listed(primitives), render_mode, grounder
-    )
+    aids = Aids.of(grounder, segmenter, describer, skills)
+    return BridgeEnv(address, instruction, keys, Options.of(tier, **options), _listed(primitives), render_mode, aids)
 
 
 def _listed(given: Any) -> "tuple[PrimitiveSource, ...]":

@@ -17,6 +17,10 @@ class TaskError(InputError):
     """A task cannot be loaded or built."""
 
 
+class SkillsError(InputError):
+    """A library of skills raised as the sandbox loaded it."""
+
+
 class ModelSetupError(InputError):
     """A model server cannot be used as configured, so trying again will not help."""
 
@@ -50,6 +54,10 @@ class RendererError(FaultError):
 
 class SandboxError(FaultError):
     """The sandbox cannot be started."""
+
+
+class ForkError(FaultError):
+    """An episode does not repeat, so it cannot be copied."""
 
 
 class ModelError(FaultError):

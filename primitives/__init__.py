@@ -6,6 +6,7 @@ from capgym.primitives.camera import Camera
 from capgym.primitives.definition import Primitive, primitive
 from capgym.primitives.results import Result
 from capgym.primitives.session import Session
+from capgym.primitives.vision.sam import SamSegmenter
 
 __all__ = [
     "Arm",
@@ -19,6 +20,7 @@ __all__ = [
     "Primitive",
     "Quaternion",
     "Result",
+    "SamSegmenter",
     "Session",
     "Vector",
     "primitive",

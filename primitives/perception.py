@@ -14,6 +14,7 @@ from capgym.primitives.results import Result, brief, rounded
 from capgym.primitives.session import Session
 from capgym.primitives.vision.prompted import mask_at, mask_in_box
 from capgym.primitives.vision.survey import Found, Survey
+from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 
 MAX_SHOWN = 8
@@ -21,6 +22,7 @@ MAX_SHOWN = 8
 BACKGROUND_SHARE = 0.3
 FUSED_CELL = 0.002
 MAX_CAMERAS = 16
+SPILL = 0.01
 
 
 def _box(value: Any) -> Array:
@@ -123,21 +125,27 @@ def segment(
 
     Unlike `find_objects`, it also finds flat marks, and things that stand on nothing.
     """
-    survey, pixels = camera.survey(), camera.pixels
-    image = survey.frame.intrinsics
+    frame, pixels, learned = camera.frame(), camera.pixels, session.segmenter
+    image = frame.intrinsics
     if box is None and u is not None and v is not None:
-        mask = mask_at(survey, *pixels.to_pixels(u, v, image))
+        pixel = pixels.to_pixels(u, v, image)
+        mask = learned.mask(frame.rgb, np.array([pixel])) if learned else mask_at(camera.survey(), *pixel)
     elif box is not None and u is None and v is None:
         corners = [pixels.to_pixels(*pixels.ordered(*corner), image) for corner in box.reshape(2, 2).tolist()]
         (left, right), (top, bottom) = (sorted(map(round, pair)) for pair in zip(*corners, strict=True))
-        mask = mask_in_box(survey, (slice(top, bottom + 1), slice(left, right + 1)))
+        if learned:
+            mask = learned.mask(frame.rgb, np.array([(left, top), (right, bottom)]))
+        else:
+            mask = mask_in_box(camera.survey(), (slice(top, bottom + 1), slice(left, right + 1)))
     else:
         raise InputError("give either a pixel, u and v, or a box.")
+    if not mask.any():
+        raise InputError("nothing was found there.")
     if mask.mean() > BACKGROUND_SHARE:
         session.notify(f"this covers {mask.mean():.0%} of the image, so it may be the table or the background")
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     bounds = (*pixels.whole(left, top, image), *pixels.whole(left + width - 1, top + height - 1, image))
-    return Segment(mask, survey.frame.points(mask), bounds)
+    return Segment(mask, frame.points(_cleared_of_spill(frame, mask) if learned else mask), bounds)
 
 
 @primitive
@@ -170,6 +178,14 @@ def show(session: Session, image: Image) -> None:
     if image.dtype != np.uint8:
         image = _to_bytes(image)
     session.shown.append(np.array(image if image.ndim == 3 else np.dstack([image] * 3)))
+
+
+def _cleared_of_spill(frame: Frame, mask: Array) -> Array:
+    """A learned mask may be a pixel too wide, and there its points would lie on whatever is far behind."""
+    inner = cv2.erode(mask.astype(np.uint8), np.ones((5, 5), np.uint8)).view(bool) & np.isfinite(frame.depth)
+    farthest = cv2.dilate(np.where(inner, frame.depth, 0).astype(np.float32), np.ones((7, 7), np.uint8))
+    near: Array = mask & ((farthest == 0) | (frame.depth < farthest + SPILL))
+    return near
 
 
 def _fused(points: Array) -> Array:

@@ -1,5 +1,7 @@
 """What the primitives share through one episode."""
 
+from typing import Protocol
+
 from capgym.errors import InputError, unknown_name
 from capgym.primitives.arm import Arm
 from capgym.primitives.camera import Camera
@@ -9,11 +11,21 @@ from capgym.robots.pose import Array
 from capgym.robots.robot import Robot
 
 
+class Segmenter(Protocol):
+    """Something that outlines what is pointed at, such as SAM."""
+
+    def mask(self, rgb: Array, corners: Array) -> Array:
+        """Booleans of the picture's shape. `corners` is one pixel (u, v), or a box's top left and bottom right."""
+
+    def settings(self) -> dict[str, object]:
+        """For the record."""
+
+
 class Session:
     """A robot as its policy may use it. A primitive that takes a `Session` is handed this one."""
 
-    def __init__(self, robot: Robot, pixels: PixelConvention | None = None) -> None:
-        self.robot = robot
+    def __init__(self, robot: Robot, pixels: PixelConvention | None = None, segmenter: Segmenter | None = None) -> None:
+        self.robot, self.segmenter = robot, segmenter
         self.pixels = pixels or PixelConvention()
         self.finished = False
         self.shown: list[Array] = []

@@ -2,8 +2,21 @@
 
 from capgym.agents.agent import Action, Agent, AgentInfo, Usage
 from capgym.agents.chat import ChatAgent
+from capgym.agents.describing import ModelDescriber
 from capgym.agents.model import Model
+from capgym.agents.own import FileAgent
 from capgym.agents.pointing import ModelGrounder
 from capgym.agents.program import ProgramAgent
 
-__all__ = ["Action", "Agent", "AgentInfo", "ChatAgent", "Model", "ModelGrounder", "ProgramAgent", "Usage"]
+__all__ = [
+    "Action",
+    "Agent",
+    "AgentInfo",
+    "ChatAgent",
+    "FileAgent",
+    "Model",
+    "ModelDescriber",
+    "ModelGrounder",
+    "ProgramAgent",
+    "Usage",
+]

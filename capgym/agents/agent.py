@@ -1,9 +1,10 @@
 """What an agent is."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from capgym.errors import CapgymError
 from capgym.robots.pose import Array
 
 
@@ -16,12 +17,28 @@ class AgentInfo:
     privileged: bool = False
     """Whether the agent reads true state, as the expert does."""
     settings: dict[str, Any] = field(default_factory=dict)
+    rehearses: bool = False
+    """Whether it tries turns out in forks of the simulation."""
 
 
 @dataclass(frozen=True)
 class Usage:
     input_tokens: int
     output_tokens: int
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A proposal for a turn."""
+
+    model: str
+    reply: str | None
+    rehearsal: str | None
+    """The text that it gave in a fork, if it was tried in one."""
+
+
+class TokenLimitError(CapgymError):
+    """From `act`: the episode's budget is spent. It ends, and is judged as it stands."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,7 @@ class Action:
     """The server's name for the answer."""
     injected: str | None = None
     """The kind of fault that was put into the code on purpose."""
+    candidates: Sequence[Candidate] = ()
 
 
 class Agent(Protocol):

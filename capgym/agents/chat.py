@@ -1,127 +1,106 @@
 """An agent that is a chat model."""
 
-import base64
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
-from capgym.agents.agent import Action, AgentInfo
-from capgym.agents.completion import Completer, Completion, ContextFullError, Message
+from capgym.agents.agent import Action, AgentInfo, Candidate, TokenLimitError, Usage
+from capgym.agents.completion import Completer, ContextFullError
+from capgym.agents.conversation import KEEP_IMAGES, Conversation, told
+from capgym.agents.ensemble import MAX_CANDIDATES, Ensemble
+from capgym.agents.meter import side_calls
 from capgym.agents.model import Model
-from capgym.agents.replies import NoCodeError, extract_code
-from capgym.errors import ModelError, ModelSetupError
-from capgym.png import encode_png
+from capgym.agents.replies import code_or_problem
+from capgym.errors import InputError, ModelError, ModelSetupError
 from capgym.robots.pose import Array
+
+if TYPE_CHECKING:
+    from capgym.env import CodeEnv
 
 MANUAL = "{manual}"
 DEFAULT_PROMPT = f"{MANUAL}\nEach turn, think briefly and then reply with one ```python block."
-MIN_SIDE, MAX_ASPECT = 32, 20
-IMAGE_TURNS = 2
-"""Only this many of the latest observations keep their pictures."""
-
-
-@dataclass
-class _Round:
-    """What the model was told, and what it said."""
-
-    text: str
-    images: dict[str, str] = field(default_factory=dict)
-    reply: str | None = None
+T = TypeVar("T")
 
 
 class ChatAgent:
     """`prompt` replaces the system prompt. In it, {manual} stands for the env's own.
 
-    When the context is full, older pictures go first, and then the older half of the turns, again and
-    again. The prompt, the instruction and the latest output always stay.
+    Each of the `candidates` first proposes a turn, and `model` merges those. With `rehearse_in`, the env that is being
+    played, each is first tried in a fork of it. Only the latest `keep_images` observations keep their pictures, and
+    only the latest `keep_turns` turns stay. No turn begins once the episode has used `episode_tokens`.
     """
 
-    def __init__(self, model: Model, prompt: str = DEFAULT_PROMPT) -> None:
-        self._model, self._template = model, prompt
-        self._completer = Completer(model)
+    def __init__(
+        self,
+        model: Model,
+        prompt: str = DEFAULT_PROMPT,
+        *,
+        candidates: Sequence[Model] = (),
+        rehearse_in: "CodeEnv | None" = None,
+        keep_images: int = KEEP_IMAGES,
+        keep_turns: int | None = None,
+        episode_tokens: int | None = None,
+    ) -> None:
+        self._limits = {"keep_images": keep_images, "keep_turns": keep_turns, "episode_tokens": episode_tokens}
+        for name, value in self._limits.items():
+            if not (isinstance(value, int) and value >= 1) and (value is not None or name == "keep_images"):
+                raise InputError(f"{name} must be a whole number, 1 or more; got {value!r}.")
+        if len(candidates) > MAX_CANDIDATES:
+            raise InputError(f"An ensemble may have {MAX_CANDIDATES} candidates; got {len(candidates)}.")
+        if rehearse_in is not None and not (candidates and hasattr(rehearse_in, "fork")):
+            raise InputError("A rehearsal needs candidates (--candidates), and a simulated task.")
+        self._model, self._template, self._candidates, self._stage = model, prompt, tuple(candidates), rehearse_in
+        self._keep, self._budget = (keep_images, keep_turns), episode_tokens
+        self._completer, self._ensemble = Completer(model), Ensemble(candidates, rehearse_in) if candidates else None
         self.reset("")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the settings travel to a worker, which takes the key from its own environment."""
-        return type(self), (self._model, self._template)
+        if self._stage is not None:
+            raise TypeError("an agent that rehearses belongs to one env, so give a function from an env to the agent")
+        return partial(type(self), candidates=self._candidates, **self._limits), (self._model, self._template)  # type: ignore[arg-type]
 
     def describe(self) -> AgentInfo:
-        return AgentInfo("model", self._model.name, settings=self._model.settings() | {"prompt": self._template})
+        settings = self._model.settings() | {"prompt": self._template} | self._limits
+        settings["candidates"] = [each.lasting_settings() for each in self._candidates]
+        return AgentInfo("model", self._model.name, rehearses=self._stage is not None, settings=settings)
 
     def reset(self, prompt: str) -> None:
-        self._system = self._template.replace(MANUAL, prompt)
-        self._rounds: list[_Round] = []
+        self._conversation = Conversation(self._template.replace(MANUAL, prompt), *self._keep)
         self._problem: str | None = None
-        self._image_turns, self._dropped = IMAGE_TURNS, 0
+        self._usages: list[Usage | None] = []
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action:
-        encoded = {name: data_url(image) for name, image in images.items()} if self._model.images else {}
-        self._rounds.append(_Round(told(text, self._problem, is_first=not self._rounds), encoded))
-        completion = self._complete()
-        self._rounds[-1].reply = completion.content or "(no reply)"
-        try:
-            code, self._problem = extract_code(completion.content, cut_off=completion.cut_off), None
-        except NoCodeError as problem:
-            code, self._problem = "", str(problem)
-        return Action(code, completion.content, completion.reasoning, self._problem, completion.usage, completion.id)
+        self._check_budget()
+        talk, sees = self._conversation, any(each.images for each in (self._model, *self._candidates))
+        talk.tell(told(text, self._problem, is_first=not len(talk)), images if sees else {})
+        proposed: Sequence[Candidate] = ()
+        more = None
+        if ensemble := self._ensemble:
+            proposed, more = ensemble.consult(self._fitting(lambda: ensemble.propose(talk)), self._model.images)
+        completion = self._fitting(lambda: self._completer.complete(talk.messages(self._model.images, more)))
+        talk.note_reply(completion.content or "(no reply)")
+        self._usages.append(completion.usage)
+        code, self._problem = code_or_problem(completion.content, cut_off=completion.cut_off)
+        said = completion.content, completion.reasoning, self._problem, completion.usage, completion.id
+        return Action(code, *said, candidates=proposed)
 
-    def _complete(self) -> Completion:
+    def _check_budget(self) -> None:
+        if self._budget is None:
+            return
+        if None in (usages := [*self._usages, *(call.usage for call in side_calls())]):
+            raise ModelSetupError("A model's server does not report its usage, so no budget of tokens can be kept.")
+        if sum(each.input_tokens + each.output_tokens for each in usages if each) >= self._budget:
+            raise TokenLimitError
+
+    def _fitting(self, ask: Callable[[], T]) -> T:
         while True:
-            for old in self._rounds[: -self._image_turns]:
-                old.images = {}
             try:
-                return self._completer.complete(self._messages())
+                return ask()
             except ContextFullError as error:
-                self._make_room(error)
-
-    def _make_room(self, error: ContextFullError) -> None:
-        if self._image_turns > 1 and any(old.images for old in self._rounds[:-1]):
-            self._image_turns = 1
-        elif (droppable := len(self._rounds) - 2) > 0:
-            # The instruction stays, and takes the reply of the last round that goes: roles must alternate.
-            count = (droppable + 1) // 2
-            self._rounds[0].reply = self._rounds[count].reply
-            del self._rounds[1 : count + 1]
-            self._dropped += count
-        else:
-            kind = ModelSetupError if len(self._rounds) == 1 else ModelError
-            raise kind(
-                f'The context of "{self._model.name}" is too small even with old turns left out. Give the server a '
-                f"longer one, or use --no-images, a lower --max-tokens or a shorter --prompt. {error}"
-            ) from None
-
-    def _messages(self) -> list[Message]:
-        messages: list[Message] = [{"role": "system", "content": self._system}] if self._system.strip() else []
-        for index, exchange in enumerate(self._rounds):
-            text = exchange.text
-            if self._dropped and not index:
-                text += f"\n(Your first {self._dropped} turns are left out here. Their variables still exist.)"
-            parts: list[dict[str, Any]] = [{"type": "text", "text": text}]
-            for name, url in exchange.images.items():
-                parts += [
-                    {"type": "text", "text": picture_label(name)},
-                    {"type": "image_url", "image_url": {"url": url}},
-                ]
-            messages.append({"role": "user", "content": parts if exchange.images else text})
-            if exchange.reply is not None:
-                messages.append({"role": "assistant", "content": exchange.reply})
-        return messages
-
-
-def told(text: str, problem: str | None, *, is_first: bool) -> str:
-    """What a model is told of an observation's text, or of why its last reply ran nothing."""
-    return f"Task: {text}" if is_first else problem or f"Output:\n{text.rstrip() or '(nothing was printed)'}"
-
-
-def picture_label(name: str) -> str:
-    return f"\nPicture: {name}"
-
-
-def data_url(image: Array) -> str:
-    # Servers refuse very small or very thin pictures, and a policy can show one.
-    least = max(MIN_SIDE, max(image.shape) // MAX_ASPECT)
-    image = np.pad(image, [*((0, max(least - side, 0)) for side in image.shape[:2]), (0, 0)])
-    # PNG keeps the edges and colours that a model points at, and is small for rendered scenes.
-    return "data:image/png;base64," + base64.b64encode(encode_png(image)).decode()
+                if not self._conversation.make_room():
+                    kind = ModelSetupError if len(self._conversation) == 1 else ModelError
+                    raise kind(
+                        f'The context of "{error.model}" is too small even with old turns left out. Give the server a '
+                        f"longer one, or use --no-images, a lower --max-tokens or a shorter --prompt. {error}"
+                    ) from None

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from capgym.agents.agent import Usage
+from capgym.agents.meter import SideCall, charge
 from capgym.agents.model import Model
 from capgym.errors import ModelError, ModelSetupError, RequestRefusedError
 
@@ -32,6 +33,8 @@ _NO_IMAGES = re.compile(r"image|vision|multi-?modal|mmproj", re.IGNORECASE)
 class ContextFullError(ModelError):
     """The conversation is longer than the model can read."""
 
+    model = ""
+
 
 @dataclass(frozen=True)
 class Completion:
@@ -49,10 +52,11 @@ class _PassingError(Exception):
 
 
 class Completer:
-    def __init__(self, model: Model, sleep: Callable[[float], None] = time.sleep) -> None:
+    def __init__(self, model: Model, sleep: Callable[[float], None] = time.sleep, *, role: str | None = None) -> None:
+        """With a `role`, its calls are counted among the running episode's side calls."""
         import openai
 
-        self._model, self._sleep = model, sleep
+        self._model, self._sleep, self._role = model, sleep, role
         if model.url.startswith("https://api.openai.com") and not model.key:
             raise ModelSetupError(f"Set {model.key_variable} to your key, or name another server with --base-url.")
         if not (model.key.isascii() and model.key.isprintable()):
@@ -66,7 +70,10 @@ class Completer:
     def complete(self, messages: list[Message]) -> Completion:
         for attempt in itertools.count():
             try:
-                return self._request(messages)
+                completion = self._request(messages)
+                if self._role:
+                    charge(SideCall(self._role, self._model.name, completion.usage))
+                return completion
             except _PassingError as failure:
                 if attempt == self._model.retries:
                     raise ModelError(f"{self._model.public_url} failed {attempt + 1} times; last: {failure}") from None
@@ -149,7 +156,8 @@ class Completer:
             )
             return ModelSetupError(f"{model.public_url} refused {key}. {said}")
         if status != 429 and (status == 413 or _CONTEXT_FULL.search(text)):
-            return ContextFullError(said)
+            (full := ContextFullError(said)).model = model.name
+            return full
         # llama.cpp and Ollama answer an image for a text model with a 500.
         if (
             has_images

@@ -8,6 +8,10 @@ from urllib.parse import urlsplit
 
 from capgym.errors import InputError
 
+PASSING_SETTINGS = ("key_variable", "timeout", "retries")
+"""Those that cannot change its answers."""
+NO_KEY = "CAPGYM_NO_KEY"
+"""As a `key_variable`, for a server that must not get another's key."""
 HIDDEN = "[hidden]"
 MIN_SECRET = 6
 """Characters. A shorter key is a placeholder, such as "EMPTY", and hiding it would only garble other text."""
@@ -83,6 +87,9 @@ class Model:
         """All but the key, for the record."""
         settings: dict[str, Any] = self.scrub(asdict(self) | {"base_url": self.public_url})
         return settings
+
+    def lasting_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.settings().items() if name not in PASSING_SETTINGS}
 
 
 def _is_json_object(value: object) -> bool:

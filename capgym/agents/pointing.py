@@ -2,8 +2,8 @@
 
 import re
 
-from capgym.agents.chat import data_url
 from capgym.agents.completion import Completer
+from capgym.agents.conversation import data_url, image_part, text_part
 from capgym.agents.model import Model
 from capgym.agents.replies import NoCodeError, without_thinking
 from capgym.errors import InputError
@@ -19,7 +19,7 @@ class ModelGrounder:
 
     def __init__(self, model: Model, pixels: str = "uv1000") -> None:
         self._model, self._name, self._pixels = model, pixels, PixelConvention.named(pixels)
-        self._completer = Completer(model)
+        self._completer = Completer(model, role="grounder")
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._model, self._name)
@@ -35,7 +35,7 @@ class ModelGrounder:
             f'Point at "{description}". Answer with one point on it as {order}, {units}, from the top left. '
             "If it is not there, or several things fit, answer NONE."
         )
-        content = [{"type": "image_url", "image_url": {"url": data_url(rgb)}}, {"type": "text", "text": question}]
+        content = [image_part(data_url(rgb)), text_part(question)]
         completion = self._completer.complete([{"role": "user", "content": content}])
         try:
             # Any answer but exactly one point on the image is "cannot tell".

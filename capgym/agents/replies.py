@@ -104,3 +104,10 @@ def _is_code(text: str) -> bool:
     return any(isinstance(node, acts) for node in ast.walk(tree)) or any(
         name.islower() and name != "array" for name in called
     )
+
+
+def code_or_problem(reply: str | None, *, cut_off: bool) -> tuple[str, str | None]:
+    try:
+        return extract_code(reply, cut_off=cut_off), None
+    except NoCodeError as problem:
+        return "", str(problem)

@@ -13,11 +13,12 @@ from typing import Any, TypeAlias
 import cloudpickle
 
 from capgym.agents.agent import Agent
+from capgym.agents.own import FileAgent
+from capgym.env.aids import Aids
 from capgym.env.code_env import CodeEnv
 from capgym.env.options import Options
 from capgym.env.toolbox import PrimitiveSource, load_primitives
 from capgym.errors import InputError
-from capgym.primitives.locating import Grounder
 from capgym.runs.episode import safe_name
 from capgym.source_files import read_text
 from capgym.tasks.libero import suites as libero
@@ -39,7 +40,7 @@ class Job:
     options: Options
     primitives: tuple[PrimitiveSource, ...]
     players: bytes
-    """The agent and the grounder, pickled, so that each episode in flight can have a copy of its own."""
+    """The agent and the aids, pickled, so that each episode in flight can have a copy of its own."""
     files: dict[str, bytes]
     """By absolute path."""
     file_digests: dict[str, str]
@@ -74,7 +75,7 @@ def make_job(
     agent: AgentSource,
     options: Options,
     primitives: Iterable[PrimitiveSource],
-    grounder: Grounder | None,
+    aids: Aids,
     ship: Iterable[str | os.PathLike[str]],
 ) -> Job:
     files: dict[str, bytes] = {}
@@ -100,6 +101,8 @@ def make_job(
     others: dict[Path, Iterable[Path]]
     others = {Path(each): [Path(each), *_imported_beside(Path(each))] for each in primitives if isinstance(each, str)}
     others |= {path: _under(path) for path in map(_absolute, ship)}
+    if isinstance(agent, FileAgent):
+        others[agent.file] = [agent.file, *_imported_beside(agent.file)]
     arm_file, colon, hand = options.arm.rpartition(":")
     if colon:
         options = replace(options, arm=f"{(path := _absolute(arm_file))}:{hand}")
@@ -112,7 +115,9 @@ def make_job(
     named: dict[str, str] = {}
     for path, paths in others.items():
         named[path.name] = f"{named.get(path.name, '')} {_take(files, paths)}".strip()
-    return Job(sources, digests, starts, options, primitives, pickled((agent, grounder)), files, named, str(Path.cwd()))
+    # A worker loads an agent's file from its own copy.
+    players = pickled((f"{agent.file}:{agent.name}" if isinstance(agent, FileAgent) else agent, aids))
+    return Job(sources, digests, starts, options, primitives, players, files, named, str(Path.cwd()))
 
 
 def agent_from(source: AgentSource, env: CodeEnv) -> Agent:

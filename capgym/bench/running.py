@@ -16,11 +16,14 @@ from capgym.bench.requests import Describe, Pool
 from capgym.bench.scheduling import Scheduler, in_flight
 from capgym.bench.spawning import usable_cores
 from capgym.bench.store import Store
+from capgym.env.aids import Aids, Describer
 from capgym.env.options import Options
+from capgym.env.skills import SkillSource
 from capgym.env.toolbox import PrimitiveSource
 from capgym.errors import InputError
 from capgym.expert import Expert
 from capgym.primitives.locating import Grounder
+from capgym.primitives.session import Segmenter
 from capgym.runs.report import write_report
 from capgym.runs.results import Results, Score
 from capgym.tasks.libero.suites import CAPX_SECONDS, CAPX_SIX, CAPX_TURNS
@@ -53,6 +56,10 @@ def bench(
     tier: str | None = None,
     primitives: Iterable[PrimitiveSource] = (),
     grounder: Grounder | None = None,
+    segmenter: Segmenter | None = None,
+    describer: Describer | None = None,
+    skills: SkillSource | None = None,
+    run_tokens: int | None = None,
     workers: int | None = None,
     concurrency: int | None = None,
     scheduler: str | None = None,
@@ -68,7 +75,8 @@ def bench(
     `agent` is an agent, of which each episode in flight gets a copy, or a function from an env to one. `workers` is the
     number of processes, by default one a core, and `concurrency` that of episodes in flight, by default one a worker.
     With `scheduler`, the address of a Dask cluster's, the episodes run there, and `ship` names the files and folders
-    that they need besides Python files. `tier`, `primitives`, `grounder` and `options` are those of `capgym.make`.
+    that they need besides Python files. No episode begins once the folder's have used `run_tokens`. The arguments
+    from `tier` to `skills`, and the `options`, are those of `capgym.make`.
 
     The report is also written when an exception ends the run.
     """
@@ -77,8 +85,9 @@ def bench(
     _check_range("workers", workers, 1, MAX_CONCURRENCY)
     _check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
     _check_range("episode_retries", episode_retries, 0, 100)
-    tasks = _listed(tasks)
-    job = make_job(tasks, agent, _budgeted(tasks, tier, options), _listed(primitives), grounder, _listed(ship))
+    _check_range("run_tokens", run_tokens, 1, MAX_SEED)
+    tasks, aids = _listed(tasks), Aids.of(grounder, segmenter, describer, skills)
+    job = make_job(tasks, agent, _budgeted(tasks, tier, options), _listed(primitives), aids, _listed(ship))
     given = None if seeds is None else _seed_list(seeds, MAX_EPISODES // len(job.tasks))
     chosen = {task: given or range(starts or USUAL_SEEDS) for task, starts in job.starts.items()}
     total = sum(map(len, chosen.values()))
@@ -100,7 +109,7 @@ def bench(
             def warn(problem: str) -> None:
                 watch(Progress("episodes", done, total, results, problem=problem))
 
-            playing = Scheduler(job, chosen, store, results, episode_retries, warn)
+            playing = Scheduler(job, chosen, store, results, episode_retries, warn, run_tokens)
             watch(Progress("episodes", done := total - playing.remaining, total, results))
             for score in playing.play(pool):
                 done += 1

@@ -1,5 +1,6 @@
 """Keeping a pool busy, and deciding what becomes of each answer."""
 
+import math
 import queue
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 from capgym.bench.job import Job
 from capgym.bench.requests import Play, Played, Pool, Request
 from capgym.bench.store import Store
-from capgym.errors import FaultError, InputError, RequestRefusedError, TaskError
+from capgym.errors import FaultError, InputError, ModelSetupError, RequestRefusedError, TaskError
 from capgym.runs.episode import Attempt, Episode
 from capgym.runs.results import Results, Score
 from capgym.tasks.libero import suites as libero
@@ -22,7 +23,7 @@ ERRORS_IN_A_ROW = 50
 R = TypeVar("R", bound=Request)
 
 
-def in_flight(pool: Pool, take: Callable[[], R | None]) -> Iterator[tuple[R, Future[Any]]]:
+def in_flight(pool: Pool, take: Callable[[], R | None], *, eager: bool = True) -> Iterator[tuple[R, Future[Any]]]:
     """Each request with its answer, as they end. `take` gives the next request, or None if there is none for now."""
     ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
     flying: dict[Future[Any], R] = {}
@@ -38,7 +39,7 @@ def in_flight(pool: Pool, take: Callable[[], R | None]) -> Iterator[tuple[R, Fut
         except queue.Empty:
             continue
         answered = flying.pop(future)
-        if len(flying) < pool.capacity and _went_well(future) and (request := take()) is not None:
+        if eager and len(flying) < pool.capacity and _went_well(future) and (request := take()) is not None:
             # The worker need not wait while its answer is stored.
             flying[early := pool.submit(request)] = request
             early.add_done_callback(ended.put)
@@ -72,7 +73,10 @@ class Scheduler:
         results: Results,
         retries: int,
         warn: Callable[[str], None],
+        tokens: int | None = None,
     ) -> None:
+        spent = sum(score.input_tokens + score.output_tokens for score in results.scores)
+        self._tokens_left = math.inf if tokens is None else tokens - spent
         self._job, self._seeds, self._store, self._results, self._retries = job, seeds, store, results, retries
         self._waiting = deque(pair for pair in playing_order(seeds) if not _is_judged(results.score(*pair)))
         self._attempts: dict[tuple[str, int], list[Attempt]] = {}
@@ -89,7 +93,7 @@ class Scheduler:
 
     def play(self, pool: Pool) -> Iterator[Score]:
         """Each score once it is stored. What has to stop the run is raised when the episodes in flight have ended."""
-        for request, future in in_flight(pool, self._take):
+        for request, future in in_flight(pool, self._take, eager=math.isinf(self._tokens_left)):
             self._flying, self._playing_alone = self._flying - 1, self._playing_alone and self._flying > 1
             try:
                 played = future.result()
@@ -100,15 +104,26 @@ class Scheduler:
                 played, key = Played(self._lost(request, error), {}), (request.task, request.seed)
                 if len(self._attempts.get(key, ())) == self._retries - 1:
                     self._alone.add(key)
+            self._spend(played.episode)
             if score := self._settle(played):
                 yield score
         if self._stopping:
             raise self._stopping
+        if self._waiting:
+            self._warn(f"The run's tokens are spent, with {self.remaining} episodes to play. A larger budget goes on.")
+
+    def _spend(self, episode: Episode) -> None:
+        self._tokens_left -= episode.usage.input_tokens + episode.usage.output_tokens
+        if math.isfinite(self._tokens_left) and None in episode.usages:
+            self._stop(
+                ModelSetupError("A model's server does not report its usage, so no budget of tokens can be kept.")
+            )
 
     def _take(self) -> Play | None:
         if (
             not self._waiting
             or self._stopping
+            or (self._tokens_left <= 0 and self._waiting[0] not in self._attempts)
             or (self._flying and (self._playing_alone or self._waiting[0] in self._alone))
         ):
             return None

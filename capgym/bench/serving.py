@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from capgym.agents.agent import Agent
+from capgym.agents.own import FileAgent
 from capgym.bench.job import AgentSource, Job, agent_from
 from capgym.bench.requests import Describe, Film, Play, Played, Request
 from capgym.env.code_env import CodeEnv
@@ -27,9 +28,9 @@ from capgym.tasks.loading import load_task, split_source
 class _Seat:
     """What one episode in flight needs to itself. It is kept for the next, with its connection to the model."""
 
-    def __init__(self, players: bytes) -> None:
-        self._agent: AgentSource
-        self._agent, self.grounder = pickle.loads(players)
+    def __init__(self, job: Job) -> None:
+        agent, self.aids = pickle.loads(job.players)
+        self._agent: AgentSource = FileAgent(job.here(agent)) if isinstance(agent, str) else agent
         self.envs: dict[tuple[str, str], CodeEnv] = {}
 
     def agent(self, env: CodeEnv) -> Agent:
@@ -72,7 +73,7 @@ class Server:
             return Setup(
                 agent=seat.agent(env).describe(),
                 options=dataclasses.asdict(job.options),
-                grounder=seat.grounder and seat.grounder.settings(),
+                aids=seat.aids.settings(),
                 renderer=renderer,
                 confinement="none" if job.options.unconfined else shared_launcher().confinement()[0],
                 versions=dict(provenance.versions()),
@@ -107,11 +108,11 @@ class Server:
     @contextmanager
     def _env(self, task: str, renderer: str) -> Iterator[tuple[CodeEnv, _Seat]]:
         with self._lock:
-            job, seat = self._job, self._seats.pop() if self._seats else _Seat(self._job.players)
+            job, seat = self._job, self._seats.pop() if self._seats else _Seat(self._job)
             if (task, renderer) not in seat.envs:
                 options = dataclasses.replace(job.options, renderer=renderer, arm=job.here(job.options.arm))
                 loaded = dataclasses.replace(self._tasks[task], id=task, source=None)
-                seat.envs[task, renderer] = CodeEnv(loaded, options, self._primitives, grounder=seat.grounder)
+                seat.envs[task, renderer] = CodeEnv(loaded, options, self._primitives, aids=seat.aids)
         with seat.envs[task, renderer] as env:
             yield env, seat
         self._seats.append(seat)

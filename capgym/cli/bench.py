@@ -9,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 from capgym.bench.spawning import start_spare, usable_cores
-from capgym.cli.playing import Playing, with_playing_flags
+from capgym.cli.flags import with_flags
+from capgym.cli.playing import Playing
 from capgym.cli.tasks import parse_seeds
 from capgym.cli.terminal import say
 
@@ -23,9 +24,10 @@ CHECKPOINT_CONCURRENCY = 32
 SHOWN_ERRORS = 5
 
 Tasks = Annotated[list[str], Argument(help="Suites such as capbench, tasks' ids, or Python or BDDL files.")]
+RunTokens = Annotated[int | None, Option(help="No episode begins once the run has used this many.")]
 
 
-@with_playing_flags
+@with_flags
 def bench(
     playing: Playing,
     tasks: Tasks,
@@ -41,6 +43,7 @@ def bench(
     scheduler: Annotated[str | None, Option(help="Run on the Dask cluster at this address.")] = None,
     ship: Annotated[list[Path] | None, Option(help="A file or folder of data that a task needs. Repeatable.")] = None,
     episode_retries: Annotated[int, Option(help="How often to play an episode again after an error.")] = 2,
+    run_tokens: RunTokens = None,
     video: Annotated[bool, Option(help="Draw one success and two failures of each task.")] = True,
 ) -> None:
     """Play suites or tasks over many seeds, and leave a report. The same command goes on after any interruption."""
@@ -49,10 +52,9 @@ def bench(
         start_spare()
     from capgym.bench.running import bench as play_all
     from capgym.cli.report import show_results
-    from capgym.expert import Expert
     from capgym.runs.running import fresh_folder
 
-    if concurrency is None and scheduler is None and (playing.model or playing.grounder):
+    if concurrency is None and scheduler is None and playing.waits_on_models:
         concurrency = max(
             CHECKPOINT_CONCURRENCY if playing.is_checkpoint else MODEL_CONCURRENCY, workers or usable_cores()
         )
@@ -65,12 +67,13 @@ def bench(
                 tasks,
                 chosen,
                 folder,
-                agent=agent or Expert,
+                agent=agent,
                 workers=workers,
                 concurrency=concurrency,
                 scheduler=scheduler,
                 ship=ship or (),
                 episode_retries=episode_retries,
+                run_tokens=run_tokens,
                 video=video,
                 watch=display.show,
                 **playing.env_arguments(),

@@ -6,7 +6,7 @@ import sys
 import typer
 
 import capgym
-from capgym.cli import bench, bridge, doctor, replay, report, run, shell, tasks, train
+from capgym.cli import bench, bridge, doctor, mcp, replay, report, run, shell, skills, tasks, train
 from capgym.cli.terminal import say
 from capgym.errors import CapgymError, InputError
 
@@ -24,6 +24,8 @@ app.command()(bench.bench)
 app.command()(report.report)
 app.command()(replay.replay)
 app.command()(shell.shell)
+app.command()(mcp.mcp)
+app.command()(skills.skills)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(bridge.app, name="bridge")
 app.command()(train.collect)

@@ -1,28 +1,35 @@
-"""The flags that say who plays and in what env, which several commands share."""
+"""The flags that say who plays."""
 
 import dataclasses
-import inspect
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from capgym.errors import InputError
+from capgym.cli.flags import MODEL_FORM, further_model
+from capgym.cli.surroundings import Surroundings
+from capgym.errors import InputError, unknown_name
 from capgym.source_files import read_text
 
 if TYPE_CHECKING:
-    from capgym.agents import Agent
+    from capgym.agents import Agent, Model
+    from capgym.bench.job import AgentSource
+    from capgym.env import CodeEnv
 
 _MODEL_SETTINGS = ("base_url", "key_variable", "temperature", "max_tokens", "reasoning_effort", "timeout", "retries")
+_LIMITS = ("keep_images", "keep_turns", "episode_tokens")
+_RUNTIME = ("candidates", "also", "rehearse", *_LIMITS)
+FULL_CANDIDATES = 3
 
 
-@dataclasses.dataclass(frozen=True)
-class Playing:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Playing(Surroundings):
     program: Annotated[Path | None, Option(help="Play this Python file. `# %%` starts a new turn.")] = None
+    agent: Annotated[str | None, Option(metavar="FILE:CLASS", help="Let an agent of your own play.")] = None
     model: Annotated[str | None, Option(help="Let this chat model play, or the checkpoint in this folder.")] = None
     local: Annotated[bool, Option("--local", help="Download that model from the Hub, and run it in this process.")] = (
         False
@@ -39,50 +46,52 @@ class Playing:
     retries: Annotated[int | None, Option(help="How often to ask again after a passing failure.")] = None
     extra: Annotated[str | None, Option(help="More request fields, as a JSON object.")] = None
     prompt: Annotated[Path | None, Option(help="A file to replace its prompt. {manual} stands for ours.")] = None
-    grounder: Annotated[str | None, Option(help="A vision model that points at objects for the high-level set.")] = None
-    grounder_url: Annotated[str | None, Option(help="Its server. It points from 0 to 1000, x first.")] = None
-    tier: Annotated[str | None, Option(help="A preset of the options below.")] = None
-    arm: Annotated[
-        str | None, Option(help="panda, fr3, ur5e, widowx250, widowxai, so101, FILE:BODY or a robot file.")
+    preset: Annotated[
+        str | None,
+        Option(help=f"full: --trace --marks --changes --candidates {FULL_CANDIDATES}, unless flags say otherwise."),
     ] = None
-    turns: Annotated[int | None, Option(help="The most turns in the episode.")] = None
-    images: Annotated[bool | None, Option("--images/--no-images", help="Give the agent pictures.")] = None
-    depth_noise: Annotated[float | None, Option(help="1 gives a real depth camera's noise and holes.")] = None
-    primitives: Annotated[list[Path] | None, Option(help="A file of your own primitives. Repeatable.")] = None
-    unconfined: Annotated[bool, Option("--unconfined", help="Run the policy's code with your own rights.")] = False
-    settings: Annotated[list[str] | None, Option("--set", help="Any env option, as NAME=VALUE. Repeatable.")] = None
+    candidates: Annotated[
+        int | None, Option(min=0, max=1000, help="Proposals from each model for a turn, which a final call merges.")
+    ] = None
+    also: Annotated[list[str] | None, Option(metavar=MODEL_FORM, help="Another model that proposes. Repeatable.")] = (
+        None
+    )
+    rehearse: Annotated[bool | None, Option("--rehearse", help="Try each proposal in a fork of the simulation.")] = None
+    keep_images: Annotated[int | None, Option(help="The latest observations that keep their pictures, if not 2.")] = (
+        None
+    )
+    keep_turns: Annotated[int | None, Option(help="The latest turns that it is shown, if not all that fit.")] = None
+    episode_tokens: Annotated[int | None, Option(help="No turn begins once an episode has used this many.")] = None
 
     def __post_init__(self) -> None:
-        if self.program and self.model is not None:
-            raise InputError("Give either --program or --model, not both.")
-        if self.model is None and (stray := list(self._given(*_MODEL_SETTINGS, "extra", "prompt"))):
+        if len(players := list(self._given("program", "agent", "model"))) > 1:
+            raise InputError(f"Give either --{players[0]} or --{players[1]}, not both.")
+        if self.model is None and (
+            stray := list(self._given(*_MODEL_SETTINGS, *_RUNTIME, "extra", "prompt", "preset"))
+        ):
             raise InputError(f"--{stray[0].replace('_', '-')} is a setting of a model. Name one with --model.")
-        if self.is_checkpoint and (stray := list(self._given("base_url", "key_variable", "reasoning_effort", "extra"))):
-            raise InputError(f"--{stray[0].replace('_', '-')} is a setting of a server, and a checkpoint needs none.")
+        served = self._given("base_url", "key_variable", "reasoning_effort", "extra", "preset", *_RUNTIME)
+        if self.is_checkpoint and (stray := list(served)):
+            raise InputError(f"--{stray[0].replace('_', '-')} is for a model on a server, and a checkpoint needs none.")
         if self.model and not self.is_checkpoint and Path(self.model, "training.json").is_file():
             raise InputError(f"The training in {self.model} is not finished. Its own command goes on with it.")
         if (self.local or self.host) and not self.is_checkpoint:
             raise InputError("--local and --host are for a checkpoint. Name one with --model.")
-        if self.grounder is None and self.grounder_url is not None:
-            raise InputError("--grounder-url is a setting of a grounder. Name one with --grounder.")
+        if self.preset is not None and self.preset.strip().lower() != "full":
+            raise InputError(unknown_name("preset", self.preset, ["full"]))
 
     @property
     def is_checkpoint(self) -> bool:
         is_folder = self.model and self.base_url is None and Path(self.model, "config.json").expanduser().is_file()
         return bool(self.model) and (self.local or bool(is_folder))
 
-    def env_arguments(self) -> dict[str, Any]:
-        """For `capgym.make`."""
-        arguments = self._given("tier", "primitives") | self._options()
-        if self.grounder is not None:
-            from capgym.agents import Model, ModelGrounder
-
-            arguments["grounder"] = ModelGrounder(Model(self.grounder, self.grounder_url))
-        return arguments
+    @property
+    def waits_on_models(self) -> bool:
+        return bool(self.model or self.grounder or self.describer)
 
     @contextmanager
-    def player(self) -> Iterator["Agent | None"]:
-        """None for the expert, which is made from its env."""
+    def player(self) -> Iterator["AgentSource"]:
+        """An agent, or what makes one from its env."""
         if not (self.model and self.is_checkpoint):
             yield self._agent()
             return
@@ -93,16 +102,29 @@ class Playing:
         ) as agent:
             yield agent
 
-    def _agent(self) -> "Agent | None":
+    def _agent(self) -> "AgentSource":
         from capgym import agents
+        from capgym.expert import Expert
+
+        if self.agent is not None:
+            return agents.FileAgent(self.agent)
+        if (model := self._server()) is None:
+            return agents.ProgramAgent(self.program) if self.program else Expert
+        others = [dataclasses.replace(further_model(each, model), images=model.images) for each in self.also or ()]
+        usual = FULL_CANDIDATES if self.preset else bool(others)
+        settings: dict[str, Any] = self._given(*_LIMITS) | ({"prompt": self._template()} if self.prompt else {})
+        settings["candidates"] = [model, *others] * (usual if self.candidates is None else self.candidates)
+        make = partial(agents.ChatAgent, model, **settings)
+        return partial(_rehearsing, make) if self.rehearse else make()
+
+    def _server(self) -> "Model | None":
+        from capgym.agents import Model
         from capgym.env import Options
 
-        if self.model is None:
-            return agents.ProgramAgent(self.program) if self.program else None
+        if self.model is None or self.is_checkpoint:
+            return None
         settings = self._given(*_MODEL_SETTINGS) | ({"extra": _json_object(self.extra)} if self.extra else {})
-        model = agents.Model(self.model, images=Options.of(self.tier, **self._options()).images, **settings)
-        template = self._template()
-        return agents.ChatAgent(model) if template is None else agents.ChatAgent(model, template)
+        return Model(self.model, images=Options.of(self.tier, **self._options()).images, **settings)
 
     def _template(self) -> str | None:
         if self.prompt is None:
@@ -112,45 +134,21 @@ class Playing:
         return template
 
     def _options(self) -> dict[str, Any]:
-        options = self._given("arm", "turns", "images", "depth_noise") | (
-            {"unconfined": True} if self.unconfined else {}
-        )
+        options = super()._options()
         if self.model and self.is_checkpoint and self.tier is None:
             from capgym.train.cards import Card
 
             options = Card.read(Path(self.model).expanduser()).options | options
-        return options | dict(map(setting, self.settings or []))
+        if self.preset:
+            from capgym.env import Options
 
-    def _given(self, *names: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-
-
-def with_playing_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer sees the fields of `Playing` as flags, and the command gets them as its argument `playing`."""
-    flags = inspect.signature(Playing).parameters
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "playing"]
-
-    @wraps(command)
-    def expanded(**arguments: Any) -> None:
-        command(playing=Playing(**{name: arguments.pop(name) for name in flags}), **arguments)
-
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *flags.values())]
-    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return expanded
+            options = {"trace": True, "marks": Options.of(self.tier, **options).images, "changes": True} | options
+        return options
 
 
-def setting(text: str) -> tuple[str, Any]:
-    from capgym.env.options import NOT_OPTIONS
-
-    name, equals, value = (part.strip() for part in text.partition("="))
-    name = name.lower().replace("-", "_")
-    if not equals or name in NOT_OPTIONS:
-        raise InputError(f'--set takes an env option as NAME=VALUE, such as cpu_seconds=10; got "{text}".')
-    try:
-        return name, json.loads(value.lower())
-    except (ValueError, RecursionError):
-        return name, value
+def _rehearsing(make: "partial[Any]", env: "CodeEnv") -> "Agent":
+    agent: Agent = make(rehearse_in=env)
+    return agent
 
 
 def _json_object(text: str) -> Any:

@@ -102,6 +102,7 @@ def _show_setup(label: str, results: "Results") -> None:
     say(
         f"{label}Agent: {setup.agent.name} ({setup.agent.kind}). Tier: {setup.tier or 'none'}. "
         f"{f'Options: {setup.changed_options}. ' if setup.changed_options else ''}"
+        f"{f'With: {setup.additions}. ' if setup.additions else ''}"
         f"Privileged state: {'used' if setup.privileged else 'not used'}. "
         f"capgym {setup.versions.get('capgym')}, MuJoCo {setup.versions.get('mujoco')}.",
         "bold",

@@ -2,14 +2,15 @@
 
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 from typer import Argument, Option
 
 import capgym
+from capgym.cli.flags import with_flags
 from capgym.cli.operator import TerminalOperator
-from capgym.cli.playing import Playing, with_playing_flags
+from capgym.cli.playing import Playing
 from capgym.cli.terminal import say, say_code
 from capgym.errors import InputError
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from capgym.runs import Episode, Turn
 
 
-@with_playing_flags
+@with_flags
 def run(
     playing: Playing,
     task: Annotated[str | None, Argument(help="A task's id, such as capbench/stack, or a Python or BDDL file.")] = None,
@@ -42,8 +43,10 @@ def run(
             raise InputError("--instruction, --keys and --trials go with --robot, and not with a task.")
         episodes = [_simulate(playing, task, seed, out, video, watch)]
     elif task is None and robot is not None and instruction is not None:
-        if watch or not (playing.program or playing.model):
-            raise InputError("A robot behind a bridge needs --program or --model. It has no expert and no --watch.")
+        if watch or playing.rehearse or not (playing.program or playing.model or playing.agent):
+            raise InputError(
+                "A robot behind a bridge needs --program, --model or --agent. It has no expert, --watch or --rehearse."
+            )
         # A robot's cameras have their own size, whatever a checkpoint was trained on.
         options = {
             name: each
@@ -51,8 +54,7 @@ def run(
             if name != "image_size" or not playing.is_checkpoint
         }
         with playing.player() as agent, capgym.connect(robot, instruction, keys=keys, **options) as env:
-            assert agent is not None
-            episodes = _try(env, agent, range(seed, seed + trials), out, yes, pause)
+            episodes = _try(env, cast("Agent", agent), range(seed, seed + trials), out, yes, pause)
     else:
         raise InputError("Give either a TASK, such as capbench/stack, or both --robot and --instruction.")
     if episodes[-1].fault:
@@ -61,10 +63,11 @@ def run(
 
 def _simulate(playing: Playing, task: str, seed: int, out: Path | None, video: bool, watch: bool) -> "Episode":
     with capgym.make(task, **playing.env_arguments()) as env, playing.player() as player:
-        from capgym import expert, runs
+        from capgym import runs
+        from capgym.bench.job import agent_from
         from capgym.runs.running import fresh_folder
 
-        agent = player or expert.Expert(env)
+        agent = agent_from(player, env)
         out = out or fresh_folder(env.task.id)
         episode = runs.run(env, agent, seed, out, video=video, watch=_Transcript().show, live=watch)
     show_outcome(episode)
@@ -117,12 +120,13 @@ class _Transcript:
 
         if event is None:
             self._turn, privileged = 0, ", which reads true state" if episode.agent.privileged else ""
+            rehearses = ", which rehearses in the simulator" * episode.agent.rehearses
             where = (
                 f"Trial {episode.seed}, on a {episode.robot}"
                 if episode.robot
                 else f"{episode.task}, seed {episode.seed}"
             )
-            say(f"{where}. Agent: {episode.agent.name}{privileged}.", "bold")
+            say(f"{where}. Agent: {episode.agent.name}{privileged}{rehearses}.", "bold")
             say(episode.instruction)
         elif isinstance(event, Action):
             self.show_action(event)

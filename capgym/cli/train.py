@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from capgym.cli.bench import MAX_SEEDS, MODEL_CONCURRENCY, Display, Tasks
-from capgym.cli.playing import Playing, setting, with_playing_flags
+from capgym.cli.bench import MAX_SEEDS, MODEL_CONCURRENCY, Display, RunTokens, Tasks
+from capgym.cli.flags import setting, with_flags
+from capgym.cli.playing import Playing
 from capgym.cli.tasks import parse_seeds
 from capgym.cli.terminal import say
 from capgym.errors import InputError
@@ -26,7 +27,7 @@ Workers = Annotated[int | None, Option(min=1, help="Processes that simulate. By 
 Scheduler = Annotated[str | None, Option(help="Simulate on the Dask cluster at this address.")]
 
 
-@with_playing_flags
+@with_flags
 def collect(
     playing: Playing,
     tasks: Tasks,
@@ -42,12 +43,12 @@ def collect(
     workers: Workers = None,
     concurrency: Annotated[int | None, Option(help="Episodes in flight.")] = None,
     scheduler: Scheduler = None,
+    run_tokens: RunTokens = None,
 ) -> None:
     """Play a teacher's episodes, by default the expert's, and write the successful ones to sft.jsonl."""
     chosen = None if seeds is None else parse_seeds(seeds, MAX_SEEDS)
     from capgym import train
     from capgym.cli.report import show_results
-    from capgym.expert import Expert
 
     given: dict[str, Any] = {"prompt": read_text(student_prompt, "prompt").strip()} if student_prompt else {}
     with playing.player() as teacher, Display() as display:
@@ -55,13 +56,14 @@ def collect(
             tasks,
             chosen,
             out,
-            teacher=teacher or Expert,
+            teacher=teacher,
             **given | playing.env_arguments(),
             faults=faults,
             fatal_faults=fatal_faults,
             workers=workers,
-            concurrency=concurrency or (MODEL_CONCURRENCY if playing.model and not scheduler else None),
+            concurrency=concurrency or (MODEL_CONCURRENCY if playing.waits_on_models and not scheduler else None),
             scheduler=scheduler,
+            run_tokens=run_tokens,
             watch=display.show,
         )
     show_results(done.results)

@@ -12,5 +12,6 @@ except RuntimeError as error:
 from capgym.env.bridge_env import BridgeEnv
 from capgym.env.code_env import CodeEnv
 from capgym.env.options import Options
+from capgym.env.skills import Skills
 
-__all__ = ["BridgeEnv", "CodeEnv", "Options"]
+__all__ = ["BridgeEnv", "CodeEnv", "Options", "Skills"]

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 
 import gymnasium
 
+from capgym.env.aids import Aids
 from capgym.env.forking import rerun
 from capgym.env.options import Options
 from capgym.env.privileged import privileged_primitives, true_locator
 from capgym.env.toolbox import PrimitiveSource
 from capgym.env.turns import MAX_INSTRUCTION, Sections, TurnEnv
-from capgym.errors import FaultError, TaskError
+from capgym.errors import ForkError, TaskError
 from capgym.primitives.high_level import high_level_primitives
-from capgym.primitives.locating import Grounder
 from capgym.robots.arms import arm_named
 from capgym.robots.rig import Rig
 from capgym.robots.robot import Robot
@@ -34,13 +34,13 @@ class CodeEnv(TurnEnv):
         options: Options,
         primitives: Sequence[PrimitiveSource] = (),
         render_mode: str | None = None,
-        grounder: Grounder | None = None,
+        aids: Aids | None = None,
     ) -> None:
         self.task, self.renderer = task, choose_renderer(options.renderer)
         self._played = copy.copy(task.task)
         self._played.rig = rig_with(task.task.rig, options.arm)
         self._world: World | None = None
-        super().__init__(self._played.rig, options, primitives, render_mode, grounder)
+        super().__init__(self._played.rig, options, primitives, render_mode, aids or Aids())
 
     @property
     def world(self) -> World:
@@ -64,7 +64,7 @@ class CodeEnv(TurnEnv):
         """
         if self._over:
             raise gymnasium.error.ResetNeeded("No episode is running, so there is none to fork.")
-        twin = CodeEnv(self.task, self.options, self.own_primitives, self.render_mode, self.grounder)
+        twin = CodeEnv(self.task, self.options, self.own_primitives, self.render_mode, self.aids)
         twin.primitive_sources, twin._cameras = self.primitive_sources, ()
         try:
             text = twin.reset(seed=self._seed)[0]["text"]
@@ -75,7 +75,7 @@ class CodeEnv(TurnEnv):
                 rerun(twin._current()[1], twin.turn, past, twin.last_calls)
                 text = past.text
             if twin.world.digest() != self.world.digest():
-                raise FaultError("The episode cannot be forked: the same calls led to another state.")
+                raise ForkError("The episode cannot be forked: the same calls led to another state.")
         except BaseException:
             twin.close()
             raise

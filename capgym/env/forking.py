@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from capgym.env.toolbox import Exchange
-from capgym.errors import FaultError
+from capgym.errors import ForkError
 from capgym.sandbox.sandbox import Ending, Sandbox
 
 
@@ -31,6 +31,6 @@ def rerun(sandbox: Sandbox, number: int, past: PastTurn, answered: Sequence[Exch
     if past.code is not None:
         sandbox.run(past.code, f"<turn {number}>", respond)
         if (strayed or next(calls, None)) and not past.timed_out:
-            raise FaultError(
+            raise ForkError(
                 f"The episode cannot be forked: turn {number}'s code does not repeat. Does it read a clock?"
             )

@@ -17,9 +17,11 @@ TIERS: dict[str, dict[str, Any]] = {
     "S4": _ONE_TURN | {"level": "low", "examples": False},
     "M1": {"turns": 11, "images": False, "level": "high", "examples": False},
     "M2": {"turns": 11, "images": True, "level": "high", "examples": False},
+    "M3": {"turns": 11, "images": False, "level": "high", "examples": False, "changes": True},
+    "M4": {"turns": 11, "images": False, "level": "low", "examples": True, "changes": True},
 }
 LEVELS = ("low", "high", "brief")
-NOT_OPTIONS = frozenset({"task", "tier", "primitives", "grounder", "render_mode"})
+NOT_OPTIONS = frozenset({"task", "tier", "primitives", "grounder", "segmenter", "describer", "skills", "render_mode"})
 """The other arguments of `capgym.make`, which no list of options may smuggle in."""
 
 _RANGES: dict[str, tuple[float, float]] = {
@@ -55,6 +57,12 @@ class Options:
     """How pixels are named: "uv", "vu" (v first), "uv1000" or "vu1000" (both from 0 to 1000)."""
     examples: bool = True
     """Whether the prompt has a usage example."""
+    trace: bool = False
+    """Whether a turn's text lists the calls that ran, with each motion's outcome."""
+    marks: bool = False
+    """Whether pictures have pixel axes, and the main one numbered objects."""
+    changes: bool = False
+    """Whether a turn's text says what has moved."""
     privileged: bool = False
     """Whether the policy may read true state, through `true_objects` or the high-level set."""
     renderer: str = "auto"
@@ -94,6 +102,8 @@ class Options:
                 raise InputError(f"The option {field.name} must be from {low} to {high}, got {value!r}.")
             object.__setattr__(self, field.name, _tidy(value) if isinstance(value, str) else kind(value))
         PixelConvention.named(self.pixels)
+        if self.marks and not self.images:
+            raise InputError("The option marks draws on pictures, so it needs images.")
         if self.level not in LEVELS:
             raise InputError(unknown_name("level", self.level, LEVELS))
 
@@ -117,6 +127,5 @@ _KINDS: dict[type, tuple[type, str]] = {
 
 def tier_of(options: Mapping[str, Any]) -> str | None:
     """The tier whose preset these options match in full. A run that changed one of them is of no tier."""
-    return next(
-        (name for name, preset in TIERS.items() if ({"privileged": False} | preset).items() <= options.items()), None
-    )
+    plain = dict.fromkeys(("privileged", "trace", "marks", "changes"), False)
+    return next((name for name, preset in TIERS.items() if (plain | preset).items() <= options.items()), None)

@@ -5,6 +5,7 @@ import math
 from importlib.util import find_spec
 from typing import Any
 
+from capgym.env.aids import Aids
 from capgym.env.options import Options
 from capgym.env.toolbox import Toolbox
 from capgym.primitives import Primitive
@@ -24,6 +25,8 @@ Call done() when the task is complete; it is judged once everything has come to 
 _ONE_TURN = """\
 You control a robot by writing Python. You have one turn, so write the whole program at once, with its own checks. \
 The task is judged when the program has ended and everything has come to rest."""
+
+_MEASURED = "what the main camera saw move in the turn; with none, it saw nothing move by a centimetre"
 
 _CONVENTIONS = """\
 # Conventions
@@ -82,7 +85,7 @@ move_by([0, 0, 0.1])
 ```"""
 
 
-def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
+def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, aids: Aids) -> str:
     pixels = PixelConvention.named(options.pixels)
     low_level, feeling = options.level == "low", all(mount.senses_force for mount in rig.arms)
     lenses = {name: rig.intrinsics(name, options.image_size) for name in rig.camera_names}
@@ -108,15 +111,28 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options) -> str:
     images = " and a picture from each camera" if options.images and sizes else ""
     parts = [
         _ONE_TURN if options.turns == 1 else _TURNS.format(turns=options.turns, images=images),
+        *_feedback(options, aids),
         *([] if options.level == "brief" else [pixels.reword(conventions), _describe_rig(rig, low_level)]),
         *(
             "\n".join([f"# {title}", *(manual(each, pixels, len(rig.arms)) for each in section if _is_usable(each))])
             for title, section in toolbox.sections.items()
             if section
         ),
+        *([aids.skills.manual()] if aids.skills else []),
         *([example] if options.examples and options.level != "brief" and _can_pick(rig) else []),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _feedback(options: Options, aids: Aids) -> list[str]:
+    numbers = " Each number is an index into `find_objects()`, until something moves." * (options.level == "low")
+    source = "a vision model's account of what changed in the turn" if aids.describer else _MEASURED
+    notes = {
+        'Lines with "[ran]" list the calls that were made, with the outcome of each motion.': options.trace,
+        f'Lines with "[changed]" are {source}. They can be wrong.': options.changes,
+        f"Pictures have pixel axes on their edges, and the first has the objects outlined.{numbers}": options.marks,
+    }
+    return [" ".join(told)] if (told := [text for text, applies in notes.items() if applies]) else []
 
 
 def manual(primitive: Primitive[..., Any], pixels: PixelConvention, arms: int) -> str:

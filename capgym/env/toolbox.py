@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from capgym.errors import CapgymError, FaultError, InputError, with_place
+from capgym.errors import CapgymError, FaultError, InputError, ModelSetupError, with_place
 from capgym.primitives import Primitive, Session
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
@@ -80,7 +80,8 @@ class Dispatcher:
             result = primitive.invoke(self._session, args, kwargs)
         except Exception as error:
             # From one of ours, a bare ValueError is our own fault and not the policy's.
-            if isinstance(error, InputError if _is_ours(primitive) else ValueError):
+            is_policys = isinstance(error, InputError if _is_ours(primitive) else ValueError)
+            if is_policys and not isinstance(error, ModelSetupError):
                 return messages.encode(messages.Raised(f"{primitive.name}: {error}"))
             if isinstance(error, CapgymError):
                 raise

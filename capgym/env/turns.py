@@ -10,21 +10,26 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from capgym.env.aids import Aids
+from capgym.env.differencing import Differencer, check_rig
 from capgym.env.forking import PastTurn
+from capgym.env.marks import marked
 from capgym.env.options import Options
 from capgym.env.prompt import manual, write_prompt
 from capgym.env.spaces import Unicode
 from capgym.env.toolbox import Dispatcher, Exchange, PrimitiveSource, Toolbox, load_primitives
+from capgym.env.trace import trace
 from capgym.errors import InputError, unknown_name
 from capgym.primitives import Primitive, Session
 from capgym.primitives.brief import brief_primitives
 from capgym.primitives.high_level import high_level_primitives
-from capgym.primitives.locating import Grounder, locate_by_pointing, locate_by_sight
+from capgym.primitives.locating import locate_by_pointing, locate_by_sight
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.standard import standard_primitives
 from capgym.robots.pose import Array
 from capgym.robots.rig import Rig
 from capgym.robots.robot import Robot
+from capgym.sandbox.inside import messages
 from capgym.sandbox.sandbox import Ending, Sandbox, TurnResult
 
 Observation: TypeAlias = dict[str, Any]
@@ -44,18 +49,22 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         options: Options,
         primitives: Sequence[PrimitiveSource],
         render_mode: str | None,
-        grounder: Grounder | None,
+        aids: Aids,
     ) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise InputError(unknown_name("render mode", render_mode, self.metadata["render_modes"]))
-        if grounder and (options.level != "high" or options.privileged):
-            raise InputError("A grounder is for the high-level set on perception, as in the tiers S2, M1 and M2.")
-        self.options, self.render_mode, self.grounder = options, render_mode, grounder
+        aids.check(options)
+        if options.changes:
+            check_rig(rig, aids.describer)
+        self.options, self.render_mode, self.aids = options, render_mode, aids
         self.primitive_sources = tuple(primitives)
         self.own_primitives = load_primitives(primitives)
         self._toolbox = Toolbox({**self._sections(rig), "More primitives": self.own_primitives})
+        for each in aids.skills.functions if aids.skills else ():
+            if each.name in self._toolbox.by_name:
+                raise InputError(f"The skill {each.name} has the name of a primitive. Rename it.")
         self.pixels = PixelConvention.named(options.pixels)
-        self.prompt = write_prompt(rig, self._toolbox, options)
+        self.prompt = write_prompt(rig, self._toolbox, options, aids)
         """The policy's manual."""
         self._manuals = [
             (name, manual(each, self.pixels, len(rig.arms))) for name, each in self._toolbox.by_name.items()
@@ -75,11 +84,16 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         self.last_timed_out = False
         self._past: list[PastTurn] = []
         self._episode: tuple[Session, Sandbox] | None = None
+        self._differencer: Differencer | None = None
         self._over = True
 
     @property
     def robot(self) -> Robot:
         return self._current()[0].robot
+
+    @property
+    def primitive_names(self) -> list[str]:
+        return list(self._toolbox.by_name)
 
     @property
     def confinement(self) -> str:
@@ -109,8 +123,11 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         super().reset(seed=None if seed is None else int(seed))
         self._end()
         robot, instruction, policy_seed = self._begin(int(self.np_random.integers(1 << 31) if seed is None else seed))
-        sandbox = Sandbox(self._manuals, policy_seed, self.options.limits, confined=not self.options.unconfined)
-        self._episode = Session(robot, self.pixels), sandbox
+        chosen, skills = self.options, self.aids.skills
+        prelude = messages.Run(skills.source, f"<{skills.name}>") if skills else None
+        sandbox = Sandbox(self._manuals, policy_seed, chosen.limits, confined=not chosen.unconfined, prelude=prelude)
+        self._episode = (session := Session(robot, self.pixels, self.aids.segmenter)), sandbox
+        self._differencer = Differencer(session, self.aids.describer, instruction) if chosen.changes else None
         self.turn, self.last_calls, self.last_timed_out, self._over = 0, [], False, False
         self._past = []
         return self._observe(instruction, None)
@@ -128,7 +145,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         # Stays set if a fault interrupts the turn, whose episode then cannot go on.
         self._over = True
         self.turn += 1
-        dispatcher = Dispatcher(self._toolbox, session, recorded)
+        dispatcher, began = Dispatcher(self._toolbox, session, recorded), session.robot.time
         self.last_calls = dispatcher.exchanges
 
         def respond(request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, Ending | None]:
@@ -137,7 +154,11 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
 
         def settle() -> list[str]:
             self._settle()
-            return session.take_notices()
+            lines = session.take_notices() + (trace(self.last_calls, began) if self.options.trace else [])
+            if self._differencer:
+                is_last = session.finished or self.turn >= self.options.turns or self.cut_short
+                lines += self._differencer.lines(wanted=code is not None and not is_last)
+            return lines
 
         if code is None:
             for call in recorded:
@@ -174,14 +195,16 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
     def _end(self) -> None:
         if self._episode:
             self._episode[1].close()
-        self._episode, self._over = None, True
+        self._episode, self._differencer, self._over = None, None, True
 
     def _sections(self, rig: Rig) -> Sections:
         if self.options.level == "brief":
             return brief_primitives(rig)
-        if self.grounder:
-            return high_level_primitives(rig, partial(locate_by_pointing, self.grounder), external=True)
-        return high_level_primitives(rig, locate_by_sight) if self.options.level == "high" else standard_primitives(rig)
+        if self.aids.grounder:
+            return high_level_primitives(rig, partial(locate_by_pointing, self.aids.grounder), external=True)
+        if self.options.level == "high":
+            return high_level_primitives(rig, locate_by_sight)
+        return standard_primitives(rig, learned_segmenter=bool(self.aids.segmenter))
 
     def _out_of_time(self) -> Ending:
         return Ending(
@@ -198,6 +221,11 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         shown, session.shown = session.shown, []
         success, progress, at_rest = self._judge()
         images = {name: session.robot.picture(name).copy() for name in self._cameras}
+        for number, name in enumerate(images if self.options.marks else ()):
+            camera = session.camera(name)
+            images[name] = marked(
+                images[name], camera.survey().objects if camera.senses_depth and not number else (), self.pixels
+            )
         return {"text": text, "images": images}, {
             "success": success,
             "success_at_rest": at_rest,

@@ -9,27 +9,18 @@ from pathlib import Path
 from isal import igzip
 
 from capgym.env.toolbox import Exchange
+from capgym.env.trace import in_words
 from capgym.errors import InputError
-from capgym.primitives.results import brief
 from capgym.runs.episode import Call
 from capgym.sandbox.inside import messages
-from capgym.sandbox.inside.values import Record
 from capgym.sandbox.sandbox import MAX_TRAFFIC
 
 SUMMARY_LENGTH = 600
 
 
 def describe(exchange: Exchange) -> Call:
-    call, unpacker = messages.decode_from_sandbox(exchange.request)
-    assert isinstance(call, messages.Call)
-    arguments = [_words(unpacker.unpack(value)) for value in call.args]
-    arguments += [f"{name}={_words(unpacker.unpack(value))}" for name, value in call.kwargs.items()]
-    reply, unpacker = messages.decode_from_host(exchange.reply)
-    if isinstance(reply, messages.Returned):
-        result = _words(unpacker.unpack(reply.value))
-    else:
-        result = f"ValueError: {getattr(reply, 'message', '')}"
-    return Call(call.name, ", ".join(arguments)[:SUMMARY_LENGTH], result[:SUMMARY_LENGTH], exchange.time)
+    arguments, result = in_words(exchange)
+    return Call(exchange.name, arguments[:SUMMARY_LENGTH], result[:SUMMARY_LENGTH], exchange.time)
 
 
 def pack_calls(exchanges: Sequence[Exchange]) -> bytes:
@@ -51,8 +42,3 @@ def _read_frame(file: BufferedIOBase) -> bytes:
     if file.tell() + size > 2 * MAX_TRAFFIC or len(frame := header + file.read(size - len(header))) < size:
         raise EOFError("a call's length is wrong")
     return frame
-
-
-def _words(value: object) -> str:
-    is_results = isinstance(value, list) and value and isinstance(value[0], Record)
-    return repr(value) if is_results or isinstance(value, Record) else brief(value)

@@ -14,6 +14,8 @@ EXTRAS = {
     "open3d": ("open3d", "the primitive register"),
     "dask": ("distributed", "bench --scheduler"),
     "train": ("trl", "capgym train, and checkpoints"),
+    "mcp": ("mcp", "capgym mcp"),
+    "sam": ("transformers", "--segmenter"),
     "pybullet": ("pybullet", "the bridge's second engine"),
     "franka": ("franky", "a Franka arm"),
     "trossen": ("trossen_arm", "a WidowX AI"),

@@ -43,7 +43,7 @@ def diagnose(episode: Episode, played: World) -> Failure:
     if story.mishap:
         return story.mishap
     last, start, end = len(episode.turns), played.start, played.state()
-    if episode.ending == "time_limit" or (episode.ending == "turn_limit" and last > 1):
+    if episode.ending in ("time_limit", "token_limit") or (episode.ending == "turn_limit" and last > 1):
         return Failure("limit", last, f"it met the {episode.ending.replace('_', ' ')}")
     if not played.at_rest:
         return Failure("placement", last, "the scene did not come to rest")

@@ -7,7 +7,8 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import msgspec
 
-from capgym.agents.agent import AgentInfo, Usage
+from capgym.agents.agent import AgentInfo, Candidate, Usage
+from capgym.agents.meter import SideCall
 from capgym.errors import InputError
 
 FORMAT = 1
@@ -43,6 +44,7 @@ class Turn(msgspec.Struct, kw_only=True):
     usage: Usage | None
     reply_id: str | None = None
     injected: str | None = None
+    candidates: list[Candidate] = []
     code: str
     calls: list[Call]
     calls_file: str | None
@@ -94,7 +96,8 @@ class Episode(msgspec.Struct, kw_only=True):
     agent: AgentInfo
     robot: BridgedRobot | None = None
     """If it was played across a bridge. Then only the operator judges it, and `seed` is the trial's number."""
-    grounder: dict[str, Any] | None = None
+    aids: dict[str, dict[str, Any]] = {}
+    """The settings of its grounder, segmenter, describer and skills."""
     own_primitives: list[str] = []
     primitive_files: list[str] = []
     source_files: list[SourceFile] = []
@@ -107,7 +110,9 @@ class Episode(msgspec.Struct, kw_only=True):
     images: dict[str, str] = {}
     state: str | None = None
     turns: list[Turn] = []
-    ending: Literal["done", "turn_limit", "time_limit", "agent_stopped", "stopped", "fault"] = "fault"
+    side_calls: list[SideCall] = []
+    """Of models, besides those that gave the turns' replies."""
+    ending: Literal["done", "turn_limit", "time_limit", "token_limit", "agent_stopped", "stopped", "fault"] = "fault"
     success: bool | None = None
     """None when a fault left nothing to judge, or nobody judged."""
     success_at_rest: bool | None = None
@@ -125,9 +130,15 @@ class Episode(msgspec.Struct, kw_only=True):
         return "unjudged" if self.success is None else "success" if self.success else "failure"
 
     @property
+    def usages(self) -> list[Usage | None]:
+        """One for each call of a model. None where its server reported none."""
+        replies = [turn.usage for turn in self.turns if turn.usage or turn.reply is not None]
+        return [*replies, *(call.usage for call in self.side_calls)]
+
+    @property
     def usage(self) -> Usage:
         """Of this try alone."""
-        used = [turn.usage for turn in self.turns if turn.usage]
+        used = [usage for usage in self.usages if usage]
         return Usage(sum(each.input_tokens for each in used), sum(each.output_tokens for each in used))
 
 

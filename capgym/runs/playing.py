@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 
-from capgym.agents.agent import Action, Agent
+from capgym.agents.agent import Action, Agent, TokenLimitError
+from capgym.agents.meter import metered
 from capgym.env import BridgeEnv, CodeEnv
 from capgym.errors import FaultError
 from capgym.png import encode_png
@@ -79,7 +80,7 @@ class Recording:
             seed=int(seed),
             options=dataclasses.asdict(env.options),
             agent=agent.describe(),
-            grounder=env.grounder.settings() if env.grounder else None,
+            aids=env.aids.settings(),
             own_primitives=[primitive.name for primitive in env.own_primitives],
             primitive_files=list(map(str, primitive_files)),
             source_files=[provenance.fingerprint(file) for file in [task_file, *primitive_files] if file],
@@ -92,7 +93,8 @@ class Recording:
         """An exception is raised, once it has been noted as the episode's fault."""
         env, episode, began = self._env, self.episode, time.monotonic()
         try:
-            self._play(watch or (lambda episode, event: None))
+            with metered(episode.side_calls):
+                self._play(watch or (lambda episode, event: None))
             if episode.success is False and isinstance(env, CodeEnv):
                 episode.failure = diagnose(episode, env.world)
         except BaseException as error:
@@ -115,8 +117,14 @@ class Recording:
         self._agent.reset(env.prompt)
         watch(episode, None)
 
-        terminated = truncated = False
-        while not (terminated or truncated) and (action := self._agent.act(observation["text"], images)):
+        terminated = truncated = is_spent = False
+        while not (terminated or truncated):
+            try:
+                action = self._agent.act(observation["text"], images)
+            except TokenLimitError:
+                action, is_spent = None, True
+            if action is None:
+                break
             watch(episode, action)
             try:
                 observation, _, terminated, truncated, info = env.step(action.code)
@@ -135,7 +143,7 @@ class Recording:
             cut = env.cut_short
             episode.ending = "turn_limit" if cut is None else "stopped" if cut.error == "Stopped" else "time_limit"
         else:
-            episode.ending = "done" if terminated else "agent_stopped"
+            episode.ending = "done" if terminated else "token_limit" if is_spent else "agent_stopped"
 
     def _note_state(self, info: Mapping[str, Any]) -> None:
         if self._store and isinstance(self._env, CodeEnv):
@@ -163,6 +171,7 @@ class Recording:
             usage=action.usage,
             reply_id=action.reply_id,
             injected=action.injected,
+            candidates=list(action.candidates),
             code=action.code.encode(errors="replace").decode(),
             calls=list(map(calls.describe, env.last_calls)),
             calls_file=calls_file,

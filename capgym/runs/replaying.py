@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 import capgym
 from capgym.env.code_env import CodeEnv
 from capgym.env.options import NOT_OPTIONS
+from capgym.env.skills import Skills
 from capgym.env.toolbox import Exchange, PrimitiveSource
 from capgym.errors import InputError
+from capgym.robots.pose import Array
 from capgym.robots.sim.rendering import choose_renderer
 from capgym.runs import provenance
 from capgym.runs.calls import read_calls
@@ -51,7 +54,7 @@ def replay(
     """
     folder = Path(folder)
     episode = _simulated(folder)
-    with _recorded_env(episode, folder, task, primitives, unconfined) as env:
+    with recorded_env(episode, folder, task, primitives, unconfined) as env:
         if missing := set(episode.own_primitives) - {primitive.name for primitive in env.own_primitives}:
             raise InputError(
                 f"{folder}: the episode had the primitive {min(missing)}. Give its file with --primitives."
@@ -73,9 +76,9 @@ def film(folder: str | os.PathLike[str], *, task: TaskLike | None = None) -> Pat
     if (episode := _simulated(folder)).state is None:
         raise InputError(f"{folder}: the episode ended in an error with no motion recorded.")
     motion = Motion.read(folder)
-    here = msgspec.structs.replace(episode, primitive_files=[], renderer=choose_renderer("auto"))
+    here = msgspec.structs.replace(episode, primitive_files=[], aids={}, renderer=choose_renderer("auto"))
     # No turn is played, so the sandbox need not be one that confines.
-    with _recorded_env(here, folder, task, (), unconfined=True) as env:
+    with recorded_env(here, folder, task, (), unconfined=True) as env:
         env.reset(seed=episode.seed)
         write_atomically(folder / VIDEO_FILE, draw_video(here, motion, env.world))
     return folder / VIDEO_FILE
@@ -87,7 +90,7 @@ def _simulated(folder: Path) -> Episode:
     return episode
 
 
-def _recorded_env(
+def recorded_env(
     episode: Episode, folder: Path, task: TaskLike | None, primitives: Sequence[PrimitiveSource], unconfined: bool
 ) -> CodeEnv:
     is_recorded = task is None
@@ -104,11 +107,16 @@ def _recorded_env(
     options: dict[str, Any] = episode.options | {
         "renderer": episode.renderer,
         "images": False,
+        "marks": False,
+        "changes": False,
         "unconfined": unconfined,
     }
     if reserved := NOT_OPTIONS & set(options):
         raise InputError(f"{folder}: the record is damaged: {min(reserved)} is no option.")
-    env = capgym.make(task, primitives=primitives, grounder=_Silent() if episode.grounder else None, **options)
+    aids: dict[str, Any] = {name: _Silent() for name in ("grounder", "segmenter") if name in episode.aids}
+    if skills := episode.aids.get("skills"):
+        aids["skills"] = Skills(str(skills.get("name")), str(skills.get("source")))
+    env = capgym.make(task, primitives=primitives, **aids, **options)
     if is_recorded and env.task.task.digest != episode.task_digest:
         raise InputError(
             f"{folder}: the files of {episode.task} have changed since the episode. To use them as they are now, "
@@ -118,7 +126,10 @@ def _recorded_env(
 
 
 class _Silent:
-    """In place of the grounder, whose answers are in the record."""
+    """In place of a grounder or a segmenter, whose answers are in the record."""
+
+    def mask(self, rgb: Array, corners: Array) -> Array:
+        return np.zeros(rgb.shape[:2], bool)
 
     def point(self, rgb: object, description: str) -> None:
         return None

@@ -30,7 +30,9 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     turns: int
     input_tokens: int
     output_tokens: int
-    """Both count tries that ended in an error too."""
+    """Both count every call of a model, and tries that ended in an error too."""
+    uncounted_calls: int
+    """Those whose server reported no usage."""
     sim_seconds: float
     wall_seconds: float
     ending: str
@@ -60,6 +62,7 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             turns=len(episode.turns),
             input_tokens=sum(usage.input_tokens for usage in usages),
             output_tokens=sum(usage.output_tokens for usage in usages),
+            uncounted_calls=episode.usages.count(None),
             sim_seconds=last.time if last else 0.0,
             wall_seconds=episode.wall_seconds,
             ending=episode.ending,
@@ -174,6 +177,14 @@ class Results:
         if split := self.setup.agent.settings.get("trained_on"):
             with suppress(msgspec.ValidationError):
                 notes.append(overlap(msgspec.convert(split, dict[str, Seeds]), self._scores, "the model"))
+        if skills := self.setup.aids.get("skills"):
+            origins = [task for task in skills.get("tasks", ()) if isinstance(task, str)]
+            notes.append(
+                f"The skills came from {', '.join(origins) or 'no task that they name'}. Of this run's "
+                f"{len(self.task_digests)} tasks, those include {len(set(origins) & set(self.task_digests))}."
+            )
+        if count := sum(score.uncounted_calls for score in self._scores.values()):
+            notes.append(f"The tokens leave out {count} calls, for which the server reported no usage.")
         if count := sum(score.outcome == "unjudged" for score in self._scores.values()):
             notes.append(f"Unjudged: {count}. Nobody said whether these succeeded, and they are in no rate.")
         if self.has_official_rule:

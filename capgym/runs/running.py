@@ -67,11 +67,17 @@ def run(
     finally:
         if view:
             view.close()
-    if video and episode.state:
+    if video:
+        add_video(env, episode, out)
+    return episode
+
+
+def add_video(env: CodeEnv, episode: Episode, out: Path) -> None:
+    """Of the episode that the env has just played."""
+    if episode.state:
         film = draw_video(episode, Motion.of(env.world), env.world)
         write_atomically(episode_folder(out, episode.task, episode.seed) / VIDEO_FILE, film)
         write_report(results_of(out, episode))
-    return episode
 
 
 def play_into(

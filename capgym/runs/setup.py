@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from capgym.agents.agent import AgentInfo
+from capgym.agents.model import PASSING_SETTINGS
 from capgym.env.options import Options, tier_of
 from capgym.runs.episode import BridgedRobot, Episode, read_versioned
 
@@ -15,14 +16,12 @@ FORMAT = 1
 SETUP_FILE = "bench.json"
 BINDING_VERSIONS = ("capgym", "mujoco")
 """Those that decide what a task is. The others, and the CPU, may vary within a run, and the report lists them."""
-PASSING_SETTINGS = ("key_variable", "timeout", "retries")
-"""Of a model's settings, those that cannot change its answers."""
 
 
 class Setup(msgspec.Struct, kw_only=True):
     agent: AgentInfo
     options: dict[str, Any]
-    grounder: dict[str, Any] | None
+    aids: dict[str, dict[str, Any]] = {}
     renderer: str
     confinement: str | None
     versions: dict[str, str]
@@ -32,7 +31,7 @@ class Setup(msgspec.Struct, kw_only=True):
 
     @classmethod
     def of(cls, episode: Episode) -> "Setup":
-        shared = ("agent", "options", "grounder", "renderer", "confinement", "versions", "robot")
+        shared = ("agent", "options", "aids", "renderer", "confinement", "versions", "robot")
         return cls(**{name: getattr(episode, name) for name in shared})
 
     @property
@@ -46,6 +45,15 @@ class Setup(msgspec.Struct, kw_only=True):
         return ", ".join(f"{name}={value}" for name, value in self.options.items() if usual.get(name) != value)
 
     @property
+    def additions(self) -> str:
+        """What surrounds the model, besides the env's options."""
+        told = [f"{aid} {settings.get('name', '')}".strip() for aid, settings in self.aids.items()]
+        own = self.agent.settings if self.agent.kind == "model" else {}
+        told += [f"{len(own['candidates'])} candidates a turn"] if own.get("candidates") else []
+        told += [f"{own['episode_tokens']} tokens an episode"] if own.get("episode_tokens") else []
+        return ", ".join(told)
+
+    @property
     def privileged(self) -> bool:
         """Whether the agent, or its code, read true state."""
         return self.agent.privileged or bool(self.options.get("privileged"))
@@ -56,6 +64,9 @@ class Setup(msgspec.Struct, kw_only=True):
         who = "The scripted expert" if self.agent.kind == "expert" else "This agent"
         notices = {
             f"{who} reads true state to choose its steps. Its score is not a model's.": self.agent.privileged,
+            "The agent rehearsed its turns in the simulator, which no real robot can do.": self.agent.rehearses,
+            "An outside agent played through MCP. What else it read, and its tokens, are not known.": self.agent.kind
+            == "mcp",
             "The policy's code could read the simulator's true state.": self.options.get("privileged"),
             f"Played across a bridge: a {self.robot}. Only the operator can judge it.": self.robot,
             "The policy's code ran unconfined.": self.confinement == "none",
@@ -76,7 +87,9 @@ class Setup(msgspec.Struct, kw_only=True):
     def _settings(self) -> Iterator[tuple[str, object]]:
         yield from (("the agent", f"{self.agent.name} ({self.agent.kind})"), ("the tier", self.tier))
         yield from _named("the agent's", self.agent.settings)
-        yield from _named("the grounder's", self.grounder or {})
+        yield "the rehearsal of turns", self.agent.rehearses
+        for aid, settings in self.aids.items():
+            yield from _named(f"the {aid}'{'s' * (aid != 'skills')}", settings | {"source": None})
         yield from _named("the option", self.options | {"renderer": None})
         yield from (("the renderer", self.renderer), ("the confinement", self.confinement == "none" and "none"))
         yield from _named("the version of", {name: self.versions.get(name) for name in BINDING_VERSIONS})

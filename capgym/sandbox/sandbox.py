@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from capgym.errors import SandboxError
+from capgym.errors import SandboxError, SkillsError
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import WireError
 from capgym.sandbox.launcher import Launcher, shared_launcher
@@ -69,7 +69,10 @@ class Sandbox:
         *,
         confined: bool = True,
         launcher: Callable[[], Launcher] = shared_launcher,
+        prelude: messages.Run | None = None,
     ) -> None:
+        """Each process first runs the `prelude`, which may call no primitive."""
+        self._prelude = prelude
         self._start = messages.Start(list(primitives), seed, limits.memory_bytes, confined)
         self._limits, self._launcher = limits, launcher
         self._process: SandboxProcess | None = None
@@ -120,6 +123,12 @@ class Sandbox:
         if problem:
             process.close()
             raise SandboxError(f"The sandbox did not start: {problem}")
+        if self._prelude:
+            refusal = Ending("Call", "It calls a primitive outside a function.")
+            turn = _Turn(process, self._limits, output, lambda request, write_line: (b"", refusal))
+            if (ending := turn.run(messages.encode(self._prelude))).error or not turn.survived:
+                process.close()
+                raise SkillsError(f"{self._prelude.filename} cannot be loaded.\n{ending.text}".strip())
         self._process = process
         return process
 

@@ -14,7 +14,7 @@ from capgym.runs.splits import Seeds
 
 FORMAT = 1
 CARD_FILE = "capgym.json"
-INTERFACE = ("level", "turns", "sim_seconds", "images", "image_size", "pixels", "examples")
+INTERFACE = ("level", "turns", "sim_seconds", "images", "image_size", "pixels", "examples", "trace", "marks", "changes")
 """The options that a policy is trained for. No others are taken from a card, which may be a stranger's."""
 
 

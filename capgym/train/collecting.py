@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from capgym.agents.chat import DEFAULT_PROMPT, MANUAL, picture_label, told
+from capgym.agents.chat import DEFAULT_PROMPT, MANUAL
+from capgym.agents.conversation import picture_label, told
 from capgym.bench import bench
 from capgym.bench.job import AgentSource
 from capgym.env import Options

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from capgym.agents.chat import IMAGE_TURNS, picture_label
+from capgym.agents.conversation import KEEP_IMAGES, picture_label
 from capgym.errors import InputError
 
 MAX_ROW_BYTES = 16 << 20
@@ -39,7 +39,7 @@ class Row(msgspec.Struct):
         for at, reply in enumerate(self.messages):
             if reply.role != "assistant":
                 continue
-            recent = [number for number in range(at) if self.messages[number].role == "user"][-IMAGE_TURNS:]
+            recent = [number for number in range(at) if self.messages[number].role == "user"][-KEEP_IMAGES:]
             files, kept, messages = iter(self.images or ()), list[str](), []
             for number, said in enumerate(self.messages[:at]):
                 own, parts = [next(files) for part in said.parts if part.type == "image"], said.parts

@@ -17,6 +17,7 @@ from capgym.bench.job import make_job, pickled
 from capgym.bench.local import LocalPool
 from capgym.bench.spawning import usable_cores
 from capgym.env import Options
+from capgym.env.aids import Aids
 from capgym.env.toolbox import PrimitiveSource
 from capgym.errors import InputError
 from capgym.runs.splits import with_episodes
@@ -80,7 +81,7 @@ def train_rl(
     card = Card.read(Path(model).expanduser())
     if (chosen := Options.of(options.pop("tier", None), **card.options | options)).privileged:
         raise InputError("A trained policy never has privileged state, so the option privileged is refused.")
-    job = make_job(tasks, ServedAgent, chosen, primitives, None, ())  # type: ignore[arg-type]
+    job = make_job(tasks, ServedAgent, chosen, primitives, Aids(), ())  # type: ignore[arg-type]
     for task in HELD_OUT & set(job.tasks):
         raise InputError(f"{task} is held out, for testing. The suite tabletop-train has the others.")
     plan = _plan(list(job.tasks), list(seeds), steps * starts, seed)
@@ -140,7 +141,7 @@ def train_rl(
         agent = ServedAgent(
             server.url, card.prompt, policy.sees and chosen.images, AgentInfo("checkpoint", "in training")
         )
-        job = replace(job, players=pickled((agent, None)))
+        job = replace(job, players=pickled((agent, Aids())))
         pool = (
             ClusterPool(job, scheduler, episodes)
             if scheduler

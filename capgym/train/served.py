@@ -5,8 +5,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from capgym.agents import AgentInfo, ChatAgent, Model
+from capgym.agents.model import NO_KEY
 
-NO_KEY = "CAPGYM_NO_KEY"
 PATIENCE = 3600.0
 
 

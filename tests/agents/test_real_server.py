@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from capgym.runs import load_episode
+from capgym.runs import load_episode, load_results
 from tests.support import cli
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -60,3 +60,28 @@ def test_a_real_model_plays_two_turns_from_the_command_line(real_server, tmp_pat
     assert second.usage.input_tokens > first.usage.input_tokens > 1000
     assert json.loads((out / "summary.json").read_text())["tasks"]["capbench/lift"]["errors"] == 0
     assert cli("replay", out).returncode == 0
+
+
+def test_the_whole_preset_runs_against_a_real_vision_model(tmp_path):
+    """So small a model cannot solve the task. Every part asks it, with real pictures, and is counted."""
+    pytest.importorskip("transformers")
+    from contextlib import closing
+
+    from capgym.train.chatting import ChatModel
+    from capgym.train.serving import PolicyServer
+
+    model, seen = ChatModel("HuggingFaceTB/SmolVLM-256M-Instruct"), []
+
+    def sample(contexts):
+        seen.extend(len(each.images) for each in contexts)
+        return model.sample(contexts, 0, 8)
+
+    (prompt := tmp_path / "prompt.txt").write_text("Reply with this code and nothing else: home()")
+    (skills := tmp_path / "skills.py").write_text("def nod():\n    move_by([0, 0, -0.05])")
+    with closing(PolicyServer(model, sample, 8, 4)) as server:
+        flags = ("--model", "smol", "--base-url", server.url, "--prompt", prompt, "--turns", 2, "--no-video")
+        flags += ("--preset", "full", "--candidates", 2, "--rehearse", "--describer", "smol", "--skills", skills)
+        result = cli("run", "capbench/lift", *flags, "--keep-images", 1, "--out", tmp_path / "run")
+    episode = load_results(tmp_path / "run").episode("capbench/lift", 0)
+    assert result.returncode == 0 and len(episode.usages) == len(seen) >= 6 and min(seen) >= 2
+    assert all(turn.reply and len(turn.candidates) == 2 and "[ran]" in turn.output for turn in episode.turns)

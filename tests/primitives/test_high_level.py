@@ -176,7 +176,10 @@ def test_a_vision_model_can_do_the_grounding_and_its_answers_replay(make, server
 
     assert [turn.error for turn in episode.turns] == [None, "ValueError", "ValueError", "ValueError"]
     assert "cannot tell" in episode.turns[1].output and "pointed at no object" in episode.turns[2].output
-    assert episode.grounder["name"] == "eyes" and "the toy" in server.requests[0]["messages"][0]["content"][1]["text"]
+    assert (
+        episode.aids["grounder"]["name"] == "eyes"
+        and "the toy" in server.requests[0]["messages"][0]["content"][1]["text"]
+    )
     assert replay(tmp_path, task=one_cube()).matches and len(server.requests) == 4
 
 

@@ -1,0 +1,34 @@
+"""A vision model that says what changed between two pictures."""
+
+from capgym.agents.completion import Completer
+from capgym.agents.conversation import data_url, image_part, text_part
+from capgym.agents.model import Model
+from capgym.agents.replies import NoCodeError, without_thinking
+from capgym.robots.pose import Array
+
+_QUESTION = (
+    "\nA robot is working on this task: {}\nIn three sentences at most, say which objects moved between the two "
+    "pictures, where they are now, and what the gripper holds. Say only what you see. If none moved, answer NOTHING."
+)
+
+
+class ModelDescriber:
+    def __init__(self, model: Model) -> None:
+        self._model, self._completer = model, Completer(model, role="describer")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._model,)
+
+    def settings(self) -> dict[str, object]:
+        return self._model.settings()
+
+    def describe(self, before: Array, after: Array, instruction: str) -> str:
+        if before is after:
+            return ""
+        parts = [text_part("Before:"), image_part(data_url(before)), text_part("\nAfter:"), image_part(data_url(after))]
+        asked = [{"role": "user", "content": [*parts, text_part(_QUESTION.format(instruction))]}]
+        try:
+            said = without_thinking(self._completer.complete(asked).content or "").strip()
+        except NoCodeError:
+            return ""
+        return "" if said.strip(".*\"'").lower() == "nothing" else said

@@ -1,0 +1,70 @@
+"""An agent of the user's own, from a Python file."""
+
+import hashlib
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from capgym.agents.agent import Action, AgentInfo
+from capgym.errors import CapgymError, FaultError, InputError, unknown_name
+from capgym.robots.pose import Array
+from capgym.source_files import import_file
+
+
+class FileAgent:
+    """`source` is "FILE:CLASS", or only the file if it has one class with `act`. That is made with no arguments.
+
+    The class needs `reset` and `act`, which may return plain code. It runs unconfined, and its code in the sandbox.
+    """
+
+    def __init__(self, source: str) -> None:
+        file, colon, name = source.strip().rpartition(":")
+        file, name = (file, name) if colon and name.isidentifier() else (source.strip(), "")
+        self.file = Path(file).expanduser().resolve()
+        module = import_file(self.file, "agent's file")
+        classes = {key: each for key, each in vars(module).items() if isinstance(each, type) and hasattr(each, "act")}
+        own = [key for key, each in classes.items() if each.__module__ == module.__name__]
+        if not name and len(own) != 1:
+            raise InputError(f"{file} has {len(own)} classes with a method `act`. Name one, as in {file}:MyAgent.")
+        if (name := name or own[0]) not in classes:
+            raise InputError(f"{file}: {unknown_name('class with a method act', name, classes)}")
+        if not hasattr(classes[name], "reset"):
+            raise InputError(f"{file}: {name} needs a method `reset(self, prompt)`.")
+        self.name, self._digest = name, hashlib.sha256(self.file.read_bytes()).hexdigest()
+        with self._blamed(InputError):
+            self._agent: Any = classes[name]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (f"{self.file}:{self.name}",)
+
+    def describe(self) -> AgentInfo:
+        with self._blamed(InputError):
+            own = self._agent.describe() if hasattr(self._agent, "describe") else AgentInfo("own", self.name)
+            return replace(own, settings=own.settings | {"sha256": self._digest})
+
+    def reset(self, prompt: str) -> None:
+        with self._blamed(FaultError):
+            self._agent.reset(prompt)
+
+    def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
+        with self._blamed(FaultError):
+            action = self._agent.act(text, images)
+        if not (action is None or isinstance(action, str | Action)):
+            raise InputError(f"{self.name}.act must return code, an Action or None; got a {type(action).__name__}.")
+        return Action(action) if isinstance(action, str) else action
+
+    @contextmanager
+    def _blamed(self, kind: type[CapgymError]) -> Iterator[None]:
+        try:
+            yield
+        except CapgymError:
+            raise
+        except Exception as error:
+            lines = [
+                each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(self.file)
+            ]
+            place = f"{self.file}, line {lines[-1]}" if lines else self.file
+            raise kind(f"{place}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,58 @@
+"""Pictures that a model can point in: with pixel axes, and the objects outlined and numbered."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from capgym.primitives.pixels import SCALE, PixelConvention
+from capgym.primitives.vision.survey import Found
+from capgym.robots.pose import Array
+
+WHITE, BLACK = (255, 255, 255), (0, 0, 0)
+FONT = cv2.FONT_HERSHEY_SIMPLEX
+MAX_TICKS = 11
+
+
+def marked(rgb: Array, objects: Sequence[Found], pixels: PixelConvention) -> Array:
+    """All is drawn within the picture, so that every pixel keeps its place."""
+    picture, size = rgb.copy(), max(min(rgb.shape[:2]) / 1300, 0.28)
+    _draw_axes(picture, pixels, size)
+    for found in objects:
+        mask = np.zeros(rgb.shape[:2], np.uint8)
+        mask[found.part.v, found.part.u] = 1
+        cv2.drawContours(picture, cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0], -1, WHITE)
+    for number, found in enumerate(objects):
+        # At its upper left, since a label would cover a small object.
+        corner = int((found.part.u + found.part.v).argmin())
+        (width, height), _ = cv2.getTextSize(str(number), FONT, 1.2 * size, 1)
+        _label(picture, str(number), found.part.u[corner] - width - 1, found.part.v[corner] - height - 1, 1.2 * size)
+    return picture
+
+
+def _draw_axes(picture: Array, pixels: PixelConvention, size: float) -> None:
+    height, width, _ = picture.shape
+    length, roomy = max(min(width, height) // 80, 2), min(MAX_TICKS, min(width, height) // 40 + 1)
+    for name, side in (("u", width), ("v", height)):
+        span = SCALE if pixels.scaled else side
+        step = next(each for each in (10, 20, 50, 100, 200, 500, 1000, 10_000) if span / each <= roomy)
+        for value in range(step, span, step):
+            at = round(value * side / SCALE - 0.5) if pixels.scaled else value
+            text = f"{name}={value}" if value == step else str(value)
+            (across, down), _ = cv2.getTextSize(text, FONT, size, 1)
+            # Ticks on both edges, since the far one is nearer to half of the picture.
+            for edge in (np.s_[:length], np.s_[-length:]):
+                for part, color in ((np.s_[at - 1 : at + 2], BLACK), (np.s_[at : at + 1], WHITE)):
+                    picture[(edge, part) if name == "u" else (part, edge)] = color
+            left, top = (at - across // 2, length + 1) if name == "u" else (length + 1, at - down // 2)
+            _label(picture, text, left, top, size)
+
+
+def _label(picture: Array, text: str, left: int, top: int, size: float) -> None:
+    (width, height), _ = cv2.getTextSize(text, FONT, size, 1)
+    left, top = (
+        int(np.clip(at, 1, room - 2))
+        for at, room in zip((left, top), (picture.shape[1] - width, picture.shape[0] - height), strict=True)
+    )
+    cv2.rectangle(picture, (left - 1, top), (left + width, top + height + 1), BLACK, cv2.FILLED)
+    cv2.putText(picture, text, (left, top + height - 1), FONT, size, WHITE, 1, cv2.LINE_AA)

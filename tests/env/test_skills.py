@@ -1,0 +1,146 @@
+import pytest
+
+from capgym.agents import ChatAgent, Model
+from capgym.bench import bench
+from capgym.env import Skills
+from capgym.errors import InputError
+from capgym.runs import load_results, replay, run
+from capgym.skills import gather_skills
+from capgym.skills.extraction import Program
+from tests.support import Scripted, cli, counts, play_turn, value
+
+GOOD = '''
+import math as m
+HEIGHT = 0.15
+
+def find(color):
+    return next(o for o in find_objects() if o.color == color)
+
+def pick(color):
+    """Lift the object of that colour."""
+    grasp = grasps(find(color).points)[0]  # the best
+    move_to(grasp.position + [0, 0, 0.1], grasp.quaternion)
+    move_to(grasp.position)
+    close_gripper()
+    move_by([0, 0, m.fabs(HEIGHT)])
+
+def unused():
+    return 1
+
+seen = find_objects()
+def leaning():
+    return seen[0]
+'''
+
+
+def lucky(env):
+    """A function that has this very scene's position written into it."""
+    place, turn = value(env, "[(g := grasps(find_objects()[0].points)[0]).position, g.quaternion]")
+    moves = f"move_to(np.add({place}, [0, 0, 0.1]), {turn}); move_to({place}); close_gripper(); move_by([0, 0, 0.15])"
+    return f"def grab():\n    {moves}\ngrab()"
+
+
+def test_what_works_again_is_kept_and_lets_a_model_succeed(server, tmp_path):
+    server.replies = [f"```python\n{GOOD}\n```", "```python\nleaning(); pick('red'); done()\n```"]
+    bench("capbench/lift", [0], tmp_path / "first", agent=ChatAgent(Model("m", server.url)), video=False, images=False)
+    said = cli("skills", tmp_path / "first", "--out", file := tmp_path / "skills.py", "--fresh-seeds", 3).stdout
+    assert "with: find, pick." in said and "unused, of capbench/lift, seed 0: the code succeeds without it" in said
+    assert "leaning, of capbench/lift, seed 0: it needs the episode's variable seen" in said
+    assert "# From: capbench/lift\ndef pick(color):" in file.read_text() and "# the best" in file.read_text()
+    assert cli("skills", tmp_path / "first", "--out", file).returncode == 2
+
+    server.replies = ["```python\npick('red'); done()\n```"]
+    flags = (
+        "bench",
+        "capbench/lift",
+        "--seeds",
+        7,
+        "--model",
+        "m",
+        "--base-url",
+        server.url,
+        "--no-video",
+        "--turns",
+        1,
+    )
+    cli(*flags, "--out", tmp_path / "without")
+    assert (
+        "The skills came from capbench/lift"
+        in cli(*flags, "--out", second := tmp_path / "with", "--skills", file).stdout
+    )
+    assert [counts(tmp_path / name)["capbench/lift"] for name in ("without", "with")] == [(1, 0, 0), (1, 1, 0)]
+    prompt = server.requests[-1]["messages"][0]["content"]
+    assert "pick(color)\n    Lift the object of that colour." in prompt and "Called as: find(color)" in prompt
+
+    file.write_text(file.read_text().replace("0.15", "0.0"))
+    assert "sha256" in cli(*flags, "--out", second, "--skills", file).stderr
+    assert replay(second / "episodes/capbench-lift/7").matches
+    assert load_results(second).setup.aids["skills"]["tasks"] == ["capbench/lift"]
+    assert {each.function for each in gather_skills([second], tmp_path / "again.py", fresh_seeds=2) if each.kept} == {
+        "find",
+        "pick",
+    }
+
+
+@pytest.mark.parametrize(("rescue", "reason"), [(False, "of 5 fresh seeds"), (True, "succeeds without it")])
+def test_a_skill_that_works_on_one_seed_only_is_rejected(make, tmp_path, rescue, reason):
+    env = make("capbench/lift")
+    turns = [lucky(env), *[f"{GOOD}\nif not robot_state().holding: open_gripper(); home(); pick('red')"] * rescue]
+    assert run(env, Scripted(*turns), 0, tmp_path / "run", video=False).success
+    verdict = gather_skills([tmp_path / "run"], file := tmp_path / "skills.py")
+    (grab,) = (each for each in verdict if each.function == "grab")
+    assert not grab.kept and reason in grab.reason and file.exists() == rescue
+    assert not rescue or "grab" not in file.read_text()
+
+
+def test_the_experts_episodes_give_no_skills(tmp_path):
+    bench("capbench/lift", [0], tmp_path / "run", video=False, workers=1)
+    with pytest.raises(InputError, match="true state"):
+        gather_skills([tmp_path / "run"], tmp_path / "skills.py")
+
+
+def test_skills_run_only_in_the_sandbox_and_outlast_its_restart(make, tmp_path):
+    source = (
+        f"import os\nPID = os.getpid()\ndef leak():\n    open({str(tmp_path / 'mark')!r}, 'w')\ndef _pid(): return PID"
+    )
+    (file := tmp_path / "my skills.py").write_text(source, "utf-8-sig", newline="\r\n")
+    env = make(skills=file)
+    assert 'File "<my skills.py>", line 4' in env.step("leak()")[0]["text"] and not (tmp_path / "mark").exists()
+    first = play_turn(env, "_pid()")
+    assert "restarted" in env.step("os._exit(1)")[0]["text"] and play_turn(env, "_pid()") != first
+    assert "leak()" in env.prompt and "_pid" not in env.prompt
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("def f(:\n", "s, line 1"),
+        ("def f(): pass\nf()", "line 2: skills are only definitions"),
+        ("X = 1", "no function"),
+        ("#FORMAT : 2\ndef f(): pass", "format 2"),
+        ("# level: High\ndef f(): pass", "level=high"),
+        ("def move_to(): pass", "name of a primitive"),
+        ("def f(): pass\nimport torch", "line 2"),
+        ("def f(): pass\nX = move_by([0, 0, -0.1])", "calls a primitive"),
+        ("def f(): pass\n" + "#" * 300_000, "256 KiB"),
+        ("def f(): return " + "-" * 100_000 + "1", "nested|line 1"),
+    ],
+    ids=range(10),
+)
+def test_a_bad_library_is_named(make, source, words):
+    with pytest.raises(InputError, match=words):
+        make(skills=Skills("s", source)).step("pass")
+
+
+def test_extraction_takes_the_last_version_and_no_scenes_numbers():
+    turns = [
+        "def f(): return 1",
+        "def f(:",
+        "x = 0.41\r\ndef f():\r\n# From: nowhere\r\n  return 2\r\ndef g(): return x\r\nf()",
+    ]
+    program = Program([*turns, "def home(): pass\ndef h(): home()"], ["home"])
+    assert program.closure("f")["f"].source == "def f():\n  'Called as: f()'\n # From: nowhere\n  return 2"
+    for name, words in (("g", "variable x"), ("h", "primitive home")):
+        with pytest.raises(ValueError, match=words):
+            program.closure(name)
+    assert program.without(["f", "g", "h", "home"]) == ["x = 0.41\nf()"]
