@@ -32,8 +32,8 @@ format: $(VENV)/installed
 	$(BIN)/python docs/write_prompt.py
 
 benchmarks: $(VENV)/installed libero-data
-	$(BIN)/python -m pip install --quiet --editable '.[dask,pybullet,critic]'
-	for name in expert tiers accuracy replay repeatability speed bridge critic libero/fidelity libero/speed libero/expert; do $(BIN)/python benchmarks/$$name.py || exit; done
+	$(BIN)/python -m pip install --quiet --editable '.[dask,pybullet,critic,sam]'
+	for name in expert tiers accuracy replay repeatability speed bridge critic changes libero/segmenters libero/fidelity libero/speed libero/expert; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 libero-data: build/libero/ready
 

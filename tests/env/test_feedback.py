@@ -53,7 +53,8 @@ def test_sam_is_behind_segment_and_its_episode_replays_without_it(make, tmp_path
     play_turn(env, f"s = segment({u}, {v}); t = segment(box=np.add(s.box, [-6, -6, 6, 6]))")
     true = env.robot.picture("front").astype(int) @ [1, -2, 0] > 30
     for name in "st":
-        found = np.array(value(env, f"{name}.mask"))
+        found = np.zeros_like(true)
+        found.flat[value(env, f"np.flatnonzero({name}.mask)")] = True
         assert 0.85 < (found & true).sum() / (found | true).sum() < 1
         assert value(env, f"np.ptp({name}.points, axis=0)") == pytest.approx([0.04] * 3, abs=0.008)
 

@@ -48,7 +48,7 @@ def test_one_vector_serves_every_kind_of_task(make):
 
 def test_it_blames_the_fatal_turn_of_another_task_and_the_report_shows_that(tmp_path):
     settings = {"images": False, "faults": 0.05, "fatal_faults": 0.15, "turns": 10}
-    collect("capbench/stack", range(90), tmp_path / "data", **settings)
+    collect("capbench/stack", range(200), tmp_path / "data", **settings)
     collect("tabletop/move-near", range(100, 125), tmp_path / "test", **settings)
     assert "fatal turn" in cli("train", "critic", tmp_path / "data", "--out", tmp_path / "critic").stdout
 
