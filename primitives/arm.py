@@ -156,8 +156,10 @@ class Arm:
         self._held_width = state.width if state.holding else None
         if width == 0 and not state.holding:
             self._tell("nothing is between the fingers")
-        elif width > 0 and abs(state.width - width) > NOTABLE_SHIFT:
-            self._tell(f"the fingers were stopped at a width of {brief(state.width)} m")
+        elif width > 0 and abs(state.width - width) > NOTABLE_SHIFT / 2:
+            self._tell(
+                f"the fingers were stopped at a width of {brief(state.width)} m, and may be pressing on something"
+            )
         return Grip(state.holding, state.width)
 
     def check_grip(self) -> bool:
@@ -168,8 +170,10 @@ class Arm:
             self._held_width = None
             self._tell("the object slipped out of the hand")
         elif abs(gripper.width - self._held_width) > NOTABLE_SHIFT:
-            self._held_width = gripper.width
-            self._tell(f"the object shifted in the hand; the grip is now {brief(gripper.width)} m wide")
+            before, self._held_width = self._held_width, gripper.width
+            self._tell(
+                f"the object shifted in the hand; the grip went from {brief(before)} to {brief(gripper.width)} m"
+            )
         return not gripper.holding
 
     def _run(
@@ -193,6 +197,8 @@ class Arm:
             outcome = self._robot.execute(plan.trajectory, guard, compliance)
             status, peaks = outcome.status, outcome.peak_forces if feeling else [0.0] * len(arms)
             message = outcome.reason or _explain(status, guard, max(peaks))
+            if status == "contact" and message and feeling and (force := arms[0].state().force).any():
+                message += f"; the hand is pushed along {brief((force / np.linalg.norm(force)).round(1))}"
             if status == "reached" and plan.refusal:
                 status, message = plan.refusal.status, f"it touched nothing, and {plan.refusal.reason}"
 

@@ -95,7 +95,7 @@ def fit_box(points: Points, upright: bool = True) -> Box:
 @primitive
 def fit_plane(points: Points, tolerance: Annotated[float, Between(1e-5, 1.0, "metres")] = 0.003) -> Plane:
     """The plane that most points lie within `tolerance` of: a `.position` on it, its `.normal` (upwards, or for a
-    wall towards the robot), and which points are `.inliers`."""
+    wall towards the robot's base, even if the other side was seen), and which points are `.inliers`."""
     return Plane(*fitting.fit_plane(points, tolerance))
 
 
@@ -161,7 +161,7 @@ def reachable_grasps(
             )
         if len(found) == MAX_GRASPS:
             break
-    return found, "all are out of reach" if candidates else hindrance
+    return found, "all are out of reach, or would make the robot touch itself" if candidates else hindrance
 
 
 @primitive
@@ -172,7 +172,8 @@ def gripper_down(yaw: Angle = 0.0) -> Array:
 
 @primitive
 def gripper_towards(direction: Direction, roll: Angle = 0.0) -> Array:
-    """The quaternion that points the gripper along `direction`. At `roll` 0 the fingers close horizontally."""
+    """The quaternion that points the gripper along `direction`. At `roll` 0 the fingers close horizontally, and a
+    wrist camera is on top. `roll` turns it about `direction`, by the right-hand rule."""
     return _tidy(fitting.tool_frame(direction).turned(direction * roll).quaternion)
 
 

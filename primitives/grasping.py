@@ -37,6 +37,10 @@ WORTHWHILE = 0.55
 SHORTLIST = 16
 DISTINCT = (0.012, math.radians(25))
 """Grasps closer than this in both position and turn count as one."""
+ONLY_EDGES = (
+    "the points show only edges, and not two sides to squeeze. Try the wrist camera or another approach; or, as for a "
+    "bar handle, move to its centre with gripper_towards(approach)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +76,7 @@ def candidate_grasps(
         if approach[2] > -FROM_ABOVE:
             front, back = _shared_depths(local - (x, y, 0), angle, width)
             if back - front < gripper.finger_width / 2:
-                hindrances[
-                    "from this direction the fingers meet only edges; try another approach, or a pose of your own"
-                ] += 1
+                hindrances[ONLY_EDGES] += 1
                 continue
         depth = front + min(MAX_DEPTH, (back - front) / 2, gripper.depth - 2 * CLEARANCE)
         pose = _above_support(frame @ Pose.of((x, y, depth), about_z(angle - math.pi / 2)), support, gripper, width)

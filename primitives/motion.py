@@ -210,7 +210,7 @@ def move_arms(
 
 @primitive
 def open_gripper(arm: Arm, width: float | None = None) -> Grip:
-    """Open the fingers fully, or to `width`."""
+    """Open the fingers fully, or to `width`. Inside a container open them only a little, or they may carry it off."""
     widest = arm.gripper.max_width
     if width is not None and not 0 < width <= widest + 1e-4:
         raise InputError(f"width must be above 0 and at most {widest:g} metres, got {width:g}.")

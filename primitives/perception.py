@@ -23,6 +23,7 @@ BACKGROUND_SHARE = 0.3
 FUSED_CELL = 0.002
 MAX_CAMERAS = 16
 SPILL = 0.01
+FILLED = 0.995
 
 
 def _box(value: Any) -> Array:
@@ -95,8 +96,9 @@ def find_objects(camera: Camera) -> list[Object]:
     """What stands on the table, or on something that does, from left to right in the image.
 
     Each has a `.color` word, the `.position` of its centre, its `.size` [along x, along y, height] when turned
-    by `.yaw`, a `.pixel` (u, v) on it, and its visible `.points`. What the arm hides or holds is missed. A printed
-    object's colour word is rough, and a thing with a handle or a cap may be listed as several: check in the picture.
+    by `.yaw`, a `.pixel` (u, v) on it, and its visible `.points`. What the arm hides is missed, and often what it
+    holds. A box goes down to what it seems to stand on, so for a raised part use `.points`. A printed object's colour
+    word is rough, and a thing with a handle or a cap may be listed as several: check in the picture.
     """
     survey = _survey_in_depth(camera)
     return [_describe(camera, survey, found) for found in survey.objects]
@@ -141,6 +143,10 @@ def segment(
         raise InputError("give either a pixel, u and v, or a box.")
     if not mask.any():
         raise InputError("nothing was found there.")
+    if camera.senses_depth and camera.survey().robot_share(mask) > 0.5:
+        session.notify("this is part of the robot, which may be hiding what you meant")
+    if box is not None and mask[top : bottom + 1, left : right + 1].mean() > FILLED:
+        session.notify("this fills the whole box, so it may be the table or the background")
     if mask.mean() > BACKGROUND_SHARE:
         session.notify(f"this covers {mask.mean():.0%} of the image, so it may be the table or the background")
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))

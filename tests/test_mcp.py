@@ -80,6 +80,17 @@ def test_a_client_that_leaves_is_judged_and_one_that_ran_nothing_leaves_nothing(
     assert not (tmp_path / "idle").exists() and counts(tmp_path / "left") == {"capbench/lift": (1, 1, 0)}
 
 
+def test_a_client_that_leaves_in_a_long_turn_loses_nothing(tmp_path):
+    async def leave(client):
+        await client.call_tool("run_code", {"code": "print('kept')"})
+        call = asyncio.create_task(client.call_tool("run_code", {"code": "import time; time.sleep(15)"}))
+        await asyncio.sleep(1)
+        call.cancel()
+
+    session(leave, "capbench/lift", "--out", tmp_path, "--no-images", "--no-video")
+    assert load_results(tmp_path).episode("capbench/lift", 0).turns[0].output == "kept\n"
+
+
 def test_a_signal_ends_the_episode_as_it_stands(tmp_path):
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "<b>x", "version": "1"}}
     messages = [

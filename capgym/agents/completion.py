@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from capgym.agents.agent import Usage
 from capgym.agents.meter import SideCall, charge
-from capgym.agents.model import Model
+from capgym.agents.model import NO_KEY, Model
 from capgym.errors import ModelError, ModelSetupError, RequestRefusedError
 
 Message: TypeAlias = dict[str, Any]
@@ -64,6 +64,10 @@ class Completer:
         self._client = openai.OpenAI(
             base_url=model.url, api_key=model.key or "none", timeout=model.timeout, max_retries=0
         )
+        if model.key_variable == NO_KEY:
+            # Nor the headers that the client takes from the environment, which are for the main server.
+            self._client = self._client.with_options(set_default_headers={})
+            self._client.organization = self._client.project = None
         self._token_field = "max_tokens"
         self._reached = False
 
@@ -179,13 +183,17 @@ class Completer:
             data = self._model.scrub(json.loads(body))
             choice, counts = data["choices"][0], data.get("usage") or {}
             message = choice["message"]
-            usage = Usage(int(counts.get("prompt_tokens") or 0), int(counts.get("completion_tokens") or 0))
+            read, written, total = (
+                int(counts.get(f"{name}_tokens") or 0) for name in ("prompt", "completion", "total")
+            )
+            # Some servers count thinking only in the total.
+            usage = Usage(max(read, 0), max(written, total - read, 0))
             reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
             return Completion(
                 _text(message.get("content")),
                 reasoning,
                 choice.get("finish_reason") == "length",
-                usage if counts else None,
+                None if usage == Usage(0, 0) else usage,
                 _text(data.get("id")),
             )
         except (ValueError, OverflowError, LookupError, TypeError, AttributeError, RecursionError):

@@ -77,7 +77,7 @@ class Conversation:
 
     def _drop(self, count: int) -> None:
         # The instruction stays, and takes the reply of the last round that goes: roles must alternate.
-        self._rounds[0].reply = self._rounds[count].reply
+        self._rounds[0].reply, self._rounds[0].images = self._rounds[count].reply, {}
         del self._rounds[1 : count + 1]
         self._dropped += count
 

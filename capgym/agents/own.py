@@ -1,17 +1,22 @@
 """An agent of the user's own, from a Python file."""
 
 import hashlib
+import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from capgym.agents.agent import Action, AgentInfo
 from capgym.errors import CapgymError, FaultError, InputError, unknown_name
 from capgym.robots.pose import Array
 from capgym.source_files import import_file
+
+T = TypeVar("T")
 
 
 class FileAgent:
@@ -25,6 +30,8 @@ class FileAgent:
         file, name = (file, name) if colon and name.isidentifier() else (source.strip(), "")
         self.file = Path(file).expanduser().resolve()
         module = import_file(self.file, "agent's file")
+        # For what its methods import from beside it.
+        sys.path += {str(self.file.parent)} - set(sys.path)
         classes = {key: each for key, each in vars(module).items() if isinstance(each, type) and hasattr(each, "act")}
         own = [key for key, each in classes.items() if each.__module__ == module.__name__]
         if not name and len(own) != 1:
@@ -43,7 +50,7 @@ class FileAgent:
     def describe(self) -> AgentInfo:
         with self._blamed(InputError):
             own = self._agent.describe() if hasattr(self._agent, "describe") else AgentInfo("own", self.name)
-            return replace(own, settings=own.settings | {"sha256": self._digest})
+            return _checked(replace(own, settings=own.settings | {"sha256": self._digest}), AgentInfo)
 
     def reset(self, prompt: str) -> None:
         with self._blamed(FaultError):
@@ -54,7 +61,10 @@ class FileAgent:
             action = self._agent.act(text, images)
         if not (action is None or isinstance(action, str | Action)):
             raise InputError(f"{self.name}.act must return code, an Action or None; got a {type(action).__name__}.")
-        return Action(action) if isinstance(action, str) else action
+        if isinstance(action, str):
+            return Action(action)
+        with self._blamed(InputError):
+            return action and _checked(action, Action)
 
     @contextmanager
     def _blamed(self, kind: type[CapgymError]) -> Iterator[None]:
@@ -68,3 +78,8 @@ class FileAgent:
             ]
             place = f"{self.file}, line {lines[-1]}" if lines else self.file
             raise kind(f"{place}: {type(error).__name__}: {error}") from error
+
+
+def _checked(value: T, kind: type[T]) -> T:
+    """As the record will hold it, so that a wrong field shows now and not once the episode has been played."""
+    return msgspec.json.decode(msgspec.json.encode(value), type=kind)

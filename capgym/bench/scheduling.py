@@ -114,10 +114,8 @@ class Scheduler:
 
     def _spend(self, episode: Episode) -> None:
         self._tokens_left -= episode.usage.input_tokens + episode.usage.output_tokens
-        if math.isfinite(self._tokens_left) and None in episode.usages:
-            self._stop(
-                ModelSetupError("A model's server does not report its usage, so no budget of tokens can be kept.")
-            )
+        if math.isfinite(self._tokens_left) and (None in episode.usages or (episode.turns and not episode.usages)):
+            self._stop(ModelSetupError("The agent or a server does not report its usage, so no budget can be kept."))
 
     def _take(self) -> Play | None:
         if (

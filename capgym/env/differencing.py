@@ -25,7 +25,8 @@ def check_rig(rig: Rig, describer: Describer | None) -> None:
 class Differencer:
     """It looks through the main camera, now and at each call of `lines`."""
 
-    def __init__(self, session: Session, describer: Describer | None, instruction: str) -> None:
+    def __init__(self, session: Session, describer: Describer | None, instruction: str, numbered: bool) -> None:
+        self._numbered = numbered
         self._session, self._describer, self._instruction = session, describer, instruction
         self._watch = None if describer else Watch(session.camera().survey())
         self._before = session.camera().frame().rgb
@@ -36,7 +37,9 @@ class Differencer:
         if self._watch:
             states = (arm.state() for arm in self._session.arms)
             hands = [each.pose.position for each in states if each.gripper and each.gripper.holding]
-            told = list(map(_in_words, self._watch.changes(camera.survey(), hands)))
+            survey = camera.survey()
+            marks = survey.objects if self._numbered else []
+            told = list(dict.fromkeys(_in_words(each, marks) for each in self._watch.changes(survey, hands)))
             told[MAX_TOLD:] = [f"and {len(told) - MAX_TOLD} more"] * (len(told) > MAX_TOLD)
         else:
             assert self._describer is not None
@@ -46,19 +49,25 @@ class Differencer:
         return [f"[changed] {line}" for line in told if line]
 
 
-def _in_words(change: Change) -> str:
+def _in_words(change: Change, marks: list[Found]) -> str:
     before, after = change.before, change.after
     if after is None:
         assert before is not None
         fate = "seems to be in the hand" if change.is_held else "cannot be seen"
         return f"{_named(before)} has left its place, and {fate}"
-    place = brief(after.box.centre)
+
+    def number(found: Found) -> str:
+        return f" (number {marks.index(found)})" if marks else ""
+
+    place = brief(after.box.centre) + number(after)
     if support := change.support:
         inside = after.box.low[2] < support.box.high[2] - 2 * MOVED
-        place += f", and now {'is in' if inside else 'rests on'} the {support.color} one"
+        place += f", and now {'is in' if inside else 'rests on'} the {support.color} one{number(support)}"
     if before is None:
-        return f"a {after.color} object has appeared at {place}"
+        return f"something {after.color}, which may be a part, has come into view at {place}"
     distance, turn = math.dist(before.box.centre, after.box.centre), math.degrees(turn_between(before, after))
+    if distance < MOVED and not turn:
+        return f"{_named(before)} is back in its place"
     heights = before.box.size[2], after.box.size[2]
     more = f" turned {abs(turn):.0f} degrees and" * bool(turn)
     if max(heights) > TIPPED * min(heights) + MOVED and not support:

@@ -12,21 +12,31 @@ from capgym.robots.pose import Array
 WHITE, BLACK = (255, 255, 255), (0, 0, 0)
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 MAX_TICKS = 11
+PALE = 150
 
 
 def marked(rgb: Array, objects: Sequence[Found], pixels: PixelConvention) -> Array:
     """All is drawn within the picture, so that every pixel keeps its place."""
     picture, size = rgb.copy(), max(min(rgb.shape[:2]) / 1300, 0.28)
     _draw_axes(picture, pixels, size)
+    taken = (picture != rgb).any(axis=2).astype(np.uint8)
     for found in objects:
         mask = np.zeros(rgb.shape[:2], np.uint8)
-        mask[found.part.v, found.part.u] = 1
-        cv2.drawContours(picture, cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0], -1, WHITE)
+        mask[found.part.v, found.part.u] = taken[found.part.v, found.part.u] = 1
+        outlines = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+        is_pale = np.median(rgb[found.part.v, found.part.u].min(axis=1)) > PALE
+        cv2.drawContours(picture, sorted(outlines, key=cv2.contourArea)[-1:], -1, BLACK if is_pale else WHITE)
     for number, found in enumerate(objects):
-        # At its upper left, since a label would cover a small object.
-        corner = int((found.part.u + found.part.v).argmin())
+        # Beside it, since a label would cover a small object; and with a line to its `.pixel`.
         (width, height), _ = cv2.getTextSize(str(number), FONT, 1.2 * size, 1)
-        _label(picture, str(number), found.part.u[corner] - width - 1, found.part.v[corner] - height - 1, 1.2 * size)
+        room = max(width, height) + 6
+        v, u = np.nonzero(cv2.dilate(taken, np.ones((room, room), np.uint8), borderValue=1) == 0)
+        nearest = int(np.hypot(u - found.pixel[0], v - found.pixel[1]).argmin()) if len(u) else None
+        spot = found.pixel if nearest is None else (int(u[nearest]), int(v[nearest]))
+        for color, thickness in ((BLACK, 3), (WHITE, 1)):
+            cv2.line(picture, spot, found.pixel, color, thickness)
+        _label(picture, str(number), spot[0] - width // 2, spot[1] - height // 2, 1.2 * size)
+        cv2.circle(taken, spot, room // 2, 1, cv2.FILLED)
     return picture
 
 

@@ -128,4 +128,5 @@ _KINDS: dict[type, tuple[type, str]] = {
 def tier_of(options: Mapping[str, Any]) -> str | None:
     """The tier whose preset these options match in full. A run that changed one of them is of no tier."""
     plain = dict.fromkeys(("privileged", "trace", "marks", "changes"), False)
-    return next((name for name, preset in TIERS.items() if (plain | preset).items() <= options.items()), None)
+    given = plain | dict(options)
+    return next((name for name, preset in TIERS.items() if (plain | preset).items() <= given.items()), None)

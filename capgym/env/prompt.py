@@ -26,7 +26,7 @@ _ONE_TURN = """\
 You control a robot by writing Python. You have one turn, so write the whole program at once, with its own checks. \
 The task is judged when the program has ended and everything has come to rest."""
 
-_MEASURED = "what the main camera saw move in the turn; with none, it saw nothing move by a centimetre"
+_MEASURED = "the objects that the main camera saw move by a centimetre or more; flat marks are not followed"
 
 _CONVENTIONS = """\
 # Conventions
@@ -50,6 +50,10 @@ _COMPLIANCE = """\
 0.002 is soft), and optionally three more for turning. Use it for drawers, doors and insertion.
 """
 
+_TWO_ARMS = """\
+- The wrists are bulkier than the hands: two that point down need about 0.2 between them, or to tilt apart. A motion \
+that would make them touch is refused. The arms may start turned differently, so read `robot_state(arm).quaternion`."""
+
 _NO_FORCE = """\
 - This arm senses no force: forces read 0, and `compliance` and `press` are refused. It notices contact only by being \
 held back, as "contact" in `move_until_contact` and "blocked" elsewhere, so go slowly near things."""
@@ -69,7 +73,7 @@ goto_pose{arm}(position + [0, 0, 0.1], quaternion)
 ```"""
 
 _EXAMPLE = """\
-# Example: put a blue block down at x = 0.5, y = 0.2
+# Example: put a blue block down at x = {x}, y = {y}
 ```python
 block = next(o for o in find_objects() if o.color == "blue")
 grasp = grasps(block.points)[0]
@@ -78,7 +82,7 @@ move_to(grasp.position + [0, 0, 0.1], grasp.quaternion)
 move_to(grasp.position)
 print(close_gripper())
 move_by([0, 0, 0.1])
-move_to([0.5, 0.2, 0.12])
+move_to([{x}, {y}, 0.12])
 print(move_until_contact([0, 0, -1]))
 open_gripper()
 move_by([0, 0, 0.1])
@@ -93,7 +97,8 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, aids: Aids) -> st
     size = " or ".join(set(sizes.values()))
     if len(set(sizes.values())) > 1:
         size = ", ".join(f'{each} ("{name}")' for name, each in sizes.items())
-    example = _EXAMPLE if low_level else _HIGH_LEVEL_EXAMPLE.format(arm="_arm0" if len(rig.arms) > 1 else "")
+    x, y = (0.5, 0.2) if (reach := rig.arms[0].model.reach)[1] > 0.6 else (round(sum(reach) / 2, 2), 0.05)
+    example = (_EXAMPLE if low_level else _HIGH_LEVEL_EXAMPLE).format(x=x, y=y, arm="_arm0" * (len(rig.arms) > 1))
     scale = f"in images of {size}; an array is indexed [v, u]"
     if pixels.scaled:
         scale = f"both from 0 to 1000 across the image. Arrays (rows first) and intrinsics count its {size} pixels"
@@ -125,12 +130,14 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, aids: Aids) -> st
 
 
 def _feedback(options: Options, aids: Aids) -> list[str]:
-    numbers = " Each number is an index into `find_objects()`, until something moves." * (options.level == "low")
+    numbers = " Each number is an index into a new `find_objects()`, so it may differ from turn to turn." * (
+        options.level == "low"
+    )
     source = "a vision model's account of what changed in the turn" if aids.describer else _MEASURED
     notes = {
-        'Lines with "[ran]" list the calls that were made, with the outcome of each motion.': options.trace,
+        'After the output, lines with "[ran]" list the calls in order, with each motion\'s outcome.': options.trace,
         f'Lines with "[changed]" are {source}. They can be wrong.': options.changes,
-        f"Pictures have pixel axes on their edges, and the first has the objects outlined.{numbers}": options.marks,
+        f"The cameras' pictures have pixel axes, and the main one has the objects outlined.{numbers}": options.marks,
     }
     return [" ".join(told)] if (told := [text for text, applies in notes.items() if applies]) else []
 
@@ -151,7 +158,9 @@ def _describe_rig(rig: Rig, low_level: bool) -> str:
     lines = ["# The robot"]
     for index, mount in enumerate(rig.arms):
         place = f"arm={index}, based at {brief(list(mount.position))}: " if len(rig.arms) > 1 else ""
-        lines.append(f"- {place}{_describe_arm(mount)}")
+        is_twin = index and mount.model == rig.arms[0].model
+        lines.append(f"- {place}{'The same.' if is_twin else _describe_arm(mount)}")
+    lines += [_TWO_ARMS] * (len(rig.arms) > 1)
     lines.append(f"- The hand must stay within {rig.workspace}.")
     if rig.workspace.table_depth is not None:
         lines.append('- A motion that would take any part of the arm into the table is refused as "out_of_bounds".')

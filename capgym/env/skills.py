@@ -10,12 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
+from capgym.env.options import LEVELS
 from capgym.errors import InputError
 from capgym.source_files import read_text
 
 FORMAT = 1
 MAX_BYTES = 256 << 10
 MAX_DOC = 600
+HELPER = "# Helper: not listed in the prompt."
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign)
 
 
@@ -29,7 +31,7 @@ class Skills:
     def __post_init__(self) -> None:
         if len(self.source.encode(errors="replace")) > MAX_BYTES:
             raise InputError(f"The skills of {self.name} are larger than {MAX_BYTES >> 10} KiB.")
-        for version in set(self._comments("format")) - {str(FORMAT)}:
+        for version in set(filter(str.isdecimal, self._comments("format"))) - {str(FORMAT)}:
             raise InputError(f"{self.name} has format {version:.20}, and this capgym reads {FORMAT}. Upgrade capgym.")
         if not self.functions:
             raise InputError(f"{self.name} defines no function.")
@@ -56,20 +58,22 @@ class Skills:
 
     @property
     def level(self) -> str | None:
-        return next((each.lower() for each in self._comments("level")), None)
+        return next((each.lower() for each in self._comments("level") if each.lower() in LEVELS), None)
 
     @property
     def tasks(self) -> list[str]:
         return sorted({task.strip() for line in self._comments("from") for task in line.split(",")} - {""})
 
     def manual(self) -> str:
-        """Of each function whose name does not begin with an underscore."""
+        """Of each function whose name does not begin with an underscore, and that is not marked as a helper."""
         lines = [
             "# Skills",
             "These functions are defined already. They were written for other scenes, so check results.",
         ]
+        above = ["", *self.source.split("\n")]
         for each in self.functions:
-            if not each.name.startswith("_"):
+            comment = above[(each.decorator_list[0].lineno if each.decorator_list else each.lineno) - 1]
+            if not (each.name.startswith("_") or re.match(r"(?i)#\s*helper\s*:", comment)):
                 lines.append(f"{each.name}({ast.unparse(each.args)})")
                 lines += [f"    {' '.join(doc.split())[:MAX_DOC]}" for doc in [ast.get_docstring(each)] if doc]
         return "\n".join(lines)

@@ -1,9 +1,11 @@
 """A turn's calls in words."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
 from capgym.env.toolbox import Exchange
+from capgym.primitives import geometry
 from capgym.primitives.results import brief
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Record
@@ -11,6 +13,11 @@ from capgym.sandbox.inside.values import Record
 HEAD, TAIL = 12, 18
 """Lines that are kept of a long trace."""
 ARGUMENTS, RESULT = 120, 160
+_ARITHMETIC = frozenset({*vars(geometry), "robot_state"}) - {"grasps"}
+_REACHED, _BRIEFLY = (
+    re.compile(r"Motion\(status='reached', position=.*?\], peak_force=(.*?)\)"),
+    r"reached, \1 N at most",
+)
 
 
 def in_words(exchange: Exchange) -> tuple[str, str]:
@@ -32,17 +39,18 @@ def trace(calls: Sequence[Exchange], began: float) -> list[str]:
     for moves, group in itertools.groupby(told, lambda each: each[2] or each[1][1].startswith(("Motion(", "Grip("))):
         if moves:
             lines += [
-                f"{call.name}({_cut(words[0], ARGUMENTS)}) -> {_cut(words[1], RESULT)}" for call, words, _ in group
+                f"{call.name}({_cut(words[0], ARGUMENTS)}) -> {_cut(_REACHED.sub(_BRIEFLY, words[1]), RESULT)}"
+                for call, words, _ in group
             ]
-        else:
-            lines.append(", ".join(dict.fromkeys(call.name for call, *_ in group)))
+        elif names := dict.fromkeys(call.name for call, *_ in group if call.name not in _ARITHMETIC):
+            lines.append(", ".join(names))
     if len(lines) > HEAD + TAIL:
         lines[HEAD:-TAIL] = [f"({len(lines) - HEAD - TAIL} lines are left out)"]
-    return [f"[ran] {line.removesuffix(' -> None')}" for line in lines or ["no primitive"]]
+    return [f"[ran] {line.removesuffix(' -> None')}" for line in lines or ["no motion"]]
 
 
 def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[:length]}..."
+    return text if len(text) <= length else f"{text[: length // 2]} ... {text[-length // 2 :]}"
 
 
 def _words(value: object) -> str:

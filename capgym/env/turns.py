@@ -127,7 +127,9 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         prelude = messages.Run(skills.source, f"<{skills.name}>") if skills else None
         sandbox = Sandbox(self._manuals, policy_seed, chosen.limits, confined=not chosen.unconfined, prelude=prelude)
         self._episode = (session := Session(robot, self.pixels, self.aids.segmenter)), sandbox
-        self._differencer = Differencer(session, self.aids.describer, instruction) if chosen.changes else None
+        self._differencer = (
+            Differencer(session, self.aids.describer, instruction, chosen.marks) if chosen.changes else None
+        )
         self.turn, self.last_calls, self.last_timed_out, self._over = 0, [], False, False
         self._past = []
         return self._observe(instruction, None)

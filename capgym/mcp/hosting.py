@@ -56,7 +56,7 @@ class _Guest:
         self._server: Server | None = None
         self._current: _Request | None = None
         self._farewell: str | None = None
-        self.has_left = threading.Event()
+        self._is_running, self.has_left = False, threading.Event()
 
     def describe(self) -> AgentInfo:
         return AgentInfo("mcp", "an MCP client")
@@ -69,24 +69,28 @@ class _Guest:
         if self._server is None:
             self._server = Server(env.prompt, text, dict(images), self._submit, self._interrupt, self._leave)
         elif self._current:
-            left = f"(Turns left: {env.options.turns - env.turn}.)"
+            turns, seconds = env.options.turns - env.turn, env.options.sim_seconds - env.robot.time
+            left = f"(Turns left: {turns}. Seconds of robot time: {seconds:.0f}.)"
             self._answer(Answer(f"{text.rstrip() or '(nothing was printed)'}\n{left}", dict(images)))
         while not self.has_left.is_set():
             with suppress(queue.Empty):
                 # One that was cancelled while it waited never runs.
                 if (request := self._requests.get(timeout=POLL)).answer.set_running_or_notify_cancel():
                     self._current = request
-                    return Action(request.code)
+                    if not self.has_left.is_set():
+                        return Action(request.code)
         if not env.turn:
             raise _UnusedError
         return None
 
     def watch(self, episode: Episode, event: Action | Turn | None) -> None:
+        self._is_running = isinstance(event, Action)
         if self._current and self._current.client:
             episode.agent = replace(episode.agent, name=self._current.client)
 
     def finish(self, episode: Episode | None) -> None:
         """It never tells whether the episode succeeded, and a fault's words might."""
+        self._is_running = False
         ending = episode.ending if episode else "fault"
         why = (
             "capgym met an error"
@@ -106,8 +110,16 @@ class _Guest:
     @contextmanager
     def leaving_at_signals(self) -> Iterator[None]:
         """Many clients end a server with one. The episode then ends as it stands, and is judged."""
+
+        def leave(number: int, frame: object) -> None:
+            self._leave()
+            # A kill comes next, and a simulated turn may outlast that. So what was played is stored, as an error.
+            if self._is_running and isinstance(self._env, CodeEnv):
+                self._is_running = False
+                raise SystemExit(128 + number)
+
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        usual = [signal.signal(number, lambda *details: self._leave()) for number in numbers]
+        usual = [signal.signal(number, leave) for number in numbers]
         try:
             yield
         finally:

@@ -12,6 +12,17 @@ from dataclasses import dataclass
 
 GIVEN = frozenset({"np", "math", *vars(builtins)})
 MAX_EXAMPLE = 160
+_NOTHING = """
+class _Nothing:
+    def _itself(self, *args, **kwargs): return self
+    def _never(self, *args): return False
+    __getattr__ = __call__ = __getitem__ = __round__ = __abs__ = __neg__ = _itself
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _itself
+    __bool__ = __lt__ = __le__ = __gt__ = __ge__ = _never
+    def __iter__(self): return iter(())
+    def __len__(self): return 0
+    def __format__(self, form): return "nothing"
+"""
 
 
 @dataclass(frozen=True)
@@ -30,21 +41,43 @@ class Definition:
             del node.body[0]
         return ast.dump(node)
 
+    @property
+    def hollowed(self) -> str:
+        """A function of its name that does nothing. The result can be printed or tested, and is of no other use."""
+        (node,) = _parsed(self.source)
+        assert isinstance(node, ast.FunctionDef)
+        results = (each.value for each in ast.walk(node) if isinstance(each, ast.Return))
+        count = max((len(each.elts) for each in results if isinstance(each, ast.Tuple)), default=0)
+        return f"{_NOTHING}def {node.name}(*args, **kwargs): return {'_Nothing(), ' * count or '_Nothing()'}\n"
+
 
 class Program:
     """An episode's turns. Of a function that was written twice, the later counts."""
 
     def __init__(self, turns: Sequence[str], primitives: Collection[str]) -> None:
         self._turns = [(code, statements) for turn in turns if (statements := _parsed(code := _tidy(turn)))]
-        self._known, self.definitions = GIVEN | set(primitives), dict[str, Definition]()
+        self._known, self.definitions = {*GIVEN, *primitives}, dict[str, Definition]()
         nodes = [node for _, statements in self._turns for each in statements for node in ast.walk(each)]
         stores = Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+        stores.update(
+            getattr(node.value, "id", "")
+            for node in nodes
+            if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
+        )
         calls = [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
         for code, statements in self._turns:
             for each in statements:
                 with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
                     self.definitions.update(_defined(each, code, stores, calls))
-        self._shadows = {name for name in (*self.definitions, *stores) if name in primitives}
+        variables = (
+            node
+            for _, statements in self._turns
+            for each in statements
+            if isinstance(each, ast.Assign)
+            for node in each.targets
+        )
+        self._known -= {getattr(node, "id", "") for node in variables}
+        self._shadows = {name for name in self.definitions if name in primitives}
 
     @property
     def functions(self) -> list[str]:
@@ -84,8 +117,8 @@ def _defined(
                 yield name, Definition(f"{origin}import {ast.unparse(alias)}")
     elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name) and stores[target.id] == 1:
         # What is set once and in capitals is a setting. Anything else may be of this scene.
-        ast.literal_eval(node.value)
-        if target.id.isupper():
+        names = {each.id for each in ast.walk(node.value) if isinstance(each, ast.Name)}
+        if target.id.isupper() and names <= {"np", "math"}:
             yield target.id, Definition(f"{target.id} = {ast.unparse(node.value)}")
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from capgym.env import CodeEnv, Skills
-from capgym.env.skills import FORMAT
+from capgym.env.skills import FORMAT, HELPER
 from capgym.env.toolbox import PrimitiveSource
-from capgym.errors import InputError, SkillsError
+from capgym.errors import InputError, PhysicsError, SkillsError, TaskError
 from capgym.runs import Episode, Results, load_results
 from capgym.runs.episode import episode_folder, write_atomically
 from capgym.runs.replaying import recorded_env
@@ -44,10 +44,9 @@ class _Library:
             (name for name, each in closure.items() if self.definitions.get(name, each).meaning != each.meaning), None
         )
 
-    def add(self, closure: Mapping[str, Definition], tasks: Iterable[str]) -> None:
-        for name, each in closure.items():
-            self.definitions.setdefault(name, each)
-            self.tasks.setdefault(name, set()).update(tasks)
+    def add(self, function: str, closure: Mapping[str, Definition], tasks: Iterable[str]) -> None:
+        self.definitions = {**self.definitions, **closure, **self.definitions}
+        self.tasks.setdefault(function, set()).update(" ".join(task.split()) for task in tasks)
 
     def source(self) -> str:
         head = "# Skills for capgym. Edit them as you like: they run only in its sandbox.\n"
@@ -55,7 +54,7 @@ class _Library:
         plain = [each.source for each in self.definitions.values() if not each.is_function]
         head += "".join(f"\n{line}" for line in sorted(plain, key=lambda line: ("import " not in line, line)))
         functions = (
-            f"# From: {', '.join(sorted(' '.join(task.split()) for task in self.tasks[name]))}\n{each.source}"
+            (f"# From: {', '.join(sorted(self.tasks[name]))}" if name in self.tasks else HELPER) + f"\n{each.source}"
             for name, each in self.definitions.items()
             if each.is_function
         )
@@ -136,8 +135,8 @@ class _Trial:
         if not closures:
             return
         trial = _Library(library.level)
-        for closure in closures.values():
-            trial.add(closure, tasks)
+        for name, closure in closures.items():
+            trial.add(name, closure, tasks)
         source, turns = trial.source(), program.without(trial.definitions)
         won = [seed for seed, success in self._play(source, turns, seeds) if success]
         record = f"{len(won)} of {len(seeds)} fresh seeds"
@@ -147,16 +146,20 @@ class _Trial:
             elif clash := library.clash(closure):
                 yield verdict(name, False, f"another {clash} has been kept already")
             else:
-                hollow = self._play(f"{source}\ndef {name}(*args, **kwargs):\n    pass\n", turns, won)
+                hollow = self._play(source + closure[name].hollowed, turns, won)
                 if kept := len(list(itertools.islice((1 for _, success in hollow if not success), NEEDED))) == NEEDED:
-                    library.add(closure, tasks)
+                    library.add(name, closure, tasks)
                 yield verdict(name, kept, f"it works on {record}" if kept else "the code succeeds without it")
 
     def _fresh_seeds(self, env: CodeEnv) -> Iterator[int]:
         """With the episode's instruction, since its code names that one's objects, and each with another scene."""
         played, starts = {score.seed for score in self._run.scores}, {self._episode.state}
         for seed in (each for each in range(FIRST_SEED, FIRST_SEED + SEEDS_SEARCHED) if each not in played):
-            if env.reset(seed=seed)[0]["text"] == self._episode.instruction and env.world.digest() not in starts:
+            try:
+                instruction = env.reset(seed=seed)[0]["text"]
+            except TaskError:
+                continue
+            if instruction == self._episode.instruction and env.world.digest() not in starts:
                 starts.add(env.world.digest())
                 yield seed
 
@@ -170,7 +173,7 @@ class _Trial:
                         if not over:
                             _, _, terminated, truncated, info = env.step(code)
                             success, over = info["success"], terminated or truncated
-                except SkillsError:
+                except (SkillsError, PhysicsError):
                     success = False
                 yield seed, success
 

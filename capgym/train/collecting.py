@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from capgym.agents import FileAgent
 from capgym.agents.chat import DEFAULT_PROMPT, MANUAL
 from capgym.agents.conversation import picture_label, told
 from capgym.bench import bench
@@ -53,6 +54,8 @@ def collect(
     if teacher is Expert and options.level == "low" and not options.images:
         # It raises where it would have to point at pixels, which its student could not see.
         teacher = partial(Expert, text_mode=True)
+    if isinstance(teacher, FileAgent) and (faults or fatal_faults) and settings.get("scheduler"):
+        raise InputError("On a cluster, faults cannot be injected into an agent from a file.")
     agent = (
         partial(FaultyTeacher, teacher=teacher, rate=faults, fatal_rate=fatal_faults)
         if faults or fatal_faults

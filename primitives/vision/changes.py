@@ -25,6 +25,7 @@ OBLONG = 1.4
 MAX_GROWTH = 2.2
 """How much longer an object may look than before, and still be taken for the same."""
 RESTING = 0.012
+WALL, PIECE_RATIO = 0.01, 6
 SAMPLES = 300
 
 
@@ -76,12 +77,12 @@ class Watch:
 
     def __init__(self, survey: Survey) -> None:
         self._frame, self._away = survey.frame, list[Seen]()
-        self._placed = [Seen.of(found, survey.frame) for found in survey.objects]
+        self._placed = _wholes(survey)
 
     def changes(self, survey: Survey, hands: Sequence[Array]) -> list[Change]:
         """Since the last survey. `hands` are the positions of those that hold something."""
         is_there = {old: old.is_in(survey.frame) for old in self._placed}
-        was_there = {new: new.is_in(self._frame) for new in (Seen.of(found, survey.frame) for found in survey.objects)}
+        was_there = {new: new.is_in(self._frame) for new in _wholes(survey)}
         left = [old for old, verdict in is_there.items() if verdict is False]
         stayed = [old for old in self._placed if old not in left]
         came = [new for new, verdict in was_there.items() if verdict is False]
@@ -91,6 +92,9 @@ class Watch:
         # One that came towards the camera hides its own old place, and the arm may hide any.
         suspects = [old for old in stayed if is_there[old] is None or any(map(old.overlaps, came))]
         pairs |= dict(_matches(suspects, [new for new in came if new not in pairs.values()]))
+        # A printed thing's colour changes with the side that is seen.
+        loose = [old for old in (*left, *self._away) if old not in pairs]
+        pairs |= dict(_matches(loose, [new for new in came if new not in pairs.values()], any_color=True))
         lost = [old for old in left if old not in pairs]
         held = [min(lost, key=lambda old: math.dist(old.found.box.centre, hand)) for hand in hands if lost]
 
@@ -99,6 +103,7 @@ class Watch:
             for old, new in pairs.items()
             if old in self._away or _differs(old.found, new.found)
         ]
+        changes = [each for each in changes if not any(_goes_with(each, other) for other in changes)]
         changes += [Change(old.found, None, is_held=old in held) for old in lost]
         changes += [Change(None, new.found, _support(new.found, survey)) for new in came if new not in pairs.values()]
         self._frame, self._away = survey.frame, [old for old in (*self._away, *lost) if old not in pairs]
@@ -117,11 +122,20 @@ def turn_between(before: Found, after: Found) -> float:
     return turn if abs(turn) > TURNED else 0.0
 
 
+def _goes_with(part: Change, whole: Change) -> bool:
+    """Whether it is a much smaller thing that touches the other and has moved just as that has, such as its cap."""
+    assert part.before and part.after and whole.before and whole.after
+    pairs = (part.before, whole.before), (part.after, whole.after)
+    gaps = [math.dist(small.box.centre, large.box.centre) for small, large in pairs]
+    touches = all(large.box.contains(small.part.points, WALL).any() for small, large in pairs)
+    return touches and len(whole.after.part) > 2 * len(part.after.part) and abs(gaps[0] - gaps[1]) < MOVED
+
+
 def _differs(before: Found, after: Found) -> bool:
     return math.dist(before.box.centre, after.box.centre) > MOVED or bool(turn_between(before, after))
 
 
-def _matches(olds: Sequence[Seen], news: Sequence[Seen]) -> Iterator[tuple[Seen, Seen]]:
+def _matches(olds: Sequence[Seen], news: Sequence[Seen], *, any_color: bool = False) -> Iterator[tuple[Seen, Seen]]:
     """Of one colour. The likest in size go together first, and among equals the nearest."""
 
     def growth(pair: tuple[Seen, Seen]) -> float:
@@ -132,14 +146,35 @@ def _matches(olds: Sequence[Seen], news: Sequence[Seen]) -> Iterator[tuple[Seen,
         return old.color != new.color, growth(pair) + math.dist(old.box.centre, new.box.centre)
 
     taken: set[Seen] = set()
-    for pair in sorted(((old, new) for old in olds for new in news if old.resembles(new)), key=cost):
-        if taken.isdisjoint(pair) and growth(pair) < math.log(MAX_GROWTH):
+    for pair in sorted(((old, new) for old in olds for new in news if any_color or old.resembles(new)), key=cost):
+        if taken.isdisjoint(pair) and growth(pair) < math.log(OBLONG if any_color else MAX_GROWTH):
             taken.update(pair)
             yield pair
 
 
 def _fullest(old: Seen, views: Sequence[Seen]) -> Seen:
-    return max([old, *filter(old.overlaps, views)], key=lambda each: len(each.found.part))
+    same = (
+        each
+        for each in views
+        if each.overlaps(old) and each.found.box.size.max() < MAX_GROWTH * old.found.box.size.max()
+    )
+    return max([old, *same], key=lambda each: len(each.found.part))
+
+
+def _wholes(survey: Survey) -> list[Seen]:
+    """Without the pieces of a larger object's wall or handle that the survey lists apart."""
+
+    def is_piece(found: Found, of: Found) -> bool:
+        points, box = found.part.points, of.box
+        level = points * (1, 1, 0) + (0, 0, box.centre[2])
+        is_at_its_wall = box.contains(points, WALL).all() and not box.contains(level, -2 * WALL).any()
+        return bool(len(of.part) > PIECE_RATIO * len(found.part) and is_at_its_wall)
+
+    return [
+        Seen.of(each, survey.frame)
+        for each in survey.objects
+        if not any(is_piece(each, other) for other in survey.objects)
+    ]
 
 
 def _support(found: Found, survey: Survey) -> Found | None:

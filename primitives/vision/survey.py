@@ -60,6 +60,11 @@ class Survey:
     def obstacles(self) -> Array:
         return np.concatenate([np.empty((0, 3)), *(part.points for part in self.parts)])
 
+    def robot_share(self, mask: Array) -> float:
+        rest = mask.copy()
+        remove_robot(rest, self.frame, self.solids, self.support.noise)
+        return 1 - np.count_nonzero(rest) / int(np.count_nonzero(mask))
+
     def scene_mask(self) -> Array:
         """The pixels that show the workspace and not the robot."""
         mask = np.ones(self.frame.depth.shape, bool)

@@ -39,7 +39,15 @@ def pictures(message):
 
 def run(server, folder, *flags, task="capbench/lift"):
     given = ("--model", "m", "--base-url", server.url, "--out", folder, "--no-video", "--turns", 4)
-    result = cli("run", task, *given, *flags, OPENAI_API_KEY="our-secret")
+    result = cli(
+        "run",
+        task,
+        *given,
+        *flags,
+        OPENAI_API_KEY="our-secret",
+        OPENAI_ORG_ID="secret",
+        OPENAI_CUSTOM_HEADERS="X-Key: secret",
+    )
     assert result.returncode == 0, result.stderr
     return load_results(folder).episode(task, 0)
 
@@ -120,7 +128,7 @@ def test_an_ensemble_merges_a_second_models_better_candidate(server, tmp_path, g
     if given:
         assert [each.model for each in episode.turns[0].candidates] == ["m", "wise"] * 2
         assert last_text(server.requests[-1]).count("Candidate") == 2 and not episode.agent.rehearses
-        assert "secret" in server.headers[0]["Authorization"] and "secret" not in other.headers[0]["Authorization"]
+        assert "secret" in server.headers[0]["Authorization"] and "secret" not in str(other.headers[0])
         assert "4 candidates a turn" in (tmp_path / "report.html").read_text()
 
 
@@ -198,6 +206,22 @@ def test_a_server_that_reports_no_usage_is_noted_and_cannot_have_a_budget(server
         bench("capbench/lift", range(9), tmp_path / "other", agent=ChatAgent(model), run_tokens=10, **settings)
 
 
+@pytest.mark.parametrize(
+    ("counts", "usage"),
+    [({"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 90}, Usage(10, 80)), ({"prompt_tokens": 0}, None)],
+)
+def test_thinking_that_only_the_total_shows_is_counted(server, counts, usage):
+    server.replies = [(200, completion("pass")[1] | {"usage": counts})]
+    assert ChatAgent(Model("m", server.url)).act("Go.", {}).usage == usage
+
+
+def test_the_first_picture_goes_with_the_turns_after_it(server):
+    server.replies, agent = ["pass"], ChatAgent(Model("m", server.url), keep_turns=1)
+    for shade in range(4):
+        agent.act("Go.", {"front": np.full((32, 32, 3), shade, np.uint8)})
+    assert [each.max() for message in server.requests[-1]["messages"] for each in pictures(message)] == [3]
+
+
 def test_a_grounder_that_is_set_up_wrongly_is_not_the_policys_mistake(server, make):
     server.replies = [(401, "no")]
     with pytest.raises(ModelSetupError, match="refused"):
@@ -223,6 +247,7 @@ def test_an_agent_from_a_file_plays_a_run_and_a_benchmark(tmp_path):
     [
         ("return 1 / 0", "", 1, "line 5: ZeroDivisionError"),
         ("return 3", "", 2, "must return code"),
+        ("from capgym.agents import Action; return Action('1', usage=3)", "", 2, "$.usage"),
         ("return (", "", 2, "line 5: SyntaxError"),
         ("pass", ":Min", 2, "Choose from: Mine"),
     ],

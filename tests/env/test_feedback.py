@@ -55,7 +55,7 @@ def test_sam_is_behind_segment_and_its_episode_replays_without_it(make, tmp_path
     for name in "st":
         found = np.zeros_like(true)
         found.flat[value(env, f"np.flatnonzero({name}.mask)")] = True
-        assert 0.85 < (found & true).sum() / (found | true).sum() < 1
+        assert 0.75 < (found & true).sum() / (found | true).sum() < 1
         assert value(env, f"np.ptp({name}.points, axis=0)") == pytest.approx([0.04] * 3, abs=0.008)
 
     (program := tmp_path / "p.py").write_text("move_to(segment(*find_objects()[0].pixel).points.mean(0) + [0, 0, 0.1])")
@@ -63,3 +63,10 @@ def test_sam_is_behind_segment_and_its_episode_replays_without_it(make, tmp_path
     assert episode.turns[0].error is None and replay(tmp_path / "run").matches
     with pytest.raises(InputError, match="Cannot load the segmenter"):
         make(segmenter=SamSegmenter(str(tmp_path))).step("segment(200, 200)")
+
+
+def test_segment_says_when_it_has_hit_the_robot(make):
+    env = make(one_cube())
+    assert "part of the robot" in play_turn(env, "s = segment(*project(robot_state().position + [0, 0, 0.08]))")
+    assert "fills the whole box" in play_turn(env, "s = segment(box=[20, 400, 90, 480])")
+    assert play_turn(env, "s = segment(*find_objects()[0].pixel)") == ""

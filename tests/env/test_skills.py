@@ -31,13 +31,14 @@ seen = find_objects()
 def leaning():
     return seen[0]
 '''
+MUTABLE = "OFF = {'z': 0}; OFF['z'] = 1; max = 3\ndef i(): return OFF\ndef j(): return max"
 
 
 def lucky(env):
     """A function that has this very scene's position written into it."""
     place, turn = value(env, "[(g := grasps(find_objects()[0].points)[0]).position, g.quaternion]")
     moves = f"move_to(np.add({place}, [0, 0, 0.1]), {turn}); move_to({place}); close_gripper(); move_by([0, 0, 0.15])"
-    return f"def grab():\n    {moves}\ngrab()"
+    return f"def grab():\n    {moves}\n    return robot_state().holding, 1.0\nok, far = grab(); print(f'{{far:.1f}}')"
 
 
 def test_what_works_again_is_kept_and_lets_a_model_succeed(server, tmp_path):
@@ -85,12 +86,21 @@ def test_what_works_again_is_kept_and_lets_a_model_succeed(server, tmp_path):
 @pytest.mark.parametrize(("rescue", "reason"), [(False, "of 5 fresh seeds"), (True, "succeeds without it")])
 def test_a_skill_that_works_on_one_seed_only_is_rejected(make, tmp_path, rescue, reason):
     env = make("capbench/lift")
-    turns = [lucky(env), *[f"{GOOD}\nif not robot_state().holding: open_gripper(); home(); pick('red')"] * rescue]
+    turns = [lucky(env), *[f"{GOOD}\nif not ok: open_gripper(); home(); pick('red')"] * rescue]
     assert run(env, Scripted(*turns), 0, tmp_path / "run", video=False).success
     verdict = gather_skills([tmp_path / "run"], file := tmp_path / "skills.py")
     (grab,) = (each for each in verdict if each.function == "grab")
     assert not grab.kept and reason in grab.reason and file.exists() == rescue
     assert not rescue or "grab" not in file.read_text()
+
+
+def test_a_rejected_helper_stays_out_of_the_prompt(make, tmp_path):
+    code = f"{GOOD}\nUP = np.array([0, 0, 0.01])\ndef where(): return [0.5, 0]\n"
+    code += "def go(): print(where()[0], UP); pick('red')\ngo()"
+    run(make("capbench/lift"), Scripted(code), 0, tmp_path / "run", video=False)
+    kept = {each.function for each in gather_skills([tmp_path / "run"], tmp_path / "s.py", fresh_seeds=2) if each.kept}
+    env = make("capbench/lift", skills=tmp_path / "s.py")
+    assert kept == {"go", "pick", "find"} and "\nwhere()" not in env.prompt and play_turn(env, "go()").startswith("0.5")
 
 
 def test_the_experts_episodes_give_no_skills(tmp_path):
@@ -117,7 +127,7 @@ def test_skills_run_only_in_the_sandbox_and_outlast_its_restart(make, tmp_path):
         ("def f(:\n", "s, line 1"),
         ("def f(): pass\nf()", "line 2: skills are only definitions"),
         ("X = 1", "no function"),
-        ("#FORMAT : 2\ndef f(): pass", "format 2"),
+        ("# Format: [x, y]\n# level: of a shelf\n#FORMAT : 2\ndef f(): pass", "format 2"),
         ("# level: High\ndef f(): pass", "level=high"),
         ("def move_to(): pass", "name of a primitive"),
         ("def f(): pass\nimport torch", "line 2"),
@@ -138,9 +148,9 @@ def test_extraction_takes_the_last_version_and_no_scenes_numbers():
         "def f(:",
         "x = 0.41\r\ndef f():\r\n# From: nowhere\r\n  return 2\r\ndef g(): return x\r\nf()",
     ]
-    program = Program([*turns, "def home(): pass\ndef h(): home()"], ["home"])
+    program = Program([*turns, "def home(): pass\ndef h(): home()", MUTABLE], ["home"])
     assert program.closure("f")["f"].source == "def f():\n  'Called as: f()'\n # From: nowhere\n  return 2"
-    for name, words in (("g", "variable x"), ("h", "primitive home")):
+    for name, words in (("g", "variable x"), ("h", "primitive home"), ("i", "variable OFF"), ("j", "variable max")):
         with pytest.raises(ValueError, match=words):
             program.closure(name)
-    assert program.without(["f", "g", "h", "home"]) == ["x = 0.41\nf()"]
+    assert program.without(["f", "g", "h", "home"])[0] == "x = 0.41\nf()"
