@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import random
 import re
 import socket
@@ -64,10 +65,10 @@ class Completer:
         self._client = openai.OpenAI(
             base_url=model.url, api_key=model.key or "none", timeout=model.timeout, max_retries=0
         )
-        if model.key_variable == NO_KEY:
-            # Nor the headers that the client takes from the environment, which are for the main server.
-            self._client = self._client.with_options(set_default_headers={})
-            self._client.organization = self._client.project = None
+        # The client takes these from the environment. They are for the main server, and may hold a key too.
+        names = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+        withheld = ["OpenAI-Organization", "OpenAI-Project", *filter(None, names)] * (model.key_variable == NO_KEY)
+        self._headers = dict.fromkeys(withheld, openai.Omit())
         self._token_field = "max_tokens"
         self._reached = False
 
@@ -102,7 +103,7 @@ class Completer:
                 time.monotonic() + model.timeout,
                 self._client.chat.completions.with_streaming_response.create,
             )
-            with create(model=model.name, messages=sent, extra_body=body) as response:
+            with create(model=model.name, messages=sent, extra_body=body, extra_headers=self._headers) as response:
                 self._reached = True
                 answer = self._read(response.iter_bytes(), deadline)
         except openai.APIConnectionError as error:

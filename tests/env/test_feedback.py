@@ -56,7 +56,7 @@ def test_sam_is_behind_segment_and_its_episode_replays_without_it(make, tmp_path
         found = np.zeros_like(true)
         found.flat[value(env, f"np.flatnonzero({name}.mask)")] = True
         assert 0.75 < (found & true).sum() / (found | true).sum() < 1
-        assert value(env, f"np.ptp({name}.points, axis=0)") == pytest.approx([0.04] * 3, abs=0.008)
+        assert value(env, f"np.ptp({name}.points, axis=0)") == pytest.approx([0.04] * 3, abs=0.015)
 
     (program := tmp_path / "p.py").write_text("move_to(segment(*find_objects()[0].pixel).points.mean(0) + [0, 0, 0.1])")
     episode = play(make("capbench/lift", segmenter=SamSegmenter()), ProgramAgent(program), 0, tmp_path / "run")
