@@ -71,7 +71,7 @@ def main() -> None:
     for name, tasks, count in (("held-out seeds", TRAINING, 20), ("held-out tasks", "tabletop-held-out", 30)):
         run = given.out / name.replace(" ", "-")
         scores = play(tasks, range(given.first_test_seed, given.first_test_seed + count), run).scores
-        print(f"{name}. {credit_run(critic, run)[0]}", flush=True)
+        print(f"{name}. {credit_run(critic, run)}", flush=True)
         rng = Random(0)
         if not (starts := [(s.task, s.seed, rng.randrange(s.turns)) for s in rng.sample(scores, given.states)]):
             continue

@@ -11,6 +11,7 @@ if not (Path(__file__).parent / "robots").is_dir():
 
 import gymnasium  # noqa: E402
 
+from capgym.source_files import listed  # noqa: E402
 from capgym.tasks.loading import BUILT_IN, TaskLike  # noqa: E402
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def make(
     from capgym.env.options import Options
     from capgym.tasks.loading import load_task
 
-    loaded, primitives = load_task(task), _listed(primitives)
+    loaded, primitives = load_task(task), listed(primitives)
     aids = Aids.of(grounder, segmenter, describer, skills)
     env = CodeEnv(loaded, Options.of(tier, **options), primitives, render_mode, aids)
     arguments = {"task": task, "tier": tier, "primitives": primitives, **vars(aids), **options}
@@ -82,11 +83,7 @@ def connect(
     from capgym.env.aids import Aids
 
     aids = Aids.of(grounder, segmenter, describer, skills)
-    return BridgeEnv(address, instruction, keys, Options.of(tier, **options), _listed(primitives), render_mode, aids)
-
-
-def _listed(given: Any) -> "tuple[PrimitiveSource, ...]":
-    return (given,) if isinstance(given, str | Path) or callable(given) else tuple(given)
+    return BridgeEnv(address, instruction, keys, Options.of(tier, **options), listed(primitives), render_mode, aids)
 
 
 def _spec(name: str, arguments: dict[str, Any]) -> gymnasium.envs.registration.EnvSpec:

@@ -4,6 +4,25 @@ import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+__all__ = [
+    "BridgeError",
+    "CalibrationError",
+    "CapgymError",
+    "DriverError",
+    "FaultError",
+    "ForkError",
+    "InputError",
+    "MissingExtraError",
+    "ModelError",
+    "ModelSetupError",
+    "PhysicsError",
+    "RendererError",
+    "RequestRefusedError",
+    "SandboxError",
+    "SkillsError",
+    "TaskError",
+]
+
 
 class CapgymError(Exception):
     """The base of all of capgym's errors."""

@@ -7,14 +7,23 @@ import os
 import sys
 import tokenize
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from types import ModuleType
+from typing import Any, TypeAlias
 
 from capgym.errors import InputError
 
 MAX_FILE_BYTES = 4 << 20
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def listed(given: Any) -> list[Any]:
+    """One path, name or object, or several."""
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
 def read_text(path: Path, kind: str, error: type[InputError] = InputError) -> str:
@@ -50,9 +59,7 @@ def import_file(path: Path, kind: str, error: type[InputError] = InputError) -> 
     except SyntaxError as cause:
         raise error(f"{cause.filename}, line {cause.lineno}: SyntaxError: {cause.msg}") from cause
     except (Exception, SystemExit) as cause:
-        lines = [frame.lineno for frame in traceback.extract_tb(cause.__traceback__) if frame.filename == filename]
-        place = f"{path}, line {lines[-1]}" if lines else str(path)
-        raise error(f"{place}: {type(cause).__name__}: {cause}") from cause
+        raise error(f"{place_in(path, cause) or path}: {type(cause).__name__}: {cause}") from cause
     finally:
         sys.path.reverse()
         sys.path.remove(folder)
@@ -62,6 +69,13 @@ def import_file(path: Path, kind: str, error: type[InputError] = InputError) -> 
         mark.parent.mkdir(parents=True, exist_ok=True)
         mark.touch()
     return module
+
+
+def place_in(path: Path, error: BaseException) -> str | None:
+    """The file with its last line that the exception passed through, if there is one."""
+    names = str(path), str(path.resolve())
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename in names]
+    return f"{path}, line {lines[-1]}" if lines else None
 
 
 def was_run_here(path: Path) -> bool:

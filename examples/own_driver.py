@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from capgym.hardware import Driver, GripperState, Reading, RobotFile, Table, Tracking
+from capgym.hardware import Driver, GripperState, Reading, RobotFile, TomlTable, Tracking
 
 
 class PretendArm:
@@ -20,12 +20,12 @@ class PretendArm:
 class MyArm(Driver):
     tracking = Tracking(arrived=0.002, still=0.02, delay=0.15, max_lag=0.05, touch_lag=0.003)
 
-    class Settings(Table):
+    class Settings(TomlTable):
         address: str
 
-    def __init__(self, robot: RobotFile):
-        super().__init__(robot)
-        self.arm = PretendArm(robot.settings(self.Settings).address, self.rig.home)
+    def __init__(self, file: RobotFile):
+        super().__init__(file)
+        self.arm = PretendArm(file.settings(self.Settings).address, self.rig.home)
 
     def read(self):
         angles, speeds = self.arm.poll()

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 from capgym.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from capgym.hardware.calibration.stored import Calibration as Calibration
     from capgym.hardware.calibration.touring import calibrate as calibrate
     from capgym.hardware.cameras.camera import CameraDriver as CameraDriver
     from capgym.hardware.cameras.camera import Shot as Shot
+    from capgym.hardware.conformance.suite import Finding as Finding
     from capgym.hardware.conformance.suite import check_bridge as check_bridge
     from capgym.hardware.driver import Driver as Driver
     from capgym.hardware.driver import Reading as Reading
@@ -21,22 +23,23 @@ if TYPE_CHECKING:
     from capgym.hardware.server.server import Server as Server
     from capgym.hardware.stopping import clear_stop as clear_stop
     from capgym.hardware.stopping import stop as stop
-    from capgym.hardware.tables import Table as Table
+    from capgym.hardware.tables import TomlTable as TomlTable
     from capgym.robots.control import Tracking as Tracking
     from capgym.robots.robot import GripperState as GripperState
 else:
     __all__, __getattr__ = lazy_names(
         __name__,
         {
+            "calibration.stored": ("Calibration",),
             "calibration.touring": ("calibrate",),
             "cameras.camera": ("CameraDriver", "Shot"),
-            "conformance.suite": ("check_bridge",),
+            "conformance.suite": ("Finding", "check_bridge"),
             "driver": ("Driver", "GripperState", "Reading", "Tracking"),
             "keys": ("make_keys",),
             "remote": ("RemoteRobot",),
             "robot_file": ("CameraEntry", "RobotFile"),
             "server.server": ("Server",),
             "stopping": ("clear_stop", "stop"),
-            "tables": ("Table",),
+            "tables": ("TomlTable",),
         },
     )

@@ -35,7 +35,8 @@ class Driver(ABC):
     """Position control of one kind of arm. The server has checked all that it is asked to do.
 
     One thread calls it. No method but `recover` may block for longer than a control period. Any exception is a
-    fault, which stops the arm until the operator clears it.
+    fault, which stops the arm until the operator clears it. `simulated`, `period`, `released` and `picture` are for
+    capgym's own simulators, and are not public.
     """
 
     senses_force = False
@@ -46,9 +47,9 @@ class Driver(ABC):
     period = CONTROL_PERIOD
     """Seconds on the wall that a control period takes. Only a simulator may differ."""
 
-    def __init__(self, robot: RobotFile) -> None:
+    def __init__(self, file: RobotFile) -> None:
         """Connect, and hold the arm where it is."""
-        self.rig = real_rig(robot, self.senses_force)
+        self.rig = real_rig(file, self.senses_force)
 
     @abstractmethod
     def read(self) -> Reading:

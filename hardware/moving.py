@@ -3,7 +3,7 @@
 import numpy as np
 
 from capgym.robots.guards import Guard
-from capgym.robots.kinematics import Kinematics
+from capgym.robots.kinematics import Kinematics, sense
 from capgym.robots.planning import Plan, plan_joints, plan_lines
 from capgym.robots.pose import Array, Pose
 from capgym.robots.robot import Outcome, Robot
@@ -18,7 +18,7 @@ def all_joints(robot: Robot) -> Array:
 
 def plan_to_joints(robot: Robot, arm: int, joints: Array, speed: float = SPEED) -> Plan:
     low, high = robot.rig.joint_limits[:, robot.rig.joint_slices[arm]]
-    return plan_joints(_kinematics(robot), all_joints(robot), arm, joints.clip(low, high), speed)
+    return plan_joints(*_sensed(robot), arm, joints.clip(low, high), speed)
 
 
 def go_to_joints(robot: Robot, arm: int, joints: Array) -> Outcome:
@@ -26,13 +26,12 @@ def go_to_joints(robot: Robot, arm: int, joints: Array) -> Outcome:
 
 
 def go_to_pose(robot: Robot, arm: int, pose: Pose) -> Outcome:
-    return _go(robot, plan_lines(_kinematics(robot), all_joints(robot), {arm: (robot.state(arm).pose, pose)}, SPEED))
+    return _go(robot, plan_lines(*_sensed(robot), {arm: (robot.state(arm).pose, pose)}, SPEED))
 
 
-def _kinematics(robot: Robot) -> Kinematics:
-    grippers, kinematics = (robot.state(arm).gripper for arm in range(len(robot.rig.arms))), Kinematics(robot.rig)
-    kinematics.set_widths([gripper.width if gripper else 0.0 for gripper in grippers])
-    return kinematics
+def _sensed(robot: Robot) -> tuple[Kinematics, Array]:
+    kinematics = Kinematics(robot.rig)
+    return kinematics, sense(robot, kinematics)
 
 
 def _go(robot: Robot, plan: Plan) -> Outcome:

@@ -144,7 +144,9 @@ def _fixed_camera(robot: RobotFile, entry: CameraEntry) -> FixedCamera:
     position, target, up = map(tuple, floats([pose.position, ahead, -pose.rotation[:, 1]]).tolist())
     lens = found.intrinsics if found else Intrinsics.from_field_of_view(*size, field_of_view)
     has_depth = (
-        (entry.table.driver or "").strip().lower() != "opencv" if entry.table.depth is None else entry.table.depth
+        (entry.table.driver or "").strip().lower() != "opencv"
+        if entry.table.senses_depth is None
+        else entry.table.senses_depth
     )
     return FixedCamera(entry.name, position, target, field_of_view, up, intrinsics=lens, senses_depth=has_depth)
 

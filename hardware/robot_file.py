@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from capgym.errors import InputError, unknown_name
 from capgym.hardware.calibration.stored import Calibration, read_calibrations
-from capgym.hardware.tables import Section, T, Table
+from capgym.hardware.tables import Section, T, TomlTable
 from capgym.source_files import read_text
 
 FORMAT = 1
@@ -28,26 +28,26 @@ Side: TypeAlias = Annotated[int, Meta(ge=32, le=2048)]
 Unit: TypeAlias = Annotated[float, Meta(ge=-1, le=1)]
 
 
-class ArmTable(Table):
+class ArmTable(TomlTable):
     model: str | None = None
     home: tuple[Angle, ...] | None = None
     senses_force: bool | None = None
 
 
-class GripperTable(Table):
+class GripperTable(TomlTable):
     present: bool = True
     max_width: Annotated[float, Meta(ge=0.005, le=0.3)] | None = None
     max_force: Annotated[float, Meta(ge=2, le=200)] = 40.0
 
 
-class ToolTable(Table):
+class ToolTable(TomlTable):
     offset: tuple[Near, Near, Near] = (0.0, 0.0, 0.0)
     radius: Annotated[float, Meta(ge=0.001, le=0.3)] = 0.02
     payload: Annotated[float, Meta(ge=0, le=20)] = 0.0
     payload_center: tuple[Near, Near, Near] = (0.0, 0.0, 0.0)
 
 
-class Limits(Table):
+class Limits(TomlTable):
     speed: Annotated[float, Meta(ge=0.005, le=2)] = 0.25
     joint_speed: Annotated[float, Meta(ge=0.01, le=6)] = 1.0
     joint_acceleration: Annotated[float, Meta(ge=0.1, le=30)] = 5.0
@@ -60,7 +60,7 @@ class Limits(Table):
     table_depth: Annotated[float, Meta(ge=0, le=0.05)] = 0.01
 
 
-class TrackingTable(Table):
+class TrackingTable(TomlTable):
     arrived: Annotated[float, Meta(ge=1e-4, le=0.1)] | None = None
     still: Annotated[float, Meta(ge=1e-3, le=0.5)] | None = None
     delay: Annotated[float, Meta(ge=0, le=0.5)] | None = None
@@ -68,20 +68,20 @@ class TrackingTable(Table):
     touch_lag: Annotated[float, Meta(ge=2e-4, le=0.03)] | None = None
 
 
-class BoxTable(Table):
+class BoxTable(TomlTable):
     low: Point
     high: Point
     name: Annotated[str, Meta(max_length=80)] = ""
 
 
-class CameraTable(Table):
+class CameraTable(TomlTable):
     driver: str | None = None
     size: tuple[Side, Side] = (640, 480)
     position: Point | None = None
     target: Point | None = None
     quaternion: tuple[Unit, Unit, Unit, Unit] | None = None
     field_of_view: Annotated[float, Meta(ge=0.1, le=2.8)] | None = None
-    depth: bool | None = None
+    senses_depth: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,11 @@ class CameraEntry:
     table: CameraTable
     section: Section
     stored: Calibration | None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and the height that are asked for."""
+        return self.table.size
 
     def settings(self, kind: type[T]) -> T:
         """The keys that are its driver's own."""
@@ -104,7 +109,7 @@ class CameraEntry:
 
     @property
     def calibration(self) -> Calibration | None:
-        return self.stored if self.stored and self.stored.camera == self.identity else None
+        return self.stored if self.stored and self.stored.identity == self.identity else None
 
 
 @dataclass(frozen=True)
@@ -129,7 +134,7 @@ class RobotFile:
             top = Section(str(path), "").child("", tomllib.loads(read_text(path, "robot file").replace("\xa0", " ")))
         except (ValueError, RecursionError) as error:
             raise error if isinstance(error, InputError) else InputError(f"{path} is not TOML: {error}.") from None
-        if str(version := top.values.get("format", FORMAT)) != str(FORMAT):
+        if str(version := top.values.get("format", 1)) != str(FORMAT):
             raise top.error("format", f"it is {version!s:.20}, and this capgym reads format {FORMAT}.")
         for key in top.values.keys() - set(_TABLES):
             raise top.error(key[:80], unknown_name("table", key, _TABLES))

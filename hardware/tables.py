@@ -12,11 +12,11 @@ import msgspec
 from capgym.errors import InputError, unknown_name
 
 
-class Table(msgspec.Struct):
+class TomlTable(msgspec.Struct):
     """The base of a table's type: its fields are the table's keys."""
 
 
-T = TypeVar("T", bound=Table)
+T = TypeVar("T", bound=TomlTable)
 UNITS = " Units are metres, radians, seconds, newtons and kilograms."
 _WORDS = {"float": "a number", "int": "a whole number", "str": "text", "bool": "true or false", "array": "a list"}
 
@@ -37,7 +37,7 @@ class Section:
         return Path(self.file).parent / Path(name).expanduser()
 
     def child(self, key: str, value: object) -> "Section":
-        """Keys are read in any letter case, and with dashes for underscores."""
+        """TomlTable are read in any letter case, and with dashes for underscores."""
         if not isinstance(value, dict):
             raise self.error(key, f"expected a table, as in [{self._full(key)}].")
         tidy = {_tidy(name): each for name, each in value.items()}

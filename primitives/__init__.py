@@ -1,26 +1,31 @@
 """What policy code may call, and what it takes to add a primitive of your own."""
 
-from capgym.primitives.arguments import Between, Direction, Image, Points, Quaternion, Vector
+from capgym.primitives.arguments import Angle, Between, Direction, Image, Mask, Points, Quaternion, Vector
 from capgym.primitives.arm import Arm, Grip, Motion
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import Primitive, primitive
+from capgym.primitives.locating import Grounder
 from capgym.primitives.results import Result
-from capgym.primitives.session import Session
+from capgym.primitives.session import Segmenter, Session
 from capgym.primitives.vision.sam import SamSegmenter
 
 __all__ = [
+    "Angle",
     "Arm",
     "Between",
     "Camera",
     "Direction",
     "Grip",
+    "Grounder",
     "Image",
+    "Mask",
     "Motion",
     "Points",
     "Primitive",
     "Quaternion",
     "Result",
     "SamSegmenter",
+    "Segmenter",
     "Session",
     "Vector",
     "primitive",

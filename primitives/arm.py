@@ -3,16 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from capgym.errors import InputError
 from capgym.primitives.results import Result, brief
 from capgym.robots.arm_model import Gripper
 from capgym.robots.guards import Compliance, Guard
-from capgym.robots.kinematics import Kinematics
+from capgym.robots.kinematics import Kinematics, sense
 from capgym.robots.paths import Path
 from capgym.robots.planning import Plan, Refusal, plan_joints, plan_lines, plan_paths
-from capgym.robots.pose import Array, Pose, canonical
+from capgym.robots.pose import Array, Pose, canonical, norm
 from capgym.robots.robot import ArmState, Robot, Status
 
 SPEED = 0.3
@@ -37,23 +35,18 @@ class Motion(Result):
 
     def __bool__(self) -> bool:
         """Whether it went as asked, so that `if move_to(...)` means what it seems to."""
-        return not self.message
+        return not (self.message or self.slipped)
 
 
 @dataclass(frozen=True)
 class Grip(Result):
     holding: bool
     width: float
+    as_asked: bool = field(repr=False)
+    """Closing holds something, or opening got to its width."""
 
     def __bool__(self) -> bool:
-        return self.holding
-
-
-def sense(robot: Robot, kinematics: Kinematics) -> Array:
-    """All the robot's joints, with `kinematics` told how far each gripper is open."""
-    states = [robot.state(arm) for arm in range(len(robot.rig.arms))]
-    kinematics.set_widths([state.gripper.width if state.gripper else 0.0 for state in states])
-    return np.concatenate([state.joints for state in states])
+        return self.as_asked
 
 
 class Arm:
@@ -106,7 +99,7 @@ class Arm:
             plan = Plan(plan.trajectory, Refusal("unreachable", if_untouched))
         return self._run([self], [path.at(1.0)], plan, guard, compliance)[0]
 
-    def refuse(self, path: Path, speed: float = SPEED) -> Motion | None:
+    def refusal(self, path: Path, speed: float = SPEED) -> Motion | None:
         """Check a path without moving: the refusal that `follow` would give, or None."""
         plan = plan_paths(self._kinematics, sense(self._robot, self._kinematics), {self.index: path}, speed)
         return self._run([self], [None], plan, DEFAULT_GUARD, None)[0] if plan.refusal else None
@@ -154,13 +147,14 @@ class Arm:
         """Move the fingers to `width`. At 0 they close on whatever is between them. A weaker hand does its best."""
         state = self._robot.grip(self.index, width, min(force, self.gripper.max_force))
         self._held_width = state.width if state.holding else None
-        if width == 0 and not state.holding:
+        as_asked = abs(state.width - width) <= NOTABLE_SHIFT / 2 if width else state.holding
+        if width == 0 and not as_asked:
             self._tell("nothing is between the fingers")
-        elif width > 0 and abs(state.width - width) > NOTABLE_SHIFT / 2:
+        elif not as_asked:
             self._tell(
                 f"the fingers were stopped at a width of {brief(state.width)} m, and may be pressing on something"
             )
-        return Grip(state.holding, state.width)
+        return Grip(state.holding, state.width, bool(as_asked))
 
     def check_grip(self) -> bool:
         """Report an object that has left the hand or moved in it. True if it is lost."""
@@ -197,8 +191,6 @@ class Arm:
             outcome = self._robot.execute(plan.trajectory, guard, compliance)
             status, peaks = outcome.status, outcome.peak_forces if feeling else [0.0] * len(arms)
             message = outcome.reason or _explain(status, guard, max(peaks))
-            if status == "contact" and message and feeling and (force := arms[0].state().force).any():
-                message += f"; the hand is pushed along {brief((force / np.linalg.norm(force)).round(1))}"
             if status == "reached" and plan.refusal:
                 status, message = plan.refusal.status, f"it touched nothing, and {plan.refusal.reason}"
 
@@ -215,6 +207,8 @@ class Arm:
                 arm._tell(
                     f"with its {len(arm.model.links)} joints the hand is {tilt:.2f} rad off that orientation here"
                 )
+            if status == "contact" and note and peak and (strength := norm(force := arm.state().force)) > 1:
+                note += f"; the hand is pushed along {brief((force / strength).round(1))}"
             motions.append(arm._report(status, note, peak))
         return motions
 

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.primitives.arm import sense
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.vision.survey import Survey, survey
 from capgym.robots.camera import Frame
-from capgym.robots.kinematics import Kinematics
+from capgym.robots.kinematics import Kinematics, sense
 from capgym.robots.pose import Array
 from capgym.robots.robot import Robot
 

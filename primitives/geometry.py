@@ -95,7 +95,7 @@ def fit_box(points: Points, upright: bool = True) -> Box:
 @primitive
 def fit_plane(points: Points, tolerance: Annotated[float, Between(1e-5, 1.0, "metres")] = 0.003) -> Plane:
     """The plane that most points lie within `tolerance` of: a `.position` on it, its `.normal` (upwards, or for a
-    wall towards the robot's base, even if the other side was seen), and which points are `.inliers`."""
+    wall towards the robot's base, even if the other side was seen), and which of the finite points are `.inliers`."""
     return Plane(*fitting.fit_plane(points, tolerance))
 
 
@@ -107,7 +107,7 @@ def fit_circle(points: Points) -> Circle:
 
 @primitive
 def normals(camera: Camera, points: Points, neighbors: Annotated[int, Between(3, 64)] = 16) -> Array:
-    """The unit surface normal at each point (N x 3), facing the camera."""
+    """The unit surface normal at each finite point (N x 3), facing the camera."""
     if len(points) > MAX_NORMALS:
         raise InputError(f"points must be at most {MAX_NORMALS}, got {len(points)}. Thin them, as in points[::4].")
     return fitting.normals(points, neighbors, camera.frame().pose.position)

@@ -132,7 +132,7 @@ def follow(
     poses = [Pose.of(row[:3], row[3:] if len(row) == 7 else start.quaternion) for row in path]
     if not press:
         return arm.follow(polyline([start, *poses]), speed=speed, guard=guard, compliance=compliance)
-    if (refusal := arm.refuse(polyline([start, *poses]), speed)) is not None:
+    if (refusal := arm.refusal(polyline([start, *poses]), speed)) is not None:
         return refusal
     forward = poses[0].rotation[:, 2]
     # Stop short, since the first point may lie a little inside the surface.

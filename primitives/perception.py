@@ -12,14 +12,13 @@ from capgym.primitives.camera import Camera
 from capgym.primitives.definition import primitive
 from capgym.primitives.results import Result, brief, rounded
 from capgym.primitives.session import Session
-from capgym.primitives.vision.prompted import mask_at, mask_in_box
+from capgym.primitives.vision.prompted import BACKGROUND, mask_at, mask_in_box
 from capgym.primitives.vision.survey import Found, Survey
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 
 MAX_SHOWN = 8
 """Pictures a turn."""
-BACKGROUND_SHARE = 0.3
 FUSED_CELL = 0.002
 MAX_CAMERAS = 16
 SPILL = 0.01
@@ -147,7 +146,7 @@ def segment(
         session.notify("this is part of the robot, which may be hiding what you meant")
     if box is not None and mask[top : bottom + 1, left : right + 1].mean() > FILLED:
         session.notify("this fills the whole box, so it may be the table or the background")
-    if mask.mean() > BACKGROUND_SHARE:
+    if mask.mean() > BACKGROUND:
         session.notify(f"this covers {mask.mean():.0%} of the image, so it may be the table or the background")
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     bounds = (*pixels.whole(left, top, image), *pixels.whole(left + width - 1, top + height - 1, image))

@@ -12,14 +12,13 @@ from capgym.robots.arm_model import ArmModel, Hand, Link
 from capgym.robots.hand_file import NoHandError, load_hand
 from capgym.robots.importing import compile_file, rated_effort, solid_shapes
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.panda import PANDA, WHITE
+from capgym.robots.panda import HAND_LENGTH, PANDA, WHITE
 from capgym.robots.pose import DOWN, IDENTITY, Array, Pose, about_z
 from capgym.robots.rig import Mount, Rig
 from capgym.robots.shapes import Shape, sphere
 
 VELOCITY, ACCELERATION, TORQUE = 2.0, 8.0, 100.0
 """MuJoCo keeps no speed limit from either format, and a file may give no torque. These are cautious."""
-HAND_LENGTH = 0.1034
 HOME_TRIES = 60
 MIN_JOINTS = 5
 

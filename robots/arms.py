@@ -1,7 +1,7 @@
 """The built-in arms besides the Panda, and choosing an arm by name.
 
-Link lengths, joint limits and torques are the makers' published ones. Accelerations and shapes are ours. Each has
-a parallel gripper of ours: the UR5e is sold with none, and the SO-101's own has one pivoting jaw.
+Link lengths, joint limits and torques are the makers' published ones. Accelerations and shapes are ours. The UR5e is
+sold with no gripper, and gets the Panda's. The others' are ours, and parallel, though the SO-101's own pivots.
 """
 
 import math
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from capgym.errors import InputError, unknown_name
 from capgym.robots.arm_model import ArmModel, Gripper, Hand, Link, WristCamera
-from capgym.robots.panda import DARK, FR3, GRAY, PANDA, WHITE
+from capgym.robots.panda import DARK, FR3, GRAY, HAND_LENGTH, PANDA, WHITE
 from capgym.robots.pose import IDENTITY, Triple
 from capgym.robots.shapes import Shape, box, capsule, cylinder
 
@@ -86,7 +86,7 @@ UR5E = ArmModel(
         ),
         _link((0, 0, -0.0997), Y, _TURN, 28, 0.365, cylinder((0, 0.055, 0), (0, 0.0996, 0), 0.036, GRAY)),
     ),
-    hand=replace(PANDA.hand, position=(0.0, 0.0996 + 0.1034, 0.0), quaternion=ALONG_Y),
+    hand=replace(PANDA.hand, position=(0.0, 0.0996 + HAND_LENGTH, 0.0), quaternion=ALONG_Y),
     home=(-0.3, -1.75, 1.75, -math.pi / 2, -math.pi / 2, -0.3 - math.pi / 2),
     reach=(0.3, 0.78),
 )

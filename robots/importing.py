@@ -28,6 +28,8 @@ def compile_file(path: Path, scale: float = 1.0) -> mujoco.MjModel:
             spec.assets = {name: content}
             spec.add_mesh(name="mesh", file=name, scale=(scale,) * 3)
             spec.worldbody.add_body().add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname="mesh")
+        elif scale != 1:
+            raise InputError(f"{path} is no mesh, so it cannot be scaled.")
         else:
             spec = _read_model(path)
             for mesh in spec.meshes:

@@ -11,6 +11,7 @@ import numpy as np
 from capgym.robots import mjcf
 from capgym.robots.pose import Array, Pose, norm, rotation_between
 from capgym.robots.rig import Mount, Rig
+from capgym.robots.robot import Robot
 from capgym.robots.shapes import Shape
 
 POSITION_TOLERANCE = 5e-5
@@ -201,3 +202,10 @@ def _position_first(jacobian: Array, error: Array) -> Array:
     extra = turning.T @ np.linalg.solve(turning @ turning.T + 0.01 * np.eye(3), error[3:] - jacobian[3:] @ step)
     whole: Array = step + extra
     return whole
+
+
+def sense(robot: Robot, kinematics: Kinematics) -> Array:
+    """All the robot's joints, with `kinematics` told how far each gripper is open."""
+    states = [robot.state(arm) for arm in range(len(robot.rig.arms))]
+    kinematics.set_widths([state.gripper.width if state.gripper else 0.0 for state in states])
+    return np.concatenate([state.joints for state in states])

@@ -78,12 +78,12 @@ _TABLE = (
 )
 
 _FLANGE = 0.107
-_FLANGE_TO_TOOL = 0.1034
+HAND_LENGTH = 0.1034
 # The hand is bolted on at -45°. A further half turn makes (0, 0, 1, 0) the wrist's natural way down.
 _TOOL_TURN = 3 * math.pi / 4
 
 _HAND = Hand(
-    position=(0.0, 0.0, _FLANGE + _FLANGE_TO_TOOL),
+    position=(0.0, 0.0, _FLANGE + HAND_LENGTH),
     quaternion=(math.cos(_TOOL_TURN / 2), 0.0, 0.0, math.sin(_TOOL_TURN / 2)),
     mass=0.7,
     shapes=(

@@ -6,7 +6,9 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from capgym.robots.pose import Array, Pose, from_rotation_vector, norm, rotation_between, to_matrix
+from numpy.typing import ArrayLike
+
+from capgym.robots.pose import Pose, floats, from_rotation_vector, norm, rotation_between, to_matrix, unit
 
 TURN_RADIUS = 0.2
 """Metres that one radian of turning counts as, so that one speed governs moving and turning."""
@@ -40,14 +42,15 @@ def line(start: Pose, end: Pose, *, long_way: bool = False) -> Path:
     return Path(at, max(norm(shift), norm(turn) * TURN_RADIUS))
 
 
-def arc(start: Pose, centre: Array, axis: Array, angle: float, *, turn_hand: bool = True) -> Path:
-    """A turn by `angle` about the unit vector `axis` through `centre`."""
-    spoke = start.position - centre
-    radius = norm(spoke - axis * float(spoke @ axis))
+def arc(start: Pose, center: ArrayLike, axis: ArrayLike, angle: float, *, turn_hand: bool = True) -> Path:
+    """A turn by `angle` about `axis` through `center`."""
+    pivot, along = floats(center), unit(axis)
+    spoke = start.position - pivot
+    radius = norm(spoke - along * float(spoke @ along))
 
     def at(fraction: float) -> Pose:
-        turn = axis * (angle * fraction)
-        pose = Pose(centre + to_matrix(from_rotation_vector(turn)) @ spoke, start.quaternion)
+        turn = along * (angle * fraction)
+        pose = Pose(pivot + to_matrix(from_rotation_vector(turn)) @ spoke, start.quaternion)
         return pose.turned(turn) if turn_hand else pose
 
     eighths = math.ceil(abs(angle) / (math.pi / 8))

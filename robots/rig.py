@@ -121,7 +121,9 @@ class Rig:
         """With its one arm swapped for another, and the cameras moved to match that arm's reach."""
         if len(self.arms) > 1 or self.arms[0].model.hand.gripper is None:
             raise InputError("The option arm is only for tasks with one arm and a gripper.")
-        rig = replace(self, arms=(Mount(model),), drawn_for=self.arms[0].model.reach)
+        rig = replace(
+            self, arms=(Mount(model, senses_force=self.arms[0].senses_force),), drawn_for=self.arms[0].model.reach
+        )
         scale, cameras = math.sqrt(model.reach[1] / self.arms[0].model.reach[1]), []
         for camera in self.cameras:
             target = (*rig.within_reach(*camera.target[:2]), camera.target[2] * scale)

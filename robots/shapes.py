@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from capgym.errors import InputError
 from capgym.robots.pose import IDENTITY, Array, Pose, Quad, Triple, floats, norm, unit
 
 CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
@@ -31,6 +32,13 @@ class Shape:
     """In place of its body's."""
     vertices: bytes = field(default=b"", repr=False)
     """N x 3 little-endian float32."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.color, str):
+            raise InputError(f"A shape's color is three numbers from 0 to 1, such as COLORS[{self.color!r}].")
+        # Shapes are keys of a cache, and a user may give lists.
+        for name in ("position", "quaternion", "color"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @property
     def bounds(self) -> Triple:
@@ -67,12 +75,12 @@ class Shape:
         return inside
 
 
-def box(centre: Triple, size: Triple, color: Triple, *, solid: bool = True, quaternion: Quad = IDENTITY) -> Shape:
-    return Shape("box", (size[0] / 2, size[1] / 2, size[2] / 2), centre, quaternion, color, solid)
+def box(position: Triple, size: Triple, color: Triple, *, solid: bool = True, quaternion: Quad = IDENTITY) -> Shape:
+    return Shape("box", (size[0] / 2, size[1] / 2, size[2] / 2), position, quaternion, color, solid)
 
 
-def sphere(centre: Triple, radius: float, color: Triple) -> Shape:
-    return Shape("sphere", (radius, radius, radius), centre, IDENTITY, color)
+def sphere(position: Triple, radius: float, color: Triple) -> Shape:
+    return Shape("sphere", (radius, radius, radius), position, IDENTITY, color)
 
 
 def hull(points: Array, color: Triple) -> Shape:

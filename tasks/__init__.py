@@ -6,9 +6,9 @@ from capgym.tasks.imported import FromFile
 from capgym.tasks.objects import Bin, Bowl, Box, Cube, Cylinder, Nut, Peg, Plate, Sphere
 from capgym.tasks.predicates import Around, Closed, Held, In, Lifted, Near, On, Open, Pressed, TurnedOn, Upright, Wiped
 from capgym.tasks.scene import NEAR, Region, Scene
-from capgym.tasks.state import PrivilegedState
+from capgym.tasks.state import PrivilegedState, ThingState
 from capgym.tasks.task import Task
-from capgym.tasks.thing import COLORS, Part, Thing
+from capgym.tasks.thing import COLORS, Joint, Part, Thing
 
 __all__ = [
     "COLORS",
@@ -29,6 +29,7 @@ __all__ = [
     "Held",
     "In",
     "InOrder",
+    "Joint",
     "Knob",
     "Lifted",
     "Near",
@@ -47,6 +48,7 @@ __all__ = [
     "Sphere",
     "Task",
     "Thing",
+    "ThingState",
     "TurnedOn",
     "Upright",
     "Wiped",

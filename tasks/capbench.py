@@ -109,7 +109,7 @@ def _pot() -> Thing:
     for side, color in ((-1, "green"), (1, "blue")):
         parts.append(bar := Part(f"{color} handle", (side * 0.14, 0, 0.04), (0.018, 0.09, 0.018)))
         struts = [box((side * 0.101, y, 0.04), (0.062, 0.008, 0.018), COLORS[color]) for y in (-0.041, 0.041)]
-        shapes += [box(bar.centre, bar.size, COLORS[color]), *struts]
+        shapes += [box(bar.position, bar.size, COLORS[color]), *struts]
     return Thing("red pot", (0.298, 0.14, 0.1), "red", shapes, parts, mass=0.6)
 
 
@@ -118,5 +118,5 @@ def _hammer() -> Thing:
         Part("handle", (0.015, 0, -0.002), (0.22, 0.026, 0.026)),
         Part("gray head", (-0.11, 0, 0), (0.03, 0.09, 0.03)),
     )
-    shapes = [box(handle.centre, handle.size, COLORS["brown"]), box(head.centre, head.size, COLORS["gray"])]
+    shapes = [box(handle.position, handle.size, COLORS["brown"]), box(head.position, head.size, COLORS["gray"])]
     return Thing("hammer", (0.25, 0.09, 0.03), "brown", shapes, [handle, head], mass=0.2)

@@ -86,10 +86,10 @@ def compile_scene(scene: Scene) -> mujoco.MjModel:
         model.geom_friction[geoms, 0] *= variation.friction
         model.body_mass[bodies] *= variation.mass
         model.body_inertia[bodies] *= variation.mass
+    model.light_diffuse *= scene.brightness
+    model.light_ambient *= scene.brightness
+    model.light_dir[:] = model.light_dir @ to_matrix(about_z(scene.light_turn)).T
     if scene.variations:
-        model.light_diffuse *= scene.brightness
-        model.light_ambient *= scene.brightness
-        model.light_dir[:] = model.light_dir @ to_matrix(about_z(scene.light_turn)).T
         mujoco.mj_setConst(model, mujoco.MjData(model))
     return model
 
@@ -112,8 +112,11 @@ def _compile(
         geoms = mjcf.add_shapes(spec, body, thing.shapes, thing.mass)
         if thing.joint:
             geoms += _add_moving_part(spec, body, thing.joint)
-        for geom in geoms:
-            geom.friction[0], geom.solref[0] = thing.friction, thing.softness
+        for geom, shape in zip(geoms, (*thing.shapes, *(thing.joint.shapes if thing.joint else ())), strict=True):
+            geom.friction[0], geom.solref[0] = (
+                thing.friction if shape.friction is None else shape.friction,
+                thing.softness,
+            )
             # Without rolling friction a ball or a can would never come to rest.
             if geom.type in ROLLING_TYPES and not thing.fixed:
                 geom.condim, geom.friction[2] = 6, ROLLING_FRICTION

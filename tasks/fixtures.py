@@ -31,7 +31,7 @@ class Drawer(Thing):
         centre, tray_size = (0.006, 0.0, -0.007), (depth - 0.012, width - 0.018, 0.044)
         handle = Part(HANDLE, (depth / 2 + WALL + FIN[0] / 2, 0, height / 2 - 0.016), FIN)
         front = box(((depth + WALL) / 2, 0, -0.001), (WALL, width - 0.004, height - 0.006), COLORS["white"])
-        moving = (*tray(centre, tray_size, COLORS["white"]), front, box(handle.centre, FIN, GRIP_COLOR))
+        moving = (*tray(centre, tray_size, COLORS["white"]), front, box(handle.position, FIN, GRIP_COLOR))
         joint = Joint("slide", (1, 0, 0), (0, 0, 0), 0.15, moving, friction=1.5, damping=10.0)
         super().__init__(name, size, color, _cabinet(name, size, color), [handle, inside_of(centre, tray_size)], joint)
 
@@ -49,7 +49,7 @@ class Door(Thing):
         handle = Part(HANDLE, (face + WALL / 2 + FIN[0] / 2, width / 2 - 0.02, height / 2 - 0.016), FIN)
         leaf = box((face, 0, 0.002), (WALL, width, height - 0.004), COLORS["white"])
         pin = cylinder((face, -width / 2, -0.05), (face, -width / 2, height / 2 + 0.003), 0.007, COLORS["gray"])
-        moving = (leaf, pin, box(handle.centre, FIN, GRIP_COLOR))
+        moving = (leaf, pin, box(handle.position, FIN, GRIP_COLOR))
         joint = Joint(
             "hinge", (0, 0, -1), (face, -width / 2, height / 2 + 0.003), 1.6, moving, friction=0.1, damping=0.2
         )
@@ -67,7 +67,7 @@ class Knob(Thing):
         size = (0.09, 0.09, 0.03)
         handle = Part(HANDLE, (0, 0, 0.035), (0.056, 0.014, 0.028))
         dial = cylinder((0, 0, 0.015), (0, 0, 0.021), 0.032, COLORS["white"])
-        moving = (dial, box(handle.centre, handle.size, GRIP_COLOR))
+        moving = (dial, box(handle.position, handle.size, GRIP_COLOR))
         joint = Joint("hinge", (0, 0, 1), (0, 0, 0.049), math.pi / 2, moving, friction=0.03, damping=0.02)
         super().__init__(name, size, color, [box((0, 0, 0), size, rgb(name, color))], [handle], joint)
 

@@ -32,12 +32,12 @@ class FromFile(Thing):
 
         from capgym.robots.importing import compile_file, solid_shapes
 
+        scale, paint = between(name, "scale", scale, 1e-6, 1e3), rgb(name, color)
         try:
-            model = compile_file(Path(file).expanduser(), between(name, "scale", scale, 1e-6, 1e3))
+            model = compile_file(Path(file).expanduser(), scale)
             if (model.jnt_type != mujoco.mjtJoint.mjJNT_FREE).any():
                 raise InputError(f"{file} has joints, and only a rigid object can be read from a file.")
             mujoco.mj_kinematics(model, data := mujoco.MjData(model))
-            paint = rgb(name, color)
             shapes = [
                 shape
                 for body in range(model.nbody)

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from typing import TypeAlias
 
 from capgym.errors import TaskError, unknown_name, with_place
 from capgym.robots.rig import Rig
-from capgym.source_files import import_file
+from capgym.source_files import import_file, place_in
 from capgym.tasks import capbench, tabletop, widowx
 from capgym.tasks.libero import suites as libero
 from capgym.tasks.task import Task
@@ -164,8 +163,7 @@ def blame(task: Task | type[Task], missing: str = "") -> Iterator[None]:
             # It names the line of its own file.
             raise
         own_file = getattr(getattr(cls.build, "__code__", None), "co_filename", None)
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == own_file]
-        place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else cls.__name__
+        place = (own_file and place_in(Path(own_file), error)) or cls.__name__
         kind = "" if isinstance(error, TaskError) else f"{type(error).__name__}: "
         raise TaskError(f"{place}: {kind}{error}") from error
 

@@ -106,7 +106,7 @@ class Nut(Thing):
         handle = Part(HANDLE, (ring / 2, 0, 0), (reach, 0.026, height))
         shapes = [
             *walls(centre, (ring, ring, height), (ring - hole) / 2, paint),
-            box(handle.centre, handle.size, paint),
+            box(handle.position, handle.size, paint),
         ]
         parts = [handle, Part("hole", centre, (hole, hole, height))]
         super().__init__(name, (ring + reach, ring, height), color, shapes, parts, **material)

@@ -221,7 +221,7 @@ class TurnedOn(_AboutJoint):
 
 
 class Closed(_AboutJoint):
-    """A drawer, door or knob is within 3% of its start."""
+    """A drawer, door or knob is within 3% of shut."""
 
     target = SHUT
 

@@ -145,6 +145,8 @@ class Scene:
         if sum(where is not None for where in (within, on, inside or at)) > 1:
             raise TaskError(f"{thing.name}: give only one of within, at, on and inside, or at with inside.")
         opening = between(thing.name, "opening", opening, 0.0, 1.0)
+        if opening and not thing.joint:
+            raise TaskError(f"{thing.name} has no joint, so it takes no opening.")
         half_height = thing.size[0 if lying else 2] / 2
 
         def place(x: float, y: float, floor: float = 0.0) -> Placement:
@@ -227,7 +229,7 @@ class Scene:
         if (room := container.part(INSIDE)) is None:
             raise TaskError(f"{container.name} has no inside. A Bin, a Bowl or a Drawer has.")
         ahead = placed.opening * container.joint.travel + room.size[0] / 8 if container.joint else 0.0
-        x, y, z = placed.pose.apply(floats(room.centre) + floats((ahead, 0, -room.size[2] / 2))).tolist()
+        x, y, z = placed.pose.apply(floats(room.position) + floats((ahead, 0, -room.size[2] / 2))).tolist()
         return x, y, z
 
     def _is_free(self, placement: Placement, gap: float) -> bool:

@@ -44,7 +44,7 @@ class ThingState:
         """The pose and size of a named part, such as "handle" or "inside"."""
         if (part := self.thing.part(name)) is None:
             raise TaskError(f'{self.thing.name} has no part "{name}".')
-        return self.moving_pose @ Pose.of(part.centre), floats(part.size)
+        return self.moving_pose @ Pose.of(part.position), floats(part.size)
 
 
 @dataclass(frozen=True, eq=False)

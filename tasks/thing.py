@@ -46,8 +46,13 @@ class Part:
     """A named box in a thing's frame, such as a handle or the inside of a container."""
 
     name: str
-    centre: Triple
+    position: Triple
     size: Triple
+
+    def __post_init__(self) -> None:
+        # Things are keys of a cache, and a user may give lists.
+        object.__setattr__(self, "position", tuple(self.position))
+        object.__setattr__(self, "size", tuple(self.size))
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ class Thing:
         mass = material.get("mass", WOOD_DENSITY * sum(shape.volume for shape in shapes if shape.solid))
         values = {
             "name": name,
-            "size": size,
+            "size": tuple(size),
             "color": color_word(name, color),
             "shapes": tuple(shapes),
             "parts": tuple(parts),

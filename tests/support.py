@@ -18,7 +18,8 @@ import psutil
 from capgym.agents import Action, AgentInfo, Usage
 from capgym.env import Options
 from capgym.robots import FixedCamera, Mount, Rig
-from capgym.runs.episode import Episode, Failure, Turn, episode_folder, to_json
+from capgym.runs.episode import Episode, Failure, Turn, episode_folder
+from capgym.stored import to_json
 from capgym.tasks import Cube, Lifted, Task
 
 CUBE_TASKS = ("capbench/lift", "capbench/stack", "capbench/restack")

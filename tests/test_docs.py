@@ -11,7 +11,7 @@ import pytest
 
 from capgym.env import Options
 from capgym.expert import Expert
-from capgym.hardware import Table, protocol
+from capgym.hardware import TomlTable, protocol
 from capgym.runs import Episode, Turn, play
 from tests.support import ROOT, cli, value
 
@@ -64,7 +64,7 @@ def test_every_key_of_the_protocol_and_of_a_robot_file_is_documented():
 
     for entry in [*entry_points(group="capgym.drivers"), *entry_points(group="capgym.cameras")]:
         entry.load()
-    tables = [each for each in Table.__subclasses__() if each.__module__.startswith("capgym.")]
+    tables = [each for each in TomlTable.__subclasses__() if each.__module__.startswith("capgym.")]
     for page, kinds in (
         ("protocol.md", [protocol.Command, protocol.Signal, protocol.AnyReply]),
         ("robot-file.md", tables),

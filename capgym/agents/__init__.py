@@ -1,6 +1,6 @@
 """Agents: whatever writes the next turn's code."""
 
-from capgym.agents.agent import Action, Agent, AgentInfo, Usage
+from capgym.agents.agent import Action, Agent, AgentInfo, Candidate, TokenLimitError, Usage
 from capgym.agents.chat import ChatAgent
 from capgym.agents.describing import ModelDescriber
 from capgym.agents.model import Model
@@ -12,11 +12,13 @@ __all__ = [
     "Action",
     "Agent",
     "AgentInfo",
+    "Candidate",
     "ChatAgent",
     "FileAgent",
     "Model",
     "ModelDescriber",
     "ModelGrounder",
     "ProgramAgent",
+    "TokenLimitError",
     "Usage",
 ]

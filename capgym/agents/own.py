@@ -2,7 +2,6 @@
 
 import hashlib
 import sys
-import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +13,7 @@ import msgspec
 from capgym.agents.agent import Action, AgentInfo
 from capgym.errors import CapgymError, FaultError, InputError, unknown_name
 from capgym.robots.pose import Array
-from capgym.source_files import import_file
+from capgym.source_files import import_file, place_in
 
 T = TypeVar("T")
 
@@ -73,11 +72,7 @@ class FileAgent:
         except CapgymError:
             raise
         except Exception as error:
-            lines = [
-                each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(self.file)
-            ]
-            place = f"{self.file}, line {lines[-1]}" if lines else self.file
-            raise kind(f"{place}: {type(error).__name__}: {error}") from error
+            raise kind(f"{place_in(self.file, error) or self.file}: {type(error).__name__}: {error}") from error
 
 
 def _checked(value: T, kind: type[T]) -> T:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from capgym.bench.requests import Film, Pool
 from capgym.bench.scheduling import in_flight
 from capgym.errors import InputError
-from capgym.runs.episode import VIDEO_FILE, episode_folder, write_atomically
+from capgym.runs.episode import VIDEO_FILE, episode_folder
 from capgym.runs.motion import Motion
 from capgym.runs.results import Results, Score
+from capgym.stored import write_atomically
 
 FAILURES_A_TASK = 2
 

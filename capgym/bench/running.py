@@ -12,8 +12,8 @@ from capgym.bench.cluster import ClusterPool
 from capgym.bench.filming import film_all, still_to_film
 from capgym.bench.job import AgentSource, make_job
 from capgym.bench.local import LocalPool
-from capgym.bench.requests import Describe, Pool
-from capgym.bench.scheduling import Scheduler, in_flight
+from capgym.bench.requests import Pool
+from capgym.bench.scheduling import Scheduler, describe
 from capgym.bench.spawning import usable_cores
 from capgym.bench.store import Store
 from capgym.env.aids import Aids, Describer
@@ -26,6 +26,7 @@ from capgym.primitives.locating import Grounder
 from capgym.primitives.session import Segmenter
 from capgym.runs.report import write_report
 from capgym.runs.results import Results, Score
+from capgym.source_files import listed
 from capgym.tasks.libero.suites import CAPX_SECONDS, CAPX_SIX, CAPX_TURNS
 from capgym.tasks.loading import TaskLike
 
@@ -86,8 +87,8 @@ def bench(
     _check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
     _check_range("episode_retries", episode_retries, 0, 100)
     _check_range("run_tokens", run_tokens, 1, MAX_SEED)
-    tasks, aids = _listed(tasks), Aids.of(grounder, segmenter, describer, skills)
-    job = make_job(tasks, agent, _budgeted(tasks, tier, options), _listed(primitives), aids, _listed(ship))
+    tasks, aids = listed(tasks), Aids.of(grounder, segmenter, describer, skills)
+    job = make_job(tasks, agent, _budgeted(tasks, tier, options), listed(primitives), aids, listed(ship))
     given = None if seeds is None else _seed_list(seeds, MAX_EPISODES // len(job.tasks))
     chosen = {task: given or range(starts or USUAL_SEEDS) for task, starts in job.starts.items()}
     total = sum(map(len, chosen.values()))
@@ -101,9 +102,8 @@ def bench(
         else:
             pool = ClusterPool(job, scheduler, concurrency)
         stack.callback(pool.close)
-        asked = [Describe(store.plan.setup.renderer if store.plan else None)]
-        ((_, described),) = in_flight(pool, lambda: asked.pop() if asked else None)
-        results = store.begin(described.result(), job, chosen, pool.capacity)
+        setup = describe(pool, store.plan.setup.renderer if store.plan else None)
+        results = store.begin(setup, job, chosen, pool.capacity)
         try:
 
             def warn(problem: str) -> None:
@@ -142,10 +142,6 @@ def _budgeted(tasks: list[TaskLike], tier: str | None, given: dict[str, Any]) ->
             "For another budget, name its suites."
         )
     return options
-
-
-def _listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
 def _check_range(name: str, value: object, low: int, high: int) -> None:

@@ -9,11 +9,12 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from capgym.bench.job import Job
-from capgym.bench.requests import Play, Played, Pool, Request
+from capgym.bench.requests import Describe, Play, Played, Pool, Request
 from capgym.bench.store import Store
 from capgym.errors import FaultError, InputError, ModelSetupError, RequestRefusedError, TaskError
 from capgym.runs.episode import Attempt, Episode
 from capgym.runs.results import Results, Score
+from capgym.runs.setup import Setup
 from capgym.tasks.libero import suites as libero
 
 SEEDS_A_ROUND = 10
@@ -44,6 +45,14 @@ def in_flight(pool: Pool, take: Callable[[], R | None], *, eager: bool = True) -
             flying[early := pool.submit(request)] = request
             early.add_done_callback(ended.put)
         yield answered, future
+
+
+def describe(pool: Pool, renderer: str | None) -> Setup:
+    """How a worker would play."""
+    asked = [Describe(renderer)]
+    ((_, answer),) = in_flight(pool, lambda: asked.pop() if asked else None)
+    setup: Setup = answer.result()
+    return setup
 
 
 def _went_well(future: Future[Any]) -> bool:

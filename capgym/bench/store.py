@@ -11,14 +11,13 @@ from pathlib import Path
 
 from capgym.bench.job import Job
 from capgym.errors import InputError
-from capgym.runs.episode import EPISODE_FILE, EPISODES, Episode, episode_folder, to_json
+from capgym.runs.episode import DAMAGED, EPISODE_FILE, EPISODES, SCRATCH, Episode, episode_folder
 from capgym.runs.report import OUTPUTS
 from capgym.runs.results import Results, read_results
 from capgym.runs.setup import SETUP_FILE, Plan, Setup, read_plan
+from capgym.stored import to_json, writing_in
 
 LOCK_FILE = ".capgym-lock"
-SCRATCH = ".capgym-scratch"
-DAMAGED = "damaged"
 RESERVE_BYTES = 2 << 20
 """For each episode in flight. It is given up when the disk is full, so that what has been paid for is still stored."""
 MAX_RESERVE_BYTES = 256 << 20
@@ -31,8 +30,7 @@ class Store:
         self.folder, self._scratch, self._is_new = folder, folder / SCRATCH, not folder.exists()
         self.full = False
         """Whether the disk has been full."""
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
+        with writing_in(folder):
             if not (folder / SETUP_FILE).exists() and (
                 taken := [n for n in (*OUTPUTS, EPISODES) if (folder / n).exists()]
             ):
@@ -40,9 +38,6 @@ class Store:
                     f"{folder} has {taken[0]} and no {SETUP_FILE}: it is no benchmark run. Choose another."
                 )
             self._lock = (folder / LOCK_FILE).open("a+b", buffering=0)
-        except OSError as error:
-            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-            raise InputError(f"Cannot write to the folder {folder}: {cause}.") from error
         try:
             self._take_lock()
             self.plan = read_plan(folder)

@@ -8,19 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Self
 import typer
 from typer import Argument, Option
 
-from capgym.bench.spawning import start_spare, usable_cores
-from capgym.cli.flags import with_flags
-from capgym.cli.playing import Playing
-from capgym.cli.tasks import parse_seeds
+from capgym.bench.spawning import start_spare
+from capgym.cli.flags import parse_seeds, with_flags
+from capgym.cli.playing import MODEL_CONCURRENCY, Playing
 from capgym.cli.terminal import say
 
 if TYPE_CHECKING:
     from capgym.bench import Progress
 
 MAX_SEEDS = 1_000_000
-MODEL_CONCURRENCY = 8
 LINE_SECONDS = 30.0
-CHECKPOINT_CONCURRENCY = 32
 SHOWN_ERRORS = 5
 
 Tasks = Annotated[list[str], Argument(help="Suites such as capbench, tasks' ids, or Python or BDDL files.")]
@@ -54,10 +51,6 @@ def bench(
     from capgym.cli.report import show_results
     from capgym.runs.running import fresh_folder
 
-    if concurrency is None and scheduler is None and playing.waits_on_models:
-        concurrency = max(
-            CHECKPOINT_CONCURRENCY if playing.is_checkpoint else MODEL_CONCURRENCY, workers or usable_cores()
-        )
     folder, display = out or fresh_folder(Path(tasks[0]).stem if "." in tasks[0] else tasks[0]), Display()
     if scheduler:
         say(f"Waiting for a worker of {scheduler}.", "dim", error=True)
@@ -69,7 +62,7 @@ def bench(
                 folder,
                 agent=agent,
                 workers=workers,
-                concurrency=concurrency,
+                concurrency=playing.concurrency(concurrency, workers, scheduler),
                 scheduler=scheduler,
                 ship=ship or (),
                 episode_retries=episode_retries,

@@ -12,8 +12,8 @@ from typer import Argument, Option
 from capgym.cli.operator import confirm
 from capgym.cli.terminal import say
 from capgym.errors import InputError
+from capgym.hardware.addresses import DEFAULT_ADDRESS
 
-DEFAULT_ADDRESS = "tcp://127.0.0.1:5570"
 SWITCH_INTERVAL = 0.001
 """Seconds for which another thread may keep the control loop waiting."""
 
@@ -106,7 +106,7 @@ def check(
     from capgym.hardware import check_bridge
 
     passed = True
-    for finding in check_bridge(robot, keys=keys, move=move, pictures=out):
+    for finding in check_bridge(robot, keys=keys, move=move, out=out):
         say(
             f"{'ok  ' if finding.passed else 'FAIL'}  {finding.subject}: {finding.text}",
             "" if finding.passed else "red",
@@ -148,9 +148,11 @@ def calibrate(
     if camera is None and len(names) != 1:
         raise InputError(f"Name one of the file's cameras with --camera: {', '.join(names) or 'it has none'}.")
     with hardware.RemoteRobot(robot, keys=keys) as remote:
-        if not yes and not confirm("The hand will tilt by 20° and move up to 20 cm each way. Is there room?"):
+        if not yes and not confirm(
+            "The hand will tilt by 20°, twist by 30° and move up to 20 cm each way. Is there room?"
+        ):
             return
-        found = hardware.calibrate(remote, described, camera or names[0], square, say)
+        found = hardware.calibrate(remote, described, camera or names[0], square=square, tell=say)
     say(
         f"From {found.pictures} pictures, it is at {[round(each, 4) for each in found.position]}, to "
         f"{1000 * found.position_error:.1f} mm and {math.degrees(found.angle_error):.2f}° (standard errors). "

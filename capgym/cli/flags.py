@@ -1,18 +1,37 @@
-"""Groups of flags that several commands share."""
+"""Flags that several commands share, and reading their values."""
 
 import dataclasses
 import inspect
 import json
+import re
 from collections.abc import Callable
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from capgym.errors import InputError
+from typer import Argument, Option
+
+from capgym.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
     from capgym.agents import Model
 
 MODEL_FORM = "NAME[,URL[,KEY_VARIABLE]]"
+TASK_OR_ROBOT = "Give either a TASK, such as capbench/stack, or both --robot and --instruction."
+_TASK, _ARM = (
+    "A task's id, such as capbench/stack, or a Python or BDDL file.",
+    "panda, fr3, ur5e, widowx250, widowxai, so101, FILE:BODY or a robot file.",
+)
+
+TaskArgument = Annotated[str, Argument(help=_TASK)]
+OptionalTask = Annotated[str | None, Argument(help=_TASK)]
+ArmOption = Annotated[str | None, Option(help=_ARM)]
+Unconfined = Annotated[bool, Option("--unconfined", help="Run the policy's code with your own rights.")]
+NewFolder = Annotated[Path | None, Option(help="The folder to write. By default, a new one under runs/.")]
+Viewer = Annotated[bool, Option("--watch", "--viewer", help="Show the simulation in a window, in real time.")]
+RobotAddress = Annotated[str | None, Option(help="In place of a task: a bridge, as in tcp://127.0.0.1:5570.")]
+Instruction = Annotated[str | None, Option(help="What that robot is to do.")]
+Keys = Annotated[Path | None, Option(help="This client's folder of keys.")]
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -31,12 +50,14 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def setting(text: str) -> tuple[str, Any]:
-    from capgym.env.options import NOT_OPTIONS
+    from capgym.env.options import Options
 
     name, equals, value = (part.strip() for part in text.partition("="))
     name = name.lower().replace("-", "_")
-    if not equals or name in NOT_OPTIONS:
+    if not equals:
         raise InputError(f'--set takes an env option as NAME=VALUE, such as cpu_seconds=10; got "{text}".')
+    if name not in Options.__annotations__:
+        raise InputError(f"--set takes an env option. {unknown_name('option', name, Options.__annotations__)}")
     try:
         return name, json.loads(value.lower())
     except (ValueError, RecursionError):
@@ -54,3 +75,16 @@ def further_model(text: str, main: "Model | None") -> "Model":
     if rest:
         return Model(name, rest[0], rest[1] if rest[1:] else NO_KEY)
     return dataclasses.replace(main, name=name, images=True) if main else Model(name)
+
+
+def parse_seeds(text: str, most: int, flag: str = "--seeds") -> list[int]:
+    """Numbers and inclusive ranges, between commas."""
+    seeds: dict[int, None] = {}
+    for item in text.split(","):
+        if not (match := re.fullmatch(r"\s*([0-9]{1,18})\s*(?:[-\u2013]\s*([0-9]{1,18})\s*)?", item)):
+            raise InputError(f'{flag} takes numbers and ranges, as in 0-9,20; got "{text[:80]}".')
+        span = range(int(match[1]), int(match[2] or match[1]) + 1)
+        if not span or len(seeds) + span.stop - span.start > most:
+            raise InputError(f"{flag} takes rising ranges with at most {most} seeds in all; got {item.strip()}.")
+        seeds |= dict.fromkeys(span)
+    return list(seeds)

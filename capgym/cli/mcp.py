@@ -1,13 +1,12 @@
 """`capgym mcp`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import capgym
-from capgym.cli.flags import with_flags
+from capgym.cli.flags import TASK_OR_ROBOT, Instruction, Keys, NewFolder, OptionalTask, RobotAddress, with_flags
 from capgym.cli.surroundings import Surroundings
 from capgym.cli.terminal import say
 from capgym.errors import InputError
@@ -16,13 +15,13 @@ from capgym.errors import InputError
 @with_flags
 def mcp(
     surroundings: Surroundings,
-    task: Annotated[str | None, Argument(help="A task's id, such as capbench/stack, or a Python or BDDL file.")] = None,
+    task: OptionalTask = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="The scene, or the trial's number.")] = 0,
-    out: Annotated[Path | None, Option(help="The folder to write. By default, a new one under runs/.")] = None,
+    out: NewFolder = None,
     video: Annotated[bool, Option(help="Draw a simulated episode's video.")] = True,
-    robot: Annotated[str | None, Option(help="In place of a task: a bridge, as in tcp://127.0.0.1:5570.")] = None,
-    instruction: Annotated[str | None, Option(help="What that robot is to do.")] = None,
-    keys: Annotated[Path | None, Option(help="This client's folder of keys.")] = None,
+    robot: RobotAddress = None,
+    instruction: Instruction = None,
+    keys: Keys = None,
     yes: Annotated[
         bool, Option("--yes", help="With --robot: accept that capgym asks nobody before code runs.")
     ] = False,
@@ -40,7 +39,7 @@ def mcp(
             raise InputError("Here capgym cannot ask an operator before each turn. Let the client ask, and add --yes.")
         env = capgym.connect(robot, instruction, keys=keys, **surroundings.env_arguments())
     else:
-        raise InputError("Give either a TASK, such as capbench/stack, or both --robot and --instruction.")
+        raise InputError(TASK_OR_ROBOT)
     with env:
         out = (out or fresh_folder(env.task.id if isinstance(env, CodeEnv) else "robot")).expanduser()
         episode = serve_mcp(env, seed, out, video=video)

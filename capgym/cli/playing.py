@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from capgym.bench.spawning import usable_cores
 from capgym.cli.flags import MODEL_FORM, further_model
 from capgym.cli.surroundings import Surroundings
 from capgym.errors import InputError, unknown_name
@@ -24,6 +25,7 @@ _MODEL_SETTINGS = ("base_url", "key_variable", "temperature", "max_tokens", "rea
 _LIMITS = ("keep_images", "keep_turns", "episode_tokens")
 _RUNTIME = ("candidates", "also", "rehearse", *_LIMITS)
 FULL_CANDIDATES = 3
+MODEL_CONCURRENCY, CHECKPOINT_CONCURRENCY = 8, 32
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -85,9 +87,11 @@ class Playing(Surroundings):
         is_folder = self.model and self.base_url is None and Path(self.model, "config.json").expanduser().is_file()
         return bool(self.model) and (self.local or bool(is_folder))
 
-    @property
-    def waits_on_models(self) -> bool:
-        return bool(self.model or self.grounder or self.describer)
+    def concurrency(self, given: int | None, workers: int | None, scheduler: str | None) -> int | None:
+        """Episodes that wait on a model can outnumber the workers."""
+        if given is not None or scheduler is not None or not (self.model or self.grounder or self.describer):
+            return given
+        return max(CHECKPOINT_CONCURRENCY if self.is_checkpoint else MODEL_CONCURRENCY, workers or usable_cores())
 
     @contextmanager
     def player(self) -> Iterator["AgentSource"]:

@@ -39,8 +39,8 @@ def report(
         if critic:
             from capgym.train import Critic, credit_run
 
-            assessment, overlap = credit_run(Critic.load(critic), first.folder)
-            say(f"{overlap} {assessment}")
+            assessment = credit_run(Critic.load(critic), first.folder)
+            say(f"{assessment.overlap} {assessment}")
         show_results(first)
         return
     comparisons = [runs.compare(first, other) for other in others]
@@ -85,7 +85,7 @@ def show_results(results: "Results") -> None:
     say_table([*header, "sim s", "wall s", "tokens"], rows)
     for note in results.notes:
         say(note, "dim")
-    if causes := [f"{cause} {count}" for cause, count in overall.causes.items() if count]:
+    if causes := [f"{cause.replace('_', ' ')} {count}" for cause, count in overall.causes.items() if count]:
         say(f"Failures began in: {', '.join(causes)}.")
     if results.missing:
         say(
@@ -142,7 +142,8 @@ def _show_comparison(first: "Results", second: "Results", comparison: "Compariso
 
 
 def _episodes(results: "Results", wish: str) -> list[Path]:
-    from capgym.cli.tasks import MAX_SEEDS, parse_seeds
+    from capgym.cli.flags import parse_seeds
+    from capgym.cli.tasks import MAX_SEEDS
     from capgym.errors import unknown_name
     from capgym.runs.episode import episode_folder
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import capgym
-from capgym.cli.flags import with_flags
+from capgym.cli.flags import TASK_OR_ROBOT, Instruction, Keys, NewFolder, OptionalTask, RobotAddress, Viewer, with_flags
 from capgym.cli.operator import TerminalOperator
 from capgym.cli.playing import Playing
 from capgym.cli.terminal import say, say_code
@@ -23,16 +23,16 @@ if TYPE_CHECKING:
 @with_flags
 def run(
     playing: Playing,
-    task: Annotated[str | None, Argument(help="A task's id, such as capbench/stack, or a Python or BDDL file.")] = None,
+    task: OptionalTask = None,
     seed: Annotated[
         int, Option(min=0, max=2**63 - 1, show_default=True, help="The scene, or the first trial's number.")
     ] = 0,
-    out: Annotated[Path | None, Option(help="The folder to write. By default, a new one under runs/.")] = None,
+    out: NewFolder = None,
     video: Annotated[bool, Option(help="Draw a simulated episode's video.")] = True,
-    watch: Annotated[bool, Option("--watch", help="Show the simulation in a window, in real time.")] = False,
-    robot: Annotated[str | None, Option(help="In place of a task: a bridge, as in tcp://127.0.0.1:5570.")] = None,
-    instruction: Annotated[str | None, Option(help="What that robot is to do.")] = None,
-    keys: Annotated[Path | None, Option(help="This client's folder of keys.")] = None,
+    watch: Viewer = False,
+    robot: RobotAddress = None,
+    instruction: Instruction = None,
+    keys: Keys = None,
     yes: Annotated[bool, Option("--yes", help="Ask the operator nothing. The outcome is unjudged.")] = False,
     trials: Annotated[int, Option(min=1, max=10_000, help="How many trials to play on that robot.")] = 1,
     pause: Annotated[float, Option(min=0, max=3600, help="With --yes: seconds to reset the scene in.")] = 10.0,
@@ -56,7 +56,7 @@ def run(
         with playing.player() as agent, capgym.connect(robot, instruction, keys=keys, **options) as env:
             episodes = _try(env, cast("Agent", agent), range(seed, seed + trials), out, yes, pause)
     else:
-        raise InputError("Give either a TASK, such as capbench/stack, or both --robot and --instruction.")
+        raise InputError(TASK_OR_ROBOT)
     if episodes[-1].fault:
         raise typer.Exit(1)
 
@@ -69,7 +69,7 @@ def _simulate(playing: Playing, task: str, seed: int, out: Path | None, video: b
 
         agent = agent_from(player, env)
         out = out or fresh_folder(env.task.id)
-        episode = runs.run(env, agent, seed, out, video=video, watch=_Transcript().show, live=watch)
+        episode = runs.run(env, agent, seed, out, video=video, watch=_Transcript().show, viewer=watch)
     show_outcome(episode)
     say(f"Report: {out / 'report.html'}")
     return episode
@@ -158,4 +158,4 @@ def show_outcome(episode: "Episode") -> None:
         limit = f" It met the {episode.ending.replace('_', ' ')}." if episode.ending.endswith("limit") else ""
         say(f"\nFailure, with progress {episode.progress:.2f} after {took}.{limit}", "bold red")
         if failure := episode.failure:
-            say(f"{failure.cause.capitalize()}, in turn {failure.turn}: {failure.detail}.")
+            say(f"{failure.cause.replace('_', ' ').capitalize()}, in turn {failure.turn}: {failure.detail}.")

@@ -6,13 +6,14 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import capgym
+from capgym.cli.flags import NewFolder, TaskArgument, Viewer, with_flags
 from capgym.cli.run import show_outcome
-from capgym.cli.tasks import ArmOption, TaskArgument
+from capgym.cli.surroundings import Surroundings
 from capgym.cli.terminal import say
 from capgym.robots.pose import Array
 
@@ -20,22 +21,23 @@ if TYPE_CHECKING:
     from capgym.agents import Action, AgentInfo
 
 
+@with_flags
 def shell(
+    surroundings: Surroundings,
     task: TaskArgument,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="The scene to play.")] = 0,
-    out: Annotated[Path | None, Option(help="The folder to write. By default, a new one under runs/.")] = None,
-    arm: ArmOption = "panda",
-    level: Annotated[str, Option(help="Which primitives: low or high.")] = "low",
-    watch: Annotated[bool, Option("--watch", help="Show the simulation in a window, in real time.")] = False,
+    out: NewFolder = None,
+    watch: Viewer = False,
     video: Annotated[bool, Option(help="Draw the episode's video at the end.")] = True,
 ) -> None:
     """Type policy code turn by turn. The session is recorded like any episode."""
-    with capgym.make(task, arm=arm, level=level, turns=10_000, sim_seconds=3600) as env:
+    settings: dict[str, Any] = {"turns": 10_000, "sim_seconds": 3600}
+    with capgym.make(task, **settings | surroundings.env_arguments()) as env:
         from capgym import runs
         from capgym.runs.running import fresh_folder
 
         out = out or fresh_folder(env.task.id)
-        episode = runs.run(env, _Person(out), seed, out, video=video, live=watch)
+        episode = runs.run(env, _Person(out), seed, out, video=video, viewer=watch)
     show_outcome(episode)
     say(f"Report: {out / 'report.html'}")
 

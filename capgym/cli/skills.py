@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from capgym.cli.flags import Unconfined
 from capgym.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ def skills(
     fresh_seeds: Annotated[int, Option(help="Other scenes to try each episode's code on.")] = 5,
     episodes: Annotated[int, Option(help="The most episodes to try, for each task of a run.")] = 10,
     primitives: Annotated[list[Path] | None, Option(help="In place of the recorded files. Repeatable.")] = None,
-    unconfined: Annotated[bool, Option("--unconfined", help="Run the policy's code with your own rights.")] = False,
+    unconfined: Unconfined = False,
 ) -> None:
     """Gather the functions of successful episodes that work again on fresh seeds, as a library for --skills."""
     from capgym.skills import gather_skills

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from capgym.cli.flags import MODEL_FORM, further_model, setting
+from capgym.cli.flags import MODEL_FORM, ArmOption, Unconfined, further_model, setting
 
 if TYPE_CHECKING:
     from capgym.agents import Model
@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Surroundings:
     tier: Annotated[str | None, Option(help="A preset of the env's options.")] = None
-    arm: Annotated[
-        str | None, Option(help="panda, fr3, ur5e, widowx250, widowxai, so101, FILE:BODY or a robot file.")
-    ] = None
+    arm: ArmOption = None
+    level: Annotated[str | None, Option(help="Which primitives: low, high or brief.")] = None
     turns: Annotated[int | None, Option(help="The most turns in the episode.")] = None
     images: Annotated[bool | None, Option("--images/--no-images", help="Give the agent pictures.")] = None
     trace: Annotated[bool | None, Option("--trace/--no-trace", help="List the calls that ran, with outcomes.")] = None
@@ -32,7 +31,7 @@ class Surroundings:
     skills: Annotated[Path | None, Option(help="A Python file of functions for the policy.")] = None
     depth_noise: Annotated[float | None, Option(help="1 gives a real depth camera's noise and holes.")] = None
     primitives: Annotated[list[Path] | None, Option(help="A file of your own primitives. Repeatable.")] = None
-    unconfined: Annotated[bool, Option("--unconfined", help="Run the policy's code with your own rights.")] = False
+    unconfined: Unconfined = False
     settings: Annotated[list[str] | None, Option("--set", help="Any env option, as NAME=VALUE. Repeatable.")] = None
 
     def env_arguments(self) -> dict[str, Any]:
@@ -59,7 +58,7 @@ class Surroundings:
     def _options(self) -> dict[str, Any]:
         options = {"changes": True} if self.describer is not None else {}
         options |= {"unconfined": True} if self.unconfined else {}
-        options |= self._given("arm", "turns", "images", "trace", "marks", "changes", "depth_noise")
+        options |= self._given("arm", "level", "turns", "images", "trace", "marks", "changes", "depth_noise")
         return options | dict(map(setting, self.settings or []))
 
     def _given(self, *names: str) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`capgym tasks`."""
 
-import re
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -10,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import capgym
+from capgym.cli.flags import ArmOption, TaskArgument, Unconfined, parse_seeds
 from capgym.cli.terminal import say
 from capgym.errors import InputError
 from capgym.tasks.libero import suites as libero
@@ -36,9 +36,6 @@ class CubeInBowl(Task):
         self.instruction = f"Put the {wanted.name} in the bowl."
         return In(wanted, bowl)
 '''
-
-TaskArgument = Annotated[str, Argument(help="A task's id, or a Python or BDDL file.")]
-ArmOption = Annotated[str, Option(help="panda, ur5e, widowx250, so101, or FILE:BODY.")]
 
 app = typer.Typer(help="List, fetch, write, draw and check tasks.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -97,12 +94,13 @@ def show(
     task: TaskArgument,
     seeds: Annotated[str, Option(help="As in 0-7 or 1,5,9.")] = "0-7",
     out: Annotated[Path | None, Option(help="The PNG file to write. By default, one named after the task.")] = None,
-    arm: ArmOption = "panda",
+    arm: ArmOption = "task",
     viewer: Annotated[bool, Option("--viewer", help="Open the first seed in MuJoCo's viewer instead.")] = False,
 ) -> None:
     """Draw a sheet of a task's seeds."""
     chosen = parse_seeds(seeds, MAX_SHEET)
-    with capgym.make(task, images=False, image_size=640, arm=arm) as env:
+    # No policy code runs.
+    with capgym.make(task, images=False, image_size=640, arm=arm, unconfined=True) as env:
         from capgym.png import encode_png
         from capgym.runs.episode import safe_name
         from capgym.runs.live_view import LiveView
@@ -124,11 +122,14 @@ def show(
 
 @app.command()
 def check(
-    task: TaskArgument, seeds: Annotated[str, Option(help="As in 0-9 or 1,5,9.")] = "0-9", arm: ArmOption = "panda"
+    task: TaskArgument,
+    seeds: Annotated[str, Option(help="As in 0-9 or 1,5,9.")] = "0-9",
+    arm: ArmOption = "task",
+    unconfined: Unconfined = False,
 ) -> None:
     """Look for what would ruin a task as a benchmark."""
     chosen = parse_seeds(seeds, MAX_SEEDS)
-    with capgym.make(task, arm=arm) as env:
+    with capgym.make(task, arm=arm, unconfined=unconfined) as env:
         from capgym.runs.task_check import CHECKS, check_task
 
         report = check_task(env, chosen)
@@ -143,16 +144,3 @@ def check(
             say(f"ok       {name}", "green")
     if report.problems:
         raise typer.Exit(1)
-
-
-def parse_seeds(text: str, most: int, flag: str = "--seeds") -> list[int]:
-    """Numbers and inclusive ranges, between commas."""
-    seeds: dict[int, None] = {}
-    for item in text.split(","):
-        if not (match := re.fullmatch(r"\s*([0-9]{1,18})\s*(?:[-\u2013]\s*([0-9]{1,18})\s*)?", item)):
-            raise InputError(f'{flag} takes numbers and ranges, as in 0-9,20; got "{text[:80]}".')
-        span = range(int(match[1]), int(match[2] or match[1]) + 1)
-        if not span or len(seeds) + span.stop - span.start > most:
-            raise InputError(f"{flag} takes rising ranges with at most {most} seeds in all; got {item.strip()}.")
-        seeds |= dict.fromkeys(span)
-    return list(seeds)

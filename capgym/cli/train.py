@@ -6,12 +6,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from capgym.cli.bench import MAX_SEEDS, MODEL_CONCURRENCY, Display, RunTokens, Tasks
-from capgym.cli.flags import setting, with_flags
+from capgym.cli.bench import MAX_SEEDS, Display, RunTokens, Tasks
+from capgym.cli.flags import parse_seeds, setting, with_flags
 from capgym.cli.playing import Playing
-from capgym.cli.tasks import parse_seeds
 from capgym.cli.terminal import say
-from capgym.errors import InputError
 from capgym.source_files import read_text
 
 app = typer.Typer(help="Train a critic or a policy.", no_args_is_help=True, rich_markup_mode=None)
@@ -50,7 +48,7 @@ def collect(
     from capgym import train
     from capgym.cli.report import show_results
 
-    given: dict[str, Any] = {"prompt": read_text(student_prompt, "prompt").strip()} if student_prompt else {}
+    given: dict[str, Any] = {"student_prompt": read_text(student_prompt, "prompt").strip()} if student_prompt else {}
     with playing.player() as teacher, Display() as display:
         done = train.collect(
             tasks,
@@ -61,7 +59,7 @@ def collect(
             faults=faults,
             fatal_faults=fatal_faults,
             workers=workers,
-            concurrency=concurrency or (MODEL_CONCURRENCY if playing.waits_on_models and not scheduler else None),
+            concurrency=playing.concurrency(concurrency, workers, scheduler),
             scheduler=scheduler,
             run_tokens=run_tokens,
             watch=display.show,
@@ -115,7 +113,7 @@ def rl(
         str, Option(help="The scenes to train on. Keep them apart from those to test on.")
     ] = "100000-199999",
     steps: Annotated[int, Option(help="Updates of the weights.")] = 100,
-    starts: Annotated[int, Option(help="Scenes in a step.")] = 8,
+    scenes: Annotated[int, Option(help="Scenes in a step.")] = 8,
     group: Annotated[int, Option(help="Episodes from each of them.")] = 4,
     outcome_weight: Annotated[
         float, Option(help="0 takes the critic's credit alone, and 1 is outcome-only GRPO.")
@@ -133,13 +131,12 @@ def rl(
     host: Annotated[str, Option(help="With --scheduler: this machine's address for its workers.")] = "127.0.0.1",
     vllm: Annotated[str | None, Option(help="The URL of `trl vllm-serve`, to generate there.")] = None,
     primitives: Annotated[list[Path] | None, Option(help="A file of your own primitives. Repeatable.")] = None,
+    tier: Annotated[str | None, Option(help="A preset of the env's options, in place of the model's own.")] = None,
     options: Annotated[list[str] | None, Option("--set", help="Any env option, as NAME=VALUE. Repeatable.")] = None,
 ) -> None:
     """Improve a policy by multi-turn RL. The same command goes on after a kill."""
     settings: dict[str, Any] = locals() | {"seeds": parse_seeds(seeds, MAX_SEEDS), "primitives": primitives or ()}
     env_options = dict(map(setting, settings.pop("options") or []))
-    for name in env_options.keys() & settings.keys():
-        raise InputError(f"--set takes an env option, and {name} is none.")
     from capgym.train import train_rl
 
     say(f"Checkpoint: {train_rl(**settings, **env_options, tell=say)}")

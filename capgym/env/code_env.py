@@ -119,4 +119,4 @@ def rig_with(rig: Rig, arm: str) -> Rig:
         from capgym.hardware.robot_file import RobotFile
 
         return simulated_rig(RobotFile.read(arm), rig)
-    return rig if arm == "panda" else rig.with_arm(arm_named(arm))
+    return rig if arm == "task" else rig.with_arm(arm_named(arm))

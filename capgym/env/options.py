@@ -21,8 +21,6 @@ TIERS: dict[str, dict[str, Any]] = {
     "M4": {"turns": 11, "images": False, "level": "low", "examples": True, "changes": True},
 }
 LEVELS = ("low", "high", "brief")
-NOT_OPTIONS = frozenset({"task", "tier", "primitives", "grounder", "segmenter", "describer", "skills", "render_mode"})
-"""The other arguments of `capgym.make`, which no list of options may smuggle in."""
 
 _RANGES: dict[str, tuple[float, float]] = {
     "turns": (1, 10_000),
@@ -39,8 +37,8 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    arm: str = "panda"
-    """A built-in arm, "FILE:BODY" or a robot file to play a one-armed task with. "panda" leaves the rig as it is."""
+    arm: str = "task"
+    """A built-in arm, "FILE:BODY" or a robot file to play a one-armed task with. "task" keeps the task's own."""
     level: str = "low"
     """Which primitives the policy has: "low", CaP-X's "high"-level set, or the "brief" set for tiny models."""
     turns: int = 20

@@ -15,6 +15,7 @@ _ENTRY = re.compile(r"(\w+)=(\d+)(?: on (\d+))?")
 
 def play_briefly(goal: Goal) -> Generator[str, str, None]:
     code, colors, supports, placed = "see()", list[str](), dict[int, int](), set[str]()
+    aim: Predicate | None = None
     for _ in range(MAX_TURNS):
         printed = yield code
         if lists := _LIST.findall(printed):
@@ -22,9 +23,10 @@ def play_briefly(goal: Goal) -> Generator[str, str, None]:
             colors = [color for color, _, _ in entries]
             supports = {int(number): int(below) for _, number, below in entries if below}
             # The list does not say what is near what.
-            placed |= {name for each in goal.agenda if "near=" in code for name in [things_named([each])[0].name]}
-        steps = (_step(each, colors, supports, printed, placed) for each in ordered_agenda(goal))
-        if not (code := next(filter(None, steps), "")):
+            placed |= {things_named([aim])[0].name} if aim and "near=" in code else set()
+        steps = ((each, _step(each, colors, supports, printed, placed)) for each in ordered_agenda(goal))
+        aim, code = next((pair for pair in steps if pair[1]), (None, ""))
+        if not code:
             break
     yield "done()"
 

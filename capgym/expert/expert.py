@@ -58,7 +58,9 @@ class Expert:
     def reset(self, prompt: str) -> None:
         """TaskError if the task is beyond it."""
         self._script, self._hemmed_in, world = None, None, self._env.world
-        has_own_steps = world.task.solution or type(world.task).expert_turn is not Task.expert_turn
+        has_own_steps = world.task.solution or (
+            not self._text_mode and type(world.task).expert_turn is not Task.expert_turn
+        )
         if has_own_steps and self._env.options.level != "brief":
             return
         require_standard(world.goal.predicates)

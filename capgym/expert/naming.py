@@ -4,7 +4,22 @@ import keyword
 import re
 
 # What the turns themselves use.
-_OWN_NAMES = frozenset("objects grasp spot target np math home look done wait show grasps".split())  # noqa: SIM905
+_OWN_NAMES = {
+    "objects",
+    "grasp",
+    "spot",
+    "target",
+    "turn",
+    "grip",
+    "yaw",
+    "np",
+    "math",
+    "print",
+    "next",
+    "min",
+    "range",
+}
+_OWN_NAMES |= {"home", "look", "done", "wait", "show", "grasps", "follow", "rotate", "deproject"}
 
 
 def variable(name: str) -> str:

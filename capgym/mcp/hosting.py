@@ -1,5 +1,6 @@
 """The episode's side: it is played and recorded like any other, by an agent whose code comes from another thread."""
 
+import os
 import queue
 import signal
 import threading
@@ -31,12 +32,14 @@ class _Request:
     answer: Future[Answer] = field(default_factory=Future)
 
 
-def serve_mcp(env: CodeEnv | BridgeEnv, seed: int, out: Path, *, video: bool = True) -> Episode | None:
+def serve_mcp(
+    env: CodeEnv | BridgeEnv, seed: int, out: str | os.PathLike[str], *, video: bool = True
+) -> Episode | None:
     """Serve one episode on stdin and stdout, until the client leaves. None if it ran no code.
 
     Call it from the main thread. The record is stored before the last turn is answered.
     """
-    guest, episode = _Guest(env), None
+    guest, episode, out = _Guest(env), None, Path(out).expanduser()
     with guest.leaving_at_signals():
         try:
             with suppress(_UnusedError):

@@ -14,6 +14,7 @@ EXTRAS = {
     "open3d": ("open3d", "the primitive register"),
     "dask": ("distributed", "bench --scheduler"),
     "train": ("trl", "capgym train, and checkpoints"),
+    "critic": ("sklearn", "fitting a critic"),
     "mcp": ("mcp", "capgym mcp"),
     "sam": ("transformers", "--segmenter"),
     "pybullet": ("pybullet", "the bridge's second engine"),

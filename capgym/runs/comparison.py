@@ -60,7 +60,7 @@ def compare(first: Results, second: Results) -> Comparison:
         if first.task_digests[task] != second.task_digests[task]:
             obstacles.append(f"the code of {task} differs")
         # Another CPU or version may settle a scene differently in the last bit.
-        elif first.versions == second.versions and any(one.start != other.start for one, other in pairs):
+        elif first.versions == second.versions and any(one.start_state != other.start_state for one, other in pairs):
             obstacles.append(f"the same seeds of {task} gave other scenes")
         else:
             continue

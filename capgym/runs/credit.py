@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from capgym.runs.episode import read_versioned
+from capgym.stored import read_versioned
 
 FORMAT = 1
 CREDIT_FILE = "credit.json"

@@ -72,7 +72,7 @@ class _Story:
     def follow(self, number: int, turn: Turn) -> None:
         self._turn, let_go = number, set[str]()
         moves = bool(turn.calls) and turn.calls[-1].time > self._now.state.time
-        if self.mishap and self.mishap.cause == "code error" and moves and not turn.error:
+        if self.mishap and self.mishap.cause == "code_error" and moves and not turn.error:
             self.mishap = None
         for call in turn.calls:
             name, before = re.sub(r"_arm\d+$", "", call.name), self._advance_to(call.time)
@@ -100,7 +100,7 @@ class _Story:
             if not self._now.met & set(about):
                 self._note("placement", f"it let go of the {released} where the goal does not want it")
         if turn.problem:
-            self._note("code error", "the reply had no code to run")
+            self._note("code_error", "the reply had no code to run")
         elif turn.error:
             self._note(*_cause_of_error(turn))
 
@@ -157,7 +157,7 @@ def _cause_of_error(turn: Turn) -> tuple[Cause, str]:
             return "reach" if "out of reach" in turn.output else "grasp", f"{call.name} found no grasp"
         if found_none and (name in SEEING or (refused and name in GRASPING)):
             return "perception", f"{call.name} did not give what the code looked for"
-    return "code error", f"the code raised {error}"
+    return "code_error", f"the code raised {error}"
 
 
 def _gap(true: ThingState, point: np.ndarray) -> float:

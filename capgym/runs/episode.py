@@ -1,24 +1,23 @@
 """The record of an episode, as `episode.json` stores it. docs/records.md describes the format."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeVar, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import msgspec
 
 from capgym.agents.agent import AgentInfo, Candidate, Usage
 from capgym.agents.meter import SideCall
 from capgym.errors import InputError
+from capgym.stored import read_versioned
 
 FORMAT = 1
 EPISODE_FILE = "episode.json"
 VIDEO_FILE = "video.mp4"
 EPISODES = "episodes"
-MAX_EPISODE_BYTES = 256 << 20
+DAMAGED, SCRATCH = "damaged", ".capgym-scratch"
 
-T = TypeVar("T")
-Cause: TypeAlias = Literal["code error", "perception", "reach", "grasp", "drop", "placement", "limit", "other"]
+Cause: TypeAlias = Literal["code_error", "perception", "reach", "grasp", "drop", "placement", "limit", "other"]
 Outcome: TypeAlias = Literal["success", "failure", "error", "unjudged"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
@@ -142,14 +141,6 @@ class Episode(msgspec.Struct, kw_only=True):
         return Usage(sum(each.input_tokens for each in used), sum(each.output_tokens for each in used))
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
-def to_json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"
-
-
 def safe_name(name: str) -> str:
     """A task's id or a camera's name, as one part of a path."""
     return "".join(character if character.isalnum() or character in "-_" else "-" for character in name)[:80]
@@ -161,22 +152,7 @@ def episode_folder(run: Path, task: str, seed: int) -> Path:
 
 def load_episode(folder: str | os.PathLike[str]) -> Episode:
     """The record in an episode's folder."""
-    return read_versioned(Path(folder) / EPISODE_FILE, Episode, FORMAT)
-
-
-def read_versioned(path: Path, kind: type[T], known: int) -> T:
-    """A JSON file of ours, whose "format" must be the `known` one."""
-    try:
-        if path.stat().st_size > MAX_EPISODE_BYTES:
-            raise InputError(f"{path} is larger than {MAX_EPISODE_BYTES >> 20} MiB.")
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        if (version := msgspec.json.decode(data, type=_Versioned).format) != known:
-            raise InputError(f"{path} has format {version}, and this capgym reads format {known}. Upgrade capgym.")
-        return msgspec.json.decode(data, type=kind)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise InputError(f"{path} is damaged: {error}.") from error
+    return read_versioned(Path(folder).expanduser() / EPISODE_FILE, Episode, FORMAT)
 
 
 def find_episodes(folder: Path) -> list[Path]:
@@ -185,17 +161,9 @@ def find_episodes(folder: Path) -> list[Path]:
         return [folder.parent]
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}.")
-    if not (found := sorted(path.parent for path in folder.rglob(EPISODE_FILE))):
+    records = (
+        path for path in folder.rglob(EPISODE_FILE) if {DAMAGED, SCRATCH}.isdisjoint(path.relative_to(folder).parts)
+    )
+    if not (found := sorted(path.parent for path in records)):
         raise InputError(f"{folder} holds no episode records. `capgym run --out {folder}` would leave one there.")
     return found
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    except BaseException:
-        with suppress(OSError):
-            partial.unlink()
-        raise

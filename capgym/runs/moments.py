@@ -8,7 +8,7 @@ import numpy as np
 from capgym.env import CodeEnv
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, Triple, norm
-from capgym.runs.episode import read_versioned
+from capgym.stored import read_versioned
 from capgym.tasks.goals import Predicate
 from capgym.tasks.libero.goals import Put
 from capgym.tasks.loading import blame

@@ -14,14 +14,15 @@ import msgspec
 from capgym.agents.agent import Action, Agent, TokenLimitError
 from capgym.agents.meter import metered
 from capgym.env import BridgeEnv, CodeEnv
-from capgym.errors import FaultError
+from capgym.errors import FaultError, InputError
 from capgym.png import encode_png
 from capgym.robots.pose import Array
 from capgym.runs import calls, provenance
 from capgym.runs.diagnosis import diagnose
-from capgym.runs.episode import EPISODE_FILE, BridgedRobot, Episode, Turn, safe_name, to_json, write_atomically
+from capgym.runs.episode import EPISODE_FILE, BridgedRobot, Episode, Turn, safe_name
 from capgym.runs.moments import STATES_FILE, Moment, States, moment_of
 from capgym.runs.motion import MOTION_FILE, Motion
+from capgym.stored import to_json, write_atomically
 from capgym.tasks.loading import split_source
 
 MAX_NAME = 60
@@ -37,6 +38,7 @@ def play(
     agent: Agent,
     seed: int,
     folder: str | os.PathLike[str] | None = None,
+    *,
     watch: Watcher | None = None,
 ) -> Episode:
     """Play one episode. With a `folder`, which must be new or empty, its whole record is stored there.
@@ -46,9 +48,9 @@ def play(
     """
     store: Store | None = None
     if folder is not None:
-        (path := Path(folder)).mkdir(parents=True, exist_ok=True)
+        (path := Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
         if any(path.iterdir()):
-            raise FileExistsError(f"{folder} is not empty, and an episode's record needs a folder of its own.")
+            raise InputError(f"{folder} is not empty, and an episode's record needs a folder of its own.")
 
         def store(name: str, data: bytes) -> None:
             write_atomically(path / name, data)

@@ -11,7 +11,7 @@ import numpy as np
 
 import capgym
 from capgym.env.code_env import CodeEnv
-from capgym.env.options import NOT_OPTIONS
+from capgym.env.options import Options
 from capgym.env.skills import Skills
 from capgym.env.toolbox import Exchange, PrimitiveSource
 from capgym.errors import InputError
@@ -19,11 +19,12 @@ from capgym.robots.pose import Array
 from capgym.robots.sim.rendering import choose_renderer
 from capgym.runs import provenance
 from capgym.runs.calls import read_calls
-from capgym.runs.episode import VIDEO_FILE, Episode, load_episode, write_atomically
+from capgym.runs.episode import VIDEO_FILE, Episode, load_episode
 from capgym.runs.motion import Motion
 from capgym.runs.video import draw_video
 from capgym.sandbox.inside.values import WireError
 from capgym.source_files import was_run_here
+from capgym.stored import write_atomically
 from capgym.tasks.loading import TaskLike, split_source
 
 
@@ -52,7 +53,7 @@ def replay(
     From a turn that a time limit cut short, the recorded calls are made in place of the code: where
     such a turn stops depends on the machine's speed.
     """
-    folder = Path(folder)
+    folder = Path(folder).expanduser()
     episode = _simulated(folder)
     with recorded_env(episode, folder, task, primitives, unconfined) as env:
         if missing := set(episode.own_primitives) - {primitive.name for primitive in env.own_primitives}:
@@ -72,7 +73,7 @@ def replay(
 
 def film(folder: str | os.PathLike[str], *, task: TaskLike | None = None) -> Path:
     """Draw a recorded episode's video from its motion, into its folder. No policy code runs."""
-    folder = Path(folder)
+    folder = Path(folder).expanduser()
     if (episode := _simulated(folder)).state is None:
         raise InputError(f"{folder}: the episode ended in an error with no motion recorded.")
     motion = Motion.read(folder)
@@ -111,7 +112,7 @@ def recorded_env(
         "changes": False,
         "unconfined": unconfined,
     }
-    if reserved := NOT_OPTIONS & set(options):
+    if reserved := options.keys() - Options.__annotations__.keys():
         raise InputError(f"{folder}: the record is damaged: {min(reserved)} is no option.")
     aids: dict[str, Any] = {name: _Silent() for name in ("grounder", "segmenter") if name in episode.aids}
     if skills := episode.aids.get("skills"):

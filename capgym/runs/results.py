@@ -41,8 +41,8 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     detail: str
     """Of the failure's cause, or of the error."""
     tries: int
-    start: str | None
-    state: str | None
+    start_state: str | None
+    end_state: str | None
     """Digests of the simulator at the start and at the end."""
 
     @property
@@ -70,8 +70,8 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             cause_turn=failure.turn if failure else None,
             detail=(episode.fault or (failure.detail if failure else ""))[:500],
             tries=len(usages),
-            start=episode.state,
-            state=last.state if last else episode.state,
+            start_state=episode.state,
+            end_state=last.state if last else episode.state,
         )
 
 

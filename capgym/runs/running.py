@@ -19,7 +19,6 @@ from capgym.runs.episode import (
     episode_folder,
     load_episode,
     safe_name,
-    write_atomically,
 )
 from capgym.runs.live_view import LiveView
 from capgym.runs.motion import Motion
@@ -28,6 +27,7 @@ from capgym.runs.report import OUTPUTS, SUMMARY_FILE, write_report
 from capgym.runs.results import load_results, results_of
 from capgym.runs.setup import SETUP_FILE
 from capgym.runs.video import draw_video
+from capgym.stored import write_atomically, writing_in
 
 EARLIER = "earlier"
 
@@ -47,14 +47,14 @@ def run(
     *,
     video: bool = True,
     watch: Watcher | None = None,
-    live: bool = False,
+    viewer: bool = False,
 ) -> Episode:
     """Play an episode into the folder `out`. A run that is already there moves to `out/earlier/N`.
 
     What was played is kept even if an exception ends the run. If nothing was, `out` is left as it is.
-    `live` opens a window on the simulation.
+    `viewer` opens a window on the simulation.
     """
-    out, view = Path(out).expanduser(), LiveView() if live else None
+    out, view = Path(out).expanduser(), LiveView() if viewer else None
 
     def report(episode: Episode, event: Action | Turn | None) -> None:
         if view and event is None:
@@ -88,7 +88,7 @@ def play_into(
         raise InputError(f"{out} holds a benchmark run. Choose another folder.")
     is_new, scratch = not out.exists(), _scratch(out)
     try:
-        episode = play(env, agent, seed, scratch, watch)
+        episode = play(env, agent, seed, scratch, watch=watch)
     except BaseException:
         if (scratch / EPISODE_FILE).exists() and (cut_short := load_episode(scratch)).turns:
             _publish(out, scratch, cut_short, joins)
@@ -102,12 +102,8 @@ def play_into(
 
 
 def _scratch(out: Path) -> Path:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
+    with writing_in(out):
         (scratch := out / f"playing-{secrets.token_hex(4)}").mkdir()
-    except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"Cannot write to the folder {out}: {cause}.") from error
     return scratch
 
 

@@ -10,7 +10,8 @@ import msgspec
 from capgym.agents.agent import AgentInfo
 from capgym.agents.model import PASSING_SETTINGS
 from capgym.env.options import Options, tier_of
-from capgym.runs.episode import BridgedRobot, Episode, read_versioned
+from capgym.runs.episode import BridgedRobot, Episode
+from capgym.stored import read_versioned
 
 FORMAT = 1
 SETUP_FILE = "bench.json"
@@ -73,7 +74,7 @@ class Setup(msgspec.Struct, kw_only=True):
         }
         return [text for text, applies in notices.items() if applies]
 
-    def differences(self, other: "Setup", said: str = "{} is {} here, and {} there") -> list[str]:
+    def differences(self, other: "Setup", said: str) -> list[str]:
         """Each setting that could change a result, in words."""
         ours, theirs = dict(self._settings()), dict(other._settings())
         return [

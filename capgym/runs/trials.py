@@ -11,11 +11,12 @@ from capgym.agents.agent import Action, Agent, AgentInfo
 from capgym.env.bridge_env import BridgeEnv
 from capgym.errors import BridgeError
 from capgym.robots.pose import Array
-from capgym.runs.episode import EPISODE_FILE, Episode, episode_folder, to_json, write_atomically
+from capgym.runs.episode import EPISODE_FILE, Episode, episode_folder
 from capgym.runs.playing import Watcher
 from capgym.runs.report import write_report
 from capgym.runs.results import load_results
 from capgym.runs.running import play_into
+from capgym.stored import to_json, write_atomically
 
 
 class Operator(Protocol):

@@ -10,7 +10,7 @@ import mujoco
 from msgspec import Meta
 
 from capgym.errors import InputError
-from capgym.hardware import Driver, Reading, RobotFile, Shot, Table, Tracking
+from capgym.hardware import Driver, Reading, RobotFile, Shot, TomlTable, Tracking
 from capgym.hardware.rigging import simulated_rig
 from capgym.hardware.server.views import SIMULATED_SIZE
 from capgym.robots.robot import CONTROL_PERIOD
@@ -28,7 +28,7 @@ class StagedDriver(Driver):
     tracking = Tracking(touch_lag=0.0005)
     packages: tuple[str, ...] = ("mujoco",)
 
-    class Settings(Table):
+    class Settings(TomlTable):
         task: str = ""
         seed: Annotated[int, Meta(ge=0)] = 0
         pace: Annotated[float, Meta(ge=0.1, le=100)] = 1.0

@@ -13,9 +13,11 @@ from capgym.env.skills import FORMAT, HELPER
 from capgym.env.toolbox import PrimitiveSource
 from capgym.errors import InputError, PhysicsError, SkillsError, TaskError
 from capgym.runs import Episode, Results, load_results
-from capgym.runs.episode import episode_folder, write_atomically
+from capgym.runs.episode import episode_folder
 from capgym.runs.replaying import recorded_env
 from capgym.skills.extraction import Definition, Program
+from capgym.source_files import Paths, listed
+from capgym.stored import write_atomically
 
 FIRST_SEED, SEEDS_SEARCHED = 1_000_000, 400
 MOSTLY, NEEDED = 0.6, 2
@@ -62,7 +64,7 @@ class _Library:
 
 
 def gather_skills(
-    runs: Iterable[str | os.PathLike[str]],
+    runs: Paths,
     out: str | os.PathLike[str],
     *,
     fresh_seeds: int = 5,
@@ -80,7 +82,7 @@ def gather_skills(
         raise InputError(f"fresh_seeds must be from {NEEDED} to 100, and episodes 1 or more.")
     if (out := Path(out).expanduser()).exists() or not out.parent.is_dir():
         raise InputError(f"{out} must be a new file, in a folder that exists: one that is there may have been edited.")
-    loaded = [load_results(run) for run in runs]
+    loaded = [load_results(run) for run in listed(runs)]
     for run in loaded:
         if run.setup.privileged or run.setup.robot:
             raise InputError(f"{run.folder} used true state or a bridge. Skills come from a policy's simulated runs.")
@@ -180,7 +182,7 @@ class _Trial:
     def _env(self, library: str) -> CodeEnv:
         """With the default perception, since no outside model is asked."""
         episode, aids = self._episode, {"skills": {"name": "skills", "source": library}} if library else {}
-        options = episode.options | {"turns": int(episode.options["turns"]) + 1}
+        options = episode.options | {"turns": min(int(episode.options["turns"]) + 1, 10_000)}
         folder = episode_folder(self._run.folder, episode.task, episode.seed)
         changed = msgspec.structs.replace(episode, aids=aids, options=options)
         return recorded_env(changed, folder, None, self._primitives, self._unconfined)

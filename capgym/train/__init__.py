@@ -9,7 +9,9 @@ from capgym.lazy import lazy_names
 
 if TYPE_CHECKING:
     from capgym.train.checkpoint import Checkpoint as Checkpoint
+    from capgym.train.collecting import Collected as Collected
     from capgym.train.collecting import collect as collect
+    from capgym.train.crediting import Assessment as Assessment
     from capgym.train.crediting import credit_run as credit_run
     from capgym.train.crediting import train_critic as train_critic
     from capgym.train.critic import Critic as Critic
@@ -20,8 +22,8 @@ else:
         __name__,
         {
             "checkpoint": ("Checkpoint",),
-            "collecting": ("collect",),
-            "crediting": ("credit_run", "train_critic"),
+            "collecting": ("Collected", "collect"),
+            "crediting": ("Assessment", "credit_run", "train_critic"),
             "critic": ("Critic",),
             "rl": ("train_rl",),
             "sft": ("train_sft",),

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from capgym.agents.chat import DEFAULT_PROMPT
-from capgym.runs.episode import read_versioned, to_json, write_atomically
 from capgym.runs.splits import Seeds
+from capgym.stored import read_versioned, to_json, write_atomically
 
 FORMAT = 1
 CARD_FILE = "capgym.json"

@@ -17,10 +17,11 @@ from capgym.bench.job import AgentSource
 from capgym.env import Options
 from capgym.errors import InputError
 from capgym.expert import Expert
-from capgym.runs.episode import Episode, Turn, episode_folder, write_atomically
+from capgym.runs.episode import Episode, Turn, episode_folder
 from capgym.runs.results import Results
 from capgym.runs.setup import read_plan
 from capgym.runs.splits import with_episodes
+from capgym.stored import write_atomically
 from capgym.tasks.loading import HELD_OUT, TaskLike
 from capgym.train.cards import INTERFACE, Card
 from capgym.train.faults import FaultyTeacher
@@ -42,12 +43,12 @@ def collect(
     out: str | os.PathLike[str],
     *,
     teacher: AgentSource = Expert,
-    prompt: str = DEFAULT_PROMPT,
+    student_prompt: str = DEFAULT_PROMPT,
     faults: float = 0.0,
     fatal_faults: float = 0.0,
     **settings: Any,
 ) -> Collected:
-    """A benchmark run, with `sft.jsonl` beside it. `prompt` is the student's, and `settings` are those of `bench`."""
+    """A benchmark run, with `sft.jsonl` beside it. `settings` are those of `bench`."""
     options = Options.of(settings.get("tier"), **{k: v for k, v in settings.items() if k in Options.__annotations__})
     if options.privileged:
         raise InputError("Nothing privileged may enter the data, so the option privileged and the tier S1 are refused.")
@@ -64,11 +65,11 @@ def collect(
     results = bench(tasks, seeds, out, agent=agent, video=settings.pop("video", False), **settings)
 
     chosen = [(s.task, s.seed) for s in results.scores if s.outcome == "success" and s.task not in HELD_OUT]
-    rows = (msgspec.json.encode(_row(results.episode(*key), prompt, options.images)) + b"\n" for key in chosen)
+    rows = (msgspec.json.encode(_row(results.episode(*key), student_prompt, options.images)) + b"\n" for key in chosen)
     write_atomically(results.folder / SFT_FILE, b"".join(rows))
     plan, setup = read_plan(results.folder), results.setup
     Card(
-        prompt=prompt,
+        prompt=student_prompt,
         options={name: setup.options[name] for name in INTERFACE},
         trained_on=with_episodes({}, chosen, plan.starts if plan else {}),
         history=[{"stage": "collect", "teacher": setup.agent, "episodes": len(results.scores), "rows": len(chosen)}],

@@ -1,26 +1,28 @@
 """Fitting a critic to stored runs, and crediting the turns of one."""
 
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from capgym.errors import InputError
 from capgym.runs.credit import CREDIT_FILE
-from capgym.runs.episode import episode_folder, to_json, write_atomically
+from capgym.runs.episode import episode_folder
 from capgym.runs.moments import read_moments
 from capgym.runs.report import write_report
 from capgym.runs.results import Results, Score, load_results
 from capgym.runs.setup import read_plan
 from capgym.runs.splits import overlap, with_episodes
+from capgym.source_files import Paths, listed
+from capgym.stored import to_json, write_atomically, writing_in
 from capgym.tasks.loading import HELD_OUT
 from capgym.train.critic import CRITIC_FILE, Critic, Trace
 from capgym.train.faults import FATAL
 
 TEST_EVERY = 5
-"""The seeds that leave this remainder less one are kept out of the first fit, to test it on."""
+"""Every fifth seed is kept out of the first fit, to test it on."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Assessment:
     delayed: tuple[int, int]
     """Of the failed episodes with an injected fatal turn: those in which that got the lowest credit, and all.
     The delayed are those that went on after it."""
+    overlap: str = ""
+    """Whether the critic has seen these episodes, in words."""
 
     def __str__(self) -> str:
         text = (
@@ -42,14 +46,12 @@ class Assessment:
         return text + found.format(*self.fatal, *self.delayed) * bool(self.fatal[1])
 
 
-def train_critic(
-    runs: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]
-) -> tuple[Critic, Assessment | None]:
+def train_critic(runs: Paths, out: str | os.PathLike[str]) -> tuple[Critic, Assessment | None]:
     """Fit it to the judged episodes of those runs, bar held-out tasks, and save it in the folder `out`.
 
     The assessment is of a first fit that leaves out every fifth seed.
     """
-    loaded = [load_results(run) for run in runs]
+    loaded = [load_results(run) for run in listed(runs)]
     cases = [(run, score, trace) for run in loaded for score, trace in traces(run) if score.task not in HELD_OUT]
     if len({trace.success for *_, trace in cases}) < 2:
         raise InputError("A critic needs both successes and failures. Collect with --faults and --fatal-faults.")
@@ -59,16 +61,13 @@ def train_critic(
     starts = {task: n for run in loaded if (plan := read_plan(run.folder)) for task, n in plan.starts.items()}
     split = with_episodes({}, ((score.task, score.seed) for _, score, _ in cases), starts)
     critic, folder = Critic.fit([trace for *_, trace in cases], split), Path(out).expanduser()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with writing_in(folder):
         critic.save(folder / CRITIC_FILE)
-    except OSError as error:
-        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
     return critic, assessment
 
 
-def credit_run(critic: Critic, run: str | os.PathLike[str]) -> tuple[Assessment, str]:
-    """Credit every turn, and write the report again. Also says whether the critic has seen these episodes."""
+def credit_run(critic: Critic, run: str | os.PathLike[str]) -> Assessment:
+    """Credit every turn, and write the report again."""
     results = load_results(run)
     if not (cases := [(results, score, trace) for score, trace in traces(results)]):
         raise InputError(f"{run} has no judged episode of a simulated task.")
@@ -77,12 +76,13 @@ def credit_run(critic: Critic, run: str | os.PathLike[str]) -> tuple[Assessment,
             episode_folder(results.folder, score.task, score.seed) / CREDIT_FILE, to_json(critic.credit(trace))
         )
     write_report(results)
-    return _assess(critic, cases), overlap(critic.trained_on, ((s.task, s.seed) for _, s, _ in cases), "the critic")
+    seen = overlap(critic.trained_on, ((score.task, score.seed) for _, score, _ in cases), "the critic")
+    return replace(_assess(critic, cases), overlap=seen)
 
 
 def traces(results: Results) -> Iterator[tuple[Score, Trace]]:
     for score in results.scores:
-        if score.is_judged and score.turns and score.start:
+        if score.is_judged and score.turns and score.start_state:
             moments = read_moments(episode_folder(results.folder, score.task, score.seed))
             yield score, Trace.of(moments, score.outcome == "success")
 

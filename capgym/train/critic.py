@@ -1,8 +1,6 @@
 """The physical critic: a forest that predicts success from true state. Scoring needs only numpy."""
 
-import io
 import os
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,16 +11,15 @@ import numpy as np
 from capgym.errors import InputError, MissingExtraError
 from capgym.robots.pose import Array
 from capgym.runs.credit import Credit
-from capgym.runs.episode import write_atomically
 from capgym.runs.moments import Moment
 from capgym.runs.splits import Seeds
+from capgym.stored import read_arrays, to_arrays, write_atomically
 from capgym.train.features import features
 
 FORMAT = 1
 """It covers the features too."""
 CRITIC_FILE = "critic.npz"
 TREES, LEAF, MAX_DEPTH = 100, 12, 24
-MAX_BYTES = 1 << 30
 _ARRAYS = ("roots", "feature", "threshold", "children", "value")
 
 
@@ -87,31 +84,19 @@ class Critic:
         return cls(roots, feature.clip(0), threshold, np.concatenate(children), value.ravel(), trained_on or {})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        split, file = np.frombuffer(msgspec.json.encode(self.trained_on), np.uint8), io.BytesIO()
-        np.savez_compressed(file, format=FORMAT, trained_on=split, **{name: getattr(self, name) for name in _ARRAYS})
-        write_atomically(Path(path), file.getvalue())
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        split = np.frombuffer(msgspec.json.encode(self.trained_on), np.uint8)
+        write_atomically(Path(path).expanduser(), to_arrays(FORMAT, compressed=True, trained_on=split, **arrays))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Critic":
         """From its file, or the folder that holds it. Nothing in the file can run."""
         path = Path(path).expanduser()
         path = path / CRITIC_FILE if path.is_dir() else path
+        split, *arrays = read_arrays(path, FORMAT, "trained_on", *_ARRAYS)
         try:
-            with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                    raise InputError(f"{path} holds more than {MAX_BYTES >> 30} GiB.")
-            with np.load(path, allow_pickle=False) as stored:
-                if (version := int(stored["format"])) != FORMAT:
-                    raise InputError(
-                        f"{path} has format {version}, and this capgym reads format {FORMAT}. Upgrade capgym."
-                    )
-                split = msgspec.json.decode(stored["trained_on"].tobytes(), type=dict[str, Seeds])
-                critic = cls(**{name: stored[name] for name in _ARRAYS}, trained_on=split)
+            critic = cls(*arrays, trained_on=msgspec.json.decode(split.tobytes(), type=dict[str, Seeds]))  # type: ignore[misc]
             critic.children[critic.children], critic.value[critic.children]
-        except InputError:
-            raise
-        except OSError as error:
-            raise InputError(f"Cannot read the critic {path}: {error.strerror}.") from error
-        except (zipfile.BadZipFile, KeyError, IndexError, TypeError, ValueError, MemoryError) as error:
-            raise InputError(f"{path} is no critic, or is damaged: {error}.") from error
+        except (IndexError, msgspec.DecodeError) as error:
+            raise InputError(f"{path} is damaged: {error}.") from error
         return critic

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from capgym.runs.splits import Seeds
+from capgym.stored import read_arrays
 from capgym.train.advantages import advantages
 from capgym.train.chatting import ChatModel, Context, torch
-from capgym.train.critic import CRITIC_FILE, Critic, Trace
+from capgym.train.critic import CRITIC_FILE, FORMAT, Critic, Trace
 from capgym.train.rollouts import Roller, Rollout
 from capgym.train.sequences import Packed, pack, tensors
 from capgym.train.serving import PolicyServer, Sample
@@ -45,9 +46,8 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
     ) -> None:
         self._server, self._roller, self._split, self._tell = server, roller, split, tell
         if last_step:
-            with np.load(last_step / MEMORY_FILE) as stored:
-                rows = np.split(stored["features"], np.cumsum(stored["turns"])[:-1])
-                self._recent.extend(map(Trace, rows, stored["successes"].tolist()))
+            rows, turns, successes = read_arrays(last_step / MEMORY_FILE, FORMAT, "features", "turns", "successes")
+            self._recent.extend(map(Trace, np.split(rows, np.cumsum(turns)[:-1]), successes.tolist()))
             self._refit()
 
     def sample(self, contexts: Sequence[Context]) -> list[list[int]]:
@@ -144,6 +144,7 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         super()._save_checkpoint(model, trial)
         np.savez(
             (folder := Path(self.args.output_dir)) / f"checkpoint-{self.state.global_step}" / MEMORY_FILE,
+            format=FORMAT,
             features=np.concatenate([trace.features for trace in self._recent]),
             turns=[len(trace.features) for trace in self._recent],
             successes=[trace.success for trace in self._recent],

@@ -1,5 +1,6 @@
 """Multi-turn RL: setting up its episodes, its workers and its trainer."""
 
+import hashlib
 import itertools
 import math
 import os
@@ -21,6 +22,7 @@ from capgym.env.aids import Aids
 from capgym.env.toolbox import PrimitiveSource
 from capgym.errors import InputError
 from capgym.runs.splits import with_episodes
+from capgym.source_files import listed
 from capgym.tasks.loading import HELD_OUT, TaskLike
 from capgym.train.cards import INTERFACE, Card, weights_of
 from capgym.train.chatting import ChatModel
@@ -37,13 +39,13 @@ VLLM_START = 1800.0
 
 
 def train_rl(
-    tasks: Iterable[TaskLike],
+    tasks: TaskLike | Iterable[TaskLike],
     seeds: Iterable[int],
     model: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
     steps: int = 100,
-    starts: int = 8,
+    scenes: int = 8,
     group: int = 4,
     outcome_weight: float = 0.5,
     critic: str | os.PathLike[str] | None = None,
@@ -58,11 +60,12 @@ def train_rl(
     scheduler: str | None = None,
     host: str = "127.0.0.1",
     vllm: str | None = None,
+    tier: str | None = None,
     primitives: Iterable[PrimitiveSource] = (),
     tell: Callable[[str], None] = print,
     **options: Any,
 ) -> Path:
-    """Each step plays `group` episodes from each of `starts` starts. `out` becomes a checkpoint, and can be resumed.
+    """Each step plays `group` episodes from each of `scenes` scenes. `out` becomes a checkpoint, and can be resumed.
 
     `outcome_weight` runs from 0, the critic's credit alone, to 1, outcome-only GRPO. `critic` serves until there are
     episodes to refit it to. With Dask's `scheduler`, `host` is this machine's address for its workers. `vllm` is the
@@ -70,7 +73,7 @@ def train_rl(
     """
     if not (0 <= outcome_weight <= 1 and temperature > 0 and 0 < (learning_rate or 0.5) < 1):
         raise InputError("outcome_weight must be from 0 to 1, temperature above 0, and learning_rate under 1.")
-    if min(steps, starts, group - 1, max_tokens, micro_batch, save_every) < 1 or starts * group > MAX_EPISODES:
+    if min(steps, scenes, group - 1, max_tokens, micro_batch, save_every) < 1 or scenes * group > MAX_EPISODES:
         raise InputError(
             f"group must be 2 or more, the other counts 1 or more, and a step's episodes {MAX_EPISODES} at most."
         )
@@ -79,12 +82,12 @@ def train_rl(
     if vllm and not find_spec("vllm"):
         raise InputError('Its client is needed here too, for the weights: pip install "trl[vllm]"')
     card = Card.read(Path(model).expanduser())
-    if (chosen := Options.of(options.pop("tier", None), **card.options | options)).privileged:
+    if (chosen := Options.of(tier, **({} if tier else card.options) | options)).privileged:
         raise InputError("A trained policy never has privileged state, so the option privileged is refused.")
-    job = make_job(tasks, ServedAgent, chosen, primitives, Aids(), ())  # type: ignore[arg-type]
+    job = make_job(listed(tasks), ServedAgent, chosen, listed(primitives), Aids(), ())  # type: ignore[arg-type]
     for task in HELD_OUT & set(job.tasks):
         raise InputError(f"{task} is held out, for testing. The suite tabletop-train has the others.")
-    plan = _plan(list(job.tasks), list(seeds), steps * starts, seed)
+    plan = _plan(list(job.tasks), list(seeds), steps * scenes, seed)
     first_critic = Critic.load(critic) if critic and outcome_weight < 1 else None
     card.options = {name: getattr(chosen, name) for name in INTERFACE}
     card.trained_on = with_episodes(card.trained_on, plan, job.starts)
@@ -96,11 +99,12 @@ def train_rl(
         "files": job.task_digests | job.file_digests,
         "episodes": with_episodes({}, plan, {}),
         "options": vars(chosen),
+        "critic": first_critic and hashlib.sha256(first_critic.value.tobytes()).hexdigest()[:16],
     }
-    settings |= {"steps": steps, "starts": starts, "group": group, "outcome_weight": outcome_weight, "lora": lora}
+    settings |= {"steps": steps, "scenes": scenes, "group": group, "outcome_weight": outcome_weight, "lora": lora}
     settings |= {"learning_rate": rate, "temperature": temperature, "max_tokens": max_tokens, "seed": seed}
 
-    shop, episodes = Workshop(out, settings, CURVES), starts * group
+    shop, episodes = Workshop(out, settings, CURVES), scenes * group
     with shop.opened(), ExitStack() as stack:
         if shop.is_finished:
             return shop.folder

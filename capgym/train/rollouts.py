@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from capgym.bench.requests import Describe, Play, Played, Pool
-from capgym.bench.scheduling import in_flight
+from capgym.bench.requests import Play, Played, Pool
+from capgym.bench.scheduling import describe, in_flight
 from capgym.errors import FaultError, RequestRefusedError, TaskError
 from capgym.runs.episode import Episode
 from capgym.runs.moments import STATES_FILE, States
@@ -21,9 +21,7 @@ class Rollout:
 
 class Roller:
     def __init__(self, pool: Pool) -> None:
-        self._pool, asked = pool, [Describe(None)]
-        ((_, described),) = in_flight(pool, lambda: asked.pop() if asked else None)
-        self._setup = described.result()
+        self._pool, self._setup = pool, describe(pool, None)
 
     def play(self, starts: Sequence[tuple[str, int]]) -> tuple[list[list[Rollout]], list[str]]:
         """The episodes in groups by their start, and the errors, which are left out. Bad input is raised."""

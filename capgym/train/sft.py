@@ -1,12 +1,13 @@
 """Supervised fine-tuning on a teacher's episodes, with the loss on the policy's own tokens."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from capgym.errors import InputError
 from capgym.runs.splits import with_episodes
+from capgym.source_files import Paths, listed
 from capgym.tasks.loading import HELD_OUT
 from capgym.train.cards import Card, digest_of, weights_of
 from capgym.train.chatting import ChatModel
@@ -20,7 +21,7 @@ IGNORED = -100
 
 
 def train_sft(
-    data: Iterable[str | os.PathLike[str]],
+    data: Paths,
     model: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
@@ -47,7 +48,7 @@ def train_sft(
         raise InputError(
             "epochs and save_every must be above 0, micro_batch a divisor of batch, and learning_rate under 1."
         )
-    files = [path / SFT_FILE if path.is_dir() else path for path in (Path(each).expanduser() for each in data)]
+    files = [path / SFT_FILE if path.is_dir() else path for path in (Path(each).expanduser() for each in listed(data))]
     rows, card = [row for file in files for row in read_rows(file)], _card(files, Card.read(Path(model).expanduser()))
     if not (turns := [(row, at) for row in rows for at, turn in enumerate(row.turns()) if turn[3]]):
         raise InputError(f"{' and '.join(map(str, files))} has no reply to learn from.")

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from capgym.errors import InputError, MissingExtraError
-from capgym.runs.episode import read_versioned, to_json, write_atomically
+from capgym.stored import read_versioned, to_json, write_atomically, writing_in
 from capgym.train.cards import CARD_FILE, Card
 from capgym.train.chatting import ChatModel, best_dtype, load_weights, torch, transformers
 
@@ -49,11 +49,8 @@ class Workshop(transformers.TrainerCallback):  # type: ignore[misc]
             yield
             return
         file = self.folder / SETTINGS_FILE
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+        with writing_in(self.folder):
             lock = os.open(self.folder, os.O_RDONLY)
-        except OSError as error:
-            raise InputError(f"Cannot write to the folder {self.folder}: {error.strerror}.") from error
         try:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

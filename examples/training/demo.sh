@@ -5,7 +5,7 @@ here=$(dirname "$0")
 out=${1:-runs/train-demo}
 base=HuggingFaceTB/SmolLM2-135M-Instruct
 tasks=(capbench/restack tabletop/pick-named tabletop/move-near)
-interface=(--set level=brief --no-images --turns 4)
+interface=(--level brief --no-images --turns 4)
 # From the SFT on there are two lanes, with a core each.
 export OMP_NUM_THREADS=1
 

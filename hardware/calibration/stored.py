@@ -1,6 +1,5 @@
 """The calibration file, which lies beside its robot file."""
 
-import os
 from pathlib import Path
 
 import msgspec
@@ -10,12 +9,13 @@ from capgym.errors import InputError
 from capgym.robots.camera import Intrinsics
 from capgym.robots.pose import Quad, Triple
 from capgym.source_files import read_text
+from capgym.stored import check_format, to_json, write_atomically
 
 FORMAT = 1
 
 
 class Calibration(msgspec.Struct, frozen=True, kw_only=True):
-    camera: str = ""
+    identity: str = ""
     """A digest of the driver and its keys. With others in the robot file, this is of another camera."""
     position: Triple
     quaternion: Quad
@@ -57,8 +57,7 @@ def read_calibrations(robot_file: Path) -> dict[str, Calibration]:
         return {}
     text = read_text(path, "calibration")
     try:
-        if (version := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
-            raise InputError(f"{path} has format {version}, and this capgym reads format {FORMAT}. Upgrade capgym.")
+        check_format(path, msgspec.json.decode(text, type=_Versioned).format, FORMAT)
         return msgspec.json.decode(text, type=_File).cameras
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}.") from error
@@ -67,6 +66,5 @@ def read_calibrations(robot_file: Path) -> dict[str, Calibration]:
 def store_calibration(robot_file: Path, name: str, calibration: Calibration) -> Path:
     """The other cameras' are kept."""
     path, cameras = calibration_path(robot_file), read_calibrations(robot_file) | {name: calibration}
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    partial.write_bytes(msgspec.json.format(msgspec.json.encode(_File(FORMAT, cameras)), indent=1) + b"\n")
-    return partial.replace(path)
+    write_atomically(path, to_json(_File(FORMAT, cameras)))
+    return path

@@ -22,7 +22,12 @@ SHIFT = 0.12
 
 
 def calibrate(
-    robot: RemoteRobot, file: RobotFile, camera: str, square: float = 0.03, tell: Callable[[str], None] = print
+    robot: RemoteRobot,
+    file: RobotFile,
+    camera: str,
+    *,
+    square: float = Board.square,
+    tell: Callable[[str], None] = print,
 ) -> Calibration:
     """Move about the hand's present pose, come back, and store the result beside the robot file.
 
@@ -50,7 +55,7 @@ def calibrate(
     if name == WRIST:
         height = paper.apply(np.concatenate([each.corners for each in sightings]).mean(axis=0))[2]
         tell(f"The board lies at z = {height:.4f}. Less its thickness, that should be limits.table.")
-    calibration = msgspec.structs.replace(found_out, camera=entry.identity, tool_offset=file.tool.offset)
+    calibration = msgspec.structs.replace(found_out, identity=entry.identity, tool_offset=file.tool.offset)
     tell(f"Wrote {store_calibration(file.path, name, calibration)}. Restart the server to use it.")
     return calibration
 

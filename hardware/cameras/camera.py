@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from capgym.errors import DriverError
+from capgym.hardware.robot_file import CameraEntry
 from capgym.robots.camera import Intrinsics
 from capgym.robots.pose import Array
 
@@ -25,13 +26,21 @@ class Shot:
     depth: Array | None = None
     """float32 metres at each of the colour pixels, NaN where unknown."""
 
+    def __post_init__(self) -> None:
+        # Copies, since a library may write its next picture into the same array.
+        object.__setattr__(self, "rgb", np.array(self.rgb))
+        object.__setattr__(self, "depth", None if self.depth is None else np.array(self.depth, np.float32))
+
 
 class CameraDriver(ABC):
-    """It is made from a `CameraEntry`, and one thread reads it."""
+    """One thread reads it."""
 
     intrinsics: Intrinsics | None = None
     """If the camera knows them. Its pictures are then free of distortion."""
     packages: tuple[str, ...] = ()
+
+    def __init__(self, entry: CameraEntry) -> None:  # noqa: B027
+        """Open the camera, at `entry.size`."""
 
     @abstractmethod
     def read(self) -> Shot:
@@ -75,6 +84,7 @@ class Stream:
             # A real sensor's noise never repeats.
             if self._latest is not None and np.array_equal(shot.rgb, self._latest.rgb):
                 self._problem = "it sends the same picture again and again"
+                self._closing.wait(0.005)
                 continue
             with self._changed:
                 self._latest, self._arrived, self._problem = shot, time.monotonic(), "it has stopped sending"

@@ -5,7 +5,7 @@ import cv2
 from capgym.errors import DriverError
 from capgym.hardware.cameras.camera import CameraDriver, Shot
 from capgym.hardware.robot_file import CameraEntry
-from capgym.hardware.tables import Table
+from capgym.hardware.tables import TomlTable
 
 TIMEOUT_MS = 2000
 
@@ -13,13 +13,13 @@ TIMEOUT_MS = 2000
 class OpenCVCamera(CameraDriver):
     packages = ("opencv-python-headless",)
 
-    class Settings(Table):
+    class Settings(TomlTable):
         source: int | str
         """A number, a device such as /dev/v4l/by-id/..., or a stream's URL."""
 
     def __init__(self, entry: CameraEntry) -> None:
         source = entry.settings(self.Settings).source
-        self._source, self._size = int(source) if str(source).strip().isdecimal() else source, entry.table.size
+        self._source, self._size = int(source) if str(source).strip().isdecimal() else source, entry.size
         self._capture = self._open()
         if not self._capture.isOpened():
             # Not the source itself: a URL may hold a password.

@@ -1,5 +1,6 @@
 """RealSense cameras, with depth aligned to colour."""
 
+import time
 from typing import Annotated, Any
 
 import cv2
@@ -10,7 +11,7 @@ from capgym.errors import DriverError
 from capgym.hardware.cameras.camera import CameraDriver, Shot
 from capgym.hardware.plugins import vendor_library
 from capgym.hardware.robot_file import CameraEntry
-from capgym.hardware.tables import Table
+from capgym.hardware.tables import TomlTable
 from capgym.robots.camera import Intrinsics
 from capgym.robots.pose import Array
 
@@ -20,7 +21,7 @@ TIMEOUT_MS = 1000
 class RealSense(CameraDriver):
     packages = ("pyrealsense2",)
 
-    class Settings(Table):
+    class Settings(TomlTable):
         serial: str | int | None = None
         recording: str | None = None
         """A file to play in place of a camera."""
@@ -35,7 +36,7 @@ class RealSense(CameraDriver):
             raise entry.section.error("serial", f"this key is needed. {_connected(rs)}")
         else:
             config.enable_device(str(settings.serial).strip())
-        config.enable_stream(rs.stream.color, *entry.table.size, rs.format.rgb8, settings.fps)
+        config.enable_stream(rs.stream.color, *entry.size, rs.format.rgb8, settings.fps)
         config.enable_stream(rs.stream.depth, rs.format.z16, settings.fps)
         self._pipeline, self._align = rs.pipeline(), rs.align(rs.stream.color)
         try:
@@ -50,11 +51,14 @@ class RealSense(CameraDriver):
         self._depth_number = -1
 
     def read(self) -> Shot:
+        deadline = time.monotonic() + TIMEOUT_MS / 1000
         while True:
             frames = self._pipeline.wait_for_frames(TIMEOUT_MS)
             # When one sensor stalls, the pipeline pairs the other's new pictures with its last.
             if (number := frames.get_depth_frame().get_frame_number()) != self._depth_number:
                 break
+            if time.monotonic() > deadline:
+                raise DriverError("its depth has stopped")
         self._depth_number, aligned = number, self._align.process(frames)
         rgb, counts = np.array(aligned.get_color_frame().get_data()), np.array(aligned.get_depth_frame().get_data())
         if self._straightening is not None:

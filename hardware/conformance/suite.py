@@ -31,9 +31,11 @@ def check_bridge(
     *,
     keys: str | os.PathLike[str] | None = None,
     move: bool = False,
-    pictures: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
 ) -> Iterator[Finding]:
-    """Without `move` it only reads, and takes no control. Each camera's picture goes into the folder `pictures`."""
+    """It checks as it is iterated. Without `move` it only reads, and takes no control.
+
+    Each camera's picture goes into the folder `out`."""
     place = Address.of(address)
     with RemoteRobot(address, keys=keys, control=False) as robot:
         told = robot.description
@@ -45,7 +47,7 @@ def check_bridge(
         yield _try("refusals", bridge.strangers, place, keys)
         yield _try("limits", sensing.bounds, robot)
         yield from (senses := list(check_senses(robot, told.arrived)))
-        yield from check_cameras(robot, told.uncalibrated, Path(pictures).expanduser() if pictures else None)
+        yield from check_cameras(robot, told.uncalibrated, Path(out).expanduser() if out else None)
     if not move:
         return
     if not all(finding.passed for finding in (latch, *senses)):

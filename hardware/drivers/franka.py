@@ -12,9 +12,10 @@ from capgym.hardware.driver import Driver, Reading
 from capgym.hardware.drivers.fingers import EMPTY_WIDTH
 from capgym.hardware.plugins import vendor_library
 from capgym.hardware.robot_file import RobotFile
-from capgym.hardware.tables import Table
+from capgym.hardware.tables import TomlTable
 from capgym.robots.control import Tracking
 from capgym.robots.kinematics import Kinematics
+from capgym.robots.panda import HAND_LENGTH
 from capgym.robots.pose import Array, Pose, floats
 from capgym.robots.robot import GripperState
 
@@ -26,7 +27,7 @@ REFLEX_TORQUES, REFLEX_MOMENT = [45.0, 45.0, 40.0, 40.0, 11.0, 11.0, 9.0], 25.0
 """N·m from outside, on each joint and on the hand."""
 SILENCE = 0.2
 """Seconds for which a state may fail to change."""
-FLANGE_TO_TOOL = Pose.of((0.0, 0.0, 0.1034), (np.cos(3 * np.pi / 8), 0.0, 0.0, np.sin(3 * np.pi / 8)))
+FLANGE_TO_TOOL = Pose.of((0.0, 0.0, HAND_LENGTH), (np.cos(3 * np.pi / 8), 0.0, 0.0, np.sin(3 * np.pi / 8)))
 
 
 class Franka(Driver):
@@ -34,7 +35,7 @@ class Franka(Driver):
     tracking = Tracking(arrived=0.003, still=0.02, delay=0.12, max_lag=0.08, touch_lag=0.004)
     packages = ("franky-control",)
 
-    class Settings(Table):
+    class Settings(TomlTable):
         address: str
         realtime: bool = True
         """False lets it run on a kernel that is not real-time, which only a simulator tolerates well."""

@@ -13,7 +13,7 @@ from capgym.hardware.driver import Driver, Reading
 from capgym.hardware.drivers.feetech import Bus, Register, signed
 from capgym.hardware.drivers.fingers import ServoFingers
 from capgym.hardware.robot_file import RobotFile
-from capgym.hardware.tables import Table
+from capgym.hardware.tables import TomlTable
 from capgym.robots.control import Tracking
 from capgym.robots.pose import Array
 from capgym.source_files import read_text
@@ -47,7 +47,7 @@ class SO101(Driver):
     tracking = Tracking(arrived=0.012, still=0.09, delay=0.2, max_lag=0.15, touch_lag=0.005)
     packages = ("feetech-servo-sdk",)
 
-    class Settings(Table):
+    class Settings(TomlTable):
         port: str
         calibration: str
         """LeRobot's file, or the id that it was made under."""

@@ -7,7 +7,7 @@ from capgym.hardware.driver import Driver, Reading
 from capgym.hardware.drivers.fingers import ServoFingers
 from capgym.hardware.plugins import vendor_library
 from capgym.hardware.robot_file import RobotFile
-from capgym.hardware.tables import Table
+from capgym.hardware.tables import TomlTable
 from capgym.robots.control import Tracking
 from capgym.robots.pose import Array, Pose, floats
 from capgym.robots.robot import CONTROL_PERIOD
@@ -24,7 +24,7 @@ class Trossen(Driver):
     tracking = Tracking(arrived=0.004, still=0.04, delay=0.15, max_lag=0.06, touch_lag=0.003)
     packages = ("trossen-arm",)
 
-    class Settings(Table):
+    class Settings(TomlTable):
         address: str
 
     def __init__(self, robot: RobotFile) -> None:

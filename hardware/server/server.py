@@ -39,7 +39,7 @@ class Server:
 
     def __init__(
         self,
-        robot: RobotFile,
+        file: RobotFile,
         bind: str = DEFAULT_ADDRESS,
         *,
         keys: str | os.PathLike[str] | None = None,
@@ -61,9 +61,9 @@ class Server:
             # Before the driver, so that a second server leaves the first one's arm alone.
             commands, signals = self._bind(context, address, cleanup)
             try:
-                self.driver = (driver or load_class(robot.driver, "name", ARM_DRIVERS, Driver))(robot)
+                self.driver = (driver or load_class(file.driver, "name", ARM_DRIVERS, Driver))(file)
                 cleanup.callback(self.driver.close)
-                self._station = station = Station(robot, self.driver, self.log.append, cleanup)
+                self._station = station = Station(file, self.driver, self.log.append, cleanup)
             except CapgymError:
                 raise
             except Exception as error:

@@ -51,7 +51,11 @@ class Views:
         if shot.rgb.shape != (lens.height, lens.width, 3):
             raise DriverError(f'The camera "{name}" has changed the size of its pictures.')
         if name in self._straightening and not raw:
-            return Shot(cv2.remap(shot.rgb, *self._straightening[name], cv2.INTER_LINEAR))
+            maps = self._straightening[name]
+            depth = (
+                None if shot.depth is None else cv2.remap(shot.depth, *maps, cv2.INTER_NEAREST, borderValue=math.nan)
+            )
+            return Shot(cv2.remap(shot.rgb, *maps, cv2.INTER_LINEAR), depth)
         return shot
 
     def _learn(self, entry: CameraEntry, camera: CameraDriver, first: Shot) -> None:
@@ -68,7 +72,7 @@ class Views:
             )
         if not found and (entry.stored or not table.position or not (camera.intrinsics or table.field_of_view)):
             self.uncalibrated.append(entry.name)
-        self._restate(entry.name, lens, first.depth is not None and table.depth is not False)
+        self._restate(entry.name, lens, first.depth is not None and table.senses_depth is not False)
         self.unknown_lenses += [entry.name] * (camera.intrinsics is None)
         self.packages += camera.packages
 

@@ -11,8 +11,8 @@ from capgym.robots.pose import Array
 
 MOSTLY = 0.6
 """The share of a thing that must lie inside a box for the box to mean it."""
-LEAKED = 0.3
-"""Of the picture."""
+BACKGROUND = 0.3
+"""The share of the picture over which a mask is taken for the table or the room."""
 
 
 def mask_at(survey: Survey, u: float, v: float) -> Array:
@@ -23,7 +23,7 @@ def mask_at(survey: Survey, u: float, v: float) -> Array:
     colors, region = tints(survey.frame.rgb), labels == labels[row, column]
     similar = alike(colors, colors[:, row, column, None, None])
     # A lens blurs edges, and through them a mark's region leaks into all the table.
-    if labels[row, column] and not (region.mean() > LEAKED and similar[region].mean() < 1 - MOSTLY):
+    if labels[row, column] and not (region.mean() > BACKGROUND and similar[region].mean() < 1 - MOSTLY):
         return _closed(region)
     # Then, or with no depth there, colour alone has to do.
     patches = cv2.connectedComponents(similar.astype(np.uint8))[1]

@@ -11,11 +11,10 @@ import cv2
 import numpy as np
 
 from capgym.errors import InputError, MissingExtraError, ModelSetupError
+from capgym.primitives.vision.prompted import BACKGROUND
 from capgym.robots.pose import Array
 
 MEAN, DEVIATION = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)], np.float32)
-BACKGROUND = 0.3
-"""Of the picture."""
 _LOCK = threading.Lock()
 
 

@@ -14,10 +14,10 @@ import mujoco
 import numpy as np
 
 from capgym.errors import RendererError
-from capgym.robots.camera import Intrinsics
+from capgym.robots.camera import MAX_DEPTH, Intrinsics
 from capgym.robots.pose import Array, Pose
 
-NEAR, FAR = 0.01, 10.0
+NEAR, FAR = 0.01, MAX_DEPTH
 MAX_GEOMS = 2000
 KEPT_UPLOADS = 4
 LARGE_MODEL = 16 << 20

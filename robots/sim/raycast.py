@@ -3,9 +3,8 @@
 import mujoco
 import numpy as np
 
-from capgym.robots.camera import Intrinsics, pixel_rays
+from capgym.robots.camera import MAX_DEPTH, Intrinsics, pixel_rays
 from capgym.robots.pose import Array, Pose
-from capgym.robots.sim.opengl import FAR
 
 VISIBLE_GROUPS = np.array([1, 1, 1, 0, 0, 0], dtype=np.uint8)
 
@@ -27,7 +26,7 @@ def render(model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: I
         distances,
         normals,
         count,
-        FAR,
+        MAX_DEPTH,
     )
 
     directions, strengths = -data.light_xdir.astype(np.float32), model.light_diffuse.mean(axis=1)

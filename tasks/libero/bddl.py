@@ -145,7 +145,7 @@ def _problem(path: Path, root: _Node) -> Problem:
     fixtures, objects = _entities(body(":fixtures")), _entities(body(":objects"))
     names: set[str] = set()
     for entity in (*fixtures, *objects):
-        if entity.name in names or len(names) > MAX_OBJECTS:
+        if entity.name in names or len(names) >= MAX_OBJECTS:
             cause = (
                 f"{entity.name} is declared twice."
                 if entity.name in names

@@ -91,7 +91,6 @@ def fetch(name: str, clones: Sequence[Path] = (), watch: Watcher = lambda title,
             raise InputError(f"{clone} is no clone of LIBERO, of LIBERO-PRO or its data set, or of robosuite.")
     for each in needed:
         folder = data_folder() / each
-        (folder / suites.COMPLETE).unlink(missing_ok=True)
         for source in SOURCES[each]:
             # A clone of LIBERO-PRO has LIBERO's files too, but not always as LIBERO has them.
             fitting = sorted(clones, key=lambda clone: bool(_root_in(clone, SOURCES["libero-pro"][0])))

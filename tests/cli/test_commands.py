@@ -164,3 +164,8 @@ def test_doctor_reports_the_renderer_the_sandbox_and_the_extras():
     assert result.returncode == 0 and list(lines)[:3] == ["versions", "renderer", "sandbox"]
     assert {"extra open3d", "extra dask", "extra train"} <= set(lines)
     assert "raycast" in lines["renderer"] and "seccomp" in lines["sandbox"]
+
+
+def test_set_takes_only_the_envs_options(tmp_path):
+    result = cli("bench", "capbench/lift", "--set", "workers=2", cwd=tmp_path)
+    assert result.returncode == 2 and "--set takes an env option" in result.stderr

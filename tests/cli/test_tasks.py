@@ -8,7 +8,7 @@ import sys
 import cv2
 import pytest
 
-from capgym.cli.tasks import parse_seeds
+from capgym.cli.flags import parse_seeds
 from capgym.errors import InputError
 from capgym.runs import load_episode
 from tests.support import ROOT, cli

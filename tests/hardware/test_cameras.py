@@ -65,7 +65,7 @@ def webcam():
 def calibrated(file):
     errors = {"pictures": 9, "pixel_error": 0, "position_error": 0, "angle_error": 0}
     place = {"position": POSE.position.tolist(), "quaternion": POSE.quaternion.tolist()}
-    known = Calibration(camera=file.cameras[0].identity, intrinsics=LENS, distortion=BARREL, **place, **errors)
+    known = Calibration(identity=file.cameras[0].identity, intrinsics=LENS, distortion=BARREL, **place, **errors)
     store_calibration(file.path, "front", known)
     return RobotFile.read(file.path)
 

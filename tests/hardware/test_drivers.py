@@ -110,7 +110,7 @@ def test_the_suite_finds_a_driver_that_is_wrong(bridge):
 
 def test_a_check_that_is_not_asked_to_move_takes_no_control(bridge, tmp_path):
     server = bridge()
-    findings = {each.subject: each.text for each in check_bridge(server.address, pictures=tmp_path)}
+    findings = {each.subject: each.text for each in check_bridge(server.address, out=tmp_path)}
     assert {"latency", "resting wrench", "front and wrist"} < set(findings) and "mujoco 4" in findings["versions"]
     assert (tmp_path / "wrist.png").exists() and not server.driver.told and not server.log
 
@@ -195,7 +195,7 @@ class TestSO101:
         server = opened(server_process(file.path))
         env = opened(capgym.connect(server.address, "Move.", images=False))
         env.reset()
-        play_turn(env, "assert home() and move_to([0.2, 0.06, 0.06], gripper_down()) and open_gripper() is not None")
+        play_turn(env, "assert home() and move_to([0.2, 0.06, 0.06], gripper_down()) and open_gripper()")
         assert place(bus.counts) == pytest.approx([0.2, 0.06, 0.06], abs=0.005)
         bus.is_free = lambda counts: place(counts)[2] > 0.03 and counts[5] > 2300
         assert value(env, "move_until_contact([0, 0, -1]).status") == "contact"

@@ -249,3 +249,7 @@ def test_an_arc_that_is_stopped_says_how_far_it_turned(env):
     play_turn(env, "move_to([0.35, 0.3, 0.109], gripper_down())")
     text = play_turn(env, "move_arc([0.35, 0.1, 0.109], [-1, 0, 0], 0.8, turn_hand=False)")
     assert "contact" in text and "it had turned by about 0.5" in text
+
+
+def test_a_grip_is_true_when_it_did_what_was_asked(make):
+    assert value(make(), "[bool(close_gripper()), bool(open_gripper())]") == [False, True]

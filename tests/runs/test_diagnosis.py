@@ -11,11 +11,11 @@ BESIDE = "move_to([0.5, 0.3, 0.1]); move_until_contact([0, 0, -1]); open_gripper
 @pytest.mark.parametrize(
     ("turns", "cause", "turn"),
     [
-        (["look()", "1 / 0", "look()"], "code error", 2),
-        (["find_objects()[5]"], "code error", 1),
-        (["close_gripper()", "1 / 0"], "code error", 2),
+        (["look()", "1 / 0", "look()"], "code_error", 2),
+        (["find_objects()[5]"], "code_error", 1),
+        (["close_gripper()", "1 / 0"], "code_error", 2),
         (["1 / 0", MISS], "grasp", 2),
-        (["deproject('a', 1)"], "code error", 1),
+        (["deproject('a', 1)"], "code_error", 1),
         (["next(o for o in find_objects() if o.color == 'blue')"], "perception", 1),
         (["object_at(5, 500)"], "perception", 1),
         (["move_to([0.5, 0.3, 0.02]); close_gripper()"], "perception", 1),

@@ -1,6 +1,7 @@
 """Objects and arms from users' files."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ from scipy.spatial import ConvexHull
 
 from capgym.errors import InputError, TaskError
 from capgym.expert import Expert
+from capgym.robots import box
 from capgym.robots.arms import UR5E, arm_named
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.rig import Mount, Rig
 from capgym.runs import play
-from capgym.tasks import FromFile, Lifted
+from capgym.tasks import FromFile, Lifted, Part, Thing
 from tests.support import play_turn, task_of, value
 
 CORNERS = np.array(list(itertools.product((0, 1), repeat=3)), float)
@@ -201,3 +203,12 @@ def test_five_joints_reach_the_position_and_say_what_became_of_the_orientation(m
         "reached",
         *(pytest.approx(x, abs=0.001) for x in (0.22, 0.1, 0.16)),
     ]
+
+
+def test_a_thing_may_be_given_in_lists_and_a_shape_keeps_its_own_friction(make):
+    shapes = [replace(box([0, 0, 0], [0.04] * 3, [1, 0, 0]), friction=0.2)]
+    env = make(lift(Thing("toy", [0.04] * 3, "red", shapes, [Part("handle", [0, 0, 0], [0.01] * 3)])))
+    model = env.world.physics.model
+    assert model.geom_friction[model.body("thing/toy").geomadr[0], 0] == 0.2
+    with pytest.raises(InputError, match="COLORS"):
+        box((0, 0, 0), (1, 1, 1), "red")

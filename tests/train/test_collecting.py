@@ -10,10 +10,11 @@ from capgym.errors import InputError, TaskError
 from capgym.expert import Expert
 from capgym.runs import load_results, play
 from capgym.runs.splits import overlap, with_episodes
+from capgym.tasks import Cube, Near
 from capgym.train import collect
 from capgym.train.conversations import read_rows
 from capgym.train.faults import _FAULTS, FATAL, FaultyTeacher
-from tests.support import cli, play_turn
+from tests.support import cli, play_turn, task_of
 
 
 def rows_of(folder):
@@ -104,3 +105,13 @@ def test_a_split_holds_just_the_episodes_that_were_added(first, second, starts):
     seen = {seed % (starts or 1000) for seed in (0, *first, *second)}
     assert all((seed in split["a"]) == (seed % (starts or 1000) in seen) for seed in range(200))
     assert overlap(split, [("a", 0), ("b", 0)], "it").startswith("Overlap: it was trained on 1 of these 2")
+
+
+def test_the_brief_expert_brings_each_of_two_things_near_another(make):
+    def build(scene, rng):
+        places = {"red": (0.42, -0.2), "green": (0.6, -0.12), "blue": (0.42, 0.2), "yellow": (0.6, 0.12)}
+        a, b, c, d = (scene.add(Cube(f"{color} cube", 0.035, color), at=at) for color, at in places.items())
+        return Near(a, b, within=0.09) & Near(c, d, within=0.09)
+
+    env = make(task_of(build), level="brief")
+    assert play(env, Expert(env), 0).success

@@ -35,7 +35,7 @@ def test_scoring_in_numpy_is_the_fitted_forests_also_from_its_file(tmp_path):
     np.savez(tmp_path / "later.npz", format=2)
     np.savez(tmp_path / "pickle.npz", format=np.array([print], object))
     (tmp_path / "cut.npz").write_bytes(whole[: len(whole) // 2])
-    for name, words in (("later", "format 2"), ("pickle", "no critic"), ("cut", "damaged"), ("none", "Cannot read")):
+    for name, words in (("later", "format 2"), ("pickle", "damaged"), ("cut", "damaged"), ("none", "Cannot read")):
         with pytest.raises(InputError, match=words):
             Critic.load(tmp_path / f"{name}.npz")
 
@@ -54,8 +54,8 @@ def test_it_blames_the_fatal_turn_of_another_task_and_the_report_shows_that(tmp_
 
     script = f"from capgym.train import Critic, credit_run; import sys; Critic.load('{tmp_path}/critic')"
     assert python("-c", f"{script}; print({{'torch', 'sklearn'}} & set(sys.modules))").stdout == "set()\n"
-    assessment, note = credit_run(Critic.load(tmp_path / "critic"), tmp_path / "test")
-    assert note.startswith("Held out") and assessment.error < assessment.baseline
+    assessment = credit_run(Critic.load(tmp_path / "critic"), tmp_path / "test")
+    assert assessment.overlap.startswith("Held out") and assessment.error < assessment.baseline
     assert assessment.delayed[0] >= 0.8 * assessment.delayed[1] > 2
     assert "Overlap" in cli("report", tmp_path / "data", "--critic", tmp_path / "critic").stdout
     lost = next(score for score in load_results(tmp_path / "test").scores if score.outcome == "failure")

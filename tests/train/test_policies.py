@@ -16,7 +16,7 @@ from tests.support import cli, until
 from tests.train.conftest import TEXT_MODEL, VISION_MODEL
 
 pytest.importorskip("trl")
-BRIEF = {"max_tokens": 10, "workers": 1, "starts": 1, "group": 3, "tell": lambda line: None}
+BRIEF = {"max_tokens": 10, "workers": 1, "scenes": 1, "group": 3, "tell": lambda line: None}
 
 
 def curve(folder, name):
@@ -141,7 +141,7 @@ def test_rl_makes_what_had_a_positive_advantage_likelier_and_leaves_errors_out(t
     }
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster:
-        settings = BRIEF | options | {"starts": 2, "workers": None, "scheduler": cluster.scheduler_address}
+        settings = BRIEF | options | {"scenes": 2, "workers": None, "scheduler": cluster.scheduler_address}
         out = train_rl([str(task)], [0, 1], TEXT_MODEL, tmp_path / "rl", **settings)
     assert curve(out, "errors") == [3] and len(seen) == 3 and "seed 1: TaskError" in said[0]
 
@@ -196,7 +196,7 @@ def test_a_vision_policy_takes_sft_and_rl_steps_with_pictures(tmp_path, monkeypa
         "    rig = Rig((Mount(replace(PANDA, hand=replace(PANDA.hand, camera=None))),))\n    solution = 'done()'\n"
         "    def build(self, scene, rng):\n        return Upright(scene.add(Cube('c', 0.04, 'red')))"
     )
-    collect(str(task), range(2), tmp_path / "data", prompt="Robot.", image_size=128, turns=1, workers=1)
+    collect(str(task), range(2), tmp_path / "data", student_prompt="Robot.", image_size=128, turns=1, workers=1)
     settings = {"epochs": 2, "batch": 1, "learning_rate": 1e-3, "tell": lambda line: None}
     sft = train_sft([tmp_path / "data"], VISION_MODEL, tmp_path / "sft", **settings)
     assert curve(sft, "loss")[-1] < curve(sft, "loss")[0] * 0.8

@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any
 from capgym.errors import InputError
 from capgym.runs.comparison import Comparison
 from capgym.runs.credit import CREDIT_FILE, Credit, read_credit
-from capgym.runs.episode import CAUSES, EPISODE_FILE, VIDEO_FILE, episode_folder, safe_name, write_atomically
+from capgym.runs.episode import CAUSES, EPISODE_FILE, VIDEO_FILE, episode_folder, safe_name
 from capgym.runs.results import Results, Score
+from capgym.stored import write_atomically
 
 if TYPE_CHECKING:
     import jinja2
@@ -91,7 +92,15 @@ def _row(task: int, score: Score, video: bool) -> list[object]:
         score.input_tokens + score.output_tokens,
         round(score.sim_seconds, 1),
     )
-    return [task, str(score.seed), score.outcome, score.cause or "", *numbers, score.detail[:160], int(video)]
+    return [
+        task,
+        str(score.seed),
+        score.outcome,
+        (score.cause or "").replace("_", " "),
+        *numbers,
+        score.detail[:160],
+        int(video),
+    ]
 
 
 def _success_by_turns(scores: Sequence[Score]) -> list[tuple[int, float]]:

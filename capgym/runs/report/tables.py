@@ -6,8 +6,9 @@ from io import StringIO
 
 import msgspec
 
-from capgym.runs.episode import CAUSES, to_json, write_atomically
+from capgym.runs.episode import CAUSES
 from capgym.runs.results import Results, Score, Tally
+from capgym.stored import to_json, write_atomically
 
 FORMAT = 1
 TABLE_FILES = SUMMARY_FILE, SUMMARY_CSV, SCORES_FILE, SCORES_CSV = (
@@ -37,9 +38,7 @@ def write_tables(results: Results) -> None:
         [task, *(getattr(tally, name) for name in counts), *tally.causes.values()]
         for task, tally in [*tasks.items(), (OVERALL, overall)]
     )
-    write_atomically(
-        folder / SUMMARY_CSV, _csv(["task", *counts, *(f"cause_{c.replace(' ', '_')}" for c in CAUSES)], rows)
-    )
+    write_atomically(folder / SUMMARY_CSV, _csv(["task", *counts, *(f"cause_{c}" for c in CAUSES)], rows))
     write_atomically(folder / SCORES_CSV, _csv(Score.__struct_fields__, map(msgspec.structs.astuple, scores)))
 
 

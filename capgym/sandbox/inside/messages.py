@@ -18,7 +18,7 @@ MAX_ARRAYS = 32 << 20
 
 
 class _Message(msgspec.Struct, array_like=True, forbid_unknown_fields=True, tag=True):
-    pass
+    """Records keep `Call`, `Returned` and `Raised` as they were sent, so their names and fields are a stored format."""
 
 
 class Start(_Message):
