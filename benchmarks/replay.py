@@ -10,7 +10,7 @@ from pathlib import Path
 import capgym
 from capgym.expert import Expert
 from capgym.runs import play
-from capgym.tasks.loading import BUILT_IN
+from capgym.tasks.catalogue import BUILT_IN
 
 
 def main() -> None:

@@ -12,7 +12,8 @@ if not (Path(__file__).parent / "robots").is_dir():
 import gymnasium  # noqa: E402
 
 from capgym.source_files import listed  # noqa: E402
-from capgym.tasks.loading import BUILT_IN, TaskLike  # noqa: E402
+from capgym.tasks.catalogue import BUILT_IN  # noqa: E402
+from capgym.tasks.loading import TaskLike  # noqa: E402
 
 if TYPE_CHECKING:
     from capgym.env.aids import Describer

@@ -15,7 +15,7 @@ from capgym.primitives.session import Session
 from capgym.robots.pose import Array, floats
 from capgym.robots.rig import Rig
 
-UP, DOWN = floats((0, 0, 1)), floats((0, 0, -1))
+UP = floats((0, 0, 1))
 CLEARANCE = 0.12
 """Metres by which a thing is lifted, and carried over the others."""
 RESTING = 0.008
@@ -97,7 +97,7 @@ def _take(session: Session, thing: Object) -> Array | None:
     if (fingers := arm.state().gripper) and fingers.holding:
         _let_go(arm)
         motion.home(arm)
-    if not (options := geometry.grasps(session, arm, session.camera(), thing.points.astype(np.float64), DOWN)):
+    if not (options := geometry.grasps(session, arm, session.camera(), thing.points.astype(np.float64), -UP)):
         return None
     grasp = options[0]
     motion.open_gripper(arm, grasp.opening)
@@ -109,7 +109,7 @@ def _take(session: Session, thing: Object) -> Array | None:
 
 
 def _let_go(arm: Arm) -> None:
-    motion.move_until_contact(arm, DOWN, 0.5)
+    motion.move_until_contact(arm, -UP, 0.5)
     fingers = arm.state().gripper
     motion.open_gripper(arm, min((fingers.width if fingers else 0.0) + 0.02, arm.gripper.max_width))
     motion.move_by(arm, 0.08 * UP)

@@ -98,11 +98,6 @@ class Kinematics:
         tool = self._layout.tools[arm]
         return Pose(self._data.site_xpos[tool].copy(), self._data.site_xquat[tool].copy())
 
-    def jacobian(self, arm: int, joints: Array) -> Array:
-        """The tool's linear and angular velocity per unit of each of this arm's joint velocities."""
-        self._place(joints)
-        return self._placed_jacobian(arm).copy()
-
     def solve(self, arm: int, target: Pose, guess: Array, iterations: int = 20) -> Array | None:
         """The joints near `guess`, within their limits, that put the tool at `target`; or None."""
         joints = guess.copy()

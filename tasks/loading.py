@@ -2,60 +2,20 @@
 
 import inspect
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TypeAlias
 
 from capgym.errors import TaskError, unknown_name, with_place
 from capgym.robots.rig import Rig
-from capgym.source_files import import_file, place_in
-from capgym.tasks import capbench, tabletop, widowx
+from capgym.source_files import import_file
+from capgym.tasks.blaming import blame
+from capgym.tasks.catalogue import BUILT_IN, HELD_OUT, SPLITS, installed_tasks
 from capgym.tasks.libero import suites as libero
 from capgym.tasks.task import Task
 
 TaskLike: TypeAlias = str | os.PathLike[str] | Task | type[Task]
-
-BUILT_IN: dict[str, type[Task]] = {
-    "capbench/lift": capbench.Lift,
-    "capbench/stack": capbench.Stack,
-    "capbench/restack": capbench.Restack,
-    "capbench/nut-assembly": capbench.NutAssembly,
-    "capbench/wipe": capbench.Wipe,
-    "capbench/two-arm-lift": capbench.TwoArmLift,
-    "capbench/handover": capbench.Handover,
-    "tabletop/open-drawer": tabletop.OpenDrawer,
-    "tabletop/open-door": tabletop.OpenDoor,
-    "tabletop/turn-knob": tabletop.TurnKnob,
-    "tabletop/put-in-drawer": tabletop.PutInDrawer,
-    "tabletop/pick-named": tabletop.PickNamed,
-    "tabletop/sort": tabletop.Sort,
-    "tabletop/tower": tabletop.Tower,
-    "tabletop/move-near": tabletop.MoveNear,
-    "tabletop/recover": tabletop.Recover,
-    "tabletop/stand-up": tabletop.StandUp,
-    "tabletop/press-in-order": tabletop.PressInOrder,
-    "tabletop/ball-in-bowl": tabletop.BallInBowl,
-    "tabletop/insert-peg": tabletop.InsertPeg,
-    "tabletop/clutter": tabletop.Clutter,
-    "tabletop/find-hidden": tabletop.FindHidden,
-    "tabletop/tidy-up": tabletop.TidyUp,
-    "widowx/spoon-on-towel": widowx.SpoonOnTowel,
-    "widowx/carrot-on-plate": widowx.CarrotOnPlate,
-    "widowx/stack-cube": widowx.StackCube,
-    "widowx/eggplant-in-basket": widowx.EggplantInBasket,
-}
-HELD_OUT = frozenset(
-    f"tabletop/{name}" for name in ("press-in-order", "ball-in-bowl", "insert-peg", "clutter", "find-hidden", "tidy-up")
-)
-"""The fixed split of `tabletop`: a policy is to be trained on the others only."""
-SPLITS = {"tabletop-train": False, "tabletop-held-out": True}
-PORTS = {"capbench": "CaP-Bench", "widowx": "SimplerEnv"}
-"""The suites whose scores are not comparable with those of the benchmark that they follow."""
-ENTRY_POINTS = "capgym.tasks"
 
 
 @dataclass(frozen=True)
@@ -108,13 +68,6 @@ def tasks_of(name: TaskLike) -> list[TaskLike]:
     return [task for task in known if task.partition("/")[0] == suite]
 
 
-def installed_tasks() -> dict[str, EntryPoint]:
-    """Those that other packages declare in the entry point group "capgym.tasks"."""
-    return {
-        point.name.lower(): point for point in entry_points(group=ENTRY_POINTS) if point.name.lower() not in BUILT_IN
-    }
-
-
 def _load_libero(name: str) -> LoadedTask:
     from capgym.tasks.libero.task import LiberoTask, official_task
 
@@ -148,24 +101,6 @@ def split_source(source: str) -> tuple[Path | None, str]:
     if not path.lower().endswith(".py"):
         path, class_name = source, ""
     return (Path(path).expanduser() if path.lower().endswith((".py", ".bddl")) else None), class_name
-
-
-@contextmanager
-def blame(task: Task | type[Task], missing: str = "") -> Iterator[None]:
-    """Report a mistake in a task's own code with its file and line."""
-    cls = task if isinstance(task, type) else type(task)
-    try:
-        yield
-    except Exception as error:
-        if missing and isinstance(error, KeyError):
-            raise TaskError(f"{cls.__name__}: {missing}: {error}.") from error
-        if isinstance(error, TaskError) and cls.__module__.startswith("capgym.tasks.libero"):
-            # It names the line of its own file.
-            raise
-        own_file = getattr(getattr(cls.build, "__code__", None), "co_filename", None)
-        place = (own_file and place_in(Path(own_file), error)) or cls.__name__
-        kind = "" if isinstance(error, TaskError) else f"{type(error).__name__}: "
-        raise TaskError(f"{place}: {kind}{error}") from error
 
 
 def _instantiate(cls: type[Task]) -> Task:

@@ -13,9 +13,9 @@ from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.physics import WATCH_TICKS, Physics
 from capgym.robots.sim.robot import SimRobot
+from capgym.tasks.blaming import blame
 from capgym.tasks.compiling import PlainStaging
 from capgym.tasks.goals import UNMET_PROGRESS, FirstMoment, Goal
-from capgym.tasks.loading import blame
 from capgym.tasks.monitor import Monitor, Spill
 from capgym.tasks.scene import NoRoomError, Scene
 from capgym.tasks.state import PrivilegedState

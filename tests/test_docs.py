@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import os
 import re
 import runpy
 import shlex
@@ -13,6 +14,7 @@ from capgym.env import Options
 from capgym.expert import Expert
 from capgym.hardware import TomlTable, protocol
 from capgym.runs import Episode, Turn, play
+from tests import public_surface
 from tests.support import ROOT, cli, value
 
 PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").glob("*.md") if page.name != "prompt.md")]
@@ -34,6 +36,20 @@ def test_the_readmes_commands_run(tmp_path, server):
         result = cli(*arguments, *["--no-video"] * (arguments[0] in ("run", "bench")), cwd=tmp_path)
         assert result.returncode == 0, result.stderr
     assert json.loads((tmp_path / "runs/mine/summary.json").read_text())["tasks"]["capbench/stack"]["successes"] == 1
+
+
+def test_every_command_in_the_docs_and_the_scripts_has_the_flags_that_it_is_given():
+    known = {line.partition(" --")[0]: line.split() for line in public_surface.lines() if line.startswith("capgym ")}
+    used = [
+        command
+        for file in [*PAGES, *ROOT.glob("examples/**/*.sh")]
+        for command in re.findall(r"capgym ([a-z][^`\n#&]*--[^`\n#&]*)", file.read_text().replace("\\\n", ""))
+    ]
+    assert len(used) > 30
+    for command in used:
+        words = ["capgym", *command.split()]
+        line = max(known.values(), key=lambda line: len(os.path.commonprefix([line, words])))
+        assert set(re.findall(r"--[a-z-]+", command)) <= {*line, "--help"}, command
 
 
 def test_the_examples_work(make):

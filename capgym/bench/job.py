@@ -21,8 +21,9 @@ from capgym.env.toolbox import PrimitiveSource, load_primitives
 from capgym.errors import InputError
 from capgym.runs.episode import safe_name
 from capgym.source_files import read_text
+from capgym.tasks.catalogue import BUILT_IN
 from capgym.tasks.libero import suites as libero
-from capgym.tasks.loading import BUILT_IN, TaskLike, load_task, split_source, tasks_of
+from capgym.tasks.loading import TaskLike, load_task, split_source, tasks_of
 from capgym.tasks.task import Task
 
 AgentSource: TypeAlias = Agent | Callable[[CodeEnv], Agent]

@@ -12,8 +12,8 @@ import capgym
 from capgym.cli.flags import ArmOption, TaskArgument, Unconfined, parse_seeds
 from capgym.cli.terminal import say
 from capgym.errors import InputError
+from capgym.tasks.catalogue import BUILT_IN, HELD_OUT, PORTS, installed_tasks
 from capgym.tasks.libero import suites as libero
-from capgym.tasks.loading import BUILT_IN, HELD_OUT, PORTS, installed_tasks
 
 MAX_SEEDS = 10_000
 MAX_SHEET = 64

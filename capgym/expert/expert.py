@@ -21,8 +21,8 @@ from capgym.expert.pointing import HiddenError, Pointer
 from capgym.expert.skill import Skill
 from capgym.expert.two_arms import with_arm
 from capgym.robots.pose import Array
+from capgym.tasks.blaming import blame
 from capgym.tasks.goals import Predicate
-from capgym.tasks.loading import blame
 from capgym.tasks.predicates import Held, Lifted, Near, On
 from capgym.tasks.task import Task
 

@@ -9,9 +9,9 @@ from capgym.env import CodeEnv
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, Triple, norm
 from capgym.stored import read_versioned
+from capgym.tasks.blaming import blame
 from capgym.tasks.goals import Predicate
 from capgym.tasks.libero.goals import Put
-from capgym.tasks.loading import blame
 from capgym.tasks.state import PrivilegedState, ThingState
 from capgym.tasks.thing import Thing
 

@@ -15,8 +15,8 @@ from capgym.runs.episode import CAUSES, EPISODE_FILE, EPISODES, Cause, Episode, 
 from capgym.runs.setup import Plan, Setup, read_plan
 from capgym.runs.splits import Seeds, overlap
 from capgym.runs.statistics import wilson
+from capgym.tasks.catalogue import PORTS
 from capgym.tasks.libero import suites as libero
-from capgym.tasks.loading import PORTS
 
 
 class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):

@@ -22,7 +22,8 @@ from capgym.runs.results import Results
 from capgym.runs.setup import read_plan
 from capgym.runs.splits import with_episodes
 from capgym.stored import write_atomically
-from capgym.tasks.loading import HELD_OUT, TaskLike
+from capgym.tasks.catalogue import HELD_OUT
+from capgym.tasks.loading import TaskLike
 from capgym.train.cards import INTERFACE, Card
 from capgym.train.faults import FaultyTeacher
 

@@ -17,7 +17,7 @@ from capgym.runs.setup import read_plan
 from capgym.runs.splits import overlap, with_episodes
 from capgym.source_files import Paths, listed
 from capgym.stored import to_json, write_atomically, writing_in
-from capgym.tasks.loading import HELD_OUT
+from capgym.tasks.catalogue import HELD_OUT
 from capgym.train.critic import CRITIC_FILE, Critic, Trace
 from capgym.train.faults import FATAL
 

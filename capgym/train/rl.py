@@ -23,7 +23,8 @@ from capgym.env.toolbox import PrimitiveSource
 from capgym.errors import InputError
 from capgym.runs.splits import with_episodes
 from capgym.source_files import listed
-from capgym.tasks.loading import HELD_OUT, TaskLike
+from capgym.tasks.catalogue import HELD_OUT
+from capgym.tasks.loading import TaskLike
 from capgym.train.cards import INTERFACE, Card, weights_of
 from capgym.train.chatting import ChatModel
 from capgym.train.critic import Critic

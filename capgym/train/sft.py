@@ -8,7 +8,7 @@ from typing import Any
 from capgym.errors import InputError
 from capgym.runs.splits import with_episodes
 from capgym.source_files import Paths, listed
-from capgym.tasks.loading import HELD_OUT
+from capgym.tasks.catalogue import HELD_OUT
 from capgym.train.cards import Card, digest_of, weights_of
 from capgym.train.chatting import ChatModel
 from capgym.train.collecting import SFT_FILE

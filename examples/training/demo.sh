@@ -14,7 +14,7 @@ test_policy() {
 }
 
 improve() {
-  capgym train rl "${tasks[@]}" --model "$out/models/sft" --out "$out/models/$1" --steps 36 --starts 4 --group 4 \
+  capgym train rl "${tasks[@]}" --model "$out/models/sft" --out "$out/models/$1" --steps 36 --scenes 4 --group 4 \
     --learning-rate 1e-4 --max-tokens 24 --micro-batch 8 --workers 1 --save-every 3 "${@:2}"
   test_policy "$1" --model "$out/models/$1" --max-tokens 24
 }

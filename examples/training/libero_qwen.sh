@@ -14,7 +14,7 @@ CUDA_VISIBLE_DEVICES=1 trl vllm-serve --model "$out/sft" --host 127.0.0.1 --port
 server=$!
 trap 'kill $server 2>/dev/null || true' EXIT
 CUDA_VISIBLE_DEVICES=0 capgym train rl libero-90 --seeds 20-49 --model "$out/sft" --critic "$out/critic" \
-  --vllm http://127.0.0.1:8000 --lora 64 --learning-rate 1e-5 --steps 300 --starts 8 --group 4 --max-tokens 768 \
+  --vllm http://127.0.0.1:8000 --lora 64 --learning-rate 1e-5 --steps 300 --scenes 8 --group 4 --max-tokens 768 \
   --workers 32 --out "$out/rl"
 kill $server
 

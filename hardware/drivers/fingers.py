@@ -6,7 +6,7 @@ from capgym.robots.arm_model import Gripper
 from capgym.robots.robot import CONTROL_PERIOD, GripperState
 
 EMPTY_WIDTH = 0.002
-"""Metres. Fingers this close hold nothing."""
+"""Metres. Fingers this close hold nothing. Real ones read their gap less exactly than MuJoCo's."""
 STILL_WIDTH, STILL_TICKS = 0.0005, 25
 """Fingers whose gap changes by less than this in that many control periods have stopped."""
 

@@ -10,6 +10,7 @@ import numpy as np
 from capgym.errors import DriverError
 from capgym.hardware.driver import Driver, Reading
 from capgym.hardware.drivers.fingers import EMPTY_WIDTH
+from capgym.hardware.drivers.freshness import SILENCE, Freshness
 from capgym.hardware.plugins import vendor_library
 from capgym.hardware.robot_file import RobotFile
 from capgym.hardware.tables import TomlTable
@@ -25,8 +26,6 @@ LAG = 0.07
 """Seconds: damping over stiffness. With the same for every joint, the hand keeps to its path."""
 REFLEX_TORQUES, REFLEX_MOMENT = [45.0, 45.0, 40.0, 40.0, 11.0, 11.0, 9.0], 25.0
 """N·m from outside, on each joint and on the hand."""
-SILENCE = 0.2
-"""Seconds for which a state may fail to change."""
 FLANGE_TO_TOOL = Pose.of((0.0, 0.0, HAND_LENGTH), (np.cos(3 * np.pi / 8), 0.0, 0.0, np.sin(3 * np.pi / 8)))
 
 
@@ -57,7 +56,6 @@ class Franka(Driver):
         gripper = self.rig.arms[0].model.hand.gripper
         self._hand = _Hand(franky.Gripper(settings.address), gripper.speed, gripper.max_width) if gripper else None
         self._kinematics = Kinematics(self.rig)
-        self._stamp, self._stamped_at = -1.0, 0.0
         self._take_hold()
 
     def read(self) -> Reading:
@@ -65,13 +63,10 @@ class Franka(Driver):
         # Raises what ended a motion, such as a reflex.
         if arm.poll_motion():
             raise DriverError("The arm has left our control.")
-        state, now = arm.state, time.monotonic()
+        state = arm.state
         if state.robot_mode not in (self._franky.RobotMode.Idle, self._franky.RobotMode.Move):
             raise DriverError(f"The arm is in the mode {state.robot_mode.name}. {state.current_errors}")
-        if (stamp := state.time.to_sec()) != self._stamp:
-            self._stamp, self._stamped_at = stamp, now
-        elif now - self._stamped_at > SILENCE:
-            raise DriverError("The arm has stopped sending its state.")
+        self._freshness.check(state.time.to_sec())
         joints, frame = floats(state.q), floats((state.O_T_EE * state.EE_T_K).matrix)
         # Franka gives what the arm exerts, in its own stiffness frame.
         force, torque = -floats(state.K_F_ext_hat_K).reshape(2, 3) @ frame[:3, :3].T
@@ -103,7 +98,7 @@ class Franka(Driver):
     def _take_hold(self) -> None:
         # franky's JointMotion plans anew for each target, and overshoots a stream of them.
         self._tracker = self._franky.JointImpedanceTracker(self._arm, stiffness=STIFFNESS, damping=LAG * STIFFNESS)
-        self._stamp, self._stamped_at = -1.0, time.monotonic()
+        self._freshness = Freshness()
 
     def _let_go(self) -> None:
         # It raises whatever ended the control, which has been reported.

@@ -1,10 +1,8 @@
 """Trossen's WidowX AI, through trossen-arm. It has never moved a physical arm."""
 
-import time
-
-from capgym.errors import DriverError
 from capgym.hardware.driver import Driver, Reading
 from capgym.hardware.drivers.fingers import ServoFingers
+from capgym.hardware.drivers.freshness import Freshness
 from capgym.hardware.plugins import vendor_library
 from capgym.hardware.robot_file import RobotFile
 from capgym.hardware.tables import TomlTable
@@ -14,7 +12,6 @@ from capgym.robots.robot import CONTROL_PERIOD
 
 SQUEEZE = 0.008
 """Metres past an object at which the fingers aim, at the gripper's most force."""
-SILENCE = 0.2
 CONNECT_SECONDS = 5.0
 
 
@@ -32,15 +29,11 @@ class Trossen(Driver):
         self._address, self._robot = robot.settings(self.Settings).address, robot
         self._library = vendor_library("trossen_arm", "trossen")
         self._fingers: ServoFingers | None = None
-        self._stamp, self._stamped_at = -1, 0.0
         self._connect(clear_error=False)
 
     def read(self) -> Reading:
-        output, now = self._arm.get_robot_output(), time.monotonic()
-        if output.header.id != self._stamp:
-            self._stamp, self._stamped_at = output.header.id, now
-        elif now - self._stamped_at > SILENCE:
-            raise DriverError("The arm has stopped sending its state.")
+        output = self._arm.get_robot_output()
+        self._freshness.check(output.header.id)
         joints, gripper = output.joint, None
         if fingers := self._fingers:
             # The library gives one finger's travel.
@@ -81,7 +74,7 @@ class Trossen(Driver):
             palm.mass += payload
             arm.set_end_effector(loaded)
         arm.set_all_modes(library.Mode.position)
-        self._stamp, self._stamped_at = -1, time.monotonic()
+        self._freshness = Freshness()
         if self._fingers:
             # After a fault, they go on squeezing what they hold.
             arm.set_gripper_position(max(self._fingers.target, 0.0) / 2, CONTROL_PERIOD, False)

@@ -10,10 +10,10 @@ from functools import partial
 
 from capgym.errors import CapgymError, InputError
 from capgym.hardware.protocol import Latch
+from capgym.hardware.server.bounds import Backstop
 from capgym.hardware.server.interlock import Interlock, Job
 from capgym.hardware.server.pacing import PacedDriver
 from capgym.hardware.server.servos import CheckedServos
-from capgym.hardware.server.vetting import Backstop
 from capgym.robots.control import GuardedMotion
 from capgym.robots.fence import Fence
 from capgym.robots.guards import Compliance, Guard

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from capgym.hardware.server.bounds import Backstop, Bounds
 from capgym.hardware.server.pacing import PacedDriver
-from capgym.hardware.server.vetting import Backstop, Bounds
 from capgym.robots.fence import Fence
 from capgym.robots.guards import Guard
 from capgym.robots.kinematics import Kinematics

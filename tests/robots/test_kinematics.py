@@ -4,7 +4,6 @@ import pytest
 from capgym.errors import InputError
 from capgym.robots import Mount, Rig
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.pose import rotation_between
 
 RIG = Rig()
 HALF = np.pi / 2
@@ -37,16 +36,6 @@ def test_the_panda_has_its_published_kinematics(seed):
 
 def test_at_home_the_gripper_points_down_as_0_0_1_0():
     assert abs(Kinematics(RIG).pose(0, RIG.home).quaternion) == pytest.approx([0, 0, 1, 0], abs=1e-9)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_jacobian_matches_finite_differences(seed):
-    kinematics, joints, step = Kinematics(RIG), random_joints(seed), 1e-6
-    here = kinematics.pose(0, joints)
-    for column, nudge in zip(kinematics.jacobian(0, joints).T, np.eye(7) * step, strict=True):
-        there = kinematics.pose(0, joints + nudge)
-        change = [*(there.position - here.position), *rotation_between(here.quaternion, there.quaternion)]
-        assert column == pytest.approx(np.array(change) / step, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -6,7 +6,7 @@ import pytest
 import capgym
 from capgym.errors import TaskError
 from capgym.tasks import All, Box, Cube, Held, InOrder, Lifted, Never, On, Predicate, Region, Task
-from capgym.tasks.loading import BUILT_IN
+from capgym.tasks.catalogue import BUILT_IN
 from tests.support import PICK_RED, play_turn, task_of
 
 

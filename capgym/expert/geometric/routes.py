@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from capgym.expert.geometric.rests import UP
 from capgym.expert.geometric.rough import Turn, plus, vector, whole_centimetres
 from capgym.expert.geometric.trial import Trial
 from capgym.primitives.arm import SPEED
@@ -15,7 +16,6 @@ from capgym.robots.planning import Plan, plan_joints, plan_lines, plan_paths
 from capgym.robots.pose import Array, Pose, floats, unit
 from capgym.robots.rig import Rig
 
-UP = floats((0, 0, 1))
 COMPASS = floats([(np.cos(angle), np.sin(angle), 0) for angle in np.arange(8) * np.pi / 4])
 IN_TRANSIT, CLOSE_UP, GRAZING = 0.007, 0.001, -0.002
 """The least gaps, in metres: on the way; at either end; and for a carried thing as it leaves or meets its support."""
