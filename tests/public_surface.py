@@ -29,10 +29,11 @@ def _arguments(value):
     return str(inspect.Signature(list(bare))).replace("=Ellipsis", "=")
 
 
-def _commands(name, command):
-    yield " ".join([name, *(flag for each in command.params for flag in (*each.opts, *each.secondary_opts))])
+def commands(name="capgym", command=None):
+    command = command or typer.main.get_command(app)
+    yield name, [flag for each in command.params for flag in (*each.opts, *each.secondary_opts)]
     for word, inner in getattr(command, "commands", {}).items():
-        yield from _commands(f"{name} {word}", inner)
+        yield from commands(f"{name} {word}", inner)
 
 
 def lines():
@@ -40,7 +41,7 @@ def lines():
         yield from (
             f"{package.__name__}.{name}{_arguments(getattr(package, name))}" for name in sorted(package.__all__)
         )
-    yield from _commands("capgym", typer.main.get_command(app))
+    yield from (" ".join([name, *flags]) for name, flags in commands())
 
 
 if __name__ == "__main__":

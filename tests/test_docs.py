@@ -1,6 +1,5 @@
 import dataclasses
 import json
-import os
 import re
 import runpy
 import shlex
@@ -39,7 +38,7 @@ def test_the_readmes_commands_run(tmp_path, server):
 
 
 def test_every_command_in_the_docs_and_the_scripts_has_the_flags_that_it_is_given():
-    known = {line.partition(" --")[0]: line.split() for line in public_surface.lines() if line.startswith("capgym ")}
+    known = dict(public_surface.commands())
     used = [
         command
         for file in [*PAGES, *ROOT.glob("examples/**/*.sh")]
@@ -47,9 +46,8 @@ def test_every_command_in_the_docs_and_the_scripts_has_the_flags_that_it_is_give
     ]
     assert len(used) > 30
     for command in used:
-        words = ["capgym", *command.split()]
-        line = max(known.values(), key=lambda line: len(os.path.commonprefix([line, words])))
-        assert set(re.findall(r"--[a-z-]+", command)) <= {*line, "--help"}, command
+        name = max((name for name in known if f"capgym {command}".startswith(name)), key=len)
+        assert set(re.findall(r"--[a-z-]+", command)) <= {*known[name], "--help"}, command
 
 
 def test_the_examples_work(make):

@@ -28,7 +28,7 @@ def test_a_run(tmp_path):
     assert (results.overall.successes, results.planned, results.unreadable) == (1, 1, {})
     assert [turn.code.splitlines()[-1][:4] for turn in episode.turns] == ["see(", "lift", "done"]
     (call,), (exchange,) = episode.turns[1].calls, read_calls(EPISODE / "turn-02-calls.gz", episode.turns[1].calls)
-    assert in_words(exchange) == (call.arguments, call.result) and Motion.read(EPISODE).qpos.shape[1] == 30
+    assert in_words(exchange) == (call.arguments, call.result) and Motion.read(EPISODE).qpos.shape[1] == 31
     assert replay(EPISODE).episode == episode
     write_report(results)
     assert "chance of success" in (results.folder / EPISODE.relative_to(FIRST / "run") / "episode.html").read_text()

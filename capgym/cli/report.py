@@ -39,7 +39,7 @@ def report(
         if critic:
             from capgym.train import Critic, credit_run
 
-            assessment = credit_run(Critic.load(critic), first.folder)
+            assessment = credit_run(Critic.load(critic), first.folder, tell=say)
             say(f"{assessment.overlap} {assessment}")
         show_results(first)
         return

@@ -79,7 +79,7 @@ def critic(
     """Fit the critic, which predicts success from true state. `capgym report DIR --critic` then credits a run."""
     from capgym.train import train_critic
 
-    if assessment := train_critic(runs, out)[1]:
+    if assessment := train_critic(runs, out, tell=say)[1]:
         say(f"Tested on every fifth seed, before those were added. {assessment}")
     say(f"Wrote {out / 'critic.npz'}")
 

@@ -23,7 +23,7 @@ def play_briefly(goal: Goal) -> Generator[str, str, None]:
             colors = [color for color, _, _ in entries]
             supports = {int(number): int(below) for _, number, below in entries if below}
             # The list does not say what is near what.
-            placed |= {things_named([aim])[0].name} if aim and "near=" in code else set()
+            placed |= {things_named([aim])[0].name} if aim is not None and "near=" in code else set()
         steps = ((each, _step(each, colors, supports, printed, placed)) for each in ordered_agenda(goal))
         aim, code = next((pair for pair in steps if pair[1]), (None, ""))
         if not code:

@@ -81,7 +81,8 @@ def compare(first: Results, second: Results) -> Comparison:
 
 def _different_worlds(first: Results, second: Results) -> list[str]:
     facts = [
-        {"the arm": run.setup.options.get("arm"), "the robot": str(run.setup.robot or "the task's own")}
+        {"the arm": "the task's own" if (arm := run.setup.options.get("arm")) == "task" else arm}
+        | {"the robot": str(run.setup.robot or "the task's own")}
         | {name: run.setup.versions.get(name) for name in BINDING_VERSIONS}
         for run in (first, second)
     ]

@@ -1,7 +1,7 @@
 """Fitting a critic to stored runs, and crediting the turns of one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -46,13 +46,15 @@ class Assessment:
         return text + found.format(*self.fatal, *self.delayed) * bool(self.fatal[1])
 
 
-def train_critic(runs: Paths, out: str | os.PathLike[str]) -> tuple[Critic, Assessment | None]:
+def train_critic(
+    runs: Paths, out: str | os.PathLike[str], *, tell: Callable[[str], None] = print
+) -> tuple[Critic, Assessment | None]:
     """Fit it to the judged episodes of those runs, bar held-out tasks, and save it in the folder `out`.
 
     The assessment is of a first fit that leaves out every fifth seed.
     """
     loaded = [load_results(run) for run in listed(runs)]
-    cases = [(run, score, trace) for run in loaded for score, trace in traces(run) if score.task not in HELD_OUT]
+    cases = [(run, score, trace) for run in loaded for score, trace in _traces(run, tell) if score.task not in HELD_OUT]
     if len({trace.success for *_, trace in cases}) < 2:
         raise InputError("A critic needs both successes and failures. Collect with --faults and --fatal-faults.")
     tested = [case for case in cases if case[1].seed % TEST_EVERY == TEST_EVERY - 1]
@@ -66,10 +68,10 @@ def train_critic(runs: Paths, out: str | os.PathLike[str]) -> tuple[Critic, Asse
     return critic, assessment
 
 
-def credit_run(critic: Critic, run: str | os.PathLike[str]) -> Assessment:
+def credit_run(critic: Critic, run: str | os.PathLike[str], *, tell: Callable[[str], None] = print) -> Assessment:
     """Credit every turn, and write the report again."""
     results = load_results(run)
-    if not (cases := [(results, score, trace) for score, trace in traces(results)]):
+    if not (cases := [(results, score, trace) for score, trace in _traces(results, tell)]):
         raise InputError(f"{run} has no judged episode of a simulated task.")
     for _, score, trace in cases:
         write_atomically(
@@ -80,10 +82,16 @@ def credit_run(critic: Critic, run: str | os.PathLike[str]) -> Assessment:
     return replace(_assess(critic, cases), overlap=seen)
 
 
-def traces(results: Results) -> Iterator[tuple[Score, Trace]]:
+def _traces(results: Results, tell: Callable[[str], None]) -> Iterator[tuple[Score, Trace]]:
+    for problem in results.unreadable.values():
+        tell(f"Left out: {problem}")
     for score in results.scores:
         if score.is_judged and score.turns and score.start_state:
-            moments = read_moments(episode_folder(results.folder, score.task, score.seed))
+            try:
+                moments = read_moments(episode_folder(results.folder, score.task, score.seed))
+            except InputError as error:
+                tell(f"Left out: {error}")
+                continue
             yield score, Trace.of(moments, score.outcome == "success")
 
 

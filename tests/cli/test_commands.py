@@ -73,6 +73,10 @@ def test_a_model_plays_and_the_record_keeps_all_its_settings_but_the_key(server,
         "extra": {"top_p": 0.5, "user": "[hidden]"},
         "images": True,
         "prompt": "Mine. {manual}",
+        "candidates": [],
+        "keep_images": 2,
+        "keep_turns": None,
+        "episode_tokens": None,
     }
     stored = b"".join(path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file())
     assert KEY.encode() not in stored and b"a-password" not in stored and KEY not in result.stdout

@@ -1,33 +1,14 @@
 import os
-import re
-import shlex
 import shutil
 import subprocess
 import sys
 
-import cv2
 import pytest
 
 from capgym.cli.flags import parse_seeds
 from capgym.errors import InputError
 from capgym.runs import load_episode
 from tests.support import ROOT, cli
-
-
-def test_the_tutorial_ends_with_a_new_drawer_task_solved(tmp_path):
-    outputs = []
-    for language, text in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL):
-        if language == "python":
-            (tmp_path / "my_task.py").write_text(text)
-        for line in text.splitlines() if language == "sh" else []:
-            arguments = shlex.split(line, comments=True)[1:]
-            result = cli(*arguments, *["--no-video"] * (arguments[0] == "run"), cwd=tmp_path)
-            assert result.returncode == 0, result.stdout + result.stderr
-            outputs.append(result.stdout)
-            if arguments[:2] == ["tasks", "new"]:
-                assert len((tmp_path / "my_task.py").read_text().splitlines()) <= 30
-    assert "Success" in outputs[1] and "drawer" in outputs[-1] and "Success" in outputs[-1]
-    assert cv2.imread(str(tmp_path / "my_task-seeds.png")).shape == (756, 1280, 3)
 
 
 def test_new_never_overwrites_and_check_exits_with_1_on_a_fault(tmp_path):

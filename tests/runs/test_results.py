@@ -56,7 +56,7 @@ def test_a_comparison_pairs_the_seeds_that_both_have_judged(tmp_path):
     [
         ({"u": "++"}, {}, "no task on the same seed"),
         ({"t": "!!"}, {}, "no task on the same seed"),
-        ({"t": "++"}, {"arm": "ur5e"}, "the arm is panda in one, and ur5e in the other"),
+        ({"t": "++"}, {"arm": "ur5e"}, "the arm is the task's own in one, and ur5e in the other"),
         ({"t": "++"}, {"state": "other"}, "gave other scenes"),
         ({"t": "++"}, {"versions": {"capgym": "9"}}, "capgym is 1 in one"),
     ],

@@ -88,7 +88,7 @@ def test_a_text_policy_from_sft_through_a_killed_rl_to_the_bridge(brief_data, tm
 
     train_critic([brief_data], tmp_path / "critic")
     command = ["-m", "capgym", "train", "rl", "tabletop/pick-named", "--model", sft, "--out", rl := tmp_path / "rl"]
-    command += ["--critic", tmp_path / "critic", "--seeds", "500-599", "--steps", 3, "--starts", 1, "--group", 4]
+    command += ["--critic", tmp_path / "critic", "--seeds", "500-599", "--steps", 3, "--scenes", 1, "--group", 4]
     command += ["--max-tokens", 10, "--workers", 1, "--save-every", 1, "--micro-batch", 4]
     with process(*command) as first:
         until(lambda: list(rl.glob("steps/*/whole")) or first.poll(), 300)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from capgym.expert.geometric.rests import UP
 from capgym.expert.geometric.rough import Turn, at, rough_turn
-from capgym.expert.geometric.routes import UP, Load, Router
+from capgym.expert.geometric.routes import Load, Router
 from capgym.expert.geometric.surfaces import pinches
 from capgym.expert.geometric.trial import Trial
 from capgym.expert.naming import variable

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from capgym.expert.geometric.rests import UP
 from capgym.expert.geometric.rough import Turn, at, rough_turn, vector, whole_centimetres
-from capgym.expert.geometric.routes import UP, Load, Route
+from capgym.expert.geometric.routes import Load, Route
 from capgym.expert.geometric.search import Search
 from capgym.expert.geometric.surfaces import surface
 from capgym.primitives.fitting import tool_frame
