@@ -1,6 +1,7 @@
 """The files that capgym stores: written whole or not at all, and read with their format's version checked."""
 
 import io
+import json
 import os
 import zipfile
 import zlib
@@ -58,7 +59,7 @@ def read_versioned(path: Path, kind: type[T], known: int) -> T:
     with _reading(path):
         if path.stat().st_size > MAX_JSON_BYTES:
             raise InputError(f"{path} is larger than {MAX_JSON_BYTES >> 20} MiB.")
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        data = (saved := path.read_bytes()).decode(json.detect_encoding(saved))
         check_format(path, msgspec.json.decode(data, type=_Versioned).format, known)
         return msgspec.json.decode(data, type=kind)
 

@@ -1,6 +1,7 @@
 """Reading `sft.jsonl`."""
 
-import codecs
+import io
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -56,16 +57,21 @@ class Row(msgspec.Struct):
 def read_rows(file: Path) -> list[Row]:
     rows = []
     try:
-        with file.open("rb") as lines:
-            for number, line in enumerate(iter(lambda: lines.readline(MAX_ROW_BYTES + 1), b""), 1):
-                if line := line.removeprefix(codecs.BOM_UTF8).strip():
+        with (
+            file.open("rb") as raw,
+            io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), "surrogateescape") as text,
+        ):
+            for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_BYTES + 1), ""), 1):
+                if line := line.removeprefix("\ufeff").strip():
                     rows.append(_row(line, file, f"{file}, line {number}"))
+    except UnicodeError as error:
+        raise InputError(f"{file} is not text: {error}. Save it as UTF-8.") from None
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}. `capgym collect` writes it.") from error
     return rows
 
 
-def _row(line: bytes, file: Path, place: str) -> Row:
+def _row(line: str, file: Path, place: str) -> Row:
     if len(line) > MAX_ROW_BYTES:
         raise InputError(f"{place}: a row may have {MAX_ROW_BYTES >> 20} MiB.")
     try:
