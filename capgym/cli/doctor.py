@@ -12,6 +12,6 @@ def doctor() -> None:
     findings = check_up()
     for finding in findings:
         style = "" if finding.works else "red" if finding.required else "yellow"
-        say(f"{finding.subject + ':':<14}{finding.text}", style)
+        say(f"{finding.subject + ':':<16} {finding.text}", style)
     if any(finding.required and not finding.works for finding in findings):
         raise typer.Exit(1)

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 
 import capgym
-from capgym.errors import CapgymError, MissingExtraError
+from capgym.errors import CapgymError
 from capgym.robots.sim import opengl
 from capgym.robots.sim.rendering import RAYCAST, candidate_backends, choose_renderer
 from capgym.runs import provenance
@@ -87,10 +87,9 @@ def _extra(name: str, module: str, use: str) -> Finding:
     )
     if trial.returncode:
         cause = (trial.stderr.strip().splitlines() or ["it crashed"])[-1]
-        return Finding(
-            f"extra {name}",
-            f"missing, for {use}. {MissingExtraError(name, cause)}",
-            works=False,
-            required=False,
+        state = (
+            "missing" if cause.startswith(f"ModuleNotFoundError: No module named '{module}'") else f"broken ({cause})"
         )
+        advice = f'{state}, for {use}. In a clone: pip install ".[{name}]"'
+        return Finding(f"extra {name}", advice, works=False, required=False)
     return Finding(f"extra {name}", f"{trial.stdout.split()[-1]}, for {use}", required=False)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from capgym.errors import SandboxError
+from capgym.sandbox.inside.confinement import Confinement
 from capgym.sandbox.launcher import Launcher, shared_launcher
 from capgym.sandbox.sandbox import Limits, Sandbox
 from tests.support import ROOT, python
@@ -171,3 +172,8 @@ def test_where_nothing_confines_it_it_refuses_unless_told_otherwise(tmp_path, mo
     assert "libseccomp" in sandbox.run(f"open({str(tmp_path / 'pyseccomp.py')!r}).read()", "<test>", None).text
     sandbox.close()
     launcher.close()
+
+
+def test_a_python_built_like_condas_can_confine(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert Confinement([], use_landlock=False).mode == "seccomp"

@@ -94,10 +94,12 @@ def _allow_list(opens: bool) -> "_Program":
     if opens:
         allowed.add_rule(pyseccomp.ALLOW, "openat", pyseccomp.Arg(2, pyseccomp.MASKED_EQ, WRITING_FLAGS, 0))
     # Compiled here, once: that takes longer than the rest of a child's start.
-    with open(os.memfd_create("filter"), "w+b") as file:  # noqa: PTH123
-        allowed.export_bpf(file)
-        file.seek(0)
-        program = file.read()
+    # It fits a pipe, and conda's Python has no memfd_create.
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb") as source:
+        with os.fdopen(writing, "wb") as sink:
+            allowed.export_bpf(sink)
+        program = source.read()
     return _Program(len(program) // INSTRUCTION_SIZE, program)
 
 
