@@ -37,7 +37,7 @@ class Section:
         return Path(self.file).parent / Path(name).expanduser()
 
     def child(self, key: str, value: object) -> "Section":
-        """TomlTable are read in any letter case, and with dashes for underscores."""
+        """Keys are read in any letter case, and with dashes for underscores."""
         if not isinstance(value, dict):
             raise self.error(key, f"expected a table, as in [{self._full(key)}].")
         tidy = {_tidy(name): each for name, each in value.items()}

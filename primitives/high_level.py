@@ -32,7 +32,7 @@ def high_level_primitives(rig: Rig, locate: Locator, *, external: bool = False) 
         """(position of the centre, quaternion, full side lengths or None) of an object, such as "red cube".
 
         The quaternion is the object's own, and not one for the gripper. Words for colour, shape, size and place
-        (left or right as the main camera sees it, near or far from the first arm, top, bottom), "handle" and
+        (left or right as the first camera sees it, near or far from the first arm, top, bottom), "handle" and
         "spill" are understood. If it cannot tell, it raises ValueError.
         """
         found = locate(session, object_name)

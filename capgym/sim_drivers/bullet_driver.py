@@ -43,9 +43,9 @@ class _Fingers:
 class BulletDriver(StagedDriver):
     packages = ("pybullet", "mujoco")
 
-    def __init__(self, robot: RobotFile, task: TaskLike | None = None) -> None:
+    def __init__(self, file: RobotFile, task: TaskLike | None = None) -> None:
         self._library = library = vendor_library("pybullet", "pybullet")
-        super().__init__(robot, task)
+        super().__init__(file, task)
         if self.world.scene.staging:
             raise InputError("The pybullet driver cannot build LIBERO's scenes. Use the driver sim.")
         self._model, self._data = model, data = self.world.physics.model, self.world.physics.data

@@ -11,8 +11,8 @@ from capgym.tasks.loading import TaskLike
 
 
 class MujocoDriver(StagedDriver):
-    def __init__(self, robot: RobotFile, task: TaskLike | None = None) -> None:
-        super().__init__(robot, task)
+    def __init__(self, file: RobotFile, task: TaskLike | None = None) -> None:
+        super().__init__(file, task)
         self._servos, self._grippers = self.world.robot.servos, self.world.robot.grippers
         self._next: Array | None = None
         self._fingers: dict[int, Iterator[None]] = {}

@@ -34,13 +34,13 @@ class StagedDriver(Driver):
         pace: Annotated[float, Meta(ge=0.1, le=100)] = 1.0
         """Simulated seconds a second, if the machine keeps up."""
 
-    def __init__(self, robot: RobotFile, task: TaskLike | None = None) -> None:
-        settings = robot.settings(self.Settings)
+    def __init__(self, file: RobotFile, task: TaskLike | None = None) -> None:
+        settings = file.settings(self.Settings)
         if task is None and not settings.task:
             raise InputError("A simulated driver needs a scene. Name one, as in --task capbench/stack.")
         loaded = load_task(task or settings.task)
         played = copy.copy(loaded.task)
-        played.rig = simulated_rig(robot, played.rig)
+        played.rig = simulated_rig(file, played.rig)
         self._renderer, self._name = choose_renderer("auto"), f"{loaded.id}, seed {settings.seed}"
         self.world = world = World(played, settings.seed, CameraSettings(self._renderer, SIMULATED_SIZE), float("inf"))
         world.stop_recording()

@@ -39,9 +39,9 @@ class Franka(Driver):
         realtime: bool = True
         """False lets it run on a kernel that is not real-time, which only a simulator tolerates well."""
 
-    def __init__(self, robot: RobotFile) -> None:
-        super().__init__(robot)
-        settings = robot.settings(self.Settings)
+    def __init__(self, file: RobotFile) -> None:
+        super().__init__(file)
+        settings = file.settings(self.Settings)
         self._franky = franky = vendor_library("franky", "franka")
         mode = franky.RealtimeConfig.Enforce if settings.realtime else franky.RealtimeConfig.Ignore
         self._arm = arm = franky.Robot(settings.address, realtime_config=mode)
@@ -49,8 +49,8 @@ class Franka(Driver):
         arm.set_collision_behavior(REFLEX_TORQUES, [max(2 * self.rig.max_force, 20.0)] * 3 + [REFLEX_MOMENT] * 3)
         # With no payload too, or an earlier program's would stay.
         payload, centre = (
-            robot.tool.payload,
-            FLANGE_TO_TOOL.apply(floats(robot.tool.offset) + robot.tool.payload_center),
+            file.tool.payload,
+            FLANGE_TO_TOOL.apply(floats(file.tool.offset) + file.tool.payload_center),
         )
         arm.set_load(payload, centre, (1e-3 * payload * np.eye(3)).ravel())
         gripper = self.rig.arms[0].model.hand.gripper

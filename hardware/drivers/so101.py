@@ -54,19 +54,19 @@ class SO101(Driver):
         offsets: tuple[Trim, Trim, Trim, Trim, Trim] = (0.0,) * 5
         """Radians to add to each joint, where the middle of its calibrated range is not its true zero."""
 
-    def __init__(self, robot: RobotFile) -> None:
-        settings = robot.settings(self.Settings)
+    def __init__(self, file: RobotFile) -> None:
+        settings = file.settings(self.Settings)
         name = settings.calibration
-        file = robot.driver.beside(name if name.lower().endswith(".json") else f"{CALIBRATIONS}/{name}.json")
-        self._motors = _read_motors(file, MOTORS if robot.gripper.present else MOTORS[:-1])
+        calibration = file.driver.beside(name if name.lower().endswith(".json") else f"{CALIBRATIONS}/{name}.json")
+        self._motors = _read_motors(calibration, MOTORS if file.gripper.present else MOTORS[:-1])
         self._low, self._high = ranges = np.array([(motor.range_min, motor.range_max) for motor in self._motors]).T
         self._signs, offsets = SIGNS[: len(self._motors)], np.add(settings.offsets, (0, 0, 0, 0, ROLL_AT_ZERO))
         self._zero = np.append(ranges.mean(axis=0)[:5] - offsets * SIGNS[:5] / STEP, self._low[5:])
-        super().__init__(_within(robot, np.sort((ranges - self._zero) * STEP * self._signs, axis=0).T[:5]))
+        super().__init__(_within(file, np.sort((ranges - self._zero) * STEP * self._signs, axis=0).T[:5]))
         self._fingers: ServoFingers | None = None
         self._bus = Bus(settings.port, {motor.id: name for motor, name in zip(self._motors, MOTORS, strict=False)})
         try:
-            self._check_calibration(file)
+            self._check_calibration(calibration)
             self._switch_on()
         except BaseException:
             self._bus.close()
@@ -135,15 +135,15 @@ class SO101(Driver):
         self._bus.write(Register.TORQUE_ENABLE, dict.fromkeys(ids, 1), size=1)
 
 
-def _within(robot: RobotFile, ranges: Array) -> RobotFile:
+def _within(file: RobotFile, ranges: Array) -> RobotFile:
     """With its joints' limits narrowed to what was calibrated."""
-    asked = robot.limits.joints or ranges.tolist()
+    asked = file.limits.joints or ranges.tolist()
     if len(asked) != len(ranges):
-        return robot
+        return file
     joints = tuple(
         (max(own[0], low), min(own[1], high)) for own, (low, high) in zip(asked, ranges.tolist(), strict=True)
     )
-    return replace(robot, limits=msgspec.structs.replace(robot.limits, joints=joints))
+    return replace(file, limits=msgspec.structs.replace(file.limits, joints=joints))
 
 
 def _width(angle: float) -> float:

@@ -24,9 +24,9 @@ class Trossen(Driver):
     class Settings(TomlTable):
         address: str
 
-    def __init__(self, robot: RobotFile) -> None:
-        super().__init__(robot)
-        self._address, self._robot = robot.settings(self.Settings).address, robot
+    def __init__(self, file: RobotFile) -> None:
+        super().__init__(file)
+        self._address, self._file = file.settings(self.Settings).address, file
         self._library = vendor_library("trossen_arm", "trossen")
         self._fingers: ServoFingers | None = None
         self._connect(clear_error=False)
@@ -60,14 +60,14 @@ class Trossen(Driver):
         self._arm.cleanup()
 
     def _connect(self, clear_error: bool) -> None:
-        library, payload = self._library, self._robot.tool.payload
+        library, payload = self._library, self._file.tool.payload
         hand = library.StandardEndEffector.wxai_v0_follower
         self._arm = arm = library.TrossenArmDriver()
         arm.configure(library.Model.wxai_v0, hand, self._address, clear_error, CONNECT_SECONDS)
         if payload:
             loaded, tool = arm.get_end_effector(), self.rig.arms[0].model.hand
             place, palm = (
-                Pose.of(tool.position, tool.quaternion).apply(floats(self._robot.tool.payload_center)),
+                Pose.of(tool.position, tool.quaternion).apply(floats(self._file.tool.payload_center)),
                 loaded.palm,
             )
             palm.origin_xyz = ((palm.mass * floats(palm.origin_xyz) + payload * place) / (palm.mass + payload)).tolist()

@@ -8,9 +8,9 @@ from functools import cache
 
 import numpy as np
 
-from capgym.expert.geometric.rests import Rest, Rests
+from capgym.expert.geometric.rests import UP, Rest, Rests
 from capgym.expert.geometric.rough import Turn, at, rough_turn, vector, whole_centimetres
-from capgym.expert.geometric.routes import COMPASS, IN_TRANSIT, UP, Load, Route
+from capgym.expert.geometric.routes import COMPASS, IN_TRANSIT, Load, Route
 from capgym.expert.geometric.search import ALIKE_ROUTES, Grip, Search
 from capgym.expert.naming import in_comment
 from capgym.robots.paths import line
