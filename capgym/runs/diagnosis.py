@@ -49,7 +49,9 @@ def diagnose(episode: Episode, played: World) -> Failure:
         return Failure("placement", last, "the scene did not come to rest")
     if story.advanced or len(end.marks) < len(start.marks) or any(_has_moved(start[n], end[n]) for n in story.wanted):
         return Failure("placement", last, "it stopped with the goal not yet met")
-    if _has_left(start, end):
+    if other := next((name for name in end.things if _has_moved(start[name], end[name])), None):
+        return Failure("placement", last, f"it moved the {other}, and stopped with the goal not yet met")
+    if story.hand_moved:
         return Failure("reach", last, "the hand moved, and never took hold of what the goal is about")
     return Failure("other", last, "it stopped with nothing done")
 
@@ -66,7 +68,7 @@ class _Story:
         self._to_keep = {each.thing.name for each in about if isinstance(each, Held | Lifted)}
         self._now = self._moment(0.0)
         self.mishap: Failure | None = None
-        self.advanced = self._rule_broken = False
+        self.advanced = self.hand_moved = self._rule_broken = False
         self._turn = 0
 
     def follow(self, number: int, turn: Turn) -> None:
@@ -107,6 +109,7 @@ class _Story:
     def _advance_to(self, seconds: float) -> _Moment:
         """Returns the moment before."""
         before, self._now = self._now, self._moment(seconds)
+        self.hand_moved |= _has_left(self._world.start, self._now.state)
         if not self._rule_broken and any(rule.broken for rule in self._goal.rules):
             self._rule_broken, self.mishap = True, Failure("other", self._turn, "it broke one of the task's rules")
         if (self._now.met - before.met or self._now.held - before.held) and not self._rule_broken:

@@ -28,12 +28,18 @@ BESIDE = "move_to([0.5, 0.3, 0.1]); move_until_contact([0, 0, -1]); open_gripper
         ([CARRY], "placement", 1),
         (["while True: robot_state()"], "limit", 1),
         (["look()"] * 6, "limit", 6),
+        (["move_by([0, 0.1, 0]); home()"], "reach", 1),
         (["done()"], "other", 1),
     ],
 )
 def test_a_failure_begins_at_the_first_mishap_that_was_not_made_good(make, turns, cause, turn):
     failure = play(make(turns=6, calls=50), Scripted(*turns), 3).failure
     assert (failure.cause, failure.turn) == (cause, turn), failure.detail
+
+
+def test_moving_only_another_object_is_not_doing_nothing(make):
+    failure = play(make("capbench/restack", level="brief"), Scripted("see()", "put(0)", "done()"), 6000).failure
+    assert failure.cause == "placement" and "moved the green cube" in failure.detail
 
 
 def test_an_object_that_slips_out_is_a_drop(make):
