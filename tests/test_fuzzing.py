@@ -4,15 +4,10 @@ import pytest
 
 from tests.fuzzing import SAMPLES
 
-FOUND = {}
-"""Inputs that once broke a parser."""
-
 
 @pytest.mark.parametrize("parser", SAMPLES, ids=lambda parser: parser.__name__)
 def test_mangled_input_is_read_or_refused(parser):
     rng = Random(0)
-    for data in FOUND.get(parser.__name__, ()):
-        parser(data)
     for _ in range(1500):
         data, other = bytearray(rng.choice(SAMPLES[parser])), rng.choice(SAMPLES[parser])
         for _ in range(rng.randint(1, 4)):
