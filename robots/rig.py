@@ -180,3 +180,9 @@ class Rig:
     @cached_property
     def max_accelerations(self) -> Array:
         return np.array([link.max_acceleration for mount in self.arms for link in mount.model.links])
+
+
+def limits_in_words(rig: Rig) -> str:
+    force = f" and {rig.max_force:g} N" if all(mount.senses_force for mount in rig.arms) else ", with no limit of force"
+    boxes = [f'"{box.name}" from {list(box.low)} to {list(box.high)}' for box in rig.workspace.keep_out]
+    return f"At most {rig.max_speed:g} m/s{force}, within {rig.workspace}. Keep-out boxes: {'; '.join(boxes) or 'none'}"

@@ -37,7 +37,7 @@ def serve(
 ) -> None:
     """Serve a robot until Ctrl-C. This does not replace the arm's own emergency stop."""
     from capgym.hardware import RobotFile, Server
-    from capgym.hardware.conformance.sensing import limits_in_words
+    from capgym.robots.rig import limits_in_words
 
     if driver and ":" in driver:
         driver = str(Path(driver).expanduser().absolute())

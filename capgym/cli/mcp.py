@@ -8,7 +8,7 @@ from typer import Option
 import capgym
 from capgym.cli.flags import TASK_OR_ROBOT, Instruction, Keys, NewFolder, OptionalTask, RobotAddress, with_flags
 from capgym.cli.surroundings import Surroundings
-from capgym.cli.terminal import say
+from capgym.cli.terminal import say_report
 from capgym.errors import InputError
 
 
@@ -45,5 +45,5 @@ def mcp(
         episode = serve_mcp(env, seed, out, video=video)
     if episode:
         # A client may show its agent this stream, so the outcome is only in the record.
-        say(f"Report: {out / 'report.html'}", error=True)
+        say_report(out, error=True)
         raise typer.Exit(bool(episode.fault))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from capgym.cli.terminal import say, say_table
+from capgym.cli.terminal import say, say_report, say_table
 from capgym.errors import InputError
 
 if TYPE_CHECKING:
@@ -55,7 +55,6 @@ def report(
 
 
 def show_results(results: "Results") -> None:
-    from capgym.runs.report import REPORT_FILE
     from capgym.runs.report.pages import percent
 
     tasks, overall, at_rest = results.tasks, results.overall, results.has_official_rule
@@ -94,7 +93,7 @@ def show_results(results: "Results") -> None:
         )
     for problem in results.unreadable.values():
         say(f"Left out: {problem}", "yellow")
-    say(f"Report: {results.folder / REPORT_FILE}")
+    say_report(results.folder)
 
 
 def _show_setup(label: str, results: "Results") -> None:

@@ -11,7 +11,7 @@ import capgym
 from capgym.cli.flags import TASK_OR_ROBOT, Instruction, Keys, NewFolder, OptionalTask, RobotAddress, Viewer, with_flags
 from capgym.cli.operator import TerminalOperator
 from capgym.cli.playing import Playing
-from capgym.cli.terminal import say, say_code
+from capgym.cli.terminal import say, say_code, say_report
 from capgym.errors import InputError
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def _simulate(playing: Playing, task: str, seed: int, out: Path | None, video: b
         out = out or fresh_folder(env.task.id)
         episode = runs.run(env, agent, seed, out, video=video, watch=_Transcript().show, viewer=watch)
     show_outcome(episode)
-    say(f"Report: {out / 'report.html'}")
+    say_report(out)
     return episode
 
 
@@ -104,8 +104,7 @@ def _try(env: "BridgeEnv", agent: "Agent", trials: range, out: Path | None, yes:
             show_outcome(episode)
     finally:
         signal.signal(signal.SIGINT, usual)
-        if (out / "report.html").exists():
-            say(f"Report: {out / 'report.html'}")
+        say_report(out)
     if operator.has_left:
         raise KeyboardInterrupt
     return episodes

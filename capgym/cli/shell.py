@@ -14,7 +14,7 @@ import capgym
 from capgym.cli.flags import NewFolder, TaskArgument, Viewer, with_flags
 from capgym.cli.run import show_outcome
 from capgym.cli.surroundings import Surroundings
-from capgym.cli.terminal import say
+from capgym.cli.terminal import say, say_report
 from capgym.robots.pose import Array
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def shell(
         out = out or fresh_folder(env.task.id)
         episode = runs.run(env, _Person(out), seed, out, video=video, viewer=watch)
     show_outcome(episode)
-    say(f"Report: {out / 'report.html'}")
+    say_report(out)
 
 
 class _Person:

@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from pathlib import Path
 
 from rich.console import Console
 from rich.syntax import Syntax
@@ -27,6 +28,14 @@ def say_table(header: list[str], rows: list[list[str]]) -> None:
     for row in (header, *rows):
         cells = [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]
         say("  ".join(cells), "bold" if row is header else "")
+
+
+def say_report(folder: Path, *, error: bool = False) -> None:
+    """Where a run's report is, if it got as far as one."""
+    from capgym.runs.report import REPORT_FILE
+
+    if (report := folder.expanduser() / REPORT_FILE).exists():
+        say(f"Report: {report}", error=error)
 
 
 def _print(text: Text, error: bool) -> None:

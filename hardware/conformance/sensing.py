@@ -10,7 +10,7 @@ from capgym.hardware.moving import all_joints
 from capgym.robots.camera import Frame
 from capgym.robots.fence import Fence
 from capgym.robots.pose import Array, norm
-from capgym.robots.rig import Rig, Workspace
+from capgym.robots.rig import Rig, Workspace, limits_in_words
 from capgym.robots.robot import CONTROL_PERIOD, Robot
 
 SAMPLES = 20
@@ -38,12 +38,6 @@ def bounds(robot: Robot) -> str:
     text = limits_in_words(robot.rig)
     expect(not (breach := standing_breach(robot)), f"as it stands, {breach}. {text}")
     return text
-
-
-def limits_in_words(rig: Rig) -> str:
-    force = f" and {rig.max_force:g} N" if all(mount.senses_force for mount in rig.arms) else ", with no limit of force"
-    boxes = [f'"{box.name}" from {list(box.low)} to {list(box.high)}' for box in rig.workspace.keep_out]
-    return f"At most {rig.max_speed:g} m/s{force}, within {rig.workspace}. Keep-out boxes: {'; '.join(boxes) or 'none'}"
 
 
 def standing_breach(robot: Robot) -> str | None:
