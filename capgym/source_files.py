@@ -26,6 +26,11 @@ def listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
+def tidy(text: str) -> str:
+    """With no byte-order mark, and with "\\n" wherever Python's parser ends a line."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_text(path: Path, kind: str, error: type[InputError] = InputError) -> str:
     """The file's text with "\\n" line ends, from UTF-8, UTF-16, a declared encoding or Windows-1252."""
     try:
@@ -40,7 +45,7 @@ def read_text(path: Path, kind: str, error: type[InputError] = InputError) -> st
             text = data.decode(encoding)
             if "\0" not in text:
                 # DOS editors end a file with Ctrl-Z.
-                return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+                return tidy(text).removesuffix("\x1a")
     raise error(f"The {kind} {path} is not text. Save it as UTF-8.")
 
 

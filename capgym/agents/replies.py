@@ -5,6 +5,8 @@ import re
 import textwrap
 import warnings
 
+from capgym.source_files import tidy
+
 MAX_REPLY = 2 << 20
 MAX_UNMARKED = 64 << 10
 """Characters of unmarked text that are parsed, in the host, to see whether they are code."""
@@ -28,7 +30,7 @@ def extract_code(reply: str | None, *, cut_off: bool = False) -> str:
     """The answer's Python blocks, joined; or the answer itself if it is bare code."""
     if len(reply or "") > MAX_REPLY:
         raise NoCodeError(TOO_LONG)
-    answer = without_thinking((reply or "").replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff"))
+    answer = without_thinking(tidy(reply or ""))
     if not answer.strip():
         raise NoCodeError(CUT_OFF if cut_off else EMPTY)
     blocks = _blocks(answer)

@@ -12,6 +12,7 @@ from capgym.sandbox.inside.values import WireError
 from capgym.sandbox.launcher import Launcher, shared_launcher
 from capgym.sandbox.output import Output
 from capgym.sandbox.process import DeadlineError, SandboxProcess
+from capgym.source_files import tidy
 
 WALL_FACTOR = 3.0
 WALL_SLACK = 2.0
@@ -96,7 +97,7 @@ class Sandbox:
         else:
             turn = _Turn(self._process or self._launch(), self._limits, output, respond)
             try:
-                text = encoded.decode().removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+                text = tidy(encoded.decode())
                 ending = turn.run(messages.encode(messages.Run(text, filename)))
             finally:
                 if not turn.survived:

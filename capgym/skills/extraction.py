@@ -10,6 +10,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from capgym.source_files import tidy
+
 GIVEN = frozenset({"np", "math", *vars(builtins)})
 MAX_EXAMPLE = 160
 _NOTHING = """
@@ -55,7 +57,7 @@ class Program:
     """An episode's turns. Of a function that was written twice, the later counts."""
 
     def __init__(self, turns: Sequence[str], primitives: Collection[str]) -> None:
-        self._turns = [(code, statements) for turn in turns if (statements := _parsed(code := _tidy(turn)))]
+        self._turns = [(code, statements) for turn in turns if (statements := _parsed(code := tidy(turn)))]
         self._known, self.definitions = {*GIVEN, *primitives}, dict[str, Definition]()
         nodes = [node for _, statements in self._turns for each in statements for node in ast.walk(each)]
         stores = Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
@@ -141,10 +143,6 @@ def _documented(node: ast.FunctionDef, code: str, calls: Sequence[ast.Call]) -> 
         lines[at] = f"{indent}{f'Called as: {uses[-1][:MAX_EXAMPLE]}'!r}\n{lines[at]}"
     # A comment at the margin could pass for one of the library's own.
     return re.sub(r"(?m)^#", " #", "\n".join(lines[start : node.end_lineno]))
-
-
-def _tidy(code: str) -> str:
-    return code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _parsed(code: str) -> list[ast.stmt]:

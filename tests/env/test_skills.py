@@ -154,3 +154,10 @@ def test_extraction_takes_the_last_version_and_no_scenes_numbers():
         with pytest.raises(ValueError, match=words):
             program.closure(name)
     assert program.without(["f", "g", "h", "home"])[0] == "x = 0.41\nf()"
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_source_given_as_text_may_end_its_lines_in_any_way(end):
+    lines = ["\ufeff# Level: low", "# Helper: hidden", "def inner(): pass", "", "def outer(x=1): pass"]
+    skills = Skills("s", end.join(lines))
+    assert skills.level == "low" and skills.manual().splitlines()[2:] == ["outer(x=1)"]
