@@ -1,6 +1,7 @@
 """Our parsers as functions of bytes, which may refuse them only in their own way.
 
 For a guided search, with atheris installed: python -m tests.fuzzing NAME -max_total_time=60
+It is blind for the bridge, which msgspec decodes in C. There, mangling the samples goes deeper.
 """
 
 import sys
@@ -15,6 +16,8 @@ from capgym.agents.replies import code_or_problem
 from capgym.env import Skills
 from capgym.errors import InputError, TaskError
 from capgym.hardware import protocol
+from capgym.robots.camera import Intrinsics
+from capgym.robots.rig import Rig
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
 from capgym.skills.extraction import Program
@@ -64,9 +67,15 @@ def _call(*values):
     return messages.encode(messages.Call("f", list(map(packer.pack, values)), {"k": packer.pack(1.5)}), packer)
 
 
+_BRIDGE = [
+    protocol.Stop(),
+    protocol.Execute(arms=(0,), joints=bytes(56), guard=protocol.Guarding(), lease="a", sequence=1, seen=0.5),
+    protocol.Description("sim", True, {"capgym": "1"}, Rig(), [], ["front"], 0.2, 0.01),
+    protocol.Picture(Intrinsics.from_field_of_view(1, 1, 45), (0, 0, 1), (1, 0, 0, 0), bytes(3), bytes(4)),
+]
 SAMPLES = {
     sandbox: [_call(np.eye(2), [1, ("a", None)], {"b": True}), _call(np.zeros((0, 3), bool), np.float32(1), 2**62)],
-    bridge: [protocol.encode(each(version=1, id=1)) for each in (protocol.Describe, protocol.Stop, protocol.Sense)],
+    bridge: list(map(protocol.encode, _BRIDGE)),
     replies: [b"0<think>x</think>Go:\n```python\nhome()\n```\n~~~\n1\n~~~", b"1  for x in y:\r\n    done()"],
     bddl: [(ROOT / "examples/bowl_on_plate.bddl").read_bytes()],
     skills: [b"import re\nA = 1\n@d\ndef f(x=A, *y):\n  # c\n  return re, x\ndef g(): '''d'''; return f(1)\ng()\n"],
