@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 
 
-def lazy_names(package: str, modules: Mapping[str, Sequence[str]]) -> tuple[list[str], Callable[[str], object]]:
-    """The package's `__all__` and `__getattr__`, from the names in each of its modules."""
+def lazy_names(
+    package: str, modules: Mapping[str, Sequence[str]]
+) -> tuple[list[str], Callable[[str], object], Callable[[], list[str]]]:
+    """The package's `__all__`, `__getattr__` and `__dir__`, from the names in each of its modules."""
     homes = {name: module for module, names in modules.items() for name in names}
 
     def find(name: str) -> object:
@@ -13,4 +15,4 @@ def lazy_names(package: str, modules: Mapping[str, Sequence[str]]) -> tuple[list
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return getattr(import_module(f"{package}.{homes[name]}"), name)
 
-    return sorted(homes), find
+    return sorted(homes), find, lambda: sorted(homes)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from capgym.robots.control import Tracking as Tracking
     from capgym.robots.robot import GripperState as GripperState
 else:
-    __all__, __getattr__ = lazy_names(
+    __all__, __getattr__, __dir__ = lazy_names(
         __name__,
         {
             "calibration.stored": ("Calibration",),

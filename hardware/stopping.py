@@ -22,7 +22,9 @@ def send_stop(link: Link) -> None:
     try:
         link.ask(protocol.Stop(), State)
     except (BridgeError, RefusedError) as error:
-        raise BridgeError(f"The stop is NOT confirmed: use the arm's emergency stop. {error}") from error
+        raise BridgeError(
+            f"The stop is NOT confirmed: use the arm's emergency stop. {error} Stops use the port after the bridge's."
+        ) from error
 
 
 def clear_stop(address: str = DEFAULT_ADDRESS, *, keys: str | os.PathLike[str] | None = None) -> str | None:

@@ -1,6 +1,7 @@
 """Goals, and the ways to combine them."""
 
 from abc import ABC, abstractmethod
+from typing import NoReturn
 
 from capgym.errors import TaskError
 from capgym.tasks.state import PrivilegedState
@@ -51,6 +52,12 @@ class Goal(ABC):
 
     def __and__(self, other: "Goal") -> "All":
         return All(self, other)
+
+    def __or__(self, other: object) -> NoReturn:
+        raise TaskError("Goals have no |. For one of several conditions, write a Predicate of your own.")
+
+    def __invert__(self) -> NoReturn:
+        raise TaskError("Goals have no ~. Use Never(goal) for what must not happen, or write a Predicate of your own.")
 
     def __bool__(self) -> bool:
         raise TaskError("Combine goals with & or All(...): `and` would keep only one of them.")

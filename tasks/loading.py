@@ -81,7 +81,11 @@ def _load_libero(name: str) -> LoadedTask:
 def _load_installed(name: str) -> LoadedTask:
     installed = installed_tasks()
     if (point := installed.get(name.lower())) is None:
-        close = get_close_matches(name.lower(), [*BUILT_IN, *libero.IDS, *installed], n=1)
+        known = [*BUILT_IN, *libero.IDS, *installed]
+        if members := [each for each in known if each.partition("/")[0] == name.lower().rstrip("/")]:
+            raise TaskError(f'"{name}" is a suite, which `bench` takes. One of its tasks is "{members[0]}".')
+        close = [each for each in known if each.partition("/")[2] == name.lower()]
+        close += get_close_matches(name.lower(), known, n=1)
         hint = f' Did you mean "{close[0]}"?' if close else ""
         raise TaskError(
             f'No task "{name[:80]}".{hint} `capgym tasks list` shows them all; your own is a .py or .bddl file.'

@@ -37,6 +37,16 @@ class Region:
     x: tuple[float, float]
     y: tuple[float, float]
 
+    def __post_init__(self) -> None:
+        for name, given in (("x", self.x), ("y", self.y)):
+            try:
+                low, high = map(float, given)
+            except (TypeError, ValueError):
+                low = high = math.nan
+            if isinstance(given, str) or not -math.inf < low <= high < math.inf:
+                raise TaskError(f"Region: {name} must be (lowest, highest) in metres, got {given!r}.")
+            object.__setattr__(self, name, (low, high))
+
     @classmethod
     def around(cls, x: float, y: float, *, dx: float, dy: float) -> "Region":
         return cls((x - dx, x + dx), (y - dy, y + dy))

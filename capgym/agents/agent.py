@@ -58,6 +58,8 @@ class Action:
 
 
 class Agent(Protocol):
+    """One of your own may leave out `describe`, and return plain code in place of an `Action`."""
+
     def describe(self) -> AgentInfo: ...
 
     def reset(self, prompt: str) -> None:

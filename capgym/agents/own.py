@@ -1,4 +1,4 @@
-"""An agent of the user's own, from a Python file."""
+"""An agent of the user's own, as an object or from a Python file."""
 
 import hashlib
 import sys
@@ -16,6 +16,38 @@ from capgym.robots.pose import Array
 from capgym.source_files import import_file, place_in
 
 T = TypeVar("T")
+
+
+class OwnAgent:
+    """Any object with `reset` and `act`, which may return plain code.
+
+    If it does not `describe` itself, it counts as privileged where it `has_env`.
+    """
+
+    def __init__(self, agent: Any, has_env: bool = False) -> None:
+        if isinstance(agent, type) or not (hasattr(agent, "reset") and hasattr(agent, "act")):
+            raise InputError(
+                f"An agent is an object with `reset` and `act`; got {agent!r:.80}. For a file, use FileAgent."
+            )
+        self._agent, self._name, self._has_env = agent, type(agent).__name__, has_env
+
+    def describe(self) -> AgentInfo:
+        if not hasattr(self._agent, "describe"):
+            return AgentInfo("own", self._name, privileged=self._has_env)
+        if not isinstance(info := self._agent.describe(), AgentInfo):
+            raise InputError(
+                f"{self._name}.describe must return a capgym.agents.AgentInfo; got a {type(info).__name__}."
+            )
+        return info
+
+    def reset(self, prompt: str) -> None:
+        self._agent.reset(prompt)
+
+    def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
+        action = self._agent.act(text, images)
+        if not (action is None or isinstance(action, str | Action)):
+            raise InputError(f"{self._name}.act must return code, an Action or None; got a {type(action).__name__}.")
+        return Action(action) if isinstance(action, str) else action
 
 
 class FileAgent:
@@ -41,14 +73,14 @@ class FileAgent:
             raise InputError(f"{file}: {name} needs a method `reset(self, prompt)`.")
         self.name, self._digest = name, hashlib.sha256(self.file.read_bytes()).hexdigest()
         with self._blamed(InputError):
-            self._agent: Any = classes[name]()
+            self._agent = OwnAgent(classes[name]())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (f"{self.file}:{self.name}",)
 
     def describe(self) -> AgentInfo:
         with self._blamed(InputError):
-            own = self._agent.describe() if hasattr(self._agent, "describe") else AgentInfo("own", self.name)
+            own = self._agent.describe()
             return _checked(replace(own, settings=own.settings | {"sha256": self._digest}), AgentInfo)
 
     def reset(self, prompt: str) -> None:
@@ -58,10 +90,6 @@ class FileAgent:
     def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
         with self._blamed(FaultError):
             action = self._agent.act(text, images)
-        if not (action is None or isinstance(action, str | Action)):
-            raise InputError(f"{self.name}.act must return code, an Action or None; got a {type(action).__name__}.")
-        if isinstance(action, str):
-            return Action(action)
         with self._blamed(InputError):
             return action and _checked(action, Action)
 

@@ -9,4 +9,4 @@ if TYPE_CHECKING:
     from capgym.bench.running import bench as bench
 else:
     # On demand, so that a worker and its sandbox can be started while the simulator is being imported.
-    __all__, __getattr__ = lazy_names(__name__, {"running": ("Progress", "bench")})
+    __all__, __getattr__, __dir__ = lazy_names(__name__, {"running": ("Progress", "bench")})

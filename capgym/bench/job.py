@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import cloudpickle
 
 from capgym.agents.agent import Agent
-from capgym.agents.own import FileAgent
+from capgym.agents.own import FileAgent, OwnAgent
 from capgym.env.aids import Aids
 from capgym.env.code_env import CodeEnv
 from capgym.env.options import Options
@@ -79,6 +79,8 @@ def make_job(
     aids: Aids,
     ship: Iterable[str | os.PathLike[str]],
 ) -> Job:
+    if not _makes_agents(agent):
+        OwnAgent(agent)  # Refused here, before any worker starts.
     files: dict[str, bytes] = {}
     sources: dict[str, str | Task] = {}
     digests: dict[str, str] = {}
@@ -122,7 +124,18 @@ def make_job(
 
 
 def agent_from(source: AgentSource, env: CodeEnv) -> Agent:
-    return source if hasattr(source, "act") and not isinstance(source, type) else source(env)  # type: ignore[return-value]
+    if not _makes_agents(source):
+        return OwnAgent(source)
+    make = cast("Callable[..., Agent]", source)
+    try:
+        inspect.signature(make).bind()
+    except TypeError:
+        return OwnAgent(make(env), has_env=True)
+    return OwnAgent(make())
+
+
+def _makes_agents(source: object) -> bool:
+    return isinstance(source, type) or (callable(source) and not hasattr(source, "act"))
 
 
 def pickled(value: object) -> bytes:

@@ -73,7 +73,7 @@ def bench(
     """Play each suite or task on each seed into the folder `out`, or go on with the run that is there.
 
     With `seeds` None, a task that has a fixed list of starts plays each once, and any other plays 0 to 99.
-    `agent` is an agent, of which each episode in flight gets a copy, or a function from an env to one. `workers` is the
+    `agent` is an agent, of which each episode in flight gets a copy, or what makes one from an env. `workers` is the
     number of processes, by default one a core, and `concurrency` that of episodes in flight, by default one a worker.
     With `scheduler`, the address of a Dask cluster's, the episodes run there, and `ship` names the files and folders
     that they need besides Python files. No episode begins once the folder's have used `run_tokens`. The arguments
@@ -152,7 +152,7 @@ def _check_range(name: str, value: object, low: int, high: int) -> None:
 
 
 def _seed_list(seeds: Iterable[int], most: int) -> list[int]:
-    if not isinstance(seeds, Iterable):
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
         raise InputError(f"seeds must be several whole numbers, such as range(100); got {seeds!r}.")
     chosen: dict[int, None] = {}
     for seed in seeds:

@@ -93,7 +93,11 @@ def _try(env: "BridgeEnv", agent: "Agent", trials: range, out: Path | None, yes:
         """A running turn is left to end as stopped, so that its record is whole."""
         again, operator.has_left = operator.has_left, True
         env.remote.stop()
-        say("\nThe arm is stopped, until the operator adds --clear to `capgym bridge stop`.", "bold red", error=True)
+        say(
+            "\nThe arm is stopped, until the operator runs `capgym bridge stop --robot ADDRESS --clear`.",
+            "bold red",
+            error=True,
+        )
         if again or not in_turn:
             raise KeyboardInterrupt
 

@@ -1,9 +1,10 @@
 """Two runs side by side, on the episodes that both have judged."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from capgym.runs.results import Results, Score
+from capgym.runs.results import Results, Score, load_results
 from capgym.runs.setup import BINDING_VERSIONS
 from capgym.runs.statistics import mcnemar, paired_interval
 
@@ -45,7 +46,9 @@ class Comparison:
     """In their settings."""
 
 
-def compare(first: Results, second: Results) -> Comparison:
+def compare(first: Results | str | os.PathLike[str], second: Results | str | os.PathLike[str]) -> Comparison:
+    """Of two runs' results, or their folders."""
+    first, second = (each if isinstance(each, Results) else load_results(each) for each in (first, second))
     differences = first.setup.differences(second.setup, "{} is {} in the first, and {} in the second")
     if obstacles := _different_worlds(first, second):
         return Comparison({}, None, obstacles, [], differences)

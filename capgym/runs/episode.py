@@ -152,7 +152,10 @@ def episode_folder(run: Path, task: str, seed: int) -> Path:
 
 def load_episode(folder: str | os.PathLike[str]) -> Episode:
     """The record in an episode's folder."""
-    return read_versioned(Path(folder).expanduser() / EPISODE_FILE, Episode, FORMAT)
+    folder = Path(folder).expanduser()
+    if not (folder / EPISODE_FILE).exists() and (inner := min(folder.glob(f"{EPISODES}/*/*/"), default=None)):
+        raise InputError(f"{folder} is a whole run. Give one episode's folder, such as {inner}")
+    return read_versioned(folder / EPISODE_FILE, Episode, FORMAT)
 
 
 def find_episodes(folder: Path) -> list[Path]:

@@ -13,6 +13,7 @@ import msgspec
 
 from capgym.agents.agent import Action, Agent, TokenLimitError
 from capgym.agents.meter import metered
+from capgym.agents.own import OwnAgent
 from capgym.env import BridgeEnv, CodeEnv
 from capgym.errors import FaultError, InputError
 from capgym.png import encode_png
@@ -46,6 +47,8 @@ def play(
     A FaultError ends the episode and is named in `Episode.fault`. Any other exception is raised,
     once what was played so far has been stored.
     """
+    if not isinstance(env, CodeEnv | BridgeEnv):
+        raise InputError(f"An episode needs an env from capgym.make or capgym.connect; got {env!r:.80}.")
     store: Store | None = None
     if folder is not None:
         (path := Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
@@ -70,7 +73,7 @@ class Recording:
     """It hands `store` every file of the record but the `episode` itself."""
 
     def __init__(self, env: CodeEnv | BridgeEnv, agent: Agent, seed: int, store: Store | None) -> None:
-        self._env, self._agent, self._store = env, agent, store
+        self._env, self._agent, self._store = env, OwnAgent(agent), store
         self._moments: list[Moment] = []
         primitive_files = [
             Path(s).expanduser().resolve() for s in env.primitive_sources if isinstance(s, str | os.PathLike)
@@ -81,7 +84,7 @@ class Recording:
             **subject,
             seed=int(seed),
             options=dataclasses.asdict(env.options),
-            agent=agent.describe(),
+            agent=self._agent.describe(),
             aids=env.aids.settings(),
             own_primitives=[primitive.name for primitive in env.own_primitives],
             primitive_files=list(map(str, primitive_files)),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from capgym.errors import InputError
+from capgym.errors import InputError, unknown_name
 from capgym.runs.episode import CAUSES, EPISODE_FILE, EPISODES, Cause, Episode, Outcome, episode_folder, load_episode
 from capgym.runs.setup import Plan, Setup, read_plan
 from capgym.runs.splits import Seeds, overlap
@@ -208,6 +208,8 @@ class Results:
 
     def episode(self, task: str, seed: int) -> Episode:
         """The whole record."""
+        if task not in self.task_digests:
+            raise InputError(f"{self.folder}: {unknown_name('task', task, self.task_digests)}")
         return load_episode(episode_folder(self.folder, task, seed))
 
     def add(self, episode: Episode) -> Score:

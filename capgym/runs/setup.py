@@ -94,7 +94,8 @@ class Setup(msgspec.Struct, kw_only=True):
         yield from _named("the option", self.options | {"renderer": None})
         yield from (("the renderer", self.renderer), ("the confinement", self.confinement == "none" and "none"))
         yield from _named("the version of", {name: self.versions.get(name) for name in BINDING_VERSIONS})
-        yield from _named("the digest of", self.files)
+        for name, digest in self.files.items():
+            yield f"the digest of {name}{', with what it imports,' * name.lower().endswith('.py')}", digest
 
 
 class Plan(msgspec.Struct, kw_only=True):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from capgym.agents.agent import Action, Agent, AgentInfo
+from capgym.agents.own import OwnAgent
 from capgym.env.bridge_env import BridgeEnv
 from capgym.errors import BridgeError
 from capgym.robots.pose import Array
@@ -79,7 +80,7 @@ def _go_back(env: BridgeEnv, start: list[Array]) -> bool:
 
 class _Supervised:
     def __init__(self, agent: Agent, operator: Operator) -> None:
-        self._agent, self._operator = agent, operator
+        self._agent, self._operator = OwnAgent(agent), operator
 
     def describe(self) -> AgentInfo:
         return self._agent.describe()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from capgym.train.rl import train_rl as train_rl
     from capgym.train.sft import train_sft as train_sft
 else:
-    __all__, __getattr__ = lazy_names(
+    __all__, __getattr__, __dir__ = lazy_names(
         __name__,
         {
             "checkpoint": ("Checkpoint",),

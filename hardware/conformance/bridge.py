@@ -42,7 +42,10 @@ def latency(address: Address, keys: Keys, heartbeat: float) -> str:
 def latch(address: Address, keys: Keys) -> str:
     with Link(address.for_stops, keys) as link:
         state = link.ask(protocol.Query(), State)
-    expect(not state.latch, f"{state.latch and state.latch.reason} `capgym bridge stop` clears that with --clear")
+    expect(
+        not state.latch,
+        f"{state.latch and state.latch.reason} `capgym bridge stop --robot {address} --clear` clears that",
+    )
     return f"no stop is latched, and {'a' if state.controlled else 'no'} client has control"
 
 

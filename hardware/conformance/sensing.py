@@ -99,7 +99,7 @@ def agreement(one: Frame, other: Frame, workspace: Workspace) -> str:
     # A flat table hides an error along it, and the edges of things do not.
     if len(raised := gaps[points[:, 2] > (workspace.table or 0) + RAISED]) >= MIN_POINTS:
         figures.append(float(np.quantile(raised, 0.75)))
-        text += f", and by {1000 * figures[1]:.1f} mm at the upper quartile of what stands on the table"
+        text += f". On objects alone, the upper quartile is {1000 * figures[1]:.1f} mm"
     expect(max(figures) < MAX_DISAGREEMENT, f"{text}. Calibrate them")
     return text
 

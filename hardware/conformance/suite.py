@@ -48,10 +48,14 @@ def check_bridge(
         yield _try("limits", sensing.bounds, robot)
         yield from (senses := list(check_senses(robot, told.arrived)))
         yield from check_cameras(robot, told.uncalibrated, Path(out).expanduser() if out else None)
+        grippers = [robot.state(arm).gripper for arm, _ in _arms(robot)]
     if not move:
         return
     if not all(finding.passed for finding in (latch, *senses)):
         yield Finding("motion", "not tried, until the above is mended", passed=False)
+        return
+    if any(gripper and gripper.holding for gripper in grippers):
+        yield Finding("motion", "not tried, since it would drop what the hand holds. Empty that first", passed=False)
         return
     try:
         with RemoteRobot(address, keys=keys) as robot:

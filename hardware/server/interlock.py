@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from capgym.hardware.protocol import COMMAND_LIFE, LEASE_LIFE, Beat, Latch, Leased, RefusedError, State
 from capgym.robots.robot import Outcome
 
-HOW_TO_CLEAR = "When all is safe, the operator clears it by adding --clear to `capgym bridge stop`."
+HOW_TO_CLEAR = "When all is safe, the operator clears it with `capgym bridge stop --robot ADDRESS --clear`."
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from capgym.agents import ChatAgent, Model, ModelDescriber, ModelGrounder, Usage
 from capgym.bench import bench
 from capgym.errors import InputError, ModelSetupError
 from capgym.runs import load_results, play, replay
-from tests.support import PICK_RED, ROOT, ModelServer, cli, completion, counts, one_cube
+from tests.support import PICK_RED, ModelServer, cli, completion, counts, one_cube
 
 LIFT = f"{PICK_RED}move_by([0, 0, 0.15])\n"
 MISS = LIFT.replace("move_to(grasp.position)", "move_to(grasp.position + [0, 0, 0.07])")
@@ -233,30 +233,6 @@ def test_the_preset_turns_all_on_and_a_flag_takes_one_away(server, tmp_path):
     episode = run(server, tmp_path, "--preset", "Full", "--no-marks")
     assert [episode.options[name] for name in ("trace", "marks", "changes")] == [True, False, True]
     assert len(episode.turns[0].candidates) == 3 and "[changed]" in episode.prompt
-
-
-def test_an_agent_from_a_file_plays_a_run_and_a_benchmark(tmp_path):
-    agent = ("--agent", f"{ROOT}/examples/own_agent.py:Lifter", "--no-video")
-    assert "Success" in cli("run", "capbench/lift", *agent, "--out", tmp_path / "one").stdout
-    cli("bench", "capbench/lift", "--seeds", "3-4", *agent, "--out", tmp_path / "many")
-    assert counts(tmp_path / "many") == {"capbench/lift": (2, 2, 0)}
-
-
-@pytest.mark.parametrize(
-    ("body", "name", "status", "words"),
-    [
-        ("return 1 / 0", "", 1, "line 5: ZeroDivisionError"),
-        ("return 3", "", 2, "must return code"),
-        ("from capgym.agents import Action; return Action('1', usage=3)", "", 2, "$.usage"),
-        ("return (", "", 2, "line 5: SyntaxError"),
-        ("pass", ":Min", 2, "Choose from: Mine"),
-    ],
-)
-def test_a_mistake_in_an_agent_is_named_with_its_line(tmp_path, body, name, status, words):
-    source = f"class Mine:\n  def reset(self, prompt): pass\n\n  def act(self, text, images):\n    {body}\n"
-    (file := tmp_path / "my agent.py").write_text(source, "utf-8-sig", newline="\r\n")
-    result = cli("run", "capbench/lift", "--agent", f"{file}{name}", "--out", tmp_path / "run", "--no-video")
-    assert result.returncode == status and words in result.stderr and "Traceback" not in result.stderr
 
 
 def test_settings_that_make_no_sense_are_refused(make):

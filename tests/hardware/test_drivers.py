@@ -14,7 +14,7 @@ import pytest
 import capgym
 from capgym.agents import ProgramAgent
 from capgym.errors import BridgeError, DriverError, InputError
-from capgym.hardware import RobotFile, Server, check_bridge, clear_stop
+from capgym.hardware import RemoteRobot, RobotFile, Server, check_bridge, clear_stop
 from capgym.hardware.moving import go_to_joints
 from capgym.hardware.robot_file import Limits
 from capgym.robots import SO_101, Guard, Mount, Rig, line
@@ -25,7 +25,7 @@ from capgym.sim_drivers.bullet_driver import BulletDriver
 from capgym.sim_drivers.mujoco_driver import MujocoDriver
 from tests.hardware import servo_bus
 from tests.hardware.support import ANYWHERE, failures, process, read_until, robot_file, server_process, verdict
-from tests.support import ROOT, TWO_ARMS, one_cube, play_turn, until, value
+from tests.support import PICK_RED, ROOT, TWO_ARMS, one_cube, play_turn, until, value
 
 BRISK = 1.0
 SQUARE = "[move_by(step).status for step in ([0.05, 0, 0], [0, 0.1, -0.03], [-0.05, -0.1, 0.03])]"
@@ -63,6 +63,17 @@ def vendor(opened, tmp_path, name, more):
     address = read_until(sim, r"^at (\S+)")[1]
     file = robot_file(tmp_path, f'[driver]\nname = "{name}"\naddress = "{address}"\n{more}', BRISK)
     return sim, opened(server_process(file.path))
+
+
+def test_the_checks_do_not_move_a_hand_that_holds_something(bridge):
+    address = bridge(task=one_cube(), heartbeat=BRISK).address
+    with capgym.connect(address, "Pick it up.") as env:
+        env.reset()
+        play_turn(env, f"{PICK_RED}move_by([0, 0, 0.1])")
+        before = env.robot.state(0)
+    assert "would drop" in failures(address, move=True)[-1].text
+    with RemoteRobot(address, control=False) as robot:
+        assert robot.state(0).gripper.holding and np.allclose(robot.state(0).joints, before.joints, atol=0.005)
 
 
 @pytest.mark.parametrize("kind", [MujocoDriver, BulletDriver], ids=["sim", "pybullet"], indirect=True)

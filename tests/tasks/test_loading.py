@@ -80,3 +80,9 @@ def test_a_missing_huge_or_binary_file_is_named(tmp_path):
     for name, message in (("none.py", "No such file"), ("huge.py", "larger than 4 MiB"), ("binary.py", "not text")):
         with pytest.raises(TaskError, match=message):
             load_task(tmp_path / name)
+
+
+@pytest.mark.parametrize(("name", "words"), [("Lift", 'mean "capbench/lift"'), ("capbench", "is a suite")])
+def test_half_an_id_is_told_the_other_half(name, words):
+    with pytest.raises(TaskError, match=words):
+        load_task(name)

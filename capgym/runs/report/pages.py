@@ -6,6 +6,7 @@ loads at once.
 
 import base64
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -66,9 +67,9 @@ def write_pages(results: Results) -> None:
     )
 
 
-def write_comparison(path: Path, runs: Sequence[Results], comparisons: Sequence[Comparison]) -> None:
+def write_comparison(path: str | os.PathLike[str], runs: Sequence[Results], comparisons: Sequence[Comparison]) -> None:
     """Each run after the first, against the first."""
-    _write(path, "comparison", runs=runs, comparisons=comparisons)
+    _write(Path(path).expanduser(), "comparison", runs=runs, comparisons=comparisons)
 
 
 def percent(share: float | None) -> str:
