@@ -26,6 +26,10 @@ class Finding:
     passed: bool = True
 
 
+def _untried(subject: str, why: str = "until the above is mended") -> Finding:
+    return Finding(subject, f"not tried, {why}", passed=False)
+
+
 def check_bridge(
     address: str = DEFAULT_ADDRESS,
     *,
@@ -52,10 +56,10 @@ def check_bridge(
     if not move:
         return
     if not all(finding.passed for finding in (latch, *senses)):
-        yield Finding("motion", "not tried, until the above is mended", passed=False)
+        yield _untried("motion")
         return
     if any(gripper and gripper.holding for gripper in grippers):
-        yield Finding("motion", "not tried, since it would drop what the hand holds. Empty that first", passed=False)
+        yield _untried("motion", "since it would drop what the hand holds. Empty that first")
         return
     try:
         with RemoteRobot(address, keys=keys) as robot:
@@ -63,12 +67,15 @@ def check_bridge(
             for finding in check_motion(robot, told.arrived):
                 yield finding
                 if not finding.passed:
+                    yield _untried("further motion, heartbeat and stop")
                     return
         yield (heartbeat := _try("heartbeat", bridge.lost_heartbeat, place, keys))
-        if heartbeat.passed:
-            with RemoteRobot(address, keys=keys) as robot:
-                go_to_joints(robot, 0, start)
-            yield _try("stop", bridge.stop, place, keys)
+        if not heartbeat.passed:
+            yield _untried("stop")
+            return
+        with RemoteRobot(address, keys=keys) as robot:
+            go_to_joints(robot, 0, start)
+        yield _try("stop", bridge.stop, place, keys)
     except KeyboardInterrupt:
         stop(address, keys=keys)
         raise

@@ -83,7 +83,7 @@ def verdict(server):
 
 def failures(address, **settings):
     findings = list(check_bridge(address, **settings))
-    assert not settings.get("move") or findings[-1].subject == "stop" or not findings[-1].passed
+    assert not settings.get("move") or findings[-1].subject == "stop" or "not tried" in findings[-1].text
     return [finding for finding in findings if not finding.passed]
 
 

@@ -115,7 +115,8 @@ def test_the_suite_finds_a_driver_that_is_wrong(bridge):
 
     for text in ("low = [0.3, 0.3, 0]", "[[keep_out]]\nlow = [-0.3, -0.3, 0]\nhigh = [0.3, 0.3, 0.3]"):
         assert [each.subject for each in failures(bridge(text).address)] == ["limits"]
-    assert [each.subject for each in failures(bridge(kind=Deaf).address, move=True)] == ["arrival"]
+    wrong, skipped = failures(bridge(kind=Deaf).address, move=True)
+    assert wrong.subject == "arrival" and "heartbeat and stop" in skipped.subject and "not tried" in skipped.text
     assert [each.subject for each in failures(bridge(kind=Heavy).address, move=True)] == ["resting wrench", "motion"]
 
 
