@@ -1,5 +1,6 @@
 """Six Feetech STS3215 servos on a pseudo-terminal, written from their register table. It has no physics."""
 
+import gc
 import json
 import math
 import os
@@ -89,9 +90,12 @@ class ServoBus:
                 os.write(self._master, b"\xff\xff" + body + bytes([~sum(body) + noise & 0xFF]))
 
     def __enter__(self):
+        # A full collection of the test process would silence the servos for longer than the driver waits, 0.1 s.
+        gc.freeze()
         return self
 
     def __exit__(self, *details):
+        gc.unfreeze()
         self._closing = True
         self._thread.join()
         os.close(self._master)
