@@ -48,6 +48,10 @@ class RequestRefusedError(ModelSetupError):
     """A model server refused a request, perhaps only for what that one held."""
 
 
+class ModerationError(RequestRefusedError):
+    """A model server's moderation refused a request for what it held."""
+
+
 class MissingExtraError(InputError):
     """An optional dependency is needed and cannot be imported."""
 
@@ -64,7 +68,7 @@ class FaultError(CapgymError, RuntimeError):
 
 
 class PhysicsError(FaultError):
-    """The simulation became unstable."""
+    """The simulation became unstable before the policy had acted. After that, it is the policy's failure."""
 
 
 class RendererError(FaultError):

@@ -31,6 +31,11 @@ def tidy(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def valid_text(text: str) -> str:
+    """With "?" for each half of a surrogate pair, which JSON can spell and UTF-8 cannot hold."""
+    return text.encode(errors="replace").decode()
+
+
 def read_text(path: Path, kind: str, error: type[InputError] = InputError) -> str:
     """The file's text with "\\n" line ends, from UTF-8, UTF-16, a declared encoding or Windows-1252."""
     try:

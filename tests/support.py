@@ -104,7 +104,7 @@ def stored(folder):
 
 def outcomes(results):
     """All of each score that must repeat, which includes a digest of the simulator's last state."""
-    return [msgspec.structs.replace(score, wall_seconds=0, tries=1) for score in results.scores]
+    return [msgspec.structs.replace(score, wall_seconds=0, tries=1, retries=0) for score in results.scores]
 
 
 def invented_run(folder, tasks, *, state="start", versions=None, **options):
@@ -147,19 +147,43 @@ def completion(content, finish_reason="stop", **fields):
     return 200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 7}}
 
 
+def error(status, message, *headers):
+    return status, {"error": {"message": message}}, *headers
+
+
+def block(code):
+    return f"```python\n{code}\n```"
+
+
+def delta(content=None, finish_reason=None, **fields):
+    """One event of a stream."""
+    return {"choices": [{"index": 0, "finish_reason": finish_reason, "delta": {"content": content, **fields}}]}
+
+
+def streamed(text, finish_reason="stop", prompt_tokens=100, **facts):
+    """The events of a whole reply, in two pieces."""
+    usage = {"choices": [], "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": 7}}
+    events = [delta("", role="assistant"), delta(text[:5]), delta(text[5:]), delta(None, finish_reason), usage]
+    return [*(event | facts for event in events), "data: [DONE]"]
+
+
 class ModelServer:
-    """A real HTTP server. Each reply is a text, (status, body[, headers]), a function, "drop" or "trickle"."""
+    """A real HTTP server. Each reply is a text, (status, body[, headers]), a function, "drop" or "trickle".
+
+    A list is a stream, in which a dict is an event, a text is a raw line, and a number is a pause.
+    """
 
     def __init__(self):
-        self.replies, self.requests, self.headers = [], [], []
+        self.replies, self.requests, self.headers, self.paths = [], [], [], []
         outer = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                outer.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                outer.requests.append(request := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                outer.paths.append(self.path)
                 outer.headers.append(self.headers)
                 reply = outer.replies.pop(0) if len(outer.replies) > 1 else outer.replies[0]
-                reply = reply(outer.requests[-1]) if callable(reply) else reply
+                reply = reply(request) if callable(reply) else reply
                 if reply == "trickle":
                     self.send_response(200)
                     self.end_headers()
@@ -169,7 +193,23 @@ class ModelServer:
                             time.sleep(0.02)
                 if reply in ("drop", "trickle"):
                     return
-                status, body, *headers = completion(reply) if isinstance(reply, str) else reply
+                if isinstance(reply, str):
+                    reply = streamed(reply) if request.get("stream") else completion(reply)
+                with suppress(OSError):
+                    self.stream(reply) if isinstance(reply, list) else self.answer(*reply)
+
+            def stream(self, events):
+                self.send_response(200)
+                self.send_header("Content-Type", "text/event-stream")
+                self.end_headers()
+                for event in events:
+                    if isinstance(event, int | float):
+                        time.sleep(event)
+                    else:
+                        line = event if isinstance(event, str) else f"data: {json.dumps(event)}"
+                        self.wfile.write(f"{line}\n\n".encode())
+
+            def answer(self, status, body, *headers):
                 data = (body if isinstance(body, str) else json.dumps(body)).encode()
                 self.send_response(status)
                 for name, text in {

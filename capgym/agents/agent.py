@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from capgym.errors import CapgymError
 from capgym.robots.pose import Array
@@ -41,6 +41,14 @@ class TokenLimitError(CapgymError):
     """From `act`: the episode's budget is spent. It ends, and is judged as it stands."""
 
 
+class DeadEndError(CapgymError):
+    """From `act`: the model's own output has made it impossible to go on. The episode is judged as it stands."""
+
+    def __init__(self, ending: Literal["context_limit", "refused"]) -> None:
+        super().__init__(ending)
+        self.ending = ending
+
+
 @dataclass(frozen=True)
 class Action:
     code: str
@@ -55,10 +63,16 @@ class Action:
     injected: str | None = None
     """The kind of fault that was put into the code on purpose."""
     candidates: Sequence[Candidate] = ()
+    tool_message: dict[str, Any] | None = None
+    """If the answer was a call of the `python` tool, the message that stands for it in the conversation."""
 
 
 class Agent(Protocol):
-    """One of your own may leave out `describe`, and return plain code in place of an `Action`."""
+    """One of your own may leave out `describe`, and return plain code in place of an `Action`.
+
+    It may also have `recall(text, images, action)`, which takes the place of `act` for the turns that a resumed episode
+    has already played.
+    """
 
     def describe(self) -> AgentInfo: ...
 

@@ -1,17 +1,18 @@
 """An agent that is a chat model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from capgym.agents.agent import Action, AgentInfo, Candidate, TokenLimitError, Usage
-from capgym.agents.completion import Completer, ContextFullError
+from capgym.agents.agent import Action, AgentInfo, Candidate, DeadEndError, TokenLimitError, Usage
 from capgym.agents.conversation import KEEP_IMAGES, Conversation, told
+from capgym.agents.correspondent import Correspondent
 from capgym.agents.ensemble import MAX_CANDIDATES, Ensemble
-from capgym.agents.meter import side_calls
+from capgym.agents.meter import running_meter
 from capgym.agents.model import Model
-from capgym.agents.replies import code_or_problem
-from capgym.errors import InputError, ModelError, ModelSetupError
+from capgym.agents.server_errors import ContextFullError, PicturesRefusedError
+from capgym.errors import InputError, ModelSetupError, ModerationError, RequestRefusedError
 from capgym.robots.pose import Array
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 MANUAL = "{manual}"
 DEFAULT_PROMPT = f"{MANUAL}\nEach turn, think briefly and then reply with one ```python block."
+TOOL_PROMPT = f"{MANUAL}\nEach turn, think briefly and then call the python tool once."
 T = TypeVar("T")
 
 
@@ -49,9 +51,12 @@ class ChatAgent:
             raise InputError(f"An ensemble may have {MAX_CANDIDATES} candidates; got {len(candidates)}.")
         if rehearse_in is not None and not (candidates and hasattr(rehearse_in, "fork")):
             raise InputError("A rehearsal needs candidates (--candidates), and a simulated task.")
+        if model.tool and prompt == DEFAULT_PROMPT:
+            prompt = TOOL_PROMPT
         self._model, self._template, self._candidates, self._stage = model, prompt, tuple(candidates), rehearse_in
         self._keep, self._budget = (keep_images, keep_turns), episode_tokens
-        self._completer, self._ensemble = Completer(model), Ensemble(candidates, rehearse_in) if candidates else None
+        self._correspondent = Correspondent(model)
+        self._ensemble = Ensemble(candidates, rehearse_in) if candidates else None
         self.reset("")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -66,41 +71,92 @@ class ChatAgent:
         return AgentInfo("model", self._model.name, rehearses=self._stage is not None, settings=settings)
 
     def reset(self, prompt: str) -> None:
-        self._conversation = Conversation(self._template.replace(MANUAL, prompt), *self._keep)
+        system = self._template.replace(MANUAL, prompt)
+        if self._budget is not None:
+            system += (
+                f"\nThe episode ends once it has used {self._budget} tokens, counting all that is read and written."
+            )
+        self._conversation = Conversation(system, *self._keep)
         self._problem: str | None = None
         self._usages: list[Usage | None] = []
+        self._proposed: list[Candidate] = []
+        self._correspondent.reset()
+        if self._ensemble:
+            self._ensemble.reset()
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action:
-        self._check_budget()
-        talk, sees = self._conversation, any(each.images for each in (self._model, *self._candidates))
-        talk.tell(told(text, self._problem, is_first=not len(talk)), images if sees else {})
-        proposed: Sequence[Candidate] = ()
-        more = None
-        if ensemble := self._ensemble:
-            proposed, more = ensemble.consult(self._fitting(lambda: ensemble.propose(talk)), self._model.images)
-        completion = self._fitting(lambda: self._completer.complete(talk.messages(self._model.images, more)))
-        talk.note_reply(completion.content or "(no reply)")
-        self._usages.append(completion.usage)
-        code, self._problem = code_or_problem(completion.content, cut_off=completion.cut_off)
-        said = completion.content, completion.reasoning, self._problem, completion.usage, completion.id
-        return Action(code, *said, candidates=proposed)
+        """Ask for the next turn. After a fault it may be called again, and goes on with the same conversation."""
+        conversation, ensemble = self._conversation, self._ensemble
+        if not conversation.awaits_reply:
+            self._check_budget()
+            self._tell(text, images)
+        if ensemble and not self._proposed:
+            proposals = self._fitting(lambda: ensemble.propose(conversation))
+            self._proposed, conversation.advice = ensemble.consult(proposals, self._model)
+        action = self._fitting(lambda: self._correspondent.ask(conversation))
+        action = replace(action, candidates=self._proposed)
+        self._note(action)
+        return action
+
+    def recall(self, text: str, images: Mapping[str, Array], action: Action) -> None:
+        """Take in a turn that was played before an interruption, without asking the model again."""
+        self._tell(text, images)
+        self._note(action)
+
+    def _tell(self, text: str, images: Mapping[str, Array]) -> None:
+        sees = any(each.images for each in (self._model, *self._candidates))
+        is_first = len(self._conversation) == 0
+        self._conversation.tell(told(text, self._problem, is_first=is_first), images if sees else {})
+        self._proposed = []
+
+    def _note(self, action: Action) -> None:
+        self._conversation.note_reply(action.reply or "(no reply)", action.tool_message)
+        self._usages.append(action.usage)
+        self._problem = action.problem
 
     def _check_budget(self) -> None:
         if self._budget is None:
             return
-        if None in (usages := [*self._usages, *(call.usage for call in side_calls())]):
+        usages = [*self._usages, *(call.usage for call in running_meter().side_calls)]
+        if None in usages:
             raise ModelSetupError("A model's server does not report its usage, so no budget of tokens can be kept.")
         if sum(each.input_tokens + each.output_tokens for each in usages if each) >= self._budget:
             raise TokenLimitError
 
     def _fitting(self, ask: Callable[[], T]) -> T:
+        """Ask, and leave more of the conversation out for as long as the server refuses it."""
         while True:
             try:
                 return ask()
-            except ContextFullError as error:
-                if not self._conversation.make_room():
-                    kind = ModelSetupError if len(self._conversation) == 1 else ModelError
-                    raise kind(
-                        f'The context of "{error.model}" is too small even with old turns left out. Give the server a '
-                        f"longer one, or use --no-images, a lower --max-tokens or a shorter --prompt. {error}"
-                    ) from None
+            except RequestRefusedError as refusal:
+                if not self._shorten(refusal):
+                    raise self._blame(refusal) from None
+                running_meter().shortened = True
+
+    def _shorten(self, refusal: RequestRefusedError) -> bool:
+        """Leave out what the refusal is most likely about. Returns False if nothing that could help is left."""
+        conversation = self._conversation
+        if isinstance(refusal, ModerationError):
+            return False
+        if isinstance(refusal, PicturesRefusedError):
+            if refusal.most is not None:
+                conversation.most_pictures = refusal.most
+                return refusal.most > 0
+            if conversation.drop_shown_pictures():
+                return True
+        return conversation.make_room()
+
+    def _blame(self, refusal: RequestRefusedError) -> Exception:
+        """What to raise for a refusal that leaving things out has not cured."""
+        holds_own_output = len(self._conversation) > 1 or bool(self._conversation.advice)
+        if isinstance(refusal, ModerationError):
+            return DeadEndError("refused") if holds_own_output else refusal
+        if isinstance(refusal, ContextFullError):
+            if holds_own_output:
+                return DeadEndError("context_limit")
+            return ModelSetupError(
+                "The model's context is too small for the prompt and the task. Give the server a longer one, or use "
+                f"--no-images, a lower --max-tokens or a shorter --prompt. {refusal}"
+            )
+        # Nothing of the model's own is left in the request, so the cause lies with the settings or the server.
+        return ModelSetupError(str(refusal)) if isinstance(refusal, PicturesRefusedError) else refusal

@@ -1,208 +1,179 @@
-"""Asking a model for one reply, and telling a passing failure from a lasting one."""
+"""Asking a model's server for one reply, and asking again while the failure is the server's."""
 
 import itertools
-import json
 import os
 import random
 import re
 import socket
 import ssl
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import urlencode
 
 from capgym.agents.agent import Usage
-from capgym.agents.meter import SideCall, charge
-from capgym.agents.model import NO_KEY, Model
-from capgym.errors import ModelError, ModelSetupError, RequestRefusedError
+from capgym.agents.messages import Message, picture_urls, text_of
+from capgym.agents.meter import SideCall, running_meter
+from capgym.agents.model import OPENAI_KEY, Model
+from capgym.agents.response import Completion, read_response
+from capgym.agents.server_errors import PassingError, ServerError, interpret
+from capgym.errors import ModelError, ModelSetupError
 
-Message: TypeAlias = dict[str, Any]
-
-MAX_ANSWER = 16 << 20
-FIRST_PAUSE = 0.5
-LONGEST_PAUSE = 60.0
-PASSING_STATUSES = (408, 409, 425, 429)
-_CONTEXT_FULL = re.compile(
-    r"context[ _](length|window|size)|maximum (context|model length)|max_model_len|"
-    r"too many tokens|(prompt|input) is too long",
-    re.IGNORECASE,
-)
-_NO_IMAGES = re.compile(r"image|vision|multi-?modal|mmproj", re.IGNORECASE)
-
-
-class ContextFullError(ModelError):
-    """The conversation is longer than the model can read."""
-
-    model = ""
-
-
-@dataclass(frozen=True)
-class Completion:
-    content: str | None
-    reasoning: str | None
-    cut_off: bool
-    usage: Usage | None
-    id: str | None = None
-
-
-class _PassingError(Exception):
-    def __init__(self, cause: str, pause: float = 0.0) -> None:
-        super().__init__(cause)
-        self.pause = pause
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60.0
+"""Seconds between tries, which double from the first to the longest, unless the server asks for more."""
+CHARACTERS_A_TOKEN = 4
+"""For estimating the tokens of a reply that was cut off before its server had counted them."""
+_STREAMING = re.compile(r"\bstream(ing)?\b", re.IGNORECASE)
+_answering_servers: set[str] = set()
+"""The URLs that have answered this process. One that then refuses a connection may only be restarting."""
 
 
 class Completer:
+    """A connection to one model. With a `role`, its calls are counted among the running episode's side calls."""
+
     def __init__(self, model: Model, sleep: Callable[[float], None] = time.sleep, *, role: str | None = None) -> None:
-        """With a `role`, its calls are counted among the running episode's side calls."""
         import openai
 
         self._model, self._sleep, self._role = model, sleep, role
-        if model.url.startswith("https://api.openai.com") and not model.key:
-            raise ModelSetupError(f"Set {model.key_variable} to your key, or name another server with --base-url.")
+        if model.is_at_openai and not model.key:
+            raise ModelSetupError(f"Set {model.key_source} to your key, or name another server with --base-url.")
         if not (model.key.isascii() and model.key.isprintable()):
-            raise ModelSetupError(f"The key in {model.key_variable} has characters that no key has.")
+            raise ModelSetupError(f"The key in {model.key_source} has characters that no key has.")
         self._client = openai.OpenAI(
             base_url=model.url, api_key=model.key or "none", timeout=model.timeout, max_retries=0
         )
-        # The client takes these from the environment. They are for the main server, and may hold a key too.
-        names = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
-        withheld = ["OpenAI-Organization", "OpenAI-Project", *filter(None, names)] * (model.key_variable == NO_KEY)
-        self._headers = dict.fromkeys(withheld, openai.Omit())
+        self._path = "/chat/completions" + (f"?{urlencode(model.query)}" if model.query else "")
+        self._headers = _headers(model)
+        self._streaming: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}}
         self._token_field = "max_tokens"
-        self._reached = False
 
-    def complete(self, messages: list[Message]) -> Completion:
+    def complete(self, messages: list[Message], **fields: Any) -> Completion:
+        """Return the model's reply. `fields` are added to this request, such as the tools that are offered."""
+        meter = running_meter()
         for attempt in itertools.count():
             try:
-                completion = self._request(messages)
-                if self._role:
-                    charge(SideCall(self._role, self._model.name, completion.usage))
-                return completion
-            except _PassingError as failure:
+                completion = self._request(messages, fields)
+                break
+            except PassingError as failure:
                 if attempt == self._model.retries:
-                    raise ModelError(f"{self._model.public_url} failed {attempt + 1} times; last: {failure}") from None
+                    cause = self._model.scrub(str(failure))
+                    raise ModelError(f"{self._model.public_url} failed {attempt + 1} times; last: {cause}") from None
+                meter.retries += 1
                 # With jitter, so that many episodes do not all come back at once.
-                pause = FIRST_PAUSE * 2 ** min(attempt, 10) * random.SystemRandom().uniform(0.75, 1.25)
-                self._sleep(min(max(pause, failure.pause), LONGEST_PAUSE))
-        raise AssertionError
+                jitter = random.SystemRandom().uniform(0.75, 1.25)
+                pause = min(FIRST_PAUSE * 2 ** min(attempt, 10) * jitter, LONGEST_PAUSE)
+                self._sleep(max(pause, failure.pause))
+        self._check_who_answered(completion)
+        if self._role:
+            meter.side_calls.append(SideCall(self._role, self._model.name, usage_of(completion, messages)))
+        return completion
 
-    def _request(self, messages: list[Message]) -> Completion:
-        import openai
+    def _request(self, messages: list[Message], fields: dict[str, Any]) -> Completion:
+        try:
+            return self._send(self._body(messages, fields))
+        except ServerError as error:
+            if error.is_bad_output:
+                return Completion(cut_off=True)
+            if self._adapt_to(error):
+                return self._request(messages, fields)
+            raise interpret(error, self._model, len(picture_urls(messages))) from None
 
+    def _body(self, messages: list[Message], fields: dict[str, Any]) -> dict[str, Any]:
         model = self._model
         settings = {
             "temperature": model.temperature,
             self._token_field: model.max_tokens,
             "reasoning_effort": model.reasoning_effort,
         }
-        body = {name: value for name, value in settings.items() if value is not None} | model.extra
-        sent: Any = messages
+        given = {name: value for name, value in settings.items() if value is not None}
+        return {"model": model.name, "messages": messages} | self._streaming | given | model.extra | fields
+
+    def _send(self, body: dict[str, Any]) -> Completion:
+        import openai
+
         try:
-            deadline, create = (
-                time.monotonic() + model.timeout,
-                self._client.chat.completions.with_streaming_response.create,
+            stream = self._client.post(
+                self._path,
+                cast_to=object,
+                body=body,
+                options={"headers": self._headers},
+                stream=True,
+                stream_cls=openai.Stream[object],
             )
-            with create(model=model.name, messages=sent, extra_body=body, extra_headers=self._headers) as response:
-                self._reached = True
-                answer = self._read(response.iter_bytes(), deadline)
         except openai.APIConnectionError as error:
             raise self._connection_failure(error) from None
         except openai.APIStatusError as error:
-            self._reached = True
-            text = model.scrub(" ".join(error.response.text.split()))[:400]
-            # OpenAI's reasoning models insist on the newer name, which several other servers ignore.
-            if (
-                error.status_code == 400
-                and "max_completion_tokens" in text
-                and not _CONTEXT_FULL.search(text)
-                and "max_tokens" in body
-                and "max_tokens" not in model.extra
-            ):
-                self._token_field = "max_completion_tokens"
-                return self._request(messages)
-            has_images = any(isinstance(message["content"], list) for message in messages)
-            raise self._status_failure(
-                error.status_code, text, error.response.headers.get("retry-after", ""), has_images
-            ) from None
-        return self._parse(answer)
+            _answering_servers.add(self._model.url)
+            raise ServerError(error.status_code, error.response.text, dict(error.response.headers)) from None
+        _answering_servers.add(self._model.url)
+        with stream:
+            return read_response(stream.response.iter_bytes(), self._model.timeout)
 
-    def _read(self, chunks: Iterator[bytes], deadline: float) -> str:
-        """The client's own timeout is for each read, which a server that trickles never meets."""
-        answer = bytearray()
-        try:
-            for chunk in chunks:
-                answer += chunk
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"no whole reply in {self._model.timeout:g} s")
-                if len(answer) > MAX_ANSWER:
-                    raise OverflowError(f"the answer is over {MAX_ANSWER >> 20} MiB")
-        except Exception as error:
-            raise self._connection_failure(error) from None
-        return answer.decode(errors="replace")
+    def _adapt_to(self, error: ServerError) -> bool:
+        """Give up a field of our own choosing that the server has refused. Returns whether there was one."""
+        if error.status not in (400, 422, 501) or error.is_too_long:
+            return False
+        # OpenAI's reasoning models insist on the newer name, which several other servers ignore.
+        if "max_completion_tokens" in error.text and self._token_field == "max_tokens" and self._model.max_tokens:
+            self._token_field = "max_completion_tokens"
+        elif "stream_options" in error.text and "stream_options" in self._streaming:
+            del self._streaming["stream_options"]
+        elif _STREAMING.search(error.text) and self._streaming:
+            self._streaming = {}
+        else:
+            return False
+        return True
 
     def _connection_failure(self, error: BaseException) -> Exception:
         cause = error
         while earlier := cause.__cause__ or cause.__context__:
             cause = earlier
         text = self._model.scrub(f"{type(cause).__name__}: {cause}")
-        # A server that has answered before may only be restarting.
-        if isinstance(cause, ConnectionRefusedError | socket.gaierror | ssl.SSLError) and not self._reached:
+        has_answered = self._model.url in _answering_servers
+        if isinstance(cause, ConnectionRefusedError | socket.gaierror | ssl.SSLError) and not has_answered:
             return ModelSetupError(f"Cannot connect to {self._model.public_url} ({text}). Is the server running there?")
-        return _PassingError(text)
+        return PassingError(text)
 
-    def _status_failure(self, status: int, text: str, retry_after: str, has_images: bool) -> Exception:
-        model, said = self._model, f"HTTP {status}: {text}"
-        if status in (401, 403):
-            key = (
-                f"the key in {model.key_variable}"
-                if model.key
-                else f"a request with no key ({model.key_variable} is not set)"
-            )
-            return ModelSetupError(f"{model.public_url} refused {key}. {said}")
-        if status != 429 and (status == 413 or _CONTEXT_FULL.search(text)):
-            (full := ContextFullError(said)).model = model.name
-            return full
-        # llama.cpp and Ollama answer an image for a text model with a 500.
-        if (
-            has_images
-            and _NO_IMAGES.search(text)
-            and (status not in PASSING_STATUSES and (status < 500 or "support" in text or "missing" in text))
-        ):
-            return ModelSetupError(
-                f'The model "{model.name}" does not take these images. Use --no-images (images=False). {said}'
-            )
-        if status == 404:
-            return ModelSetupError(f'{model.public_url} has no model "{model.name}", or the URL lacks its /v1. {said}')
-        if (status in PASSING_STATUSES or status >= 500) and "insufficient_quota" not in text:
-            return _PassingError(said, float(retry_after) if retry_after.isdecimal() else 0.0)
-        kind = ModelSetupError if "insufficient_quota" in text else RequestRefusedError
-        return kind(f'{model.public_url} refused the request for the model "{model.name}". {said}')
-
-    def _parse(self, body: str) -> Completion:
-        try:
-            data = self._model.scrub(json.loads(body))
-            choice, counts = data["choices"][0], data.get("usage") or {}
-            message = choice["message"]
-            read, written, total = (
-                int(counts.get(f"{name}_tokens") or 0) for name in ("prompt", "completion", "total")
-            )
-            # Some servers count thinking only in the total.
-            usage = Usage(max(read, 0), max(written, total - read, 0))
-            reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
-            return Completion(
-                _text(message.get("content")),
-                reasoning,
-                choice.get("finish_reason") == "length",
-                None if usage == Usage(0, 0) else usage,
-                _text(data.get("id")),
-            )
-        except (ValueError, OverflowError, LookupError, TypeError, AttributeError, RecursionError):
-            raise _PassingError(f"the answer is no chat completion: {self._model.scrub(body)[:200]!r}") from None
+    def _check_who_answered(self, completion: Completion) -> None:
+        """A gateway may fall back on another model, whose answers must not be scored with the first one's."""
+        model = self._model
+        if completion.model is None:
+            return
+        asked = f"the {self._role} {model.name} at {model.public_url}" if self._role else model.name
+        answered = str(model.scrub_reply(completion.model))
+        meter = running_meter()
+        check_same_models(meter.expected | meter.answered_by, {asked: answered})
+        meter.answered_by[asked] = answered
 
 
-def _text(content: object) -> str | None:
-    """Some servers send a list of typed parts. JSON can also carry half a surrogate pair, which UTF-8 cannot."""
-    if isinstance(content, list):
-        content = "".join(part["text"] for part in content if part.get("type") == "text")
-    return content.encode(errors="replace").decode() if isinstance(content, str) else None
+def check_same_models(earlier: Mapping[str, str], now: Mapping[str, str]) -> None:
+    """Raise ModelSetupError if any model that was asked for has been answered for under two names."""
+    for asked, answered in now.items():
+        first = earlier.get(asked, answered)
+        if first != answered:
+            raise ModelSetupError(
+                f'The server answered for {asked} with "{answered}", and earlier with "{first}". Two models are not '
+                f'scored as one. Go on when it serves "{first}" again, or start a run in another folder.'
+            )
+
+
+def usage_of(completion: Completion, messages: list[Message]) -> Usage | None:
+    """The server's count of a call's tokens. If the reply was cut off before that came, it is an estimate."""
+    if completion.usage or not completion.cut_off:
+        return completion.usage
+    read = sum(len(text_of(message)) for message in messages)
+    texts = (completion.content, completion.reasoning, *(call.arguments for call in completion.tool_calls))
+    written = sum(len(text or "") for text in texts)
+    return Usage(read // CHARACTERS_A_TOKEN, written // CHARACTERS_A_TOKEN)
+
+
+def _headers(model: Model) -> dict[str, Any]:
+    """Withhold the headers that the client takes from the environment, unless they are meant for this server."""
+    import openai
+
+    if model.is_at_default_server or model.key_variable == OPENAI_KEY:
+        return {}
+    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+    withheld = ["OpenAI-Organization", "OpenAI-Project", *filter(None, custom)]
+    headers: dict[str, Any] = {name: openai.Omit() for name in withheld if name.lower() != "authorization"}
+    return headers | {"Authorization": f"Bearer {model.key or 'none'}"}

@@ -1,9 +1,10 @@
 """A vision model that says what changed between two pictures."""
 
 from capgym.agents.completion import Completer
-from capgym.agents.conversation import data_url, image_part, text_part
+from capgym.agents.messages import data_url, image_part, text_part
 from capgym.agents.model import Model
-from capgym.agents.replies import NoCodeError, without_thinking
+from capgym.agents.replies import answer_in
+from capgym.errors import ModerationError
 from capgym.robots.pose import Array
 
 _QUESTION = (
@@ -28,7 +29,9 @@ class ModelDescriber:
         parts = [text_part("Before:"), image_part(data_url(before)), text_part("\nAfter:"), image_part(data_url(after))]
         asked = [{"role": "user", "content": [*parts, text_part(_QUESTION.format(instruction))]}]
         try:
-            said = without_thinking(self._completer.complete(asked).content or "").strip()
-        except NoCodeError:
+            completion = self._completer.complete(asked)
+        except ModerationError:
+            # The policy has arranged the scene, and must not be able to make an error of that.
             return ""
+        said = answer_in(completion.content, cut_off=completion.cut_off)
         return "" if said.strip(".*\"'").lower() == "nothing" else said

@@ -1,9 +1,9 @@
-"""Counting the calls of models that an episode makes besides its turns' own replies, wherever they are made."""
+"""What an episode's calls of models amount to besides its turns' own replies, wherever those calls are made."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from capgym.agents.agent import Usage
 
@@ -11,28 +11,39 @@ from capgym.agents.agent import Usage
 @dataclass(frozen=True)
 class SideCall:
     role: str
-    """One of "candidate", "grounder" and "describer"."""
+    """One of "candidate", "grounder" and "describer"; or "discarded", for a reply to a conversation that was cut."""
     model: str
     usage: Usage | None
 
 
-_calls: ContextVar[list[SideCall] | None] = ContextVar("side calls", default=None)
+@dataclass
+class Meter:
+    """One episode's account of its calls of models."""
+
+    side_calls: list[SideCall] = field(default_factory=list)
+    retries: int = 0
+    """How many requests were sent again after a passing failure."""
+    answered_by: dict[str, str] = field(default_factory=dict)
+    """For each model that was asked for, the name under which its server answered. It may not change."""
+    expected: dict[str, str] = field(default_factory=dict)
+    """The same, for the episodes that the run has already judged."""
+    shortened: bool = False
+    """Whether text or pictures were left out of a conversation, because its server would not take them."""
+
+
+_meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
 
 
 @contextmanager
-def metered(calls: list[SideCall]) -> Iterator[None]:
-    """Within it, and within copies of its context, each call is added to `calls`."""
-    token = _calls.set(calls)
+def metered(meter: Meter) -> Iterator[None]:
+    """Within this block, and within copies of its context, calls of models are counted on `meter`."""
+    token = _meter.set(meter)
     try:
         yield
     finally:
-        _calls.reset(token)
+        _meter.reset(token)
 
 
-def charge(call: SideCall) -> None:
-    if (calls := _calls.get()) is not None:
-        calls.append(call)
-
-
-def side_calls() -> list[SideCall]:
-    return list(_calls.get() or ())
+def running_meter() -> Meter:
+    """The meter of the episode that is being played. Outside an episode it is a new one, which nobody reads."""
+    return _meter.get() or Meter()

@@ -49,6 +49,13 @@ class OwnAgent:
             raise InputError(f"{self._name}.act must return code, an Action or None; got a {type(action).__name__}.")
         return Action(action) if isinstance(action, str) else action
 
+    def recall(self, text: str, images: Mapping[str, Array], action: Action) -> None:
+        """Bring the agent through a turn that has been played. One that cannot recall acts, and that is not used."""
+        if hasattr(self._agent, "recall"):
+            self._agent.recall(text, images, action)
+        else:
+            self._agent.act(text, images)
+
 
 class FileAgent:
     """`source` is "FILE:CLASS", or only the file if it has one class with `act`. That is made with no arguments.
@@ -92,6 +99,10 @@ class FileAgent:
             action = self._agent.act(text, images)
         with self._blamed(InputError):
             return action and _checked(action, Action)
+
+    def recall(self, text: str, images: Mapping[str, Array], action: Action) -> None:
+        with self._blamed(FaultError):
+            self._agent.recall(text, images, action)
 
     @contextmanager
     def _blamed(self, kind: type[CapgymError]) -> Iterator[None]:

@@ -3,10 +3,10 @@
 import re
 
 from capgym.agents.completion import Completer
-from capgym.agents.conversation import data_url, image_part, text_part
+from capgym.agents.messages import data_url, image_part, text_part
 from capgym.agents.model import Model
-from capgym.agents.replies import NoCodeError, without_thinking
-from capgym.errors import InputError
+from capgym.agents.replies import answer_in
+from capgym.errors import InputError, ModerationError
 from capgym.primitives.pixels import PixelConvention
 from capgym.robots.camera import Intrinsics
 from capgym.robots.pose import Array
@@ -36,12 +36,17 @@ class ModelGrounder:
             "If it is not there, or several things fit, answer NONE."
         )
         content = [image_part(data_url(rgb)), text_part(question)]
-        completion = self._completer.complete([{"role": "user", "content": content}])
         try:
-            # Any answer but exactly one point on the image is "cannot tell".
-            if len(pairs := set(_PAIR.findall(without_thinking(completion.content or "")))) != 1:
-                return None
+            completion = self._completer.complete([{"role": "user", "content": content}])
+        except ModerationError:
+            # The words are the policy's, which must not be able to make an error with them.
+            return None
+        pairs = set(_PAIR.findall(answer_in(completion.content, cut_off=completion.cut_off)))
+        # Any answer but exactly one point on the image is "cannot tell".
+        if len(pairs) != 1:
+            return None
+        try:
             u, v = self._pixels.ordered(*map(float, pairs.pop()))
             return self._pixels.to_pixels(u, v, Intrinsics.from_field_of_view(width, height, 1.0))
-        except (InputError, NoCodeError):
+        except InputError:
             return None

@@ -4,21 +4,26 @@ import ast
 import re
 import textwrap
 import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 
+from capgym.agents.thinking import UnfinishedThinkingError, without_thinking
+from capgym.agents.tool_calls import code_in_tags
 from capgym.source_files import tidy
 
 MAX_REPLY = 2 << 20
 MAX_UNMARKED = 64 << 10
 """Characters of unmarked text that are parsed, in the host, to see whether they are code."""
-PYTHON = ("python", "python3", "py", "py3", "ipython")
+PYTHON = ("python", "python3", "py", "py3", "ipython", "tool_code")
 
-CUT_OFF = "Your reply was cut off before its code ended, so nothing ran. Be briefer."
-EMPTY = "Your reply was empty, so nothing ran. Reply with one ```python block."
-NO_CODE = "Your reply had no Python code, so nothing ran. Reply with one ```python block; call done() to finish."
+FENCED_REPLY = "Reply with one ```python block."
+TOOL_REPLY = "Call the python tool."
+CUT_OFF = "Your reply was cut off, so nothing ran. Be briefer."
+EMPTY = f"Your reply was empty, so nothing ran. {FENCED_REPLY}"
+NO_CODE = f"Your reply had no Python code, so nothing ran. {FENCED_REPLY} Call done() to finish."
+REFUSED = f"You declined to answer, so nothing ran. {FENCED_REPLY}"
 TOO_LONG = "Your reply was too long to read, so nothing ran."
 
-# A tag between quotes or ticks is only mentioned. It is matched first, and so passed over.
-_THINK_TAG = re.compile(r"""(["'`])</?\w+>\1(?!`)|<(?P<closing>/?)(?:think|thinking|reasoning)>""", re.IGNORECASE)
 _FENCE = re.compile(r"`{3,}|^[ \t]*~{3,}")
 
 
@@ -26,41 +31,53 @@ class NoCodeError(Exception):
     """Carries what to tell the model."""
 
 
-def extract_code(reply: str | None, *, cut_off: bool = False) -> str:
-    """The answer's Python blocks, joined; or the answer itself if it is bare code."""
+def extract_code(reply: str | None, called: Sequence[str] = (), *, cut_off: bool = False) -> str:
+    """The code to run: that of the reply's tool calls, or else its Python blocks, or else the answer if it is code.
+
+    `called` is the code of the tool calls that the server has parsed.
+    """
     if len(reply or "") > MAX_REPLY:
         raise NoCodeError(TOO_LONG)
-    answer = without_thinking(tidy(reply or ""))
+    # Even a whole block may be a draft, in reasoning whose opening mark was in the chat template.
+    if cut_off:
+        raise NoCodeError(CUT_OFF)
+    if called:
+        return _joined_calls(called)
+    try:
+        answer = without_thinking(tidy(reply or ""))
+    except UnfinishedThinkingError:
+        raise NoCodeError(CUT_OFF) from None
     if not answer.strip():
-        raise NoCodeError(CUT_OFF if cut_off else EMPTY)
-    blocks = _blocks(answer)
-    candidates = [(language, code) for language, code in blocks if language in (*PYTHON, "") and code]
+        raise NoCodeError(EMPTY)
+    if in_tags := code_in_tags(answer):
+        return _joined_calls(in_tags)
+    if fenced := _fenced_code(answer):
+        return fenced
+    if _is_code(bare := _tidy(answer)):
+        return bare
+    raise NoCodeError(NO_CODE)
+
+
+def answer_in(reply: str | None, *, cut_off: bool) -> str:
+    """What a reply says after its reasoning, or nothing if it was not finished."""
+    with suppress(UnfinishedThinkingError):
+        return "" if cut_off else without_thinking(reply or "").strip()
+    return ""
+
+
+def _joined_calls(codes: Sequence[str]) -> str:
+    """Models sometimes fence the code inside a call as well."""
+    unfenced = [_fenced_code(code) if code.lstrip().startswith("```") else _tidy(code) for code in map(tidy, codes)]
+    if not any(unfenced):
+        raise NoCodeError(NO_CODE)
+    return "\n".join(filter(None, unfenced))
+
+
+def _fenced_code(answer: str) -> str:
+    candidates = [(language, code) for language, code in _blocks(answer) if language in (*PYTHON, "") and code]
     # Beside other blocks, an unmarked one that is not code is the output that the model expects.
     chosen = [code for language, code in candidates if language or _is_code(code)] or [code for _, code in candidates]
-    if chosen:
-        return "\n".join(chosen)
-    if not cut_off and _is_code(bare := _tidy(answer)):
-        return bare
-    raise NoCodeError(CUT_OFF if cut_off else NO_CODE)
-
-
-def without_thinking(reply: str) -> str:
-    kept: list[str] = []
-    start: int | None = 0
-    for tag in _THINK_TAG.finditer(reply):
-        if tag[1]:
-            continue
-        if tag["closing"]:
-            if start is not None:
-                # The opening tag was in the chat template, so everything so far was thinking.
-                kept.clear()
-            start = tag.end()
-        elif start is not None:
-            kept.append(reply[start : tag.start()])
-            start = None
-    if start is None:
-        raise NoCodeError(CUT_OFF)
-    return "\n".join([*kept, reply[start:]])
+    return "\n".join(chosen)
 
 
 def _blocks(answer: str) -> list[tuple[str, str]]:
@@ -108,8 +125,8 @@ def _is_code(text: str) -> bool:
     )
 
 
-def code_or_problem(reply: str | None, *, cut_off: bool) -> tuple[str, str | None]:
+def code_or_problem(reply: str | None, called: Sequence[str] = (), *, cut_off: bool) -> tuple[str, str | None]:
     try:
-        return extract_code(reply, cut_off=cut_off), None
+        return extract_code(reply, called, cut_off=cut_off), None
     except NoCodeError as problem:
         return "", str(problem)

@@ -39,7 +39,7 @@ def bench(
     ] = None,
     scheduler: Annotated[str | None, Option(help="Run on the Dask cluster at this address.")] = None,
     ship: Annotated[list[Path] | None, Option(help="A file or folder of data that a task needs. Repeatable.")] = None,
-    episode_retries: Annotated[int, Option(help="How often to play an episode again after an error.")] = 2,
+    episode_retries: Annotated[int, Option(help="How often an episode goes on after an error.")] = 2,
     run_tokens: RunTokens = None,
     video: Annotated[bool, Option(help="Draw one success and two failures of each task.")] = True,
 ) -> None:
@@ -78,7 +78,7 @@ def bench(
         raise
     show_results(results)
     if errors := display.outcomes["error"]:
-        say(f"Errors: {errors}, not counted as failures. The same command tries them again.", "red", error=True)
+        say(f"Errors: {errors}, not counted as failures. The same command goes on with them.", "red", error=True)
         raise typer.Exit(1)
 
 

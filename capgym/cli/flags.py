@@ -67,13 +67,12 @@ def setting(text: str) -> tuple[str, Any]:
 def further_model(text: str, main: "Model | None") -> "Model":
     """With no URL, it is on the main model's server. Another server gets a key only if one is named."""
     from capgym.agents import Model
-    from capgym.agents.model import NO_KEY
 
     name, *rest = (part.strip() for part in text.split(","))
     if len(rest) > 2:
         raise InputError(f"A model is given as {MODEL_FORM}.")
     if rest:
-        return Model(name, rest[0], rest[1] if rest[1:] else NO_KEY)
+        return Model(name, rest[0], rest[1] if rest[1:] else None)
     return dataclasses.replace(main, name=name, images=True) if main else Model(name)
 
 

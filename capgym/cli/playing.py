@@ -21,7 +21,16 @@ if TYPE_CHECKING:
     from capgym.bench.job import AgentSource
     from capgym.env import CodeEnv
 
-_MODEL_SETTINGS = ("base_url", "key_variable", "temperature", "max_tokens", "reasoning_effort", "timeout", "retries")
+_MODEL_SETTINGS = (
+    "base_url",
+    "key_variable",
+    "temperature",
+    "max_tokens",
+    "reasoning_effort",
+    "timeout",
+    "retries",
+    "tool",
+)
 _LIMITS = ("keep_images", "keep_turns", "episode_tokens")
 _RUNTIME = ("candidates", "also", "rehearse", *_LIMITS)
 FULL_CANDIDATES = 3
@@ -40,12 +49,17 @@ class Playing(Surroundings):
         str | None, Option(help="For a checkpoint and --scheduler: this machine's address for the workers.")
     ] = None
     base_url: Annotated[str | None, Option(help="Its OpenAI-compatible server, as in http://localhost:8000/v1.")] = None
-    key_variable: Annotated[str | None, Option(help="The variable that holds its key, if not OPENAI_API_KEY.")] = None
+    key_variable: Annotated[
+        str | None, Option(help="The variable that holds its key. Only OpenAI and OPENAI_BASE_URL get one unasked.")
+    ] = None
     temperature: Annotated[float | None, Option(help="Its sampling temperature.")] = None
     max_tokens: Annotated[int | None, Option(help="The most tokens in one reply.")] = None
     reasoning_effort: Annotated[str | None, Option(help="Its reasoning effort, such as low or high.")] = None
-    timeout: Annotated[float | None, Option(help="Seconds to wait for one reply.")] = None
+    timeout: Annotated[
+        float | None, Option(help="Seconds that the server may be silent, and that a reply may run on.")
+    ] = None
     retries: Annotated[int | None, Option(help="How often to ask again after a passing failure.")] = None
+    tool: Annotated[bool | None, Option("--tool", help="Offer it a python tool, in place of fenced blocks.")] = None
     extra: Annotated[str | None, Option(help="More request fields, as a JSON object.")] = None
     prompt: Annotated[Path | None, Option(help="A file to replace its prompt. {manual} stands for ours.")] = None
     preset: Annotated[
@@ -72,7 +86,7 @@ class Playing(Surroundings):
             stray := list(self._given(*_MODEL_SETTINGS, *_RUNTIME, "extra", "prompt", "preset"))
         ):
             raise InputError(f"--{stray[0].replace('_', '-')} is a setting of a model. Name one with --model.")
-        served = self._given("base_url", "key_variable", "reasoning_effort", "extra", "preset", *_RUNTIME)
+        served = self._given("base_url", "key_variable", "reasoning_effort", "extra", "tool", "preset", *_RUNTIME)
         if self.is_checkpoint and (stray := list(served)):
             raise InputError(f"--{stray[0].replace('_', '-')} is for a model on a server, and a checkpoint needs none.")
         if self.model and not self.is_checkpoint and Path(self.model, "training.json").is_file():
@@ -114,7 +128,10 @@ class Playing(Surroundings):
             return agents.FileAgent(self.agent)
         if (model := self._server()) is None:
             return agents.ProgramAgent(self.program) if self.program else Expert
-        others = [dataclasses.replace(further_model(each, model), images=model.images) for each in self.also or ()]
+        others = [
+            dataclasses.replace(further_model(each, model), images=model.images, tool=model.tool)
+            for each in self.also or ()
+        ]
         usual = FULL_CANDIDATES if self.preset else bool(others)
         settings: dict[str, Any] = self._given(*_LIMITS) | ({"prompt": self._template()} if self.prompt else {})
         settings["candidates"] = [model, *others] * (usual if self.candidates is None else self.candidates)

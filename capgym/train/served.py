@@ -5,9 +5,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from capgym.agents import AgentInfo, ChatAgent, Model
-from capgym.agents.model import NO_KEY
 
 PATIENCE = 3600.0
+
+
+class _ServedModel(Model):
+    """A model whose URL's path is the secret that keeps strangers out."""
+
+    @property
+    def secrets(self) -> list[str]:
+        return [*super().secrets, urlsplit(self.url).path.strip("/")]
 
 
 class ServedAgent(ChatAgent):
@@ -18,7 +25,7 @@ class ServedAgent(ChatAgent):
         for name in ("no_proxy", "NO_PROXY"):
             hosts = (os.environ.get(name) or os.environ.get(name.swapcase(), "")).split(",")
             os.environ[name] = ",".join(filter(None, dict.fromkeys([*hosts, urlsplit(url).hostname or ""])))
-        super().__init__(Model(info.name, url, NO_KEY, timeout=PATIENCE, retries=0, images=images), prompt)
+        super().__init__(_ServedModel(info.name, url, timeout=PATIENCE, retries=0, images=images), prompt)
         self._info = info
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -11,15 +11,11 @@ from capgym.agents import ChatAgent, Model
 from capgym.agents.completion import Completer
 from capgym.errors import InputError, ModelError, ModelSetupError
 from capgym.runs import play
-from tests.support import PICK_RED, completion
+from tests.support import PICK_RED, completion, error
 
 DONE = "```python\ndone()\n```"
 HELLO = [{"role": "user", "content": "hello"}]
 KEY = "sk-a-key-for-the-test"
-
-
-def error(status, message, *headers):
-    return status, {"error": {"message": message}}, *headers
 
 
 def pictures(message):
@@ -57,6 +53,8 @@ def test_each_model_has_its_own_settings(server, monkeypatch):
         agent.reset("MANUAL")
         agent.act("task", {})
     tuned, plain = server.requests
+    for request in (tuned, plain):
+        assert request.pop("stream") and request.pop("stream_options") == {"include_usage": True}
     assert tuned.pop("messages")[0] == {"role": "system", "content": "Be brief. MANUAL {braces}"}
     assert tuned == {"model": "m", "temperature": 0, "max_tokens": 50, "reasoning_effort": "low", "top_k": 3}
     assert plain == {"model": "plain", "messages": [{"role": "user", "content": "Task: task"}]}
@@ -102,7 +100,7 @@ def test_a_server_that_does_not_answer_times_out(server):
 
 def test_a_server_that_trickles_times_out(server):
     server.replies = ["trickle"]
-    with pytest.raises(ModelError, match="no whole reply"):
+    with pytest.raises(ModelError, match="silent for 0.5 s"):
         Completer(Model("m", server.url, timeout=0.5, retries=0)).complete(HELLO)
 
 
@@ -126,6 +124,12 @@ def test_lasting_failures_make_the_episode_an_error_and_not_a_failure(env, serve
         (error(404, "The model `m` does not exist."), 'has no model "m"'),
         (error(400, "temperature is out of range"), "temperature is out of range"),
         (error(429, "insufficient_quota"), "insufficient_quota"),
+        (error(402, "Insufficient credits. Add more."), "no credit"),
+        (error(400, "Your credit balance is too low to access the API."), "no credit"),
+        ((200, {"error": {"code": 402, "message": "Pay up."}}), "no credit"),
+        (error(400, "API key not valid. Please pass a valid API key."), "refused the key"),
+        (error(429, "Daily limit", {"Retry-After": 7200}), "wait of 120 minutes"),
+        (error(400, "At most 0 image(s) may be provided in one prompt."), "--no-images"),
         (error(400, "m is not a multimodal model"), "--no-images"),
         (error(500, "image input is not supported - hint: provide the mmproj"), "--no-images"),
         (error(400, "This model's maximum context length is 512 tokens."), "too small"),
@@ -135,7 +139,7 @@ def test_a_mistake_in_the_setup_stops_the_run_at_once_and_names_it(make, server,
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     server.replies = [reply]
     with pytest.raises(ModelSetupError) as caught:
-        play(make(images=True, image_size=64), ChatAgent(Model("m", server.url)), 0)
+        play(make(images=True, image_size=64), ChatAgent(Model("m", server.url, "OPENAI_API_KEY")), 0)
     assert cause in str(caught.value) and KEY not in str(caught.value) and len(server.requests) == 1
 
 

@@ -12,14 +12,10 @@ from capgym.agents import ChatAgent, Model, ModelDescriber, ModelGrounder, Usage
 from capgym.bench import bench
 from capgym.errors import InputError, ModelSetupError
 from capgym.runs import load_results, play, replay
-from tests.support import PICK_RED, ModelServer, cli, completion, counts, one_cube
+from tests.support import PICK_RED, ModelServer, block, cli, completion, counts, one_cube
 
 LIFT = f"{PICK_RED}move_by([0, 0, 0.15])\n"
 MISS = LIFT.replace("move_to(grasp.position)", "move_to(grasp.position + [0, 0, 0.07])")
-
-
-def block(code):
-    return f"```python\n{code}\n```"
 
 
 def parts(message, kind):
@@ -45,6 +41,7 @@ def run(server, folder, *flags, task="capbench/lift"):
         *given,
         *flags,
         OPENAI_API_KEY="our-secret",
+        OPENAI_BASE_URL=server.url,
         OPENAI_ORG_ID="secret",
         OPENAI_CUSTOM_HEADERS="X-Key: secret",
     )
