@@ -14,16 +14,11 @@ from capgym.sandbox.output import Output
 from capgym.sandbox.process import DeadlineError, SandboxProcess
 from capgym.source_files import tidy
 
-WALL_FACTOR = 3.0
-WALL_SLACK = 2.0
-"""A turn may keep the host waiting for this many times its CPU limit, plus these seconds."""
 GRACE_CPU = 0.3
-GRACE_WALL = 2.0
+GRACE_SLEEP = 2.0
 """Seconds for interrupted code to unwind before its process is killed."""
-PRIMITIVE_FACTOR = 12.0
-"""The primitives that a turn calls may use this many times its CPU limit, and at least a minute."""
-MAX_TRAFFIC = 256 << 20
-"""Bytes of arguments and results in a turn, which the host keeps for the record."""
+CALL_CPU, BYTE_CPU = 1e-4, 2e-9
+"""Seconds of CPU that a turn is given back for each call and each byte of it, since the sandbox has to carry them."""
 START_SECONDS = 60.0
 
 TIME_LIMITS = ("CpuLimit", "WallClockLimit", "PrimitiveTimeLimit")
@@ -37,6 +32,16 @@ class Limits:
     source_bytes: int
     output_bytes: int
     calls: int
+
+    @property
+    def sleep_seconds(self) -> float:
+        """How long a turn's code may sleep or block."""
+        return 3 * self.cpu_seconds + 2
+
+    @property
+    def primitive_seconds(self) -> float:
+        """The CPU time that the primitives which a turn calls may use."""
+        return max(12 * self.cpu_seconds, 60.0)
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ class Sandbox:
                 False,
             )
         else:
-            turn = _Turn(self._process or self._launch(), self._limits, output, respond)
+            turn = _Turn(self._process or self._launch(), self._limits, output, respond, self._start.confined)
             try:
                 text = tidy(encoded.decode())
                 ending = turn.run(messages.encode(messages.Run(text, filename)))
@@ -126,7 +131,9 @@ class Sandbox:
             raise SandboxError(f"The sandbox did not start: {problem}")
         if self._prelude:
             refusal = Ending("Call", "It calls a primitive outside a function.")
-            turn = _Turn(process, self._limits, output, lambda request, write_line: (b"", refusal))
+            turn = _Turn(
+                process, self._limits, output, lambda request, write_line: (b"", refusal), self._start.confined
+            )
             if (ending := turn.run(messages.encode(self._prelude))).error or not turn.survived:
                 process.close()
                 raise SkillsError(f"{self._prelude.filename} cannot be loaded.\n{ending.text}".strip())
@@ -135,13 +142,16 @@ class Sandbox:
 
 
 class _Turn:
-    def __init__(self, process: SandboxProcess, limits: Limits, output: Output, respond: Responder) -> None:
+    def __init__(
+        self, process: SandboxProcess, limits: Limits, output: Output, respond: Responder, confined: bool
+    ) -> None:
+        self._confined = confined
         self.survived = self.timed_out = False
         self._process, self._limits, self._output, self._respond = process, limits, output, respond
         self._ending: Ending | None = None
-        self._calls = self._traffic = 0
+        self._calls = 0
         self._primitive_seconds = 0.0
-        self._allow(limits.cpu_seconds, limits.cpu_seconds * WALL_FACTOR + WALL_SLACK)
+        self._allow(limits.cpu_seconds, limits.sleep_seconds)
 
     def run(self, frame: bytes) -> Ending:
         self._process.signal(signal.SIGCONT)
@@ -178,16 +188,14 @@ class _Turn:
 
     def _answer(self, request: bytes) -> bytes:
         self._calls += 1
-        self._traffic += len(request)
         if not self._ending and (limit := self._call_limit()):
             self._end(limit)
         if self._ending:
             return messages.encode(messages.EndTurn())
-        wall, cpu = time.monotonic(), time.thread_time()
+        cpu = time.thread_time()
         reply, ending = self._respond(request, self._output.write_line)
-        self._wall_end += time.monotonic() - wall
         self._primitive_seconds += time.thread_time() - cpu
-        self._traffic += len(reply)
+        self._cpu_end += CALL_CPU + BYTE_CPU * (len(request) + len(reply))
         if ending:
             self._end(ending)
             return messages.encode(messages.EndTurn())
@@ -196,9 +204,7 @@ class _Turn:
     def _call_limit(self) -> Ending | None:
         if self._calls > self._limits.calls:
             return Ending("CallLimit", f"CallLimit: a turn may call primitives {self._limits.calls} times.")
-        if self._traffic > MAX_TRAFFIC:
-            return Ending("CallLimit", f"CallLimit: a turn's calls may carry {MAX_TRAFFIC >> 20} MiB of data.")
-        if self._primitive_seconds > (limit := max(PRIMITIVE_FACTOR * self._limits.cpu_seconds, 60.0)):
+        if self._primitive_seconds > (limit := self._limits.primitive_seconds):
             return Ending("PrimitiveTimeLimit", f"PrimitiveTimeLimit: a turn's calls may compute for {limit:g} s.")
         return None
 
@@ -210,14 +216,15 @@ class _Turn:
 
     def _end(self, ending: Ending) -> None:
         self._ending, self.timed_out = ending, ending.error in TIME_LIMITS
-        self._allow(GRACE_CPU, GRACE_WALL)
+        self._allow(GRACE_CPU, GRACE_SLEEP)
 
-    def _allow(self, cpu: float, wall: float) -> None:
-        self._cpu_end, self._wall_end = self._process.cpu_seconds() + cpu, time.monotonic() + wall
+    def _allow(self, cpu: float, sleep: float) -> None:
+        self._cpu_end = self._process.cpu_seconds() + cpu
+        self._sleep_end = self._process.slept_seconds + sleep
 
     def _patience(self) -> float:
         cpu_left = self._cpu_end - self._process.cpu_seconds()
-        return min(max(cpu_left, 0.005) if cpu_left > 0 else 0.0, self._wall_end - time.monotonic())
+        return min(max(cpu_left, 0.005) if cpu_left > 0 else 0.0, self._sleep_end - self._process.slept_seconds)
 
     def _finished(self, message: messages.Finished) -> Ending:
         if self._ending is None:
@@ -231,7 +238,11 @@ class _Turn:
         self._process.drain(self._output)
         if not self._process.launcher.alive:
             raise SandboxError("The sandbox's parent process was ended from outside.")
+        had_died = self._process.is_exiting
         code = self._process.close()
+        # Confined code can send no signal, so that one came from the machine, as when its memory runs out.
+        if ending is None and had_died and code == -signal.SIGKILL and self._confined:
+            raise SandboxError("The sandbox's process was killed from outside.")
         if ending is None:
             cause = signal.strsignal(-code) if code and code < 0 else f"exit code {code}"
             ending = Ending("Crash", f"Crash: the interpreter ended ({cause}).")

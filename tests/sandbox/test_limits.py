@@ -33,6 +33,8 @@ def eventually(condition):
         ("sum(range(10**12))", "CpuLimit", False),
         ("import signal\nsignal.signal(signal.SIGUSR1, signal.SIG_IGN)\nwhile True: pass", "CpuLimit", False),
         ("import time\ntime.sleep(1000)", "WallClockLimit", True),
+        ("import time\nwhile True: time.sleep(0.01); print(end='.', flush=True)", "WallClockLimit", True),
+        ("import os\nos.close(3)\nwhile True: pass", "Crash", False),
         ("input()", "EOFError", True),
         ("np.ones(50 * 10**9 // 8)", "MemoryError", True),
         ("while True: print('x' * 1000)", "CpuLimit", True),
@@ -106,8 +108,29 @@ def test_floods_from_the_sandbox_do_not_grow_the_host(make):
     assert resident() - before < 30 << 20
 
 
-def test_a_loop_of_pictures_meets_the_limit_on_data(env):
-    assert "256 MiB" in env.step("while True: look()")[0]["text"]
+def test_a_loop_of_pictures_gets_all_the_calls_that_it_is_promised(make):
+    observation, *_, info = make(cpu_seconds=0.3, calls=1500).step("for count in range(9999): look()")
+    assert info["error"] == "CallLimit" and "1500 times" in observation["text"]
+
+
+def test_waiting_for_a_core_is_not_charged_to_the_policy(make):
+    env, core = make(cpu_seconds=0.3), {min(os.sched_getaffinity(0))}
+    # Each in a session of its own, since the kernel may share a core out by sessions.
+    hogs = [subprocess.Popen(["sh", "-c", "while :; do :; done"], start_new_session=True) for _ in range(16)]
+    try:
+        for pid in (value(env, "__import__('os').getpid()"), *(hog.pid for hog in hogs)):
+            os.sched_setaffinity(pid, core)
+        play_turn(env, "import time\nend = time.process_time() + 0.25\nwhile time.process_time() < end: pass")
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
+
+
+def test_a_sandbox_that_is_killed_from_outside_is_a_fault(env):
+    os.kill(value(env, "__import__('os').getpid()"), signal.SIGKILL)
+    with pytest.raises(SandboxError, match="from outside"):
+        env.step("pass")
 
 
 def test_a_loop_of_motions_meets_the_limit_on_simulated_time(make):
