@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from capgym.errors import InputError
+from capgym.errors import FaultError, InputError, with_place
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.vision.survey import Survey, survey
 from capgym.robots.camera import Frame
@@ -36,7 +36,11 @@ class Camera:
         if self._survey is None or self._survey.frame is not frame:
             joints, rig = sense(self._robot, self._kinematics), self._robot.rig
             tools = [self._kinematics.pose(arm, joints).position for arm in range(len(rig.arms))]
-            self._survey = survey(frame, rig.workspace, self._kinematics.solids(joints), tools)
+            try:
+                self._survey = survey(frame, rig.workspace, self._kinematics.solids(joints), tools)
+            except InputError as error:
+                # No argument goes into a survey, so this is never a mistake of the policy's or of the user's.
+                raise FaultError(f"Perception failed: {with_place(error)}") from error
         return self._survey
 
     def point(self, u: float, v: float) -> Array:

@@ -11,6 +11,8 @@ from capgym.robots.pose import Array, Pose, about_z, from_matrix, norm, unit
 PLANE_TRIALS = 200
 SAMPLE = 2000
 """Points that a search looks at. The final fit uses all of them."""
+BOX_SAMPLE = 10_000
+"""Points from which a tilted box's axis is chosen."""
 OUTLINE_SAMPLE = 150
 TOP_BAND = 0.004
 """Metres below the highest point within which points belong to the top and not to a side."""
@@ -67,13 +69,20 @@ def fit_box(points: Array, upright: bool) -> tuple[Pose, Array]:
         axes += list(hull.equations[np.argsort(-areas)[:HULL_FACES], :3])
     except QhullError:
         pass
-    boxes = []
-    for axis in axes:
-        tilt = tool_frame(axis if axis[2] >= 0 else -axis)
-        frame, size = level_box(points @ tilt.rotation)
-        boxes.append((tilt @ frame, size))
-    sample = thinned(points, SAMPLE)
-    return min(boxes, key=lambda box: (box[1] / 2 - abs(box[0].inverse().apply(sample))).min(axis=1).mean())
+    searched, sample = thinned(points, BOX_SAMPLE), thinned(points, SAMPLE)
+
+    def mean_gap(axis: Array) -> float:
+        frame, size = _box_across(searched, axis)
+        return float((size / 2 - abs(frame.inverse().apply(sample))).min(axis=1).mean())
+
+    return _box_across(points, min(axes, key=mean_gap))
+
+
+def _box_across(points: Array, axis: Array) -> tuple[Pose, Array]:
+    """The box around the points that has two faces across `axis`."""
+    tilt = tool_frame(axis if axis[2] >= 0 else -axis)
+    frame, size = level_box(points @ tilt.rotation)
+    return tilt @ frame, size
 
 
 def fit_plane(points: Array, tolerance: float) -> tuple[Array, Array, Array]:

@@ -107,7 +107,7 @@ def fit_circle(points: Points) -> Circle:
 
 @primitive
 def normals(camera: Camera, points: Points, neighbors: Annotated[int, Between(3, 64)] = 16) -> Array:
-    """The unit surface normal at each finite point (N x 3), facing the camera."""
+    """The unit surface normal at each finite point (N x 3, up to 100000), facing the camera."""
     if len(points) > MAX_NORMALS:
         raise InputError(f"points must be at most {MAX_NORMALS}, got {len(points)}. Thin them, as in points[::4].")
     return fitting.normals(points, neighbors, camera.frame().pose.position)

@@ -18,7 +18,8 @@ from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 
 MAX_SHOWN = 8
-"""Pictures a turn."""
+MAX_SHOWN_PIXELS = 2048 * 2048
+"""Pictures a turn, and their pixels in all. The docstring of `show` tells the policy both."""
 FUSED_CELL = 0.002
 MAX_CAMERAS = 16
 SPILL = 0.01
@@ -175,11 +176,16 @@ def point_cloud(
 
 @primitive
 def show(session: Session, image: Image) -> None:
-    """Add a picture (RGB, a mask or a depth image) to what you get back from this turn."""
+    """Add a picture (RGB, a mask or a depth image) to what you get back from this turn: up to 8, each at most 2048
+    pixels a side, with 2048 x 2048 pixels in all."""
     if len(session.shown) >= MAX_SHOWN:
         raise InputError(f"at most {MAX_SHOWN} pictures can be shown in a turn.")
     if image.shape[1:] == (3,):
         raise InputError(f"image must be a picture, got {len(image)} points. `project` gives their pixels.")
+    if sum(each.shape[0] * each.shape[1] for each in (*session.shown, image)) > MAX_SHOWN_PIXELS:
+        raise InputError(
+            f"a turn's pictures may have {MAX_SHOWN_PIXELS} pixels in all. Thin it, as in image[::2, ::2]."
+        )
     if image.dtype != np.uint8:
         image = _to_bytes(image)
     session.shown.append(np.array(image if image.ndim == 3 else np.dstack([image] * 3)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from capgym.errors import InputError
 from capgym.primitives.fitting import fit_circle, thinned
 from capgym.primitives.vision.colors import color_word
 from capgym.primitives.vision.measuring import Extent, stand, visible_extent
@@ -151,7 +152,11 @@ def _shares_rim(larger: Part, bounds: Extent, wall: Part, box: Extent) -> bool:
     inner, outer = (thinned(part.points[part.points[:, 2] > box.high[2] - SAME_LEVEL], 100) for part in (larger, wall))
     if min(len(inner), len(outer)) < RIM_POINTS:
         return False
-    _, _, radius, error = fit_circle(np.concatenate([inner, outer]) * (1, 1, 0))
+    try:
+        _, _, radius, error = fit_circle(np.concatenate([inner, outer]) * (1, 1, 0))
+    except InputError:
+        # The two tops lie on one line, as the fronts of two boxes do.
+        return False
     return bool(error < PATCH_MARGIN and radius < np.ptp(outer, axis=0).max())
 
 
