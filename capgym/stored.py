@@ -55,7 +55,7 @@ def writing_in(folder: Path) -> Iterator[None]:
 
 
 def read_versioned(path: Path, kind: type[T], known: int) -> T:
-    """A JSON file, whose "format" must be the `known` one."""
+    """A JSON file, whose "format" must be the `known` one or an earlier one, which `kind` has to read too."""
     with _reading(path):
         if path.stat().st_size > MAX_JSON_BYTES:
             raise InputError(f"{path} is larger than {MAX_JSON_BYTES >> 20} MiB.")
@@ -74,7 +74,7 @@ def read_arrays(path: Path, known: int, *names: str) -> list[Any]:
 
 
 def check_format(path: object, version: object, known: int) -> None:
-    if version != known:
+    if version not in range(1, known + 1):
         raise InputError(f"{path} has format {version!s:.20}, and this capgym reads format {known}. Upgrade capgym.")
 
 

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from capgym.env import Skills
-from capgym.env.trace import in_words
+from capgym.env.call_log import in_words
 from capgym.hardware import RobotFile, protocol
 from capgym.runs import load_results, replay, write_report
 from capgym.runs.calls import read_calls
@@ -28,7 +28,10 @@ def test_a_run(tmp_path):
     assert (results.overall.successes, results.planned, results.unreadable) == (1, 1, {})
     assert [turn.code.splitlines()[-1][:4] for turn in episode.turns] == ["see(", "lift", "done"]
     (call,), (exchange,) = episode.turns[1].calls, read_calls(EPISODE / "turn-02-calls.gz", episode.turns[1].calls)
-    assert in_words(exchange) == (call.arguments, call.result) and Motion.read(EPISODE).qpos.shape[1] == 31
+    assert (
+        in_words(exchange.request, exchange.reply) == (call.arguments, call.result)
+        and Motion.read(EPISODE).qpos.shape[1] == 31
+    )
     assert replay(EPISODE).episode == episode
     write_report(results)
     assert "chance of success" in (results.folder / EPISODE.relative_to(FIRST / "run") / "episode.html").read_text()

@@ -9,20 +9,32 @@ import shutil
 import tempfile
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from capgym.bench.job import Job, pickled
 from capgym.bench.local import WorkerProcess
-from capgym.bench.requests import Request, WorkerLostError
-from capgym.errors import CapgymError, FaultError, InputError, MissingExtraError
+from capgym.bench.requests import Listener, Request, Update, WorkerLostError
+from capgym.errors import FaultError, InputError, MissingExtraError
 
 CONNECT_SECONDS = 10
 RECOUNT_SECONDS = 5.0
 IDLE_SECONDS = 30.0
 """After this long with no request, as when the run was killed, a worker process ends by itself."""
+
+
+@dataclass
+class _Flight:
+    """A request that Dask has been given."""
+
+    future: Future[Any]
+    listener: Listener
+    remote: Any = None
+    execution: str | None = None
+    """Names the execution whose updates have been heard. Dask starts another by itself when its worker dies."""
 
 
 class ClusterPool:
@@ -39,7 +51,8 @@ class ClusterPool:
         # A task's result, and not scattered data, so that Dask can make it again when its holder dies.
         self._job = self._client.submit(bytes, pickled(job), key=f"capgym-job-{self._run}")
         self._threads, self._counted_at = 0, -RECOUNT_SECONDS
-        self._flying: set[Any] = set()
+        self._flying: dict[str, _Flight] = {}
+        self._client.subscribe_topic(self._run, self._hear)
 
     @property
     def capacity(self) -> int:
@@ -51,26 +64,48 @@ class ClusterPool:
                 raise FaultError(f"The Dask scheduler is gone: {error}") from error
         return self._limit or max(2 * self._threads, 1)
 
-    def submit(self, request: Request) -> Future[Any]:
-        future: Future[Any] = Future()
-
-        def relay(remote: Any) -> None:
-            try:
-                future.set_result(remote.result())
-            except BaseException as error:
-                lost = WorkerLostError(f"Dask could not run it: {type(error).__name__}: {error}")
-                future.set_exception(error if isinstance(error, CapgymError) else lost)
-            self._flying.discard(remote)
-
+    def submit(self, request: Request, listener: Listener) -> Future[Any]:
         key = f"capgym-{type(request).__name__.lower()}-{secrets.token_hex(8)}"
-        remote = self._client.submit(_answer, self._run, self._job, pickle.dumps(request), key=key)
-        self._flying.add(remote)
-        remote.add_done_callback(relay)
-        return future
+        flight = self._flying[key] = _Flight(Future(), listener)
+        flight.remote = self._client.submit(_answer, self._run, key, self._job, pickle.dumps(request), key=key)
+        flight.remote.add_done_callback(self._relay)
+        return flight.future
+
+    def _hear(self, event: tuple[float, tuple[str, str, bytes]]) -> None:
+        _, (key, execution, update) = event
+        flight = self._flying.get(key)
+        if flight and self._is_first(flight, execution):
+            flight.listener(pickle.loads(update))
+
+    def _relay(self, remote: Any) -> None:
+        flight = self._flying.pop(remote.key)
+        try:
+            execution, last_update, reply = remote.result()
+        except BaseException as error:
+            reply = WorkerLostError(f"Dask could not run it: {type(error).__name__}: {error}")
+        else:
+            if not self._is_first(flight, execution):
+                return
+            # It may not have come through the scheduler yet.
+            if last_update:
+                flight.listener(pickle.loads(last_update))
+        with suppress(InvalidStateError):
+            if isinstance(reply, BaseException):
+                flight.future.set_exception(reply)
+            else:
+                flight.future.set_result(reply)
+
+    def _is_first(self, flight: _Flight, execution: str) -> bool:
+        """Whether this is the execution that began the episode. A later one starts afresh, so it is given up."""
+        flight.execution = flight.execution or execution
+        if flight.execution != execution:
+            with suppress(InvalidStateError):
+                flight.future.set_exception(WorkerLostError("Its Dask worker ended."))
+        return flight.execution == execution
 
     def close(self) -> None:
         with suppress(Exception):
-            self._client.cancel(list(self._flying))
+            self._client.cancel([flight.remote for flight in list(self._flying.values())])
             self._client.run(_end, self._run, callback_timeout=CONNECT_SECONDS)
         self._client.close()
 
@@ -92,7 +127,17 @@ _guests: dict[str, _Guest] = {}
 _lock = threading.Lock()
 
 
-def _answer(run: str, job: bytes, request: bytes) -> object:
+def _answer(run: str, key: str, job: bytes, request: bytes) -> tuple[str, bytes | None, object]:
+    """On a Dask worker. Returns a name for this execution, its last update, and its reply or its error."""
+    from distributed import get_worker
+
+    worker, execution, last_update = get_worker(), secrets.token_hex(8), None
+
+    def pass_on(update: Update) -> None:
+        nonlocal last_update
+        last_update = pickle.dumps(update)
+        worker.log_event(run, (key, execution, last_update))
+
     with _lock:
         if run in _guests and not _guests[run].process.alive:
             _guests.pop(run).close()
@@ -100,11 +145,10 @@ def _answer(run: str, job: bytes, request: bytes) -> object:
             _guests[run] = _Guest(pickle.loads(job))
             threading.Thread(target=_end_when_idle, args=(run, _guests[run]), daemon=True).start()
         guest = _guests[run]
-        future = guest.process.submit(pickle.loads(request))
-    try:
-        return future.result()
-    finally:
-        guest.used_at = time.monotonic()
+        future = guest.process.submit(pickle.loads(request), pass_on)
+    reply = future.exception() or future.result()
+    guest.used_at = time.monotonic()
+    return execution, last_update, reply
 
 
 def _end(run: str) -> None:

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,11 +15,13 @@ import cloudpickle
 
 from capgym.agents.agent import Agent
 from capgym.agents.own import FileAgent, OwnAgent
+from capgym.bench.fingerprints import fingerprint, is_ours, named_variables
 from capgym.env.aids import Aids
 from capgym.env.code_env import CodeEnv
 from capgym.env.options import Options
 from capgym.env.toolbox import PrimitiveSource, load_primitives
 from capgym.errors import InputError
+from capgym.primitives import Primitive
 from capgym.runs.episode import safe_name
 from capgym.source_files import read_text
 from capgym.tasks.catalogue import BUILT_IN
@@ -36,6 +39,7 @@ class Job:
     tasks: dict[str, str | Task]
     """By id: what `load_task` takes."""
     task_digests: dict[str, str]
+    task_versions: dict[str, int]
     starts: dict[str, int | None]
     """How many each task has, if they are a fixed list."""
     options: Options
@@ -45,7 +49,9 @@ class Job:
     files: dict[str, bytes]
     """By absolute path."""
     file_digests: dict[str, str]
-    """Of those that are not a task's code, by a name that does not depend on where they lie."""
+    """Of those that are not a task's code, and of the user's objects, by a name that is the same wherever they lie."""
+    sources: tuple[str, ...]
+    """The files that were named as tasks, primitives, the agent or the arm."""
     folder: str
     """The working directory."""
     root: str = ""
@@ -84,17 +90,21 @@ def make_job(
     files: dict[str, bytes] = {}
     sources: dict[str, str | Task] = {}
     digests: dict[str, str] = {}
+    versions: dict[str, int] = {}
     starts: dict[str, int | None] = {}
+    task_files: list[Path] = []
     for loaded in (load_task(task) for name in tasks for task in tasks_of(name)):
         source = loaded.source or loaded.task
         twin = next((other for other in sources if safe_name(other).lower() == safe_name(loaded.id).lower()), None)
         if twin is not None and sources[twin] != source:
             raise InputError(f'Two tasks would share the name "{loaded.id}". Rename the file or class of one.')
         sources[loaded.id], starts[loaded.id] = source, loaded.task.starts
+        versions[loaded.id] = loaded.task.version
         if file := split_source(loaded.source or "")[0]:
+            task_files.append(file)
             own = _take(files, [file, *_imported_beside(file)] if file.suffix.lower() == ".py" else [file])
         else:
-            own = "" if loaded.id in BUILT_IN or loaded.id in libero.IDS else _code_digest(loaded.task)
+            own = "" if loaded.id in BUILT_IN or loaded.id in libero.IDS else fingerprint(loaded.task)
         digests[loaded.id] = own + loaded.task.digest
     if not sources:
         raise InputError("Give at least one suite or task.")
@@ -120,7 +130,22 @@ def make_job(
         named[path.name] = f"{named.get(path.name, '')} {_take(files, paths)}".strip()
     # A worker loads an agent's file from its own copy.
     players = pickled((f"{agent.file}:{agent.name}" if isinstance(agent, FileAgent) else agent, aids))
-    return Job(sources, digests, starts, options, primitives, players, files, named, str(Path.cwd()))
+    named |= _object_digests(agent, aids, primitives)
+    named_files = tuple(str(path) for path in (*task_files, *others) if path.is_file())
+    return Job(
+        sources, digests, versions, starts, options, primitives, players, files, named, named_files, str(Path.cwd())
+    )
+
+
+def _object_digests(agent: AgentSource, aids: Aids, primitives: Iterable[PrimitiveSource]) -> dict[str, str]:
+    """Digests of the user's own objects. What they say of themselves may leave out their arguments and their code."""
+    players = {"agent": agent, **vars(aids)}
+    digests = {
+        f"the {role}'s code and arguments": fingerprint(player)
+        for role, player in players.items()
+        if player is not None and not is_ours(player)
+    }
+    return digests | {each.name: fingerprint(each.function) for each in primitives if isinstance(each, Primitive)}
 
 
 def agent_from(source: AgentSource, env: CodeEnv) -> Agent:
@@ -176,8 +201,17 @@ def _take(files: dict[str, bytes], paths: Iterable[Path]) -> str:
                 raise InputError(
                     f"{path}: a run may ship {MAX_SHIPPED_FILES} files, of {MAX_SHIPPED_BYTES >> 20} MiB in all."
                 )
-        digests.add(hashlib.sha256(files[str(path)]).hexdigest())
+        digests.add(hashlib.sha256(files[str(path)] + _variables_read_by(path, files[str(path)])).hexdigest())
     return (min(digests) if len(digests) == 1 else hashlib.sha256("".join(sorted(digests)).encode()).hexdigest())[:16]
+
+
+def _variables_read_by(path: Path, content: bytes) -> bytes:
+    """The environment variables that a Python file names, with their values."""
+    if path.suffix.lower() != ".py" or not re.search(rb"environ|getenv", content):
+        return b""
+    quoted = re.findall(r"""["'](\w+)["']""", content.decode(errors="replace"))
+    variables = named_variables(quoted)
+    return ascii(variables).encode() if variables else b""
 
 
 def _imported_beside(file: Path) -> list[Path]:
@@ -192,11 +226,3 @@ def _imported_beside(file: Path) -> list[Path]:
                     modules = [file.parent / f"{top}.py", *sorted((file.parent / top).rglob("*.py"))]
                     found += [module for module in modules if module.is_file() and module not in found]
     return found[1:]
-
-
-def _code_digest(task: Task) -> str:
-    """For a task that came from no file of its own: of its class, and of its plain attributes."""
-    text = repr(sorted((name, value) for name, value in vars(task).items() if isinstance(value, str | int | float)))
-    with suppress(OSError, TypeError):
-        text += inspect.getsource(type(task))
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from capgym.bench.job import Job, pickled
-from capgym.bench.requests import Describe, Request, WorkerLostError
+from capgym.bench.requests import Describe, Listener, Request, Update, Verify, WorkerLostError
 from capgym.bench.spawning import spawn, usable_cores
 
 CLOSING_SECONDS = 3.0
@@ -22,7 +22,7 @@ class WorkerProcess:
     """Any thread may submit."""
 
     def __init__(self, job: Job) -> None:
-        self._pending: dict[int, Future[Any]] = {}
+        self._pending: dict[int, tuple[Future[Any], Listener]] = {}
         self._numbers, self._lock, self.alive = itertools.count(), threading.Lock(), True
         self._job: bytes | None = pickled(job)
         self._process, self._socket = spawn(job.root + job.folder if job.root else None)
@@ -34,13 +34,13 @@ class WorkerProcess:
     def load(self) -> int:
         return len(self._pending)
 
-    def submit(self, request: Request) -> Future[Any]:
+    def submit(self, request: Request, listener: Listener) -> Future[Any]:
         future: Future[Any] = Future()
         with self._lock:
             if not self.alive:
                 future.set_exception(self._loss())
                 return future
-            self._pending[number := next(self._numbers)] = future
+            self._pending[number := next(self._numbers)] = future, listener
             # If it has died, the listener is about to say so.
             with suppress(OSError):
                 if self._job:
@@ -62,8 +62,7 @@ class WorkerProcess:
         with suppress(Exception):
             while True:
                 number, reply = self._connection.recv()
-                future = self._pending.pop(number)
-                future.set_exception(reply) if isinstance(reply, BaseException) else future.set_result(reply)
+                self._deliver(number, reply)
         self.hang_up()
         try:
             self._process.wait(CLOSING_SECONDS)
@@ -75,7 +74,19 @@ class WorkerProcess:
             self._connection.close()
             self._socket.close()
         while self._pending:
-            self._pending.popitem()[1].set_exception(self._loss())
+            _, (future, _) = self._pending.popitem()
+            future.set_exception(self._loss())
+
+    def _deliver(self, number: int, reply: object) -> None:
+        future, listener = self._pending[number]
+        if isinstance(reply, Update):
+            listener(reply)
+            return
+        del self._pending[number]
+        if isinstance(reply, BaseException):
+            future.set_exception(reply)
+        else:
+            future.set_result(reply)
 
     def _loss(self) -> WorkerLostError:
         code = self._process.returncode
@@ -92,11 +103,11 @@ class LocalPool:
         # While it starts, a worker and its sandbox keep two cores busy. More would hold up the first episode.
         self._workers = [WorkerProcess(job) for _ in range(min(workers, max(usable_cores() // 2, 1)))]
 
-    def submit(self, request: Request) -> Future[Any]:
+    def submit(self, request: Request, listener: Listener) -> Future[Any]:
         self._workers = [worker if worker.alive else WorkerProcess(self._job) for worker in self._workers]
-        if not isinstance(request, Describe):
+        if not isinstance(request, Describe | Verify):
             self._workers += [WorkerProcess(self._job) for _ in range(self._count - len(self._workers))]
-        return min(self._workers, key=lambda worker: worker.load).submit(request)
+        return min(self._workers, key=lambda worker: worker.load).submit(request, listener)
 
     def close(self) -> None:
         for worker in self._workers:

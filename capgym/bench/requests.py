@@ -1,11 +1,13 @@
 """What a run asks of its workers, and what they answer."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from capgym.errors import FaultError
 from capgym.runs.episode import Episode
+from capgym.runs.journal import Journal
 from capgym.runs.motion import Motion
 from capgym.runs.setup import Setup
 
@@ -24,6 +26,22 @@ class Play:
     setup: Setup
     task: str
     seed: int
+    journal: Journal | None = None
+    """What to go on from. If one is given, even an empty one, the worker sends an Update at each turn."""
+    retries: int = 0
+    """How often an agent that raises may be asked again."""
+    answered_by: dict[str, str] = field(default_factory=dict)
+    """The models that have answered in the run so far, and that have to answer again."""
+
+
+@dataclass(frozen=True)
+class Verify:
+    """Answered with a list of what has changed, in words, since the run's earlier episodes."""
+
+    renderer: str
+    data_files: dict[str, str]
+    scenes: dict[tuple[str, int], str]
+    """The scene's digest for some tasks and seeds."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +52,20 @@ class Film:
     motion: Motion
 
 
-Request: TypeAlias = Describe | Play | Film
+Request: TypeAlias = Describe | Play | Verify | Film
+
+
+@dataclass(frozen=True)
+class Update:
+    """What a worker knows of an episode that it is playing."""
+
+    journal: Journal | None
+    """None for an agent that would play the same turns again at no cost."""
+    data_files: dict[str, str]
+    """The digests of the files that the worker has read since its last update."""
+
+
+Listener: TypeAlias = Callable[[Update], None]
 
 
 @dataclass(frozen=True)
@@ -43,6 +74,7 @@ class Played:
     files: dict[str, bytes]
     problem: Exception | None = None
     """The bad input that ended it, if that is its fault."""
+    update: Update = field(default_factory=lambda: Update(None, {}))
 
 
 class WorkerLostError(FaultError):
@@ -54,7 +86,8 @@ class Pool(Protocol):
     def capacity(self) -> int:
         """How many requests to keep in flight."""
 
-    def submit(self, request: Request) -> Future[Any]: ...
+    def submit(self, request: Request, listener: Listener) -> Future[Any]:
+        """Hand a request to a worker. Another thread calls the `listener` with each update."""
 
     def close(self) -> None:
         """End all its processes, at once."""

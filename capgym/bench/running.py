@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +14,7 @@ from capgym.bench.filming import film_all, still_to_film
 from capgym.bench.job import AgentSource, make_job
 from capgym.bench.local import LocalPool
 from capgym.bench.requests import Pool
-from capgym.bench.scheduling import Scheduler, describe
+from capgym.bench.scheduling import Scheduler, ask, describe
 from capgym.bench.spawning import usable_cores
 from capgym.bench.store import Store
 from capgym.env.aids import Aids, Describer
@@ -103,7 +104,7 @@ def bench(
             pool = ClusterPool(job, scheduler, concurrency)
         stack.callback(pool.close)
         setup = describe(pool, store.plan.setup.renderer if store.plan else None)
-        results = store.begin(setup, job, chosen, pool.capacity)
+        results = store.begin(setup, job, chosen, pool.capacity, partial(ask, pool))
         try:
 
             def warn(problem: str) -> None:

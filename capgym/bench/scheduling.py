@@ -1,5 +1,6 @@
 """Keeping a pool busy, and deciding what becomes of each answer."""
 
+import itertools
 import math
 import queue
 from collections import deque
@@ -8,11 +9,13 @@ from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from capgym.agents.completion import check_same_models
 from capgym.bench.job import Job
-from capgym.bench.requests import Describe, Play, Played, Pool, Request
+from capgym.bench.requests import Describe, Play, Played, Pool, Request, Update
 from capgym.bench.store import Store
-from capgym.errors import FaultError, InputError, ModelSetupError, RequestRefusedError, TaskError
+from capgym.errors import FaultError, InputError, ModelSetupError, ModerationError, RequestRefusedError, TaskError
 from capgym.runs.episode import Attempt, Episode
+from capgym.runs.journal import Journal
 from capgym.runs.results import Results, Score
 from capgym.runs.setup import Setup
 from capgym.tasks.libero import suites as libero
@@ -24,34 +27,62 @@ ERRORS_IN_A_ROW = 50
 R = TypeVar("R", bound=Request)
 
 
-def in_flight(pool: Pool, take: Callable[[], R | None], *, eager: bool = True) -> Iterator[tuple[R, Future[Any]]]:
-    """Each request with its answer, as they end. `take` gives the next request, or None if there is none for now."""
-    ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-    flying: dict[Future[Any], R] = {}
+def in_flight(
+    pool: Pool,
+    take: Callable[[], R | None],
+    *,
+    eager: bool = True,
+    hear: Callable[[R, Update], None] = lambda request, update: None,
+) -> Iterator[tuple[R, Future[Any]]]:
+    """Yield each request with its answer, as they end.
+
+    `take` gives the next request, or None if there is none for now. `hear` gets the updates of those in flight.
+    """
+    events: queue.SimpleQueue[tuple[int, Update | None]] = queue.SimpleQueue()
+    flying: dict[int, tuple[R, Future[Any]]] = {}
+    numbers = itertools.count()
+
+    def submit_next() -> bool:
+        request = take() if len(flying) < pool.capacity else None
+        if request is None:
+            return False
+        number = next(numbers)
+        future = pool.submit(request, lambda update: events.put((number, update)))
+        flying[number] = request, future
+        future.add_done_callback(lambda _: events.put((number, None)))
+        return True
+
     while True:
-        while len(flying) < pool.capacity and (request := take()) is not None:
-            flying[future := pool.submit(request)] = request
-            future.add_done_callback(ended.put)
+        while submit_next():
+            pass
         if not flying:
             return
         try:
             # With a timeout, since a cluster may grow meanwhile.
-            future = ended.get(timeout=1.0)
+            number, update = events.get(timeout=1.0)
         except queue.Empty:
             continue
-        answered = flying.pop(future)
-        if eager and len(flying) < pool.capacity and _went_well(future) and (request := take()) is not None:
+        if update is not None:
+            if number in flying:
+                hear(flying[number][0], update)
+            continue
+        answered, future = flying.pop(number)
+        if eager and _went_well(future):
             # The worker need not wait while its answer is stored.
-            flying[early := pool.submit(request)] = request
-            early.add_done_callback(ended.put)
+            submit_next()
         yield answered, future
+
+
+def ask(pool: Pool, request: Request) -> Any:
+    """A worker's answer to one request."""
+    asked = [request]
+    ((_, answer),) = in_flight(pool, lambda: asked.pop() if asked else None)
+    return answer.result()
 
 
 def describe(pool: Pool, renderer: str | None) -> Setup:
     """How a worker would play."""
-    asked = [Describe(renderer)]
-    ((_, answer),) = in_flight(pool, lambda: asked.pop() if asked else None)
-    setup: Setup = answer.result()
+    setup: Setup = ask(pool, Describe(renderer))
     return setup
 
 
@@ -72,7 +103,7 @@ def playing_order(seeds: Mapping[str, Sequence[int]]) -> Iterator[tuple[str, int
 
 
 class Scheduler:
-    """Plays what the results lack, or have only as an error."""
+    """Plays what the results lack, or have only as an error. An episode that was begun goes on from its journal."""
 
     def __init__(
         self,
@@ -84,7 +115,7 @@ class Scheduler:
         warn: Callable[[str], None],
         tokens: int | None = None,
     ) -> None:
-        spent = sum(score.input_tokens + score.output_tokens for score in results.scores)
+        spent = sum(map(_tokens, results.scores))
         self._tokens_left = math.inf if tokens is None else tokens - spent
         self._job, self._seeds, self._store, self._results, self._retries = job, seeds, store, results, retries
         self._waiting = deque(pair for pair in playing_order(seeds) if not _is_judged(results.score(*pair)))
@@ -94,7 +125,7 @@ class Scheduler:
         self._has_judged = any(map(_is_judged, results.scores))
         self._alone: set[tuple[str, int]] = set()
         """On their last try after a worker died, which only one of them may have caused."""
-        self._playing_alone = False
+        self._playing_alone = self._files_changed = False
 
     @property
     def remaining(self) -> int:
@@ -102,7 +133,7 @@ class Scheduler:
 
     def play(self, pool: Pool) -> Iterator[Score]:
         """Each score once it is stored. What has to stop the run is raised when the episodes in flight have ended."""
-        for request, future in in_flight(pool, self._take, eager=math.isinf(self._tokens_left)):
+        for request, future in in_flight(pool, self._take, eager=math.isinf(self._tokens_left), hear=self._hear):
             self._flying, self._playing_alone = self._flying - 1, self._playing_alone and self._flying > 1
             try:
                 played = future.result()
@@ -113,16 +144,28 @@ class Scheduler:
                 played, key = Played(self._lost(request, error), {}), (request.task, request.seed)
                 if len(self._attempts.get(key, ())) == self._retries - 1:
                     self._alone.add(key)
-            self._spend(played.episode)
-            if score := self._settle(played):
+            self._check_usage(played.episode)
+            self._hear(request, played.update)
+            if not self._files_changed and (score := self._settle(played)):
                 yield score
         if self._stopping:
             raise self._stopping
         if self._waiting:
             self._warn(f"The run's tokens are spent, with {self.remaining} episodes to play. A larger budget goes on.")
 
-    def _spend(self, episode: Episode) -> None:
-        self._tokens_left -= episode.usage.input_tokens + episode.usage.output_tokens
+    def _hear(self, request: Play, update: Update) -> None:
+        """Keep what a worker has reported. Once a file of the run's has changed, nothing more that is played is kept."""
+        try:
+            self._store.note_data_files(update.data_files)
+        except InputError as error:
+            self._stop(error)
+            self._files_changed = True
+        except OSError as error:
+            self._stop(FaultError(f"Cannot write to {self._store.folder}: {error.strerror}."))
+        if update.journal and not self._files_changed:
+            self._store.journals.write(request.task, request.seed, update.journal)
+
+    def _check_usage(self, episode: Episode) -> None:
         if math.isfinite(self._tokens_left) and (None in episode.usages or (episode.turns and not episode.usages)):
             self._stop(ModelSetupError("The agent or a server does not report its usage, so no budget can be kept."))
 
@@ -135,29 +178,36 @@ class Scheduler:
         ):
             return None
         self._flying, self._playing_alone = self._flying + 1, self._waiting[0] in self._alone
-        return Play(self._results.setup, *self._waiting.popleft())
+        task, seed = self._waiting.popleft()
+        retries = self._retries - len(self._attempts.get((task, seed), ()))
+        journal = self._store.journals.read(task, seed) or Journal()
+        return Play(self._results.setup, task, seed, journal, retries, dict(self._results.answered_by))
 
     def _settle(self, played: Played) -> Score | None:
         episode, problem = played.episode, played.problem
         key = episode.task, episode.seed
         # What went right for other episodes spoils only this one.
         is_own = isinstance(problem, TaskError) and episode.seed != self._seeds[episode.task][0]
-        if problem and not (is_own or (isinstance(problem, RequestRefusedError) and self._has_judged)):
+        is_refused = isinstance(problem, RequestRefusedError) and self._has_judged
+        if problem and not (is_own or is_refused or isinstance(problem, ModerationError)):
             self._stop(
                 type(problem)(f"{episode.task}, seed {episode.seed}: {problem}")
                 if isinstance(problem, TaskError)
                 else problem
             )
             return None
-        attempts = self._attempts.pop(key, [])
+        try:
+            check_same_models(self._results.answered_by, episode.answered_by)
+        except ModelSetupError as error:
+            self._stop(error)
+            return None
+        attempts = [*self._attempts.pop(key, []), *episode.attempts]
         if episode.fault and not problem and len(attempts) < self._retries and not self._stopping:
-            self._attempts[key] = [*attempts, Attempt(episode.fault, episode.usage)]
+            self._attempts[key] = [*attempts, Attempt(episode.fault)]
             self._waiting.appendleft(key)
             return None
-        earlier = self._results.episode(*key) if self._results.score(*key) else None
-        episode.attempts = (
-            [*earlier.attempts, Attempt(str(earlier.fault), earlier.usage), *attempts] if earlier else attempts
-        )
+        earlier = self._results.score(*key)
+        episode.attempts = [*self._earlier_attempts(episode), *attempts] if earlier else attempts
         try:
             self._store.add(episode, played.files, replaces_an_error=earlier is not None)
         except OSError as error:
@@ -169,7 +219,18 @@ class Scheduler:
             self._stop(FaultError(f"The disk of {self._store.folder} is full."))
         elif self._errors >= ERRORS_IN_A_ROW:
             self._stop(FaultError(f"{ERRORS_IN_A_ROW} episodes in a row ended in an error. The last: {episode.fault}"))
-        return self._results.add(episode)
+        if not episode.fault:
+            self._store.journals.remove(*key)
+        score = self._results.add(episode)
+        self._tokens_left -= _tokens(score) - (_tokens(earlier) if earlier else 0)
+        return score
+
+    def _earlier_attempts(self, episode: Episode) -> list[Attempt]:
+        """The faults of the error that this episode replaces, with its tokens if its turns were not carried over."""
+        earlier = self._results.episode(episode.task, episode.seed)
+        carried_over = [turn.code for turn in episode.turns[: len(earlier.turns)]] == [t.code for t in earlier.turns]
+        last = Attempt(str(earlier.fault)) if carried_over else Attempt(str(earlier.fault), earlier.usage)
+        return [*earlier.attempts, last]
 
     def _stop(self, cause: Exception) -> None:
         if self._flying and not self._stopping:
@@ -191,6 +252,10 @@ class Scheduler:
             prompt="",
             fault=f"{type(error).__name__}: {error}",
         )
+
+
+def _tokens(score: Score) -> int:
+    return score.input_tokens + score.output_tokens
 
 
 def _is_judged(score: Score | None) -> bool:

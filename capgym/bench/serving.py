@@ -8,21 +8,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from capgym.agents.agent import Agent
+from capgym.agents.agent import Action, Agent
 from capgym.agents.own import FileAgent
+from capgym.bench.data_files import DataFiles
+from capgym.bench.fingerprints import scene_fingerprint
 from capgym.bench.job import AgentSource, Job, agent_from
-from capgym.bench.requests import Describe, Film, Play, Played, Request
+from capgym.bench.requests import Describe, Film, Listener, Play, Played, Request, Update, Verify
 from capgym.env.code_env import CodeEnv
 from capgym.env.toolbox import load_primitives
 from capgym.errors import InputError, RendererError, portable
 from capgym.robots.sim.rendering import choose_renderer
 from capgym.runs import provenance
-from capgym.runs.episode import Episode, SourceFile
+from capgym.runs.episode import Episode, SourceFile, Turn
+from capgym.runs.journal import Journal
 from capgym.runs.playing import Recording
 from capgym.runs.setup import Setup
 from capgym.runs.video import draw_video
 from capgym.sandbox.launcher import shared_launcher
+from capgym.tasks.catalogue import BUILT_IN
 from capgym.tasks.loading import load_task, split_source
+
+REPEATING_AGENTS = ("expert", "program")
+"""The kinds of agent that play an episode the same way each time, and so need no journal."""
 
 
 class _Seat:
@@ -45,10 +52,13 @@ class Server:
         self._primitives = load_primitives(map(job.here, job.primitives))
         self._seats: list[_Seat] = []
         self._describe = cache(self._setup)
+        self._data_files = DataFiles(job)
 
-    def answer(self, request: Request) -> object:
+    def answer(self, request: Request, listener: Listener) -> object:
         if isinstance(request, Describe):
             return self._describe(request.renderer)
+        if isinstance(request, Verify):
+            return self._changes(request)
         if isinstance(request, Film):
             with self._env(request.episode.task, request.episode.renderer) as (env, _):
                 env.reset(seed=request.episode.seed)
@@ -57,7 +67,7 @@ class Server:
             request.setup, "{} is {} there, and {} in the run"
         ):
             raise InputError(f"A worker cannot match the run: {'; '.join(differences)}.")
-        return self._play(request)
+        return self._play(request, listener)
 
     def _setup(self, renderer: str | None) -> Setup:
         job = self._job
@@ -77,22 +87,60 @@ class Server:
                 renderer=renderer,
                 confinement="none" if job.options.unconfined else shared_launcher().confinement()[0],
                 versions=dict(provenance.versions()),
-                files=job.file_digests | {each.name: "" for each in job.primitives if hasattr(each, "function")},  # type: ignore[union-attr]
+                files=job.file_digests,
             )
 
-    def _play(self, request: Play) -> Played:
+    def _changes(self, request: Verify) -> list[str]:
+        changes = self._data_files.changes(request.data_files)
+        changed_tasks = set()
+        for (task, seed), digest in request.scenes.items():
+            if task not in changed_tasks:
+                with self._env(task, request.renderer) as (env, _):
+                    env.reset(seed=seed)
+                    if self._scene_digest(env) != digest:
+                        changed_tasks.add(task)
+                        changes.append(f"seed {seed} of {task} now gives other objects, or another instruction or goal")
+        return changes
+
+    def _scene_digest(self, env: CodeEnv) -> str:
+        """A digest of what `build` has made, whatever it read. It is empty where capgym's own files decide all."""
+        scene, arm = env.world.scene, self._job.options.arm
+        is_ours = env.task.id in BUILT_IN or scene.staging is not None
+        if is_ours and not arm.startswith("/"):
+            return ""
+        if scene.staging is not None:
+            return scene_fingerprint(scene.rig)
+        made = {name: value for name, value in vars(scene).items() if name != "_rng"}
+        return scene_fingerprint([made, env.world.instruction, env.world.goal, env.world.task.solution])
+
+    def _play(self, request: Play, listener: Listener) -> Played:
         files: dict[str, bytes] = {}
+        problem = None
         with self._env(request.task, request.setup.renderer) as (env, seat):
-            recording, problem = Recording(env, seat.agent(env), request.seed, files.__setitem__), None
+            recording = Recording(env, seat.agent(env), request.seed, files.__setitem__)
+            recording.retries = request.retries
+            repeats = recording.episode.agent.kind in REPEATING_AGENTS and not recording.episode.aids
+            keeps_journal = request.journal is not None and not repeats
+
+            def watch(episode: Episode, event: Action | Turn | None) -> None:
+                if event is None:
+                    episode.scene_digest = self._scene_digest(env)
+                    recording.journal = _journal_for(request, episode.scene_digest)
+                elif keeps_journal:
+                    listener(Update(recording.journal, self._data_files.news()))
+
             try:
-                recording.play()
+                recording.play(watch)
             except InputError as error:
                 problem = portable(error)
             except (Exception, SystemExit):
                 # The record names it.
                 pass
-        self._name_the_originals(recording.episode)
-        return Played(recording.episode, files, problem)
+        episode = recording.episode
+        self._name_the_originals(episode)
+        is_unfinished = keeps_journal and episode.fault and episode.state
+        update = Update(recording.journal if is_unfinished else None, self._data_files.news())
+        return Played(episode, files, problem, update)
 
     def _name_the_originals(self, episode: Episode) -> None:
         """A record speaks of the user's own files, and not of this worker's copies."""
@@ -116,3 +164,13 @@ class Server:
         with seat.envs[task, renderer] as env:
             yield env, seat
         self._seats.append(seat)
+
+
+def _journal_for(request: Play, scene_digest: str) -> Journal:
+    """The journal to go on from. One of another scene, or of another model than the run's, is not this episode's."""
+    journal, expected = request.journal or Journal(), request.answered_by
+    is_same_model = all(expected.get(asked, name) == name for asked, name in journal.meter.answered_by.items())
+    if journal.scene_digest != scene_digest or not is_same_model:
+        journal = Journal(scene_digest=scene_digest)
+    journal.meter.expected = expected
+    return journal

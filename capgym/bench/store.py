@@ -2,25 +2,32 @@
 
 import errno
 import fcntl
+import math
 import os
 import shutil
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from capgym.bench.job import Job
+from capgym.bench.journals import Journals
+from capgym.bench.requests import Verify
 from capgym.errors import InputError
 from capgym.runs.episode import DAMAGED, EPISODE_FILE, EPISODES, SCRATCH, Episode, episode_folder
 from capgym.runs.report import OUTPUTS
 from capgym.runs.results import Results, read_results
-from capgym.runs.setup import SETUP_FILE, Plan, Setup, read_plan
+from capgym.runs.setup import FORMAT, SETUP_FILE, Plan, Setup, read_plan
 from capgym.stored import to_json, writing_in
 
 LOCK_FILE = ".capgym-lock"
 RESERVE_BYTES = 2 << 20
 """For each episode in flight. It is given up when the disk is full, so that what has been paid for is still stored."""
 MAX_RESERVE_BYTES = 256 << 20
+VERIFIED_SCENES = 20
+"""Of each task, how many judged seeds are built again when a run goes on, to see that they come out the same."""
+
+Verifier = Callable[[Verify], list[str]]
 
 
 class Store:
@@ -28,6 +35,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._scratch, self._is_new = folder, folder / SCRATCH, not folder.exists()
+        self.journals = Journals(folder)
         self.full = False
         """Whether the disk has been full."""
         with writing_in(folder):
@@ -46,28 +54,35 @@ class Store:
             raise
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def begin(self, setup: Setup, job: Job, seeds: Mapping[str, Sequence[int]], in_flight: int) -> Results:
-        """What has been played so far. More tasks and seeds may join a run, and nothing else may change,
-        unless nothing has been judged under it."""
+    def begin(
+        self, setup: Setup, job: Job, seeds: Mapping[str, Sequence[int]], in_flight: int, verify: Verifier
+    ) -> Results:
+        """Return what has been played so far.
+
+        More tasks and seeds may join a run. Nothing else may change, unless nothing has been judged under it.
+        """
         plan, tasks = self.plan or Plan(setup=setup, tasks={}, seeds={}), job.task_digests
         results = read_results(self.folder, plan)
-        judged = {score.task for score in results.scores if score.outcome != "error"}
-        differences = setup.differences(plan.setup, "{} is {} now, and was {}") if judged or results.unreadable else []
-        changed = (task for task, now in tasks.items() if task in judged and plan.tasks.get(task, now) != now)
-        differences += [f"the code or data of {task} has changed" for task in changed]
-        if differences:
+        is_bound = bool(results.task_versions or results.unreadable)
+        differences = _differences(plan, results, setup, job)
+        if not differences and (is_bound or self.journals):
+            differences = verify(Verify(setup.renderer, plan.data_files, _scenes_to_verify(results, job)))
+        if differences and is_bound:
             raise InputError(
                 f"{self.folder} holds a run with other settings: {'; '.join(differences)}. Choose another folder."
             )
+        if differences or not (is_bound or self.journals):
+            self.journals.clear()
+            plan.data_files = {}
+        for task in (task for task, digest in tasks.items() if plan.tasks.get(task, digest) != digest):
+            self.journals.clear(task)
         plan.tasks |= tasks
-        if not judged:
-            plan.setup, plan.seeds = setup, {}
+        if not results.task_versions:
+            plan.format, plan.setup, plan.seeds = FORMAT, setup, {}
         plan.seeds |= {task: sorted({*plan.seeds.get(task, ()), *seeds[task]}) for task in tasks}
         plan.starts |= {task: count for task, count in job.starts.items() if count}
         self._scratch.mkdir()
-        _write(self._scratch / SETUP_FILE, to_json(plan))
-        (self._scratch / SETUP_FILE).replace(self.folder / SETUP_FILE)
-        self.plan = plan
+        self._save(plan)
         with suppress(OSError), (self._scratch / "reserve").open("wb") as reserve:
             size = min(RESERVE_BYTES * (in_flight + 1), MAX_RESERVE_BYTES, shutil.disk_usage(self.folder).free // 2)
             os.posix_fallocate(reserve.fileno(), 0, size) if hasattr(os, "posix_fallocate") else reserve.write(
@@ -89,6 +104,17 @@ class Store:
             self.free_reserve()
             self._add(episode, files, replaces_an_error)
 
+    def note_data_files(self, digests: Mapping[str, str]) -> None:
+        """Remember the files that a worker has read. It raises InputError if one is not as it was earlier."""
+        assert self.plan is not None
+        known = self.plan.data_files
+        for name, digest in digests.items():
+            if known.get(name, digest) != digest:
+                raise InputError(f"{name} has changed since the run began. Put it back, and run the same command.")
+        if digests.keys() - known.keys():
+            known |= digests
+            self._save(self.plan)
+
     def free_reserve(self) -> None:
         (self._scratch / "reserve").unlink(missing_ok=True)
 
@@ -99,6 +125,11 @@ class Store:
                 (self.folder / LOCK_FILE).unlink()
                 self.folder.rmdir()
         self._lock.close()
+
+    def _save(self, plan: Plan) -> None:
+        _write(self._scratch / SETUP_FILE, to_json(plan))
+        (self._scratch / SETUP_FILE).replace(self.folder / SETUP_FILE)
+        self.plan = plan
 
     def _take_lock(self) -> None:
         try:
@@ -129,6 +160,27 @@ class Store:
             place.rename(old if replaces_an_error else kept)
         new.rename(place)
         shutil.rmtree(old, ignore_errors=True)
+
+
+def _differences(plan: Plan, results: Results, setup: Setup, job: Job) -> list[str]:
+    """How the settings and the judged tasks differ from those that the folder has."""
+    differences = setup.differences(plan.setup, "{} is {} now, and was {}")
+    for task, version in results.task_versions.items():
+        if job.task_versions.get(task, version) != version:
+            differences.append(f"{task} is version {job.task_versions[task]} now, and was version {version}")
+        elif task in job.tasks and plan.tasks.get(task, job.task_digests[task]) != job.task_digests[task]:
+            differences.append(f"the code or data of {task} has changed")
+    return differences
+
+
+def _scenes_to_verify(results: Results, job: Job) -> dict[tuple[str, int], str]:
+    scenes: dict[tuple[str, int], str] = {}
+    described = [score for score in results.scores if score.is_judged and score.scene_digest]
+    for task in job.tasks:
+        scores = [score for score in described if score.task == task]
+        stride = max(math.ceil(len(scores) / VERIFIED_SCENES), 1)
+        scenes |= {(task, score.seed): score.scene_digest for score in scores[::stride]}
+    return scenes
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, NoReturn
 
@@ -13,7 +14,7 @@ from capgym.errors import CapgymError, FaultError, InputError, portable, with_pl
 from capgym.sandbox.launcher import shared_launcher
 
 if TYPE_CHECKING:
-    from capgym.bench.requests import Request
+    from capgym.bench.requests import Listener, Request
 
 MAX_THREADS = 1024
 
@@ -24,11 +25,7 @@ def main(descriptor: int) -> NoReturn:
     connection, sending = Connection(descriptor), threading.Lock()
     os.set_inheritable(descriptor, False)
 
-    def respond(number: int, request: "Request") -> None:
-        try:
-            reply = answer(request)
-        except BaseException as error:
-            reply = portable(error)
+    def send(number: int, reply: object) -> None:
         try:
             message = pickle.dumps((number, reply))
         except Exception as error:
@@ -36,17 +33,26 @@ def main(descriptor: int) -> NoReturn:
         with sending, suppress(OSError):
             connection.send_bytes(message)
 
-    with suppress(EOFError, OSError):
-        from capgym.bench import serving  # noqa: F401
+    def respond(number: int, request: "Request") -> None:
+        try:
+            reply = answer(request, partial(send, number))
+        except BaseException as error:
+            reply = portable(error)
+        send(number, reply)
 
-        answer, threads = _load(connection.recv_bytes()), ThreadPoolExecutor(MAX_THREADS)
+    with suppress(EOFError, OSError):
+        from capgym.bench import data_files, serving  # noqa: F401
+
+        job = connection.recv_bytes()
+        data_files.watch_files()
+        answer, threads = _load(job), ThreadPoolExecutor(MAX_THREADS)
         while True:
             threads.submit(respond, *connection.recv())
     launcher.close()
     os._exit(0)
 
 
-def _load(job: bytes) -> Callable[["Request"], object]:
+def _load(job: bytes) -> Callable[["Request", "Listener"], object]:
     """What answers requests. If the job cannot be loaded, that says why."""
     from capgym.bench.serving import Server
 
@@ -55,7 +61,7 @@ def _load(job: bytes) -> Callable[["Request"], object]:
     except Exception as error:
         cause = str(error) if isinstance(error, CapgymError) else with_place(error)
 
-    def refuse(request: "Request") -> object:
+    def refuse(request: "Request", listener: "Listener") -> object:
         raise InputError(f"A worker cannot load the run: {cause}")
 
     return refuse

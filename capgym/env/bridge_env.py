@@ -45,8 +45,7 @@ class BridgeEnv(TurnEnv):
             self.remote.close()
             raise
 
-    @property
-    def cut_short(self) -> Ending | None:
+    def _robot_ending(self) -> Ending | None:
         if self.remote.is_stopped:
             return Ending("Stopped", "Stopped: the operator stopped the robot, which ends the episode.")
         return self._out_of_time() if self.remote.time >= self.remote.time_limit else None

@@ -5,14 +5,14 @@ import hashlib
 from collections.abc import Callable, Sequence
 
 import gymnasium
+import mujoco
 
 from capgym.env.aids import Aids
-from capgym.env.forking import rerun
 from capgym.env.options import Options
 from capgym.env.privileged import privileged_primitives, true_locator
 from capgym.env.toolbox import PrimitiveSource
 from capgym.env.turns import MAX_INSTRUCTION, Sections, TurnEnv
-from capgym.errors import ForkError, TaskError
+from capgym.errors import ForkError, PhysicsError, TaskError
 from capgym.primitives.high_level import high_level_primitives
 from capgym.robots.arms import arm_named
 from capgym.robots.rig import Rig
@@ -23,6 +23,9 @@ from capgym.sandbox.sandbox import Ending
 from capgym.tasks.loading import LoadedTask
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.world import World
+
+UNSTABLE = "PhysicsLimit"
+"""The error of a turn in which the policy made the physics unstable."""
 
 
 class CodeEnv(TurnEnv):
@@ -40,6 +43,7 @@ class CodeEnv(TurnEnv):
         self._played = copy.copy(task.task)
         self._played.rig = rig_with(task.task.rig, options.arm)
         self._world: World | None = None
+        self._instability: Ending | None = None
         super().__init__(self._played.rig, options, primitives, render_mode, aids or Aids())
 
     @property
@@ -49,17 +53,13 @@ class CodeEnv(TurnEnv):
             raise gymnasium.error.ResetNeeded("No episode has begun. Call reset().")
         return self._world
 
-    @property
-    def cut_short(self) -> Ending | None:
-        return self._out_of_time() if self.world.physics.out_of_time else None
-
     def privileged_state(self) -> PrivilegedState:
         return self.world.state()
 
     def fork(self, follow: "Callable[[CodeEnv, str], object] | None" = None) -> "CodeEnv":
         """An independent copy of the running episode, with the policy's variables. Close it like any env.
 
-        The copy makes the earlier turns' calls again. Before each of those turns, `follow` gets the copy and the text
+        The copy plays the earlier turns again. Before each of those turns, `follow` gets the copy and the text
         that the policy had, so that an agent can be brought along.
         """
         if self._over:
@@ -68,18 +68,21 @@ class CodeEnv(TurnEnv):
         twin.primitive_sources, twin._cameras = self.primitive_sources, ()
         try:
             text = twin.reset(seed=self._seed)[0]["text"]
-            for past in self._past:
+            for past in self.past_turns:
                 if follow:
                     follow(twin, text)
-                twin.replay_step(None, past.calls)
-                rerun(twin._current()[1], twin.turn, past, twin.last_calls)
+                _, repeats = twin.repeat_turn(past)
+                if not (repeats or past.timed_out):
+                    raise ForkError(
+                        f"The episode cannot be forked: turn {twin.turn}'s code does not repeat. Does it read a clock?"
+                    )
                 text = past.text
             if twin.world.digest() != self.world.digest():
                 raise ForkError("The episode cannot be forked: the same calls led to another state.")
         except BaseException:
             twin.close()
             raise
-        twin._past, twin._cameras, twin.np_random = list(self._past), self._cameras, copy.deepcopy(self.np_random)
+        twin._cameras, twin.np_random = self._cameras, copy.deepcopy(self.np_random)
         return twin
 
     def _sections(self, rig: Rig) -> Sections:
@@ -94,15 +97,29 @@ class CodeEnv(TurnEnv):
         world = World(self._played, seed, cameras, self.options.sim_seconds)
         if len(world.instruction) > MAX_INSTRUCTION:
             raise TaskError(f"{self.task.id}: the instruction is over {MAX_INSTRUCTION} characters.")
-        self._world, self._seed = world, seed
+        self._world, self._seed, self._instability = world, seed, None
         # From the settled state and not from the seed, which a policy could find by trying each one.
         return world.robot, world.instruction, int.from_bytes(hashlib.sha256(world.digest().encode()).digest()[:4])
 
     def _settle(self) -> None:
-        self.world.settle()
+        if not self._instability:
+            self.world.settle()
 
     def _judge(self) -> tuple[bool, float, bool]:
-        return self.world.judge()
+        return (False, 0.0, False) if self._instability else self.world.judge()
+
+    def _robot_ending(self) -> Ending | None:
+        return self._instability or (self._out_of_time() if self.world.physics.out_of_time else None)
+
+    def _note_instability(self, error: PhysicsError) -> None:
+        """Fail the episode, unless the scene came apart before the policy had done anything to it."""
+        if not self._dispatcher.has_acted:
+            raise error
+        self._instability = Ending(UNSTABLE, f"{UNSTABLE}: the episode is lost. {error}")
+        # The last pictures and the record need a state that is finite.
+        physics = self.world.physics
+        mujoco.mj_resetData(physics.model, physics.data)
+        self.world.pass_through(self.world.motion()[-1])
 
     def _end(self) -> None:
         super()._end()

@@ -1,13 +1,13 @@
 """The primitives of one env, and answering the sandbox's calls of them."""
 
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from capgym.errors import CapgymError, FaultError, InputError, ModelSetupError, with_place
+from capgym.env.call_log import CallLog, Exchange, checksum
+from capgym.errors import CapgymError, FaultError, InputError, ModelSetupError, PhysicsError, with_place
 from capgym.primitives import Primitive, Session
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
@@ -16,14 +16,8 @@ from capgym.source_files import import_file
 PrimitiveSource: TypeAlias = Primitive[..., Any] | str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class Exchange:
-    """A call and its reply, as they crossed the wire, and the simulated time at which it ended."""
-
-    name: str
-    request: bytes
-    reply: bytes
-    time: float
+SMALL_REQUEST = 1024
+"""Bytes. A user's primitive may keep state of its own, so a replay is given all its calls up to this size."""
 
 
 def load_primitives(sources: Iterable[PrimitiveSource]) -> list[Primitive[..., Any]]:
@@ -53,12 +47,23 @@ class Toolbox:
 
 
 class Dispatcher:
-    """Answers one turn's calls, and keeps them. External primitives get their `recorded` answers, if any."""
+    """Answers an episode's calls, and notes them in its `log`."""
 
-    def __init__(self, toolbox: Toolbox, session: Session, recorded: Sequence[Exchange] = ()) -> None:
-        self.exchanges: list[Exchange] = []
+    def __init__(self, toolbox: Toolbox, session: Session) -> None:
+        self.log = CallLog()
+        self.has_acted = False
+        """Whether the policy has done anything with the robot, besides letting time pass."""
         self._toolbox, self._session = toolbox, session
-        self._recorded = deque(call for call in recorded if getattr(toolbox.by_name.get(call.name), "external", False))
+        self._recorded: defaultdict[int, deque[Exchange]] = defaultdict(deque)
+
+    def begin_turn(self, recorded: Sequence[Exchange]) -> None:
+        """Start a turn. An external primitive whose call is among the `recorded` gets its answer from there."""
+        self.log.begin_turn()
+        self._recorded.clear()
+        for call in recorded:
+            primitive = self._toolbox.by_name.get(call.name)
+            if primitive and primitive.external and call.packed_reply:
+                self._recorded[call.checksum].append(call)
 
     def answer(self, request: bytes, write_line: Callable[[str], None]) -> bytes:
         call, unpacker = messages.decode_from_sandbox(request)
@@ -66,14 +71,30 @@ class Dispatcher:
             raise WireError("a call of no primitive")
         args = [unpacker.unpack(value) for value in call.args]
         kwargs = {name: unpacker.unpack(value) for name, value in call.kwargs.items()}
-        if self._recorded and self._recorded[0].request == request:
-            reply = self._recorded.popleft().reply
-        else:
-            reply = self._invoke(self._toolbox.by_name[call.name], args, kwargs)
+        primitive, began = self._toolbox.by_name[call.name], self._session.robot.time
+        recorded = self._recorded.get(checksum(request)) if primitive.external else None
+        try:
+            reply = recorded.popleft().reply if recorded else self._invoke(primitive, args, kwargs)
+        except PhysicsError as error:
+            self._note(primitive, request, messages.encode(messages.Raised(str(error))), took_time=True)
+            raise
         for notice in self._session.take_notices():
             write_line(f"[{call.name}] {notice}")
-        self.exchanges.append(Exchange(call.name, request, reply, self._session.robot.time))
+        self._note(primitive, request, reply, took_time=self._session.robot.time > began)
         return reply
+
+    def _note(self, primitive: Primitive[..., Any], request: bytes, reply: bytes, took_time: bool) -> None:
+        if took_time and primitive.name != "wait":
+            self.has_acted = True
+        may_keep_state = not _is_ours(primitive) and len(request) <= SMALL_REQUEST
+        self.log.add(
+            primitive.name,
+            request,
+            reply,
+            self._session.robot.time,
+            needs_request=took_time or self._session.finished or may_keep_state,
+            needs_reply=primitive.external,
+        )
 
     def _invoke(self, primitive: Primitive[..., Any], args: list[Any], kwargs: dict[str, Any]) -> bytes:
         try:

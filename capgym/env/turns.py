@@ -1,8 +1,8 @@
 """What a simulated env and one across the bridge share: one step is one turn of policy code."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypeAlias
 
@@ -11,15 +11,16 @@ import numpy as np
 from gymnasium import spaces
 
 from capgym.env.aids import Aids
+from capgym.env.call_log import MAX_ESSENTIAL_BYTES, Exchange, checksum
 from capgym.env.differencing import Differencer, check_rig
-from capgym.env.forking import PastTurn
 from capgym.env.marks import marked
 from capgym.env.options import Options
+from capgym.env.past_turn import PastTurn
 from capgym.env.prompt import manual, write_prompt
 from capgym.env.spaces import Unicode
-from capgym.env.toolbox import Dispatcher, Exchange, PrimitiveSource, Toolbox, load_primitives
+from capgym.env.toolbox import Dispatcher, PrimitiveSource, Toolbox, load_primitives
 from capgym.env.trace import trace
-from capgym.errors import InputError, unknown_name
+from capgym.errors import InputError, PhysicsError, unknown_name
 from capgym.primitives import Primitive, Session
 from capgym.primitives.brief import brief_primitives
 from capgym.primitives.high_level import high_level_primitives
@@ -38,6 +39,9 @@ Step: TypeAlias = tuple[Observation, float, bool, bool, Info]
 Sections: TypeAlias = Mapping[str, Sequence[Primitive[..., Any]]]
 
 MAX_INSTRUCTION = 4096
+RECORD_FULL = Ending(
+    "RecordLimit", f"RecordLimit: the episode's motions and outside answers fill {MAX_ESSENTIAL_BYTES >> 20} MiB."
+)
 
 
 class TurnEnv(gymnasium.Env[Observation, str], ABC):
@@ -82,9 +86,12 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         """Turns played in this episode."""
         self.last_calls: list[Exchange] = []
         self.last_timed_out = False
-        self._past: list[PastTurn] = []
+        self.past_turns: list[PastTurn] = []
+        """This episode's turns, as `repeat_turn` takes them."""
         self._episode: tuple[Session, Sandbox] | None = None
         self._differencer: Differencer | None = None
+        self._running_dispatcher: Dispatcher | None = None
+        self._turn_began = 0.0
         self._over = True
 
     @property
@@ -101,9 +108,17 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         return self._current()[1].confinement
 
     @property
-    @abstractmethod
     def cut_short(self) -> Ending | None:
         """What ends the episode now, whatever the policy wants."""
+        return self._robot_ending() or (RECORD_FULL if self._dispatcher.log.is_full else None)
+
+    @abstractmethod
+    def _robot_ending(self) -> Ending | None:
+        """Why the robot can do no more in this episode, if it cannot."""
+
+    def _note_instability(self, error: PhysicsError) -> None:
+        """Called when the physics has become unstable in a turn. Raising makes that a fault."""
+        raise error
 
     @abstractmethod
     def _begin(self, seed: int) -> tuple[Robot, str, int]:
@@ -131,7 +146,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
             Differencer(session, self.aids.describer, instruction, chosen.marks) if chosen.changes else None
         )
         self.turn, self.last_calls, self.last_timed_out, self._over = 0, [], False, False
-        self._past = []
+        self._running_dispatcher, self.past_turns = Dispatcher(self._toolbox, session), []
         return self._observe(instruction, None)
 
     def step(self, action: str) -> Step:
@@ -141,36 +156,82 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
 
     def replay_step(self, code: str | None, recorded: Sequence[Exchange]) -> Step:
         """`step`, with external primitives answered from a record. With no code, the record's calls are made."""
+        self._begin_turn(recorded)
+        if code is None:
+            self._make_calls(recorded)
+            result = TurnResult("\n".join(self._feedback(asks_models=False)), None, timed_out=False)
+        else:
+            feedback = partial(self._feedback, asks_models=True)
+            result = self._current()[1].run(code, f"<turn {self.turn}>", self._respond, feedback)
+        return self._end_turn(code, result)
+
+    def repeat_turn(self, past: PastTurn) -> tuple[Step, bool]:
+        """Play a turn of another copy of this episode, so that the robot does exactly what it did there.
+
+        The code runs again, which brings back its variables, for as long as it makes the same calls. Any calls that
+        remain are then made without it. Returns the step, and whether the code made the same calls to its end.
+        """
+        self._begin_turn(past.calls)
+        remaining, repeats = deque(past.calls), True
+
+        def respond(request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, Ending | None]:
+            nonlocal repeats
+            if not remaining or remaining[0].checksum != checksum(request):
+                repeats = False
+                return b"", Ending(None)
+            remaining.popleft()
+            return self._respond(request, write_line)
+
+        if past.code is not None:
+            self._current()[1].run(past.code, f"<turn {self.turn}>", respond)
+        self._make_calls(remaining)
+        self._feedback(asks_models=False)
+        step = self._end_turn(past.code, TurnResult(past.text, past.error, past.timed_out))
+        return step, past.code is None or (repeats and not remaining)
+
+    def _begin_turn(self, recorded: Sequence[Exchange]) -> None:
         if self._over:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset().")
-        session, sandbox = self._current()
         # Stays set if a fault interrupts the turn, whose episode then cannot go on.
         self._over = True
         self.turn += 1
-        dispatcher, began = Dispatcher(self._toolbox, session, recorded), session.robot.time
-        self.last_calls = dispatcher.exchanges
+        self._dispatcher.begin_turn(recorded)
+        self.last_calls, self._turn_began = self._dispatcher.log.turn, self.robot.time
 
-        def respond(request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, Ending | None]:
-            reply = dispatcher.answer(request, write_line)
-            return reply, Ending(None) if session.finished else self.cut_short
+    def _respond(self, request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, Ending | None]:
+        try:
+            reply = self._dispatcher.answer(request, write_line)
+        except PhysicsError as error:
+            self._note_instability(error)
+            reply = b""
+        return reply, Ending(None) if self._current()[0].finished else self.cut_short
 
-        def settle() -> list[str]:
+    def _make_calls(self, calls: Iterable[Exchange]) -> None:
+        """Make recorded calls without their code. One whose request was not kept changed nothing."""
+        for call in calls:
+            if call.packed_request:
+                self._respond(call.request, lambda line: None)
+
+    def _feedback(self, *, asks_models: bool) -> list[str]:
+        """Let the scene settle, and return the lines that follow the turn's own output."""
+        session, _ = self._current()
+        try:
             self._settle()
-            lines = session.take_notices() + (trace(self.last_calls, began) if self.options.trace else [])
-            if self._differencer:
-                is_last = session.finished or self.turn >= self.options.turns or self.cut_short
-                lines += self._differencer.lines(wanted=code is not None and not is_last)
-            return lines
+        except PhysicsError as error:
+            self._note_instability(error)
+        lines = session.take_notices()
+        if self.options.trace:
+            lines += trace(self.last_calls, self._turn_began)
+        if self._differencer:
+            is_last = session.finished or self.turn >= self.options.turns or self.cut_short
+            lines += self._differencer.lines(wanted=asks_models and not is_last)
+        return lines
 
-        if code is None:
-            for call in recorded:
-                respond(call.request, lambda line: None)
-            result = TurnResult("\n".join(settle()), None, timed_out=False)
-        else:
-            result = sandbox.run(code, f"<turn {self.turn}>", respond, settle)
-        self.last_timed_out, tools = result.timed_out, self._toolbox.by_name
-        calls = [call if tools[call.name].external else replace(call, reply=b"") for call in self.last_calls]
-        self._past.append(PastTurn(code, calls, result.text, result.timed_out))
+    def _end_turn(self, code: str | None, result: TurnResult) -> Step:
+        session, sandbox = self._current()
+        self.last_timed_out = result.timed_out
+        calls = [call.essentials() for call in self.last_calls]
+        self.past_turns.append(PastTurn(code, calls, result.text, result.error, result.timed_out))
 
         observation, info = self._observe(result.text, result.error)
         terminated = session.finished
@@ -197,7 +258,8 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
     def _end(self) -> None:
         if self._episode:
             self._episode[1].close()
-        self._episode, self._differencer, self._over = None, None, True
+        self._episode = self._differencer = self._running_dispatcher = None
+        self._over = True
 
     def _sections(self, rig: Rig) -> Sections:
         if self.options.level == "brief":
@@ -212,6 +274,12 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         return Ending(
             "SimTimeLimit", f"SimTimeLimit: the episode's {self.options.sim_seconds:g} s of robot time are used up."
         )
+
+    @property
+    def _dispatcher(self) -> Dispatcher:
+        if self._running_dispatcher is None:
+            raise gymnasium.error.ResetNeeded("No episode has begun. Call reset().")
+        return self._running_dispatcher
 
     def _current(self) -> tuple[Session, Sandbox]:
         if self._episode is None:

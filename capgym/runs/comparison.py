@@ -4,8 +4,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from capgym.runs.provenance import SOURCE
 from capgym.runs.results import Results, Score, load_results
-from capgym.runs.setup import BINDING_VERSIONS
+from capgym.runs.setup import WORLD_VERSIONS
 from capgym.runs.statistics import mcnemar, paired_interval
 
 
@@ -60,14 +61,9 @@ def compare(first: Results | str | os.PathLike[str], second: Results | str | os.
     if not paired:
         obstacles.append("they have judged no task on the same seed")
     for task, pairs in list(groups.items()):
-        if first.task_digests[task] != second.task_digests[task]:
-            obstacles.append(f"the code of {task} differs")
-        # Another CPU or version may settle a scene differently in the last bit.
-        elif first.versions == second.versions and any(one.start_state != other.start_state for one, other in pairs):
-            obstacles.append(f"the same seeds of {task} gave other scenes")
-        else:
-            continue
-        del groups[task]
+        if obstacle := _different_task(first, second, task, pairs):
+            obstacles.append(obstacle)
+            del groups[task]
 
     cautions = []
     if any(left_out := [len(run.scores) - paired for run in (first, second)]) and paired:
@@ -77,16 +73,35 @@ def compare(first: Results | str | os.PathLike[str], second: Results | str | os.
         )
     if first.setup.privileged != second.setup.privileged:
         cautions.append("Only one of the two used the simulator's true state, so this is no fair contest.")
+    if first.versions.get(SOURCE) != second.versions.get(SOURCE):
+        cautions.append("capgym's own source differs between the two, which may itself change a score.")
     everything = [pair for pairs in groups.values() for pair in pairs]
     tasks = {task: Paired.of(pairs) for task, pairs in groups.items()}
     return Comparison(tasks, Paired.of(everything) if everything else None, obstacles, cautions, differences)
+
+
+def _different_task(first: Results, second: Results, task: str, pairs: list[tuple[Score, Score]]) -> str | None:
+    """Why the two runs have not played the same task under this name, or None if they have."""
+    versions = first.task_versions[task], second.task_versions[task]
+    if versions[0] != versions[1]:
+        return f"{task} is version {versions[0]} in one, and version {versions[1]} in the other"
+    if first.task_digests[task] != second.task_digests[task]:
+        return f"the code of {task} differs"
+    # Another CPU or library may settle a scene differently in the last bit.
+    same_platform = {**first.versions, SOURCE: []} == {**second.versions, SOURCE: []}
+    if same_platform and any(one.start_state != other.start_state for one, other in pairs):
+        return f"the same seeds of {task} gave other scenes"
+    described = [(one, other) for one, other in pairs if one.scene_digest and other.scene_digest]
+    if first.versions == second.versions and any(one.scene_digest != other.scene_digest for one, other in described):
+        return f"the same seeds of {task} gave other objects, instructions or goals"
+    return None
 
 
 def _different_worlds(first: Results, second: Results) -> list[str]:
     facts = [
         {"the arm": "the task's own" if (arm := run.setup.options.get("arm")) == "task" else arm}
         | {"the robot": str(run.setup.robot or "the task's own")}
-        | {name: run.setup.versions.get(name) for name in BINDING_VERSIONS}
+        | {name: run.setup.versions.get(name) for name in WORLD_VERSIONS}
         for run in (first, second)
     ]
     return [

@@ -37,13 +37,26 @@ class _Moment:
 
 def diagnose(episode: Episode, played: World) -> Failure:
     """For an episode that was judged a failure, with the world as it ended."""
+    last = len(episode.turns)
+    if episode.ending == "unstable":
+        return Failure("other", last, "it made the physics unstable")
+    try:
+        return _diagnose(episode, played)
+    except Exception as error:
+        # The episode has been judged. An error here would take it out of the rate, and only ever a failure.
+        return Failure("other", last, f"its cause could not be worked out ({type(error).__name__}: {error})"[:300])
+
+
+def _diagnose(episode: Episode, played: World) -> Failure:
     story = _Story(played)
     for number, turn in enumerate(episode.turns, 1):
         story.follow(number, turn)
     if story.mishap:
         return story.mishap
     last, start, end = len(episode.turns), played.start, played.state()
-    if episode.ending in ("time_limit", "token_limit") or (episode.ending == "turn_limit" and last > 1):
+    if episode.ending == "refused":
+        return Failure("other", last, "the server's moderation refused the conversation")
+    if episode.ending.endswith("_limit") and (episode.ending != "turn_limit" or last > 1):
         return Failure("limit", last, f"it met the {episode.ending.replace('_', ' ')}")
     if not played.at_rest:
         return Failure("placement", last, "the scene did not come to rest")

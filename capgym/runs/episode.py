@@ -11,7 +11,8 @@ from capgym.agents.meter import SideCall
 from capgym.errors import InputError
 from capgym.stored import read_versioned
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 reads as it is: the fields that it lacks have their defaults."""
 EPISODE_FILE = "episode.json"
 VIDEO_FILE = "video.mp4"
 EPISODES = "episodes"
@@ -19,6 +20,19 @@ DAMAGED, SCRATCH = "damaged", ".capgym-scratch"
 
 Cause: TypeAlias = Literal["code_error", "perception", "reach", "grasp", "drop", "placement", "limit", "other"]
 Outcome: TypeAlias = Literal["success", "failure", "error", "unjudged"]
+Ending: TypeAlias = Literal[
+    "done",
+    "turn_limit",
+    "time_limit",
+    "token_limit",
+    "context_limit",
+    "record_limit",
+    "refused",
+    "unstable",
+    "agent_stopped",
+    "stopped",
+    "fault",
+]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 
@@ -28,12 +42,14 @@ class SourceFile(msgspec.Struct):
 
 
 class Call(msgspec.Struct):
-    """A call in words. Its exact arguments and result are in the turn's `calls_file`."""
+    """A call in words. Its exact arguments and result are in the turn's `calls_file`, if there was room for them."""
 
     name: str
     arguments: str
     result: str
     time: float
+    checksum: int | None = None
+    """The CRC-32 of the request's frame."""
 
 
 class Turn(msgspec.Struct, kw_only=True):
@@ -67,10 +83,11 @@ class Failure(msgspec.Struct):
 
 
 class Attempt(msgspec.Struct):
-    """An earlier try at the episode, which ended in a fault."""
+    """A fault after which the episode was taken up again."""
 
     fault: str
-    usage: Usage
+    usage: Usage = Usage(0, 0)
+    """The tokens of any turns that were lost with it."""
 
 
 class BridgedRobot(msgspec.Struct):
@@ -90,6 +107,9 @@ class Episode(msgspec.Struct, kw_only=True):
     task: str
     task_source: str | None
     task_digest: str = ""
+    task_version: int = 1
+    scene_digest: str = ""
+    """Of the objects, the instruction and the goal, where a benchmark run plays a task or an arm of the user's own."""
     seed: int
     options: dict[str, Any]
     agent: AgentInfo
@@ -111,7 +131,13 @@ class Episode(msgspec.Struct, kw_only=True):
     turns: list[Turn] = []
     side_calls: list[SideCall] = []
     """Of models, besides those that gave the turns' replies."""
-    ending: Literal["done", "turn_limit", "time_limit", "token_limit", "agent_stopped", "stopped", "fault"] = "fault"
+    answered_by: dict[str, str] = {}
+    """For each model that was asked for, the name under which its server answered."""
+    retries: int = 0
+    """How many requests to a model were sent again after a passing failure."""
+    shortened: bool = False
+    """Whether text or pictures were left out of the conversation, because the server would not take them."""
+    ending: Ending = "fault"
     success: bool | None = None
     """None when a fault left nothing to judge, or nobody judged."""
     success_at_rest: bool | None = None
@@ -136,7 +162,7 @@ class Episode(msgspec.Struct, kw_only=True):
 
     @property
     def usage(self) -> Usage:
-        """Of this try alone."""
+        """The sum of its `usages`."""
         used = [usage for usage in self.usages if usage]
         return Usage(sum(each.input_tokens for each in used), sum(each.output_tokens for each in used))
 

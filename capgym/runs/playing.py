@@ -1,6 +1,7 @@
 """Playing one episode, and keeping its record as it goes."""
 
 import dataclasses
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -11,23 +12,36 @@ from typing import Any
 
 import msgspec
 
-from capgym.agents.agent import Action, Agent, TokenLimitError
+from capgym.agents.agent import Action, Agent, DeadEndError, TokenLimitError
+from capgym.agents.conversation import SHOWN
 from capgym.agents.meter import metered
 from capgym.agents.own import OwnAgent
 from capgym.env import BridgeEnv, CodeEnv
+from capgym.env.code_env import UNSTABLE
+from capgym.env.turns import RECORD_FULL, Step
 from capgym.errors import FaultError, InputError
 from capgym.png import encode_png
 from capgym.robots.pose import Array
 from capgym.runs import calls, provenance
 from capgym.runs.diagnosis import diagnose
-from capgym.runs.episode import EPISODE_FILE, BridgedRobot, Episode, Turn, safe_name
+from capgym.runs.episode import EPISODE_FILE, Attempt, BridgedRobot, Ending, Episode, Turn, safe_name
+from capgym.runs.journal import Journal
 from capgym.runs.moments import STATES_FILE, Moment, States, moment_of
 from capgym.runs.motion import MOTION_FILE, Motion
+from capgym.source_files import valid_text
 from capgym.stored import to_json, write_atomically
 from capgym.tasks.loading import split_source
 
 MAX_NAME = 60
 """Of an instruction that stands for a task's id."""
+MAX_SHOWN_BYTES, THUMBNAIL_SIDE = 8 << 20, 96
+"""Once the pictures that the policy has shown fill so many bytes of a record, further ones are stored this small."""
+_CUT_SHORT: dict[str | None, Ending] = {
+    "SimTimeLimit": "time_limit",
+    "Stopped": "stopped",
+    RECORD_FULL.error: "record_limit",
+    UNSTABLE: "unstable",
+}
 
 Store = Callable[[str, bytes], None]
 Watcher = Callable[[Episode, Action | Turn | None], None]
@@ -70,11 +84,19 @@ def play(
 
 
 class Recording:
-    """It hands `store` every file of the record but the `episode` itself."""
+    """Plays one episode, and hands `store` every file of the record but the `episode` itself.
+
+    Before `play`, a benchmark run may set `journal` to one that the episode is to go on from, and `retries`.
+    """
 
     def __init__(self, env: CodeEnv | BridgeEnv, agent: Agent, seed: int, store: Store | None) -> None:
         self._env, self._agent, self._store = env, OwnAgent(agent), store
         self._moments: list[Moment] = []
+        self._shown_bytes = 0
+        self.journal = Journal()
+        """What has been played so far."""
+        self.retries = 0
+        """How often an agent that raises is asked for the same turn again."""
         primitive_files = [
             Path(s).expanduser().resolve() for s in env.primitive_sources if isinstance(s, str | os.PathLike)
         ]
@@ -97,58 +119,108 @@ class Recording:
     def play(self, watch: Watcher | None = None) -> None:
         """An exception is raised, once it has been noted as the episode's fault."""
         env, episode, began = self._env, self.episode, time.monotonic()
+        watch = watch or (lambda episode, event: None)
         try:
-            with metered(episode.side_calls):
-                self._play(watch or (lambda episode, event: None))
+            step = self._begin()
+            watch(episode, None)
+            with metered(self.journal.meter):
+                self._play(step, watch)
             if episode.success is False and isinstance(env, CodeEnv):
                 episode.failure = diagnose(episode, env.world)
         except BaseException as error:
             episode.ending, episode.success, episode.success_at_rest = "fault", None, None
-            episode.fault = f"{type(error).__name__}: {error}".rstrip(": ").encode(errors="replace").decode()
+            episode.fault = _in_words(error)
             raise
         finally:
+            meter = self.journal.meter
+            episode.side_calls, episode.answered_by = meter.side_calls, meter.answered_by
+            episode.retries, episode.shortened = meter.retries, meter.shortened
             episode.wall_seconds = round(time.monotonic() - began, 3)
             if self._store and episode.state and isinstance(env, CodeEnv):
                 self._store(MOTION_FILE, Motion.of(env.world).pack())
                 self._store(STATES_FILE, msgspec.json.encode(States(moments=self._moments)))
 
-    def _play(self, watch: Watcher) -> None:
+    def _begin(self) -> Step:
         env, episode = self._env, self.episode
         observation, info = env.reset(seed=episode.seed)
-        images = observation["images"]
         episode.instruction, episode.state = observation["text"], self._digest()
-        episode.confinement, episode.images = env.confinement, self._store_images(0, images)
+        episode.confinement, episode.images = env.confinement, self._store_images(0, observation["images"])
         self._note_state(info)
+        return observation, 0.0, False, False, info
+
+    def _play(self, step: Step, watch: Watcher) -> None:
+        env, episode = self._env, self.episode
         self._agent.reset(env.prompt)
-        watch(episode, None)
-
-        terminated = truncated = is_spent = False
-        while not (terminated or truncated):
+        ending: Ending | None = None
+        while ending is None:
             try:
-                action = self._agent.act(observation["text"], images)
+                action = self._next_action(step[0]["text"], _pictures_of(step))
             except TokenLimitError:
-                action, is_spent = None, True
-            if action is None:
-                break
-            watch(episode, action)
-            try:
-                observation, _, terminated, truncated, info = env.step(action.code)
-            except BaseException as error:
-                unjudged = {"error": type(error).__name__, "success": None, "progress": info["progress"]}
-                self._add_turn(action, "", {}, unjudged, None)
-                raise
-            images = observation["images"] | {f"shown-{n}": image for n, image in enumerate(info["shown"], 1)}
-            self._add_turn(action, observation["text"], images, info, self._digest())
-            self._note_state(info)
-            watch(episode, episode.turns[-1])
-
-        episode.success, episode.progress = info["success"], info["progress"]
+                ending = "token_limit"
+            except DeadEndError as dead_end:
+                ending = dead_end.ending
+            else:
+                if action is None:
+                    ending = "agent_stopped"
+                    break
+                watch(episode, action)
+                step = self._play_turn(action, progress=step[4]["progress"])
+                watch(episode, episode.turns[-1])
+                ending = self._ending_after(step)
+        info = step[4]
+        episode.ending, episode.success, episode.progress = ending, info["success"], info["progress"]
         episode.success_at_rest = info["success_at_rest"]
-        if truncated:
-            cut = env.cut_short
-            episode.ending = "turn_limit" if cut is None else "stopped" if cut.error == "Stopped" else "time_limit"
-        else:
-            episode.ending = "done" if terminated else "token_limit" if is_spent else "agent_stopped"
+
+    def _next_action(self, text: str, images: Mapping[str, Array]) -> Action | None:
+        """The action that the journal has for this turn, or else the agent's."""
+        actions, number = self.journal.actions, len(self.episode.turns)
+        if number < len(actions):
+            self._agent.recall(text, images, actions[number])
+            return actions[number]
+        action = self._ask_agent(text, images)
+        if action is None:
+            return None
+        actions.append(_storable(action, self._env.options.source_bytes))
+        return actions[-1]
+
+    def _ask_agent(self, text: str, images: Mapping[str, Array]) -> Action | None:
+        attempts = self.episode.attempts
+        while True:
+            try:
+                return self._agent.act(text, images)
+            except (InputError, TokenLimitError, DeadEndError):
+                raise
+            except Exception as error:
+                if len(attempts) >= self.retries:
+                    raise
+                attempts.append(Attempt(_in_words(error)))
+
+    def _play_turn(self, action: Action, progress: float) -> Step:
+        env, played, number = self._env, self.journal.turns, len(self.episode.turns)
+        try:
+            if number < len(played):
+                step, _ = env.repeat_turn(played[number])
+            else:
+                step = env.step(action.code)
+                played.append(env.past_turns[-1])
+        except BaseException as error:
+            unjudged = {"error": type(error).__name__, "success": None, "progress": progress}
+            self._add_turn(action, "", {}, unjudged, None)
+            raise
+        observation, *_, info = step
+        self._add_turn(action, observation["text"], _pictures_of(step), info, self._digest())
+        self._note_state(info)
+        return step
+
+    def _ending_after(self, step: Step) -> Ending | None:
+        _, _, terminated, truncated, _ = step
+        if not (terminated or truncated):
+            return None
+        cut = self._env.cut_short
+        # The scene may come apart even as it settles after done().
+        if cut and (truncated or cut.error == UNSTABLE):
+            return _CUT_SHORT[cut.error]
+        return "done" if terminated else "turn_limit"
 
     def _note_state(self, info: Mapping[str, Any]) -> None:
         if self._store and isinstance(self._env, CodeEnv):
@@ -177,7 +249,7 @@ class Recording:
             reply_id=action.reply_id,
             injected=action.injected,
             candidates=list(action.candidates),
-            code=action.code.encode(errors="replace").decode(),
+            code=action.code,
             calls=list(map(calls.describe, env.last_calls)),
             calls_file=calls_file,
             output=output,
@@ -196,15 +268,48 @@ class Recording:
             return {}
         files = {name: f"turn-{turn:02}-{number}-{safe_name(name)}.png" for number, name in enumerate(images)}
         for name, file in files.items():
-            self._store(file, encode_png(images[name]))
+            self._store(file, self._shown_png(images[name]) if name.startswith(SHOWN) else encode_png(images[name]))
         return files
+
+    def _shown_png(self, image: Array) -> bytes:
+        if self._shown_bytes < MAX_SHOWN_BYTES:
+            png = encode_png(image)
+            self._shown_bytes += len(png)
+            if self._shown_bytes < MAX_SHOWN_BYTES:
+                return png
+        stride = math.ceil(max(image.shape[:2]) / THUMBNAIL_SIDE)
+        return encode_png(image[::stride, ::stride].copy())
+
+
+def _pictures_of(step: Step) -> dict[str, Array]:
+    """The cameras' pictures, and then those that the policy has shown itself."""
+    observation, *_, info = step
+    shown = {f"{SHOWN}{number}": image for number, image in enumerate(info["shown"], 1)}
+    return {**observation["images"], **shown}
+
+
+def _storable(action: Action, source_bytes: int) -> Action:
+    """The action with text that UTF-8 can hold. Of code that is too long to run, enough is kept to show that."""
+    reply, reasoning = (text and valid_text(text) for text in (action.reply, action.reasoning))
+    code = valid_text(action.code[: source_bytes + 1]) if isinstance(action.code, str) else action.code
+    return dataclasses.replace(action, code=code, reply=reply, reasoning=reasoning)
+
+
+def _in_words(error: BaseException) -> str:
+    return valid_text(f"{type(error).__name__}: {error}".rstrip(": "))
 
 
 def _subject(env: CodeEnv | BridgeEnv) -> dict[str, Any]:
     """The fields of a record that say what was played, and on what."""
     if isinstance(env, CodeEnv):
         task = env.task
-        return {"task": task.id, "task_source": task.source, "task_digest": task.task.digest, "renderer": env.renderer}
+        return {
+            "task": task.id,
+            "task_source": task.source,
+            "task_digest": task.task.digest,
+            "task_version": task.task.version,
+            "renderer": env.renderer,
+        }
     told = env.remote.description
     robot = BridgedRobot(told.driver, [mount.model.name for mount in told.rig.arms], told.simulated, told.versions)
     return {

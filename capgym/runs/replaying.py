@@ -10,10 +10,11 @@ import msgspec
 import numpy as np
 
 import capgym
+from capgym.env.call_log import Exchange
 from capgym.env.code_env import CodeEnv
 from capgym.env.options import Options
 from capgym.env.skills import Skills
-from capgym.env.toolbox import Exchange, PrimitiveSource
+from capgym.env.toolbox import PrimitiveSource
 from capgym.errors import InputError
 from capgym.robots.pose import Array
 from capgym.robots.sim.rendering import choose_renderer
@@ -68,6 +69,8 @@ def replay(
     changes = [
         f"{name} was {then}, and is {now.get(name)}" for name, then in episode.versions.items() if now.get(name) != then
     ]
+    if env.task.task.version != episode.task_version:
+        changes.append(f"the task's version was {episode.task_version}, and is {env.task.task.version}")
     return Replay(episode, mismatch, changes)
 
 
@@ -164,9 +167,9 @@ def _cause(env: CodeEnv, recorded: Sequence[Exchange]) -> str:
     if env.last_timed_out:
         return ", which ran out of time here"
     for number, (now, then) in enumerate(zip(env.last_calls, recorded, strict=False), 1):
-        if now.request != then.request:
+        if now.checksum != then.checksum:
             return f", whose code made another call {number}, as code does that reads the clock or orders by address"
-        if now.reply != then.reply:
+        if now.packed_reply and then.packed_reply and now.reply != then.reply:
             return f", where call {number} ({now.name}) gave another result"
     return ""
 

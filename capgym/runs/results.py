@@ -44,6 +44,10 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     start_state: str | None
     end_state: str | None
     """Digests of the simulator at the start and at the end."""
+    scene_digest: str = ""
+    retries: int = 0
+    """How often it went on after a fault, or sent a request again."""
+    shortened: bool = False
 
     @property
     def is_judged(self) -> bool:
@@ -72,6 +76,9 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             tries=len(usages),
             start_state=episode.state,
             end_state=last.state if last else episode.state,
+            scene_digest=episode.scene_digest,
+            retries=episode.retries + len(episode.attempts),
+            shortened=episode.shortened,
         )
 
 
@@ -96,6 +103,7 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
     input_tokens: int
     output_tokens: int
     causes: dict[Cause, int]
+    retries: int = 0
 
     @classmethod
     def of(cls, scores: Sequence[Score]) -> "Tally":
@@ -123,6 +131,7 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
             input_tokens=sum(score.input_tokens for score in scores),
             output_tokens=sum(score.output_tokens for score in scores),
             causes={cause: causes[cause] for cause in CAUSES},
+            retries=sum(score.retries for score in scores),
         )
 
 
@@ -140,6 +149,10 @@ class Results:
     """All that the episodes ran on."""
     repeating: dict[str, int] = field(default_factory=dict)
     """Each task of which two seeds are the same start, with the number of starts that it has."""
+    task_versions: dict[str, int] = field(default_factory=dict)
+    """Of each task that has been judged."""
+    answered_by: dict[str, str] = field(default_factory=dict)
+    """For each model that was asked for, the name under which its server answered."""
     _scores: dict[tuple[str, int], Score] = field(default_factory=dict, repr=False)
 
     @property
@@ -174,6 +187,7 @@ class Results:
             for suite, origin in PORTS.items()
             if suite in suites
         ]
+        notes += [f'The server answered for {asked} with "{name}".' for asked, name in self.answered_by.items()]
         if split := self.setup.agent.settings.get("trained_on"):
             with suppress(msgspec.ValidationError):
                 notes.append(overlap(msgspec.convert(split, dict[str, Seeds]), self._scores, "the model"))
@@ -184,7 +198,14 @@ class Results:
                 f"{len(self.task_digests)} tasks, those include {len(set(origins) & set(self.task_digests))}."
             )
         if count := sum(score.uncounted_calls for score in self._scores.values()):
-            notes.append(f"The tokens leave out {count} calls, for which the server reported no usage.")
+            notes.append(
+                f"The tokens leave out {count} calls, for which the server reported no usage. Without that, a "
+                "conversation that it cut cannot be noticed."
+            )
+        if count := sum(score.shortened for score in self._scores.values()):
+            notes.append(f"In {count} episodes, text or pictures were left out for the server to take the request.")
+        if count := sum(score.retries for score in self._scores.values()):
+            notes.append(f"Retries after faults of the infrastructure: {count}. Each went on from what had failed.")
         if count := sum(score.outcome == "unjudged" for score in self._scores.values()):
             notes.append(f"Unjudged: {count}. Nobody said whether these succeeded, and they are in no rate.")
         if self.has_official_rule:
@@ -218,6 +239,9 @@ class Results:
             self.unreadable.pop(episode_folder(self.folder, episode.task, episode.seed), None)
         own_files = [file.sha256[:16] for file in episode.source_files if file.path not in episode.primitive_files]
         self.task_digests.setdefault(episode.task, "".join(own_files) + episode.task_digest)
+        if score.is_judged:
+            self.task_versions[episode.task] = episode.task_version
+            self.answered_by |= episode.answered_by
         for name, version in episode.versions.items():
             if version not in (seen := self.versions.setdefault(name, [])):
                 seen.append(version)

@@ -11,12 +11,15 @@ from capgym.agents.agent import AgentInfo
 from capgym.agents.model import PASSING_SETTINGS
 from capgym.env.options import Options, tier_of
 from capgym.runs.episode import BridgedRobot, Episode
+from capgym.runs.provenance import SOURCE
 from capgym.stored import read_versioned
 
-FORMAT = 1
+FORMAT = 2
 SETUP_FILE = "bench.json"
-BINDING_VERSIONS = ("capgym", "mujoco")
-"""Those that decide what a task is. The others, and the CPU, may vary within a run, and the report lists them."""
+WORLD_VERSIONS = ("capgym", "mujoco")
+"""The versions that decide what a task is. Runs that differ in them are not compared."""
+BINDING_VERSIONS = (*WORLD_VERSIONS, SOURCE, "numpy", "scipy", "opencv")
+"""The versions that may not change within a run. The others, and the CPU, may, and the report lists them."""
 
 
 class Setup(msgspec.Struct, kw_only=True):
@@ -27,7 +30,7 @@ class Setup(msgspec.Struct, kw_only=True):
     confinement: str | None
     versions: dict[str, str]
     files: dict[str, str] = {}
-    """A digest of each file of primitives, and of each that was shipped or is the arm."""
+    """A digest of each file that is the agent, primitives, the arm or shipped, and of each object of the user's."""
     robot: BridgedRobot | None = None
 
     @classmethod
@@ -109,6 +112,8 @@ class Plan(msgspec.Struct, kw_only=True):
     """Those that have been asked for, for each task."""
     starts: dict[str, int] = {}
     """How many each task has whose starts are a fixed list."""
+    data_files: dict[str, str] = {}
+    """A digest of each further file that the user's code has read in a worker."""
 
     @property
     def repeating(self) -> dict[str, int]:

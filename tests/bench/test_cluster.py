@@ -1,6 +1,7 @@
 """On a real Dask cluster, on loopback."""
 
 import json
+import threading
 
 import pytest
 
@@ -76,3 +77,19 @@ def test_an_address_with_no_scheduler_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("capgym.bench.cluster.CONNECT_SECONDS", 0.5)
     with pytest.raises(InputError, match="Cannot reach a Dask scheduler at tcp://127"):
         bench("capbench/lift", [0], tmp_path, scheduler="tcp://127.0.0.1:1")
+
+
+def test_an_episode_goes_on_from_its_last_turn_when_its_dask_worker_dies(cluster, start, tmp_path, server):
+    address, add_worker = cluster
+    first, killed = add_worker(), threading.Event()
+    server.replies = ["kept = 1; wait(0.1)", lambda request: killed.wait(120) and "drop", "kept; done()"]
+    flags = ("--seeds", 0, "--model", "m", "--base-url", server.url, "--no-video", "--no-images")
+    run = start("capgym", "bench", "capbench/lift", *flags, "--scheduler", address, "--out", tmp_path / "run")
+    journal = tmp_path / "run/unfinished/capbench-lift/0.json"
+    until(lambda: len(server.requests) == 2 and journal.exists() and json.loads(journal.read_text())["turns"])
+    first.kill()
+    add_worker()
+    assert run.wait() == 0
+    killed.set()
+    turns = load_results(tmp_path / "run").episode("capbench/lift", 0).turns
+    assert [(turn.code, turn.error) for turn in turns] == [("kept = 1; wait(0.1)", None), ("kept; done()", None)]

@@ -156,6 +156,7 @@ def test_errors_are_retried_counted_apart_and_tried_again_on_resume(tmp_path, se
 
 def test_a_refused_key_stops_the_run_at_once_and_is_never_stored(tmp_path, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-very-secret")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     server.replies = ["done()", (401, {"error": "bad key sk-very-secret"})]
     with pytest.raises(ModelSetupError, match="refused the key"):
         bench("capbench/lift", range(50), tmp_path, agent=ChatAgent(Model("m", server.url)), workers=1, **SMALL)

@@ -39,7 +39,7 @@ def test_the_record_holds_the_whole_episode(make, tmp_path):
     played = play(env, Scripted("view = look()\nshow(view.rgb[:8])\nmove_by([0, 0, -0.1])\nmove_to('up')"), 7, tmp_path)
     episode = load_episode(tmp_path)
     assert episode == played
-    assert (episode.format, episode.task, episode.seed, episode.options["turns"]) == (1, "capbench/lift", 7, 5)
+    assert (episode.format, episode.task, episode.seed, episode.options["turns"]) == (2, "capbench/lift", 7, 5)
     assert episode.options["privileged"] is False and "seccomp" in episode.confinement
     assert {"capgym", "mujoco", "python", "cpu"} <= set(episode.versions) and episode.prompt == env.prompt
 
@@ -173,7 +173,7 @@ def test_a_record_cannot_turn_its_own_confinement_off(record, tmp_path):
     ("file", "damage", "message"),
     [
         ("episode.json", lambda data: data[:200], "damaged"),
-        ("episode.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "format 2.*Upgrade"),
+        ("episode.json", lambda data: data.replace(b'"format": 2', b'"format": 3'), "format 3.*Upgrade"),
         ("episode.json", lambda data: data.replace(b'"seed": 4', b'"seed": "4"'), r"damaged.*\$.seed"),
         ("turn-01-calls.gz", lambda data: data[:50], "turn-01-calls.gz is missing or damaged"),
     ],

@@ -29,6 +29,7 @@ def write_tables(results: Results) -> None:
         results.overall,
     )
     summary = {"format": FORMAT, "tasks": tasks, OVERALL: overall, "missing": results.missing, "tier": setup.tier}
+    summary |= {"task_versions": results.task_versions, "answered_by": results.answered_by}
     summary |= {"unreadable": list(results.unreadable.values()), **msgspec.structs.asdict(setup)}
     write_atomically(folder / SUMMARY_FILE, to_json(summary))
     write_atomically(folder / SCORES_FILE, msgspec.json.encode({"format": FORMAT, "scores": scores}))

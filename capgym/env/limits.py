@@ -1,0 +1,25 @@
+"""The limits that policy code can meet, in the prompt's words and from the numbers that enforce them."""
+
+from capgym.env.call_log import MAX_ESSENTIAL_BYTES
+from capgym.env.options import Options
+from capgym.primitives.arguments import MAX_POINTS
+from capgym.sandbox.inside.messages import MAX_ARRAYS, MAX_MESSAGE
+
+
+def describe_limits(options: Options) -> str:
+    limits = options.limits
+    return (
+        f"- Limits: {limits.cpu_seconds:g} s of computing and {limits.calls} calls a turn; {options.sim_seconds:g} s "
+        f"of robot time in all. A turn's calls may compute for another {limits.primitive_seconds:g} s, and its code "
+        f"may sleep for {limits.sleep_seconds:g} s, be {_size(limits.source_bytes)} long and hold "
+        f"{_size(limits.memory_bytes)}. You get the head and tail of its output, {_size(limits.output_bytes)} at most. "
+        f"A call takes up to {MAX_POINTS} points, {_size(MAX_ARRAYS)} of arrays and {_size(MAX_MESSAGE)} of lists. "
+        f"The episode ends once its motions' arguments and outside tools' answers fill {_size(MAX_ESSENTIAL_BYTES)}."
+    )
+
+
+def _size(count: int) -> str:
+    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count % size == 0:
+            return f"{count // size} {unit}"
+    return f"{count} bytes"
