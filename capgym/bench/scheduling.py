@@ -154,7 +154,7 @@ class Scheduler:
             self._warn(f"The run's tokens are spent, with {self.remaining} episodes to play. A larger budget goes on.")
 
     def _hear(self, request: Play, update: Update) -> None:
-        """Keep what a worker has reported. Once a file of the run's has changed, nothing more that is played is kept."""
+        """Keep what a worker has reported. Once one of the run's files has changed, nothing more is kept."""
         try:
             self._store.note_data_files(update.data_files)
         except InputError as error:

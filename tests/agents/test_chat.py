@@ -100,7 +100,7 @@ def test_a_server_that_does_not_answer_times_out(server):
 
 def test_a_server_that_trickles_times_out(server):
     server.replies = ["trickle"]
-    with pytest.raises(ModelError, match="silent for 0.5 s"):
+    with pytest.raises(ModelError, match=r"silent for 0\.5 s"):
         Completer(Model("m", server.url, timeout=0.5, retries=0)).complete(HELLO)
 
 

@@ -148,7 +148,7 @@ CALL_FORMS = [
     "<tool_call>\n<function=python>\n<parameter=code>\nRAW\n</parameter>\n</function>\n</tool_call>",
     "<tool_call>python\n<arg_key>code</arg_key>\n<arg_value>RAW</arg_value>\n</tool_call>",
     '<minimax:tool_call><invoke name="python"><parameter name="code">RAW</parameter></invoke></minimax:tool_call>',
-    '<\uff5cDSML\uff5cinvoke name="python"><\uff5cDSML\uff5cparameter name="code" string="true">RAW</\uff5cDSML\uff5cparameter>',
+    '<|DSML|invoke name="python"><|DSML|parameter name="code" string="true">RAW</|DSML|parameter>'.replace("|", "\uff5c"),
     ']<]minimax[>[<tool_call>]<]minimax[>[<invoke name="python">]<]minimax[>[<code>RAW]<]minimax[>[</code>',
     '<|open|>tools<|sep|><|open|>argument key="code" type="string"<|sep|>RAW<|close|>argument<|sep|>',
     '<|tool_call>call:python{code:<|"|>RAW<|"|>}<tool_call|>',
