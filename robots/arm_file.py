@@ -10,7 +10,7 @@ import numpy as np
 from capgym.errors import InputError, unknown_name
 from capgym.robots.arm_model import ArmModel, Hand, Link
 from capgym.robots.hand_file import NoHandError, load_hand
-from capgym.robots.importing import compile_file, rated_effort, solid_shapes
+from capgym.robots.importing import compile_file, rated_effort, read_file, solid_shapes
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.panda import HAND_LENGTH, PANDA, WHITE
 from capgym.robots.pose import DOWN, IDENTITY, Array, Pose, about_z
@@ -19,12 +19,14 @@ from capgym.robots.shapes import Shape, sphere
 
 VELOCITY, ACCELERATION, TORQUE = 2.0, 8.0, 100.0
 """MuJoCo keeps no speed limit from either format, and a file may give no torque. These are cautious."""
+LEAST_MASS, LEAST_INERTIA = 1e-3, 1e-7
+"""Kilograms and kg·m² of a link that the file gives none, so that its joint can be simulated."""
 HOME_TRIES = 60
 MIN_JOINTS = 5
 
 
 def load_arm(path: Path, hand: str) -> ArmModel:
-    model = compile_file(path)
+    model = compile_file(read_file(path), path, LEAST_MASS, LEAST_INERTIA)
     names = [model.body(body).name for body in range(1, model.nbody)]
     if hand not in names:
         raise InputError(f"{path}: {unknown_name('body', hand, names)}")
@@ -47,13 +49,13 @@ def load_arm(path: Path, hand: str) -> ArmModel:
             frame = Pose.of(data.xanchor[joint])
         if body == chain[-1] and len(links) >= MIN_JOINTS:
             break
-        shapes = solid_shapes(model, data, body, frame, WHITE)
         if links:
-            links[-1] = replace(
-                links[-1], shapes=(*links[-1].shapes, *shapes), mass=links[-1].mass + model.body_mass[body]
-            )
+            parts = _with_fixed_branches(model, body, chain)
+            shapes = [shape for part in parts for shape in solid_shapes(model, data, part, frame, WHITE)]
+            mass = links[-1].mass + float(model.body_mass[parts].sum())
+            links[-1] = replace(links[-1], shapes=(*links[-1].shapes, *shapes), mass=mass)
         else:
-            base += shapes
+            base += solid_shapes(model, data, body, frame, WHITE)
     if len(links) < MIN_JOINTS:
         raise InputError(
             f'{path}: from the base to "{hand}" there are {len(links)} joints, and an arm needs {MIN_JOINTS}.'
@@ -71,6 +73,15 @@ def load_arm(path: Path, hand: str) -> ArmModel:
         # The fingers are alike, so either may be the left one. This way the wrist can turn further.
         arm = _with_home(replace(arm, hand=_half_turned(gripper)), path)
     return arm
+
+
+def _with_fixed_branches(model: mujoco.MjModel, body: int, chain: list[int]) -> list[int]:
+    """A body of the chain, and those beside the chain that are fixed to it, such as a cover or a camera."""
+    parts = [body]
+    for other in range(body + 1, model.nbody):
+        if model.body_parentid[other] in parts and other not in chain and not model.body_jntnum[other]:
+            parts.append(other)
+    return parts
 
 
 def _half_turned(hand: Hand) -> Hand:

@@ -54,7 +54,7 @@ def add_shapes(
             rgba=(*shape.color, 1.0),
             contype=int(shape.solid),
             conaffinity=int(shape.solid),
-            mass=mass * shape.volume / volume if shape.solid else 0.0,
+            mass=mass * shape.volume / volume if shape.solid and volume else 0.0,
         )
         if shape.friction is not None:
             geom.friction[0] = shape.friction

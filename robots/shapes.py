@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -54,8 +55,10 @@ class Shape:
 
     @property
     def volume(self) -> float:
-        """For a hull, its bounding box's."""
+        """The volume that it encloses, in cubic metres."""
         x, y, z = self.half_size
+        if self.vertices:
+            return _hull_volume(self.vertices)
         if self.kind in ("box", "hull"):
             return 8 * x * y * z
         length = 0.0 if self.kind == "sphere" else 2 * z
@@ -73,6 +76,17 @@ class Shape:
             beyond = np.maximum(abs(z) - (half_z if self.kind == "capsule" else 0.0), 0)
             inside = x * x + y * y + beyond * beyond < (half_x + margin) ** 2
         return inside
+
+
+@lru_cache(maxsize=1024)
+def _hull_volume(vertices: bytes) -> float:
+    from scipy.spatial import ConvexHull, QhullError
+
+    try:
+        return float(ConvexHull(np.frombuffer(vertices, "<f4").reshape(-1, 3)).volume)
+    except QhullError:
+        # The points lie in one plane.
+        return 0.0
 
 
 def box(position: Triple, size: Triple, color: Triple, *, solid: bool = True, quaternion: Quad = IDENTITY) -> Shape:

@@ -120,7 +120,22 @@ def _compile(
             # Without rolling friction a ball or a can would never come to rest.
             if geom.type in ROLLING_TYPES and not thing.fixed:
                 geom.condim, geom.friction[2] = 6, ROLLING_FRICTION
+        _add_file_properties(body, geoms, thing)
     return spec.compile()
+
+
+def _add_file_properties(body: mujoco.MjsBody, geoms: list[mujoco.MjsGeom], thing: Thing) -> None:
+    """What only a file states of a thing: how its mass is spread, and its friction against spinning and rolling."""
+    if thing.inertia:
+        body.explicitinertial = True
+        body.mass, body.ipos, body.iquat = thing.mass, thing.inertia.centre, thing.inertia.axes
+        body.inertia = [thing.mass * moment for moment in thing.inertia.moments]
+    for geom, friction in zip(geoms, thing.turning_friction, strict=False):
+        # A contact feels each of these only if it has enough dimensions.
+        if friction.torsional is not None:
+            geom.condim, geom.friction[1] = max(geom.condim, 4), friction.torsional
+        if friction.rolling is not None:
+            geom.condim, geom.friction[2] = 6, friction.rolling
 
 
 def _add_moving_part(spec: mujoco.MjSpec, housing: mujoco.MjsBody, joint: Joint) -> list[mujoco.MjsGeom]:

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Literal, TypedDict, Unpack
 
 from capgym.errors import TaskError, unknown_name
-from capgym.robots.pose import Triple
+from capgym.robots.pose import Quad, Triple
 from capgym.robots.shapes import Shape
 
 COLORS: dict[str, Triple] = {
@@ -26,13 +26,14 @@ COLORS: dict[str, Triple] = {
 }
 WOOD_DENSITY = 700.0
 SIZE_LIMITS = (0.002, 2.0)
+FRICTION_LIMITS = (0.01, 10.0)
 
 
 class Material(TypedDict, total=False):
     """What every object also takes."""
 
     mass: float
-    """Kilograms. Without it, the object weighs what wood does."""
+    """Kilograms. Without it, the object weighs what its file says, or else what wood does."""
     friction: float
     """Against the table and the fingers, whose own is 1, the coefficient is the square root of this."""
     softness: float
@@ -69,6 +70,26 @@ class Joint:
     spring: float = 0.0
 
 
+@dataclass(frozen=True)
+class Inertia:
+    """How a thing's mass is spread, whatever that mass is."""
+
+    centre: Triple
+    """The centre of mass, in the thing's frame."""
+    axes: Quad
+    """The orientation of the principal axes."""
+    moments: Triple
+    """The principal moments for each kilogram, in m²."""
+
+
+@dataclass(frozen=True)
+class TurningFriction:
+    """A shape's resistance to spinning and to rolling, in metres, as MuJoCo has them. None leaves our own."""
+
+    torsional: float | None = None
+    rolling: float | None = None
+
+
 @dataclass(frozen=True, init=False)
 class Thing:
     """A rigid body, or a fixture with one joint. Its origin is the centre of the box whose sides are `size`."""
@@ -83,6 +104,10 @@ class Thing:
     friction: float
     softness: float
     fixed: bool
+    inertia: Inertia | None = None
+    """From a file. Without it, the mass is spread evenly through the solid shapes."""
+    turning_friction: tuple[TurningFriction, ...] = ()
+    """From a file, for each of the shapes."""
 
     def __init__(
         self,
@@ -98,7 +123,8 @@ class Thing:
             raise TaskError(f"An object's name must be some text, got {name!r}.")
         for key in set(material) - set(Material.__annotations__):
             raise TaskError(f"{name}: {unknown_name('property', key, Material.__annotations__)}")
-        mass = material.get("mass", WOOD_DENSITY * sum(shape.volume for shape in shapes if shape.solid))
+        if "mass" not in material:
+            material["mass"] = WOOD_DENSITY * sum(shape.volume for shape in shapes if shape.solid)
         values = {
             "name": name,
             "size": tuple(size),
@@ -106,8 +132,8 @@ class Thing:
             "shapes": tuple(shapes),
             "parts": tuple(parts),
             "joint": joint,
-            "mass": between(name, "mass", mass, 1e-6, 1e4, "kg"),
-            "friction": between(name, "friction", material.get("friction", 1.0), 0.01, 10.0),
+            "mass": between(name, "mass", material["mass"], 1e-6, 1e4, "kg"),
+            "friction": between(name, "friction", material.get("friction", 1.0), *FRICTION_LIMITS),
             "softness": between(name, "softness", material.get("softness", 0.006), 0.001, 0.1, "s"),
             "fixed": bool(joint or material.get("fixed")),
         }
