@@ -1,8 +1,5 @@
 """`capgym.json`, in a dataset or a checkpoint: what a policy has to be given, and what it has seen."""
 
-import hashlib
-import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +32,3 @@ class Card(msgspec.Struct, kw_only=True):
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / CARD_FILE, to_json(self))
-
-
-def digest_of(files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
-
-
-def weights_of(model: str | os.PathLike[str]) -> str:
-    """What tells one model from another: a digest of a folder's weights, or else its name on the Hub."""
-    files = sorted(Path(model).expanduser().glob("*.safetensors"))
-    return digest_of(files) if files else str(model)

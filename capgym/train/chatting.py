@@ -1,28 +1,18 @@
 """A Hugging Face model with its chat template: from messages to token ids, and from those to sampled ones."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from capgym.errors import InputError, MissingExtraError
+from capgym.errors import InputError
+from capgym.model_files import base_of
+from capgym.train.chat_template import THINKING_MARKS, ChatTemplate, Message
 from capgym.train.prefixes import Prefixes
+from capgym.train.weights import best_dtype, load_weights, loading, needs_float32, sees, torch, transformers
 
-# Idle threads that spin would take the cores from the simulator's workers.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-try:
-    import torch
-    import transformers
-except ImportError as missing:
-    raise MissingExtraError("train", missing) from missing
-
-__all__ = ["ChatModel", "Context", "Message", "best_dtype", "load_weights", "torch", "transformers"]
-
-Message = dict[str, Any]
-"""Its content is text, or a list of parts in which each {"type": "image"} stands for the next picture."""
 _MARK = "capgym-reply"
 
 
@@ -35,47 +25,23 @@ class Context:
     images: list[Any] = field(default_factory=list)
 
 
-def best_dtype() -> torch.dtype:
-    """bfloat16 is several times as fast where the hardware has it, and far slower where it has not."""
-    has_it = torch.cuda.is_bf16_supported(False) if torch.cuda.is_available() else torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if has_it else torch.float32
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    transformers.logging.disable_progress_bar()
-    try:
-        yield
-    except ImportError as error:
-        raise MissingExtraError("train-vision", " ".join(str(error).split())[:200]) from error
-    except (OSError, ValueError) as error:
-        raise InputError(f'Cannot load the model "{name}": {" ".join(str(error).split())[:400]}') from error
-
-
-def _sees(name: str) -> bool:
-    """No code from the folder or the hub is ever run."""
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    return type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-
-
-def load_weights(name: str, dtype: torch.dtype) -> Any:
-    with _loading(name):
-        kind = transformers.AutoModelForImageTextToText if _sees(name) else transformers.AutoModelForCausalLM
-        return kind.from_pretrained(name, dtype=dtype, trust_remote_code=False)
-
-
 class ChatModel:
+    """Unless a `dtype` is given, weights that are stored in float32 stay so, and others get the hardware's best."""
+
     def __init__(self, name: str | os.PathLike[str], dtype: torch.dtype | None = None) -> None:
         self.name = name = str(Path(name).expanduser()) if Path(name).expanduser().is_dir() else str(name)
-        with _loading(name):
-            self.sees = _sees(name)
+        with loading(name):
+            self.sees = sees(name)
             kind = transformers.AutoProcessor if self.sees else transformers.AutoTokenizer
-            self.processor: Any = kind.from_pretrained(name, trust_remote_code=False)
-        device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
-        self.model = load_weights(name, dtype or best_dtype()).to(device)
+            # An adapter need not have a tokenizer of its own.
+            source = name if Path(name, "tokenizer_config.json").is_file() else base_of(name) or name
+            self.processor: Any = kind.from_pretrained(source, trust_remote_code=False)
+            dtype = dtype or (torch.float32 if needs_float32(name) else best_dtype())
         self.tokenizer: Any = getattr(self.processor, "tokenizer", self.processor)
-        if not self.processor.chat_template:
-            raise InputError(f'The model "{name}" has no chat template. Choose an instruction-tuned one.')
+        self.template = ChatTemplate(self.processor, self.sees, name)
+        self.processor.chat_template = self.tokenizer.chat_template = self.template.source
+        device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
+        self.model = load_weights(name, dtype).to(device)
         if hasattr(pictures := getattr(self.processor, "image_processor", None), "do_image_splitting"):
             # SmolVLM would enlarge each picture and cut it into 17.
             pictures.do_image_splitting = False  # type: ignore[union-attr]
@@ -86,11 +52,22 @@ class ChatModel:
     @cached_property
     def end_of_turn(self) -> int:
         """The token with which the template closes a reply."""
-        after = self._render([{"role": "user", "content": "."}, {"role": "assistant", "content": _MARK}], False)
+        after = self.template.render([{"role": "user", "content": "."}, {"role": "assistant", "content": _MARK}], False)
         closing = (
             each for each in self._ids(after.rpartition(_MARK)[2]) if each in self.tokenizer.added_tokens_decoder
         )
         return int(next(closing, self.tokenizer.eos_token_id))
+
+    @property
+    def stops(self) -> list[int]:
+        """The tokens that end a reply."""
+        return [each for each in dict.fromkeys([self.end_of_turn, self.tokenizer.eos_token_id]) if each is not None]
+
+    def plain_sampling(self) -> Any:
+        """The generation config of the model's whole distribution. Left unset, top_k would be 50."""
+        return transformers.GenerationConfig(
+            do_sample=True, top_k=0, eos_token_id=self.stops, pad_token_id=self.tokenizer.pad_token_id
+        )
 
     @property
     def banned(self) -> list[int]:
@@ -101,17 +78,29 @@ class ChatModel:
     def context(self, messages: Sequence[Message], images: Sequence[Any] = ()) -> Context:
         if images and not self.sees:
             raise InputError(f'The model "{self.name}" cannot see. Use --no-images.')
-        text = self._render(messages, True)
+        self.template.check(messages)
+        text = self.template.render(messages, True)
         return Context(text, self.inputs([Context(text, [], list(images))])["input_ids"][0].tolist(), list(images))
 
     def reply_ids(self, messages: Sequence[Message], reply: str) -> list[int]:
         """What it would have to sample to give that reply, with whatever its template puts before one."""
-        asked, answered = (
-            self._render(messages, True),
-            self._render([*messages, {"role": "assistant", "content": _MARK}], False),
-        )
+        asked = self.template.render(messages, True)
+        answered = self.template.render([*messages, {"role": "assistant", "content": _MARK}], False)
         lead = answered.rpartition(_MARK)[0].removeprefix(asked) if answered.startswith(asked) else ""
+        if opening := self.template.open_thinking:
+            # Unless the reply ends the thinking that the template began, its code would be only a draft.
+            closing = THINKING_MARKS[opening]
+            if closing in reply:
+                lead, reply = "", reply.removeprefix(opening)
+            elif closing not in lead:
+                lead = f"{closing}\n\n"
         return [*self._ids(lead + reply), self.end_of_turn]
+
+    def reply_text(self, ids: Sequence[int]) -> str:
+        """A sampled reply, with its marks of thinking and of tool calls, even one that the template gave it."""
+        silent = {*self.stops, self.tokenizer.pad_token_id, self.tokenizer.bos_token_id}
+        text = self.tokenizer.decode([each for each in ids if each not in silent], clean_up_tokenization_spaces=False)
+        return f"{self.template.open_thinking}{text}".strip()
 
     def inputs(self, contexts: Sequence[Context]) -> dict[str, Any]:
         """Padded on the left, with the pictures' tensors."""
@@ -125,28 +114,21 @@ class ChatModel:
 
     def sample(self, contexts: Sequence[Context], temperature: float, max_tokens: int) -> list[list[int]]:
         """From the model's whole distribution, whatever its own settings say. A temperature of 0 is greedy."""
-        inputs, stops = (
-            self._resumed(contexts) or self.inputs(contexts),
-            [self.end_of_turn, self.tokenizer.eos_token_id],
-        )
-        sampling = {"do_sample": True, "temperature": temperature, "top_k": 0, "top_p": 1.0} if temperature else {}
-        settings = {
-            "do_sample": False,
-            "repetition_penalty": 1.0,
-            "use_cache": True,
-            "max_new_tokens": max_tokens,
-        } | sampling
+        inputs, stops, settings = self._resumed(contexts) or self.inputs(contexts), self.stops, self.plain_sampling()
+        settings.max_new_tokens, settings.suppress_tokens = max_tokens, self.banned or None
+        settings.use_cache = settings.return_dict_in_generate = True
+        if temperature:
+            settings.temperature = float(temperature)
+        else:
+            settings.do_sample, settings.top_k = False, None
         with torch.no_grad():
             result = self.model.generate(
                 **{
                     name: value.to(self.model.device) if torch.is_tensor(value) else value
                     for name, value in inputs.items()
                 },
-                **settings,
-                eos_token_id=stops,
-                pad_token_id=self.tokenizer.pad_token_id,
-                suppress_tokens=self.banned or None,
-                return_dict_in_generate=True,
+                generation_config=settings,
+                logits_processor=transformers.LogitsProcessorList([self._checked_scores]),
             )
         rows = result.sequences[:, inputs["input_ids"].shape[1] :].tolist()
         replies = [row[: next((at + 1 for at, token in enumerate(row) if token in stops), len(row))] for row in rows]
@@ -158,6 +140,12 @@ class ChatModel:
                 states = torch.stack([torch.stack([each.keys[row], each.values[row]]) for each in layers])
                 self.prefixes.add(context.ids + reply[:-1], states[..., places, :])
         return replies
+
+    def _checked_scores(self, ids: Any, scores: Any) -> Any:
+        """Greedy decoding would make tokens even of NaN, and those would be scored as the policy's reply."""
+        if not scores.amax(-1).isfinite().all():
+            raise InputError(f'The output of "{self.name}" is not finite (NaN or infinity), so its weights are broken.')
+        return scores
 
     def _resumed(self, contexts: Sequence[Context]) -> dict[str, Any] | None:
         """Each row as what is known of it and then the rest, with both parts padded on the left."""
@@ -175,29 +163,6 @@ class ChatModel:
                 states[row, ..., first - length :, :] = known[row]
         cache = transformers.DynamicCache([(layer[:, 0], layer[:, 1]) for layer in states.unbind(1)])
         return {"input_ids": ids, "attention_mask": mask, "cache": cache}
-
-    def _render(self, messages: Sequence[Message], for_reply: bool) -> str:
-        def content(given: Any) -> Any:
-            parts = [{"type": "text", "text": given}] if isinstance(given, str) else given
-            # Text from a model or a policy must not turn into a turn's end or a picture.
-            parts = [
-                {"type": "text", "text": self._plain(p["text"])} if p["type"] == "text" else {"type": "image"}
-                for p in parts
-            ]
-            return parts if self.sees else "".join(part.get("text", "") for part in parts)
-
-        tidy = [{"role": each["role"], "content": content(each["content"])} for each in messages]
-        settings = {"tokenize": False, "add_generation_prompt": for_reply, "enable_thinking": False}
-        return str(self.tokenizer.apply_chat_template(tidy, chat_template=self.processor.chat_template, **settings))
-
-    def _plain(self, text: str) -> str:
-        for special in self._specials:
-            text = text.replace(special, f"{special[0]} {special[1:]}")
-        return text
-
-    @cached_property
-    def _specials(self) -> list[str]:
-        return [each.content for each in self.tokenizer.added_tokens_decoder.values() if each.special]
 
     def _ids(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=False)["input_ids"])

@@ -9,7 +9,8 @@ import msgspec
 
 from capgym.agents import AgentInfo
 from capgym.errors import InputError
-from capgym.train.cards import Card, weights_of
+from capgym.model_files import weights_of
+from capgym.train.cards import Card
 from capgym.train.chatting import ChatModel
 from capgym.train.served import ServedAgent
 from capgym.train.serving import PolicyServer
@@ -39,10 +40,10 @@ class Checkpoint(ServedAgent):
         card, model = Card.read(folder := Path(name).expanduser()), ChatModel(name)
         self.options, prompt = card.options, card.prompt if prompt is None else prompt
         sample = partial(model.sample, temperature=temperature, max_tokens=max_tokens)
-        self._server = PolicyServer(model, sample, max_tokens, BATCH, host)
         settings = {"weights": weights_of(name), "temperature": temperature, "max_tokens": max_tokens, "prompt": prompt}
         settings |= {"dtype": str(model.model.dtype), "trained_on": msgspec.to_builtins(card.trained_on)}
         info = AgentInfo("checkpoint", "/".join(folder.parts[-2:]), settings=settings)
+        self._server = PolicyServer(model, sample, max_tokens, BATCH, host)
         super().__init__(self._server.url, prompt, model.sees and card.options.get("images", True), info)
 
     def close(self) -> None:

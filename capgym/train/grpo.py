@@ -8,19 +8,24 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from capgym.errors import FaultError, InputError
+from capgym.runs.setup import Setup
 from capgym.runs.splits import Seeds
 from capgym.stored import read_arrays
 from capgym.train.advantages import advantages
-from capgym.train.chatting import ChatModel, Context, torch
+from capgym.train.chatting import ChatModel, Context
 from capgym.train.critic import CRITIC_FILE, FORMAT, Critic, Trace
+from capgym.train.divergence import diverged
 from capgym.train.rollouts import Roller, Rollout
 from capgym.train.sequences import Packed, pack, tensors
 from capgym.train.serving import PolicyServer, Sample
+from capgym.train.weights import torch
 from capgym.train.workshop import trl
 
-MEMORY_FILE = "recent.npz"
+MEMORY_FILE, PLAYED_FILE, SETUP_FILE = "recent.npz", "played.json", "setup.json"
 MEMORY = 600
 """The latest episodes, to which the critic is refitted."""
 REFIT_FROM = 64
@@ -34,6 +39,8 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         self._policy, self._outcome_weight, self._micro_batch = policy, outcome_weight, micro_batch
         self.critic = self._given_critic = critic
         self._recent: deque[Trace] = deque(maxlen=MEMORY)
+        self.played: list[tuple[str, int]] = []
+        """The task and seed of each scene that has been trained on."""
         policy.model = self.accelerator.unwrap_model(self.model)
 
     def attach(
@@ -46,6 +53,10 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
     ) -> None:
         self._server, self._roller, self._split, self._tell = server, roller, split, tell
         if last_step:
+            before = msgspec.json.decode((last_step / SETUP_FILE).read_bytes(), type=Setup)
+            if changes := roller.setup.differences(before, "{} is {} now, and was {}"):
+                raise InputError(f"{last_step} was played with other settings: {changes[0]}. Choose another folder.")
+            self.played = msgspec.json.decode((last_step / PLAYED_FILE).read_bytes(), type=list[tuple[str, int]])
             rows, turns, successes = read_arrays(last_step / MEMORY_FILE, FORMAT, "features", "turns", "successes")
             self._recent.extend(map(Trace, np.split(rows, np.cumsum(turns)[:-1]), successes.tolist()))
             self._refit()
@@ -64,9 +75,12 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         model.eval()
         self._policy.prefixes.clear()
         samples: dict[str, Sample] = {}
-        self._server.samples = samples
+        self._server.samples, self._server.failure = samples, None
         groups, errors = self._roller.play([(each["task"], each["seed"]) for each in inputs])
         model.train()
+        if errors and self._server.failure:
+            # The model fails on the longest episodes first, and leaving those out would reward or excuse them.
+            raise FaultError(f"The model could not answer an episode, even alone: {self._server.failure}")
         if errors:
             self._tell(f"{len(errors)} episodes ended in an error, and are left out. The first: {errors[0]}")
 
@@ -74,8 +88,13 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         # By a critic that has not seen these outcomes.
         weights = advantages([[each.trace for each in group] for group in groups], self.critic, self._outcome_weight)
         for rollout, own in zip(rollouts, (each for group in weights for each in group), strict=True):
-            turns = (samples[str(turn.reply_id)] for turn in rollout.episode.turns)
-            sequences += pack([(turn.context, turn.ids, weight) for turn, weight in zip(turns, own, strict=True)])
+            if not np.isfinite(own).all():
+                raise diverged(self.state.global_step + 1, "an advantage is not finite (NaN or infinity).")
+            # An episode with no turn has one advantage all the same, since it counts in its group's mean.
+            turns = zip(rollout.episode.turns, own, strict=False)
+            replies = [(samples[turn.reply_id], weight) for turn, weight in turns if turn.reply_id is not None]
+            sequences += pack([(reply.context, reply.ids, weight) for reply, weight in replies])
+        self.played += [(group[0].episode.task, group[0].episode.seed) for group in groups]
         self._note(rollouts, len(errors))
         self._recent.extend(rollout.trace for rollout in rollouts)
         self._refit()
@@ -142,8 +161,12 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         super()._save_checkpoint(model, trial)
+        folder = Path(self.args.output_dir)
+        step = folder / f"checkpoint-{self.state.global_step}"
+        (step / PLAYED_FILE).write_bytes(msgspec.json.encode(self.played))
+        (step / SETUP_FILE).write_bytes(msgspec.json.encode(self._roller.setup))
         np.savez(
-            (folder := Path(self.args.output_dir)) / f"checkpoint-{self.state.global_step}" / MEMORY_FILE,
+            step / MEMORY_FILE,
             format=FORMAT,
             features=np.concatenate([trace.features for trace in self._recent]),
             turns=[len(trace.features) for trace in self._recent],

@@ -21,11 +21,12 @@ from capgym.env import Options
 from capgym.env.aids import Aids
 from capgym.env.toolbox import PrimitiveSource
 from capgym.errors import InputError
+from capgym.model_files import weights_of
 from capgym.runs.splits import with_episodes
 from capgym.source_files import listed
 from capgym.tasks.catalogue import HELD_OUT
 from capgym.tasks.loading import TaskLike
-from capgym.train.cards import INTERFACE, Card, weights_of
+from capgym.train.cards import INTERFACE, Card
 from capgym.train.chatting import ChatModel
 from capgym.train.critic import Critic
 from capgym.train.grpo import TurnTrainer
@@ -91,7 +92,6 @@ def train_rl(
     plan = _plan(list(job.tasks), list(seeds), steps * scenes, seed)
     first_critic = Critic.load(critic) if critic and outcome_weight < 1 else None
     card.options = {name: getattr(chosen, name) for name in INTERFACE}
-    card.trained_on = with_episodes(card.trained_on, plan, job.starts)
     rate = learning_rate or (5e-5 if lora else 1e-6)
     settings: dict[str, Any] = {
         "stage": "rl",
@@ -99,8 +99,10 @@ def train_rl(
         "prompt": card.prompt,
         "files": job.task_digests | job.file_digests,
         "episodes": with_episodes({}, plan, {}),
+        "the episodes' order": _digest(repr(plan).encode()),
         "options": vars(chosen),
-        "critic": first_critic and hashlib.sha256(first_critic.value.tobytes()).hexdigest()[:16],
+        "critic": first_critic and _critic_digest(first_critic),
+        "vllm": bool(vllm),
     }
     settings |= {"steps": steps, "scenes": scenes, "group": group, "outcome_weight": outcome_weight, "lora": lora}
     settings |= {"learning_rate": rate, "temperature": temperature, "max_tokens": max_tokens, "seed": seed}
@@ -119,13 +121,19 @@ def train_rl(
         }
         remote |= {"vllm_server_timeout": VLLM_START, "generation_kwargs": _for_vllm(policy)}
         config = trl.GRPOConfig(
-            **shop.arguments(rate, save_every, seed),
+            **shop.arguments(policy, rate, save_every, seed),
             **{"use_vllm": True, **remote} if vllm else {},
             max_steps=steps,
             per_device_train_batch_size=episodes,
             num_generations=group,
             shuffle_dataset=False,
             temperature=temperature,
+            # The loss is of the model's whole distribution, without dropout, so the rollouts must be too.
+            top_p=1.0,
+            top_k=0,
+            min_p=0.0,
+            repetition_penalty=1.0,
+            disable_dropout=True,
             max_completion_length=max_tokens,
             loss_type="dapo",
             beta=0.0,
@@ -154,7 +162,9 @@ def train_rl(
         )
         stack.callback(pool.close)
         trainer.attach(server, Roller(pool), shop.last_step, with_episodes({}, plan, job.starts), tell)
-        shop.train(trainer, policy, card)
+        shop.train(trainer)
+        card.trained_on = with_episodes(card.trained_on, trainer.played, job.starts)
+        shop.finish(trainer, policy, card)
     return shop.folder
 
 
@@ -167,8 +177,24 @@ def _plan(tasks: list[str], seeds: list[int], count: int, seed: int) -> list[tup
     return list(itertools.islice(rounds, count))
 
 
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _critic_digest(critic: Critic) -> str:
+    arrays = (critic.roots, critic.feature, critic.threshold, critic.children, critic.value)
+    return _digest(b"".join(array.tobytes() for array in arrays))
+
+
 def _for_vllm(policy: ChatModel) -> dict[str, Any]:
-    return {"stop_token_ids": [policy.end_of_turn], "logit_bias": dict.fromkeys(policy.banned, -100.0)}
+    """vLLM takes what a request leaves out from the model's generation_config.json, its stop tokens included."""
+    return {
+        "presence_penalty": 0.0,
+        "frequency_penalty": 0.0,
+        "ignore_eos": True,
+        "stop_token_ids": policy.stops,
+        "logit_bias": dict.fromkeys(policy.banned, -100.0),
+    }
 
 
 def _unused_reward(**columns: Any) -> list[float]:

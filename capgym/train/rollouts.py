@@ -7,7 +7,7 @@ import msgspec
 
 from capgym.bench.requests import Play, Played, Pool
 from capgym.bench.scheduling import describe, in_flight
-from capgym.errors import FaultError, RequestRefusedError, TaskError
+from capgym.errors import FaultError, TaskError
 from capgym.runs.episode import Episode
 from capgym.runs.moments import STATES_FILE, States
 from capgym.train.critic import Trace
@@ -21,11 +21,14 @@ class Rollout:
 
 class Roller:
     def __init__(self, pool: Pool) -> None:
-        self._pool, self._setup = pool, describe(pool, None)
+        self._pool, self.setup = pool, describe(pool, None)
 
     def play(self, starts: Sequence[tuple[str, int]]) -> tuple[list[list[Rollout]], list[str]]:
-        """The episodes in groups by their start, and the errors, which are left out. Bad input is raised."""
-        waiting, errors = [Play(self._setup, *start) for start in reversed(starts)], []
+        """The episodes in groups by their start, and the infrastructure's errors, which are left out.
+
+        Whatever the policy does must count in its group, so a problem that may be of its making is raised.
+        """
+        waiting, errors = [Play(self.setup, *start) for start in reversed(starts)], []
         groups: dict[tuple[str, int], list[Rollout]] = {start: [] for start in starts}
         for request, answer in in_flight(self._pool, lambda: waiting.pop() if waiting else None):
             try:
@@ -33,14 +36,17 @@ class Roller:
             except FaultError as error:
                 errors.append(str(error))
                 continue
-            # What is wrong with one task's seed, or one long episode, spoils only that.
-            if played.problem and not isinstance(played.problem, TaskError | RequestRefusedError):
+            episode = played.episode
+            # A scene that cannot be built spoils only its own episodes.
+            if played.problem and (episode.turns or not isinstance(played.problem, TaskError)):
                 raise played.problem
-            if (episode := played.episode).fault:
+            if episode.fault:
                 errors.append(f"{episode.task}, seed {episode.seed}: {episode.fault}")
-            elif episode.turns:
-                moments = msgspec.json.decode(played.files[STATES_FILE], type=States).moments
-                groups[request.task, request.seed].append(Rollout(episode, Trace.of(moments, bool(episode.success))))
+                continue
+            moments = msgspec.json.decode(played.files[STATES_FILE], type=States).moments
+            # The state before each turn, and the last. A turn that made the physics unstable may have left none.
+            trace = Trace.of([*moments[: len(episode.turns)], moments[-1]], bool(episode.success))
+            groups[request.task, request.seed].append(Rollout(episode, trace))
         if not any(groups.values()):
             raise FaultError(f"Every episode of a step ended in an error. The last: {errors[-1]}")
         return [group for group in groups.values() if group], errors

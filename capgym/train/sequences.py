@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from capgym.train.chatting import ChatModel, Context, torch
+from capgym.train.chatting import ChatModel, Context
+from capgym.train.weights import torch
 
 LENGTH_STEP = 8
 """Tokens. On a CPU, each new shape of a product is compiled anew."""
@@ -18,6 +19,8 @@ class Packed:
     weights: list[float]
     context: Context
     """Of its last turn, with the pictures."""
+    turns: int = 0
+    """How many of its turns are trained on."""
 
 
 def pack(turns: Sequence[tuple[Context, list[int], float | None]]) -> list[Packed]:
@@ -40,6 +43,7 @@ def pack(turns: Sequence[tuple[Context, list[int], float | None]]) -> list[Packe
         last.ids, last.context = context.ids + reply, context
         last.own += [False] * given + [weight is not None] * len(reply)
         last.weights += [0.0] * given + [weight or 0.0] * len(reply)
+        last.turns += weight is not None
     return [each for each in packed if any(each.own)]
 
 

@@ -15,7 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from capgym.errors import InputError
-from capgym.train.chatting import ChatModel, Context, Message
+from capgym.train.chat_template import Message
+from capgym.train.chatting import ChatModel, Context
 
 MAX_REQUEST_BYTES = 64 << 20
 MAX_BATCH_TOKENS = 32_768
@@ -44,6 +45,8 @@ class PolicyServer:
         self.batch_tokens: float = MAX_BATCH_TOKENS
         self.samples: dict[str, Sample] | None = None
         """Set it to a dict, and each answer is kept there under its id."""
+        self.failure: str | None = None
+        """Why the model last failed to answer a request, even alone."""
         self._waiting: queue.SimpleQueue[tuple[Any, Future[tuple[int, Any]]] | None] = queue.SimpleQueue()
         self._numbers, path, waiting = itertools.count(), f"/{secrets.token_urlsafe(24)}", self._waiting
 
@@ -56,8 +59,14 @@ class PolicyServer:
                     answer: Future[tuple[int, Any]] = Future()
                     waiting.put((self.rfile.read(int(length)), answer))
                     status, body = answer.result()
+                elif is_ours and length.isdecimal():
+                    # The client reads no answer until all of its request has been taken.
+                    for start in range(0, int(length), MAX_REQUEST_BYTES):
+                        self.rfile.read(min(MAX_REQUEST_BYTES, int(length) - start))
+                    status, body = 413, {"error": {"message": f"A request may have {MAX_REQUEST_BYTES >> 20} MiB."}}
                 with suppress(OSError):
                     self.send_response(status)
+                    self.send_header("Content-Type", "application/json")
                     self.end_headers()
                     self.wfile.write(json.dumps(body).encode())
 
@@ -102,8 +111,13 @@ class PolicyServer:
         try:
             messages = json.loads(data)["messages"]
             context = self._model.context(messages, _pictures(messages))
-            if len(context.ids) + self._max_tokens > self._model.max_context:
-                raise InputError(f"The maximum context length is {self._model.max_context} tokens.")
+            read, limit = len(context.ids), self._model.max_context
+            if read + self._max_tokens > limit:
+                # In vLLM's words, from which a client learns how much to leave out.
+                raise InputError(
+                    f"This model's maximum context length is {limit} tokens. However, you requested "
+                    f"{read + self._max_tokens} tokens ({read} in the messages, {self._max_tokens} in the completion)."
+                )
         except Exception as error:
             answer.set_result((400, {"error": {"message": str(error)}}))
             return None
@@ -113,6 +127,8 @@ class PolicyServer:
         try:
             contexts = [context for context, _ in batch]
             replies = [(200, self._reply(*pair)) for pair in zip(contexts, self._sample(contexts), strict=True)]
+        except InputError as error:
+            replies = [(400, {"error": {"message": str(error)}})] * len(batch)
         except Exception as error:
             replies = [(500, {"error": {"message": f"{type(error).__name__}: {error}"}})] * len(batch)
         if replies[0][0] != 200 and len(batch) > 1:
@@ -120,15 +136,16 @@ class PolicyServer:
             self._answer(batch[::2])
             self._answer(batch[1::2])
             return
+        if replies[0][0] != 200:
+            self.failure = replies[0][1]["error"]["message"]
         for (_, answer), reply in zip(batch, replies, strict=True):
             answer.set_result(reply)
 
     def _reply(self, context: Context, ids: list[int]) -> dict[str, Any]:
-        tokenizer = self._model.tokenizer
-        name, is_whole = str(next(self._numbers)), ids[-1] in (self._model.end_of_turn, tokenizer.eos_token_id)
+        name, is_whole = str(next(self._numbers)), ids[-1] in self._model.stops
         if self.samples is not None:
             self.samples[name] = Sample(context, ids)
-        message = {"role": "assistant", "content": tokenizer.decode(ids, skip_special_tokens=True).strip()}
+        message = {"role": "assistant", "content": self._model.reply_text(ids)}
         choice = {"message": message, "finish_reason": "stop" if is_whole else "length"}
         return {
             "id": name,

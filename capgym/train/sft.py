@@ -1,15 +1,19 @@
 """Supervised fine-tuning on a teacher's episodes, with the loss on the policy's own tokens."""
 
+import math
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 from typing import Any
 
 from capgym.errors import InputError
-from capgym.runs.splits import with_episodes
+from capgym.model_files import digest_of, weights_of
+from capgym.runs.splits import Seeds, with_episodes
 from capgym.source_files import Paths, listed
 from capgym.tasks.catalogue import HELD_OUT
-from capgym.train.cards import Card, digest_of, weights_of
+from capgym.train.cards import Card
 from capgym.train.chatting import ChatModel
 from capgym.train.collecting import SFT_FILE
 from capgym.train.conversations import Row, read_rows
@@ -18,6 +22,18 @@ from capgym.train.workshop import Reporter, Workshop, model_to_train, trl
 
 CURVES = ("loss", "mean_token_accuracy")
 IGNORED = -100
+
+
+@dataclass(frozen=True)
+class _Example:
+    """One sequence to train on, from the row that has this number."""
+
+    row: int
+    turns: int
+    """How many replies it teaches."""
+    packed: Packed | None = None
+    turn: int | None = None
+    """With pictures, each turn is a sequence of its own, and is packed only when its batch is."""
 
 
 def train_sft(
@@ -49,19 +65,20 @@ def train_sft(
             "epochs and save_every must be above 0, micro_batch a divisor of batch, and learning_rate under 1."
         )
     files = [path / SFT_FILE if path.is_dir() else path for path in (Path(each).expanduser() for each in listed(data))]
-    rows, card = [row for file in files for row in read_rows(file)], _card(files, Card.read(Path(model).expanduser()))
-    if not (turns := [(row, at) for row in rows for at, turn in enumerate(row.turns()) if turn[3]]):
+    tables = [read_rows(file) for file in files]
+    rows, card = [row for table in tables for row in table], _card(files, Card.read(Path(model).expanduser()))
+    turns = sum(is_trained for row in rows for *_, is_trained in row.turns())
+    if not turns:
         raise InputError(f"{' and '.join(map(str, files))} has no reply to learn from.")
     if held_out := sorted({row.task for row in rows} & HELD_OUT):
         tell(f"Overlap: the data has the held-out task {held_out[0]}.")
-    card.trained_on = with_episodes(card.trained_on, ((row.task, row.seed) for row in rows if row.task), {})
     rate = learning_rate or (2e-4 if lora else 1e-5)
     settings = {
         "stage": "sft",
         "model": weights_of(model),
         "prompt": card.prompt,
-        "data": digest_of(files),
-        "rows": len(rows),
+        "options": card.options,
+        "data": digest_of([*files, *(Path(name) for row in rows for name in row.images or ())]),
         "lora": lora,
     }
     settings |= {"epochs": epochs, "learning_rate": rate, "batch": batch, "micro_batch": micro_batch, "seed": seed}
@@ -71,27 +88,32 @@ def train_sft(
         if shop.is_finished:
             return shop.folder
         policy, adapter = model_to_train(model, lora)
-        # With pictures, each turn is a sequence of its own, and is made only when its batch is.
-        items: list[Any] = [(row, at) for row, at in turns if row.images and _packed(policy, row, at)]
-        items += [each for row in rows if not row.images for each in _packed(policy, row)]
-        if not items:
+        examples = [example for number, row in enumerate(rows) for example in _examples(policy, row, number)]
+        if not examples:
             raise InputError(f"No turn fits the model's {policy.max_context} tokens. Collect with a shorter prompt.")
-        if left_out := sum(bool(row.images) for row, _ in turns) - sum(isinstance(each, tuple) for each in items):
-            tell(f"{left_out} turns are left out, since they do not fit the model's {policy.max_context} tokens.")
+        too_long = turns - sum(example.turns for example in examples)
+        if too_long:
+            tell(
+                f"{too_long} of {turns} turns are left out, since they do not fit the model's {policy.max_context} "
+                f"tokens. That leaves {len({example.row for example in examples})} of {len(rows)} rows."
+            )
+        if epochs < 1:
+            # Chosen here and not by the trainer, so that the card can say which they were.
+            examples = Random(seed).sample(examples, math.ceil(epochs * len(examples)))
+        trained_rows = {example.row for example in examples}
+        card.trained_on = _trained_on(card.trained_on, files, tables, trained_rows)
 
         def collate(chosen: list[dict[str, int]]) -> dict[str, Any]:
-            picked = (items[each["item"]] for each in chosen)
-            inputs = tensors(
-                policy, [each if isinstance(each, Packed) else _packed(policy, *each)[0] for each in picked]
-            )
+            picked = (examples[each["item"]] for each in chosen)
+            inputs = tensors(policy, [each.packed or _packed(policy, rows[each.row], each.turn)[0] for each in picked])
             del inputs["weights"]
             return {"labels": inputs["input_ids"].masked_fill(~inputs.pop("own"), IGNORED), **inputs}
 
         from datasets import Dataset
 
         config = trl.SFTConfig(
-            **shop.arguments(rate, save_every, seed),
-            num_train_epochs=epochs,
+            **shop.arguments(policy, rate, save_every, seed),
+            num_train_epochs=max(epochs, 1),
             per_device_train_batch_size=micro_batch,
             gradient_accumulation_steps=batch // micro_batch,
             warmup_steps=0.05,
@@ -102,26 +124,43 @@ def train_sft(
             policy.model,
             config,
             collate,
-            Dataset.from_dict({"item": range(len(items))}),
+            Dataset.from_dict({"item": range(len(examples))}),
             processing_class=policy.processor,
             peft_config=adapter,
             callbacks=[Reporter(tell, CURVES)],
         )
-        shop.train(trainer, policy, card)
+        shop.train(trainer)
+        taught = sum(example.turns for example in examples)
+        shop.finish(trainer, policy, card, rows=len(trained_rows), turns=taught, turns_too_long=too_long)
     return shop.folder
 
 
-def _packed(model: ChatModel, row: Row, only: int | None = None) -> list[Packed]:
-    """Of its turns that fit the model."""
-    from PIL import Image
+def _examples(model: ChatModel, row: Row, number: int) -> list[_Example]:
+    """The sequences that a row's turns make, without those that are too long for the model."""
+    if not row.images:
+        return [_Example(number, packed.turns, packed) for packed in _packed(model, row)]
+    trained = [at for at, (*_, is_trained) in enumerate(row.turns()) if is_trained]
+    return [_Example(number, 1, turn=at) for at in trained if _packed(model, row, at)]
 
+
+def _packed(model: ChatModel, row: Row, only: int | None = None) -> list[Packed]:
+    """The sequences of those of a row's turns that fit the model, or `only` of the one with that number."""
     turns = []
     for at, (messages, files, reply, is_trained) in enumerate(row.turns()):
         if only in (None, at):
-            context = model.context(messages, [Image.open(file).convert("RGB") for file in files])
+            context = model.context(messages, [_picture(file) for file in files])
             if len(context.ids) + len(ids := model.reply_ids(messages, reply)) <= model.max_context:
                 turns.append((context, ids, 1.0 if is_trained else None))
     return pack(turns)
+
+
+def _picture(file: str) -> Any:
+    from PIL import Image
+
+    try:
+        return Image.open(file).convert("RGB")
+    except OSError as error:
+        raise InputError(f"Cannot read the picture {file}: {error}") from error
 
 
 def _card(files: list[Path], base: Card) -> Card:
@@ -133,8 +172,23 @@ def _card(files: list[Path], base: Card) -> Card:
         raise InputError(
             "These data were collected with different prompts or options, and a checkpoint has one of each."
         )
-    split = {task: seeds for card in cards for task, seeds in with_episodes(card.trained_on, (), {}).items()}
-    for task, seeds in base.trained_on.items():
-        split[task] = type(seeds)([*seeds.spans, *(split[task].spans if task in split else ())], seeds.starts)
     history = [stage for card in (base, *cards) for stage in card.history]
-    return Card(prompt=cards[0].prompt, options=cards[0].options, trained_on=split, history=history)
+    return Card(prompt=cards[0].prompt, options=cards[0].options, trained_on=base.trained_on, history=history)
+
+
+def _trained_on(
+    before: dict[str, Seeds], files: list[Path], tables: list[list[Row]], trained_rows: set[int]
+) -> dict[str, Seeds]:
+    """The episodes that the model had seen before, and those of the rows that are trained on now."""
+    split, first = before, 0
+    for file, table in zip(files, tables, strict=True):
+        collected = Card.read(file.parent).trained_on
+        rows = [row for number, row in enumerate(table, first) if number in trained_rows]
+        episodes = [(row.task, row.seed) for row in rows if row.task]
+        if len(episodes) < len(rows):
+            # A row that names no episode may be any that the data's card lists.
+            spans = ((task, span) for task, seeds in collected.items() for span in seeds.spans)
+            episodes += [(task, seed) for task, (low, high) in spans for seed in range(low, high + 1)]
+        split = with_episodes(split, episodes, {task: seeds.starts for task, seeds in collected.items()})
+        first += len(table)
+    return split

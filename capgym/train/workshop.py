@@ -13,9 +13,14 @@ from typing import Any
 import msgspec
 
 from capgym.errors import InputError, MissingExtraError
+from capgym.runs.provenance import versions
+from capgym.runs.setup import BINDING_VERSIONS
 from capgym.stored import read_versioned, to_json, write_atomically, writing_in
 from capgym.train.cards import CARD_FILE, Card
-from capgym.train.chatting import ChatModel, best_dtype, load_weights, torch, transformers
+from capgym.train.chatting import ChatModel
+from capgym.train.divergence import DivergenceGuard
+from capgym.train.export import export
+from capgym.train.weights import best_dtype, load_adapter, load_weights, loading, torch, transformers
 
 try:
     import peft
@@ -27,8 +32,6 @@ __all__ = ["Reporter", "Workshop", "model_to_train", "trl"]
 
 FORMAT = 1
 SETTINGS_FILE, STEPS, WHOLE = "training.json", "steps", "whole"
-SMALL_MODEL = 1e9
-"""Parameters up to which weights are saved in float32, which keeps the smallest changes."""
 
 
 class _Settings(msgspec.Struct):
@@ -41,7 +44,9 @@ class Workshop(transformers.TrainerCallback):  # type: ignore[misc]
 
     def __init__(self, folder: str | os.PathLike[str], settings: dict[str, Any], curves: Sequence[str]) -> None:
         self.folder, self._curves = Path(folder).expanduser(), curves
-        self.settings: dict[str, Any] = json.loads(msgspec.json.encode(settings))
+        circumstances = {f"the version of {name}": versions()[name] for name in BINDING_VERSIONS}
+        circumstances |= {"processes": os.environ.get("WORLD_SIZE", "1"), "the hardware's dtype": str(best_dtype())}
+        self.settings: dict[str, Any] = json.loads(msgspec.json.encode(settings | circumstances))
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -77,7 +82,7 @@ class Workshop(transformers.TrainerCallback):  # type: ignore[misc]
         whole = (mark.parent for mark in self.folder.glob(f"{STEPS}/checkpoint-*/{WHOLE}"))
         return max(whole, key=lambda path: int(path.name.partition("-")[2]), default=None)
 
-    def arguments(self, learning_rate: float, save_every: int, seed: int) -> dict[str, Any]:
+    def arguments(self, policy: ChatModel, learning_rate: float, save_every: int, seed: int) -> dict[str, Any]:
         """For either of TRL's configurations."""
         os.environ["TENSORBOARD_LOGGING_DIR"] = str(self.folder / "tensorboard")
         has_gpu = torch.cuda.is_available()
@@ -89,33 +94,34 @@ class Workshop(transformers.TrainerCallback):  # type: ignore[misc]
             # Two, since the older goes before the newer is marked as whole.
             "save_total_limit": 2,
             "logging_steps": 1,
+            "logging_nan_inf_filter": False,
             "report_to": "tensorboard",
             "use_cpu": not has_gpu,
-            "bf16": best_dtype() == torch.bfloat16,
+            # Mixed precision would round float32 weights, and train another policy than the one that is saved.
+            "bf16": policy.model.dtype == torch.bfloat16,
             "activation_checkpointing": has_gpu,
             "dataloader_pin_memory": False,
             "remove_unused_columns": False,
             "disable_tqdm": True,
         }
 
-    def train(self, trainer: Any, model: ChatModel, card: Card) -> None:
+    def train(self, trainer: Any) -> None:
+        """Take the steps that are left."""
         trainer.remove_callback(transformers.PrinterCallback)
+        trainer.add_callback(DivergenceGuard())
         trainer.add_callback(self)
-        trainer.train(resume_from_checkpoint=self.last_step and str(self.last_step))
+        step = self.last_step
+        if step:
+            _restore(trainer.model, step)
+        trainer.train(resume_from_checkpoint=step and str(step))
+
+    def finish(self, trainer: Any, policy: ChatModel, card: Card, **counts: int) -> None:
+        """Make the folder a checkpoint. The card's history gets this stage's settings, and its `counts`."""
         if not trainer.is_world_process_zero():
             return
         self._plot(trainer.state.log_history)
-        trained = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
-        if isinstance(trained, peft.PeftModel):
-            trained.save_pretrained(adapter := self.folder / "adapter")
-            trained = peft.PeftModel.from_pretrained(
-                load_weights(model.name, torch.float32), adapter, torch_device="cpu"
-            )
-            trained = trained.merge_and_unload()
-        trained.config.use_cache = True
-        (trained if trained.num_parameters() < SMALL_MODEL else trained.to(torch.bfloat16)).save_pretrained(self.folder)
-        model.processor.save_pretrained(self.folder)
-        card.history.append(self.settings)
+        export(trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False), policy, self.folder)
+        card.history.append(self.settings | counts)
         # Last, so that a folder with a card holds a whole checkpoint.
         card.write(self.folder)
         shutil.rmtree(self.folder / STEPS, ignore_errors=True)
@@ -137,6 +143,24 @@ class Workshop(transformers.TrainerCallback):  # type: ignore[misc]
             axes.plot(*zip(*points, strict=True))
         figure.savefig(picture, format="png", dpi=110)
         write_atomically(self.folder / "curves.png", picture.getvalue())
+
+
+def _restore(model: Any, step: Path) -> None:
+    """Give the model a saved step's weights, or refuse.
+
+    The trainer only warns of tensors that it cannot place, which are all of them for an architecture whose tensors
+    are renamed on saving.
+    """
+    try:
+        with loading(str(step)):
+            if not (any(step.glob("optimizer*")) and any(step.glob("scheduler*"))):
+                raise ValueError("the state of its optimizer is missing.")
+            if isinstance(model, peft.PeftModel):
+                load_adapter(model, str(step))
+            else:
+                model.load_state_dict(load_weights(str(step), model.dtype).state_dict())
+    except InputError as error:
+        raise InputError(f"{error} Delete that step's folder to go on from an earlier one.") from error
 
 
 class Reporter(transformers.TrainerCallback):  # type: ignore[misc]

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from capgym.errors import InputError, MissingExtraError, ModelSetupError
+from capgym.model_files import load_whole, weights_of
 from capgym.primitives.vision.prompted import BACKGROUND
 from capgym.robots.pose import Array
 
@@ -33,7 +34,7 @@ class SamSegmenter:
                 raise MissingExtraError("sam", f"No module named {module!r}")
 
     def settings(self) -> dict[str, object]:
-        return {"name": self.name, "size": self.size}
+        return {"name": self.name, "size": self.size, "weights": _identity(self.name)}
 
     def mask(self, rgb: Array, corners: Array) -> Array:
         import torch
@@ -71,6 +72,17 @@ class _Loaded:
 
 
 @cache
+def _identity(name: str) -> str:
+    """Found once in a process, as the weights are loaded once."""
+    try:
+        return weights_of(name)
+    except InputError as error:
+        raise ModelSetupError(
+            f'Cannot load the segmenter "{name}": {" ".join(str(error.__cause__).split())[:400]}'
+        ) from error
+
+
+@cache
 def _load(name: str, size: int) -> _Loaded:
     import torch
     import transformers
@@ -84,7 +96,7 @@ def _load(name: str, size: int) -> _Loaded:
         config = transformers.Sam2Config.from_dict(stored)
         config.prompt_encoder_config.image_size = size
         config.vision_config.backbone_feature_sizes = [[size // stride] * 2 for stride in (4, 8, 16)]
-        model = transformers.Sam2Model.from_pretrained(name, config=config, dtype=torch.float32)
+        model = load_whole(transformers.Sam2Model, name, config=config, dtype=torch.float32)
     except (OSError, ValueError) as error:
         raise ModelSetupError(f'Cannot load the segmenter "{name}": {" ".join(str(error).split())[:400]}') from error
     return _Loaded(model.to("cuda" if torch.cuda.is_available() else "cpu").eval(), size)
