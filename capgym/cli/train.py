@@ -121,7 +121,7 @@ def rl(
     critic: Annotated[Path | None, Option(help="A critic to begin with, until one has been refitted.")] = None,
     lora: Lora = 16,
     learning_rate: Rate = None,
-    temperature: Annotated[float, Option(help="Of the sampling.")] = 1.0,
+    temperature: Annotated[float, Option(help="Sampling temperature of the rollouts.")] = 1.0,
     max_tokens: Annotated[int, Option(help="The most tokens in one reply.")] = 512,
     micro_batch: MicroBatch = 1,
     save_every: SaveEvery = 5,

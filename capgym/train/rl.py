@@ -99,7 +99,7 @@ def train_rl(
         "prompt": card.prompt,
         "files": job.task_digests | job.file_digests,
         "episodes": with_episodes({}, plan, {}),
-        "the episodes' order": _digest(repr(plan).encode()),
+        "episode_order": _digest(repr(plan).encode()),
         "options": vars(chosen),
         "critic": first_critic and _critic_digest(first_critic),
         "vllm": bool(vllm),

@@ -44,8 +44,8 @@ class Workshop(transformers.TrainerCallback):  # type: ignore[misc]
 
     def __init__(self, folder: str | os.PathLike[str], settings: dict[str, Any], curves: Sequence[str]) -> None:
         self.folder, self._curves = Path(folder).expanduser(), curves
-        circumstances = {f"the version of {name}": versions()[name] for name in BINDING_VERSIONS}
-        circumstances |= {"processes": os.environ.get("WORLD_SIZE", "1"), "the hardware's dtype": str(best_dtype())}
+        circumstances: dict[str, Any] = {name: versions()[name] for name in BINDING_VERSIONS}
+        circumstances |= {"processes": int(os.environ.get("WORLD_SIZE", 1)), "hardware_dtype": str(best_dtype())}
         self.settings: dict[str, Any] = json.loads(msgspec.json.encode(settings | circumstances))
 
     @contextmanager
