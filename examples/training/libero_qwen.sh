@@ -10,7 +10,7 @@ capgym train critic "$out/data" --out "$out/critic"
 CUDA_VISIBLE_DEVICES=0,1 accelerate launch --num_processes 2 -m capgym train sft "$out/data" \
   --model Qwen/Qwen3.5-4B --lora 64 --epochs 2 --batch 16 --out "$out/sft"
 
-CUDA_VISIBLE_DEVICES=1 trl vllm-serve --model "$out/sft" --host 127.0.0.1 --port 8000 &
+CUDA_VISIBLE_DEVICES=1 trl vllm-serve --model "$out/sft" --dtype float32 --host 127.0.0.1 --port 8000 &
 server=$!
 trap 'kill $server 2>/dev/null || true' EXIT
 CUDA_VISIBLE_DEVICES=0 capgym train rl libero-90 --seeds 20-49 --model "$out/sft" --critic "$out/critic" \
