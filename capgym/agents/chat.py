@@ -1,5 +1,6 @@
 """An agent that is a chat model."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 MANUAL = "{manual}"
 DEFAULT_PROMPT = f"{MANUAL}\nEach turn, think briefly and then reply with one ```python block."
 TOOL_PROMPT = f"{MANUAL}\nEach turn, think briefly and then call the python tool once."
+UNKNOWN_REFUSAL_PAUSES = (0.5, 2.0)
+"""Seconds before asking again unchanged, when a refusal names no known cause. Gateways report outages so, too."""
 T = TypeVar("T")
 
 
@@ -101,6 +104,7 @@ class ChatAgent:
     def recall(self, text: str, images: Mapping[str, Array], action: Action) -> None:
         """Take in a turn that was played before an interruption, without asking the model again."""
         self._tell(text, images)
+        self._correspondent.recall(self._conversation, action)
         self._note(action)
 
     def _tell(self, text: str, images: Mapping[str, Array]) -> None:
@@ -125,10 +129,15 @@ class ChatAgent:
 
     def _fitting(self, ask: Callable[[], T]) -> T:
         """Ask, and leave more of the conversation out for as long as the server refuses it."""
+        pauses = list(UNKNOWN_REFUSAL_PAUSES) if len(self._conversation) > 1 else []
         while True:
             try:
                 return ask()
             except RequestRefusedError as refusal:
+                if type(refusal) is RequestRefusedError and pauses:
+                    running_meter().retries += 1
+                    time.sleep(pauses.pop(0))
+                    continue
                 if not self._shorten(refusal):
                     raise self._blame(refusal) from None
                 running_meter().shortened = True

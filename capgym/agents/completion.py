@@ -24,6 +24,9 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60.0
 CHARACTERS_A_TOKEN = 4
 """For estimating the tokens of a reply that was cut off before its server had counted them."""
 _STREAMING = re.compile(r"\bstream(ing)?\b", re.IGNORECASE)
+_UNSUPPORTED = re.compile(
+    r"unsupported|not (currently |yet )?(support|allowed|permitted|implemented)|verified", re.IGNORECASE
+)
 _answering_servers: set[str] = set()
 """The URLs that have answered this process. One that then refuses a connection may only be restarting."""
 
@@ -64,6 +67,7 @@ class Completer:
                 pause = min(FIRST_PAUSE * 2 ** min(attempt, 10) * jitter, LONGEST_PAUSE)
                 self._sleep(max(pause, failure.pause))
         self._check_who_answered(completion)
+        meter.longest_reply_seconds = max(meter.longest_reply_seconds, completion.seconds)
         if self._role:
             meter.side_calls.append(SideCall(self._role, self._model.name, usage_of(completion, messages)))
         return completion
@@ -118,7 +122,7 @@ class Completer:
             self._token_field = "max_completion_tokens"
         elif "stream_options" in error.text and "stream_options" in self._streaming:
             del self._streaming["stream_options"]
-        elif _STREAMING.search(error.text) and self._streaming:
+        elif self._streaming and _STREAMING.search(error.opening) and _UNSUPPORTED.search(error.opening):
             self._streaming = {}
         else:
             return False

@@ -13,6 +13,8 @@ LONG_TEXT, SHORT_TEXT = 2000, 200
 SHOWN = "shown-"
 """The start of the names of the pictures that the policy has shown itself."""
 LEFT_OUT = "(left out)"
+ADVICE = -1
+"""Where pictures are listed by their round, this stands for the advice."""
 
 
 @dataclass
@@ -91,7 +93,7 @@ class Conversation:
                 parts += [
                     part
                     for place, part in enumerate(self.advice)
-                    if part["type"] == "text" or (with_images and (len(self), str(place)) not in left_out)
+                    if part["type"] == "text" or (with_images and (ADVICE, str(place)) not in left_out)
                 ]
             # Only a user's message can hold pictures, so those follow the tool's result.
             messages += [{"role": "tool", "tool_call_id": call["id"], "content": text} for call in calls]
@@ -121,7 +123,7 @@ class Conversation:
             cameras = [name for name in each.images if not name.startswith(SHOWN)]
             shown = [name for name in each.images if name.startswith(SHOWN)]
             oldest_first += [(index, name) for name in (*reversed(cameras), *shown)]
-        oldest_first += [(len(self), str(place)) for place, part in enumerate(self.advice) if part["type"] != "text"]
+        oldest_first += [(ADVICE, str(place)) for place, part in enumerate(self.advice) if part["type"] != "text"]
         return set(oldest_first[: max(len(oldest_first) - self.most_pictures, 0)])
 
     def _drop_older_pictures(self) -> bool:

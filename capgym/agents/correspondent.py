@@ -13,12 +13,12 @@ from capgym.agents.replies import FENCED_REPLY, REFUSED, TOOL_REPLY, code_or_pro
 from capgym.agents.response import Completion
 from capgym.agents.server_errors import ContextFullError
 from capgym.agents.tool_calls import PYTHON_TOOL, code_in_arguments
-from capgym.agents.truncation import TruncationCheck, may_be_cut_at_first
+from capgym.agents.truncation import TruncationCheck
+from capgym.errors import RequestRefusedError
 from capgym.source_files import valid_text
 
 KEPT_LENGTH = 256 << 10
 """Characters of a reply, and of its reasoning, that the record and the conversation keep."""
-PADDING = "Ignore this line, which only tests whether all of the prompt is read.\n"
 
 
 class Correspondent:
@@ -28,20 +28,19 @@ class Correspondent:
         self.model, self._role = model, role
         self._completer = Completer(model, role=role)
         self._fields = {"tools": [PYTHON_TOOL]} if model.tool else {}
-        self.reset()
+        self._truncation = TruncationCheck(self._count_tokens)
 
     def reset(self) -> None:
         """Begin another conversation."""
-        self._truncation = TruncationCheck()
+        self._truncation.reset()
 
     def ask(self, conversation: Conversation) -> Action:
         """Ask for the next turn. It raises ContextFullError, too, if the server silently read only a part."""
         if self._truncation.server_may_cut and len(conversation) > 1:
             conversation.repeats_task = True
-        messages = conversation.messages(with_images=self.model.images, with_tool=self.model.tool)
+        messages = self._messages(conversation)
         completion = self._completer.complete(messages, **self._fields)
-        is_first = len(conversation) == 1
-        if self._truncation.was_cut(messages, completion) or (is_first and self._is_cut_at_first(messages, completion)):
+        if self._truncation.was_cut(messages, completion):
             self._discard(completion)
             raise ContextFullError(
                 f'The server of "{self.model.name}" silently cut the conversation. For Ollama, set '
@@ -49,14 +48,24 @@ class Correspondent:
             )
         return self._action(completion, messages)
 
-    def _is_cut_at_first(self, messages: list[Message], completion: Completion) -> bool:
-        """Settle a doubtful count by sending a little more: a server that has cut the prompt then counts no more."""
-        if not (completion.usage and may_be_cut_at_first(messages, completion)):
-            return False
-        padded = [{"role": "system", "content": PADDING}, *messages]
-        probe = self._completer.complete(padded, **self._fields, max_tokens=1)
-        self._discard(probe)
-        return probe.usage is not None and probe.usage.input_tokens <= completion.usage.input_tokens
+    def recall(self, conversation: Conversation, action: Action) -> None:
+        """Learn how the server counted a conversation that it answered before an interruption."""
+        if action.usage and action.usage.input_tokens:
+            self._truncation.note_whole(self._messages(conversation), action.usage.input_tokens)
+        elif not action.problem:
+            self._truncation.server_may_cut = True
+
+    def _messages(self, conversation: Conversation) -> list[Message]:
+        return conversation.messages(with_images=self.model.images, with_tool=self.model.tool)
+
+    def _count_tokens(self, messages: list[Message]) -> int | None:
+        """The server's count of the messages. It is None if the server refuses them, for then it cuts nothing."""
+        try:
+            completion = self._completer.complete(messages, **self._fields, max_tokens=1)
+        except RequestRefusedError:
+            return None
+        self._discard(completion)
+        return completion.usage.input_tokens if completion.usage else None
 
     def _discard(self, completion: Completion) -> None:
         """Count the tokens of a reply that is not used. With a role, they have been counted already."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from capgym.agents.agent import Action, Candidate
 from capgym.agents.conversation import Conversation
 from capgym.agents.correspondent import Correspondent
-from capgym.agents.messages import Part, data_url, image_part, text_part
+from capgym.agents.messages import Part, clipped, data_url, image_part, text_part
 from capgym.agents.model import Model
 from capgym.errors import ForkError
 from capgym.robots.pose import Array
@@ -81,6 +81,4 @@ class Ensemble:
         with fork:
             observation = fork.step(code)[0]
         text = observation["text"].rstrip() or "(nothing was printed)"
-        if len(text) > MAX_OUTCOME:
-            text = f"{text[: MAX_OUTCOME // 3]}\n...\n{text[-2 * MAX_OUTCOME // 3 :]}"
-        return text, next(iter(observation["images"].values()), None)
+        return clipped(text, MAX_OUTCOME), next(iter(observation["images"].values()), None)

@@ -27,6 +27,8 @@ class Meter:
     """For each model that was asked for, the name under which its server answered. It may not change."""
     expected: dict[str, str] = field(default_factory=dict)
     """The same, for the episodes that the run has already judged."""
+    longest_reply_seconds: float = 0.0
+    """The longest that a streamed reply ran on, which is what a model's timeout limits."""
     shortened: bool = False
     """Whether text or pictures were left out of a conversation, because its server would not take them."""
 

@@ -19,7 +19,9 @@ MIN_SECRET = 6
 """Characters. A shorter key is a placeholder, such as "EMPTY", and hiding it would only garble other text."""
 MIN_UNGUESSABLE = 12
 """Characters from which a key that is no word cannot turn up in a model's reply by chance."""
-CREDENTIAL_NAME = re.compile(r"key|token|secret|passw|auth|sig|credential|^code$", re.IGNORECASE)
+CREDENTIAL_NAME = re.compile(
+    r"(key|key_id|token|secret|passw(or)?d|auth|authorization|signature|credentials?)$|^(sig|code)$", re.IGNORECASE
+)
 """Matches the names of query parameters and environment variables that hold a secret."""
 
 
@@ -108,8 +110,9 @@ class Model:
         """The keys and passwords that no message or record may show."""
         password = urlsplit(self.url).password or ""
         in_query = [value for name, value in self.query if CREDENTIAL_NAME.search(name)]
+        in_extra = [value for name, value in self.extra.items() if _is_credential_field(name, value)]
         keys = self.key, os.environ.get(OPENAI_KEY, "").strip()
-        return [each for each in (*keys, password, unquote(password), *in_query) if len(each) >= MIN_SECRET]
+        return [each for each in (*keys, password, unquote(password), *in_query, *in_extra) if len(each) >= MIN_SECRET]
 
     def scrub(self, value: Any) -> Any:
         """Take the secrets out of text or JSON data. Servers quote them in their errors."""
@@ -145,6 +148,11 @@ class Model:
     @property
     def _given_url(self) -> str:
         return (self.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).strip()
+
+
+def _is_credential_field(name: str, value: object) -> bool:
+    """Whether a request field holds a key. Those that end in "token" or "cache_key" are ordinary settings."""
+    return isinstance(value, str) and bool(re.search("api_?key|secret|password", str(name), re.IGNORECASE))
 
 
 def _base(url: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from capgym.agents.thinking import UnfinishedThinkingError, without_thinking
-from capgym.agents.tool_calls import code_in_tags
+from capgym.agents.tool_calls import begins_like_a_call, code_in_tags, code_in_unmarked_calls
 from capgym.source_files import tidy
 
 MAX_REPLY = 2 << 20
@@ -51,10 +51,15 @@ def extract_code(reply: str | None, called: Sequence[str] = (), *, cut_off: bool
         raise NoCodeError(EMPTY)
     if in_tags := code_in_tags(answer):
         return _joined_calls(in_tags)
-    if fenced := _fenced_code(answer):
+    fenced, bare = _fenced_code(answer), _tidy(answer)
+    if fenced and not begins_like_a_call(fenced):
         return fenced
-    if _is_code(bare := _tidy(answer)):
+    if _is_code(bare) and not begins_like_a_call(bare):
         return bare
+    if unmarked := code_in_unmarked_calls(answer):
+        return _joined_calls(unmarked)
+    if fenced or _is_code(bare):
+        return fenced or bare
     raise NoCodeError(NO_CODE)
 
 

@@ -5,6 +5,7 @@ Streaming is what tells a model that runs on, whose turn is lost, from a server 
 
 import itertools
 import json
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,14 +13,16 @@ from typing import Any
 
 from capgym.agents.agent import Usage
 from capgym.agents.replies import MAX_REPLY
-from capgym.agents.server_errors import PassingError, ServerError
+from capgym.agents.server_errors import UNSTATED, PassingError, ServerError
 
 MAX_PIECE_BYTES = 16 << 20
 """Of a response that comes whole, or of a stream between two pieces of the model's output."""
-SERVER_FAILURES = ("error", "abort", "insufficient_system_resource", "network_error", "server_error")
+SERVER_FAILURES = re.compile("^(error|abort|cancel|timeout|insufficient_system_resource|network_error|server_error)")
 """The reasons for the end of a reply that are the server's own fault."""
-CUT_OFF_REASONS = ("length", "max_tokens", "context", "filter", "safety", "sensitive", "recitation", "repetition")
-"""A reason that has one of these words means that the model had not finished."""
+CUT_OFF_REASONS = re.compile(
+    "length|max_|limit|context|incomplete|repetition|filter|safety|sensitive|recitation|refusal|prohibited|block"
+)
+"""The reasons that mean that the model had not finished."""
 _MALFORMED = (ValueError, OverflowError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -48,6 +51,8 @@ class Completion:
     is_from_ollama: bool = False
     reasoning_field: str | None = None
     """The field of the message in which the reasoning came."""
+    seconds: float = 0.0
+    """For how long the model wrote, if the reply was streamed."""
 
 
 def read_response(chunks: Iterator[bytes], timeout: float) -> Completion:
@@ -56,8 +61,8 @@ def read_response(chunks: Iterator[bytes], timeout: float) -> Completion:
     try:
         reader.read(chunks)
     except ServerError as error:
-        ran_out_of_context = error.is_too_long and reader.length > 0
-        if not (error.is_bad_output or ran_out_of_context):
+        ran_into_a_limit = reader.length > 0 and (error.is_too_long or error.is_moderation)
+        if not (error.is_bad_output or ran_into_a_limit):
             raise
         reader.finish_reason = "length"
     except PassingError:
@@ -98,8 +103,8 @@ class _Reader:
             ToolCall(str(call["id"]), call["name"], _joined(call["arguments"]), call["extra_content"])
             for call in self._calls
         )
-        cut_off = any(word in self.finish_reason for word in CUT_OFF_REASONS)
-        return Completion(content, reasoning, refusal, calls, cut_off, **self._facts)
+        cut_off = bool(CUT_OFF_REASONS.search(self.finish_reason))
+        return Completion(content, reasoning, refusal, calls, cut_off, seconds=self._writing_seconds, **self._facts)
 
     def _watched(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Pass the chunks on while the model is heard from. Blanks and comments that keep a connection open are not."""
@@ -129,7 +134,7 @@ class _Reader:
         for line in self._lines(chunks):
             kind, _, data = line.decode(errors="replace").strip().partition(":")
             if kind == "error":
-                raise ServerError(500, data)
+                raise ServerError(UNSTATED, data)
             if kind != "data" or not data.strip():
                 continue
             if data.strip() == "[DONE]":
@@ -193,7 +198,7 @@ class _Reader:
         if is_whole and message is None and not reason:
             raise KeyError("message")
         self._take_message(message or {}, is_whole)
-        if choice.get("error") or reason in SERVER_FAILURES:
+        if choice.get("error") or SERVER_FAILURES.search(reason):
             details = {name: choice.get(name) for name in ("error", "finish_reason", "native_finish_reason")}
             raise ServerError(_status_of(choice.get("error")), json.dumps(details))
         self.finish_reason = reason or self.finish_reason
@@ -204,6 +209,9 @@ class _Reader:
                 self._facts["reasoning_field"] = name
                 self._add_text("reasoning", message[name])
                 break
+        else:
+            # OpenRouter may send the reasoning only in this form, and the model is not silent meanwhile.
+            self.length += len(message.get("reasoning_details") or ())
         self._add_text("content", message.get("content"))
         self._add_text("refusal", message.get("refusal"))
         older_form = [{"function": message["function_call"]}] if message.get("function_call") else []
@@ -225,9 +233,7 @@ class _Reader:
     def _add_tool_call(self, piece: dict[str, Any], index: int | None) -> None:
         function = piece.get("function") or {}
         call = next((each for each in reversed(self._calls) if each["index"] == index), None)
-        # Some servers give every call the same index or none, and then a call begins where a name comes again.
-        is_same_id = call is not None and bool(call["id"]) and piece.get("id") == call["id"]
-        if call is None or (function.get("name") and call["name"] and not is_same_id):
+        if call is None or (function.get("name") and call["name"] and _is_another_call(call, piece)):
             call = {"index": index, "id": "", "name": "", "arguments": [], "extra_content": None}
             self._calls.append(call)
         call["id"] = piece.get("id") or call["id"]
@@ -236,6 +242,14 @@ class _Reader:
         arguments = function.get("arguments") or ""
         call["arguments"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
         self.length += len(call["arguments"][-1]) + 1
+
+
+def _is_another_call(call: dict[str, Any], piece: dict[str, Any]) -> bool:
+    """Whether a piece that names a tool begins a call. Some servers repeat the name, or give all calls one index."""
+    if piece.get("id") and call["id"]:
+        return bool(piece["id"] != call["id"])
+    so_far = "".join(call["arguments"][-2:]).rstrip()
+    return so_far.endswith('"}') and str(piece["function"].get("arguments") or "{").lstrip().startswith("{")
 
 
 def _raise_any_error(data: Any, text: str) -> None:
@@ -248,9 +262,9 @@ def _raise_any_error(data: Any, text: str) -> None:
 
 
 def _status_of(error: Any) -> int:
-    """The HTTP status that an error inside a response names. One that names none is taken for the server's own."""
+    """The HTTP status that an error inside a response names."""
     code = str(error.get("code") or error.get("status")) if isinstance(error, dict) else ""
-    return int(code) if code.isdecimal() and 400 <= int(code) < 600 else 500
+    return int(code) if code.isdecimal() and 400 <= int(code) < 600 else UNSTATED
 
 
 def _joined(parts: list[str]) -> str:

@@ -8,10 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from capgym.agents.model import OPENAI_KEY, Model
-from capgym.agents.retry_hints import seconds_to_wait
+from capgym.agents.retry_hints import seconds_to_wait, seconds_until_renewal
 from capgym.errors import ModelSetupError, ModerationError, RequestRefusedError
 
 PASSING_STATUSES = (408, 409, 425, 429)
+UNSTATED = 200
+"""The status of an error that stands within a response, and names none of its own."""
 LONGEST_WAIT = 900.0
 """Seconds. A server that asks for a longer wait has closed for the day, and the run stops."""
 CAUSE_LENGTH = 1200
@@ -27,7 +29,7 @@ _BAD_OUTPUT = _wordings(
     "tool_use_failed|output_parse_failed|malformed_function_call",
     "(error parsing|failed to parse) (tool call|input at pos)",
     "unexpected token .{1,40} while expecting start token|unexpected tokens remaining in message header",
-    "output blocked by content filter",
+    "output blocked by content filter|output data may contain",
     "model produced invalid content",
 )
 _EMPTY_ACCOUNT = _wordings(
@@ -37,7 +39,7 @@ _EMPTY_ACCOUNT = _wordings(
 )
 _MODERATION = _wordings(
     r"moderation|flagged|content[_ ](filter|policy|management)|safety system|prohibited_content",
-    "invalid_prompt|data_?inspection_?failed|content exists risk|guardrail",
+    "invalid_prompt|data_?inspection_?failed|content exists risk|guardrail|violat.{0,20} usage polic",
 )
 _BAD_KEY = _wordings("api[_ ]key[_ ](not valid|invalid|expired)|(invalid|incorrect)[_ ]api[_ ]key")
 _TOO_LONG = _wordings(
@@ -48,13 +50,16 @@ _TOO_LONG = _wordings(
     "reduce (the length|your (message|prompt))|range of input length|max_new_tokens. must be <=",
     "(request|payload|entity)[_ ]too[_ ]large|payload size exceeds",
 )
+_ABOUT_THE_KEY = _wordings(r"\b(key|account) (was |is |has been )?(flagged|blocked|suspended)")
+_WILL_PASS = _wordings("please wait|try again (later|in)|out of memory")
 _NEVER_FITS_THE_RATE = _wordings("request too large")
 _TOO_MANY_PICTURES = _wordings(
     r"(at most|up to|fewer than|more than|maximum of|only supports?( a)?) (\d+|one|single) image",
     r"too (many images|much media)|(number|count) of images|image count|contains \d+ images|image.{0,30} limit of \d",
 )
 _NO_PICTURES = _wordings("at most 0 image")
-_ABOUT_PICTURES = _wordings("image|vision|multi-?modal|mmproj")
+_ABOUT_PICTURES = _wordings(r"image|(?<![\w:-])vision|multi-?modal|mmproj")
+_UNSUPPORTED = _wordings("(not|n't|un|only) ?support|missing")
 
 
 @dataclass
@@ -76,10 +81,23 @@ class ServerError(Exception):
         return bool(_BAD_OUTPUT.search(self.opening))
 
     @property
+    def may_pass(self) -> bool:
+        """Whether its status is one that servers give for their own troubles."""
+        is_servers = self.status >= 500 or self.status in (UNSTATED, *PASSING_STATUSES)
+        return is_servers or self.headers.get("x-should-retry") == "true"
+
+    @property
     def is_too_long(self) -> bool:
         if self.status == 429:
             return bool(_NEVER_FITS_THE_RATE.search(self.opening))
+        if self.may_pass and _WILL_PASS.search(self.opening):
+            return False
         return self.status == 413 or bool(_TOO_LONG.search(self.opening))
+
+    @property
+    def is_moderation(self) -> bool:
+        is_refusal = self.status in (UNSTATED, 400, 403, 422, 451)
+        return is_refusal and bool(_MODERATION.search(self.opening)) and not _ABOUT_THE_KEY.search(self.opening)
 
 
 class PassingError(Exception):
@@ -105,9 +123,12 @@ def interpret(error: ServerError, model: Model, pictures: int) -> Exception:
     """The exception to raise for a server's error, in answer to a request that had so many `pictures`."""
     status, text = error.status, error.opening
     said = f"HTTP {status}: {model.scrub(' '.join(error.text.split()))[:QUOTED_LENGTH]}"
-    if status == 402 or _EMPTY_ACCOUNT.search(text):
+    pause = seconds_to_wait(error.headers, error.text)
+    # Some servers word a limit per minute like an empty account, but then they say when to come back.
+    is_brief_limit = status == 429 and 0 < pause <= LONGEST_WAIT
+    if status == 402 or (_EMPTY_ACCOUNT.search(text) and not is_brief_limit):
         return ModelSetupError(f"The account at {model.public_url} has no credit or quota left. {said}")
-    if status < 500 and status != 401 and status not in PASSING_STATUSES and _MODERATION.search(text):
+    if error.is_moderation:
         return ModerationError(f"The moderation of {model.public_url} refused the request. {said}")
     if status in (401, 403) or _BAD_KEY.search(text):
         return ModelSetupError(f"{model.public_url} refused {_key_in_words(model)}. {said}")
@@ -119,10 +140,11 @@ def interpret(error: ServerError, model: Model, pictures: int) -> Exception:
         return _pictures_refused(model, said, None)
     if status == 404:
         return ModelSetupError(f'{model.public_url} has no model "{model.name}", or the URL lacks its /v1. {said}')
-    if status in PASSING_STATUSES or status >= 500 or error.headers.get("x-should-retry") == "true":
-        pause = seconds_to_wait(error.headers, error.text)
+    if error.may_pass:
         if pause > LONGEST_WAIT:
             return ModelSetupError(f"{model.public_url} asks for a wait of {pause / 60:.0f} minutes. {said}")
+        if status == 429 and not pause:
+            pause = min(seconds_until_renewal(error.headers, error.text), LONGEST_WAIT)
         return PassingError(said, pause)
     return RequestRefusedError(f'{model.public_url} refused the request for the model "{model.name}". {said}')
 
@@ -139,10 +161,10 @@ def _key_in_words(model: Model) -> str:
 
 
 def _refuses_pictures(error: ServerError) -> bool:
-    if error.status in PASSING_STATUSES or not _ABOUT_PICTURES.search(error.text):
+    if error.status in PASSING_STATUSES or not _ABOUT_PICTURES.search(error.opening):
         return False
     # llama.cpp and Ollama answer an image for a text model with a 500.
-    return error.status < 500 or "support" in error.text or "missing" in error.text
+    return not error.may_pass or bool(_UNSUPPORTED.search(error.opening))
 
 
 def _stated_limit(text: str, pictures: int) -> int:

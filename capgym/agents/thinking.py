@@ -5,11 +5,15 @@ Code in the reasoning is a draft, and must never run. Each family of models mark
 
 import re
 
-_TAG = r"(?i:(?:[a-z]{1,12}[:|_])?(?:think(?:ing|_fast|_faster)?|thoughts?|reasoning)(?::\w{1,20})?)"
+_TAG = (
+    r"(?i:(?:[a-z]{1,12}[:|_])?(?:think(?:ing|_fast|_faster)?|thoughts?|reasoning|analysis|scratchpad)(?::\w{1,20})?)"
+)
 """The name in <think> and its kin: <thought>, <seed:think>, <mm:think>, <longcat_think>, <ifm|think>, <think:ID>."""
 _PAIRS = (
     (f"<{_TAG}>", f"</{_TAG}>"),
-    (r"\[THINK\]", r"\[/THINK\]"),  # Mistral
+    (r"\[THINK(?:ING)?\]|(?<![\w)\]= ])\[think(?:ing)?\]", r"(?i:\[/think(?:ing)?\])"),  # Mistral
+    (r"<\|thinking\|>", r"<\|?/\|?think(?:ing)?\|>"),
+    ("<unused94>", "<unused95>"),  # MedGemma
     ("◁think▷", "◁/think▷"),  # Kimi-VL
     (r"<\|open\|>think<\|sep\|>", r"<\|close\|>think<\|sep\|>"),  # Kimi K3
     (r"<\|channel>", r"<channel\|>"),  # Gemma 4
@@ -17,19 +21,26 @@ _PAIRS = (
     (r"<\|inner_prefix\|>", r"<\|inner_suffix\|>"),  # Apertus
     (r"<\|plamo:begin_think:plamo\|>", r"<\|plamo:end_think:plamo\|>"),  # PLaMo
     (r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),  # OpenThinker
-    ("Here are my reasoning steps:", r"\[BEGIN FINAL RESPONSE\]"),  # Apriel
 )
 """Marks that open and close reasoning. A chat template may write the first, and then a reply has only the second."""
 _WEAK_PAIRS = (
     (r"<\|think\|>", r"<\|end\|>"),  # Solar
     (r"<\|content_thinking\|>", r"<\|end_message\|>"),  # Inkling
-    ("Here(?: is|'s) my thought process:", "Here(?: is|'s) my response:"),  # Granite 3.2
 )
 """Marks whose second has other uses too, so it closes reasoning only after the first has opened it."""
+_ANSWER_MARKS = (
+    r"\[BEGIN FINAL RESPONSE\]",  # Apriel
+    r"<\|begin\|>assistant<\|content\|>",  # Solar
+    r"<\|content_text\|>",  # Inkling
+    r"(?=<\|tools_prefix\|>|<ifm\|tool_calls>)",  # Apertus and K2-Horizon may go from reasoning straight to a call.
+)
+"""Marks that begin the answer, so that all before them is reasoning."""
+_GRANITE_OPENING = re.compile("Here(?: is|'s) my thought process:")
+_GRANITE_CLOSING = re.compile("Here(?: is|'s) my response:")
+"""Granite 3.2 marks in plain words, which any model may write, so they count only together."""
 
 _OPENING = "|".join(opening for opening, _ in _PAIRS)
-# Apertus and K2-Horizon may go from reasoning straight to a tool call.
-_CLOSING = "|".join(closing for _, closing in _PAIRS) + r"|(?=<\|tools_prefix\|>|<ifm\|tool_calls>)"
+_CLOSING = "|".join([*(closing for _, closing in _PAIRS), *_ANSWER_MARKS])
 _WEAK_OPENING, _WEAK_CLOSING = ("|".join(marks) for marks in zip(*_WEAK_PAIRS, strict=True))
 # A mark between quotes or ticks is only mentioned. It is matched first, and so passed over.
 _MARK = re.compile(
@@ -44,7 +55,7 @@ _HEADER = re.compile(
 )
 _HEADER_LENGTH = 160
 _MESSAGE_END = re.compile(r"<\|(?:end|call|return|eom|eot)\|>")
-_STRIPPED_ANALYSIS = re.compile(r"\s*analysis(?=\S)")
+_STRIPPED_ANALYSIS = re.compile(r"\s*+analysis\s*+[A-Z]")
 _STRIPPED_HEADER = re.compile(
     r"assistant(final|analysis(?: to=[\w.]+)?|commentary(?: to=[\w.]+)?)(?: ?(?:json|code)(?=\S))?"
 )
@@ -61,6 +72,9 @@ class UnfinishedThinkingError(Exception):
 def without_thinking(reply: str) -> str:
     """Return the answer alone."""
     reply = _final_channels(reply)
+    opening = _GRANITE_OPENING.search(reply)
+    if opening and (closing := _GRANITE_CLOSING.search(reply, opening.end())):
+        reply = reply[closing.end() :]
     kept: list[str] = []
     start: int | None = 0
     """Where the present stretch of answer began, or None within reasoning."""
@@ -79,7 +93,18 @@ def without_thinking(reply: str) -> str:
             start = mark.end()
     if start is None:
         raise UnfinishedThinkingError
-    return _WRAPPER.sub("", "\n".join([*kept, reply[start:]]))
+    return _unwrapped("\n".join([*kept, reply[start:]]))
+
+
+def _unwrapped(answer: str) -> str:
+    """Without the marks that some families put round the whole answer."""
+    if opening := _WRAPPER.match(answer.lstrip()):
+        answer = answer.lstrip()[opening.end() :]
+    for closing in list(_WRAPPER.finditer(answer))[:-3:-1]:
+        if answer[closing.end() :].strip():
+            break
+        answer = answer[: closing.start()]
+    return answer
 
 
 def _final_channels(reply: str) -> str:
@@ -106,9 +131,7 @@ def _with_channel_tokens(reply: str) -> str:
     """Put back the tokens of headers that a server has stripped, which leaves "analysis...assistantfinal..."."""
     if "<|message|>" in reply:
         return reply
-    if not (_STRIPPED_ANALYSIS.match(reply) or _STRIPPED_HEADER.search(reply)):
+    if not (_STRIPPED_ANALYSIS.match(reply) or _STRIPPED_HEADER.search(reply) or "<|channel|>" in reply):
         return reply
-    if re.match(r"\s*analysis[\W_]", reply) and not _STRIPPED_HEADER.search(reply):
-        # This is bare code that begins with a variable's name.
-        return reply
+    reply = re.sub(r"(?:<\|start\|>assistant)?<\|channel\|>", "assistant", reply)
     return "<|channel|>analysis<|message|>" + _STRIPPED_HEADER.sub(r"<|end|><|channel|>\1<|message|>", reply)

@@ -23,14 +23,16 @@ CODE_ARGUMENTS = ("code", "script", "source", "program", "cell")
 """Names that models give the argument, when they have not been told ours."""
 
 _RUNS_CODE = re.compile("python|code|interpreter|exec", re.IGNORECASE)
-_KEY = f"(?:{'|'.join(CODE_ARGUMENTS)})"
+_OTHER_TOOL = re.compile(r"\b(?:input|command)\b")
+"""Arguments that hold Python only if the tool's name says so."""
+_KEY = f"(?:{'|'.join(CODE_ARGUMENTS)}|input|command)"
 _CALL_MARK = re.compile(
-    r"[<\[][^<>\[\]\n]{0,24}(?:tool.?call|function.?call|tool.request|tools_prefix|invoke)|<function=|functools\["
-    r"|<\|(?:python_tag|python_start|action_start|START_ACTION|open\|>tools|role_sep)|>>>python\n",
-    re.IGNORECASE,
+    r"(?i:<[^<>\n]{0,24}(?:tool.?call|function.?call|tool.request|tools_prefix|invoke))|\[TOOL_CALLS\]|<function="
+    r"|functools\[|<\|(?:python_tag|python_start|action_start|START_ACTION|open\|>tools|role_sep)|>>>python\n"
+    r"|<(?:tool_code|python|execute)>"
 )
-_UNMARKED_CALL = re.compile(r"\s*(?:```json\s*)?(?:\[?\s*\{|\[?python(?:\.call)?\(|python\s*\{|call:python)")
-"""Llama marks no call, and a server may have stripped the marks of others."""
+_UNMARKED_START = re.compile(r"""(?:```json\s*+)?\[?\s*+(?:\{|python(?:\.call)?\(|python\s*+\{|call:python)""")
+_CALL_SHAPE = re.compile(r"""["'](?:arguments|parameters)["']\s*+:""")
 _RAW_VALUES = (
     (f"<parameter={_KEY}>", "</parameter>"),  # Qwen3-Coder, Nemotron, Seed-OSS
     (f'parameter name="{_KEY}"[^<>]{{0,40}}>', "</[^<>]{0,20}parameter>"),  # MiniMax M2, DeepSeek V3.2, Step, Muse
@@ -40,10 +42,16 @@ _RAW_VALUES = (
     (rf'{_KEY}:(?:<\|"\|>|<escape>)', r'<\|"\|>|<escape>'),  # Gemma
 )
 """The marks before and after code that stands unescaped in a call."""
-_BARE_BODIES = ((r"<\|python_tag\|>|>>>python\n", r"<\|eo[mt]_id\|>|\Z"), ("<tool_call>", "</tool_call>"))
-_JSON_VALUE = re.compile(rf'"({_KEY}|arguments)"\s*:\s*(?=")')
+_BARE_BODIES = (
+    (r"<\|python_tag\|>|>>>python\n", r"<\|eo[mt]_id\|>|\Z"),
+    ("<(?:tool_call|tool_code|python|execute)>", "</(?:tool_call|tool_code|python|execute)>"),
+)
+"""The marks round a call that is nothing but its code."""
+_JSON_VALUE = re.compile(rf'"({_KEY}|arguments)"\s*+:\s*+(?=")')
 _PYTHON_VALUE = re.compile(
-    rf"\w\(\s*{_KEY}\s*=\s*(?P<literal>(?P<quote>'''|\"\"\"|'|\")(?:\\.|(?!(?P=quote))[^\\])*+(?P=quote))", re.DOTALL
+    rf"(?:(?:python|code|interpreter|call)\(\s*+{_KEY}\s*+=|'{_KEY}'\s*+:)\s*+"
+    r"(?P<literal>(?P<quote>'''|\"\"\"|'|\")(?:\\.|(?!(?P=quote))[^\\])*+(?P=quote))",
+    re.DOTALL,
 )
 
 
@@ -67,20 +75,35 @@ def code_in_arguments(name: str, arguments: str) -> str | None:
 
 
 def code_in_tags(answer: str) -> list[str]:
-    """The code of each call that stands in an answer's text, in the syntax of any family of models."""
+    """The code of each call that is marked as one in an answer's text, in the syntax of any family of models."""
     mark = _first_mark_outside_fences(answer)
-    if mark is None and not _UNMARKED_CALL.match(answer):
+    return [] if mark is None else _code_in_calls(answer[mark:])
+
+
+def begins_like_a_call(answer: str) -> bool:
+    """Llama marks no call, and a server may have stripped the marks of other families."""
+    return bool(_UNMARKED_START.match(answer.lstrip()))
+
+
+def code_in_unmarked_calls(answer: str) -> list[str]:
+    """The code of calls that have no mark, or that stand in a fence."""
+    has_calls = begins_like_a_call(answer) or _CALL_SHAPE.search(answer) or _CALL_MARK.search(answer)
+    return _code_in_calls(answer) if has_calls else []
+
+
+def _code_in_calls(calls: str) -> list[str]:
+    if _OTHER_TOOL.search(calls) and not _RUNS_CODE.search(calls):
         return []
-    calls = answer[mark or 0 :]
     for opening, closing in _RAW_VALUES:
         if found := list(_between(calls, opening, closing)):
             return found
     # In a call that is written as Python, the code may well hold JSON, and the other way round.
     as_json, as_python = _JSON_VALUE.search(calls), _PYTHON_VALUE.search(calls)
-    if as_json and not (as_python and as_python.start() < as_json.start()) and _is_an_argument(calls, as_json):
-        return list(_json_values(calls))
-    if as_python:
-        return list(_python_values(calls))
+    if not _is_bare_code(calls):
+        if as_json and not (as_python and as_python.start() < as_json.start()):
+            return list(_json_values(calls))
+        if as_python:
+            return list(_python_values(calls))
     bodies = (body for marks in _BARE_BODIES for body in _between(calls, *marks))
     return [body for body in bodies if not body.lstrip().startswith(("{", "<"))]
 
@@ -96,9 +119,10 @@ def _first_mark_outside_fences(answer: str) -> int | None:
     return None
 
 
-def _is_an_argument(calls: str, value: re.Match[str]) -> bool:
-    """Whether the JSON is the call's own, and no dictionary within bare code."""
-    return not re.match(r"<\|python_tag\|>\s*[^\s{\[]", calls[: value.start()])
+def _is_bare_code(calls: str) -> bool:
+    """Whether the first call is the code itself, in which a dictionary is no argument."""
+    body = next((body for marks in _BARE_BODIES for body in _between(calls, *marks)), "{")
+    return not (begins_like_a_call(body) or body.lstrip().startswith("<"))
 
 
 def _between(text: str, opening: str, closing: str) -> Iterator[str]:
@@ -125,7 +149,7 @@ def _json_values(calls: str) -> Iterator[str]:
 
 def _python_values(calls: str) -> Iterator[str]:
     for call in _PYTHON_VALUE.finditer(calls):
-        if not calls[call.end() : call.end() + 100].lstrip().startswith((",", ")")):
+        if not calls[call.end() : call.end() + 100].lstrip().startswith((",", ")", "}")):
             return
         # Some templates leave line ends in the string as they are.
         literal = call["literal"] if len(call["quote"]) == 3 else call["literal"].replace("\n", "\\n")

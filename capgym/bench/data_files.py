@@ -4,19 +4,22 @@ import hashlib
 import os
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
 from capgym.bench.job import Job
+from capgym.errors import InputError
 from capgym.runs.provenance import is_installed
 from capgym.source_files import data_folder
 
 SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/", "/usr/lib/", "/usr/share/")
 BESIDE = "/../"
 """A file near one of the run's own is named from there, as in task.py/../meshes/mug.obj, so the folder may move."""
-MISSING = "missing"
+MISSING, WRITTEN = "missing", "written"
+"""In place of a digest. A file that the run writes itself, such as a log or a cache, is no input."""
 
 _read: dict[str, None] = {}
 _written: set[str] = set()
@@ -28,15 +31,19 @@ def watch_files() -> None:
 
 
 def _note_opening(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or isinstance(arguments[0], int):
+    if event == "open":
+        path, is_write = arguments[0], bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+    elif event == "os.rename":
+        path, is_write = arguments[1], True
+    else:
         return
-    path, _, flags = arguments
+    # A descriptor has no name.
     with suppress(OSError, TypeError, ValueError):
         name = os.path.abspath(os.fsdecode(path))  # noqa: PTH100
-        if flags & (os.O_WRONLY | os.O_RDWR):
-            _written.add(name)
-        else:
+        if not is_write:
             _read[name] = None
+        elif not name.endswith(".pyc"):
+            _written.add(name)
 
 
 class DataFiles:
@@ -58,9 +65,8 @@ class DataFiles:
                 if opened not in self._names:
                     self._names[opened] = self._names_of(opened)
                 path, names = self._names[opened]
-                # What this process writes, such as a log or a cache, is no input.
-                if names and opened not in _written and self._has_changed(path):
-                    digests |= dict.fromkeys(names, _digest(path))
+                if names and self._has_changed(path):
+                    digests |= dict.fromkeys(names, WRITTEN if opened in _written else _digest(path))
         return digests
 
     def changes(self, known: dict[str, str]) -> list[str]:
@@ -70,6 +76,8 @@ class DataFiles:
             neighbour, is_beside, rest = name.partition(BESIDE)
             # It then belongs to a task that is not being played now.
             if is_beside and neighbour not in self._neighbours:
+                continue
+            if digest == WRITTEN:
                 continue
             path = self._neighbours[neighbour] / rest if is_beside else Path(name)
             if (now := _digest(path)) != digest:
@@ -97,6 +105,17 @@ class DataFiles:
         status = path.stat()
         before, self._reported[path] = self._reported.get(path), (status.st_mtime_ns, status.st_size)
         return before != self._reported[path]
+
+
+def add_digests(known: dict[str, str], reported: Mapping[str, str]) -> bool:
+    """Add a worker's news to a run's digests, and return whether any were new. A changed file is an InputError."""
+    for name, digest in reported.items():
+        if WRITTEN not in (digest, known.get(name)) and known.get(name, digest) != digest:
+            file = name.rpartition(BESIDE)[2]
+            raise InputError(f"{file} has changed since the run began. Put it back, and run the same command.")
+    news = {name: digest for name, digest in reported.items() if known.get(name) not in (digest, WRITTEN)}
+    known |= news
+    return bool(news)
 
 
 def _digest(path: Path) -> str:

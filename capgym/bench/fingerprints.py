@@ -12,7 +12,7 @@ import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from capgym.runs.provenance import is_installed
 
 SCENE_DECIMALS = 6
 """A scene's numbers are rounded to these, since another CPU may compute their last bits differently."""
+NATIVE_SUFFIXES = (".safetensors", ".onnx", ".gguf", ".h5", ".hdf5", ".parquet", ".engine", ".tflite")
+"""Of weights and data that compiled code reads, so that Python never opens them."""
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]{2,}")
 
 
@@ -42,6 +44,14 @@ def named_variables(words: Iterable[str]) -> list[tuple[str, str]]:
     """Those of the words that are variables of the environment, with their values. Keys may change, so they are not."""
     names = {word for word in words if _VARIABLE.fullmatch(word) and not CREDENTIAL_NAME.search(word)}
     return [(name, os.environ[name]) for name in sorted(names) if name in os.environ]
+
+
+def named_files(words: Iterable[str], folder: Path) -> list[bytes]:
+    """Digests of the weights and data that the words name, in that folder or in the working directory."""
+    names = sorted({word for word in words if word.endswith(NATIVE_SUFFIXES)})
+    files = [place / os.path.expanduser(name) for name in names for place in (folder, Path.cwd())]  # noqa: PTH111
+    found = dict.fromkeys(file for file in files if os.path.isfile(file))  # noqa: PTH113
+    return sorted({_file_digest(str(file), file.stat().st_mtime_ns) for file in found})
 
 
 def is_ours(value: object) -> bool:
@@ -68,7 +78,8 @@ class _Walk:
         if type(value) is bytes:
             return hashlib.sha256(value).digest()
         if value is None or type(value) in (bool, int, float, complex, str):
-            return hashlib.sha256(ascii(value).encode()).digest()
+            files = named_files([value], Path()) if type(value) is str and not self._is_scene else []
+            return hashlib.sha256(b"".join([ascii(value).encode(), *files])).digest()
         if id(value) not in self._seen:
             self._seen[id(value)] = value, b"a cycle"
             parts = b"".join(map(self._digest, self._parts(value)))
@@ -87,6 +98,8 @@ class _Walk:
             is_rounded = self._is_scene and value.dtype.kind == "f"
             array = value.round(SCENE_DECIMALS) + 0.0 if is_rounded else value
             return str(array.dtype), array.shape, array.tobytes()
+        if isinstance(value, PurePath):
+            return [str(value)]
         if isinstance(value, type):
             return _class_parts(value)
         if isinstance(value, types.FunctionType):
@@ -178,4 +191,5 @@ def _module_digest(name: str | None) -> tuple[object, ...]:
 
 @cache
 def _file_digest(file: str, modified: int) -> bytes:
-    return hashlib.sha256(Path(file).read_bytes()).digest()
+    with Path(file).open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").digest()

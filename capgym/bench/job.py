@@ -15,7 +15,7 @@ import cloudpickle
 
 from capgym.agents.agent import Agent
 from capgym.agents.own import FileAgent, OwnAgent
-from capgym.bench.fingerprints import fingerprint, is_ours, named_variables
+from capgym.bench.fingerprints import fingerprint, is_ours, named_files, named_variables
 from capgym.env.aids import Aids
 from capgym.env.code_env import CodeEnv
 from capgym.env.options import Options
@@ -201,17 +201,17 @@ def _take(files: dict[str, bytes], paths: Iterable[Path]) -> str:
                 raise InputError(
                     f"{path}: a run may ship {MAX_SHIPPED_FILES} files, of {MAX_SHIPPED_BYTES >> 20} MiB in all."
                 )
-        digests.add(hashlib.sha256(files[str(path)] + _variables_read_by(path, files[str(path)])).hexdigest())
+        digests.add(hashlib.sha256(files[str(path)] + _named_by(path, files[str(path)])).hexdigest())
     return (min(digests) if len(digests) == 1 else hashlib.sha256("".join(sorted(digests)).encode()).hexdigest())[:16]
 
 
-def _variables_read_by(path: Path, content: bytes) -> bytes:
-    """The environment variables that a Python file names, with their values."""
-    if path.suffix.lower() != ".py" or not re.search(rb"environ|getenv", content):
+def _named_by(path: Path, content: bytes) -> bytes:
+    """The environment variables and the weights that a Python file names, by their values and digests."""
+    if path.suffix.lower() != ".py":
         return b""
-    quoted = re.findall(r"""["'](\w+)["']""", content.decode(errors="replace"))
-    variables = named_variables(quoted)
-    return ascii(variables).encode() if variables else b""
+    quoted = re.findall(r"""(?<=["'])[^"'\n]+(?=["'])""", content.decode(errors="replace"))
+    variables = named_variables(quoted) if re.search(rb"environ|getenv", content) else []
+    return b"".join([*(ascii(variable).encode() for variable in variables), *named_files(quoted, path.parent)])
 
 
 def _imported_beside(file: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from capgym.bench.data_files import add_digests
 from capgym.bench.job import Job
 from capgym.bench.journals import Journals
 from capgym.bench.requests import Verify
@@ -79,6 +80,7 @@ class Store:
         plan.tasks |= tasks
         if not results.task_versions:
             plan.format, plan.setup, plan.seeds = FORMAT, setup, {}
+        plan.setup.agent = setup.agent
         plan.seeds |= {task: sorted({*plan.seeds.get(task, ()), *seeds[task]}) for task in tasks}
         plan.starts |= {task: count for task, count in job.starts.items() if count}
         self._scratch.mkdir()
@@ -107,12 +109,7 @@ class Store:
     def note_data_files(self, digests: Mapping[str, str]) -> None:
         """Remember the files that a worker has read. It raises InputError if one is not as it was earlier."""
         assert self.plan is not None
-        known = self.plan.data_files
-        for name, digest in digests.items():
-            if known.get(name, digest) != digest:
-                raise InputError(f"{name} has changed since the run began. Put it back, and run the same command.")
-        if digests.keys() - known.keys():
-            known |= digests
+        if add_digests(self.plan.data_files, digests):
             self._save(self.plan)
 
     def free_reserve(self) -> None:
@@ -165,6 +162,10 @@ class Store:
 def _differences(plan: Plan, results: Results, setup: Setup, job: Job) -> list[str]:
     """How the settings and the judged tasks differ from those that the folder has."""
     differences = setup.differences(plan.setup, "{} is {} now, and was {}")
+    now, before = setup.timeout, plan.setup.timeout
+    if now and before and now != before and results.longest_reply_seconds >= min(now, before):
+        longest = results.longest_reply_seconds
+        differences.append(f"the timeout is {now:g} s now, and was {before:g} s, and a reply ran for {longest:g} s")
     for task, version in results.task_versions.items():
         if job.task_versions.get(task, version) != version:
             differences.append(f"{task} is version {job.task_versions[task]} now, and was version {version}")

@@ -168,8 +168,9 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
     def repeat_turn(self, past: PastTurn) -> tuple[Step, bool]:
         """Play a turn of another copy of this episode, so that the robot does exactly what it did there.
 
-        The code runs again, which brings back its variables, for as long as it makes the same calls. Any calls that
-        remain are then made without it. Returns the step, and whether the code made the same calls to its end.
+        The code runs again, which brings back its variables. If it gives a primitive other arguments this time, the
+        recorded ones are used. If it calls another primitive, it is ended, and the remaining calls are made without it.
+        Returns the step, and whether the code made the same calls to its end.
         """
         self._begin_turn(past.calls)
         remaining, repeats = deque(past.calls), True
@@ -178,7 +179,10 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
             nonlocal repeats
             if not remaining or remaining[0].checksum != checksum(request):
                 repeats = False
-                return b"", Ending(None)
+                call, _ = messages.decode_from_sandbox(request)
+                if not remaining or remaining[0].name != getattr(call, "name", None):
+                    return b"", Ending(None)
+                request = remaining[0].request or request
             remaining.popleft()
             return self._respond(request, write_line)
 

@@ -18,7 +18,11 @@ from capgym.runs import Episode, Turn
 from capgym.runs.running import add_video, play_into
 
 POLL = 0.1
-_ENDINGS = {"done": "you called done()", "stopped": "the operator stopped the robot"}
+_ENDINGS = {
+    "done": "you called done()",
+    "stopped": "the operator stopped the robot",
+    "unstable": "the physics became unstable",
+}
 
 
 class _UnusedError(Exception):

@@ -135,6 +135,8 @@ class Episode(msgspec.Struct, kw_only=True):
     """For each model that was asked for, the name under which its server answered."""
     retries: int = 0
     """How many requests to a model were sent again after a passing failure."""
+    longest_reply_seconds: float = 0.0
+    """The longest that a streamed reply ran on. One that passed the model's timeout was cut off."""
     shortened: bool = False
     """Whether text or pictures were left out of the conversation, because the server would not take them."""
     ending: Ending = "fault"

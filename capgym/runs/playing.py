@@ -135,6 +135,7 @@ class Recording:
             meter = self.journal.meter
             episode.side_calls, episode.answered_by = meter.side_calls, meter.answered_by
             episode.retries, episode.shortened = meter.retries, meter.shortened
+            episode.longest_reply_seconds = round(meter.longest_reply_seconds, 3)
             episode.wall_seconds = round(time.monotonic() - began, 3)
             if self._store and episode.state and isinstance(env, CodeEnv):
                 self._store(MOTION_FILE, Motion.of(env.world).pack())
@@ -153,21 +154,23 @@ class Recording:
         self._agent.reset(env.prompt)
         ending: Ending | None = None
         while ending is None:
+            observation, *_, info = step
             try:
-                action = self._next_action(step[0]["text"], _pictures_of(step))
+                action = self._next_action(observation["text"], _pictures_of(step))
             except TokenLimitError:
                 ending = "token_limit"
+                break
             except DeadEndError as dead_end:
                 ending = dead_end.ending
-            else:
-                if action is None:
-                    ending = "agent_stopped"
-                    break
-                watch(episode, action)
-                step = self._play_turn(action, progress=step[4]["progress"])
-                watch(episode, episode.turns[-1])
-                ending = self._ending_after(step)
-        info = step[4]
+                break
+            if action is None:
+                ending = "agent_stopped"
+                break
+            watch(episode, action)
+            step = self._play_turn(action, progress=info["progress"])
+            watch(episode, episode.turns[-1])
+            ending = self._ending_after(step)
+        *_, info = step
         episode.ending, episode.success, episode.progress = ending, info["success"], info["progress"]
         episode.success_at_rest = info["success_at_rest"]
 

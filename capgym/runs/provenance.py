@@ -63,7 +63,8 @@ def _source_digest() -> str:
     modules = {
         Path(place, file.relative_to(folder)).as_posix(): file
         for place, folder in _source_folders().items()
-        for file in folder.rglob("[!.]*.py")
+        for pattern in ("[!.]*.py", "[!.]*.jinja")
+        for file in folder.rglob(pattern)
     }
     digest = hashlib.sha256()
     for name in sorted(modules):

@@ -153,6 +153,8 @@ class Results:
     """Of each task that has been judged."""
     answered_by: dict[str, str] = field(default_factory=dict)
     """For each model that was asked for, the name under which its server answered."""
+    longest_reply_seconds: float = 0.0
+    """Of the judged episodes."""
     _scores: dict[tuple[str, int], Score] = field(default_factory=dict, repr=False)
 
     @property
@@ -204,6 +206,10 @@ class Results:
             )
         if count := sum(score.shortened for score in self._scores.values()):
             notes.append(f"In {count} episodes, text or pictures were left out for the server to take the request.")
+        if self.setup.timeout is not None and self.longest_reply_seconds >= self.setup.timeout:
+            notes.append(
+                "Some replies ran past the timeout and were cut off, so the server's speed bears on the score."
+            )
         if count := sum(score.retries for score in self._scores.values()):
             notes.append(f"Retries after faults of the infrastructure: {count}. Each went on from what had failed.")
         if count := sum(score.outcome == "unjudged" for score in self._scores.values()):
@@ -242,6 +248,7 @@ class Results:
         if score.is_judged:
             self.task_versions[episode.task] = episode.task_version
             self.answered_by |= episode.answered_by
+            self.longest_reply_seconds = max(self.longest_reply_seconds, episode.longest_reply_seconds)
         for name, version in episode.versions.items():
             if version not in (seen := self.versions.setdefault(name, [])):
                 seen.append(version)

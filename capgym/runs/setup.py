@@ -43,6 +43,11 @@ class Setup(msgspec.Struct, kw_only=True):
         return tier_of(self.options)
 
     @property
+    def timeout(self) -> float | None:
+        """For how many seconds a chat model's reply may run on."""
+        return self.agent.settings.get("timeout") if self.agent.kind == "model" else None
+
+    @property
     def changed_options(self) -> str:
         """Those that are not as the tier, or else the default, has them."""
         usual = vars(Options.of(self.tier))

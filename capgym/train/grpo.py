@@ -14,7 +14,7 @@ import numpy as np
 from capgym.errors import FaultError, InputError
 from capgym.runs.setup import Setup
 from capgym.runs.splits import Seeds
-from capgym.stored import read_arrays
+from capgym.stored import read_arrays, read_versioned
 from capgym.train.advantages import advantages
 from capgym.train.chatting import ChatModel, Context
 from capgym.train.critic import CRITIC_FILE, FORMAT, Critic, Trace
@@ -25,11 +25,21 @@ from capgym.train.serving import PolicyServer, Sample
 from capgym.train.weights import torch
 from capgym.train.workshop import trl
 
-MEMORY_FILE, PLAYED_FILE, SETUP_FILE = "recent.npz", "played.json", "setup.json"
+MEMORY_FILE, PLAYED_FILE = "recent.npz", "played.json"
 MEMORY = 600
 """The latest episodes, to which the critic is refitted."""
 REFIT_FROM = 64
 NEGLIGIBLE = 1e-4
+
+
+class _Played(msgspec.Struct):
+    """What has been played up to a saved step, and under which conditions."""
+
+    format: int
+    episodes: list[tuple[str, int]]
+    setup: Setup
+    data_files: dict[str, str]
+    scenes: dict[str, dict[int, str]]
 
 
 class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
@@ -53,10 +63,10 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
     ) -> None:
         self._server, self._roller, self._split, self._tell = server, roller, split, tell
         if last_step:
-            before = msgspec.json.decode((last_step / SETUP_FILE).read_bytes(), type=Setup)
-            if changes := roller.setup.differences(before, "{} is {} now, and was {}"):
+            record = read_versioned(last_step / PLAYED_FILE, _Played, FORMAT)
+            if changes := roller.go_on_from(record.setup, record.data_files, record.scenes):
                 raise InputError(f"{last_step} was played with other settings: {changes[0]}. Choose another folder.")
-            self.played = msgspec.json.decode((last_step / PLAYED_FILE).read_bytes(), type=list[tuple[str, int]])
+            self.played = record.episodes
             rows, turns, successes = read_arrays(last_step / MEMORY_FILE, FORMAT, "features", "turns", "successes")
             self._recent.extend(map(Trace, np.split(rows, np.cumsum(turns)[:-1]), successes.tolist()))
             self._refit()
@@ -163,8 +173,9 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         super()._save_checkpoint(model, trial)
         folder = Path(self.args.output_dir)
         step = folder / f"checkpoint-{self.state.global_step}"
-        (step / PLAYED_FILE).write_bytes(msgspec.json.encode(self.played))
-        (step / SETUP_FILE).write_bytes(msgspec.json.encode(self._roller.setup))
+        roller = self._roller
+        played = _Played(FORMAT, self.played, roller.setup, roller.data_files, roller.scenes)
+        (step / PLAYED_FILE).write_bytes(msgspec.json.encode(played))
         np.savez(
             step / MEMORY_FILE,
             format=FORMAT,

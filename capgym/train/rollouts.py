@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from capgym.bench.requests import Play, Played, Pool
-from capgym.bench.scheduling import describe, in_flight
+from capgym.bench.data_files import add_digests
+from capgym.bench.requests import Play, Played, Pool, Verify
+from capgym.bench.scheduling import ask, describe, in_flight
+from capgym.bench.store import VERIFIED_SCENES
 from capgym.errors import FaultError, TaskError
 from capgym.runs.episode import Episode
 from capgym.runs.moments import STATES_FILE, States
+from capgym.runs.setup import Setup
 from capgym.train.critic import Trace
 
 
@@ -22,6 +25,17 @@ class Rollout:
 class Roller:
     def __init__(self, pool: Pool) -> None:
         self._pool, self.setup = pool, describe(pool, None)
+        self.data_files: dict[str, str] = {}
+        """A digest of each file that the user's code has read."""
+        self.scenes: dict[str, dict[int, str]] = {}
+        """For each task of the user's own, the digests of its first scenes by their seeds."""
+
+    def go_on_from(self, setup: Setup, data_files: dict[str, str], scenes: dict[str, dict[int, str]]) -> list[str]:
+        """Take over what an interrupted run had played with, and say what has changed since."""
+        self.data_files, self.scenes = data_files, scenes
+        starts = {(task, seed): digest for task, digests in scenes.items() for seed, digest in digests.items()}
+        changes = self.setup.differences(setup, "{} is {} now, and was {}")
+        return changes or list(ask(self._pool, Verify(self.setup.renderer, data_files, starts)))
 
     def play(self, starts: Sequence[tuple[str, int]]) -> tuple[list[list[Rollout]], list[str]]:
         """The episodes in groups by their start, and the infrastructure's errors, which are left out.
@@ -37,12 +51,15 @@ class Roller:
                 errors.append(str(error))
                 continue
             episode = played.episode
+            add_digests(self.data_files, played.update.data_files)
             # A scene that cannot be built spoils only its own episodes.
             if played.problem and (episode.turns or not isinstance(played.problem, TaskError)):
                 raise played.problem
             if episode.fault:
                 errors.append(f"{episode.task}, seed {episode.seed}: {episode.fault}")
                 continue
+            if episode.scene_digest and len(self.scenes.setdefault(episode.task, {})) < VERIFIED_SCENES:
+                self.scenes[episode.task][episode.seed] = episode.scene_digest
             moments = msgspec.json.decode(played.files[STATES_FILE], type=States).moments
             # The state before each turn, and the last. A turn that made the physics unstable may have left none.
             trace = Trace.of([*moments[: len(episode.turns)], moments[-1]], bool(episode.success))

@@ -42,6 +42,13 @@ from capgym.agents.replies import NoCodeError, extract_code
         ("<think>hm</think>\nhome()", "home()"),
         ("```python\nprint('<think>')\n```", "print('<think>')"),
         ("```python\nif x\n```", "if x"),
+        ("Here's my thought process:\n```python\nhome()\n```", "home()"),
+        ("Here is my thought process:\n```py\ndraft()\n```\nHere is my response:\n```py\nhome()\n```", "home()"),
+        ("```python\ndraft()\n```\n[BEGIN FINAL RESPONSE]\nhome()\n[END FINAL RESPONSE]", "home()"),
+        ('{"source": "red cube"}\n```python\nhome()\n```', "home()"),
+        ("[Tool call plan] use fit(source='wrist')\n```python\nhome()\n```", "home()"),
+        ("```python\nprint('<answer>1</answer>')\n```", "print('<answer>1</answer>')"),
+        ('print({"arguments": {"code": "x"}})', 'print({"arguments": {"code": "x"}})'),
         ("analysis = home()", "analysis = home()"),
         ("```python\nx = y[think]\n```", "x = y[think]"),
         ("```python\nprint('[THINK]')\n```", "print('[THINK]')"),
@@ -67,6 +74,8 @@ def test_a_reply_is_read_as_it_was_meant(reply, code):
         ("Let me draft it.\n```python\ndraft()\n```\nHmm, but the cube", True, replies.CUT_OFF),
         ('<tool_call>{"name": "python", "arguments": {"code": "draft()', False, replies.NO_CODE),
         ('<tool_call>{"name": "python", "arguments": {"code": "draft(); print("a")"}}', False, replies.NO_CODE),
+        ('<tool_call>{"name": "bash", "arguments": {"command": "ls"}}</tool_call>', False, replies.NO_CODE),
+        ("analysis We try\n```python\ndraft()\n```", False, replies.EMPTY),
         ("<tool_call><function=python><parameter=code>draft()", False, replies.NO_CODE),
         ("<|channel|>analysis<|message|>```python\ndraft()\n```<|end|>", False, replies.EMPTY),
         ("analysisWe try\n```python\ndraft()\n```", False, replies.EMPTY),
@@ -101,24 +110,23 @@ REASONING_MARKS = [
     ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>"),
     ("<|inner_prefix|>", "<|inner_suffix|>"),
     ("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),
-    ("Here are my reasoning steps:\n", "[BEGIN FINAL RESPONSE]\n"),
+    ("[think]", "[/think]"),
+    ("<unused94>thought", "<unused95>"),
+    ("<|think|>", "<|/think|>"),
+    ("<|think|>", "<|end|><|begin|>assistant<|content|>"),
+    ("<|content_thinking|>", "<|end_message|><|message_model|><|content_text|>"),
+    ("<|channel|>analysis", "<|channel|>final"),
     ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
     ("<|channel|>analysis<|message|>", "<|channel|>final<|message|>"),
     ("analysis", "assistantfinal"),
     (" to=self<|message|>", "<|eom|><|start|>assistant to=user<|message|>"),
 ]
-NEVER_IN_A_TEMPLATE = [
-    ("<|think|>", "<|end|><|begin|>assistant<|content|>"),
-    ("<|content_thinking|>", "<|end_message|><|message_model|><|content_text|>"),
-    ("Here is my thought process:\n", "Here is my response:\n"),
-]
 
 
-@pytest.mark.parametrize(("opening", "closing"), REASONING_MARKS + NEVER_IN_A_TEMPLATE)
+@pytest.mark.parametrize(("opening", "closing"), REASONING_MARKS)
 def test_no_familys_draft_runs(opening, closing):
     assert extract_code(opening + DRAFT + closing + ANSWER) == "home()"
-    if (opening, closing) in REASONING_MARKS:
-        assert extract_code(DRAFT + closing + ANSWER) == "home()"
+    assert extract_code(DRAFT + closing + ANSWER) == "home()"
     for unanswered in (opening + DRAFT, opening + DRAFT + closing + "I give up."):
         with pytest.raises(NoCodeError):
             extract_code(unanswered)
@@ -136,6 +144,12 @@ CALL_FORMS = [
     "```json\nCALL\n```",
     "[TOOL_CALLS]python[ARGS]JSON",
     "pythonJSON",
+    "I will look first. CALL",
+    "```xml\n<tool_call>CALL</tool_call>\n```",
+    "```\nCALL\n```",
+    "<tool_call>{'name': 'python', 'arguments': {'code': LITERAL}}</tool_call>",
+    "<function=python><parameter=input>RAW</parameter></function>",
+    "<tool_code>\nRAW\n</tool_code>",
     '<|START_ACTION|>[{"tool_name": "python", "parameters": JSON}]<|END_ACTION|>',
     '<|inner_prefix|>hm<|tools_prefix|>[{"python": JSON}]<|tools_suffix|>',
     "<\uff5ctool▁call▁begin\uff5c>function<\uff5ctool▁sep\uff5c>python\n```json\nJSON\n```<\uff5ctool▁call▁end\uff5c>",
@@ -148,7 +162,9 @@ CALL_FORMS = [
     "<tool_call>\n<function=python>\n<parameter=code>\nRAW\n</parameter>\n</function>\n</tool_call>",
     "<tool_call>python\n<arg_key>code</arg_key>\n<arg_value>RAW</arg_value>\n</tool_call>",
     '<minimax:tool_call><invoke name="python"><parameter name="code">RAW</parameter></invoke></minimax:tool_call>',
-    '<|DSML|invoke name="python"><|DSML|parameter name="code" string="true">RAW</|DSML|parameter>'.replace("|", "\uff5c"),
+    '<|DSML|invoke name="python"><|DSML|parameter name="code" string="true">RAW</|DSML|parameter>'.replace(
+        "|", "\uff5c"
+    ),
     ']<]minimax[>[<tool_call>]<]minimax[>[<invoke name="python">]<]minimax[>[<code>RAW]<]minimax[>[</code>',
     '<|open|>tools<|sep|><|open|>argument key="code" type="string"<|sep|>RAW<|close|>argument<|sep|>',
     '<|tool_call>call:python{code:<|"|>RAW<|"|>}<tool_call|>',

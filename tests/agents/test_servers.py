@@ -35,12 +35,13 @@ def call(arguments, name="python", **more):
     return {"id": "call_1", "type": "function", "function": {"name": name, "arguments": arguments}} | more
 
 
-def test_a_reply_that_runs_on_costs_its_turn_and_is_not_asked_for_again(env, server):
-    endless = [delta(block("move_by([0, 0, 0.1])")), *[0.05, delta("and so ")] * 400]
+@pytest.mark.parametrize("piece", [delta("and so "), delta(reasoning_details=[{"text": "hm"}])], ids=("text", "hidden"))
+def test_a_reply_that_runs_on_costs_its_turn_and_is_not_asked_for_again(env, server, piece):
+    endless = [delta(block("move_by([0, 0, 0.1])")), *[0.05, piece] * 400]
     server.replies = [endless, DONE]
     episode = play(env, ChatAgent(Model("m", server.url, timeout=1), episode_tokens=10**6), 0)
     assert (episode.outcome, episode.retries, len(server.requests), env.robot.time) == ("failure", 0, 2, 0)
-    assert "cut off" in episode.turns[0].problem and "and so" in episode.turns[0].reply
+    assert "cut off" in episode.turns[0].problem and "move_by" in episode.turns[0].reply
 
 
 @pytest.mark.parametrize(
@@ -57,6 +58,11 @@ def test_a_reply_that_runs_on_costs_its_turn_and_is_not_asked_for_again(env, ser
         (200, {"error": {"code": 502, "message": "Bad gateway"}}),
         (200, completion("")[1] | {"error": "overloaded"}),
         (200, {"choices": [{"message": {"content": ""}, "error": {"code": 429, "message": "slow down"}}]}),
+        completion("wait(1)", "cancelled"),
+        error(503, "no healthy upstream for llama-3.2-vision; contact support"),
+        error(500, "CUDA out of memory. Reduce max_model_len."),
+        error(429, "Per-minute usage limit reached. Try again in 20ms."),
+        error(503, "down", {"x-ratelimit-reset": 3600}),
         (400, "hiccup", {"x-should-retry": "true"}),
     ],
     ids=lambda fault: str(fault)[:60],
@@ -71,6 +77,9 @@ def test_a_servers_own_fault_costs_the_model_nothing(env, server, fault):
     "reply",
     [
         (400, {"error": {"code": "tool_use_failed", "failed_generation": "credit balance is too low"}}),
+        error(400, "data_inspection_failed: Output data may contain inappropriate content."),
+        [delta(block("wait(1)")), {"error": {"code": "content_filter"}}],
+        completion(block("wait(1)"), "max_output_tokens"),
         error(500, "error parsing tool call: raw='x'"),
         (200, {"choices": [{"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}]}),
         (200, {"choices": [{"finish_reason": "content_filter: RECITATION"}]}),
@@ -129,7 +138,7 @@ def test_output_that_does_not_fit_is_shortened(make, server, wording):
 
     server.replies = [small]
     episode = play(env, chat(server), 0)
-    assert (episode.ending, episode.shortened, episode.retries) == ("done", True, 0)
+    assert (episode.ending, episode.shortened) == ("done", True)
     shown = texts(server.requests[-1])
     assert "first" in shown[-1] and "last" in shown[-1] and episode.instruction in shown[1]
 
@@ -184,6 +193,8 @@ def test_the_oldest_pictures_go_when_there_are_too_many(make, server, wording, m
         (lambda request: error(503, "slow", {"Retry-After": formatdate(time.time() + 200, usegmt=True)}), 100, 200),
         (lambda request: error(429, "slow", {"X-RateLimit-Reset": int(1000 * time.time()) + 200_000}), 100, 200),
         (error(429, "Rate limit reached. Please try again in 1m23.5s."), 83.5, 83.5),
+        (error(429, "Please wait 45 seconds."), 45, 45),
+        ((429, {"error": "slow", "retry_after": 12}), 12, 12),
         (error(429, "Please retry after 20 seconds."), 20, 20),
         (
             (429, [{"error": {"message": "You exceeded your current quota", "details": [{"retryDelay": "41s"}]}}]),
@@ -236,8 +247,12 @@ def test_a_server_that_refuses_to_stream_is_still_used(server, field):
             delta(tool_calls=[{"index": 0, "function": {"arguments": 'it(0.1)"}'}}]),
             delta(None, "tool_calls", tool_calls=[call('{"code": "done()"}', index=0, id="call_2")]),
         ],
+        [
+            delta(tool_calls=[call('{"code": "wait(0.1)', index=0)]),
+            delta(None, "tool_calls", tool_calls=[call('\\ndone()"}', index=0, id=None)]),
+        ],
     ],
-    ids=("two", "object", "older", "fenced", "stream"),
+    ids=("two", "object", "older", "fenced", "stream", "repeated name"),
 )
 def test_code_in_a_tool_call_runs(env, server, reply):
     server.replies = [reply]
@@ -258,7 +273,7 @@ def test_a_model_that_is_offered_the_tool_gets_its_results_as_a_tools(server, tm
     assert pictures["role"] == "user" and "Call the python tool" in problem["content"][0]["text"]
 
 
-def forgetful(room, seen, **facts):
+def forgetful(room, seen, words=100, **facts):
     """Like Ollama, it keeps the system prompt and as many of the latest messages as fit, and says nothing."""
 
     def answer(request):
@@ -267,19 +282,39 @@ def forgetful(room, seen, **facts):
             del rest[0]
         kept = (system + "".join(rest))[-room:]
         seen.append((kept, len(kept) < sum(map(len, texts(request)))))
-        return streamed(block(f"print(*['word {len(seen)}'] * 100)"), prompt_tokens=len(kept) // 4, **facts)
+        return streamed(block(f"print(*['word {len(seen)}'] * {words})"), prompt_tokens=len(kept) // 4, **facts)
 
     return answer
 
 
+@pytest.mark.parametrize("words", [100, 2000])
 @pytest.mark.parametrize("facts", [{}, {"system_fingerprint": "fp_ollama"}], ids=("any", "ollama"))
-def test_no_reply_to_a_conversation_that_the_server_cut_is_used(make, server, facts):
+def test_no_reply_to_a_conversation_that_the_server_cut_is_used(make, server, facts, words):
     env, seen = make(turns=8), []
-    server.replies = [forgetful(len(env.prompt) + 2800, seen, **facts)]
+    server.replies = [forgetful(len(env.prompt) + 2800, seen, words, **facts)]
     episode = play(env, chat(server), 0)
     answered = [seen[int(turn.code.split("'")[1].split()[1]) - 1] for turn in episode.turns]
     assert len(answered) == 8 and episode.shortened and any(was_cut for _, was_cut in seen)
     assert all(episode.instruction in kept and not was_cut for kept, was_cut in answered)
+
+
+def test_a_count_that_leaves_out_the_cache_is_not_taken_for_a_cut(make, server):
+    cached = [""]
+
+    def caching(request):
+        prompt = "".join(texts(request))
+        fresh, cached[0] = len(prompt.removeprefix(cached[0])), prompt
+        return streamed(block("print(1)"), prompt_tokens=fresh // 4 + 1)
+
+    server.replies = [caching]
+    episode = play(make(turns=5), chat(server), 0)
+    assert (episode.ending, episode.shortened, len(server.requests)) == ("turn_limit", False, 6)
+
+
+def test_one_refusal_for_no_known_reason_does_not_shorten_the_conversation(env, server):
+    server.replies = [block("print(1)"), error(400, "Error in stream: provider hiccup"), DONE]
+    episode = play(env, chat(server), 0)
+    assert (episode.shortened, episode.retries) == (False, 1) and server.requests[1] == server.requests[2]
 
 
 def test_a_server_that_counts_nothing_cannot_lose_the_task(make, server):

@@ -15,7 +15,7 @@ from capgym.primitives import primitive
 from capgym.runs import compare, load_results, replay
 from capgym.tasks import Cube, Lifted, Task
 from tests import unruly_model
-from tests.support import PICK_RED, ROOT, Scripted, block, cli, error, python, stored, streamed, until
+from tests.support import PICK_RED, ROOT, Scripted, block, cli, delta, error, python, stored, streamed, until
 
 QUICK = {"video": False, "images": False, "workers": 1}
 TURNS = [block(f"import random; secret = random.random(){PICK_RED}"), block("move_by([0, 0, 0.15]); print(secret)")]
@@ -152,6 +152,37 @@ def test_two_models_behind_one_name_are_not_pooled(tmp_path, server, concurrency
     assert [results.episode("capbench/lift", seed).answered_by for seed in range(6)] == [{"m": kept}] * 6
 
 
+def test_a_timeout_that_has_cut_a_reply_off_may_not_change(tmp_path, server):
+    server.replies = [[delta("Well")] + [0.05, delta(" then")] * 400, "done()"]
+    short, long = (ChatAgent(Model("m", server.url, timeout=seconds)) for seconds in (1, 60))
+    assert "ran past the timeout" in " ".join(bench("capbench/lift", [0], tmp_path, agent=short, **QUICK).notes)
+    with pytest.raises(InputError, match="the timeout is 60 s now, and was 1 s"):
+        bench("capbench/lift", [0, 1], tmp_path, agent=long, **QUICK)
+
+
+def test_a_turn_that_read_a_clock_keeps_its_motion_and_its_variables(tmp_path, server):
+    server.replies = [
+        block("import time; wait(0.1 + time.time() % 0.5); kept = 1"),
+        error(402, "no credit"),
+        "kept; done()",
+    ]
+    settings = QUICK | {"agent": ChatAgent(Model("m", server.url))}
+    with pytest.raises(ModelSetupError):
+        bench("capbench/lift", [0], tmp_path, **settings)
+    (before,) = json.loads((tmp_path / "unfinished/capbench-lift/0.json").read_text())["turns"]
+    first, second = bench("capbench/lift", [0], tmp_path, **settings).episode("capbench/lift", 0).turns
+    assert first.calls[0].time == before["calls"][0]["time"] and second.error is None
+
+
+def test_weights_that_an_agent_names_are_part_of_the_run(tmp_path):
+    (weights := tmp_path / "head.safetensors").write_text("1")
+    (agent := Scripted()).weights = weights
+    bench("capbench/lift", [0], tmp_path / "run", agent=agent, **QUICK)
+    weights.write_text("2")
+    with pytest.raises(InputError, match="the agent's code and arguments"):
+        bench("capbench/lift", [0, 1], tmp_path / "run", agent=agent, **QUICK)
+
+
 def test_a_moderated_first_request_spoils_only_its_episode(tmp_path, server):
     server.replies = [error(403, "Your input was flagged by moderation."), "done()"]
     results = bench("capbench/lift", range(2), tmp_path, agent=ChatAgent(Model("m", server.url)), **QUICK)
@@ -265,12 +296,14 @@ bench("capbench/lift", range(int(sys.argv[1])), "run", agent=Mine(random.Random(
 def test_what_an_agents_file_reads_is_part_of_the_run_and_what_it_writes_is_not(tmp_path, monkeypatch):
     (tmp_path / "agent.py").write_text(
         "import os, pathlib\nHERE = pathlib.Path(__file__).parent\nclass Mine:\n"
-        "    def reset(self, prompt): (HERE / 'log').write_text((HERE / 'log').read_text() + os.environ['MOOD'])\n"
+        "    def reset(self, prompt):\n"
+        "        (HERE / 'new').write_text((HERE / 'log').read_text() + os.environ['MAX_TOKENS'])\n"
+        "        os.replace(HERE / 'new', HERE / 'log')\n"
         "    def act(self, text, images): return (HERE / 'code.txt').read_text()\n"
     )
 
     def go_on(count, mood, code):
-        monkeypatch.setenv("MOOD", mood)
+        monkeypatch.setenv("MAX_TOKENS", mood)
         (tmp_path / "code.txt").write_text(code)
         bench("capbench/lift", range(count), tmp_path / "run", agent=FileAgent(str(tmp_path / "agent.py")), **QUICK)
 
