@@ -14,7 +14,7 @@ class Goal(ABC):
     """What a task asks for. Combine goals with `&`."""
 
     watches = True
-    """Whether the simulator must show it the state each 50 ms, which takes time."""
+    """Whether the simulator must show it the state while the episode runs, which takes time."""
 
     @abstractmethod
     def holds(self, state: PrivilegedState) -> bool: ...
@@ -49,6 +49,10 @@ class Goal(ABC):
 
     def observe(self, state: PrivilegedState) -> None:  # noqa: B027
         """Called each 50 simulated ms, for a goal that remembers."""
+
+    def glance(self, state: PrivilegedState) -> bool:
+        """Called after every physics step, for a goal that must not miss a brief event. True if it noted one."""
+        return False
 
     def __and__(self, other: "Goal") -> "All":
         return All(self, other)
@@ -128,6 +132,10 @@ class All(_Compound):
         for goal in self.goals:
             goal.observe(state)
 
+    def glance(self, state: PrivilegedState) -> bool:
+        noted = [goal.glance(state) for goal in self.goals]
+        return any(noted)
+
 
 class InOrder(_Compound):
     """Stages. Each must hold at some moment after the one before it, and the last must hold at the end."""
@@ -160,13 +168,26 @@ class InOrder(_Compound):
     def observe(self, state: PrivilegedState) -> None:
         # Only the present stage sees the state, so a button pressed too early is not remembered.
         self.goals[self.stage].observe(state)
-        if self.stage < len(self.goals) - 1 and self.goals[self.stage].holds(state):
-            self.stage += 1
-            self.goals[self.stage].begin(state)
+        self._advance(state)
+
+    def glance(self, state: PrivilegedState) -> bool:
+        present = self.goals[self.stage]
+        noted = present.glance(state)
+        # A stage of standard predicates alone waits for `observe`, so that one bounce seldom passes for a placement.
+        advanced = present.watches and self._advance(state)
+        return noted or advanced
+
+    def _advance(self, state: PrivilegedState) -> bool:
+        """Go on to the next stage if the present one holds. True if it did."""
+        if self.stage == len(self.goals) - 1 or not self.goals[self.stage].holds(state):
+            return False
+        self.stage += 1
+        self.goals[self.stage].begin(state)
+        return True
 
 
 class Never(Goal):
-    """A rule: if `goal` holds at any moment, the episode can no longer succeed."""
+    """A rule: if `goal` holds after any physics step, the episode can no longer succeed."""
 
     def __init__(self, goal: Goal) -> None:
         if not isinstance(goal, Goal):
@@ -197,6 +218,13 @@ class Never(Goal):
     def observe(self, state: PrivilegedState) -> None:
         self.goal.observe(state)
         self.broken = self.broken or self.goal.holds(state)
+
+    def glance(self, state: PrivilegedState) -> bool:
+        if self.broken:
+            return False
+        noted = self.goal.glance(state)
+        self.broken = bool(self.goal.holds(state))
+        return noted or self.broken
 
 
 class FirstMoment(Goal):

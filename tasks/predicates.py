@@ -246,9 +246,14 @@ class Pressed(_AboutJoint):
         self.since, self.released = math.inf, not super().holds(state)
 
     def observe(self, state: PrivilegedState) -> None:
+        self.glance(state)
+
+    def glance(self, state: PrivilegedState) -> bool:
+        before = self.since, self.released
         if self.holds(state):
             self.since = min(self.since, state.time)
         self.released = self.released or state[self.thing].opening < PRESSED / 2
+        return (self.since, self.released) != before
 
 
 class Wiped(Predicate):

@@ -27,8 +27,8 @@ class ThingState:
     held_by: frozenset[int]
     """The arms that have it between their fingers."""
     peak_force: float
-    """The most that any one body has pressed on it, in newtons. It is sampled each 50 ms, and only for a goal
-    that watches the episode, as any with a predicate of your own does."""
+    """The most that any one body has pressed on it, in newtons, at any physics step. It is measured only for a
+    goal that watches the episode, as any with a rule, stages or a predicate of your own does."""
 
     @property
     def position(self) -> Array:
@@ -39,6 +39,12 @@ class ThingState:
         """The sides of the box around it that is aligned with the base frame."""
         extent: Array = abs(self.pose.rotation) @ self.thing.size
         return extent
+
+    @property
+    def bottom(self) -> float:
+        """The height of its lowest point."""
+        corners = np.concatenate([shape.corners for shape in self.thing.shapes])
+        return float(self.pose.apply(corners)[:, 2].min())
 
     def part(self, name: str) -> tuple[Pose, Array]:
         """The pose and size of a named part, such as "handle" or "inside"."""

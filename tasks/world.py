@@ -16,8 +16,9 @@ from capgym.robots.sim.robot import SimRobot
 from capgym.tasks.blaming import blame
 from capgym.tasks.compiling import PlainStaging
 from capgym.tasks.goals import UNMET_PROGRESS, FirstMoment, Goal
-from capgym.tasks.monitor import Monitor, Spill
+from capgym.tasks.monitor import Monitor
 from capgym.tasks.scene import NoRoomError, Scene
+from capgym.tasks.spill import Spill
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.task import Task
 from capgym.tasks.truth import Truth
@@ -62,15 +63,22 @@ class World:
             staging.dress(physics.model, qpos)
             physics.watchers.append(partial(staging.dress, physics.model, qpos))
         if scene.marks:
-            physics.watchers.append(self.spill.wipe)
+            spill = self.spill
+            physics.step_watchers.append(lambda time: spill.feel())
+            physics.watchers.append(spill.wipe)
+        self._monitor = monitor = Monitor(scene, goal, physics, truth)
         if goal.watches or scene.disturbances or type(task).expert_turn is not Task.expert_turn:
-            watched = partial(truth.state, goal.about) if isinstance(goal, FirstMoment) else truth.watched_state
-            physics.watchers.append(blame(task)(Monitor(scene, goal, physics, watched).observe))
+            physics.watchers.append(blame(task)(monitor.observe))
+            # A benchmark's own rule keeps that benchmark's rate of checks.
+            if not isinstance(goal, FirstMoment):
+                physics.step_watchers.append(blame(task)(monitor.glance))
+        self._recorded_events: list[PrivilegedState] = []
+        self._recorded_wipes = self.spill.wiped_at.copy()
 
     def __del__(self) -> None:
         """The watchers hold the simulation in a cycle. A LIBERO scene is 100 MB, and a collection may be far off."""
         if hasattr(self, "physics"):
-            self.physics.watchers.clear()
+            self.physics.clear_watchers()
 
     def state(self) -> PrivilegedState:
         return self.truth.state()
@@ -84,8 +92,12 @@ class World:
         self.physics.watchers.remove(self._sample)
 
     def restarted(self) -> "World":
-        """Another world, as this one was at its start."""
-        return World(*self._origin)
+        """Another world, as this one was at its start, which can `pass_through` this one's `motion`."""
+        world = World(*self._origin)
+        # Positions each 50 ms show neither a brief knock nor a force, so what those did is handed over.
+        world._recorded_events = list(self._monitor.events)
+        world._recorded_wipes = self.spill.wiped_at.copy()
+        return world
 
     def pass_through(self, positions: Array) -> None:
         """Take the next row of a recorded `motion` as the present, without simulating."""
@@ -93,6 +105,9 @@ class World:
         physics.data.qpos[:] = positions
         physics.ticks += WATCH_TICKS
         mujoco.mj_forward(physics.model, physics.data)
+        self.spill.remove(self._recorded_wipes <= physics.time)
+        while self._recorded_events and self._recorded_events[0].time <= physics.time:
+            self.goal.glance(self._recorded_events.pop(0))
         for watcher in physics.watchers:
             watcher()
 
@@ -111,6 +126,9 @@ class World:
         while still < WATCH_TICKS and physics.time < deadline:
             physics.tick()
             still = still + 1 if self._is_still(physics.data.qvel) else 0
+            if self.scene.disturbances and physics.data.xfrc_applied.any():
+                # A push that has just begun has yet to move anything.
+                still = 0
             if self.scene.staging and (physics.ticks - began) % JITTER_TICKS == 0:
                 # LIBERO's contacts are so stiff that a box may buzz on the spot for ever.
                 drift, now = np.empty(physics.model.nv), physics.data.qpos.copy()

@@ -28,8 +28,12 @@ class SimGripper:
         for finger in fingers:
             physics.data.joint(finger).qpos[0] = model.max_width / 2
 
+    @property
+    def width(self) -> float:
+        return max(float(self._servo.length[0]), 0.0)
+
     def state(self) -> GripperState:
-        width = max(float(self._servo.length[0]), 0.0)
+        width = self.width
         squeezing = self._servo.force[0] < self._limits[0] / 2
         return GripperState(width, bool(squeezing and width > EMPTY_WIDTH))
 

@@ -26,7 +26,7 @@ class SimRobot:
     def __init__(self, physics: Physics, rig: Rig, cameras: CameraSettings, joints: Array | None = None) -> None:
         self.rig = rig
         self._physics = physics
-        self._kinematics = Kinematics(rig)
+        self.kinematics = Kinematics(rig)
         self.servos = SimServos(physics, rig, rig.home if joints is None else joints)
         self.grippers = [
             SimGripper(physics, arm, gripper, mjcf.finger_joint_names(rig, arm)) if gripper else None
@@ -53,14 +53,14 @@ class SimRobot:
         felt = self.rig.arms[arm].senses_force
         return ArmState(
             joints=joints[self.rig.joint_slices[arm]],
-            pose=self._kinematics.pose(arm, joints),
+            pose=self.kinematics.pose(arm, joints),
             force=np.array(self.servos.force(arm)) if felt else np.zeros(3),
             torque=np.array(self.servos.torque(arm)) if felt else np.zeros(3),
             gripper=gripper.state() if gripper else None,
         )
 
     def execute(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None = None) -> Outcome:
-        motion = GuardedMotion(self.servos, self._kinematics, trajectory, guard, compliance)
+        motion = GuardedMotion(self.servos, self.kinematics, trajectory, guard, compliance)
         try:
             return motion.run()
         finally:
