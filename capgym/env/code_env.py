@@ -108,7 +108,7 @@ class CodeEnv(TurnEnv):
         super()._end()
         if self._world:
             # They hold the simulation in a cycle, which would keep it and its model until the next collection.
-            self._world.physics.watchers.clear()
+            self._world.physics.clear_watchers()
         self._world = None
 
 
