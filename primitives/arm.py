@@ -104,6 +104,14 @@ class Arm:
         plan = plan_paths(self._kinematics, sense(self._robot, self._kinematics), {self.index: path}, speed)
         return self._run([self], [None], plan, DEFAULT_GUARD, None)[0] if plan.refusal else None
 
+    def force_limit(self, guard: Guard) -> float:
+        """The guard's, or the rig's if that is lower."""
+        return min(guard.max_force, self._robot.rig.max_force)
+
+    def overloaded(self, peak_force: float, guard: Guard) -> Motion:
+        """The result of a motion in several parts, one of which felt more than the guard allows."""
+        return self._report("contact", _explain("contact", Guard(self.force_limit(guard)), peak_force), peak_force)
+
     def _report(self, status: Status, message: str = "", peak_force: float = 0.0) -> Motion:
         """A result with the pose as it is now. A message is also written into the turn's text."""
         pose = self.state().pose
@@ -187,7 +195,7 @@ class Arm:
             feeling = all(rig.arms[arm.index].senses_force for arm in arms)
             if compliance and not feeling:
                 raise InputError("this arm senses no force, so it can neither give way nor press.")
-            guard = replace(guard, max_force=rig.max_force) if guard.max_force > rig.max_force else guard
+            guard = replace(guard, max_force=self.force_limit(guard))
             outcome = self._robot.execute(plan.trajectory, guard, compliance)
             status, peaks = outcome.status, outcome.peak_forces if feeling else [0.0] * len(arms)
             message = outcome.reason or _explain(status, guard, max(peaks))

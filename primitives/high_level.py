@@ -1,6 +1,7 @@
 """The high-level set, with the names and signatures that programs written for CaP-X call."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any, TypeAlias
 
 from capgym.errors import InputError
@@ -106,11 +107,13 @@ def goto_pose_both(
 
 def _approach(arms: list[Arm], targets: list[Pose], distance: float) -> list[Motion]:
     short = [target.shifted(target.rotation[:, 2] * -distance) for target in targets]
+    peaks = [0.0] * len(arms)
     for poses in [short, targets] if distance else [targets]:
         motions = Arm.move_together(arms, poses, speed=SPEED, guard=Guard(), compliance=None)
+        peaks = [max(peak, each.peak_force) for peak, each in zip(peaks, motions, strict=True)]
         if not all(motions):
             break
-    return motions
+    return [replace(each, peak_force=peak) for each, peak in zip(motions, peaks, strict=True)]
 
 
 def _renamed(function: Callable[..., Any], suffix: str) -> Callable[..., Any]:

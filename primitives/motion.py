@@ -1,6 +1,6 @@
 """The primitives that move the robot."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -126,7 +126,8 @@ def follow(
     """Move through a list of points [x, y, z], or [x, y, z, qw, qx, qy, qz], in straight lines.
 
     With `press`, the hand goes to the first point, moves the way that the gripper points until it feels the
-    surface (within 5 cm), and pushes on it with that force all along the path, as for wiping.
+    surface (within 5 cm), and pushes on it with that force all along the path, as for wiping. That push counts
+    towards `max_force`.
     """
     start, guard = arm.state().pose, Guard(max_force)
     poses = [Pose.of(row[:3], row[3:] if len(row) == 7 else start.quaternion) for row in path]
@@ -142,13 +143,17 @@ def follow(
     search = line(here := arm.state().pose, here.shifted(forward * (SURFACE_STANDOFF + SURFACE_SEARCH)))
     touch = Guard(max_force, touch=tuple((forward * min(press, SURFACE_TOUCH)).tolist()))
     probe = arm.follow(search, speed=PROBING_SPEED, guard=touch, if_untouched="so did not follow the path")
+    probe = replace(probe, peak_force=max(approach.peak_force, probe.peak_force))
     if probe.status != "contact":
         return probe
+    if probe.peak_force > arm.force_limit(guard):
+        return arm.overloaded(probe.peak_force, guard)
     here = arm.state().pose
     on_surface = [pose.shifted(forward * float((here.position - poses[0].position) @ forward)) for pose in poses[1:]]
     give = compliance or Compliance()
     pressing = Compliance(give.linear, give.angular, tuple((forward * press).tolist()))
-    return arm.follow(polyline([here, *on_surface]), speed=speed, guard=Guard(max_force + press), compliance=pressing)
+    stroke = arm.follow(polyline([here, *on_surface]), speed=speed, guard=guard, compliance=pressing)
+    return replace(stroke, peak_force=max(probe.peak_force, stroke.peak_force))
 
 
 @primitive

@@ -9,9 +9,9 @@ import numpy as np
 
 from capgym.errors import InputError
 from capgym.robots.admittance import Admittance
-from capgym.robots.guards import Compliance, Guard, GuardCheck
+from capgym.robots.guards import LOAD_ALLOWANCE, Compliance, Guard, GuardCheck
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.pose import Array, Triple, floats
+from capgym.robots.pose import Array, Triple, floats, norm
 from capgym.robots.rig import Rig
 from capgym.robots.robot import CONTROL_PERIOD, Outcome, Status, Trajectory
 from capgym.robots.timing import limit_usage
@@ -31,6 +31,8 @@ TRIM_DELAY = 6
 RELEASE_TICKS = 10
 """Ticks over which the last motion's preload is let go."""
 REST_TICKS = 15
+HEADING_DISTANCE = 0.002
+"""Metres of a path from which the direction that it sets off in is taken."""
 TOUCH_KEPT = 0.3
 """Of the pressure at which a probe tripped, the share that stays on, so the hand rests on what it found."""
 
@@ -102,7 +104,7 @@ class GuardedMotion:
     ) -> None:
         check_trajectory(kinematics.rig, trajectory, floats(servos.joints()))
         self._servos, self._guard, self._tracking = servos, guard, tracking
-        self._checks = [(arm, GuardCheck(guard, servos.force(arm))) for arm in trajectory.arms]
+        self._checks = [(arm, self._check(kinematics, trajectory, arm)) for arm in trajectory.arms]
         self._yielding = [(arm, Admittance(kinematics, arm, compliance)) for arm in trajectory.arms if compliance]
         self._moving = np.zeros(trajectory.joints.shape[1], dtype=bool)
         for arm in trajectory.arms:
@@ -112,9 +114,25 @@ class GuardedMotion:
 
     def run(self) -> Outcome:
         status = self._travel() or self._arrive()
-        if status != "reached":
-            self._halt(status)
-        return Outcome(status, tuple(check.peak_force for _, check in self._checks))
+        checks, reason = [check for _, check in self._checks], ""
+        if status == "reached" and any(check.overloaded for check in checks):
+            felt = max(check.peak_force for check in checks)
+            status = "contact"
+            reason = (
+                f"it went the whole way, but a load from before made it feel {felt:.0f} N, "
+                f"over the limit of {self._guard.max_force:g} N"
+            )
+        if status == "reached":
+            return Outcome(status, tuple(check.own_peak_force for check in checks))
+        self._halt(status)
+        return Outcome(status, tuple(check.peak_force for check in checks), reason)
+
+    def _check(self, kinematics: Kinematics, trajectory: Trajectory, arm: int) -> GuardCheck:
+        force = self._servos.force(arm)
+        # Where the hand is heading matters only under a load, and takes time to find.
+        if math.hypot(*force) + LOAD_ALLOWANCE <= self._guard.max_force:
+            return GuardCheck(self._guard, force)
+        return GuardCheck(self._guard, force, _heading(kinematics, trajectory, arm))
 
     def _travel(self) -> Status | None:
         rows = self._rows.copy()
@@ -185,3 +203,14 @@ class GuardedMotion:
         for _ in servos.advance(np.tile(rest, (REST_TICKS, 1))):
             for arm, check in self._checks:
                 check.trip(servos.force(arm), 0.0)
+
+
+def _heading(kinematics: Kinematics, trajectory: Trajectory, arm: int) -> Triple:
+    """The unit direction in which the hand sets off, or zero if it stays in its place."""
+    start, shift = kinematics.pose(arm, trajectory.joints[0]).position, np.zeros(3)
+    for row in trajectory.joints[1:]:
+        shift = kinematics.pose(arm, row).position - start
+        if norm(shift) > HEADING_DISTANCE:
+            break
+    x, y, z = (shift / (norm(shift) or 1.0)).tolist()
+    return x, y, z

@@ -8,6 +8,10 @@ from capgym.robots.pose import Triple
 
 LOAD_ALLOWANCE = 3.0
 """Newtons by which a load that was there before a motion may grow, so that a loaded arm can move away."""
+ALIGNED = 0.6
+"""The cosine beyond which a hand moves into a load, or away from it. Friction turns a push by up to 45 degrees."""
+EASING_TICKS = 50
+"""Control periods in which a hand that backs away from a load must have shed what is over its limit."""
 MAX_GIVE = (0.05,) * 3 + (5.0,) * 3
 """The softest compliance, along and about each axis."""
 
@@ -37,23 +41,45 @@ class Compliance:
 
 
 class GuardCheck:
-    """One arm's guard through one motion."""
+    """One arm's guard through one motion. `heading` is the unit direction in which the hand sets off, or zero.
 
-    def __init__(self, guard: Guard, start_force: Triple) -> None:
-        self.peak_force = math.hypot(*start_force)
-        self._max_force = max(guard.max_force, self.peak_force + LOAD_ALLOWANCE)
-        self._max_lag = guard.max_lag
-        self._touch = guard.touch
+    A hand that starts under a load may move, so that it can get free, unless it pushes on into that load. The motion
+    is still `overloaded`, unless it backs straight away and the load promptly falls within the limit.
+    """
+
+    def __init__(self, guard: Guard, start_force: Triple, heading: Triple = (0.0, 0.0, 0.0)) -> None:
+        self.peak_force = start = math.hypot(*start_force)
+        self._guard = guard
+        along = sum(force * step for force, step in zip(start_force, heading, strict=True))
+        self._allowance = 0.0 if along < -ALIGNED * start else LOAD_ALLOWANCE
+        self._ceiling = start + self._allowance if self._allowance else 0.0
+        self._easing_ticks = EASING_TICKS if start > guard.max_force and along > ALIGNED * start else 0
+        self.own_peak_force = start
+        """The peak, without a load from before that the hand promptly backed away from."""
         # A downward force is the weight of what the hand holds. Any other is a touch that is already there.
         self._load = min(start_force[2], 0.0)
 
+    @property
+    def overloaded(self) -> bool:
+        """Whether the motion has felt more than its limit, and so may not end as "reached"."""
+        return self.own_peak_force > self._guard.max_force
+
     def trip(self, force: Triple, lag: float) -> Literal["contact", "blocked"] | None:
-        magnitude = math.hypot(*force)
-        if magnitude > self.peak_force:
-            self.peak_force = magnitude
-        if magnitude > self._max_force or (self._touch and self._touched(self._touch, force)):
+        guard, magnitude = self._guard, math.hypot(*force)
+        if magnitude > self.own_peak_force:
+            self.own_peak_force = magnitude
+            self.peak_force = max(self.peak_force, magnitude)
+        if self._easing_ticks:
+            self._easing_ticks -= 1
+            if magnitude <= guard.max_force:
+                self._easing_ticks, self.own_peak_force = 0, magnitude
+        if magnitude > guard.max_force and magnitude > self._ceiling:
             return "contact"
-        return "blocked" if lag > self._max_lag else None
+        # The ceiling follows the load down, so that what has been shed cannot be taken up again.
+        self._ceiling = min(self._ceiling, magnitude + self._allowance)
+        if guard.touch and self._touched(guard.touch, force):
+            return "contact"
+        return "blocked" if lag > guard.max_lag else None
 
     def _touched(self, touch: Triple, force: Triple) -> bool:
         (x, y, z), (felt_x, felt_y, felt_z) = touch, force

@@ -45,7 +45,10 @@ class Trajectory:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a trajectory ended, with the largest force that each of its arms felt."""
+    """How a trajectory ended, with the largest force that each of its arms felt.
+
+    With "reached", none is over the guard's limit, and a load from before that an arm backed away from is left out.
+    """
 
     status: Status
     peak_forces: tuple[float, ...]
