@@ -74,7 +74,7 @@ class ControlLoop:
                 if paced.is_still:
                     break
                 paced.tick()
-        return replace(outcome, reason=servos.reason)
+        return replace(outcome, reason=servos.reason or outcome.reason)
 
     def grip(self, arm: int, width: float, force: float, job: Job) -> Outcome:
         paced = self._paced
