@@ -120,6 +120,8 @@ def _check_attributes(task: Task) -> None:
         raise TaskError(f"{name}.rig must be a capgym.robots.Rig, got {task.rig!r}. To name an arm, use --arm.")
     if not task.rig.camera_names:
         raise TaskError(f"{name}.rig needs at least one camera.")
+    if isinstance(task.version, bool) or not isinstance(task.version, int) or task.version < 1:
+        raise TaskError(f"{name}.version must be a whole number, 1 or more, got {task.version!r}.")
     if not isinstance(task.solution, str | None):
         raise TaskError(f"{name}.solution must be a string of code, got a {type(task.solution).__name__}.")
 

@@ -15,6 +15,8 @@ class Task(ABC):
 
     instruction: str = ""
     """What the policy is told. `build` may set it."""
+    version: int = 1
+    """Raise it whenever the goal, the instruction or the scene changes, since earlier scores then do not compare."""
     rig: Rig = Rig()
     """The arms and cameras."""
     solution: str | None = None
