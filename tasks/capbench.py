@@ -1,4 +1,4 @@
-"""Ports of CaP-Bench's tasks: its objects, ranges and rules, on our own models."""
+"""Ports of CaP-Bench's tasks: its objects and ranges, on our own models."""
 
 import math
 
@@ -6,16 +6,20 @@ import numpy as np
 from numpy.random import Generator
 
 from capgym.robots import PANDA_WITH_WIPER, FixedCamera, Mount, Rig, box
+from capgym.tasks.conditions import AroundOnTable, Raised
 from capgym.tasks.goals import Goal
 from capgym.tasks.objects import Cube, Nut, Peg, inside_of, tray
-from capgym.tasks.predicates import Around, Held, Lifted, On, Wiped
+from capgym.tasks.predicates import Lifted, On, Wiped
 from capgym.tasks.scene import Region, Scene
 from capgym.tasks.task import Task
 from capgym.tasks.thing import COLORS, Part, Thing
+from capgym.tasks.two_arms import CarriedByHandles, HandedOver
 
 CENTRE = Region.around(0.5, 0.0, dx=0.03, dy=0.03)
 WIDE = Region.around(0.5, 0.0, dx=0.18, dy=0.12)
 TOWER = Region(x=(0.38, 0.66), y=(-0.12, 0.12))
+POT_HANDLES_FROM = 0.08
+"""Metres from the pot's centre beyond which a hand is on a handle. One on a wall can be half a finger beyond 0.07."""
 FACING_ARMS = Rig(
     arms=(Mount(), Mount(position=(1.2, 0, 0), yaw=math.pi)),
     cameras=(FixedCamera("front", (0.55, -0.72, 0.66), (0.55, 0, 0.1), field_of_view=1.0),),
@@ -58,17 +62,19 @@ class NutAssembly(Task):
     """Drop a square nut over a square peg."""
 
     instruction = "Put the brown square nut over the yellow peg, so that it drops to the table, and let it go."
+    version = 2
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         peg = scene.add(Peg("yellow peg"), at=(0.62, -0.05), yaw=0)
         nut = scene.add(Nut("brown nut", friction=0.5), within=Region((0.39, 0.41), (0.08, 0.2)))
-        return Around(nut, peg)
+        return AroundOnTable(nut, peg)
 
 
 class Wipe(Task):
     """Wipe a spill off the table."""
 
     instruction = "Wipe the whole brown spill off the table, by pressing the wiper on the table and moving over it."
+    version = 2
     rig = Rig(arms=(Mount(PANDA_WITH_WIPER),))
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
@@ -84,23 +90,28 @@ class Wipe(Task):
 class TwoArmLift(Task):
     """Lift a pot by both handles."""
 
-    instruction = "Lift the red pot by its two handles, one with each arm, until it is over 10 cm off the table."
+    instruction = "Lift the red pot by its two handles, one with each arm, until all of it is over 10 cm off the table."
+    version = 2
     rig = FACING_ARMS
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         pot = scene.add(_pot(), within=Region.around(0.6, 0, dx=0.03, dy=0.03), yaw=rng.uniform(-1, 1) * math.pi / 3)
-        return Lifted(pot, height=0.1 + pot.size[2] / 2, arms=2)
+        return CarriedByHandles(pot, clearance=0.1, handles_from=POT_HANDLES_FROM)
 
 
 class Handover(Task):
     """Pass a hammer from one arm to the other."""
 
-    instruction = "Pick up the hammer with arm 0 and pass it on, so that arm 1 alone holds its handle, over 10 cm up."
+    instruction = (
+        "Pick the hammer up off the table with arm 0 alone, and pass it to arm 1 in the air, so that arm 1 alone holds "
+        "its handle, with all of the hammer over 10 cm off the table."
+    )
+    version = 2
     rig = FACING_ARMS
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         hammer = scene.add(_hammer(), within=Region.around(0.4, -0.2, dx=0.03, dy=0.04))
-        return Held(hammer, arm=1, by="handle") & Lifted(hammer, height=0.1)
+        return HandedOver(hammer, giver=0, taker=1) & Raised(hammer, clearance=0.1)
 
 
 def _pot() -> Thing:

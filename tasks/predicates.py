@@ -9,7 +9,7 @@ import numpy as np
 from capgym.errors import TaskError
 from capgym.robots.pose import Array, floats, norm
 from capgym.tasks.goals import Predicate
-from capgym.tasks.objects import HANDLE, INSIDE
+from capgym.tasks.objects import HANDLE, INSIDE, Bowl
 from capgym.tasks.scene import TABLE
 from capgym.tasks.state import PrivilegedState, ThingState
 from capgym.tasks.thing import Thing
@@ -19,8 +19,15 @@ GRASP_COST = 0.05
 UPRIGHT_TILT = math.radians(10)
 SPILLING_TILT = math.radians(45)
 PART_SLACK = 0.015
+DROPPED = 0.05
+"""Metres above the table under which a nut's hole has dropped over its peg, with room for another nut below it."""
 OPEN, SHUT, PRESSED = 0.7, 0.03, 0.7
 """Shares of a joint's travel."""
+
+
+def _has_fallen(true: ThingState) -> bool:
+    """Whether it has gone over the table's edge, which undoes any placement."""
+    return bool(true.position[2] < 0)
 
 
 @dataclass(eq=False)
@@ -90,9 +97,12 @@ class In(About):
 
     def holds(self, state: PrivilegedState) -> bool:
         true, (room, size) = state[self.thing], state[self.container].part(INSIDE)
-        if room.rotation[2, 2] < math.cos(SPILLING_TILT):
+        if room.rotation[2, 2] < math.cos(SPILLING_TILT) or _has_fallen(true):
             return False
         x, y, z = room.inverse().apply(true.position).tolist()
+        # The box that stands for a bowl's inside also takes in some of the room under its flared wall.
+        if isinstance(self.container, Bowl) and (TABLE in true.touching or math.hypot(x, y) > size[0] / 2):
+            return False
         lowest = z - float(abs(room.rotation[:, 2] @ true.pose.rotation) @ self.thing.size) / 2
         return abs(x) < size[0] / 2 and abs(y) < size[1] / 2 and z > -size[2] / 2 and lowest < 0 and not true.touched_by
 
@@ -110,7 +120,7 @@ class Near(About):
     def holds(self, state: PrivilegedState) -> bool:
         true, other = state[self.thing], state[self.other]
         on_top = self.other.name in true.touching and true.position[2] > other.position[2] + other.extent[2] / 2
-        return self._remaining(state) == 0 and not true.touched_by and not on_top
+        return self._remaining(state) == 0 and not true.touched_by and not on_top and not _has_fallen(true)
 
     def _remaining(self, state: PrivilegedState) -> float:
         return max(norm((state[self.thing].position - state[self.other].position)[:2]) - self.within, 0.0)
@@ -127,8 +137,13 @@ class Around(About):
         self._require(self.thing.part("hole"), f"a Nut, and {self.thing.name} has no hole")
 
     def holds(self, state: PrivilegedState) -> bool:
+        true, (hole, size) = state[self.thing], state[self.thing].part("hole")
+        # A nut that stands on its edge beside the peg has its hole close to the axis too.
+        if abs(hole.rotation[2, 2]) < math.cos(SPILLING_TILT) or _has_fallen(true):
+            return False
         offset = self._offset(state)
-        return norm(offset[:2]) < 0.03 and offset[2] < 0.05 and not state[self.thing].touched_by
+        axis_in_hole = hole.rotation.T @ (offset * (-1, -1, 0))
+        return bool((abs(axis_in_hole[:2]) < size[:2] / 2).all() and offset[2] < DROPPED and not true.touched_by)
 
     def _remaining(self, state: PrivilegedState) -> float:
         return norm(self._offset(state))
@@ -143,7 +158,8 @@ class Upright(About):
     """`thing` stands with its own z axis up, let go."""
 
     def holds(self, state: PrivilegedState) -> bool:
-        return self._tilt(state) < UPRIGHT_TILT and not state[self.thing].touched_by
+        true = state[self.thing]
+        return self._tilt(state) < UPRIGHT_TILT and not true.touched_by and not _has_fallen(true)
 
     def _remaining(self, state: PrivilegedState) -> float:
         return self._tilt(state) * self.thing.size[2]

@@ -1,4 +1,4 @@
-"""Ports of SimplerEnv's four WidowX tasks: its starts and success rules, on our own arm and objects."""
+"""Ports of SimplerEnv's four WidowX tasks: its instructions and starts, on our own arm and objects."""
 
 import itertools
 import math
@@ -7,13 +7,12 @@ import numpy as np
 from numpy.random import Generator
 
 from capgym.robots import WIDOWX_250, FixedCamera, Mount, Rig, box, cylinder
-from capgym.robots.pose import Array, floats, norm
+from capgym.robots.pose import floats
 from capgym.robots.shapes import capsule, hull
 from capgym.tasks.goals import Goal
-from capgym.tasks.objects import INSIDE, Bin, Box, Cube, Cylinder
+from capgym.tasks.objects import Bin, Box, Cube, Cylinder
 from capgym.tasks.predicates import In, On
 from capgym.tasks.scene import Scene
-from capgym.tasks.state import PrivilegedState
 from capgym.tasks.task import Task
 from capgym.tasks.thing import COLORS, Thing
 
@@ -22,38 +21,7 @@ FIELD_OF_VIEW = 0.948
 """Across its camera's picture, which is wider than high. Ours are square."""
 TABLE_BASE, SINK_BASE = (0.147, 0.028), (0.127, 0.06)
 """Where the arm stands in SimplerEnv's frame, in which it faces along -x."""
-SLACK = 0.003
-BASKET_TARGET = (0.065, 0.04, 0.001)
-"""Half sides of the patch on the basket's floor that its rule goes by."""
 _ROUND = [2 * math.pi * step / 12 for step in range(12)]
-
-
-def _is_over(offset: Array, half: Array, target_half: Array, gap: float) -> bool:
-    """The halves are those of the boxes at the start, which the rule keeps to."""
-    near = norm(offset[:2]) <= norm(target_half[:2]) + SLACK
-    return bool(near and 0 < offset[2] <= half[2] + target_half[2] + gap)
-
-
-class Over(On):
-    """SimplerEnv's rule, which asks for no contact with the support, and no release."""
-
-    def holds(self, state: PrivilegedState) -> bool:
-        offset = state[self.thing].position - state[self.support].position
-        return _is_over(offset, floats(self.thing.size) / 2, floats(self.support.size) / 2, 0.02)
-
-
-class OnlyOver(Over):
-    """And it touches nothing else, but for the robot."""
-
-    def holds(self, state: PrivilegedState) -> bool:
-        return super().holds(state) and state[self.thing].touching <= {self.support.name}
-
-
-class OverFloor(In):
-    def holds(self, state: PrivilegedState) -> bool:
-        room, size = state[self.container].part(INSIDE)
-        offset = state[self.thing].position - room.position + (0, 0, size[2] / 2)
-        return _is_over(offset, floats(self.thing.size) / 2, floats(BASKET_TARGET), 0.06)
 
 
 def _from_base(x: float, y: float, base: tuple[float, float] = TABLE_BASE) -> tuple[float, float]:
@@ -68,6 +36,7 @@ def _corner_pairs(half_edge: float) -> list[tuple[tuple[float, float], ...]]:
 class _Bridge(Task):
     rig = Rig((Mount(WIDOWX_250),), (FixedCamera("front", (0, -0.16, 0.36), (0.332, 0.024, 0), FIELD_OF_VIEW),))
     starts = STARTS
+    version = 2
 
     def _lay_out(self, scene: Scene, thing: Thing, target: Thing, yaws: tuple[float, float]) -> tuple[Thing, Thing]:
         pair, turn = divmod(scene.seed % STARTS, 2)
@@ -84,7 +53,7 @@ class SpoonOnTowel(_Bridge):
         scoop = [(0.045 + 0.025 * math.cos(a), 0.0173 * math.sin(a), z) for a in _ROUND for z in (-0.007, 0.007)]
         shapes = [box((-0.024, 0, 0), (0.092, 0.014, 0.014), COLORS["green"]), hull(floats(scoop), COLORS["gray"])]
         spoon = Thing("green spoon", (0.14, 0.0346, 0.014), "green", shapes, mass=0.03)
-        return Over(*self._lay_out(scene, spoon, Box("blue towel", (0.1, 0.1, 0.01), "blue"), (0, math.pi / 2)))
+        return On(*self._lay_out(scene, spoon, Box("blue towel", (0.1, 0.1, 0.01), "blue"), (0, math.pi / 2)))
 
 
 class CarrotOnPlate(_Bridge):
@@ -98,7 +67,7 @@ class CarrotOnPlate(_Bridge):
         leaves = cylinder((0.04, 0, 0), (0.0575, 0, 0), 0.007, COLORS["green"], solid=False)
         carrot = Thing("orange carrot", (0.115, 0.032, 0.032), "orange", [hull(floats(root), COLORS["orange"]), leaves])
         plate = Cylinder("yellow plate", 0.055, 0.006, "yellow")
-        return OnlyOver(*self._lay_out(scene, carrot, plate, (math.pi, -math.pi / 2)))
+        return On(*self._lay_out(scene, carrot, plate, (math.pi, -math.pi / 2)))
 
 
 class StackCube(_Bridge):
@@ -109,7 +78,7 @@ class StackCube(_Bridge):
     def build(self, scene: Scene, rng: Generator) -> Goal:
         places = [*_corner_pairs(0.05), *_corner_pairs(0.1)][scene.seed % STARTS]
         cubes = [Cube(f"{color} block", 0.03, color) for color in ("green", "yellow")]
-        return OnlyOver(*(scene.add(cube, at=place, yaw=0) for cube, place in zip(cubes, places, strict=True)))
+        return On(*(scene.add(cube, at=place, yaw=0) for cube, place in zip(cubes, places, strict=True)))
 
 
 class EggplantInBasket(_Bridge):
@@ -129,4 +98,4 @@ class EggplantInBasket(_Bridge):
         eggplant = Thing("eggplant", (0.0782, 0.0374, 0.0374), "purple", [body, stem], mass=0.03)
         yaw = math.pi + (0, math.pi / 4, -math.pi / 4)[turn]
         scene.add(eggplant, inside=sink, at=_from_base(x, y, SINK_BASE), yaw=yaw)
-        return OverFloor(eggplant, basket)
+        return In(eggplant, basket)

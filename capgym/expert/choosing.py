@@ -16,6 +16,7 @@ from capgym.tasks.goals import Predicate
 from capgym.tasks.objects import HANDLE, INSIDE
 from capgym.tasks.predicates import Around, Closed, Held, In, Lifted, Near, Open, Pressed, TurnedOn, Wiped
 from capgym.tasks.state import PrivilegedState, ThingState
+from capgym.tasks.two_arms import HandedOver
 from capgym.tasks.world import World
 
 
@@ -142,12 +143,11 @@ class Chooser:
         name, arm = true.thing.name, nearest if goal.arm is None else goal.arm
         part = goal.by or (HANDLE if true.thing.part(HANDLE) else None)
         box = true.part(part) if part else (true.pose, floats(true.thing.size))
-        if self._is_across(goal) and nearest != arm:
+        giver = goal.giver if isinstance(goal, HandedOver) else nearest
+        if (isinstance(goal, HandedOver) or self._is_across(goal)) and giver != arm:
             if max(box[1][:2]) < two_arms.ROOM_FOR_TWO:
                 return self._carrier.relay(name, nearest, self._carrier.ahead_of(arm)) or []
-            return Skill(
-                f"hand over {name}", two_arms.hand_over(self._pointer, self._rig, true, box, nearest, arm), name
-            )
+            return Skill(f"hand over {name}", two_arms.hand_over(self._pointer, self._rig, true, box, giver, arm), name)
         if emptying := self._put_down(true, arm):
             return emptying
         if goal.by is None:
