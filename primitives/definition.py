@@ -38,23 +38,28 @@ class Primitive(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
-    def signature(self, pixels: PixelConvention) -> inspect.Signature:
-        """As policy code sees it. Neighbouring arguments named u and v follow the pixel convention."""
+    def signature(self, pixels: PixelConvention, *, one_arm: bool = False) -> inspect.Signature:
+        """As the manual shows it. Neighbouring arguments named u and v follow the pixel convention, and with
+        `one_arm` there is no arm to choose."""
         parameters = list(self._signature.parameters.values())
         names = [parameter.name for parameter in parameters]
-        if not pixels.v_first or "u" not in names or names[names.index("u") + 1 :][:1] != ["v"]:
-            return self._signature
-        first = names.index("u")
-        parameters[first : first + 2] = parameters[first + 1], parameters[first]
+        if pixels.v_first and "u" in names and names[names.index("u") + 1 :][:1] == ["v"]:
+            first = names.index("u")
+            parameters[first : first + 2] = parameters[first + 1], parameters[first]
+        if one_arm and Arm in self._handles.values():
+            del parameters[names.index("arm")]
         return inspect.Signature(parameters)
 
     def invoke(self, session: Session, args: Sequence[Any], kwargs: Mapping[str, Any]) -> R:
         """Check the policy's arguments and call the function. InputError names what was wrong."""
-        signature = self.signature(session.pixels)
+        signature = shown = self.signature(session.pixels, one_arm=len(session.arms) == 1)
+        if Arm in self._handles.values() and "arm" not in shown.parameters:
+            # Code may still name the only arm. It comes last, so that it takes the place of nothing that is shown.
+            signature = shown.replace(parameters=[*shown.parameters.values(), self._signature.parameters["arm"]])
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise InputError(f"{str(error)[:200]}. It takes {self.name}{signature}.") from None
+            raise InputError(f"{str(error)[:200]}. It takes {self.name}{shown}.") from None
         bound.apply_defaults()
         values: dict[str, Any] = {}
         for name, value in bound.arguments.items():

@@ -82,7 +82,7 @@ def _arm_functions(index: int, locate: Locator, has_gripper: bool) -> list[Calla
         return motion.close_gripper(session.arm(index))
 
     def home_pose(session: Session) -> Motion:
-        """Return to the starting posture, which leaves the cameras a clear view."""
+        """Go to the arm's home posture, which leaves the cameras a clear view."""
         return motion.home(session.arm(index))
 
     return (

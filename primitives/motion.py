@@ -186,7 +186,7 @@ def move_joints(arm: Arm, joints: np.ndarray, speed: Speed = SPEED, max_force: F
 
 @primitive
 def home(arm: Arm, *, speed: Speed = 0.5, max_force: Force = MAX_FORCE) -> Motion:
-    """Return to the starting posture, which leaves the cameras a clear view. Its path is curved and may dip, so
+    """Go to the arm's home posture, which leaves the cameras a clear view. Its path is curved and may dip, so
     first lift the hand well clear."""
     return move_joints(arm, floats(arm.model.home), speed, max_force)
 
