@@ -121,6 +121,10 @@ def _room(room: Room, folder: Path) -> Piece:
             leg = child(table, f"geom[@name='table_leg{number}_visual']")
             leg.set("pos", numbers((x * (half[0] - LEG_INSET), y * (half[1] - LEG_INSET), -height / 2)))
             leg.set("size", numbers((LEG_RADIUS, height / 2)))
+    if room.sunken_table:
+        # Otherwise the depth cameras would see the table lower than the hand and the objects meet it.
+        mesh, gap = room.sunken_table
+        child(piece.world, f".//geom[@mesh='{mesh}']").set("pos", numbers((0, 0, gap)))
     for body in piece.world.iter("body"):
         if name := body.get("name", ""):
             body.set("name", f"room/{name}")

@@ -36,6 +36,8 @@ class Room:
     """For a table that is made to measure."""
     keeps_inside: bool = False
     """Whether an object's whole radius, and not only its centre, is to lie in its region."""
+    sunken_table: tuple[str, float] | None = None
+    """The mesh of a table that upstream draws below its solid top, and by how many metres."""
 
 
 ROOMS = {
@@ -55,10 +57,11 @@ ROOMS = {
     "libero_living_room_tabletop_manipulation": Room(
         "libero_living_room_tabletop_base_style", "living_room_table", (-0.51, 0, 0.42), (0, 0, 0.41),
         0.43676, 0.014, 0.41, ((0.6065773716836134, 0, 0.96), _SHALLOW), "seamless_wood_planks_floor.png",
+        sunken_table=("living_room_table_vis", 0.0119),
     ),
     "libero_study_tabletop_manipulation": Room(
         "libero_study_base_style", "study_table", (-0.75, 0, MOUNT_HEIGHT), (-0.2, 0, 0.867), 0.88513, 0.04, 0.867,
-        ((0.4586131746834771, 0, 1.6103500240372424), _STEEP),
+        ((0.4586131746834771, 0, 1.6103500240372424), _STEEP), sunken_table=("desk_vis", 0.0047),
     ),
 }  # fmt: skip
 

@@ -18,6 +18,20 @@ GROUPS = {
     "libero-pro": [suite for suite in SIZES if suite not in BASE],
 }
 IDS = [f"{suite}/{number}" for suite, size in SIZES.items() for number in range(size)]
+CAVEATS = {
+    "libero-pro-10-object/5": "The instruction names the book, but the goal is about a black bowl.",
+    "libero-pro-10-object/6": "The instruction names the white mug, but the goal is about a yellow and white mug.",
+    "libero-pro-10-object/9": "The instruction names the yellow and white mug, but the goal is about a red mug.",
+    "libero-pro-10-task/8": "The instruction names the left moka pot, but the goal is about the right one.",
+    "libero-pro-spatial-swap/0": (
+        "The instruction names the bowl between the plate and the ramekin, but the goal's bowl lies between the "
+        "cookie box and the ramekin."
+    ),
+    "libero-pro-spatial-swap/8": (
+        "The instruction names the bowl next to the plate, but the goal's bowl lies next to the cookie box."
+    ),
+}
+"""The tasks whose instruction names another object than their goal does, each with a sentence to go by its score."""
 ORDER_FILE = "benchmark/libero_suite_task_map.py"
 COMPLETE = "complete"
 """A file that `fetch` writes last."""

@@ -57,6 +57,7 @@ class LiberoTask(Task):
         problem, folder = read_problem(bddl), suites.folder_of("libero")
         items, room = items_of(problem, [folder, data_folder() / "libero-pro"]), room_of(problem)
         self.instruction, self.rig = instruction or problem.language, _rig(room, folder)
+        self.version = 2 if room.sunken_table else 1
         self._source = _Source(problem, items, folder, self.rig, read_starts(starts) if starts else None)
         self.starts = None if self._source.starts is None else len(self._source.starts)
         files = [bddl, *filter(None, [starts]), *(item.file for item in items.values())]
