@@ -22,7 +22,7 @@ TEN_CENTIMETRES = 0.1 - 0.005
 """Metres of clearance for a lift "10 cm off the table". A hand that rises by just that lets the thing sag a little."""
 SHUT_GAP = 0.003
 """Metres by which a fully shut drawer may stand out, since letting go of its handle can drag it."""
-PEG_FORCE = 40.0
+PEG_FORCE = 60.0
 """Newtons on the socket. A harder push bends the arm and tilts the peg in the fingers, until it skids into the hole."""
 
 

@@ -1,9 +1,10 @@
 """The policy's manual, generated from the rig, the options and the primitives' own docstrings."""
 
-import inspect
 import math
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
 
 from capgym.env.aids import Aids
 from capgym.env.options import Options
@@ -15,25 +16,35 @@ from capgym.primitives.results import brief
 from capgym.robots.arm_model import Hand
 from capgym.robots.guards import Guard
 from capgym.robots.kinematics import FULL_FREEDOM
+from capgym.robots.pose import Array
 from capgym.robots.rig import FixedCamera, Mount, Rig
+from capgym.robots.sim.depth_noise import GRAIN
+
+Setting: TypeAlias = Literal["simulation", "libero", "bridge"]
+"""Where an episode is played, which decides how it is judged and how the robot starts."""
+
+_JUDGED: dict[Setting, str] = {
+    "simulation": " The task is judged at the end, once everything has come to rest.",
+    "libero": " The task is won as soon as its goal has held for a moment, and is judged again at rest at the end.",
+    "bridge": "",
+}
 
 _TURNS = """\
 You control a robot by writing Python. You have {turns} turns. After each you get what the code printed{images}. \
 Variables last from turn to turn, and a last bare expression is printed. Work in short steps and check each one. \
-Call done() when the task is complete; it is judged once everything has come to rest."""
+Call done() when the task is complete.{judged}"""
 
 _ONE_TURN = """\
-You control a robot by writing Python. You have one turn, so write the whole program at once, with its own checks. \
-The task is judged when the program has ended and everything has come to rest."""
+You control a robot by writing Python. You have one turn, so write the whole program at once, with its own checks.\
+{judged}"""
 
 _MEASURED = "the objects that the main camera saw move by a centimetre or more; flat marks are not followed"
 
 _CONVENTIONS = """\
 # Conventions
-- Units are metres, radians, seconds and newtons. Coordinates are in the {first}arm's base frame: x forward, \
-y to its left, z up.{table}
-- A position of the hand is the point between its fingertips. Quaternions are (w, x, y, z), and (0, 0, 1, 0) \
-points the gripper down.
+- Units are metres, radians, seconds and newtons. Coordinates are in the {first}arm's base frame: it is right-handed, \
+with x ahead of the arm and z up.{table}
+{sides}- {position}Quaternions are (w, x, y, z), and (0, 0, 1, 0) points the gripper down.
 {pixel}- Motions go exactly where they are told and find no way round objects: lift the hand before you move it across.
 - A motion returns `.status`, `.position`, `.quaternion`, `.peak_force` and `.slipped` (the hand lost what it \
 held). The status is "reached"; "contact" (it felt more than {limit}; the faster it goes, the higher the peak); \
@@ -52,16 +63,21 @@ _COMPLIANCE = """\
 
 _TWO_ARMS = """\
 - The wrists are bulkier than the hands: two that point down need about 0.2 between them, or to tilt apart. A motion \
-that would make them touch is refused. The arms may start turned differently, so read `robot_state(arm).quaternion`."""
+that would make them touch is refused. The arms may start turned differently{read}."""
 
 _NO_FORCE = """\
 - This arm senses no force: forces read 0, and `compliance` and `press` are refused. It notices contact only by being \
 held back, as "contact" in `move_until_contact` and "blocked" elsewhere, so go slowly near things."""
 
+_NO_FORCE_HIGH_LEVEL = """\
+- This arm senses no force: forces read 0. It notices contact only by being held back, as "blocked"."""
+
 _NO_DEPTH = """\
 - "{name}" has no depth: each pixel is taken to lie on the table, so `deproject` the corners where an object \
 meets the table. The points of a `segment` are its shadow as the camera sees it. `find_objects`, `object_at` and \
 `grasps` cannot use this camera."""
+
+_NO_DEPTH_HIGH_LEVEL = """- "{name}" has no depth, so objects cannot be found with it."""
 
 _HIGH_LEVEL_EXAMPLE = """\
 # Example: pick up a blue block
@@ -82,14 +98,14 @@ move_to(grasp.position + [0, 0, 0.1], grasp.quaternion)
 move_to(grasp.position)
 print(close_gripper())
 move_by([0, 0, 0.1])
-move_to([{x}, {y}, 0.12])
+move_to([{x}, {y}, {z:g}])
 print(move_until_contact([0, 0, -1]))
 open_gripper()
 move_by([0, 0, 0.1])
 ```"""
 
 
-def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, aids: Aids) -> str:
+def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, aids: Aids, setting: Setting) -> str:
     pixels = PixelConvention.named(options.pixels)
     low_level, feeling = options.level == "low", all(mount.senses_force for mount in rig.arms)
     lenses = {name: rig.intrinsics(name, options.image_size) for name in rig.camera_names}
@@ -98,26 +114,31 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, aids: Aids) -> st
     if len(set(sizes.values())) > 1:
         size = ", ".join(f'{each} ("{name}")' for name, each in sizes.items())
     x, y = (0.5, 0.2) if (reach := rig.arms[0].model.reach)[1] > 0.6 else (round(sum(reach) / 2, 2), 0.05)
-    example = (_EXAMPLE if low_level else _HIGH_LEVEL_EXAMPLE).format(x=x, y=y, arm="_arm0" * (len(rig.arms) > 1))
+    z, arm = round((rig.workspace.table or 0.0) + 0.12, 2), "_arm0" * (len(rig.arms) > 1)
+    example = (_EXAMPLE if low_level else _HIGH_LEVEL_EXAMPLE).format(x=x, y=y, z=z, arm=arm)
+    has_fingers = any(mount.model.hand.gripper for mount in rig.arms)
     scale = f"in images of {size}; an array is indexed [v, u]"
     if pixels.scaled:
         scale = f"both from 0 to 1000 across the image. Arrays (rows first) and intrinsics count its {size} pixels"
     conventions = _CONVENTIONS.format(
         first="first " if len(rig.arms) > 1 else "",
         table="" if rig.workspace.table is None else f" The table's top is z = {rig.workspace.table:g}.",
+        sides=_describe_sides(rig),
+        position="A position of the hand is the point between its fingertips. " if has_fingers else "",
         pixel=f"- A pixel is (u, v), with u to the right and v down, {scale}.\n" if low_level and sizes else "",
         limit="`max_force`" if low_level else f"{Guard().max_force:g} N",
         compliance=_COMPLIANCE if low_level and feeling else "",
-        noise="- Depth is noisy by a few millimetres, and has holes.\n" if options.depth_noise else "",
+        noise=_describe_noise(options.depth_noise),
         cpu=options.cpu_seconds,
         calls=options.calls,
         seconds=options.sim_seconds,
     )
     images = " and a picture from each camera" if options.images and sizes else ""
+    opening = _ONE_TURN if options.turns == 1 else _TURNS
     parts = [
-        _ONE_TURN if options.turns == 1 else _TURNS.format(turns=options.turns, images=images),
+        opening.format(turns=options.turns, images=images, judged=_JUDGED[setting]),
         *_feedback(options, aids),
-        *([] if options.level == "brief" else [pixels.reword(conventions), _describe_rig(rig, low_level)]),
+        *([] if options.level == "brief" else [pixels.reword(conventions), _describe_rig(rig, low_level, setting)]),
         *(
             "\n".join([f"# {title}", *(manual(each, pixels, len(rig.arms)) for each in section if _is_usable(each))])
             for title, section in toolbox.sections.items()
@@ -144,9 +165,8 @@ def _feedback(options: Options, aids: Aids) -> list[str]:
 
 def manual(primitive: Primitive[..., Any], pixels: PixelConvention, arms: int) -> str:
     """The signature, and the docstring as one indented paragraph."""
-    parameters = primitive.signature(pixels).parameters
-    shown = [parameter for name, parameter in parameters.items() if name != "arm" or arms > 1]
-    return f"{primitive.name}{inspect.Signature(shown)}\n    {pixels.reword(' '.join(primitive.doc.split()))}"
+    signature = primitive.signature(pixels, one_arm=arms == 1)
+    return f"{primitive.name}{signature}\n    {pixels.reword(' '.join(primitive.doc.split()))}"
 
 
 def _is_usable(primitive: Primitive[..., Any]) -> bool:
@@ -154,13 +174,48 @@ def _is_usable(primitive: Primitive[..., Any]) -> bool:
     return primitive is not register or find_spec("open3d") is not None
 
 
-def _describe_rig(rig: Rig, low_level: bool) -> str:
+def _describe_noise(level: float) -> str:
+    if not level:
+        return ""
+    return f"- Depth is noisy, by about {level * GRAIN * 1000:.2g} mm at a range of 1 m, and has holes.\n"
+
+
+def _describe_sides(rig: Rig) -> str:
+    """What an instruction's words for sides mean. They follow the main picture, and not the arm's own left."""
+    if not rig.camera_names:
+        return ""
+    meaning = f'- In an instruction, left and right are as in the picture from "{rig.camera_names[0]}"'
+    if not rig.cameras:
+        return f"{meaning}.\n"
+    right = rig.cameras[0].pose.rotation[:, 0]
+    front = np.cross(right, (0, 0, 1))
+    return (
+        f"{meaning}: left is {_direction(-right)} and right is {_direction(right)}. "
+        f"The front is low in that picture, towards {_direction(front)}.\n"
+    )
+
+
+def _direction(vector: Array) -> str:
+    """A level direction, by the name of its axis if it has one."""
+    x, y, _ = vector.round(1).tolist()
+    names = {(1, 0): "+x", (-1, 0): "-x", (0, 1): "+y", (0, -1): "-y"}
+    return names.get((x, y), brief([x, y, 0]))
+
+
+def _describe_rig(rig: Rig, low_level: bool, setting: Setting) -> str:
     lines = ["# The robot"]
     for index, mount in enumerate(rig.arms):
-        place = f"arm={index}, based at {brief(list(mount.position))}: " if len(rig.arms) > 1 else ""
-        is_twin = index and mount.model == rig.arms[0].model
-        lines.append(f"- {place}{'The same.' if is_twin else _describe_arm(mount)}")
-    lines += [_TWO_ARMS] * (len(rig.arms) > 1)
+        name = f"arm={index}" if low_level else f"Arm {index}"
+        place = f"{name}, based at {brief(list(mount.position))}: " if len(rig.arms) > 1 else ""
+        # Behind a bridge the fingers are as the last episode left them.
+        description = _describe_arm(mount, starts_open=setting != "bridge")
+        if index and mount.model == rig.arms[0].model:
+            description = "The same."
+        if not low_level:
+            description = description.replace("gripper_down()", "the quaternion (0, 0, 1, 0)")
+        lines.append(f"- {place}{description}")
+    if len(rig.arms) > 1:
+        lines.append(_TWO_ARMS.format(read=", so read `robot_state(arm).quaternion`" if low_level else ""))
     lines.append(f"- The hand must stay within {rig.workspace}.")
     if rig.workspace.table_depth is not None:
         lines.append('- A motion that would take any part of the arm into the table is refused as "out_of_bounds".')
@@ -168,7 +223,7 @@ def _describe_rig(rig: Rig, low_level: bool) -> str:
         corners = f"from {brief(list(box.low))} to {brief(list(box.high))}"
         lines.append(f'- No part of the arm may enter the box "{box.name}", {corners}.')
     if not all(mount.senses_force for mount in rig.arms):
-        lines.append(_NO_FORCE)
+        lines.append(_NO_FORCE if low_level else _NO_FORCE_HIGH_LEVEL)
     if math.isfinite(rig.max_speed):
         force = f" and `max_force` to {rig.max_force:g}" if all(mount.senses_force for mount in rig.arms) else ""
         lines.append(f"- Whatever you ask for, `speed` is held to {rig.max_speed:g}{force}.")
@@ -180,7 +235,8 @@ def _describe_rig(rig: Rig, low_level: bool) -> str:
     ]
     first = " `camera=None` means the first." if low_level and cameras else ""
     lines.append(f"- Cameras: {', '.join(cameras) or 'none'}.{first}")
-    lines += [_NO_DEPTH.format(name=name) for name in rig.camera_names if not rig.camera(name).senses_depth]
+    no_depth = _NO_DEPTH if low_level else _NO_DEPTH_HIGH_LEVEL
+    lines += [no_depth.format(name=name) for name in rig.camera_names if not rig.camera(name).senses_depth]
     return "\n".join(lines)
 
 
@@ -193,11 +249,11 @@ def _rightwards(camera: FixedCamera) -> str:
     return f"with {brief([x, y, 0])} to the right in its picture"
 
 
-def _describe_arm(mount: Mount) -> str:
+def _describe_arm(mount: Mount, starts_open: bool) -> str:
     model, gripper = mount.model, mount.model.hand.gripper
     arm = (
-        f"A {model.name} arm with {len(model.links)} joints. Pointing down, it reaches from {model.reach[0]:g} to "
-        f"{model.reach[1]:g} from its base; other orientations reach less"
+        f"A {model.name} arm with {len(model.links)} joints. Pointing down just above the table, it reaches from "
+        f"about {model.reach[0]:g} to {model.reach[1]:g} from its base; higher up or tilted it may reach less"
     )
     if len(model.links) < FULL_FREEDOM:
         arm += (
@@ -205,8 +261,9 @@ def _describe_arm(mount: Mount) -> str:
         )
     if gripper is None:
         return f"{arm}. It has {model.hand.description}."
+    opening = "start open," if starts_open else "open up to"
     return (
-        f"{arm}. Its two fingers start open, {gripper.max_width:g} apart, and squeeze with up to "
+        f"{arm}. Its two fingers {opening} {gripper.max_width:g} apart, and squeeze with up to "
         f"{gripper.max_force:g} N. Their tips reach {gripper.tip_reach:g} past the hand's position, and the palm, "
         f"{gripper.palm_size[1]:g} wide and {gripper.palm_size[0]:g} thick, is {gripper.depth:g} behind it."
         f"{_describe_housing(model.hand)}"
