@@ -20,6 +20,7 @@ from capgym.robots.robot import Robot
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.rendering import choose_renderer
 from capgym.sandbox.sandbox import Ending
+from capgym.tasks.libero.task import LiberoTask
 from capgym.tasks.loading import LoadedTask
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.world import World
@@ -40,6 +41,7 @@ class CodeEnv(TurnEnv):
         self._played = copy.copy(task.task)
         self._played.rig = rig_with(task.task.rig, options.arm)
         self._world: World | None = None
+        self._setting = "libero" if isinstance(task.task, LiberoTask) else "simulation"
         super().__init__(self._played.rig, options, primitives, render_mode, aids or Aids())
 
     @property

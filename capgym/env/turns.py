@@ -15,7 +15,7 @@ from capgym.env.differencing import Differencer, check_rig
 from capgym.env.forking import PastTurn
 from capgym.env.marks import marked
 from capgym.env.options import Options
-from capgym.env.prompt import manual, write_prompt
+from capgym.env.prompt import Setting, manual, write_prompt
 from capgym.env.spaces import Unicode
 from capgym.env.toolbox import Dispatcher, Exchange, PrimitiveSource, Toolbox, load_primitives
 from capgym.env.trace import trace
@@ -42,6 +42,7 @@ MAX_INSTRUCTION = 4096
 
 class TurnEnv(gymnasium.Env[Observation, str], ABC):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
+    _setting: Setting = "bridge"
 
     def __init__(
         self,
@@ -64,8 +65,9 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
             if each.name in self._toolbox.by_name:
                 raise InputError(f"The skill {each.name} has the name of a primitive. Rename it.")
         self.pixels = PixelConvention.named(options.pixels)
-        self.prompt = write_prompt(rig, self._toolbox, options, aids)
+        self.prompt = write_prompt(rig, self._toolbox, options, aids, self._setting)
         """The policy's manual."""
+        self._cameras_in_prompt = rig.cameras
         self._manuals = [
             (name, manual(each, self.pixels, len(rig.arms))) for name, each in self._toolbox.by_name.items()
         ]
@@ -123,6 +125,10 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         super().reset(seed=None if seed is None else int(seed))
         self._end()
         robot, instruction, policy_seed = self._begin(int(self.np_random.integers(1 << 31) if seed is None else seed))
+        if robot.rig.cameras != self._cameras_in_prompt:
+            # A scene may move its cameras anew for each seed.
+            self.prompt = write_prompt(robot.rig, self._toolbox, self.options, self.aids, self._setting)
+            self._cameras_in_prompt = robot.rig.cameras
         chosen, skills = self.options, self.aids.skills
         prelude = messages.Run(skills.source, f"<{skills.name}>") if skills else None
         sandbox = Sandbox(self._manuals, policy_seed, chosen.limits, confined=not chosen.unconfined, prelude=prelude)

@@ -119,6 +119,7 @@ class Recording:
         episode.instruction, episode.state = observation["text"], self._digest()
         episode.confinement, episode.images = env.confinement, self._store_images(0, images)
         self._note_state(info)
+        episode.prompt = env.prompt
         self._agent.reset(env.prompt)
         watch(episode, None)
 
