@@ -51,8 +51,8 @@ class GuardCheck:
         self.peak_force = start = math.hypot(*start_force)
         self._guard = guard
         along = sum(force * step for force, step in zip(start_force, heading, strict=True))
-        self._allowance = 0.0 if along < -ALIGNED * start else LOAD_ALLOWANCE
-        self._ceiling = start + self._allowance if self._allowance else 0.0
+        self._ceiling = 0.0 if along < -ALIGNED * start else start + LOAD_ALLOWANCE
+        """The force up to which a loaded hand may go on moving, though it is over the limit."""
         self._easing_ticks = EASING_TICKS if start > guard.max_force and along > ALIGNED * start else 0
         self.own_peak_force = start
         """The peak, without a load from before that the hand promptly backed away from."""
@@ -75,8 +75,9 @@ class GuardCheck:
                 self._easing_ticks, self.own_peak_force = 0, magnitude
         if magnitude > guard.max_force and magnitude > self._ceiling:
             return "contact"
-        # The ceiling follows the load down, so that what has been shed cannot be taken up again.
-        self._ceiling = min(self._ceiling, magnitude + self._allowance)
+        if magnitude + LOAD_ALLOWANCE <= guard.max_force:
+            # The load has been shed, and may not be taken up again.
+            self._ceiling = 0.0
         if guard.touch and self._touched(guard.touch, force):
             return "contact"
         return "blocked" if lag > guard.max_lag else None

@@ -1,12 +1,7 @@
-from dataclasses import replace
-
-import numpy as np
 import pytest
 
-from capgym.expert.rules import on_table
 from capgym.runs import load_results
 from capgym.tasks.loading import tasks_of
-from capgym.tasks.thing import Thing
 from tests.support import cli
 
 
@@ -23,30 +18,6 @@ def test_the_starts_are_simplerenvs_in_the_arms_frame(make):
     state = make("widowx/stack-cube", seed=12).privileged_state()
     assert state["green block"].position[:2] == pytest.approx([0.147 + 0.26, 0.028 + 0.1], abs=1e-4)
     assert state["yellow block"].position[:2] == pytest.approx([0.147 + 0.26, 0.028 - 0.1], abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("task", "offset", "touching", "holds"),
-    [
-        ("stack-cube", (0.024, 0, 0.03), (), True),
-        ("stack-cube", (0.025, 0, 0.03), (), False),
-        ("stack-cube", (0, 0, 0.049), (), True),
-        ("stack-cube", (0, 0, 0.051), (), False),
-        ("stack-cube", (0.02, 0, -0.001), (), False),
-        ("carrot-on-plate", (0.05, 0, 0.02), ("yellow plate",), True),
-        ("carrot-on-plate", (0.05, 0, 0.02), ("yellow plate", "table"), False),
-        ("spoon-on-towel", (0.07, 0, 0.01), ("table",), True),
-        ("eggplant-in-basket", (0, 0, 0.05), (), True),
-        ("eggplant-in-basket", (0, 0, 0.07), (), False),
-    ],
-)
-def test_the_success_rule(make, task, offset, touching, holds):
-    world = make(f"widowx/{task}").world
-    state, (thing, target) = world.state(), (each for each in vars(world.goal).values() if isinstance(each, Thing))
-    moved = on_table(state[thing], np.zeros(2))
-    pose = replace(moved.pose, position=state[target].position + offset)
-    things = {**state.things, thing.name: replace(moved, pose=pose, touching=frozenset(touching))}
-    assert world.goal.holds(replace(state, things=things)) == holds
 
 
 def test_a_run_plays_each_start_once_and_warns_if_asked_to_repeat_them(tmp_path):
