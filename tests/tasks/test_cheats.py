@@ -347,14 +347,6 @@ def test_the_hand_must_be_clear_of_the_cube_at_the_end(play, rise, honest):
     assert state["red cube"].touching == {"white plate"} and won == honest
 
 
-def test_the_knock_cannot_be_dodged_by_ending_just_as_it_comes(make):
-    env = make("tabletop/recover", privileged=True)
-    for delay in range(5):
-        env.reset(seed=0)
-        code = ONTO_PLATE.format(0.0) + f"move_to(true('cube').position + 0.0495 * UP); wait({delay / 100})\n"
-        assert not env.step(f"{TOOLS}{code}move_by(0.0008 * UP); done()")[4]["success"]
-
-
 @pytest.mark.parametrize(
     "stroke",
     [

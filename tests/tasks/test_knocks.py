@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from capgym.runs import play
-from capgym.tasks import Box, Button, Cube, InOrder, Lifted, Never, Predicate, Pressed
+from capgym.tasks import Box, Button, Cube, InOrder, Lifted, Never, On, Plate, Predicate, Pressed
 from tests.support import PICK_RED, Scripted, task_of
 from tests.tasks.staging import set_down
 
@@ -73,6 +73,16 @@ def test_a_button_is_pressed_by_a_blow_at_any_moment(make):
         env.world.robot.wait(delay / 100)
         set_down(env, "weight", (0.6, 0.2, 0.11))
         assert env.step("wait(0.5)")[4]["success"]
+
+
+def test_a_disturbance_cannot_be_dodged_by_ending_just_as_it_comes(make):
+    def build(scene, rng):
+        plate = scene.add(Plate("plate", 0.05, mass=1.0))
+        cube = scene.add(Cube("cube", 0.04, "red"), on=plate)
+        scene.disturb(cube, when=When(lambda state: state.time >= 0.1), force=(0, 1, 0))
+        return On(cube, plate)
+
+    assert not make(task_of(build)).step("wait(0.05); done()")[4]["success"]
 
 
 def test_a_state_that_a_rule_keeps_does_not_change(make):
