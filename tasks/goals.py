@@ -143,6 +143,7 @@ class InOrder(_Compound):
     def __init__(self, *goals: Goal) -> None:
         super().__init__(*goals)
         self.stage = 0
+        self._is_brief = [any(predicate.watches for predicate in goal.predicates) for goal in goals]
 
     def begin(self, state: PrivilegedState) -> None:
         self.stage = 0
@@ -171,10 +172,9 @@ class InOrder(_Compound):
         self._advance(state)
 
     def glance(self, state: PrivilegedState) -> bool:
-        present = self.goals[self.stage]
-        noted = present.glance(state)
-        # A stage of standard predicates alone waits for `observe`, so that one bounce seldom passes for a placement.
-        advanced = present.watches and self._advance(state)
+        noted = self.goals[self.stage].glance(state)
+        # A stage that only places things waits for `observe`, so that one bounce seldom passes for a placement.
+        advanced = self._is_brief[self.stage] and self._advance(state)
         return noted or advanced
 
     def _advance(self, state: PrivilegedState) -> bool:

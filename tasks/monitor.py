@@ -1,16 +1,18 @@
 """Showing the state to the goals that remember, and starting the scene's disturbances."""
 
 from capgym.robots.sim.physics import Physics
+from capgym.tasks.blaming import blame
 from capgym.tasks.compiling import body_name
 from capgym.tasks.goals import FirstMoment, Goal
 from capgym.tasks.scene import Scene
 from capgym.tasks.state import PrivilegedState
+from capgym.tasks.task import Task
 from capgym.tasks.truth import Truth
 
 
 class Monitor:
-    def __init__(self, scene: Scene, goal: Goal, physics: Physics, truth: Truth) -> None:
-        self._goal, self._physics, self._truth = goal, physics, truth
+    def __init__(self, task: Task, scene: Scene, goal: Goal, physics: Physics, truth: Truth) -> None:
+        self._task, self._goal, self._physics, self._truth = task, goal, physics, truth
         self._only = goal.about if isinstance(goal, FirstMoment) else None
         self._waiting = list(scene.disturbances)
         self._pushing: dict[int, float] = {}
@@ -22,10 +24,15 @@ class Monitor:
         """Called after every physics step, so that nothing is too brief to count."""
         self._truth.measure_forces()
         state = self._truth.snapshot(time)
-        if self._goal.glance(state):
-            self.events.append(state)
-        for disturbance in self._waiting:
-            disturbance.when.glance(state)
+        try:
+            if self._goal.glance(state):
+                self.events.append(state)
+            for disturbance in self._waiting:
+                disturbance.when.glance(state)
+        except Exception:
+            # Entered only now, since it would cost a good part of each step.
+            with blame(self._task):
+                raise
 
     def observe(self) -> None:
         """Called each 50 simulated ms."""

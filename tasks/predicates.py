@@ -265,10 +265,10 @@ class Pressed(_AboutJoint):
         self.glance(state)
 
     def glance(self, state: PrivilegedState) -> bool:
-        before = self.since, self.released
-        if self.holds(state):
+        before, opening = (self.since, self.released), state[self.thing].opening
+        if self.released and opening >= self.target:
             self.since = min(self.since, state.time)
-        self.released = self.released or state[self.thing].opening < PRESSED / 2
+        self.released = self.released or opening < PRESSED / 2
         return (self.since, self.released) != before
 
 

@@ -32,6 +32,8 @@ class _Bodies:
     root: int
     moving: int
     """The body with a fixture's joint, or 0."""
+    joint_address: int
+    """Where that joint's position is in `qpos`."""
 
 
 class BodyIndex:
@@ -46,7 +48,8 @@ class BodyIndex:
         for name, placement in scene.placements.items():
             binding = bindings[name]
             root, moving = model.body(binding.body).id, model.body(binding.moving or 0).id
-            self.things[name] = _Bodies(placement.thing, binding, root, moving)
+            address = int(model.jnt_qposadr[model.body_jntadr[moving]]) if moving else 0
+            self.things[name] = _Bodies(placement.thing, binding, root, moving, address)
             claims.setdefault(root, name)
             if moving:
                 claims[moving] = name
@@ -60,6 +63,9 @@ class BodyIndex:
 
 class Snapshot(PrivilegedState):
     """It copies the arrays that it may need, so it stays true after the simulator has moved on."""
+
+    # A frozen dataclass's own check of each assignment would take as long as a physics step.
+    __setattr__ = object.__setattr__
 
     def __init__(
         self,
@@ -121,6 +127,8 @@ class Snapshot(PrivilegedState):
 
 
 class _ThingSnapshot(ThingState):
+    __setattr__ = object.__setattr__
+
     def __init__(self, scene: Snapshot, bodies: _Bodies) -> None:
         object.__setattr__(self, "thing", bodies.thing)
         self._scene, self._bodies = scene, bodies
@@ -149,9 +157,8 @@ class _ThingSnapshot(ThingState):
     def opening(self) -> float:
         if self.thing.joint is None:
             return 0.0
-        model = self._scene.index.model
-        address = model.jnt_qposadr[model.body_jntadr[self._bodies.moving]]
-        return self._bodies.binding.sign * float(self._scene.qpos[address]) / self.thing.joint.travel
+        position = float(self._scene.qpos[self._bodies.joint_address])
+        return self._bodies.binding.sign * position / self.thing.joint.travel
 
     @property
     def touching(self) -> frozenset[str]:

@@ -66,12 +66,12 @@ class World:
             spill = self.spill
             physics.step_watchers.append(lambda time: spill.feel())
             physics.watchers.append(spill.wipe)
-        self._monitor = monitor = Monitor(scene, goal, physics, truth)
+        self._monitor = monitor = Monitor(task, scene, goal, physics, truth)
         if goal.watches or scene.disturbances or type(task).expert_turn is not Task.expert_turn:
             physics.watchers.append(blame(task)(monitor.observe))
             # A benchmark's own rule keeps that benchmark's rate of checks.
             if not isinstance(goal, FirstMoment):
-                physics.step_watchers.append(blame(task)(monitor.glance))
+                physics.step_watchers.append(monitor.glance)
         self._recorded_events: list[PrivilegedState] = []
         self._recorded_wipes = self.spill.wiped_at.copy()
 

@@ -22,6 +22,7 @@ class SimGripper:
         self._physics, self._model = physics, model
         name = mjcf.part_name(arm, "gripper")
         self._servo, self._limits = physics.data.actuator(name), physics.model.actuator(name).forcerange
+        self._length = self._servo.length.data
         address = physics.model.actuator(name).actadr[0]
         self._setpoint = physics.data.act[address : address + 1]
         self._setpoint[0] = model.max_width
@@ -30,7 +31,7 @@ class SimGripper:
 
     @property
     def width(self) -> float:
-        return max(float(self._servo.length[0]), 0.0)
+        return max(float(self._length[0]), 0.0)
 
     def state(self) -> GripperState:
         width = self.width
