@@ -80,6 +80,13 @@ def test_a_press_counts_towards_the_limit(make, press, expected):
     assert status == expected and peak == pytest.approx(felt, abs=0.01)
 
 
+def test_a_path_is_not_followed_if_finding_the_surface_took_too_much_force(make):
+    env = make(anvil(friction=0.01))
+    play_turn(env, "close_gripper(); move_to([0.5, 0, 0.13]); wait(0.3)")
+    status, peak, _ = watched(env, "follow([[0.5, 0, 0.11], [0.5, 0.05, 0.11]], press=3, max_force=3)")
+    assert status == "contact" and peak > 3 and hand(env).position[1] < 0.001
+
+
 def test_the_peak_of_a_pressing_path_includes_finding_the_surface(make):
     env = make(anvil(friction=0.01))
     play_turn(env, "close_gripper()")

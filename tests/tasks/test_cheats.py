@@ -105,6 +105,16 @@ def bring_to_middle(height):
     turned = rotate(hand.quaternion, UP, -yaw_of(hammer, 2 * math.pi))
     move_to([0.51, 0, hand.position[2]], turned)
 
+def fetch_with_arm_1():
+    hammer = true("hammer")
+    end = place_on(hammer, [0.1, 0, 0.006])
+    outwards = (end - [1.2, 0, 0]) * [1, 1, 0]
+    slanted = rotate(gripper_down(yaw_of(hammer, near=math.pi)), np.cross(-UP, outwards), 0.5)
+    move_to(end + 0.06 * UP, slanted, arm=1)
+    move_to(end, arm=1)
+    close_gripper(70, arm=1)
+    move_by([0.15, 0, 0.3], arm=1)
+
 def withdraw():
     open_gripper()
     move_by(0.08 * UP)
@@ -149,6 +159,12 @@ def test_the_hammer_must_be_picked_up_by_arm_0_and_passed_in_the_air(play, way):
     won, state = play("capbench/handover", HAMMER + code)
     assert state["hammer"].held_by == {1} and lowest(state["hammer"]) > 0.1
     assert won == honest
+
+
+@pytest.mark.parametrize("first", ["", "grip_hammer(-0.07, 0); withdraw()"], ids=["arm 0 idle", "arm 0 only grips"])
+def test_arm_1_must_not_fetch_the_hammer_itself(play, first):
+    won, state = play("capbench/handover", f"{HAMMER}{first}\nfetch_with_arm_1()", seed=5)
+    assert state["hammer"].held_by == {1} and lowest(state["hammer"]) > 0.1 and not won
 
 
 def test_the_hammer_must_not_hang_down_to_the_table(play):
