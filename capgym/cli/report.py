@@ -61,7 +61,7 @@ def show_results(results: "Results") -> None:
     _show_setup("", results)
     rows = [
         [
-            name,
+            f"{name} *" if name in results.caveats else name,
             f"{tally.successes}/{tally.successes + tally.failures}",
             percent(tally.success_rate),
             f"{100 * tally.success_low:.0f}-{100 * tally.success_high:.0f}",
@@ -82,6 +82,8 @@ def show_results(results: "Results") -> None:
     ]
     header = ["task", "success", "rate", "95%", *["at rest"] * at_rest, "errors", "progress", "turns"]
     say_table([*header, "sim s", "wall s", "tokens"], rows)
+    for task, caveat in results.caveats.items():
+        say(f"* {task}: {caveat}", "yellow")
     for note in results.notes:
         say(note, "dim")
     if causes := [f"{cause.replace('_', ' ')} {count}" for cause, count in overall.causes.items() if count]:

@@ -75,6 +75,7 @@ def compare(first: Results | str | os.PathLike[str], second: Results | str | os.
         cautions.append("Only one of the two used the simulator's true state, so this is no fair contest.")
     if first.versions.get(SOURCE) != second.versions.get(SOURCE):
         cautions.append("capgym's own source differs between the two, which may itself change a score.")
+    cautions += [f"{task}: {caveat}" for task, caveat in first.caveats.items() if task in groups]
     everything = [pair for pairs in groups.values() for pair in pairs]
     tasks = {task: Paired.of(pairs) for task, pairs in groups.items()}
     return Comparison(tasks, Paired.of(everything) if everything else None, obstacles, cautions, differences)

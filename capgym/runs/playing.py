@@ -147,6 +147,7 @@ class Recording:
         episode.instruction, episode.state = observation["text"], self._digest()
         episode.confinement, episode.images = env.confinement, self._store_images(0, observation["images"])
         self._note_state(info)
+        episode.prompt = env.prompt
         return observation, 0.0, False, False, info
 
     def _play(self, step: Step, watch: Watcher) -> None:

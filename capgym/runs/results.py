@@ -225,6 +225,11 @@ class Results:
         return notes
 
     @property
+    def caveats(self) -> dict[str, str]:
+        """For each task whose score does not mean what its instruction suggests, a sentence that says why."""
+        return {task: libero.CAVEATS[task] for task in self.task_digests if task in libero.CAVEATS}
+
+    @property
     def has_official_rule(self) -> bool:
         """Whether success at rest is a figure of its own."""
         differs = (score.success_at_rest != (score.outcome == "success") for score in self._scores.values())

@@ -22,14 +22,19 @@ class SimGripper:
         self._physics, self._model = physics, model
         name = mjcf.part_name(arm, "gripper")
         self._servo, self._limits = physics.data.actuator(name), physics.model.actuator(name).forcerange
+        self._length = self._servo.length.data
         address = physics.model.actuator(name).actadr[0]
         self._setpoint = physics.data.act[address : address + 1]
         self._setpoint[0] = model.max_width
         for finger in fingers:
             physics.data.joint(finger).qpos[0] = model.max_width / 2
 
+    @property
+    def width(self) -> float:
+        return max(float(self._length[0]), 0.0)
+
     def state(self) -> GripperState:
-        width = max(float(self._servo.length[0]), 0.0)
+        width = self.width
         squeezing = self._servo.force[0] < self._limits[0] / 2
         return GripperState(width, bool(squeezing and width > EMPTY_WIDTH))
 

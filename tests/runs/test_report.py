@@ -99,3 +99,11 @@ def test_any_episode_gets_its_video_on_request(browser, tmp_path):
     page.click("#episodes tbody tr")
     episode = page.frame_locator("iframe")
     assert "seed 1" in episode.locator("h2").inner_text() and episode.locator("video").evaluate(DURATION) > 1
+
+
+def test_a_task_whose_instruction_names_another_object_says_so_beside_its_score(tmp_path):
+    odd, plain = "libero-pro-10-object/5", "libero-pro-10-object/4"
+    said = cli("report", invented_run(tmp_path, {odd: "+-", plain: "+-"})).stdout
+    for text in (said, *((tmp_path / name).read_text() for name in ("report.html", "summary.json", "summary.csv"))):
+        assert text.count("the goal is about") == 1
+    assert f"{odd} *" in said and f"{plain} *" not in said

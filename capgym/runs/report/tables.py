@@ -30,16 +30,17 @@ def write_tables(results: Results) -> None:
     )
     summary = {"format": FORMAT, "tasks": tasks, OVERALL: overall, "missing": results.missing, "tier": setup.tier}
     summary |= {"task_versions": results.task_versions, "answered_by": results.answered_by}
+    summary |= {"caveats": results.caveats}
     summary |= {"unreadable": list(results.unreadable.values()), **msgspec.structs.asdict(setup)}
     write_atomically(folder / SUMMARY_FILE, to_json(summary))
     write_atomically(folder / SCORES_FILE, msgspec.json.encode({"format": FORMAT, "scores": scores}))
 
     counts = [name for name in Tally.__struct_fields__ if name != "causes"]
     rows = (
-        [task, *(getattr(tally, name) for name in counts), *tally.causes.values()]
+        [task, *(getattr(tally, name) for name in counts), *tally.causes.values(), results.caveats.get(task, "")]
         for task, tally in [*tasks.items(), (OVERALL, overall)]
     )
-    write_atomically(folder / SUMMARY_CSV, _csv(["task", *counts, *(f"cause_{c}" for c in CAUSES)], rows))
+    write_atomically(folder / SUMMARY_CSV, _csv(["task", *counts, *(f"cause_{c}" for c in CAUSES), "caveat"], rows))
     write_atomically(folder / SCORES_CSV, _csv(Score.__struct_fields__, map(msgspec.structs.astuple, scores)))
 
 
