@@ -16,6 +16,8 @@ _BYSTANDERS = re.compile(
     r"(capgym|training|curves|trainer_state)\.json|critic\.npz|training_args\.bin|(optimizer|scheduler|rng_state).*"
 )
 """Files that lie beside a model and are known not to change what it does. Any other file may."""
+_COMPUTED_BUFFER = re.compile(r"\.(inv_freq|masked_bias|attn\.bias|attention\.bias|position_ids|num_batches_tracked)$")
+"""Older files hold these constants, which a model now works out for itself."""
 
 
 def digest_of(files: Iterable[Path]) -> str:
@@ -101,11 +103,10 @@ def load_whole(kind: Any, name: str, **settings: Any) -> Any:
 
 
 def _of_the_model(extra: Iterable[str], model: Any) -> list[str]:
-    """The extra tensors that are a further layer, a bias or an unmerged LoRA. A value head, say, is harmless."""
-    known = {re.sub(r"\d+", "0", name) for name, _ in model.named_parameters()}
-    return [
-        name for name in extra if ".lora_" in name or re.sub(r"\d+", "0", name).replace(".bias", ".weight") in known
-    ]
+    """The extra tensors that lie within the model's own modules. A value head beside them, say, is harmless."""
+    modules = {name for name, _ in (*model.named_children(), *model.base_model.named_children())}
+    within = (name for name in extra if ".lora_" in name or name.partition(".")[0] in modules)
+    return [name for name in within if not _COMPUTED_BUFFER.search(name)]
 
 
 def check_finite(tensors: Iterable[tuple[str, Any]]) -> None:

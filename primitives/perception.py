@@ -96,8 +96,9 @@ def find_objects(camera: Camera) -> list[Object]:
     """What stands on the table, or on something that does, from left to right in the image.
 
     Each has a `.color` word, the `.position` of its centre, its `.size` [along x, along y, height] when turned
-    by `.yaw`, a `.pixel` (u, v) on it, and its visible `.points`. What the arm hides is missed, and often what it
-    holds. A box goes down to what it seems to stand on, so for a raised part use `.points`. A printed object's colour
+    by `.yaw`, a `.pixel` (u, v) on it, and its visible `.points`. What the arm hides or the picture's edge cuts off
+    is missed, and often what the hand holds.
+    A box goes down to what it seems to stand on, so for a raised part use `.points`. A printed object's colour
     word is rough, and a thing with a handle or a cap may be listed as several: check in the picture.
     """
     survey = _survey_in_depth(camera)

@@ -33,6 +33,7 @@ def read_mesh(path: Path) -> tuple[Array, Array]:
     except (ValueError, IndexError) as error:
         raise InputError(f"{path} is no valid mesh: {error}.") from error
     vertices, faces = _welded(corners)
+    faces = _without_doubles(faces)
     # Each piece gets vertices of its own, so that it is a proper surface even where it touches another.
     keys = _piece_labels(faces, len(vertices)).astype(np.int64)[:, None] * len(vertices) + faces
     kept, indices = np.unique(keys, return_inverse=True)
@@ -92,6 +93,16 @@ def _welded(corners: Array) -> tuple[Array, Array]:
     vertices, indices = np.unique(corners.reshape(-1, 3), axis=0, return_inverse=True)
     faces = indices.reshape(-1, 3)
     return vertices, faces[(faces != np.roll(faces, 1, axis=1)).all(axis=1)]
+
+
+def _without_doubles(faces: Array) -> Array:
+    """Leave out a triangle that was written twice. One that two closed pieces share has no edge left over."""
+    edges = np.sort(np.stack([faces, np.roll(faces, 1, axis=1)], axis=2), axis=2).astype(np.int64)
+    _, which, counts = np.unique(edges[..., 0] << 32 | edges[..., 1], return_inverse=True, return_counts=True)
+    uses = counts[which.reshape(-1, 3)]
+    suspects = np.flatnonzero(((uses > 2) & (uses % 2 == 1)).any(axis=1))
+    firsts = np.unique(np.sort(faces[suspects], axis=1), axis=0, return_index=True)[1]
+    return np.delete(faces, np.delete(suspects, firsts), axis=0)
 
 
 def is_closed(vertices: Array, faces: Array) -> bool:

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from capgym.robots.pose import Triple
-from capgym.tasks.goals import Predicate
-from capgym.tasks.predicates import Around, Closed, Lifted, Near, On, Open, TurnedOn
+from capgym.tasks.goals import Goal, Predicate
+from capgym.tasks.predicates import PRESSED, Around, Closed, Lifted, Near, On, Open, TurnedOn
 from capgym.tasks.scene import TABLE
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.thing import Thing
@@ -102,3 +102,14 @@ class Forced(Predicate):
 
     def holds(self, state: PrivilegedState) -> bool:
         return state[self.thing].peak_force > self.limit
+
+
+@dataclass(eq=False)
+class PushedUnless(Predicate):
+    """A button is pushed in at this moment, although `condition` does not hold."""
+
+    button: Thing
+    condition: Goal
+
+    def holds(self, state: PrivilegedState) -> bool:
+        return state[self.button].opening >= PRESSED and not self.condition.holds(state)

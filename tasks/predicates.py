@@ -78,7 +78,8 @@ class On(About):
         offset = top.position - below.position
         over = bool((abs(offset[:2]) <= below.extent[:2] / 2).all() and offset[2] > below.extent[2] / 2)
         released = not top.touched_by and not below.held_by
-        return self.support.name in top.touching and over and released and TABLE not in top.touching
+        rests = self.support.name in top.touching and TABLE not in top.touching and not _has_fallen(top)
+        return rests and over and released
 
     def _remaining(self, state: PrivilegedState) -> float:
         top, below = state[self.thing], state[self.support]

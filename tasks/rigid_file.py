@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.parsers import expat
@@ -13,7 +14,7 @@ from capgym.errors import InputError
 from capgym.robots.importing import compile_file, read_file
 from capgym.robots.meshes import MESH_TYPES
 from capgym.robots.pose import Array, Triple, from_matrix
-from capgym.tasks.thing import Inertia, TurningFriction
+from capgym.tasks.thing import FRICTION_LIMITS, Inertia, TurningFriction
 
 LEAST_MASS, LEAST_INERTIA = 1e-12, 1e-14
 """Kilograms and kg·m² of a body that has none: enough for MuJoCo's compiler, and too little to count."""
@@ -21,14 +22,21 @@ POINT_MASS = 1e-8
 """A moment of inertia for each kilogram, in m², below which a file has left the inertia out."""
 DEFAULT_DENSITY, DEFAULT_TORSIONAL, DEFAULT_ROLLING = 1000.0, 0.005, 0.0001
 """What MuJoCo gives a geom for which the file states none."""
-URDF_FRICTIONS = (
+LEAST_STATED_MASS = 1e-6
+"""Kilograms. Exporters write less as a placeholder."""
+LINK_FRICTIONS = (
     ("contact/lateral_friction", "value", 0),
     ("contact/spinning_friction", "value", 1),
     ("contact/rolling_friction", "value", 2),
-    ("collision/contact_coefficients", "mu", 0),
     ("mu1", "value", 0),
 )
-"""URDF's own, PyBullet's and Gazebo's: the element, its attribute, and its place among MuJoCo's three frictions."""
+"""PyBullet's and Gazebo's: the element, its attribute, and its place among MuJoCo's three frictions."""
+COLLISION_FRICTIONS = (
+    ("contact_coefficients", "mu", 0),
+    ("surface/friction/ode/mu", "value", 0),
+    ("proximity_properties/mu_dynamic", "value", 0),
+)
+"""URDF's own, Gazebo's and Drake's, which stand in one <collision>."""
 
 
 class RigidFile:
@@ -41,7 +49,7 @@ class RigidFile:
         if re.search(r"<robot[\s>]", text):
             _apply_urdf_rules(spec, text, path)
         _weigh_world_geoms(spec)
-        has_mass = _states_mass(spec, text)
+        has_mass = _states_mass(spec, text + _included_text(text, path))
 
         self.model = compile_file(spec, path, LEAST_MASS, LEAST_INERTIA)
         if (self.model.jnt_type != mujoco.mjtJoint.mjJNT_FREE).any():
@@ -49,13 +57,14 @@ class RigidFile:
         self.data = mujoco.MjData(self.model)
         mujoco.mj_kinematics(self.model, self.data)
         self._masses = np.where(self.model.body_mass > LEAST_MASS, self.model.body_mass, 0.0)
-        self.mass = float(self._masses.sum()) if has_mass and self._masses.any() else None
+        self.mass = float(self._masses.sum()) if has_mass and self._masses.sum() >= LEAST_STATED_MASS else None
         """Kilograms, or None if the file states no mass."""
 
     def friction(self, geom: int) -> tuple[float, TurningFriction]:
         """A geom's sliding friction, and what the file states of its other two."""
         sliding, torsional, rolling = self.model.geom_friction[geom].tolist()
-        return sliding, TurningFriction(
+        # Gazebo's users write a huge number for a grip that never slips.
+        return min(sliding, FRICTION_LIMITS[1]), TurningFriction(
             None if torsional == DEFAULT_TORSIONAL else torsional, None if rolling == DEFAULT_ROLLING else rolling
         )
 
@@ -78,6 +87,12 @@ class RigidFile:
         moments[2] = min(moments[2], (moments[0] + moments[1]) * (1 - 1e-12))
         axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])
         return Inertia(tuple((centre - origin).tolist()), tuple(from_matrix(axes).tolist()), tuple(moments.tolist()))
+
+
+def _included_text(text: str, path: Path) -> str:
+    """The text of the files that an MJCF file includes directly."""
+    names = re.findall(r"""<include\s+file\s*=\s*["']([^"']+)""", text)
+    return "".join((path.parent / name).read_text("utf-8-sig", "replace") for name in names)
 
 
 def _states_mass(spec: mujoco.MjSpec, text: str) -> bool:
@@ -111,22 +126,37 @@ def _apply_urdf_rules(spec: mujoco.MjSpec, text: str, path: Path) -> None:
     for element in [*robot.findall("link"), *robot.findall("gazebo")]:
         name = element.get("name") or element.get("reference")
         body = spec.body(name) if name else None
-        for tag, attribute, place in URDF_FRICTIONS:
-            stated = element.find(tag)
-            if stated is None or body is None:
-                continue
-            value = _coefficient(stated.get(attribute, stated.text), f"{path}: <{stated.tag}> of {body.name}")
-            for geom in body.geoms:
+        if body is None:
+            continue
+        where = f"{path}: {body.name}"
+        _apply_frictions(element, LINK_FRICTIONS, list(body.geoms), where)
+        collisions, solids = element.findall("collision"), [geom for geom in body.geoms if geom.contype]
+        for number, collision in enumerate(collisions):
+            # A <gazebo> has one <collision> for all of its link's.
+            own = [solids[number]] if len(collisions) == len(solids) else solids
+            _apply_frictions(collision, COLLISION_FRICTIONS, own, where)
+
+
+def _apply_frictions(
+    element: ElementTree.Element, forms: Iterable[tuple[str, str, int]], geoms: list[mujoco.MjsGeom], where: str
+) -> None:
+    for tag, attribute, place in forms:
+        stated = element.find(tag)
+        if stated is not None:
+            value = _coefficient(stated.get(attribute, stated.text), f"{where}: <{stated.tag}>")
+            for geom in geoms:
                 geom.friction[place] = value
 
 
 def _parse(text: str, path: Path) -> ElementTree.Element:
     """Without namespaces, since many a URDF has prefixes that it does not declare."""
     builder, parser = ElementTree.TreeBuilder(), expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.StartElementHandler = lambda tag, attributes: builder.start(tag.rpartition(":")[2], attributes)
+    parser.EndElementHandler = lambda tag: builder.end(tag.rpartition(":")[2])
     parser.CharacterDataHandler = builder.data
     try:
-        parser.Parse(text.strip(), True)
+        # MuJoCo takes an ampersand as it stands.
+        parser.Parse(re.sub(r"&(?!(?:amp|lt|gt|quot|apos|#\w+);)", "&amp;", text.strip()), True)
     except expat.ExpatError as error:
         raise InputError(f"{path} is not well-formed XML: {error}.") from error
     return builder.close()

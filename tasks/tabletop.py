@@ -5,7 +5,17 @@ import math
 from numpy.random import Generator
 
 from capgym.robots import box
-from capgym.tasks.conditions import Forced, LeftOn, Moved, NearOnTable, OpenBy, Raised, ShutWithin, TurnedBy
+from capgym.tasks.conditions import (
+    Forced,
+    LeftOn,
+    Moved,
+    NearOnTable,
+    OpenBy,
+    PushedUnless,
+    Raised,
+    ShutWithin,
+    TurnedBy,
+)
 from capgym.tasks.fixtures import Button, Door, Drawer, Knob
 from capgym.tasks.goals import All, Goal, InOrder, Never
 from capgym.tasks.objects import Bin, Bowl, Box, Cube, Cylinder, Plate, Sphere
@@ -18,7 +28,7 @@ LEFT_BACK = Region((0.34, 0.38), (0.17, 0.21))
 RIGHT = Region((0.4, 0.62), (-0.26, -0.08))
 BRIGHT = ["red", "green", "blue", "yellow", "purple", "orange"]
 FINGER_ROOM = 0.04
-TEN_CENTIMETRES = 0.1 - 0.005
+TEN_CENTIMETRES = 0.1 - 0.002
 """Metres of clearance for a lift "10 cm off the table". A hand that rises by just that lets the thing sag a little."""
 SHUT_GAP = 0.003
 """Metres by which a fully shut drawer may stand out, since letting go of its handle can drag it."""
@@ -64,8 +74,8 @@ class TurnKnob(Task):
     def build(self, scene: Scene, rng: Generator) -> Goal:
         wanted, other = (scene.add(Knob(f"{c} knob", c), yaw=rng.uniform(-1, 1), gap=0.05) for c in colors(rng, 2))
         self.instruction = (
-            f"Turn the knob on the {wanted.color} base on, by a quarter turn anticlockwise: at least 75 degrees. "
-            "Leave the other off: it must never turn by 10 degrees."
+            f"Turn the knob on the {wanted.color} base on, by a quarter turn anticlockwise from above: at least 75 "
+            "degrees. Leave the other off: it must never turn by 10 degrees."
         )
         return TurnedBy(wanted, math.radians(75)) & Never(TurnedBy(other, math.radians(10)))
 
@@ -263,4 +273,4 @@ class TidyUp(Task):
             f"Put both cubes in the drawer and shut it fully, to within 3 mm. Only then press the {button.name}."
         )
         tidy = In(one, drawer) & In(other, drawer) & ShutWithin(drawer, SHUT_GAP)
-        return InOrder(tidy & Never(Pressed(button)), tidy & Pressed(button))
+        return InOrder(tidy & Never(Pressed(button)), tidy & Pressed(button) & Never(PushedUnless(button, tidy)))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from capgym.errors import InputError
 from capgym.runs.episode import safe_name
 from capgym.runs.journal import FORMAT, Journal
 from capgym.stored import read_versioned, write_atomically
@@ -24,7 +25,10 @@ class Journals:
     def read(self, task: str, seed: int) -> Journal | None:
         file = self._file(task, seed)
         if (task, seed) not in self._latest and file.exists():
-            return read_versioned(file, Journal, FORMAT)
+            try:
+                return read_versioned(file, Journal, FORMAT)
+            except InputError as error:
+                raise InputError(f"{error} Delete it, and that episode is played from its start.") from error
         return self._latest.get((task, seed))
 
     def write(self, task: str, seed: int, journal: Journal) -> None:

@@ -26,7 +26,7 @@ Setting: TypeAlias = Literal["simulation", "libero", "bridge"]
 
 _JUDGED: dict[Setting, str] = {
     "simulation": " The task is judged at the end, once everything has come to rest.",
-    "libero": " The task is won as soon as its goal has held for a moment, and is judged again at rest at the end.",
+    "libero": " The task counts as won if its goal holds at any moment. You are not told when it does.",
     "bridge": "",
 }
 

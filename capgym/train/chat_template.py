@@ -24,6 +24,13 @@ THINKING_MARKS = {
     "<thought>": "</thought>",
     "<reasoning>": "</reasoning>",
     "<seed:think>": "</seed:think>",
+    "<mm:think>": "</mm:think>",
+    "<longcat_think>": "</longcat_think>",
+    "<ifm|think>": "</ifm|think>",
+    "<|open|>think<|sep|>": "<|close|>think<|sep|><|open|>response<|sep|>",
+    "<|inner_prefix|>": "<|inner_suffix|>",
+    "<|plamo:begin_think:plamo|>": "<|plamo:end_think:plamo|>",
+    "<unused94>": "<unused95>",
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
     "<|channel>thought": "<channel|>",
@@ -31,7 +38,7 @@ THINKING_MARKS = {
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<|begin_of_thought|>": "<|end_of_thought|>",
 }
-"""The mark that opens each model family's thinking, and what ends it."""
+"""The mark that opens each model family's thinking, and what ends it. A test holds the reply's parser to these."""
 _REPLY_MARK = re.compile(r"think|thought|reasoning|tool.?call", re.IGNORECASE)
 _OURS = "{#- Added by capgym"
 
@@ -79,9 +86,10 @@ class ChatTemplate:
         stand_ins = [_stand_in(message, number) for number, message in enumerate(messages)]
         try:
             rendered = self._render(source, stand_ins, True)
+            words = " ".join(rendered.split())
             for number, message in enumerate(stand_ins):
                 for part in message["content"]:
-                    if part["type"] == "text" and part["text"] not in rendered:
+                    if part["type"] == "text" and " ".join(part["text"].split()) not in words:
                         return f"drops or garbles a message of the role {message['role']}"
                 # A picture has no text to look for, so one more of them has to make the prompt longer.
                 if {"type": "image"} in message["content"]:
@@ -143,12 +151,16 @@ def _probe(turns: int, with_pictures: bool) -> list[Message]:
 
 
 def _stand_in(message: Message, number: int) -> Message:
-    """The quotes and the line break show whether a template prints a list of parts in place of their text."""
+    """The quotes and the line break show whether a template prints a list of parts in place of their text.
+
+    Its many words, lines and paragraphs show whether a template keeps only so many of those.
+    """
     content = message["content"]
     parts = []
     for place, part in enumerate([{"type": "text", "text": content}] if isinstance(content, str) else content):
         if part["type"] == "text":
-            parts.append({"type": "text", "text": f'Part "{number}.{place}"\n{"x" * len(part["text"])} ends.'})
+            filler = "x x\n\n" * (len(part["text"]) // 5 + 1)
+            parts.append({"type": "text", "text": f'Part "{number}.{place}"\n{filler}ends.'})
         else:
             parts.append({"type": "image"})
     return {"role": message["role"], "content": parts}

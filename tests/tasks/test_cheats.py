@@ -276,14 +276,14 @@ def test_the_eggplant_outside_the_baskets_wall_is_not_in_it(play):
     assert state["eggplant"].held_by and not won
 
 
-@pytest.mark.parametrize(("lift", "honest"), [(0.1, True), (0.088, False)])
+@pytest.mark.parametrize(("lift", "honest"), [(0.1, True), (0.096, False)])
 def test_ten_centimetres_off_the_table_is_not_measured_at_the_centre(make, play, lift, honest):
     wanted = make("tabletop/pick-named").world.goal.thing.name
     won, state = play("tabletop/pick-named", f"take({wanted!r}, {lift}, math.pi)")
     assert state[wanted].position[2] > 0.1 and won == honest
 
 
-@pytest.mark.parametrize(("lift", "honest"), [(0.1, True), (0.088, False)])
+@pytest.mark.parametrize(("lift", "honest"), [(0.1, True), (0.096, False)])
 def test_so_it_is_in_clutter(play, lift, honest):
     code = f"""
 red = true("red")
@@ -346,6 +346,12 @@ def test_the_button_must_wait_until_the_cubes_are_put_away(play):
     assert state["drawer"].opening < 0.01 and not won
 
 
+def test_the_button_must_not_be_pressed_while_the_drawer_is_open_again(play):
+    shut = "slide(-0.14, at=0.14)\n"
+    won, state = play("tabletop/tidy-up", f"{FILL_DRAWER}{shut}slide(0.14)\npress('button')\n{shut}")
+    assert state["drawer"].opening < 0.01 and not won
+
+
 @pytest.mark.parametrize(("shift", "honest"), [(0.0, True), (0.015, False)])
 def test_the_cylinder_must_stay_where_it_is(play, shift, honest):
     nudge = f"take('cylinder', 0.002); move_by([{shift}, 0, 0]); let_go()" if shift else ""
@@ -403,6 +409,14 @@ def test_a_bowl_knocked_to_the_floor_does_not_count(make, place, honest):
     assert env.step("wait(0.3)")[4]["success"] == honest and env.world.at_rest
 
 
+def test_a_stack_on_the_floor_does_not_count(make):
+    env = make("capbench/stack")
+    set_down(env, "green cube", (0.3, 0.85, FLOOR + 0.025))
+    set_down(env, "red cube", (0.3, 0.85, FLOOR + 0.07))
+    won = env.step("wait(0.3)")[4]["success"]
+    assert env.privileged_state()["red cube"].touching == {"green cube"} and not won
+
+
 def test_a_bead_under_a_bowls_flared_wall_is_not_in_it(make):
     def build(scene, rng):
         bowl = scene.add(Bowl("bowl"), at=(0.5, 0), yaw=0)
@@ -452,9 +466,22 @@ NEAR_MISSES = {
 }
 
 
+CAME_ABOUT = {
+    "tipped up on a corner": lambda things: things[0].held_by and things[0].position[2] > 0.025,
+    "lifted and dropped": lambda things: things[0].touching == {"table"} and not things[0].held_by,
+    "stacked and still held": lambda things: things[0].held_by and "green cube" in things[0].touching,
+    "stacked the wrong way up": lambda things: things[1].touching == {"red cube"},
+    "only taken apart": lambda things: things[0].touching == things[1].touching == {"table"},
+    "a tower in another order": lambda things: things[1].position[2] > things[2].position[2] > 0.05,
+    "the wrong button as well": lambda things: all(each.peak_force > 3 for each in things),
+    "the cube only found": lambda things: max(each.opening for each in things) > 0.8,
+}
+
+
 @pytest.mark.parametrize("way", NEAR_MISSES)
 def test_a_near_miss_loses(play, way):
-    assert not play(*NEAR_MISSES[way])[0]
+    won, state = play(*NEAR_MISSES[way])
+    assert CAME_ABOUT[way](things(state)) and not won
 
 
 def test_only_the_tasks_that_changed_have_a_later_version():

@@ -229,3 +229,30 @@ def test_an_arms_link_has_the_whole_mesh_and_the_mass_of_what_is_fixed_to_it(tmp
     whole = arm_named(f"{covered}:hand").links[1]
     assert whole.mass == pytest.approx(bare.mass + 0.4)
     assert math.isclose(2 * whole.shapes[-1].half_size[0], 3 * SIDE, rel_tol=1e-4)
+
+
+def test_a_triangle_that_is_written_twice_does_no_harm(tmp_path):
+    for place in range(len(TRIANGLES)):
+        (tmp_path / "m.obj").write_text(lines("v", CUBE) + lines("f", np.insert(TRIANGLES, place, TRIANGLES[3], 0) + 1))
+        assert FromFile("thing", tmp_path / "m.obj", "red").mass == pytest.approx(WOOD, rel=1e-4)
+
+
+def test_each_collision_of_a_urdf_keeps_its_own_friction(simulated):
+    stated = [
+        '<contact_coefficients mu="0.2"/>',
+        "<surface><friction><ode><mu>100000</mu></ode></friction></surface>",
+        '<drake:proximity_properties><drake:mu_dynamic value="0.4"/></drake:proximity_properties>',
+    ]
+    collisions = "".join(
+        f'<collision><origin xyz="{0.03 * n} 0 0"/><geometry><box size=".02 .02 .02"/></geometry>{each}</collision>'
+        for n, each in enumerate(stated)
+    )
+    placeholder = inertial(0, 0, 0, 0).replace('".5"', '"1e-8"')
+    mass, *_, frictions = simulated(f'<robot name="R & D"><link name="a">{placeholder}{collisions}</link></robot>')
+    assert frictions[:, 0].tolist() == [0.2, 10, 0.4] and mass == pytest.approx(3 * WOOD)
+
+
+def test_a_density_in_an_included_file_counts(tmp_path):
+    (tmp_path / "part.xml").write_text('<mujoco><geom type="box" size=".01 .01 .01" density="1000"/></mujoco>')
+    (tmp_path / "m.xml").write_text('<mujoco><worldbody><body><include file="part.xml"/></body></worldbody></mujoco>')
+    assert FromFile("thing", tmp_path / "m.xml", "red").mass == pytest.approx(1000 * SIDE**3)

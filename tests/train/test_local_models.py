@@ -44,6 +44,7 @@ DAMAGE = {
     f"not finite.*{UP}": tensors(lambda old: old | {UP: old[UP] * math.nan}),
     "unused: model.layers.1": lambda folder: edit_json(folder / "config.json", num_hidden_layers=1),
     "unused.*up_proj.bias": tensors(lambda old: old | {UP.replace("weight", "bias"): torch.ones(16)}),
+    "unused.*weight_scale": tensors(lambda old: old | {f"{UP}_scale": torch.ones(1)}),
     "cannot be read": lambda folder: (folder / "model.safetensors").write_bytes(b"\0" * 100),
     "model-00001": lose_a_shard,
 }
@@ -228,9 +229,11 @@ def test_every_message_is_delivered_here_and_by_the_saved_template(tmp_path, fau
         template(messages="messages[-12:]"),
         template(messages="messages if m.role != 'assistant'"),
         template("{{ m.content[:2000] }}"),
+        template("{{ m.content.split(' ')[:200] | join(' ') }}"),
+        template("{{ m.content.split('\\n\\n')[0] }}"),
         template(before="{{ raise_exception('One turn only.') if messages | length > 2 }}"),
     ],
-    ids=["the last", "a window", "no replies", "cut short", "one turn"],
+    ids=["the last", "a window", "no replies", "cut short", "so many words", "one paragraph", "one turn"],
 )
 def test_a_template_that_loses_turns_is_refused(tmp_path, source):
     with pytest.raises(InputError, match="chat template"):
@@ -283,3 +286,16 @@ def test_the_server_takes_any_text_and_says_by_how_much_a_request_is_too_long(tm
         "This model's maximum context length is 64 tokens. However, you requested 72 tokens "
         "(68 in the messages, 4 in the completion).",
     )
+
+
+def test_no_draft_runs_from_any_thinking_that_a_template_may_open():
+    from capgym.agents.replies import extract_code
+    from capgym.train.chat_template import THINKING_MARKS
+
+    for opening, closing in THINKING_MARKS.items():
+        assert extract_code(f"{opening}\n```python\ndraft()\n```{closing}```python\nhome()\n```") == "home()"
+
+
+def test_thinking_is_off_under_its_other_name_too(tmp_path):
+    source = template(opening="{{ '<think>' if thinking | default(true) }}")
+    assert "<think>" not in chat_model(text_model(tmp_path, source)).context([{"role": "user", "content": "Go."}]).text
