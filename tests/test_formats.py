@@ -5,6 +5,7 @@ import shutil
 import msgspec
 import pytest
 
+from capgym.bench.journals import Journals
 from capgym.env import Skills
 from capgym.env.call_log import in_words
 from capgym.hardware import RobotFile, protocol
@@ -18,7 +19,7 @@ from capgym.train.cards import Card
 from capgym.train.conversations import read_rows
 from tests.support import ROOT
 
-FIRST = ROOT / "tests/formats/1"
+FIRST, SECOND = ROOT / "tests/formats/1", ROOT / "tests/formats/2"
 TASK, EPISODE = "tabletop/pick-named", FIRST / "run/episodes/tabletop-pick-named/40"
 
 
@@ -35,6 +36,17 @@ def test_a_run(tmp_path):
     assert replay(EPISODE).episode == episode
     write_report(results)
     assert "chance of success" in (results.folder / EPISODE.relative_to(FIRST / "run") / "episode.html").read_text()
+
+
+def test_a_run_of_the_second_format_with_an_unfinished_episode(tmp_path):
+    results = load_results(shutil.copytree(SECOND / "run", tmp_path / "run"))
+    episode = results.episode(TASK, 40)
+    assert (results.planned, results.overall.retries, results.unreadable) == (2, 1, {})
+    assert (episode.task_version, episode.answered_by) == (2, {"mock": "mock-2026-12-01"})
+    assert replay(results.folder / "episodes/tabletop-pick-named/40").episode == episode
+
+    (turn,) = Journals(results.folder).read(TASK, 41).turns
+    assert turn.code == "move_by([0, 0, 0.01])" and [call.name for call in turn.calls] == ["move_by"]
 
 
 def test_a_critic_gives_what_it_gave():

@@ -161,6 +161,23 @@ def test_rl_lists_only_the_scenes_that_it_played_and_keeps_to_their_order(tmp_pa
         rl(*given, [5, 4], str(task), scenes=2)
 
 
+def test_rl_does_not_go_on_after_a_tasks_data_file_has_changed(tmp_path):
+    (height := tmp_path / "height.txt").write_text("0.1")
+    (task := tmp_path / "task.py").write_text(
+        "from capgym.tasks import *\nclass Mine(Task):\n    instruction = 'Lift.'\n"
+        "    def build(self, scene, rng):\n"
+        f"        return Lifted(scene.add(Cube('c', 0.04, 'red')), float(open({str(height)!r}).read()))"
+    )
+    given = text_model(tmp_path / "model"), tmp_path / "out", [0], str(task)
+    with pytest.raises(KeyboardInterrupt):
+        rl(*given, steps=2, save_every=1, tell=stop_at(2))
+    height.write_text("0.2")
+    with pytest.raises(InputError, match=r"other settings.*height\.txt"):
+        rl(*given, steps=2, save_every=1)
+    height.write_text("0.1")
+    assert spans(rl(*given, steps=2, save_every=1)) == [[[0, 0]]]
+
+
 def test_an_episode_that_is_judged_with_no_turn_counts_in_its_group(tmp_path, monkeypatch):
     from capgym.train import grpo, rollouts
 
