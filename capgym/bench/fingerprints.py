@@ -11,7 +11,7 @@ import secrets
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -158,7 +158,15 @@ def _object_parts(value: Any) -> Iterable[object]:
         return []
     if isinstance(reduced, str):
         return [reduced]
-    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    return [_without_cached(part, type(value)) if type(part) is dict else part for part in parts]
+
+
+def _without_cached(state: dict[Any, object], kind: type) -> dict[Any, object]:
+    """Leave out cached properties, which follow from the rest and are there only once the object has been used."""
+    return {
+        name: each for name, each in state.items() if not isinstance(getattr(kind, str(name), None), cached_property)
+    }
 
 
 def _lasting(settings: Mapping[str, object]) -> dict[str, object]:

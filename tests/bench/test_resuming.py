@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from capgym.agents import AgentInfo, ChatAgent, FileAgent, Model
+from capgym.agents import AgentInfo, ChatAgent, FileAgent, Model, ProgramAgent
 from capgym.bench import bench
 from capgym.errors import InputError, ModelSetupError
 from capgym.primitives import primitive
@@ -269,6 +269,13 @@ def test_an_objects_arguments_are_part_of_the_run(tmp_path, settings):
     with pytest.raises(InputError, match="other settings"):
         bench(seeds=[0, 1], **usual | settings(2))
     assert bench(seeds=[0, 1], **usual | settings(1)).overall.episodes == 2
+
+
+def test_a_scene_is_the_same_whatever_its_worker_played_before(tmp_path):
+    task = write_task(tmp_path / "task")
+    (program := tmp_path / "move.py").write_text("move_by([0, 0, 0.01]); done()")
+    bench(task, range(3), tmp_path / "run", agent=ProgramAgent(program), **QUICK)
+    assert bench(task, range(4), tmp_path / "run", agent=ProgramAgent(program), **QUICK).overall.episodes == 4
 
 
 def test_a_scripts_agent_is_the_same_in_another_process_until_its_code_changes(tmp_path):
