@@ -31,7 +31,7 @@ MUGS = {
 def test_the_prompt_is_true_in_each_room(make, task):
     env = make(task, image_size=128)
     check_prompt(env)
-    assert "as soon as its goal has held" in env.prompt
+    assert "won if its goal holds at any moment" in env.prompt
 
 
 def test_the_prompts_sides_are_those_of_the_goals(make):
