@@ -40,6 +40,7 @@ class Stack(Task):
     """Put one cube on a larger one."""
 
     instruction = "Stack the red cube on the green cube."
+    version = 2
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         red = scene.add(Cube("red cube", size=0.04, color="red"), within=WIDE)
@@ -51,6 +52,7 @@ class Restack(Task):
     """Turn a tower of two cubes upside down."""
 
     instruction = "The green cube is on the red cube. Restack them so that the red cube is on the green cube."
+    version = 2
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         red = scene.add(Cube("red cube", size=0.04, color="red"), within=TOWER)

@@ -127,6 +127,8 @@ class Sort(Task):
 class Tower(Task):
     """Stack three cubes in the order that is given."""
 
+    version = 2
+
     def build(self, scene: Scene, rng: Generator) -> Goal:
         bottom, middle, top = (scene.add(cube(color, 0.04), gap=0.02) for color in colors(rng, 3))
         self.instruction = f"Build a tower: {bottom.color} at the bottom, then {middle.color}, then {top.color}."

@@ -485,10 +485,8 @@ def test_a_near_miss_loses(play, way):
 
 
 def test_only_the_tasks_that_changed_have_a_later_version():
-    first = {"capbench/lift", "capbench/stack", "capbench/restack", "tabletop/tower"}
-    assert {name: task.version for name, task in BUILT_IN.items()} == {
-        name: 1 + (name not in first) for name in BUILT_IN
-    }
+    versions = {name: task.version for name, task in BUILT_IN.items()}
+    assert versions == dict.fromkeys(BUILT_IN, 2) | {"capbench/lift": 1}
 
 
 @pytest.mark.parametrize("version", [0, -1, 1.5, "2", True, None])
