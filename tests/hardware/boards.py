@@ -46,7 +46,8 @@ def misplaced_camera(folder, camera, seed, depth=True, pace=50):
     """A server, the robot file that its user would have, and the camera's true pose."""
     rng, reach = np.random.default_rng(seed), 0.05 if camera == "front" else 0.005
     truth = NOMINAL[camera].shifted(rng.uniform(-reach, reach, 3)).turned(rng.uniform(-0.08, 0.08, 3))
-    entry = f"[cameras.{camera}]\ndepth = {str(depth).lower()}\nfield_of_view = {0.75 if camera == 'front' else 1.2}\n"
+    field_of_view = 0.75 if camera == "front" else 1.2
+    entry = f"[cameras.{camera}]\nsenses_depth = {str(depth).lower()}\nfield_of_view = {field_of_view}\n"
     place = f"position = {truth.position.tolist()}\nquaternion = {truth.quaternion.tolist()}"
     server = serve(robot_file(folder, entry + place), board_task(camera), pace=pace)
     return server, robot_file(folder, entry), truth

@@ -24,6 +24,7 @@ CAMERA = Pose.looking_at((0.9, 0.1, 0.5), (0.5, 0, 0.3))
 def test_rendered_pictures_of_the_board_give_the_camera(tmp_path, opened, connect, renderer_with_gl, camera, depth):
     server, file, truth = misplaced_camera(tmp_path, camera, seed=0, depth=depth)
     robot = connect(opened(server))
+    assert robot.description.unknown_lenses == ([] if depth else [camera])
     found = calibrate(robot, file, camera, tell=lambda text: None)
     stored = simulated_rig(RobotFile.read(file.path), Rig()).camera(camera)
     assert stored.pose.distance(truth) < 0.003 and stored.pose.angle(truth) < math.radians(0.5)
