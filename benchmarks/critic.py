@@ -15,12 +15,12 @@ import numpy as np
 import capgym
 from capgym.bench import bench
 from capgym.expert import Expert
+from capgym.records.layout import episode_folder
+from capgym.records.snapshots import read_snapshots
 from capgym.runs import load_results
-from capgym.runs.episode import episode_folder
-from capgym.runs.moments import read_moments
-from capgym.tasks.loading import tasks_of
+from capgym.tasks.loader import tasks_of
 from capgym.train import Critic, credit_run, train_critic
-from capgym.train.faults import FaultyTeacher
+from capgym.train.data.faults import FaultyTeacher
 
 OPTIONS = {"turns": 12, "images": False}
 TEACHER = partial(FaultyTeacher, teacher=partial(Expert, text_mode=False), rate=0.12, fatal_rate=0.05)
@@ -75,7 +75,7 @@ def main() -> None:
         rng = Random(0)
         if not (starts := [(s.task, s.seed, rng.randrange(s.turns)) for s in rng.sample(scores, given.states)]):
             continue
-        predicted = [critic.predict(read_moments(episode_folder(run, task, seed)))[at] for task, seed, at in starts]
+        predicted = [critic.predict(read_snapshots(episode_folder(run, task, seed)))[at] for task, seed, at in starts]
         with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
             true = np.array(list(pool.map(partial(true_chance, run, given.forks), starts)))
         noise = np.sqrt(2 / np.pi * true * (1 - true) / given.forks).mean()

@@ -11,17 +11,16 @@ if not (Path(__file__).parent / "robots").is_dir():
 
 import gymnasium  # noqa: E402
 
-from capgym.source_files import listed  # noqa: E402
 from capgym.tasks.catalogue import BUILT_IN  # noqa: E402
-from capgym.tasks.loading import TaskLike  # noqa: E402
+from capgym.tasks.loader import TaskLike  # noqa: E402
 
 if TYPE_CHECKING:
-    from capgym.env.aids import Describer
+    from capgym.env.addons import Describer
     from capgym.env.bridge_env import BridgeEnv
     from capgym.env.code_env import CodeEnv
     from capgym.env.skills import SkillSource
     from capgym.env.toolbox import PrimitiveSource
-    from capgym.primitives.locating import Grounder
+    from capgym.primitives.locators import Grounder
     from capgym.primitives.session import Segmenter
 
 __version__ = "0.1.0"
@@ -52,15 +51,22 @@ def make(
 
     # Started first, so that the sandbox's imports run beside the simulator's.
     shared_launcher()
-    from capgym.env.aids import Aids
     from capgym.env.code_env import CodeEnv
-    from capgym.env.options import Options
-    from capgym.tasks.loading import load_task
+    from capgym.env.config import EnvConfig
+    from capgym.tasks.loader import load_task
 
-    loaded, primitives = load_task(task), listed(primitives)
-    aids = Aids.of(grounder, segmenter, describer, skills)
-    env = CodeEnv(loaded, Options.of(tier, **options), primitives, render_mode, aids)
-    arguments = {"task": task, "tier": tier, "primitives": primitives, **vars(aids), **options}
+    loaded = load_task(task)
+    config = EnvConfig.of(
+        tier=tier,
+        primitives=primitives,
+        grounder=grounder,
+        segmenter=segmenter,
+        describer=describer,
+        skills=skills,
+        **options,
+    )
+    env = CodeEnv(loaded, config.options, config.primitives, render_mode, config.addons)
+    arguments = {"task": task, "tier": tier, "primitives": list(config.primitives), **vars(config.addons), **options}
     env.spec = _spec(loaded.id if loaded.id in BUILT_IN else "capgym/custom", arguments)
     return env
 
@@ -80,11 +86,19 @@ def connect(
     **options: Any,
 ) -> "BridgeEnv":
     """An env for the robot behind a bridge. `keys` is this client's folder, and the rest is as for `make`."""
-    from capgym.env import BridgeEnv, Options
-    from capgym.env.aids import Aids
+    from capgym.env.bridge_env import BridgeEnv
+    from capgym.env.config import EnvConfig
 
-    aids = Aids.of(grounder, segmenter, describer, skills)
-    return BridgeEnv(address, instruction, keys, Options.of(tier, **options), listed(primitives), render_mode, aids)
+    config = EnvConfig.of(
+        tier=tier,
+        primitives=primitives,
+        grounder=grounder,
+        segmenter=segmenter,
+        describer=describer,
+        skills=skills,
+        **options,
+    )
+    return BridgeEnv(address, instruction, keys, config.options, config.primitives, render_mode, config.addons)
 
 
 def _spec(name: str, arguments: dict[str, Any]) -> gymnasium.envs.registration.EnvSpec:

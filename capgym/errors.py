@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 __all__ = [
     "BridgeError",
@@ -120,3 +121,9 @@ def unknown_name(kind: str, name: object, choices: Iterable[str]) -> str:
     close = get_close_matches(typed.lower(), choices, n=1)
     hint = f' Did you mean "{close[0]}"?' if close else ""
     return f'No {kind} "{typed}".{hint} Choose from: {", ".join(choices)}.'
+
+
+def check_whole_number(name: str, value: object, low: int, high: int) -> None:
+    """Raise an InputError that names the setting, unless its value is a whole number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high}, got {value!r}.")

@@ -1,15 +1,12 @@
-"""Reading the text and Python files that users write, however their editor saved them."""
+"""This module reads the text files that users write, however their editor saved them, and runs their Python files."""
 
-import codecs
 import hashlib
 import linecache
 import os
 import sys
-import tokenize
 import traceback
-from collections.abc import Iterable
-from contextlib import suppress
-from io import BytesIO
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -19,25 +16,36 @@ from capgym.errors import InputError
 MAX_FILE_BYTES = 4 << 20
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+"""An argument of this type takes one path, or several."""
 
 
-def listed(given: Any) -> list[Any]:
-    """One path, name or object, or several."""
-    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+def as_list(given: Any) -> list[Any]:
+    """Return a list for an argument that takes either one path, name or object, or several."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [given]
+    return list(given)
 
 
-def tidy(text: str) -> str:
-    """With no byte-order mark, and with "\\n" wherever Python's parser ends a line."""
+def normalize_newlines(text: str) -> str:
+    """Return the text without a byte-order mark, and with "\\n" wherever Python's parser would end a line."""
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def valid_text(text: str) -> str:
-    """With "?" for each half of a surrogate pair, which JSON can spell and UTF-8 cannot hold."""
+    """Return the text with "?" for each lone half of a surrogate pair, which JSON can spell and UTF-8 cannot hold."""
     return text.encode(errors="replace").decode()
 
 
 def read_text(path: Path, kind: str, error: type[InputError] = InputError) -> str:
-    """The file's text with "\\n" line ends, from UTF-8, UTF-16, a declared encoding or Windows-1252."""
+    """Return the text of a file in UTF-8, UTF-16 or Windows-1252, with "\\n" for its line ends.
+
+    Args:
+        path: The file.
+        kind: What to call the file in a message, such as "task file".
+        error: The class of the error that is raised if it cannot be read.
+    """
+    from bs4 import UnicodeDammit
+
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -45,73 +53,75 @@ def read_text(path: Path, kind: str, error: type[InputError] = InputError) -> st
         raise error(f"Cannot read the {kind} {path}: {cause.strerror}.") from cause
     if len(data) > MAX_FILE_BYTES:
         raise error(f"The {kind} {path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
-    for encoding in _likely_encodings(data):
-        with suppress(UnicodeError, LookupError):
-            text = data.decode(encoding)
-            if "\0" not in text:
-                # DOS editors end a file with Ctrl-Z.
-                return tidy(text).removesuffix("\x1a")
-    raise error(f"The {kind} {path} is not text. Save it as UTF-8.")
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
+        raise error(f"The {kind} {path} is not text. Save it as UTF-8.")
+    return normalize_newlines(text)
 
 
 def import_file(path: Path, kind: str, error: type[InputError] = InputError) -> ModuleType:
-    """Run a user's Python file, unconfined, as a module. A mistake in it is reported with its line."""
-    source, filename = read_text(path, kind, error), str(path.resolve())
+    """Run a user's Python file as a module, outside the sandbox. A mistake in it is reported with its line.
+
+    `kind` and `error` are as for `read_text`.
+    """
+    source = read_text(path, kind, error)
+    filename = str(path.resolve())
+    # A name made from the path cannot clash with an installed module, as "tasks" would.
     module = ModuleType(f"_capgym_file_{hashlib.sha256(filename.encode()).hexdigest()[:12]}")
     module.__file__ = filename
     sys.modules[module.__name__] = module
+    # Tracebacks then show the lines as they were decoded here.
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    # As for a script, modules beside the file can be imported; but they never shadow installed ones.
-    folder = str(path.resolve().parent)
-    sys.path.append(folder)
     try:
-        exec(compile(source, filename, "exec"), vars(module))
+        with _importing_from(path.resolve().parent):
+            exec(compile(source, filename, "exec"), vars(module))
     except SyntaxError as cause:
         raise error(f"{cause.filename}, line {cause.lineno}: SyntaxError: {cause.msg}") from cause
     except (Exception, SystemExit) as cause:
         raise error(f"{place_in(path, cause) or path}: {type(cause).__name__}: {cause}") from cause
-    finally:
-        sys.path.reverse()
-        sys.path.remove(folder)
-        sys.path.reverse()
+    # Without a home folder to write to, a replay will only ask for the file to be named.
     with suppress(OSError, RuntimeError):
-        mark = _trust_mark(path)
-        mark.parent.mkdir(parents=True, exist_ok=True)
-        mark.touch()
+        marker = _run_marker(path)
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
     return module
 
 
 def place_in(path: Path, error: BaseException) -> str | None:
-    """The file with its last line that the exception passed through, if there is one."""
-    names = str(path), str(path.resolve())
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename in names]
+    """Return "FILE, line N" for the last line of that file which the exception passed through, if there is one."""
+    filenames = (str(path), str(path.resolve()))
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename in filenames]
     return f"{path}, line {lines[-1]}" if lines else None
 
 
 def was_run_here(path: Path) -> bool:
-    """Whether this user has had capgym run this very file before, which no shared record can fake."""
-    with suppress(OSError, RuntimeError):
-        return _trust_mark(path).exists()
-    return False
+    """Return whether this user has had capgym run this very file before, which no record from elsewhere can fake."""
+    try:
+        return _run_marker(path).exists()
+    except (OSError, RuntimeError):
+        return False
 
 
 def data_folder() -> Path:
-    """The user's cache."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "capgym")
-    return Path(os.environ.get("CAPGYM_DATA") or usual).expanduser().absolute()
+    """Return the folder in which capgym keeps this user's downloads and notes: CAPGYM_DATA, or one in the cache."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "capgym")
+    return Path(os.environ.get("CAPGYM_DATA") or default).expanduser().absolute()
 
 
-def _trust_mark(path: Path) -> Path:
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Let the modules in a folder be imported, as those beside a script can, but never in place of installed ones."""
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        # The user's code may have put the same folder at the front, and that entry has to stay.
+        last_index = max(index for index, entry in enumerate(sys.path) if entry == str(folder))
+        del sys.path[last_index]
+
+
+def _run_marker(path: Path) -> Path:
+    """Return the empty file whose presence shows that a file with this path and these contents has been run."""
     with path.open("rb") as file:
         digest = hashlib.sha256(os.fsencode(path.resolve()) + b"\0" + file.read(MAX_FILE_BYTES + 1))
     return data_folder() / "run-files" / digest.hexdigest()
-
-
-def _likely_encodings(data: bytes) -> list[str]:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ["utf-16"]
-    try:
-        declared = tokenize.detect_encoding(BytesIO(data).readline)[0]
-    except SyntaxError:
-        declared = "utf-8-sig"
-    return [declared, "cp1252"]

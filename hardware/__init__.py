@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from capgym.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from capgym.hardware.calibration.procedure import calibrate as calibrate
     from capgym.hardware.calibration.stored import Calibration as Calibration
-    from capgym.hardware.calibration.touring import calibrate as calibrate
     from capgym.hardware.cameras.camera import CameraDriver as CameraDriver
     from capgym.hardware.cameras.camera import Shot as Shot
     from capgym.hardware.conformance.suite import Finding as Finding
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from capgym.hardware.robot_file import CameraEntry as CameraEntry
     from capgym.hardware.robot_file import RobotFile as RobotFile
     from capgym.hardware.server.server import Server as Server
-    from capgym.hardware.stopping import clear_stop as clear_stop
-    from capgym.hardware.stopping import stop as stop
+    from capgym.hardware.stop_client import clear_stop as clear_stop
+    from capgym.hardware.stop_client import stop as stop
     from capgym.hardware.tables import TomlTable as TomlTable
     from capgym.robots.control import Tracking as Tracking
     from capgym.robots.robot import GripperState as GripperState
@@ -31,16 +31,18 @@ else:
     __all__, __getattr__, __dir__ = lazy_names(
         __name__,
         {
-            "calibration.stored": ("Calibration",),
-            "calibration.touring": ("calibrate",),
-            "cameras.camera": ("CameraDriver", "Shot"),
-            "conformance.suite": ("Finding", "check_bridge"),
-            "driver": ("Driver", "GripperState", "Reading", "Takeover", "Tracking"),
-            "keys": ("make_keys",),
-            "remote": ("RemoteRobot",),
-            "robot_file": ("CameraEntry", "RobotFile"),
-            "server.server": ("Server",),
-            "stopping": ("clear_stop", "stop"),
-            "tables": ("TomlTable",),
+            "capgym.hardware.calibration.procedure": ("calibrate",),
+            "capgym.hardware.calibration.stored": ("Calibration",),
+            "capgym.hardware.cameras.camera": ("CameraDriver", "Shot"),
+            "capgym.hardware.conformance.suite": ("Finding", "check_bridge"),
+            "capgym.hardware.driver": ("Driver", "Reading", "Takeover"),
+            "capgym.hardware.keys": ("make_keys",),
+            "capgym.hardware.remote": ("RemoteRobot",),
+            "capgym.hardware.robot_file": ("CameraEntry", "RobotFile"),
+            "capgym.hardware.server.server": ("Server",),
+            "capgym.hardware.stop_client": ("clear_stop", "stop"),
+            "capgym.hardware.tables": ("TomlTable",),
+            "capgym.robots.control": ("Tracking",),
+            "capgym.robots.robot": ("GripperState",),
         },
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from capgym.hardware.cameras.camera import Shot
-from capgym.hardware.rigging import real_rig
+from capgym.hardware.rigs import real_rig
 from capgym.hardware.robot_file import RobotFile
 from capgym.robots.control import Tracking
 from capgym.robots.pose import Array, floats

@@ -16,7 +16,7 @@ from capgym.hardware import protocol
 from capgym.hardware.addresses import DEFAULT_ADDRESS, Address
 from capgym.hardware.link import Link
 from capgym.hardware.protocol import RefusedError, State
-from capgym.hardware.stopping import send_stop
+from capgym.hardware.stop_client import send_stop
 from capgym.robots.camera import Frame, table_depth
 from capgym.robots.guards import Compliance, Guard
 from capgym.robots.kinematics import Kinematics

@@ -4,7 +4,7 @@ from capgym.primitives.arguments import Angle, Between, Direction, Image, Mask, 
 from capgym.primitives.arm import Arm, Grip, Motion
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import Primitive, primitive
-from capgym.primitives.locating import Grounder
+from capgym.primitives.locators import Grounder
 from capgym.primitives.results import Result
 from capgym.primitives.session import Segmenter, Session
 from capgym.primitives.vision.sam import SamSegmenter

@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from capgym.errors import InputError
-from capgym.primitives.results import Result, brief
+from capgym.primitives.reasons import CallError, MotionReason
+from capgym.primitives.results import Result, short_text
 from capgym.robots.arm_model import Gripper
 from capgym.robots.guards import Compliance, Guard
 from capgym.robots.kinematics import Kinematics, sense
 from capgym.robots.paths import Path
-from capgym.robots.planning import Plan, Refusal, plan_joints, plan_lines, plan_paths
+from capgym.robots.planner import MotionPlan, Refusal, plan_joints, plan_lines, plan_paths
 from capgym.robots.pose import Array, Pose, canonical, norm
-from capgym.robots.robot import ArmState, Robot, Status
+from capgym.robots.robot import ArmState, Robot, Status, Trajectory
 
 SPEED = 0.3
 NOTABLE_YIELD = 0.01
@@ -34,10 +35,12 @@ class Motion(Result):
     slipped: bool = field(repr=False)
     """Whether the hand lost what it held."""
     message: str = field(repr=False)
+    reason: MotionReason | None = field(default=None, repr=False)
+    """Why it did not go as asked, or None if it did. The `message` says the same in full."""
 
     def __bool__(self) -> bool:
         """Whether it went as asked, so that `if move_to(...)` means what it seems to."""
-        return not (self.message or self.slipped)
+        return self.status in ("reached", "contact") and self.reason is None and not self.slipped
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Arm:
 
     def __init__(self, robot: Robot, kinematics: Kinematics, index: int, notify: Callable[[str], None]) -> None:
         self.index = index
+        self.on_plan: Callable[[Trajectory], None] | None = None
+        """This is called with each planned trajectory, just before the robot follows it."""
         self.model = robot.rig.arms[index].model
         self._robot, self._kinematics, self._notify = robot, kinematics, notify
         self._held_width: float | None = None
@@ -98,7 +103,7 @@ class Arm:
         start = sense(self._robot, self._kinematics)
         plan = plan_paths(self._kinematics, start, {self.index: path}, speed, partial=guard.touch is not None)
         if if_untouched and not plan.refusal:
-            plan = Plan(plan.trajectory, Refusal("unreachable", if_untouched))
+            plan = MotionPlan(plan.trajectory, Refusal("unreachable", if_untouched))
         return self._run([self], [path.at(1.0)], plan, guard, compliance)[0]
 
     def refusal(self, path: Path, speed: float = SPEED) -> Motion | None:
@@ -112,14 +117,16 @@ class Arm:
 
     def overloaded(self, peak_force: float, guard: Guard) -> Motion:
         """The result of a motion in several parts, one of which felt more than the guard allows."""
-        return self._report("contact", _explain("contact", Guard(self.force_limit(guard)), peak_force), peak_force)
+        return self._report(
+            "contact", "force_limit", _explain("contact", Guard(self.force_limit(guard)), peak_force), peak_force
+        )
 
-    def _report(self, status: Status, message: str = "", peak_force: float = 0.0) -> Motion:
+    def _report(self, status: Status, reason: MotionReason | None, message: str, peak_force: float) -> Motion:
         """A result with the pose as it is now. A message is also written into the turn's text."""
         pose = self.state().pose
         if message:
-            self._tell(f"{status}: {message}. The hand is at {brief(pose.position)}.")
-        return Motion(status, pose.position, canonical(pose.quaternion), peak_force, self.check_grip(), message)
+            self._tell(f"{status}: {message}. The hand is at {short_text(pose.position)}.")
+        return Motion(status, pose.position, canonical(pose.quaternion), peak_force, self.check_grip(), message, reason)
 
     def move_to(
         self,
@@ -149,7 +156,7 @@ class Arm:
 
     def move_joints(self, joints: Array, *, speed: float = SPEED, guard: Guard = DEFAULT_GUARD) -> Motion:
         if joints.shape != (len(self.model.links),):
-            raise InputError(f"joints must be {len(self.model.links)} angles in radians, got {brief(joints)}.")
+            raise CallError(f"joints must be {len(self.model.links)} angles in radians, got {short_text(joints)}.")
         plan = plan_joints(self._kinematics, sense(self._robot, self._kinematics), self.index, joints, speed)
         return self._run([self], [None], plan, guard, None)[0]
 
@@ -162,7 +169,7 @@ class Arm:
             self._tell("nothing is between the fingers")
         elif not as_asked:
             self._tell(
-                f"the fingers were stopped at a width of {brief(state.width)} m, and may be pressing on something"
+                f"the fingers were stopped at a width of {short_text(state.width)} m, and may be pressing on something"
             )
         return Grip(state.holding, state.width, bool(as_asked))
 
@@ -175,22 +182,22 @@ class Arm:
             self._tell("the object slipped out of the hand")
         elif abs(gripper.width - self._held_width) > NOTABLE_SHIFT:
             before, self._held_width = self._held_width, gripper.width
-            self._tell(
-                f"the object shifted in the hand; the grip went from {brief(before)} to {brief(gripper.width)} m"
-            )
+            change = f"from {short_text(before)} to {short_text(gripper.width)} m"
+            self._tell(f"the object shifted in the hand; the grip went {change}")
         return not gripper.holding
 
     def _run(
         self,
         arms: Sequence["Arm"],
         targets: Sequence[Pose | None],
-        plan: Plan,
+        plan: MotionPlan,
         guard: Guard,
         compliance: Compliance | None,
     ) -> list[Motion]:
         if plan.trajectory is None:
             assert plan.refusal is not None
             status, message = plan.refusal.status, f"{plan.refusal.reason}. Nothing moved"
+            reason: MotionReason | None = "refused"
             peaks: Sequence[float] = [0.0] * len(arms)
         else:
             rig = self._robot.rig
@@ -198,16 +205,25 @@ class Arm:
             if compliance and not feeling:
                 raise InputError("this arm senses no force, so it can neither give way nor press.")
             guard = replace(guard, max_force=self.force_limit(guard))
+            if self.on_plan:
+                self.on_plan(plan.trajectory)
             outcome = self._robot.execute(plan.trajectory, guard, compliance)
             status, peaks = outcome.status, outcome.peak_forces if feeling else [0.0] * len(arms)
             message = outcome.reason or _explain(status, guard, max(peaks))
+            # The robot explains a contact itself only if it was an overload, which no probe asks for.
+            reason = _reason(status, is_probe=guard.touch is not None and not outcome.reason)
             if status == "reached" and plan.refusal:
+                reason = "no_contact"
                 status, message = plan.refusal.status, f"it touched nothing, and {plan.refusal.reason}"
 
         motions = []
         for arm, target, peak in zip(arms, targets, peaks, strict=True):
             miss = arm.state().pose.distance(target) if status == "reached" and compliance and target else 0.0
-            note = f"the hand gave way, and ended {brief(miss)} m from its target" if miss > NOTABLE_YIELD else message
+            note = (
+                f"the hand gave way, and ended {short_text(miss)} m from its target"
+                if miss > NOTABLE_YIELD
+                else message
+            )
             if (
                 status == "reached"
                 and target
@@ -216,8 +232,8 @@ class Arm:
             ):
                 arm._tell(arm._why_tilted(tilt))
             if status == "contact" and note and peak and (strength := norm(force := arm.state().force)) > 1:
-                note += f"; the hand is pushed along {brief((force / strength).round(1))}"
-            motions.append(arm._report(status, note, peak))
+                note += f"; the hand is pushed along {short_text((force / strength).round(1))}"
+            motions.append(arm._report(status, "deflected" if miss > NOTABLE_YIELD else reason, note, peak))
         return motions
 
     def _why_tilted(self, tilt: float) -> str:
@@ -232,6 +248,17 @@ class Arm:
 
     def _tell(self, text: str) -> None:
         self._notify(f"arm {self.index}: {text}" if len(self._robot.rig.arms) > 1 else text)
+
+
+def _reason(status: Status, is_probe: bool) -> MotionReason | None:
+    """Return why a motion that ran did not end as asked, or None if it did. A probe is asked to end on contact."""
+    if status == "reached":
+        return "no_contact" if is_probe else None
+    if status == "contact":
+        return None if is_probe else "force_limit"
+    if status in ("unreachable", "out_of_bounds"):
+        return "refused"
+    return "held_back" if status == "blocked" else "interrupted"
 
 
 def _explain(status: Status, guard: Guard, peak: float) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from capgym.errors import FaultError, InputError, with_place
 from capgym.primitives.pixels import PixelConvention
-from capgym.primitives.vision.survey import Survey, survey
+from capgym.primitives.vision.segmentation import Segmentation, segment_frame
 from capgym.robots.camera import Frame
 from capgym.robots.kinematics import Kinematics, sense
 from capgym.robots.pose import Array
@@ -24,20 +24,20 @@ class Camera:
     def __init__(self, robot: Robot, kinematics: Kinematics, name: str, pixels: PixelConvention) -> None:
         self.name, self.pixels = name, pixels
         self._robot, self._kinematics = robot, kinematics
-        self._survey: Survey | None = None
+        self._survey: Segmentation | None = None
         self.senses_depth = robot.rig.camera(name).senses_depth
 
     def frame(self) -> Frame:
         return self._robot.capture(self.name)
 
-    def survey(self) -> Survey:
+    def segmentation(self) -> Segmentation:
         """The support surface and the objects on it, worked out once for each picture."""
         frame = self.frame()
         if self._survey is None or self._survey.frame is not frame:
             joints, rig = sense(self._robot, self._kinematics), self._robot.rig
             tools = [self._kinematics.pose(arm, joints).position for arm in range(len(rig.arms))]
             try:
-                self._survey = survey(frame, rig.workspace, self._kinematics.solids(joints), tools)
+                self._survey = segment_frame(frame, rig.workspace, self._kinematics.solids(joints), tools)
             except InputError as error:
                 # No argument goes into a survey, so this is never a mistake of the policy's or of the user's.
                 raise FaultError(f"Perception failed: {with_place(error)}") from error

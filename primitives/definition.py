@@ -12,7 +12,8 @@ from capgym.primitives.arguments import Converter, MismatchError, converter
 from capgym.primitives.arm import Arm
 from capgym.primitives.camera import Camera
 from capgym.primitives.pixels import PixelConvention
-from capgym.primitives.results import brief
+from capgym.primitives.reasons import CallError
+from capgym.primitives.results import short_text
 from capgym.primitives.session import Session
 
 P = ParamSpec("P")
@@ -59,7 +60,7 @@ class Primitive(Generic[P, R]):
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise InputError(f"{str(error)[:200]}. It takes {self.name}{shown}.") from None
+            raise CallError(f"{str(error)[:200]}. It takes {self.name}{shown}.") from None
         bound.apply_defaults()
         values: dict[str, Any] = {}
         for name, value in bound.arguments.items():
@@ -67,7 +68,7 @@ class Primitive(Generic[P, R]):
                 unset = value is None and signature.parameters[name].default is None
                 values[name] = None if unset else self._converters[name](value)
             except MismatchError as expected:
-                raise InputError(f"{name} must be {expected}, got {brief(value)[:200]}.") from None
+                raise CallError(f"{name} must be {expected}, got {short_text(value)[:200]}.") from None
         handles: dict[Any, Any] = {Session: session}
         if Arm in self._handles.values():
             handles[Arm] = session.arm(values.pop("arm"))

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from capgym.errors import InputError
-from capgym.primitives import fitting, registration
+from capgym.primitives import registration, shape_fits
 from capgym.primitives.arguments import (
     Angle,
     Between,
@@ -20,7 +19,8 @@ from capgym.primitives.arguments import (
 from capgym.primitives.arm import Arm
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import primitive
-from capgym.primitives.grasping import candidate_grasps
+from capgym.primitives.grasp_sampler import candidate_grasps
+from capgym.primitives.reasons import CallError
 from capgym.primitives.results import Result, rounded
 from capgym.primitives.session import Session
 from capgym.primitives.vision.support import Support
@@ -87,7 +87,7 @@ def fit_box(points: Points, upright: bool = True) -> Box:
 
     It stands level unless `upright` is False. Hidden parts are not guessed.
     """
-    frame, size = fitting.fit_box(points, upright)
+    frame, size = shape_fits.fit_box(points, upright)
     x_axis = frame.rotation[:, 0]
     return Box(frame.position, size, canonical(frame.quaternion), float(np.arctan2(x_axis[1], x_axis[0])))
 
@@ -96,21 +96,21 @@ def fit_box(points: Points, upright: bool = True) -> Box:
 def fit_plane(points: Points, tolerance: Annotated[float, Between(1e-5, 1.0, "metres")] = 0.003) -> Plane:
     """The plane that most points lie within `tolerance` of: a `.position` on it, its `.normal` (upwards, or for a
     wall towards the robot's base, even if the other side was seen), and which of the finite points are `.inliers`."""
-    return Plane(*fitting.fit_plane(points, tolerance))
+    return Plane(*shape_fits.fit_plane(points, tolerance))
 
 
 @primitive
 def fit_circle(points: Points) -> Circle:
     """The circle through points on a rim or an arc: its centre `.position`, `.normal`, `.radius` and `.error`."""
-    return Circle(*fitting.fit_circle(points))
+    return Circle(*shape_fits.fit_circle(points))
 
 
 @primitive
 def normals(camera: Camera, points: Points, neighbors: Annotated[int, Between(3, 64)] = 16) -> Array:
     """The unit surface normal at each finite point (N x 3, up to 100000), facing the camera."""
     if len(points) > MAX_NORMALS:
-        raise InputError(f"points must be at most {MAX_NORMALS}, got {len(points)}. Thin them, as in points[::4].")
-    return fitting.normals(points, neighbors, camera.frame().pose.position)
+        raise CallError(f"points must be at most {MAX_NORMALS}, got {len(points)}. Thin them, as in points[::4].")
+    return shape_fits.normals(points, neighbors, camera.frame().pose.position)
 
 
 # Open3D sums on several threads, so its last digits do not repeat.
@@ -131,17 +131,18 @@ def grasps(session: Session, arm: Arm, camera: Camera, points: Points, approach:
     `.opening`. Move to `.position` with `.quaternion`, and close. `.width` is the object's there, and
     `.score` runs from 0 to 1. If there is none, the list is empty and the reason is printed.
     """
-    survey = camera.survey()
+    survey = camera.segmentation()
     found, hindrance = reachable_grasps(arm, points, survey.obstacles(), survey.support, approach)
     if not found:
         session.notify(f"found none{f' for arm {arm.index}' if len(session.arms) > 1 else ''}: {hindrance}")
+        session.reason = hindrance.reason
     return found
 
 
 def reachable_grasps(
     arm: Arm, points: Array, obstacles: Array, support: Support, approach: Array
-) -> tuple[list[Grasp], str]:
-    """The best grasps, and the reason to give if there is none."""
+) -> tuple[list[Grasp], CallError]:
+    """The best grasps, and the error that says why if there is none."""
     found = []
     candidates, hindrance = candidate_grasps(points, obstacles, support, approach, arm.gripper)
     here = arm.state().pose
@@ -161,7 +162,9 @@ def reachable_grasps(
             )
         if len(found) == MAX_GRASPS:
             break
-    return found, "all are out of reach, or would make the robot touch itself" if candidates else hindrance
+    if candidates:
+        return found, CallError("all are out of reach, or would make the robot touch itself", "out_of_reach")
+    return found, CallError(hindrance, "no_grasp")
 
 
 @primitive
@@ -174,7 +177,7 @@ def gripper_down(yaw: Angle = 0.0) -> Array:
 def gripper_towards(direction: Direction, roll: Angle = 0.0) -> Array:
     """The quaternion that points the gripper along `direction`. At `roll` 0 the fingers close horizontally, and a
     wrist camera is on top. `roll` turns it about `direction`, by the right-hand rule."""
-    return _tidy(fitting.tool_frame(direction).turned(direction * roll).quaternion)
+    return _tidy(shape_fits.tool_frame(direction).turned(direction * roll).quaternion)
 
 
 @primitive

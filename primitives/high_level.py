@@ -9,7 +9,8 @@ from capgym.primitives import geometry, motion
 from capgym.primitives.arguments import Between, Quaternion, Vector
 from capgym.primitives.arm import SPEED, Arm, Grip, Motion
 from capgym.primitives.definition import Primitive, primitive
-from capgym.primitives.locating import Locator
+from capgym.primitives.locators import Locator
+from capgym.primitives.reasons import CallError
 from capgym.primitives.results import rounded
 from capgym.primitives.session import Session
 from capgym.robots.guards import Guard
@@ -61,7 +62,7 @@ def _arm_functions(index: int, locate: Locator, has_gripper: bool) -> list[Calla
             raise InputError(f'"{object_name}" has nothing to take hold of.')
         options, hindrance = geometry.reachable_grasps(arm, found.points, found.obstacles, found.support, STRAIGHT_DOWN)
         if not options:
-            raise InputError(f'found no grasp of "{object_name}": {hindrance}.')
+            raise CallError(f'found no grasp of "{object_name}": {hindrance}.', hindrance.reason)
         # This set opens the fingers fully, so a grasp with room for that comes first.
         best = max(options, key=lambda grasp: grasp.opening > arm.gripper.max_width - 1e-4)
         return best.position, best.quaternion

@@ -18,6 +18,7 @@ from capgym.primitives.arguments import (
 )
 from capgym.primitives.arm import SPEED, Arm, Grip, Motion
 from capgym.primitives.definition import primitive
+from capgym.primitives.reasons import CallError
 from capgym.primitives.results import Result
 from capgym.primitives.session import Session
 from capgym.robots.guards import MAX_GIVE, Compliance, Guard
@@ -218,7 +219,7 @@ def open_gripper(arm: Arm, width: float | None = None) -> Grip:
     """Open the fingers fully, or to `width`. Inside a container open them only a little, or they may carry it off."""
     widest = arm.gripper.max_width
     if width is not None and not 0 < width <= widest + 1e-4:
-        raise InputError(f"width must be above 0 and at most {widest:g} metres, got {width:g}.")
+        raise CallError(f"width must be above 0 and at most {widest:g} metres, got {width:g}.")
     return arm.grip(min(width or widest, widest), GRIP_FORCE)
 
 

@@ -10,10 +10,11 @@ from capgym.errors import InputError
 from capgym.primitives.arguments import Convert, Image, Mask, MismatchError, Vector, finite
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import primitive
-from capgym.primitives.results import Result, brief, rounded
+from capgym.primitives.reasons import CallError
+from capgym.primitives.results import Result, rounded, short_text
 from capgym.primitives.session import Session
 from capgym.primitives.vision.prompted import BACKGROUND, mask_at, mask_in_box
-from capgym.primitives.vision.survey import Found, Survey
+from capgym.primitives.vision.segmentation import Detection, Segmentation
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 
@@ -87,7 +88,7 @@ def project(camera: Camera, point: Vector) -> tuple[float, float]:
     frame = camera.frame()
     u, v, depth = frame.project(point).tolist()
     if depth < 1e-3:
-        raise InputError(f'point {brief(point)} is behind the camera "{camera.name}".')
+        raise InputError(f'point {short_text(point)} is behind the camera "{camera.name}".')
     return camera.pixels.from_pixels(u, v, frame.intrinsics)
 
 
@@ -112,7 +113,7 @@ def object_at(camera: Camera, u: float, v: float) -> Object:
     found = survey.object_at(*camera.pixels.to_pixels(u, v, survey.frame.intrinsics))
     if found is None:
         seen = ", ".join(f"{each.color} at {each.pixel}" for each in find_objects(camera)[:10]) or "none"
-        raise InputError(f"no object is seen at {brief(camera.pixels.ordered(u, v))}. Objects in view: {seen}.")
+        raise InputError(f"no object is seen at {short_text(camera.pixels.ordered(u, v))}. Objects in view: {seen}.")
     return _describe(camera, survey, found)
 
 
@@ -132,19 +133,19 @@ def segment(
     image = frame.intrinsics
     if box is None and u is not None and v is not None:
         pixel = pixels.to_pixels(u, v, image)
-        mask = learned.mask(frame.rgb, np.array([pixel])) if learned else mask_at(camera.survey(), *pixel)
+        mask = learned.mask(frame.rgb, np.array([pixel])) if learned else mask_at(camera.segmentation(), *pixel)
     elif box is not None and u is None and v is None:
         corners = [pixels.to_pixels(*pixels.ordered(*corner), image) for corner in box.reshape(2, 2).tolist()]
         (left, right), (top, bottom) = (sorted(map(round, pair)) for pair in zip(*corners, strict=True))
         if learned:
             mask = learned.mask(frame.rgb, np.array([(left, top), (right, bottom)]))
         else:
-            mask = mask_in_box(camera.survey(), (slice(top, bottom + 1), slice(left, right + 1)))
+            mask = mask_in_box(camera.segmentation(), (slice(top, bottom + 1), slice(left, right + 1)))
     else:
         raise InputError("give either a pixel, u and v, or a box.")
     if not mask.any():
         raise InputError("nothing was found there.")
-    if camera.senses_depth and camera.survey().robot_share(mask) > 0.5:
+    if camera.senses_depth and camera.segmentation().robot_share(mask) > 0.5:
         session.notify("this is part of the robot, which may be hiding what you meant")
     if box is not None and mask[top : bottom + 1, left : right + 1].mean() > FILLED:
         session.notify("this fills the whole box, so it may be the table or the background")
@@ -165,7 +166,7 @@ def point_cloud(
     """
     cameras = list(dict.fromkeys(map(session.camera, camera))) if camera else [session.camera()]
     if mask is None:
-        clouds = [survey.frame.points(survey.scene_mask()) for survey in (each.survey() for each in cameras)]
+        clouds = [survey.frame.points(survey.scene_mask()) for survey in (each.segmentation() for each in cameras)]
         return (clouds[0] if len(clouds) == 1 else _fused(np.concatenate(clouds))).astype(np.float32)
     if len(cameras) > 1:
         raise InputError("a mask is of one camera's picture, so give one camera with it.")
@@ -182,7 +183,7 @@ def show(session: Session, image: Image) -> None:
     if len(session.shown) >= MAX_SHOWN:
         raise InputError(f"at most {MAX_SHOWN} pictures can be shown in a turn.")
     if image.shape[1:] == (3,):
-        raise InputError(f"image must be a picture, got {len(image)} points. `project` gives their pixels.")
+        raise CallError(f"image must be a picture, got {len(image)} points. `project` gives their pixels.")
     if sum(each.shape[0] * each.shape[1] for each in (*session.shown, image)) > MAX_SHOWN_PIXELS:
         raise InputError(
             f"a turn's pictures may have {MAX_SHOWN_PIXELS} pixels in all. Thin it, as in image[::2, ::2]."
@@ -224,13 +225,13 @@ def _to_bytes(image: Array) -> Array:
     return np.asarray((scaled.clip(0, 1) * 255).round(), dtype=np.uint8)
 
 
-def _survey_in_depth(camera: Camera) -> Survey:
+def _survey_in_depth(camera: Camera) -> Segmentation:
     if not camera.senses_depth:
         raise InputError(f'the camera "{camera.name}" has no depth. Point at a pixel, with `deproject` or `segment`.')
-    return camera.survey()
+    return camera.segmentation()
 
 
-def _describe(camera: Camera, survey: Survey, found: Found) -> Object:
+def _describe(camera: Camera, survey: Segmentation, found: Detection) -> Object:
     pixel = camera.pixels.whole(*found.pixel, survey.frame.intrinsics)
     box = found.box
     return Object(found.color, box.centre, box.size, box.yaw, pixel, found.part.points.astype(np.float32))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from capgym.errors import InputError, unknown_name
+from capgym.primitives.reasons import CallError
 from capgym.robots.camera import Intrinsics
 
 CONVENTIONS = ("uv", "vu", "uv1000", "vu1000")
@@ -31,7 +32,7 @@ class PixelConvention:
         slack = 0.0 if self.scaled else 0.5
         for name, value, last in (("u", u, width), ("v", v, height)):
             if not -slack <= value <= last + slack:
-                raise InputError(f"{name} must be on the image, from 0 to {last}, got {value:g}.")
+                raise CallError(f"{name} must be on the image, from 0 to {last}, got {value:g}.")
         if self.scaled:
             u, v = u * image.width / SCALE - 0.5, v * image.height / SCALE - 0.5
         return min(max(u, 0.0), image.width - 1.0), min(max(v, 0.0), image.height - 1.0)

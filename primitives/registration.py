@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from capgym.errors import MissingExtraError
-from capgym.primitives.fitting import thinned
+from capgym.primitives.shape_fits import thinned
 from capgym.robots.pose import Array, about_z, to_matrix
 
 MAX_POINTS = 3000

@@ -28,7 +28,7 @@ class Result:
                 object.__setattr__(self, field.name, rounded(value))
 
     def _describe(self) -> str:
-        shown = (f"{field.name}={brief(getattr(self, field.name))}" for field in fields(self) if field.repr)
+        shown = (f"{field.name}={short_text(getattr(self, field.name))}" for field in fields(self) if field.repr)
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
@@ -38,7 +38,7 @@ def rounded(array: np.ndarray) -> np.ndarray:
     return tidy
 
 
-def brief(value: object) -> str:
+def short_text(value: object) -> str:
     """A value in a few words: numbers rounded, and anything long given by its size."""
     if isinstance(value, float):
         shown = round(value, SHOWN_DECIMALS) + 0.0
@@ -46,11 +46,11 @@ def brief(value: object) -> str:
     if isinstance(value, np.ndarray):
         if value.size > SMALL_ARRAY or not value.size:
             return f"<{value.dtype} array of shape {value.shape}>"
-        return brief(value.tolist())
+        return short_text(value.tolist())
     if isinstance(value, list | tuple):
         if len(value) > SMALL_ARRAY:
             return f"<{len(value)} items>"
-        items = ", ".join(map(brief, value))
+        items = ", ".join(map(short_text, value))
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     if isinstance(value, Result):
         return repr(value)

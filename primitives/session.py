@@ -6,6 +6,7 @@ from capgym.errors import InputError, unknown_name
 from capgym.primitives.arm import Arm
 from capgym.primitives.camera import Camera
 from capgym.primitives.pixels import PixelConvention
+from capgym.primitives.reasons import CallError, CallReason
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array
 from capgym.robots.robot import Robot
@@ -28,6 +29,8 @@ class Session:
         self.robot, self.segmenter = robot, segmenter
         self.pixels = pixels or PixelConvention()
         self.finished = False
+        self.reason: CallReason | None = None
+        """This says, for the record, why the running call has found nothing or has raised."""
         self.shown: list[Array] = []
         self._notices: list[str] = []
         kinematics = Kinematics(robot.rig)
@@ -37,7 +40,7 @@ class Session:
 
     def arm(self, index: int) -> Arm:
         if not 0 <= index < len(self.arms):
-            raise InputError(f"arm must be {' or '.join(str(arm.index) for arm in self.arms)}, got {index}.")
+            raise CallError(f"arm must be {' or '.join(str(arm.index) for arm in self.arms)}, got {index}.")
         return self.arms[index]
 
     def camera(self, name: str | None = None) -> Camera:

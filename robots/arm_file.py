@@ -17,7 +17,7 @@ from capgym.robots.couplings import require_independent
 from capgym.robots.flange import find_flange
 from capgym.robots.hand_file import NoHandError, load_hand
 from capgym.robots.home_posture import with_home
-from capgym.robots.importing import ancestry, compile_file, naming, read_file, solid_shapes
+from capgym.robots.model_file import ancestry, compile_file, naming, read_file, solid_shapes
 from capgym.robots.panda import HAND_LENGTH, PANDA, WHITE
 from capgym.robots.pose import IDENTITY, Pose
 from capgym.robots.ratings import Rating, joint_rating

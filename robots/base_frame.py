@@ -5,7 +5,7 @@ import re
 import mujoco
 import numpy as np
 
-from capgym.robots.importing import ancestry
+from capgym.robots.model_file import ancestry
 from capgym.robots.pose import HALF_TURN, IDENTITY, Pose
 
 BASE_NAME = re.compile(r"(^|[^a-z])(base_link|link_base|link_?0)$", re.IGNORECASE)

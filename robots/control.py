@@ -14,7 +14,7 @@ from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, Triple, floats, norm
 from capgym.robots.rig import Rig
 from capgym.robots.robot import CONTROL_PERIOD, Outcome, Status, Trajectory
-from capgym.robots.timing import limit_usage
+from capgym.robots.time_parameterization import limit_usage
 
 MAX_START_GAP = 0.01
 """Radians between an arm and the start of its trajectory."""

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.robots.importing import ancestry
+from capgym.robots.model_file import ancestry
 
 
 def require_independent(model: mujoco.MjModel, joints: list[int], urdf: Mapping[str, Element]) -> None:

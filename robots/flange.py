@@ -8,7 +8,7 @@ import numpy as np
 
 from capgym.errors import InputError
 from capgym.robots.base_frame import PARALLEL
-from capgym.robots.importing import ancestry, solid_shapes
+from capgym.robots.model_file import ancestry, solid_shapes
 from capgym.robots.panda import WHITE
 from capgym.robots.pose import Array, Pose, norm, unit
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from capgym.errors import InputError
 from capgym.robots.arm_model import Gripper, Hand, WristCamera
-from capgym.robots.importing import solid_shapes
+from capgym.robots.model_file import solid_shapes
 from capgym.robots.panda import DARK, GRAY, PANDA, WHITE
 from capgym.robots.pose import Array, Pose, from_matrix, norm, unit
 from capgym.robots.ratings import Rating

@@ -11,8 +11,8 @@ from capgym.robots.arm_model import ArmModel
 from capgym.robots.arms import UR5E, arm_named, file_and_frame
 from capgym.robots.base_frame import base_frame
 from capgym.robots.home_posture import with_home
-from capgym.robots.importing import naming
 from capgym.robots.kinematics import Kinematics
+from capgym.robots.model_file import naming
 from capgym.robots.pose import HALF_TURN, IDENTITY, Pose
 from capgym.robots.ratings import Rating, joint_rating
 from capgym.robots.rig import Mount, Rig

@@ -1,51 +1,46 @@
-"""The tasks that have an id: the built-in ones, and those of installed packages."""
+"""This module lists the tasks that have an id: those of the built-in suites, and those of installed packages."""
 
+import importlib
+import pkgutil
+from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
 
-from capgym.tasks import capbench, tabletop, widowx
+from capgym.tasks import suites
+from capgym.tasks.suite import Suite
 from capgym.tasks.task import Task
 
-BUILT_IN: dict[str, type[Task]] = {
-    "capbench/lift": capbench.Lift,
-    "capbench/stack": capbench.Stack,
-    "capbench/restack": capbench.Restack,
-    "capbench/nut-assembly": capbench.NutAssembly,
-    "capbench/wipe": capbench.Wipe,
-    "capbench/two-arm-lift": capbench.TwoArmLift,
-    "capbench/handover": capbench.Handover,
-    "tabletop/open-drawer": tabletop.OpenDrawer,
-    "tabletop/open-door": tabletop.OpenDoor,
-    "tabletop/turn-knob": tabletop.TurnKnob,
-    "tabletop/put-in-drawer": tabletop.PutInDrawer,
-    "tabletop/pick-named": tabletop.PickNamed,
-    "tabletop/sort": tabletop.Sort,
-    "tabletop/tower": tabletop.Tower,
-    "tabletop/move-near": tabletop.MoveNear,
-    "tabletop/recover": tabletop.Recover,
-    "tabletop/stand-up": tabletop.StandUp,
-    "tabletop/press-in-order": tabletop.PressInOrder,
-    "tabletop/ball-in-bowl": tabletop.BallInBowl,
-    "tabletop/insert-peg": tabletop.InsertPeg,
-    "tabletop/clutter": tabletop.Clutter,
-    "tabletop/find-hidden": tabletop.FindHidden,
-    "tabletop/tidy-up": tabletop.TidyUp,
-    "widowx/spoon-on-towel": widowx.SpoonOnTowel,
-    "widowx/carrot-on-plate": widowx.CarrotOnPlate,
-    "widowx/stack-cube": widowx.StackCube,
-    "widowx/eggplant-in-basket": widowx.EggplantInBasket,
-}
-HELD_OUT = frozenset(
-    f"tabletop/{name}" for name in ("press-in-order", "ball-in-bowl", "insert-peg", "clutter", "find-hidden", "tidy-up")
-)
-"""The fixed split of `tabletop`: a policy is to be trained on the others only."""
-SPLITS = {"tabletop-train": False, "tabletop-held-out": True}
-PORTS = {"capbench": "CaP-Bench", "widowx": "SimplerEnv"}
-"""The suites whose scores are not comparable with those of the benchmark that they follow."""
 ENTRY_POINTS = "capgym.tasks"
+"""Another package declares its tasks in this group of entry points."""
+
+
+def _find_suites() -> dict[str, Suite]:
+    """Import every module in `capgym.tasks.suites`, and return its suites by name, with those to download last."""
+    found: list[Suite] = []
+    for module in pkgutil.iter_modules(suites.__path__, prefix=f"{suites.__name__}."):
+        found += importlib.import_module(module.name).SUITES
+    found.sort(key=lambda suite: suite.download is not None)
+    return {suite.name: suite for suite in found}
+
+
+SUITES = _find_suites()
+TASKS: dict[str, Callable[[], Task]] = {
+    task_id: make_task for suite in SUITES.values() for task_id, make_task in suite.tasks.items()
+}
+"""These are all the tasks of the suites, each under its id."""
+BUILT_IN: dict[str, type[Task]] = {task_id: make for task_id, make in TASKS.items() if isinstance(make, type)}
+"""These are the tasks that are classes of our own, and so need no downloaded files."""
+HELD_OUT = frozenset(task_id for suite in SUITES.values() for task_id in suite.held_out)
+"""No policy is to be trained on these tasks."""
+FILE_LOADERS = {suffix: load for suite in SUITES.values() for suffix, load in suite.file_loaders.items()}
+"""These functions load a task from a data file, by the file's suffix."""
+
+
+def suite_of(task_id: str) -> Suite | None:
+    """Return the built-in suite whose name is the part of the task's id before the slash, if there is one."""
+    return SUITES.get(task_id.partition("/")[0])
 
 
 def installed_tasks() -> dict[str, EntryPoint]:
-    """Those that other packages declare in the entry point group "capgym.tasks"."""
-    return {
-        point.name.lower(): point for point in entry_points(group=ENTRY_POINTS) if point.name.lower() not in BUILT_IN
-    }
+    """Return the tasks that other packages declare, by their ids in lower case. None replaces a built-in task."""
+    declared = {point.name.lower(): point for point in entry_points(group=ENTRY_POINTS)}
+    return {task_id: point for task_id, point in declared.items() if task_id not in BUILT_IN}

@@ -89,6 +89,10 @@ class Moved(Predicate):
     start: Triple
     tolerance: float
 
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        return (self.thing,)
+
     def holds(self, state: PrivilegedState) -> bool:
         return math.dist(state[self.thing].position, self.start) > self.tolerance
 
@@ -100,6 +104,10 @@ class Forced(Predicate):
     thing: Thing
     limit: float
 
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        return (self.thing,)
+
     def holds(self, state: PrivilegedState) -> bool:
         return state[self.thing].peak_force > self.limit
 
@@ -110,6 +118,10 @@ class PushedUnless(Predicate):
 
     button: Thing
     condition: Goal
+
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        return (self.button,)
 
     def holds(self, state: PrivilegedState) -> bool:
         return state[self.button].opening >= PRESSED and not self.condition.holds(state)

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from typing import NoReturn
 
 from capgym.errors import TaskError
+from capgym.robots.pose import Array
 from capgym.tasks.state import PrivilegedState
+from capgym.tasks.thing import Thing
 
 UNMET_PROGRESS = 0.99
 """Progress stays below 1 until the goal really holds."""
@@ -82,6 +84,19 @@ class Predicate(Goal):
     @property
     def predicates(self) -> tuple["Predicate", ...]:
         return (self,)
+
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        """Return the objects that the condition is about: first the one to be moved, and then any that it goes to.
+
+        The built-in predicates list theirs. For a user's own, they are its attributes that are objects of the scene.
+        """
+        return tuple(value for value in vars(self).values() if isinstance(value, Thing))
+
+    def target_position(self, state: PrivilegedState) -> Array | None:
+        """Return where the first of the `named_things` has to go, or None if the condition names no place."""
+        things = [thing for thing in self.named_things if thing.name in state.things]
+        return state[things[1]].position if len(things) > 1 else None
 
 
 class _Compound(Goal):
@@ -233,8 +248,13 @@ class FirstMoment(Goal):
     While it watches, it is shown only the things that it is `about`, which is several times as fast.
     """
 
-    def __init__(self, goal: Goal, about: frozenset[str]) -> None:
-        self.goal, self.about, self._has_held = goal, about, False
+    def __init__(
+        self,
+        goal: Goal,
+    ) -> None:
+        self.goal = goal
+        self.about = frozenset(thing.name for predicate in goal.predicates for thing in predicate.named_things)
+        self._has_held = False
 
     def begin(self, state: PrivilegedState) -> None:
         self._has_held = False

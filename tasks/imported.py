@@ -30,7 +30,7 @@ class FromFile(Thing):
         as_hull: bool = False,
         **material: Unpack[Material],
     ) -> None:
-        from capgym.robots.importing import geom_shapes, is_solid
+        from capgym.robots.model_file import geom_shapes, is_solid
         from capgym.tasks.rigid_file import RigidFile
 
         scale, paint = between(name, "scale", scale, 1e-6, 1e3), rgb(name, color)

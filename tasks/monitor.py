@@ -1,10 +1,10 @@
 """Showing the state to the goals that remember, and starting the scene's disturbances."""
 
 from capgym.robots.sim.physics import Physics
-from capgym.tasks.blaming import blame
-from capgym.tasks.compiling import body_name
+from capgym.tasks.author_errors import author_errors
 from capgym.tasks.goals import FirstMoment, Goal
 from capgym.tasks.scene import Scene
+from capgym.tasks.scene_model import body_name
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.task import Task
 from capgym.tasks.truth import Truth
@@ -31,7 +31,7 @@ class Monitor:
                 disturbance.when.glance(state)
         except Exception:
             # Entered only now, since it would cost a good part of each step.
-            with blame(self._task):
+            with author_errors(self._task):
                 raise
 
     def observe(self) -> None:

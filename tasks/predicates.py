@@ -44,6 +44,10 @@ class About(Predicate):
                 each.type is not Thing or isinstance(value, Thing), f"an object as its {each.name}, not {value!r}"
             )
 
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        return (self.thing,)
+
     def distance(self, state: PrivilegedState) -> float:
         return 0.0 if self.holds(state) else self._reach(state) + self._remaining(state) + GRASP_COST
 
@@ -69,6 +73,10 @@ class On(About):
 
     support: Thing
 
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        return (self.thing, self.support)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require(self.support.joint or not self.support.part(INSIDE), f"a top; for {self.support.name}, use In")
@@ -91,6 +99,10 @@ class In(About):
     """`thing` is within the container's walls, down past half of their height, and let go."""
 
     container: Thing
+
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        return (self.thing, self.container)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -118,6 +130,10 @@ class Near(About):
     other: Thing
     within: float = 0.1
 
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        return (self.thing, self.other)
+
     def holds(self, state: PrivilegedState) -> bool:
         true, other = state[self.thing], state[self.other]
         on_top = self.other.name in true.touching and true.position[2] > other.position[2] + other.extent[2] / 2
@@ -132,6 +148,10 @@ class Around(About):
     """A nut has dropped over a peg: its hole is around the peg's axis, it is under 5 cm high, and let go."""
 
     peg: Thing
+
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        return (self.thing, self.peg)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,8 +10,8 @@ import mujoco
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.robots.importing import compile_file, read_file
 from capgym.robots.meshes import MESH_TYPES
+from capgym.robots.model_file import compile_file, read_file
 from capgym.robots.pose import Array, Triple, from_matrix
 from capgym.robots.xml_file import read_xml
 from capgym.tasks.thing import FRICTION_LIMITS, Inertia, TurningFriction

@@ -12,8 +12,8 @@ from capgym.errors import TaskError
 from capgym.robots.pose import Pose, Triple, about_z, floats, unit
 from capgym.robots.rig import Rig
 from capgym.robots.robot import CONTROL_PERIOD
+from capgym.tasks.compiled_scene import CompiledScene
 from capgym.tasks.objects import INSIDE
-from capgym.tasks.staging import Staging
 from capgym.tasks.thing import Thing, between
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class Scene:
     def __init__(self, rig: Rig, rng: Generator, seed: int = 0) -> None:
         self.rig, self.seed = rig, seed
         """The seed is for a task that has numbered starts. Take all else from `rng`."""
-        self.staging: Staging | None = None
+        self.compiled: CompiledScene | None = None
         self.placements: dict[str, Placement] = {}
         self.marks: tuple[tuple[float, float], ...] = ()
         self.disturbances: list[Disturbance] = []

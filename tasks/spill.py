@@ -5,8 +5,8 @@ import numpy as np
 from capgym.robots import mjcf
 from capgym.robots.pose import Array
 from capgym.robots.sim.physics import Physics
-from capgym.tasks.compiling import HIDDEN_GROUP, MARKS
 from capgym.tasks.scene import TABLE, Scene
+from capgym.tasks.scene_model import HIDDEN_GROUP, MARKS
 
 PAD_GAP = 0.0007
 """Metres from a mark's centre within which a wiper covers it. A sliding pad rides up by about this much."""

@@ -8,6 +8,7 @@ from capgym.robots.rig import Rig
 from capgym.tasks.goals import Goal
 from capgym.tasks.scene import Scene
 from capgym.tasks.state import PrivilegedState
+from capgym.tasks.success_rule import AT_REST, SuccessRule
 
 
 class Task(ABC):
@@ -25,6 +26,8 @@ class Task(ABC):
     """If it has a fixed list of starts, how many: seeds beyond that repeat them."""
     digest: str = ""
     """Of the data files that define it, for the record."""
+    success_rule: SuccessRule = AT_REST
+    """This says when the goal has to hold. A benchmark with an official rule of its own names that here."""
 
     @abstractmethod
     def build(self, scene: Scene, rng: Generator) -> Goal:
@@ -33,3 +36,10 @@ class Task(ABC):
     def expert_turn(self, state: PrivilegedState) -> str | None:
         """Code for the expert's next turn, where its own planning would not do. None leaves the turn to it."""
         return None
+
+
+class DataTask(Task):
+    """This is a task that is defined by data files and not by Python code, as LIBERO's tasks are.
+
+    Its `digest` covers all that it builds, and its errors name the place in those files themselves.
+    """

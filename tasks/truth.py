@@ -9,10 +9,10 @@ from capgym.robots.pose import Array
 from capgym.robots.sim.physics import Physics
 from capgym.robots.sim.raycast import VISIBLE_GROUPS
 from capgym.robots.sim.robot import SimRobot
+from capgym.tasks.compiled_scene import Binding
+from capgym.tasks.lazy_state import BodyIndex, LazyState
 from capgym.tasks.scene import Scene
-from capgym.tasks.snapshot import BodyIndex, Snapshot
 from capgym.tasks.spill import Spill
-from capgym.tasks.staging import Binding
 from capgym.tasks.state import PrivilegedState
 
 
@@ -29,8 +29,8 @@ class Truth:
         """With `only`, of the things of those names, and of no hand."""
         return self.snapshot(self._physics.time).worked_out(only)
 
-    def snapshot(self, time: float) -> Snapshot:
-        return Snapshot(time, self._index, self._physics.data, self._robot, self._peaks, self._spill.remaining)
+    def snapshot(self, time: float) -> LazyState:
+        return LazyState(time, self._index, self._physics.data, self._robot, self._peaks, self._spill.remaining)
 
     def measure_forces(self) -> None:
         """Bring the peak forces up to date with the latest physics step."""

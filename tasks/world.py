@@ -13,11 +13,11 @@ from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.physics import WATCH_TICKS, Physics
 from capgym.robots.sim.robot import SimRobot
-from capgym.tasks.blaming import blame
-from capgym.tasks.compiling import PlainStaging
+from capgym.tasks.author_errors import author_errors
 from capgym.tasks.goals import UNMET_PROGRESS, FirstMoment, Goal
 from capgym.tasks.monitor import Monitor
 from capgym.tasks.scene import NoRoomError, Scene
+from capgym.tasks.scene_model import CompiledTableScene
 from capgym.tasks.spill import Spill
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.task import Task
@@ -37,21 +37,21 @@ class World:
         self._origin = task, seed, cameras, time_limit
         self.task, self.scene, self.goal = task, scene, goal = _build(task, seed)
         self.instruction = task.instruction
-        self.staging = staging = scene.staging or PlainStaging(scene)
-        self.physics = physics = Physics(staging.model)
-        staging.place(physics.data)
-        self.robot = SimRobot(physics, scene.rig, cameras, staging.joints)
-        staging.ease_in(physics)
+        self.compiled = compiled = scene.compiled or CompiledTableScene(scene)
+        self.physics = physics = Physics(compiled.model)
+        compiled.place(physics.data)
+        self.robot = SimRobot(physics, scene.rig, cameras, compiled.joints)
+        compiled.initialize_episode(physics)
         self._rest_speeds = _rest_speeds(physics.model)
         self.spill = Spill(scene, physics)
-        self.truth = truth = Truth(scene, staging.bindings, physics, self.robot, self.spill)
+        self.truth = truth = Truth(scene, compiled.bindings, physics, self.robot, self.spill)
         self._settled_at = -1
         self.at_rest = False
         self.settle()
         physics.start_clock(time_limit)
         self._settled_at = 0
         self.start = self.state()
-        with blame(task, missing="its goal names an object that was never added to the scene"):
+        with author_errors(task, missing="its goal names an object that was never added to the scene"):
             for each in (goal, *(disturbance.when for disturbance in scene.disturbances)):
                 each.begin(self.start)
 
@@ -59,16 +59,15 @@ class World:
         samples = self._samples = [qpos.astype(np.float32)]
         self._sample = lambda: samples.append(qpos.astype(np.float32))
         physics.watchers.append(self._sample)
-        if scene.staging:
-            staging.dress(physics.model, qpos)
-            physics.watchers.append(partial(staging.dress, physics.model, qpos))
+        compiled.update_visuals(physics.model, qpos)
+        physics.watchers.append(partial(compiled.update_visuals, physics.model, qpos))
         if scene.marks:
             spill = self.spill
             physics.step_watchers.append(lambda time: spill.feel())
             physics.watchers.append(spill.wipe)
         self._monitor = monitor = Monitor(task, scene, goal, physics, truth)
         if goal.watches or scene.disturbances or type(task).expert_turn is not Task.expert_turn:
-            physics.watchers.append(blame(task)(monitor.observe))
+            physics.watchers.append(author_errors(task)(monitor.observe))
             # A benchmark's own rule keeps that benchmark's rate of checks.
             if not isinstance(goal, FirstMoment):
                 physics.step_watchers.append(monitor.glance)
@@ -129,8 +128,8 @@ class World:
             if self.scene.disturbances and physics.data.xfrc_applied.any():
                 # A push that has just begun has yet to move anything.
                 still = 0
-            if self.scene.staging and (physics.ticks - began) % JITTER_TICKS == 0:
-                # LIBERO's contacts are so stiff that a box may buzz on the spot for ever.
+            if self.compiled.has_stiff_contacts and (physics.ticks - began) % JITTER_TICKS == 0:
+                # A box may buzz on the spot for ever, so its mean speed decides.
                 drift, now = np.empty(physics.model.nv), physics.data.qpos.copy()
                 mujoco.mj_differentiatePos(physics.model, drift, JITTER_TICKS * CONTROL_PERIOD, earlier, now)
                 still, earlier = WATCH_TICKS if self._is_still(drift) else still, now
@@ -139,7 +138,7 @@ class World:
     def judge(self) -> tuple[bool, float, bool]:
         """Success by the task's rule, progress, and whether the goal holds at rest. Call `settle` first."""
         state, goal = self.state(), self.goal
-        with blame(self.task):
+        with author_errors(self.task):
             success = at_rest = self.at_rest and bool(
                 (goal.goal if isinstance(goal, FirstMoment) else goal).holds(state)
             )
@@ -173,7 +172,7 @@ def _rest_speeds(model: mujoco.MjModel) -> Array:
 
 def _build(original: Task, seed: int) -> tuple[Task, Scene, Goal]:
     rng = np.random.default_rng(seed)
-    with blame(original):
+    with author_errors(original):
         for remaining in reversed(range(LAYOUT_TRIES)):
             # A copy, so that what `build` stores on the task cannot reach a later episode.
             task = copy.deepcopy(original, {id(original.rig): original.rig})
@@ -188,4 +187,6 @@ def _build(original: Task, seed: int) -> tuple[Task, Scene, Goal]:
         raise TaskError(f"{name}.build must return a goal, such as On(a, b); it returned {goal!r}.")
     if not isinstance(task.instruction, str) or not task.instruction.strip():
         raise TaskError(f"{name} has no instruction. Set `instruction` on the class or in `build`.")
+    if task.success_rule.counts_first_moment:
+        goal = FirstMoment(goal)
     return task, scene, goal

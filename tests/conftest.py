@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 import capgym
-from capgym.robots.sim.rendering import choose_renderer
+from capgym.robots.sim.renderers import choose_renderer
 from tests.support import ModelServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -21,7 +21,7 @@ from capgym.robots.rig import Rig
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
 from capgym.skills.extraction import Program
-from capgym.tasks.libero.bddl import read_problem
+from capgym.tasks.suites.libero.bddl import read_problem
 from tests.support import ROOT
 
 _REQUESTS = msgspec.msgpack.Decoder(protocol.Command | protocol.Signal)

@@ -10,10 +10,10 @@ from capgym.agents import FileAgent, ProgramAgent
 from capgym.env import Skills
 from capgym.errors import InputError
 from capgym.hardware import RobotFile
-from capgym.tasks.libero.bddl import read_problem
-from capgym.tasks.loading import load_task
-from capgym.train.cards import Card
-from capgym.train.conversations import read_rows
+from capgym.tasks.loader import load_task
+from capgym.tasks.suites.libero.bddl import read_problem
+from capgym.train.card import Card
+from capgym.train.data.conversations import read_rows
 from tests.support import ROOT
 
 STORED = ROOT / "tests/formats/1"

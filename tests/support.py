@@ -17,8 +17,9 @@ import psutil
 
 from capgym.agents import Action, AgentInfo, Usage
 from capgym.env import Options
+from capgym.records.episode import Episode, Failure, Turn
+from capgym.records.layout import episode_folder
 from capgym.robots import FixedCamera, Mount, Rig
-from capgym.runs.episode import Episode, Failure, Turn, episode_folder
 from capgym.stored import to_json
 from capgym.tasks import Cube, Lifted, Task
 

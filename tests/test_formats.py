@@ -7,16 +7,16 @@ import pytest
 
 from capgym.bench.journals import Journals
 from capgym.env import Skills
-from capgym.env.call_log import in_words
+from capgym.env.call_description import describe_call
 from capgym.hardware import RobotFile, protocol
+from capgym.records.credit import read_credit
+from capgym.records.motion import RecordedMotion
+from capgym.records.snapshots import read_snapshots
 from capgym.runs import load_results, replay, write_report
-from capgym.runs.calls import read_calls
-from capgym.runs.credit import read_credit
-from capgym.runs.moments import read_moments
-from capgym.runs.motion import Motion
+from capgym.runs.call_files import read_calls
 from capgym.train import Critic
-from capgym.train.cards import Card
-from capgym.train.conversations import read_rows
+from capgym.train.card import Card
+from capgym.train.data.conversations import read_rows
 from tests.support import ROOT
 
 FIRST, SECOND = ROOT / "tests/formats/1", ROOT / "tests/formats/2"
@@ -29,10 +29,9 @@ def test_a_run(tmp_path):
     assert (results.overall.successes, results.planned, results.unreadable) == (1, 1, {})
     assert [turn.code.splitlines()[-1][:4] for turn in episode.turns] == ["see(", "lift", "done"]
     (call,), (exchange,) = episode.turns[1].calls, read_calls(EPISODE / "turn-02-calls.gz", episode.turns[1].calls)
-    assert (
-        in_words(exchange.request, exchange.reply) == (call.arguments, call.result)
-        and Motion.read(EPISODE).qpos.shape[1] == 31
-    )
+    description = describe_call(exchange.request, exchange.reply)
+    assert (description.arguments, description.result) == (call.arguments, call.result)
+    assert RecordedMotion.read(EPISODE).qpos.shape[1] == 31
     assert replay(EPISODE).episode == episode
     write_report(results)
     assert "chance of success" in (results.folder / EPISODE.relative_to(FIRST / "run") / "episode.html").read_text()
@@ -51,7 +50,7 @@ def test_a_run_of_the_second_format_with_an_unfinished_episode(tmp_path):
 
 def test_a_critic_gives_what_it_gave():
     critic = Critic.load(FIRST)
-    assert critic.predict(read_moments(EPISODE)[:-1]) == pytest.approx(read_credit(EPISODE).chances[:-1])
+    assert critic.predict(read_snapshots(EPISODE)[:-1]) == pytest.approx(read_credit(EPISODE).chances[:-1])
     assert 29 in critic.trained_on[TASK] and 40 not in critic.trained_on[TASK]
 
 

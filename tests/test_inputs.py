@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from capgym.errors import InputError
+from capgym.records.credit import read_credit
+from capgym.records.snapshots import read_snapshots
 from capgym.runs import film, load_results, replay, write_report
-from capgym.runs.calls import read_calls
-from capgym.runs.credit import read_credit
-from capgym.runs.moments import read_moments
+from capgym.runs.call_files import read_calls
 from capgym.train import Critic, credit_run
 from tests.readers import KINDS, STORED
 from tests.support import ROOT, python
@@ -65,7 +65,7 @@ def test_a_file_of_a_record_that_is_cut_short_is_named_and_the_report_is_still_w
     assert results.score("tabletop/pick-named", 41).outcome == "success"
     needs_it = {
         "episode.json": lambda: replay(run / RECORD),
-        "states.json": lambda: read_moments(run / RECORD),
+        "states.json": lambda: read_snapshots(run / RECORD),
         "credit.json": lambda: read_credit(run / RECORD),
         "motion.npz": lambda: film(run / RECORD),
         "turn-02-calls.gz": lambda: read_calls(file, results.episode("tabletop/pick-named", 40).turns[1].calls),

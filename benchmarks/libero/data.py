@@ -12,7 +12,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from capgym.tasks.libero.fetching import fetch
+from capgym.tasks.suites.libero.sources import fetch
 
 FOLDER = Path(__file__).resolve().parents[2] / "build/libero"
 DATA, UPSTREAM = FOLDER / "data", FOLDER / "upstream"

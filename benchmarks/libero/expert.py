@@ -20,7 +20,7 @@ from capgym.agents import ProgramAgent
 from capgym.bench import bench
 from capgym.expert import Expert
 from capgym.runs import Results
-from capgym.tasks.libero.suites import SIZES
+from capgym.tasks.suites.libero.suite_files import SIZES
 
 GROUPS = {
     "the four main suites": ["libero-spatial", "libero-object", "libero-goal", "libero-10"],

@@ -18,11 +18,11 @@ from data import DATA, upstream_command
 from physical import parameters
 
 from capgym.robots.sim.cameras import CameraSettings
-from capgym.robots.sim.rendering import choose_renderer
-from capgym.tasks.libero import suites
-from capgym.tasks.libero.building import room_of
-from capgym.tasks.libero.placing import Placer
-from capgym.tasks.loading import load_task
+from capgym.robots.sim.renderers import choose_renderer
+from capgym.tasks.loader import load_task
+from capgym.tasks.suites.libero import suite_files
+from capgym.tasks.suites.libero.placement_sampler import Placer
+from capgym.tasks.suites.libero.scene_model import room_of
 from capgym.tasks.world import World
 
 TOLERANCE, NEAR, MAX_PIXEL_ERROR = 1e-4, 0.005, 5.0
@@ -115,7 +115,7 @@ def examine(names: list[str], starts: int, states: int, all_pictures: bool) -> l
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=[name for name in suites.IDS if "-pro-" not in name])
+    parser.add_argument("tasks", nargs="*", default=[name for name in suite_files.IDS if "-pro-" not in name])
     parser.add_argument("--starts", type=int, default=5)
     parser.add_argument("--states", type=int, default=77)
     parser.add_argument("--all-pictures", action="store_true", help=f"and not only those of every {BATCH}th task")

@@ -1,40 +1,12 @@
 """What an agent is."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from capgym.errors import CapgymError
+from capgym.records.agent import AgentInfo, Candidate, Usage
 from capgym.robots.pose import Array
-
-
-@dataclass(frozen=True)
-class AgentInfo:
-    """What a record says about the agent. It must hold no secret."""
-
-    kind: str
-    name: str
-    privileged: bool = False
-    """Whether the agent reads true state, as the expert does."""
-    settings: dict[str, Any] = field(default_factory=dict)
-    rehearses: bool = False
-    """Whether it tries turns out in forks of the simulation."""
-
-
-@dataclass(frozen=True)
-class Usage:
-    input_tokens: int
-    output_tokens: int
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A proposal for a turn."""
-
-    model: str
-    reply: str | None
-    rehearsal: str | None
-    """The text that it gave in a fork, if it was tried in one."""
 
 
 class TokenLimitError(CapgymError):

@@ -6,14 +6,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from capgym.agents.agent import Action, AgentInfo, Candidate, DeadEndError, TokenLimitError, Usage
-from capgym.agents.conversation import KEEP_IMAGES, Conversation, told
+from capgym.agents.agent import Action, DeadEndError, TokenLimitError
+from capgym.agents.conversation import KEEP_IMAGES, Conversation, observation_text
 from capgym.agents.correspondent import Correspondent
 from capgym.agents.ensemble import MAX_CANDIDATES, Ensemble
 from capgym.agents.meter import running_meter
 from capgym.agents.model import Model
 from capgym.agents.server_errors import ContextFullError, PicturesRefusedError
 from capgym.errors import InputError, ModelSetupError, ModerationError, RequestRefusedError
+from capgym.records.agent import AgentInfo, Candidate, Usage
 from capgym.robots.pose import Array
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ class ChatAgent:
     def _tell(self, text: str, images: Mapping[str, Array]) -> None:
         sees = any(each.images for each in (self._model, *self._candidates))
         is_first = len(self._conversation) == 0
-        self._conversation.tell(told(text, self._problem, is_first=is_first), images if sees else {})
+        self._conversation.tell(observation_text(text, self._problem, is_first=is_first), images if sees else {})
         self._proposed = []
 
     def _note(self, action: Action) -> None:

@@ -11,13 +11,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
-from capgym.agents.agent import Usage
 from capgym.agents.messages import Message, picture_urls, text_of
-from capgym.agents.meter import SideCall, running_meter
+from capgym.agents.meter import running_meter
 from capgym.agents.model import OPENAI_KEY, Model
 from capgym.agents.response import Completion, read_response
 from capgym.agents.server_errors import PassingError, ServerError, interpret
 from capgym.errors import ModelError, ModelSetupError
+from capgym.records.agent import SideCall, Usage
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60.0
 """Seconds between tries, which double from the first to the longest, unless the server asks for more."""

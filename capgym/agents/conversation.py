@@ -182,7 +182,7 @@ class Conversation:
         self._dropped += count
 
 
-def told(text: str, problem: str | None, *, is_first: bool) -> str:
+def observation_text(text: str, problem: str | None, *, is_first: bool) -> str:
     """What a model is told of an observation's text, or of why its last reply ran nothing."""
     return f"Task: {text}" if is_first else problem or f"Output:\n{text.rstrip() or '(nothing was printed)'}"
 

@@ -7,7 +7,7 @@ from capgym.agents.agent import Action
 from capgym.agents.completion import Completer, usage_of
 from capgym.agents.conversation import Conversation
 from capgym.agents.messages import Message, clipped
-from capgym.agents.meter import SideCall, running_meter
+from capgym.agents.meter import running_meter
 from capgym.agents.model import Model
 from capgym.agents.replies import FENCED_REPLY, REFUSED, TOOL_REPLY, code_or_problem
 from capgym.agents.response import Completion
@@ -15,6 +15,7 @@ from capgym.agents.server_errors import ContextFullError
 from capgym.agents.tool_calls import PYTHON_TOOL, code_in_arguments
 from capgym.agents.truncation import TruncationCheck
 from capgym.errors import RequestRefusedError
+from capgym.records.agent import SideCall
 from capgym.source_files import valid_text
 
 KEPT_LENGTH = 256 << 10

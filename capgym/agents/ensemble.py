@@ -5,12 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TYPE_CHECKING
 
-from capgym.agents.agent import Action, Candidate
+from capgym.agents.agent import Action
 from capgym.agents.conversation import Conversation
 from capgym.agents.correspondent import Correspondent
 from capgym.agents.messages import Part, clipped, data_url, image_part, text_part
 from capgym.agents.model import Model
 from capgym.errors import ForkError
+from capgym.records.agent import Candidate
 from capgym.robots.pose import Array
 
 if TYPE_CHECKING:

@@ -5,15 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from capgym.agents.agent import Usage
-
-
-@dataclass(frozen=True)
-class SideCall:
-    role: str
-    """One of "candidate", "grounder" and "describer"; or "discarded", for a reply to a conversation that was cut."""
-    model: str
-    usage: Usage | None
+from capgym.records.agent import SideCall
 
 
 @dataclass

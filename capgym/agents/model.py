@@ -9,9 +9,8 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from capgym.errors import InputError
+from capgym.records.agent import CONNECTION_SETTINGS
 
-PASSING_SETTINGS = ("key_variable", "timeout", "retries")
-"""The settings that may change within a run."""
 OPENAI_URL = "https://api.openai.com/v1"
 OPENAI_KEY = "OPENAI_API_KEY"
 HIDDEN = "[hidden]"
@@ -143,7 +142,7 @@ class Model:
         return settings
 
     def lasting_settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.settings().items() if name not in PASSING_SETTINGS}
+        return {name: value for name, value in self.settings().items() if name not in CONNECTION_SETTINGS}
 
     @property
     def _given_url(self) -> str:

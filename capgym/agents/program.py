@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from capgym.agents.agent import Action, AgentInfo
+from capgym.agents.agent import Action
 from capgym.errors import InputError
+from capgym.records.agent import AgentInfo
 from capgym.robots.pose import Array
 from capgym.source_files import read_text
 

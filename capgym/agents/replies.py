@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
-from capgym.agents.thinking import UnfinishedThinkingError, without_thinking
+from capgym.agents.think_tags import UnfinishedThinkingError, without_thinking
 from capgym.agents.tool_calls import begins_like_a_call, code_in_tags, code_in_unmarked_calls
-from capgym.source_files import tidy
+from capgym.source_files import normalize_newlines
 
 MAX_REPLY = 2 << 20
 MAX_UNMARKED = 64 << 10
@@ -44,7 +44,7 @@ def extract_code(reply: str | None, called: Sequence[str] = (), *, cut_off: bool
     if called:
         return _joined_calls(called)
     try:
-        answer = without_thinking(tidy(reply or ""))
+        answer = without_thinking(normalize_newlines(reply or ""))
     except UnfinishedThinkingError:
         raise NoCodeError(CUT_OFF) from None
     if not answer.strip():
@@ -72,7 +72,10 @@ def answer_in(reply: str | None, *, cut_off: bool) -> str:
 
 def _joined_calls(codes: Sequence[str]) -> str:
     """Models sometimes fence the code inside a call as well."""
-    unfenced = [_fenced_code(code) if code.lstrip().startswith("```") else _tidy(code) for code in map(tidy, codes)]
+    unfenced = [
+        _fenced_code(code) if code.lstrip().startswith("```") else _tidy(code)
+        for code in map(normalize_newlines, codes)
+    ]
     if not any(unfenced):
         raise NoCodeError(NO_CODE)
     return "\n".join(filter(None, unfenced))

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from capgym.agents.agent import Usage
 from capgym.agents.replies import MAX_REPLY
 from capgym.agents.server_errors import UNSTATED, PassingError, ServerError
+from capgym.records.agent import Usage
 
 MAX_PIECE_BYTES = 16 << 20
 """Of a response that comes whole, or of a stream between two pieces of the model's output."""

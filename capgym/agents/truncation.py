@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from capgym.agents.messages import Message, picture_urls, text_of, text_part
 from capgym.agents.response import Completion
-from capgym.agents.thinking import UnfinishedThinkingError, without_thinking
+from capgym.agents.think_tags import UnfinishedThinkingError, without_thinking
 
 PADDING = "Ignore this line, which only tests whether all of the conversation is read.\n"
 USUAL_DENSITY, LOWEST_DENSITY = 4.0, 8.0

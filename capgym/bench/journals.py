@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from capgym.errors import InputError
-from capgym.runs.episode import safe_name
+from capgym.records.layout import safe_name
 from capgym.runs.journal import FORMAT, Journal
 from capgym.stored import read_versioned, write_atomically
 

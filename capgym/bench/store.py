@@ -10,23 +10,24 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from capgym.bench.data_files import add_digests
-from capgym.bench.job import Job
 from capgym.bench.journals import Journals
-from capgym.bench.requests import Verify
 from capgym.errors import InputError
-from capgym.runs.episode import DAMAGED, EPISODE_FILE, EPISODES, SCRATCH, Episode, episode_folder
-from capgym.runs.report import OUTPUTS
-from capgym.runs.results import Results, read_results
-from capgym.runs.setup import FORMAT, SETUP_FILE, Plan, Setup, read_plan
-from capgym.stored import to_json, writing_in
+from capgym.records.episode import Episode
+from capgym.records.episode_writer import EpisodeWriter
+from capgym.records.layout import DAMAGED_FOLDER, EPISODES_FOLDER, SCRATCH_FOLDER, episode_folder
+from capgym.records.manifest import FORMAT, MANIFEST_FILE, BenchmarkManifest, read_manifest
+from capgym.records.results import Results, read_results
+from capgym.records.setup import Setup
+from capgym.report.run_report import REPORT_FILES
+from capgym.stored import to_json, write_atomically, writing_in
+from capgym.workers.data_files import add_digests
+from capgym.workers.job import Job
+from capgym.workers.requests import VERIFIED_SCENES, Verify
 
 LOCK_FILE = ".capgym-lock"
 RESERVE_BYTES = 2 << 20
 """For each episode in flight. It is given up when the disk is full, so that what has been paid for is still stored."""
 MAX_RESERVE_BYTES = 256 << 20
-VERIFIED_SCENES = 20
-"""Of each task, how many judged seeds are built again when a run goes on, to see that they come out the same."""
 
 Verifier = Callable[[Verify], list[str]]
 
@@ -35,21 +36,21 @@ class Store:
     """It holds the folder's lock until it is closed. The kernel lets go of that however the process ends."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._scratch, self._is_new = folder, folder / SCRATCH, not folder.exists()
+        self.folder, self._scratch, self._is_new = folder, folder / SCRATCH_FOLDER, not folder.exists()
         self.journals = Journals(folder)
         self.full = False
         """Whether the disk has been full."""
         with writing_in(folder):
-            if not (folder / SETUP_FILE).exists() and (
-                taken := [n for n in (*OUTPUTS, EPISODES) if (folder / n).exists()]
+            if not (folder / MANIFEST_FILE).exists() and (
+                taken := [n for n in (*REPORT_FILES, EPISODES_FOLDER) if (folder / n).exists()]
             ):
                 raise InputError(
-                    f"{folder} has {taken[0]} and no {SETUP_FILE}: it is no benchmark run. Choose another."
+                    f"{folder} has {taken[0]} and no {MANIFEST_FILE}: it is no benchmark run. Choose another."
                 )
             self._lock = (folder / LOCK_FILE).open("a+b", buffering=0)
         try:
             self._take_lock()
-            self.plan = read_plan(folder)
+            self.plan = read_manifest(folder)
         except BaseException:
             self._lock.close()
             raise
@@ -62,7 +63,7 @@ class Store:
 
         More tasks and seeds may join a run. Nothing else may change, unless nothing has been judged under it.
         """
-        plan, tasks = self.plan or Plan(setup=setup, tasks={}, seeds={}), job.task_digests
+        plan, tasks = self.plan or BenchmarkManifest(setup=setup, tasks={}, seeds={}), job.task_digests
         results = read_results(self.folder, plan)
         is_bound = bool(results.task_versions or results.unreadable)
         differences = _differences(plan, results, setup, job)
@@ -90,7 +91,7 @@ class Store:
             os.posix_fallocate(reserve.fileno(), 0, size) if hasattr(os, "posix_fallocate") else reserve.write(
                 bytes(size)
             )
-        results.setup, results.planned = plan.setup, sum(map(len, plan.seeds.values()))
+        results.setup, results.planned = plan.setup, plan.episode_count
         results.task_digests |= plan.tasks
         results.repeating = plan.repeating
         return results
@@ -123,9 +124,9 @@ class Store:
                 self.folder.rmdir()
         self._lock.close()
 
-    def _save(self, plan: Plan) -> None:
-        _write(self._scratch / SETUP_FILE, to_json(plan))
-        (self._scratch / SETUP_FILE).replace(self.folder / SETUP_FILE)
+    def _save(self, plan: BenchmarkManifest) -> None:
+        write_atomically(self._scratch / MANIFEST_FILE, to_json(plan), sync=True)
+        (self._scratch / MANIFEST_FILE).replace(self.folder / MANIFEST_FILE)
         self.plan = plan
 
     def _take_lock(self) -> None:
@@ -145,21 +146,20 @@ class Store:
             episode_folder(self.folder, episode.task, episode.seed),
         )
         shutil.rmtree(new, ignore_errors=True)
-        new.mkdir()
+        writer = EpisodeWriter(new)
         for name, content in files.items():
-            (new / Path(name).name).write_bytes(content)
-        _write(new / EPISODE_FILE, to_json(episode))
-        place.parent.mkdir(parents=True, exist_ok=True)
+            writer.add_file(name, content)
+        writer.write_episode(episode)
         if place.exists():
-            kept = self.folder / DAMAGED / f"{place.parent.name}-{place.name}-{os.getpid()}"
+            kept = self.folder / DAMAGED_FOLDER / f"{place.parent.name}-{place.name}-{os.getpid()}"
             if not replaces_an_error:
                 kept.parent.mkdir(exist_ok=True)
             place.rename(old if replaces_an_error else kept)
-        new.rename(place)
+        writer.move_to(place)
         shutil.rmtree(old, ignore_errors=True)
 
 
-def _differences(plan: Plan, results: Results, setup: Setup, job: Job) -> list[str]:
+def _differences(plan: BenchmarkManifest, results: Results, setup: Setup, job: Job) -> list[str]:
     """How the settings and the judged tasks differ from those that the folder has."""
     differences = setup.differences(plan.setup, "{} is {} now, and was {}")
     now, before = setup.timeout, plan.setup.timeout
@@ -182,11 +182,3 @@ def _scenes_to_verify(results: Results, job: Job) -> dict[tuple[str, int], str]:
         stride = max(math.ceil(len(scores) / VERIFIED_SCENES), 1)
         scenes |= {(task, score.seed): score.scene_digest for score in scores[::stride]}
     return scenes
-
-
-def _write(path: Path, content: bytes) -> None:
-    """Through to the disk, so that a name never leads to an empty file after a power cut."""
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())

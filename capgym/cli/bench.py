@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Self
 import typer
 from typer import Argument, Option
 
-from capgym.bench.spawning import start_spare
+from capgym.cli.agent_flags import MODEL_CONCURRENCY, AgentFlags
 from capgym.cli.flags import parse_seeds, with_flags
-from capgym.cli.playing import MODEL_CONCURRENCY, Playing
 from capgym.cli.terminal import say
+from capgym.workers.spawner import start_spare
 
 if TYPE_CHECKING:
     from capgym.bench import Progress
@@ -26,7 +26,7 @@ RunTokens = Annotated[int | None, Option(help="No episode begins once the run ha
 
 @with_flags
 def bench(
-    playing: Playing,
+    playing: AgentFlags,
     tasks: Tasks,
     seeds: Annotated[
         str | None, Option(help="As in 0-99 or 1,5,9. By default, each official start once, or else 0-99.")
@@ -47,9 +47,9 @@ def bench(
     chosen = None if seeds is None else parse_seeds(seeds, MAX_SEEDS)
     if scheduler is None:
         start_spare()
-    from capgym.bench.running import bench as play_all
+    from capgym.bench.benchmark import bench as play_all
     from capgym.cli.report import show_results
-    from capgym.runs.running import fresh_folder
+    from capgym.runs.run_folder import fresh_folder
 
     folder, display = out or fresh_folder(Path(tasks[0]).stem if "." in tasks[0] else tasks[0]), Display()
     if scheduler:
@@ -109,7 +109,9 @@ class Display:
         if progress.stage == "episodes" and not (progress.score or progress.problem):
             self.outcomes.update(score.outcome for score in progress.results.scores if score.outcome != "error")
             if progress.results.repeating:
-                say(progress.results.notes[-1], "yellow", error=True)
+                from capgym.report.notes import repeated_starts_note
+
+                say(repeated_starts_note(progress.results), "yellow", error=True)
             if progress.done:
                 say(f"Going on: {progress.done} of {progress.total} episodes are already done.", error=True)
             self._bar.start()

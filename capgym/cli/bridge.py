@@ -84,13 +84,13 @@ def stop(
     ] = False,
 ) -> None:
     """Stop the arm and hold it, until the operator clears that."""
-    from capgym.hardware import stopping
+    from capgym.hardware import stop_client
 
     if clear:
-        reason = stopping.clear_stop(robot, keys=keys)
+        reason = stop_client.clear_stop(robot, keys=keys)
         say(f"Cleared. It had been: {reason}" if reason else "No stop was latched.")
     else:
-        stopping.stop(robot, keys=keys)
+        stop_client.stop(robot, keys=keys)
         say("Stopped. When all is safe, the operator clears it by adding --clear to this command.")
 
 

@@ -7,9 +7,9 @@ from capgym.cli.terminal import say
 
 def doctor() -> None:
     """Report the renderer, the sandbox and the extras."""
-    from capgym.runs.checkup import check_up
+    from capgym.checks.doctor import check_machine
 
-    findings = check_up()
+    findings = check_machine()
     for finding in findings:
         style = "" if finding.works else "red" if finding.required else "yellow"
         say(f"{finding.subject + ':':<16} {finding.text}", style)

@@ -6,15 +6,15 @@ import typer
 from typer import Option
 
 import capgym
+from capgym.cli.env_flags import EnvFlags
 from capgym.cli.flags import TASK_OR_ROBOT, Instruction, Keys, NewFolder, OptionalTask, RobotAddress, with_flags
-from capgym.cli.surroundings import Surroundings
 from capgym.cli.terminal import say_report
 from capgym.errors import InputError
 
 
 @with_flags
 def mcp(
-    surroundings: Surroundings,
+    surroundings: EnvFlags,
     task: OptionalTask = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="The scene, or the trial's number.")] = 0,
     out: NewFolder = None,
@@ -29,7 +29,7 @@ def mcp(
     """Serve one episode to a coding agent, over MCP on stdin and stdout."""
     from capgym.env import BridgeEnv, CodeEnv
     from capgym.mcp import serve_mcp
-    from capgym.runs.running import fresh_folder
+    from capgym.runs.run_folder import fresh_folder
 
     env: CodeEnv | BridgeEnv
     if task is not None and robot is None and instruction is None and keys is None:

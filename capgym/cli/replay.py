@@ -18,7 +18,7 @@ def replay(
 ) -> None:
     """Run recorded episodes again, and say whether each turn ends in the same state, bit for bit."""
     from capgym import runs
-    from capgym.runs.episode import find_episodes
+    from capgym.records.layout import find_episodes
 
     episodes = find_episodes(folder)
     matched = unusable = 0

@@ -27,7 +27,7 @@ def report(
     if len(folders) == 1 and out:
         raise InputError("--out is for a comparison. One run's report goes into its own folder.")
     from capgym import runs
-    from capgym.runs.report import write_comparison
+    from capgym.report.pages import write_comparison
 
     first, *others = loaded = [runs.load_results(folder) for folder in folders]
     if not others:
@@ -55,13 +55,15 @@ def report(
 
 
 def show_results(results: "Results") -> None:
-    from capgym.runs.report.pages import percent
+    from capgym.report import notes
+    from capgym.report.pages import percent
 
-    tasks, overall, at_rest = results.tasks, results.overall, results.has_official_rule
+    tasks, overall, at_rest = results.tasks, results.overall, bool(notes.official_rules(results))
+    caveats = notes.caveats(results)
     _show_setup("", results)
     rows = [
         [
-            f"{name} *" if name in results.caveats else name,
+            f"{name} *" if name in caveats else name,
             f"{tally.successes}/{tally.successes + tally.failures}",
             percent(tally.success_rate),
             f"{100 * tally.success_low:.0f}-{100 * tally.success_high:.0f}",
@@ -82,9 +84,9 @@ def show_results(results: "Results") -> None:
     ]
     header = ["task", "success", "rate", "95%", *["at rest"] * at_rest, "errors", "progress", "turns"]
     say_table([*header, "sim s", "wall s", "tokens"], rows)
-    for task, caveat in results.caveats.items():
+    for task, caveat in caveats.items():
         say(f"* {task}: {caveat}", "yellow")
-    for note in results.notes:
+    for note in notes.notes(results):
         say(note, "dim")
     if causes := [f"{cause.replace('_', ' ')} {count}" for cause, count in overall.causes.items() if count]:
         say(f"Failures began in: {', '.join(causes)}.")
@@ -99,16 +101,18 @@ def show_results(results: "Results") -> None:
 
 
 def _show_setup(label: str, results: "Results") -> None:
+    from capgym.report import setup_text
+
     setup = results.setup
     say(
         f"{label}Agent: {setup.agent.name} ({setup.agent.kind}). Tier: {setup.tier or 'none'}. "
-        f"{f'Options: {setup.changed_options}. ' if setup.changed_options else ''}"
-        f"{f'With: {setup.additions}. ' if setup.additions else ''}"
+        f"{f'Options: {setup_text.changed_options(setup)}. ' if setup_text.changed_options(setup) else ''}"
+        f"{f'With: {setup_text.additions(setup)}. ' if setup_text.additions(setup) else ''}"
         f"Privileged state: {'used' if setup.privileged else 'not used'}. "
         f"capgym {setup.versions.get('capgym')}, MuJoCo {setup.versions.get('mujoco')}.",
         "bold",
     )
-    for notice in setup.notices:
+    for notice in setup_text.notices(setup):
         say(notice, "yellow")
 
 
@@ -146,7 +150,7 @@ def _episodes(results: "Results", wish: str) -> list[Path]:
     from capgym.cli.flags import parse_seeds
     from capgym.cli.tasks import MAX_SEEDS
     from capgym.errors import unknown_name
-    from capgym.runs.episode import episode_folder
+    from capgym.records.layout import episode_folder
 
     name, colon, seeds = wish.rpartition(":")
     tasks = {task.lower(): task for task in results.task_digests}

@@ -8,9 +8,9 @@ import typer
 from typer import Option
 
 import capgym
+from capgym.cli.agent_flags import AgentFlags
 from capgym.cli.flags import TASK_OR_ROBOT, Instruction, Keys, NewFolder, OptionalTask, RobotAddress, Viewer, with_flags
 from capgym.cli.operator import TerminalOperator
-from capgym.cli.playing import Playing
 from capgym.cli.terminal import say, say_code, say_report
 from capgym.errors import InputError
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @with_flags
 def run(
-    playing: Playing,
+    playing: AgentFlags,
     task: OptionalTask = None,
     seed: Annotated[
         int, Option(min=0, max=2**63 - 1, show_default=True, help="The scene, or the first trial's number.")
@@ -61,11 +61,11 @@ def run(
         raise typer.Exit(1)
 
 
-def _simulate(playing: Playing, task: str, seed: int, out: Path | None, video: bool, watch: bool) -> "Episode":
+def _simulate(playing: AgentFlags, task: str, seed: int, out: Path | None, video: bool, watch: bool) -> "Episode":
     with capgym.make(task, **playing.env_arguments()) as env, playing.player() as player:
         from capgym import runs
-        from capgym.bench.job import agent_from
-        from capgym.runs.running import fresh_folder
+        from capgym.runs.run_folder import fresh_folder
+        from capgym.workers.job import agent_from
 
         agent = agent_from(player, env)
         out = out or fresh_folder(env.task.id)
@@ -77,7 +77,7 @@ def _simulate(playing: Playing, task: str, seed: int, out: Path | None, video: b
 
 def _try(env: "BridgeEnv", agent: "Agent", trials: range, out: Path | None, yes: bool, pause: float) -> list["Episode"]:
     from capgym import runs
-    from capgym.runs.running import fresh_folder
+    from capgym.runs.run_folder import fresh_folder
 
     out, transcript = out or fresh_folder("robot"), _Transcript()
 

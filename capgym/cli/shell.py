@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import capgym
+from capgym.cli.env_flags import EnvFlags
 from capgym.cli.flags import NewFolder, TaskArgument, Viewer, with_flags
 from capgym.cli.run import show_outcome
-from capgym.cli.surroundings import Surroundings
 from capgym.cli.terminal import say, say_report
 from capgym.robots.pose import Array
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @with_flags
 def shell(
-    surroundings: Surroundings,
+    surroundings: EnvFlags,
     task: TaskArgument,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="The scene to play.")] = 0,
     out: NewFolder = None,
@@ -34,7 +34,7 @@ def shell(
     settings: dict[str, Any] = {"turns": 10_000, "sim_seconds": 3600}
     with capgym.make(task, **settings | surroundings.env_arguments()) as env:
         from capgym import runs
-        from capgym.runs.running import fresh_folder
+        from capgym.runs.run_folder import fresh_folder
 
         out = out or fresh_folder(env.task.id)
         episode = runs.run(env, _Person(out), seed, out, video=video, viewer=watch)
@@ -61,7 +61,7 @@ class _Person:
     def act(self, text: str, images: Mapping[str, Array]) -> "Action | None":
         from capgym.agents import Action
         from capgym.png import encode_png
-        from capgym.runs.episode import safe_name
+        from capgym.records.layout import safe_name
 
         if text:
             say(text)

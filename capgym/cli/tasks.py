@@ -11,9 +11,8 @@ from typer import Argument, Option
 import capgym
 from capgym.cli.flags import ArmOption, TaskArgument, Unconfined, parse_seeds
 from capgym.cli.terminal import say
-from capgym.errors import InputError
-from capgym.tasks.catalogue import BUILT_IN, HELD_OUT, PORTS, installed_tasks
-from capgym.tasks.libero import suites as libero
+from capgym.errors import InputError, unknown_name
+from capgym.tasks.catalogue import BUILT_IN, HELD_OUT, SUITES, installed_tasks, suite_of
 
 MAX_SEEDS = 10_000
 MAX_SHEET = 64
@@ -44,11 +43,13 @@ app = typer.Typer(help="List, fetch, write, draw and check tasks.", no_args_is_h
 def list_tasks() -> None:
     """Show the built-in tasks and those of installed packages."""
     for name, task in BUILT_IN.items():
-        note = " (a port)" if name.partition("/")[0] in PORTS else " (held out)" if name in HELD_OUT else ""
+        suite = suite_of(name)
+        note = " (a port)" if suite and suite.port_of else " (held out)" if name in HELD_OUT else ""
         say(f"{name:<34}{(task.__doc__ or '').splitlines()[0]}{note}")
-    for suite, size in libero.SIZES.items():
-        ids = f"{suite}/0 to {size - 1}"
-        say(f"{ids:<34}After `capgym tasks fetch {libero.benchmark_of(suite)}`.")
+    for suite in SUITES.values():
+        if suite.download and not suite.is_selection:
+            ids = f"{suite.name}/0 to {len(suite.tasks) - 1}"
+            say(f"{ids:<34}After `capgym tasks fetch {suite.download.name}`.")
     for point in installed_tasks().values():
         say(f"{point.name:<33} From {point.value}.")
 
@@ -64,13 +65,15 @@ def fetch(
     from rich import progress
     from rich.console import Console
 
-    from capgym.tasks.libero import fetching
-
+    downloads = {suite.download.name: suite.download for suite in SUITES.values() if suite.download}
+    download = downloads.get(benchmark.strip().lower())
+    if download is None:
+        raise InputError(unknown_name("benchmark", benchmark, downloads))
     columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
     with progress.Progress("{task.description}", *columns, console=Console(stderr=True)) as bars:
         row = cache(bars.add_task)
-        folder = fetching.fetch(
-            benchmark, clones or (), lambda title, done, total: bars.update(row(title), completed=done, total=total)
+        folder = download.fetch(
+            clones or (), lambda title, done, total: bars.update(row(title), completed=done, total=total)
         )
     say(f"The files are in {folder}")
 
@@ -102,9 +105,9 @@ def show(
     # No policy code runs.
     with capgym.make(task, images=False, image_size=640, arm=arm, unconfined=True) as env:
         from capgym.png import encode_png
-        from capgym.runs.episode import safe_name
+        from capgym.records.layout import safe_name
+        from capgym.report.task_sheet import draw_sheet
         from capgym.runs.live_view import LiveView
-        from capgym.runs.task_sheet import draw_sheet
 
         if viewer:
             with closing(LiveView()) as view:
@@ -130,7 +133,7 @@ def check(
     """Look for what would ruin a task as a benchmark."""
     chosen = parse_seeds(seeds, MAX_SEEDS)
     with capgym.make(task, arm=arm, unconfined=unconfined) as env:
-        from capgym.runs.task_check import CHECKS, check_task
+        from capgym.checks.task_check import CHECKS, check_task
 
         report = check_task(env, chosen)
     for name in CHECKS:

@@ -32,7 +32,7 @@ def say_table(header: list[str], rows: list[list[str]]) -> None:
 
 def say_report(folder: Path, *, error: bool = False) -> None:
     """Where a run's report is, if it got as far as one."""
-    from capgym.runs.report import REPORT_FILE
+    from capgym.report.pages import REPORT_FILE
 
     if (report := folder.expanduser() / REPORT_FILE).exists():
         say(f"Report: {report}", error=error)

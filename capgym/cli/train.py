@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from capgym.cli.agent_flags import AgentFlags
 from capgym.cli.bench import MAX_SEEDS, Display, RunTokens, Tasks
 from capgym.cli.flags import parse_seeds, setting, with_flags
-from capgym.cli.playing import Playing
 from capgym.cli.terminal import say
 from capgym.source_files import read_text
 
@@ -27,7 +27,7 @@ Scheduler = Annotated[str | None, Option(help="Simulate on the Dask cluster at t
 
 @with_flags
 def collect(
-    playing: Playing,
+    playing: AgentFlags,
     tasks: Tasks,
     out: Out,
     seeds: Annotated[str | None, Option(help="As in 0-99 or 1,5,9.")] = None,

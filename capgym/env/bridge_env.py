@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 
-from capgym.env.aids import Aids
+from capgym.env.addons import Addons
 from capgym.env.options import Options
 from capgym.env.toolbox import PrimitiveSource
-from capgym.env.turns import MAX_INSTRUCTION, TurnEnv
+from capgym.env.turn_env import MAX_INSTRUCTION, TurnEnv
 from capgym.errors import InputError
 from capgym.robots.robot import Robot
 from capgym.sandbox.sandbox import Ending
@@ -25,7 +25,7 @@ class BridgeEnv(TurnEnv):
         options: Options,
         primitives: Sequence[PrimitiveSource] = (),
         render_mode: str | None = None,
-        aids: Aids | None = None,
+        aids: Addons | None = None,
     ) -> None:
         if not isinstance(instruction, str) or not 0 < len(instruction.strip()) <= MAX_INSTRUCTION:
             raise InputError(f"The instruction must be some text, of up to {MAX_INSTRUCTION} characters.")
@@ -40,7 +40,7 @@ class BridgeEnv(TurnEnv):
         try:
             for name in self.remote.description.uncalibrated:
                 raise InputError(f'The camera "{name}" is not calibrated. See `capgym bridge calibrate --help`.')
-            super().__init__(self.remote.rig, options, primitives, render_mode, aids or Aids())
+            super().__init__(self.remote.rig, options, primitives, render_mode, aids or Addons())
         except BaseException:
             self.remote.close()
             raise

@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 
 from isal import igzip, isal_zlib
 
-from capgym.primitives.results import brief
-from capgym.sandbox.inside import messages
-from capgym.sandbox.inside.values import Record
+from capgym.env.call_description import CallDescription, describe_call
+from capgym.records.episode import Call
 
 MAX_ESSENTIAL_BYTES = 24 << 20
 """Compressed bytes of the frames that a replay needs. An episode that has more is ended."""
@@ -19,8 +18,6 @@ MAX_OPTIONAL_BYTES = 16 << 20
 """Compressed bytes of the other frames, which are kept only to be read by people."""
 MAX_OPTIONAL_WORDS = 4 << 20
 """Characters that describe the calls which a replay does not need."""
-WORDS_LENGTH = 600
-"""Characters that describe one call's arguments, or its result."""
 GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
 
 
@@ -41,6 +38,15 @@ class Exchange:
     """Each is the frame that crossed the wire, as a gzip member. It is empty if the frame was not kept."""
     is_essential: bool = False
     """Whether a replay needs one of its frames."""
+    status: str | None = None
+    reason: str | None = None
+    summary: str | None = None
+    """These three are as in `CallDescription`."""
+
+    @property
+    def call(self) -> Call:
+        """Return what `episode.json` keeps of this call."""
+        return Call(self.name, self.arguments, self.result, self.time, self.checksum, self.status, self.reason)
 
     @property
     def request(self) -> bytes:
@@ -72,17 +78,38 @@ class CallLog:
         self.turn = []
 
     def add(
-        self, name: str, request: bytes, reply: bytes, time: float, *, needs_request: bool, needs_reply: bool
-    ) -> None:
+        self,
+        name: str,
+        request: bytes,
+        reply: bytes,
+        time: float,
+        reason: str | None,
+        *,
+        needs_request: bool,
+        needs_reply: bool,
+    ) -> Exchange:
         """Note a call. The last two arguments say which of its frames a replay cannot do without."""
         is_essential = needs_request or needs_reply
-        arguments = result = ""
+        description = CallDescription()
         if is_essential or self._optional_words < MAX_OPTIONAL_WORDS:
-            arguments, result = in_words(request, reply)
+            description = describe_call(request, reply)
         if not is_essential:
-            self._optional_words += len(arguments) + len(result)
-        frames = self._keep(request, needs_request), self._keep(reply, needs_reply)
-        self.turn.append(Exchange(name, arguments, result, time, checksum(request), *frames, is_essential))
+            self._optional_words += len(description.arguments) + len(description.result)
+        exchange = Exchange(
+            name=name,
+            arguments=description.arguments,
+            result=description.result,
+            time=time,
+            checksum=checksum(request),
+            packed_request=self._keep(request, needs_request),
+            packed_reply=self._keep(reply, needs_reply),
+            is_essential=is_essential,
+            status=description.status,
+            reason=description.reason or reason,
+            summary=description.summary,
+        )
+        self.turn.append(exchange)
+        return exchange
 
     def _keep(self, frame: bytes, is_essential: bool) -> bytes:
         if not is_essential and self._optional_bytes >= MAX_OPTIONAL_BYTES:
@@ -103,24 +130,5 @@ def packed(frame: bytes) -> bytes:
     return bytes(igzip.compress(frame, compresslevel=1, mtime=0))
 
 
-def in_words(request: bytes, reply: bytes) -> tuple[str, str]:
-    """Describe a call's arguments and its result, from their frames."""
-    call, unpacker = messages.decode_from_sandbox(request)
-    assert isinstance(call, messages.Call)
-    arguments = [_words(unpacker.unpack(value)) for value in call.args]
-    arguments += [f"{name}={_words(unpacker.unpack(value))}" for name, value in call.kwargs.items()]
-    answer, unpacker = messages.decode_from_host(reply)
-    if isinstance(answer, messages.Returned):
-        result = _words(unpacker.unpack(answer.value))
-    else:
-        result = f"ValueError: {getattr(answer, 'message', '')}"
-    return ", ".join(arguments)[:WORDS_LENGTH], result[:WORDS_LENGTH]
-
-
 def _unpacked(data: bytes) -> bytes:
     return bytes(isal_zlib.decompress(data, wbits=GZIP_FRAMING)) if data else b""
-
-
-def _words(value: object) -> str:
-    is_results = isinstance(value, list) and value and isinstance(value[0], Record)
-    return repr(value) if is_results or isinstance(value, Record) else brief(value)

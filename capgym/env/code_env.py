@@ -7,21 +7,20 @@ from collections.abc import Callable, Sequence
 import gymnasium
 import mujoco
 
-from capgym.env.aids import Aids
+from capgym.env.addons import Addons
 from capgym.env.options import Options
 from capgym.env.privileged import privileged_primitives, true_locator
 from capgym.env.toolbox import PrimitiveSource
-from capgym.env.turns import MAX_INSTRUCTION, Sections, TurnEnv
+from capgym.env.turn_env import MAX_INSTRUCTION, Sections, TurnEnv
 from capgym.errors import ForkError, PhysicsError, TaskError
 from capgym.primitives.high_level import high_level_primitives
 from capgym.robots.arms import arm_named
 from capgym.robots.rig import Rig
 from capgym.robots.robot import Robot
 from capgym.robots.sim.cameras import CameraSettings
-from capgym.robots.sim.rendering import choose_renderer
+from capgym.robots.sim.renderers import choose_renderer
 from capgym.sandbox.sandbox import Ending
-from capgym.tasks.libero.task import LiberoTask
-from capgym.tasks.loading import LoadedTask
+from capgym.tasks.loader import LoadedTask
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.world import World
 
@@ -38,15 +37,15 @@ class CodeEnv(TurnEnv):
         options: Options,
         primitives: Sequence[PrimitiveSource] = (),
         render_mode: str | None = None,
-        aids: Aids | None = None,
+        aids: Addons | None = None,
     ) -> None:
         self.task, self.renderer = task, choose_renderer(options.renderer)
         self._played = copy.copy(task.task)
         self._played.rig = rig_with(task.task.rig, options.arm)
         self._world: World | None = None
         self._instability: Ending | None = None
-        self._setting = "libero" if isinstance(task.task, LiberoTask) else "simulation"
-        super().__init__(self._played.rig, options, primitives, render_mode, aids or Aids())
+        self._success_rule = task.task.success_rule
+        super().__init__(self._played.rig, options, primitives, render_mode, aids or Addons())
 
     @property
     def world(self) -> World:
@@ -66,7 +65,7 @@ class CodeEnv(TurnEnv):
         """
         if self._over:
             raise gymnasium.error.ResetNeeded("No episode is running, so there is none to fork.")
-        twin = CodeEnv(self.task, self.options, self.own_primitives, self.render_mode, self.aids)
+        twin = CodeEnv(self.task, self.options, self.own_primitives, self.render_mode, self.addons)
         twin.primitive_sources, twin._cameras = self.primitive_sources, ()
         try:
             text = twin.reset(seed=self._seed)[0]["text"]
@@ -134,7 +133,7 @@ class CodeEnv(TurnEnv):
 def rig_with(rig: Rig, arm: str) -> Rig:
     """A task's rig, as the option `arm` changes it."""
     if arm.lower().endswith(".toml"):
-        from capgym.hardware.rigging import simulated_rig
+        from capgym.hardware.rigs import simulated_rig
         from capgym.hardware.robot_file import RobotFile
 
         return simulated_rig(RobotFile.read(arm), rig)

@@ -1,25 +1,14 @@
 """What can be set about an env, and the tiers that are presets of it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
 from capgym.errors import InputError, unknown_name
 from capgym.primitives.pixels import PixelConvention
-from capgym.sandbox.sandbox import Limits
+from capgym.records.tiers import TIERS
+from capgym.sandbox.sandbox import SandboxLimits
 
-_ONE_TURN: dict[str, Any] = {"turns": 1, "images": False}
-TIERS: dict[str, dict[str, Any]] = {
-    "S1": _ONE_TURN | {"level": "high", "examples": False, "privileged": True},
-    "S2": _ONE_TURN | {"level": "high", "examples": False},
-    "S3": _ONE_TURN | {"level": "low", "examples": True},
-    "S4": _ONE_TURN | {"level": "low", "examples": False},
-    "M1": {"turns": 11, "images": False, "level": "high", "examples": False},
-    "M2": {"turns": 11, "images": True, "level": "high", "examples": False},
-    "M3": {"turns": 11, "images": False, "level": "high", "examples": False, "changes": True},
-    "M4": {"turns": 11, "images": False, "level": "low", "examples": True, "changes": True},
-}
 LEVELS = ("low", "high", "brief")
 
 _RANGES: dict[str, tuple[float, float]] = {
@@ -106,8 +95,8 @@ class Options:
             raise InputError(unknown_name("level", self.level, LEVELS))
 
     @property
-    def limits(self) -> Limits:
-        return Limits(self.cpu_seconds, self.memory_bytes, self.source_bytes, self.output_bytes, self.calls)
+    def limits(self) -> SandboxLimits:
+        return SandboxLimits(self.cpu_seconds, self.memory_bytes, self.source_bytes, self.output_bytes, self.calls)
 
 
 def _tidy(text: str) -> str:
@@ -121,10 +110,3 @@ _KINDS: dict[type, tuple[type, str]] = {
     float: (Real, "a number"),
     str: (str, "a string"),
 }
-
-
-def tier_of(options: Mapping[str, Any]) -> str | None:
-    """The tier whose preset these options match in full. A run that changed one of them is of no tier."""
-    plain = dict.fromkeys(("privileged", "trace", "marks", "changes"), False)
-    given = plain | dict(options)
-    return next((name for name, preset in TIERS.items() if (plain | preset).items() <= given.items()), None)

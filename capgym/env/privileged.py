@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from capgym.primitives import Primitive, Result, Session, primitive
-from capgym.primitives.fitting import level_box
-from capgym.primitives.grounding import Candidate, choose, shape_words, words_of
-from capgym.primitives.locating import Located, Locator, rightwards
+from capgym.primitives.descriptions import DescribedObject, choose, shape_words, words_of
+from capgym.primitives.locators import LocatedObject, Locator, rightwards
+from capgym.primitives.shape_fits import level_box
 from capgym.primitives.vision.support import Support
 from capgym.robots.pose import Array, Pose, canonical, floats
-from capgym.tasks.compiling import MARK_RADIUS
 from capgym.tasks.objects import HANDLE
+from capgym.tasks.scene_model import MARK_RADIUS
 from capgym.tasks.state import PrivilegedState, ThingState
 
 SAMPLE_SPACING = 0.0015
@@ -44,7 +44,7 @@ def privileged_primitives(state: Callable[[], PrivilegedState]) -> list[Primitiv
 def true_locator(state: Callable[[], PrivilegedState]) -> Locator:
     """Gives the high-level set the simulator's own objects in place of what the cameras see."""
 
-    def locate(session: Session, description: str) -> Located:
+    def locate(session: Session, description: str) -> LocatedObject:
         now = state()
         entries = list(_entries(now, rightwards(session)))
         if HANDLE not in words_of(description):
@@ -63,16 +63,18 @@ def true_locator(state: Callable[[], PrivilegedState]) -> Locator:
         )
         own = (abs(pose.inverse().apply(everything)) < candidate.size / 2 + 1e-4).all(axis=1)
         table = Support(floats((0, 0, 1)), session.robot.rig.workspace.table or 0.0, 0.0)
-        return Located(pose, candidate.size, everything[own], everything, table)
+        return LocatedObject(pose, candidate.size, everything[own], everything, table)
 
     return locate
 
 
-def _entries(state: PrivilegedState, right: Array) -> Iterator[tuple[Candidate, Pose]]:
+def _entries(state: PrivilegedState, right: Array) -> Iterator[tuple[DescribedObject, Pose]]:
     """Each thing, each of its parts, and the spill."""
 
-    def entry(label: str, words: set[str], pose: Pose, size: Array, is_part: bool = False) -> tuple[Candidate, Pose]:
-        return Candidate(
+    def entry(
+        label: str, words: set[str], pose: Pose, size: Array, is_part: bool = False
+    ) -> tuple[DescribedObject, Pose]:
+        return DescribedObject(
             frozenset({*words_of(label), *words}), pose.position, size, label, float(pose.position @ right), is_part
         ), pose
 

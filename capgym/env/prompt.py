@@ -2,33 +2,25 @@
 
 import math
 from importlib.util import find_spec
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from capgym.env.aids import Aids
+from capgym.env.addons import Addons
 from capgym.env.limits import describe_limits
 from capgym.env.options import Options
 from capgym.env.toolbox import Toolbox
 from capgym.primitives import Primitive
 from capgym.primitives.geometry import register
 from capgym.primitives.pixels import PixelConvention
-from capgym.primitives.results import brief
+from capgym.primitives.results import short_text
 from capgym.robots.arm_model import Hand
 from capgym.robots.guards import Guard
 from capgym.robots.kinematics import FULL_FREEDOM
 from capgym.robots.pose import Array
 from capgym.robots.rig import FixedCamera, Mount, Rig
 from capgym.robots.sim.depth_noise import GRAIN
-
-Setting: TypeAlias = Literal["simulation", "libero", "bridge"]
-"""Where an episode is played, which decides how it is judged and how the robot starts."""
-
-_JUDGED: dict[Setting, str] = {
-    "simulation": " The task is judged at the end, once everything has come to rest.",
-    "libero": " The task counts as won if its goal holds at any moment. You are not told when it does.",
-    "bridge": "",
-}
+from capgym.tasks.success_rule import SuccessRule
 
 _TURNS = """\
 You control a robot by writing Python. You have {turns} turns. After each you get what the code printed{images}. \
@@ -106,7 +98,8 @@ move_by([0, 0, 0.1])
 ```"""
 
 
-def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, aids: Aids, setting: Setting) -> str:
+def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, aids: Addons, rule: SuccessRule | None) -> str:
+    """Write the manual. `rule` is None for a robot behind a bridge, which nothing but its operator judges."""
     pixels = PixelConvention.named(options.pixels)
     low_level, feeling = options.level == "low", all(mount.senses_force for mount in rig.arms)
     lenses = {name: rig.intrinsics(name, options.image_size) for name in rig.camera_names}
@@ -133,12 +126,12 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, aids: Aids, setti
         limits=describe_limits(options),
     )
     images = " and a picture from each camera" if options.images and sizes else ""
-    rules = [pixels.reword(conventions), _describe_rig(rig, low_level, setting)]
+    rules = [pixels.reword(conventions), _describe_rig(rig, low_level, is_simulated=rule is not None)]
     if options.level == "brief":
         rules = [describe_limits(options)]
     opening = _ONE_TURN if options.turns == 1 else _TURNS
     parts = [
-        opening.format(turns=options.turns, images=images, judged=_JUDGED[setting]),
+        opening.format(turns=options.turns, images=images, judged=f" {rule.prompt}" if rule else ""),
         *_feedback(options, aids),
         *rules,
         *(
@@ -152,7 +145,7 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, aids: Aids, setti
     return "\n\n".join(parts) + "\n"
 
 
-def _feedback(options: Options, aids: Aids) -> list[str]:
+def _feedback(options: Options, aids: Addons) -> list[str]:
     numbers = " Each number is an index into a new `find_objects()`, so it may differ from turn to turn." * (
         options.level == "low"
     )
@@ -201,16 +194,16 @@ def _direction(vector: Array) -> str:
     """A level direction, by the name of its axis if it has one."""
     x, y, _ = vector.round(1).tolist()
     names = {(1, 0): "+x", (-1, 0): "-x", (0, 1): "+y", (0, -1): "-y"}
-    return names.get((x, y), brief([x, y, 0]))
+    return names.get((x, y), short_text([x, y, 0]))
 
 
-def _describe_rig(rig: Rig, low_level: bool, setting: Setting) -> str:
+def _describe_rig(rig: Rig, low_level: bool, is_simulated: bool) -> str:
     lines = ["# The robot"]
     for index, mount in enumerate(rig.arms):
         name = f"arm={index}" if low_level else f"Arm {index}"
-        place = f"{name}, based at {brief(list(mount.position))}: " if len(rig.arms) > 1 else ""
+        place = f"{name}, based at {short_text(list(mount.position))}: " if len(rig.arms) > 1 else ""
         # Behind a bridge the fingers are as the last episode left them.
-        description = _describe_arm(mount, starts_open=setting != "bridge")
+        description = _describe_arm(mount, starts_open=is_simulated)
         if index and mount.model == rig.arms[0].model:
             description = "The same."
         if not low_level:
@@ -222,7 +215,7 @@ def _describe_rig(rig: Rig, low_level: bool, setting: Setting) -> str:
     if rig.workspace.table_depth is not None:
         lines.append('- A motion that would take any part of the arm into the table is refused as "out_of_bounds".')
     for box in rig.workspace.keep_out:
-        corners = f"from {brief(list(box.low))} to {brief(list(box.high))}"
+        corners = f"from {short_text(list(box.low))} to {short_text(list(box.high))}"
         lines.append(f'- No part of the arm may enter the box "{box.name}", {corners}.')
     if not all(mount.senses_force for mount in rig.arms):
         lines.append(_NO_FORCE if low_level else _NO_FORCE_HIGH_LEVEL)
@@ -230,7 +223,8 @@ def _describe_rig(rig: Rig, low_level: bool, setting: Setting) -> str:
         force = f" and `max_force` to {rig.max_force:g}" if all(mount.senses_force for mount in rig.arms) else ""
         lines.append(f"- Whatever you ask for, `speed` is held to {rig.max_speed:g}{force}.")
     cameras = [
-        f'"{camera.name}" (fixed at {brief(list(camera.position))}, {_rightwards(camera)})' for camera in rig.cameras
+        f'"{camera.name}" (fixed at {short_text(list(camera.position))}, {_rightwards(camera)})'
+        for camera in rig.cameras
     ]
     cameras += [
         f'"{name}" (on {f"arm {arm}" if len(rig.arms) > 1 else "the hand"})' for name, arm in rig.wrist_cameras.items()
@@ -248,7 +242,7 @@ def _can_pick(rig: Rig) -> bool:
 
 def _rightwards(camera: FixedCamera) -> str:
     x, y, _ = camera.pose.rotation[:, 0].round(1).tolist()
-    return f"with {brief([x, y, 0])} to the right in its picture"
+    return f"with {short_text([x, y, 0])} to the right in its picture"
 
 
 def _describe_arm(mount: Mount, starts_open: bool) -> str:

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from capgym.env.options import LEVELS
 from capgym.errors import InputError
-from capgym.source_files import read_text, tidy
+from capgym.source_files import normalize_newlines, read_text
 
 FORMAT = 1
 MAX_BYTES = 256 << 10
@@ -29,7 +29,7 @@ class Skills:
     source: str
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "source", tidy(self.source))
+        object.__setattr__(self, "source", normalize_newlines(self.source))
         if len(self.source.encode(errors="replace")) > MAX_BYTES:
             raise InputError(f"The skills of {self.name} are larger than {MAX_BYTES >> 10} KiB.")
         for version in set(filter(str.isdecimal, self._comments("format"))) - {str(FORMAT)}:

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from capgym.env.call_log import CallLog, Exchange, checksum
+from capgym.env.hooks import TurnHooks
 from capgym.errors import CapgymError, FaultError, InputError, ModelSetupError, PhysicsError, with_place
 from capgym.primitives import Primitive, Session
+from capgym.primitives.reasons import CallError
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
 from capgym.source_files import import_file
@@ -49,7 +51,10 @@ class Toolbox:
 class Dispatcher:
     """Answers an episode's calls, and notes them in its `log`."""
 
-    def __init__(self, toolbox: Toolbox, session: Session) -> None:
+    def __init__(self, toolbox: Toolbox, session: Session, hooks: TurnHooks) -> None:
+        self._hooks = hooks
+        for arm in session.arms:
+            arm.on_plan = hooks.report_plan
         self.log = CallLog()
         self.has_acted = False
         """Whether the policy has done anything with the robot, besides letting time pass."""
@@ -73,28 +78,37 @@ class Dispatcher:
         kwargs = {name: unpacker.unpack(value) for name, value in call.kwargs.items()}
         primitive, began = self._toolbox.by_name[call.name], self._session.robot.time
         recorded = self._recorded.get(checksum(request)) if primitive.external else None
+        self._session.reason = None
         try:
-            reply = recorded.popleft().reply if recorded else self._invoke(primitive, args, kwargs)
+            if recorded:
+                earlier = recorded.popleft()
+                reply, reason = earlier.reply, earlier.reason
+            else:
+                reply, reason = self._invoke(primitive, args, kwargs), self._session.reason
         except PhysicsError as error:
-            self._note(primitive, request, messages.encode(messages.Raised(str(error))), took_time=True)
+            self._note(primitive, request, messages.encode(messages.Raised(str(error))), None, took_time=True)
             raise
         for notice in self._session.take_notices():
             write_line(f"[{call.name}] {notice}")
-        self._note(primitive, request, reply, took_time=self._session.robot.time > began)
+        self._note(primitive, request, reply, reason, took_time=self._session.robot.time > began)
         return reply
 
-    def _note(self, primitive: Primitive[..., Any], request: bytes, reply: bytes, took_time: bool) -> None:
+    def _note(
+        self, primitive: Primitive[..., Any], request: bytes, reply: bytes, reason: str | None, took_time: bool
+    ) -> None:
         if took_time and primitive.name != "wait":
             self.has_acted = True
         may_keep_state = not _is_ours(primitive) and len(request) <= SMALL_REQUEST
-        self.log.add(
+        exchange = self.log.add(
             primitive.name,
             request,
             reply,
             self._session.robot.time,
+            reason,
             needs_request=took_time or self._session.finished or may_keep_state,
             needs_reply=primitive.external,
         )
+        self._hooks.report_call(exchange)
 
     def _invoke(self, primitive: Primitive[..., Any], args: list[Any], kwargs: dict[str, Any]) -> bytes:
         try:
@@ -103,6 +117,7 @@ class Dispatcher:
             # From one of ours, a bare ValueError is our own fault and not the policy's.
             is_policys = isinstance(error, InputError if _is_ours(primitive) else ValueError)
             if is_policys and not isinstance(error, ModelSetupError):
+                self._session.reason = error.reason if isinstance(error, CallError) else None
                 return messages.encode(messages.Raised(f"{primitive.name}: {error}"))
             if isinstance(error, CapgymError):
                 raise

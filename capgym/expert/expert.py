@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
-from capgym.agents.agent import Action, AgentInfo
+from capgym.agents.agent import Action
 from capgym.env.code_env import CodeEnv
 from capgym.errors import InputError, TaskError
 from capgym.expert import writing, writing_high_level
@@ -20,8 +20,9 @@ from capgym.expert.planning import Move, in_easy_reach, plan, things_named
 from capgym.expert.pointing import HiddenError, Pointer
 from capgym.expert.skill import Skill
 from capgym.expert.two_arms import with_arm
+from capgym.records.agent import AgentInfo
 from capgym.robots.pose import Array
-from capgym.tasks.blaming import blame
+from capgym.tasks.author_errors import author_errors
 from capgym.tasks.goals import Predicate
 from capgym.tasks.predicates import Held, Lifted, Near, On
 from capgym.tasks.task import Task
@@ -139,7 +140,7 @@ class Expert:
             return self._carry(plan(plain, layout, partial(_seems_met, layout), suits), layout)
 
         state = self._env.privileged_state()
-        with blame(world.task):
+        with author_errors(world.task):
             if not isinstance(code := world.task.expert_turn(state), str | None):
                 raise TaskError(f"expert_turn must return a string of code or None, not a {type(code).__name__}.")
             if code:

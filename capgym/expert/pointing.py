@@ -46,7 +46,7 @@ class Pointer:
     def grasps(self, target: ThingState) -> tuple[str, list[Grasp]]:
         """The expression for a thing in the main camera, and what `grasps` will then give for it."""
         session = Session(self._env.world.robot)
-        survey = session.camera().survey()
+        survey = session.camera().segmentation()
         if not (pixel := pixel_on(self._env.world, survey.frame, target)) or not (found := survey.object_at(*pixel)):
             return "", []
         points = found.part.points.astype(np.float32).astype(np.float64)

@@ -1,4 +1,4 @@
-"""An episode as an MCP server, so that any coding agent can be the policy."""
+"""This package serves an episode over the Model Context Protocol (MCP), so that any coding agent can be the policy."""
 
 from capgym.mcp.host import serve_mcp
 

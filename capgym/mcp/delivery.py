@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
-from capgym.mcp.call import Call
-from capgym.mcp.player import Answer, Player
+from capgym.mcp.tool_call import ToolCall
+from capgym.mcp.turn_queue import Answer, TurnQueue
 
 BATCH_SECONDS = 1.0
 """Calls that arrive this close together were written together: no model gives up on one and writes another so fast."""
@@ -21,7 +21,7 @@ _NOT_RUN = (
 
 
 @dataclass
-class _Turn:
+class _StartedTurn:
     """A turn that has begun. It is delivered once its output has gone out in a reply that was not cancelled."""
 
     number: int
@@ -33,10 +33,10 @@ class _Turn:
 class _Receipt:
     """The turn that a call started, all the turns that it waited for, and those whose output its reply holds."""
 
-    call: Call
-    started: _Turn | None = None
-    awaited: list[_Turn] = field(default_factory=list)
-    delivered: list[_Turn] = field(default_factory=list)
+    call: ToolCall
+    started: _StartedTurn | None = None
+    awaited: list[_StartedTurn] = field(default_factory=list)
+    delivered: list[_StartedTurn] = field(default_factory=list)
 
 
 class Delivery:
@@ -45,12 +45,12 @@ class Delivery:
     A turn may outlive the call that started it. Use this from the server's event loop only.
     """
 
-    def __init__(self, player: Player) -> None:
-        self._player = player
-        self._turns: list[_Turn] = []
+    def __init__(self, turn_queue: TurnQueue) -> None:
+        self._queue = turn_queue
+        self._turns: list[_StartedTurn] = []
         self._receipts: dict[str, _Receipt] = {}
 
-    async def run(self, call: Call, client_name: str) -> list[Answer]:
+    async def run(self, call: ToolCall, client_name: str) -> list[Answer]:
         """The reply to `run_code`: the output of the call's own turn, or of the turns that the agent has missed."""
         async with self._open(call) as receipt:
             if not call.code:
@@ -65,8 +65,8 @@ class Delivery:
             if missed:
                 # Not marked as an error, since some clients drop the pictures of those.
                 return [Answer(_NOT_RUN), *await self._deliver(receipt, missed)]
-            if self._player.farewell:
-                return [Answer(self._player.farewell, is_error=True)]
+            if self._queue.farewell:
+                return [Answer(self._queue.farewell, is_error=True)]
             if previous and not previous.started:
                 return [Answer(_NOT_RUN, is_error=True)]
 
@@ -75,7 +75,7 @@ class Delivery:
                 self._forget_all_but(receipt.started)
             return await self._deliver(receipt, [receipt.started])
 
-    async def catch_up(self, call: Call) -> list[Answer]:
+    async def catch_up(self, call: ToolCall) -> list[Answer]:
         """The output that the agent has missed, if any, for the reply of a tool that runs no code."""
         async with self._open(call) as receipt:
             # If another call is already waiting for the running turn, this one need not be held up too.
@@ -94,10 +94,10 @@ class Delivery:
             turn.is_delivered = False
         is_running = any(not turn.output.done() for turn in receipt.awaited)
         if is_running and not timed_out:
-            self._player.stop_arm()
+            self._queue.stop_arm()
 
     @asynccontextmanager
-    async def _open(self, call: Call) -> AsyncIterator[_Receipt]:
+    async def _open(self, call: ToolCall) -> AsyncIterator[_Receipt]:
         # A cancellation that came right behind its request takes effect here, before any code can run.
         await asyncio.sleep(0)
         receipt = _Receipt(call)
@@ -110,10 +110,10 @@ class Delivery:
     def _open_receipts(self) -> list[_Receipt]:
         return [receipt for receipt in self._receipts.values() if not receipt.call.closed.done()]
 
-    def _undelivered(self) -> list[_Turn]:
+    def _undelivered(self) -> list[_StartedTurn]:
         return [turn for turn in self._turns if not turn.is_delivered]
 
-    def _previous_in_batch(self, call: Call) -> _Receipt | None:
+    def _previous_in_batch(self, call: ToolCall) -> _Receipt | None:
         """The call that this one is to follow, if the agent sent several at once. The same code twice is a retry."""
         others = [each for each in self._open_receipts() if each.call.code and each.call is not call]
         if not others or any(each.call.code == call.code for each in others):
@@ -121,18 +121,18 @@ class Delivery:
         previous = others[-1]
         return previous if call.arrived - previous.call.arrived < BATCH_SECONDS else None
 
-    def _start_turn(self, code: str, client_name: str) -> _Turn:
+    def _start_turn(self, code: str, client_name: str) -> _StartedTurn:
         number = self._turns[-1].number + 1 if self._turns else 1
-        turn = _Turn(number, asyncio.wrap_future(self._player.start_turn(code, client_name)))
+        turn = _StartedTurn(number, asyncio.wrap_future(self._queue.start_turn(code, client_name)))
         self._turns.append(turn)
         return turn
 
-    def _forget_all_but(self, turn: _Turn) -> None:
+    def _forget_all_but(self, turn: _StartedTurn) -> None:
         """Free the earlier outputs. The client has moved on, so it will not cancel their replies any more."""
         self._turns = [turn]
         self._receipts = {receipt.call.request_id: receipt for receipt in self._open_receipts()}
 
-    async def _deliver(self, receipt: _Receipt, turns: list[_Turn], *, wait: bool = True) -> list[Answer]:
+    async def _deliver(self, receipt: _Receipt, turns: list[_StartedTurn], *, wait: bool = True) -> list[Answer]:
         """The output of each of the turns, or the news that it is still running."""
         if wait:
             receipt.awaited = turns

@@ -1,173 +1,138 @@
-"""The episode's side: it is played and recorded like any other, by an agent whose code comes from another thread."""
+"""This module plays the episode of an MCP server on the main thread, stepping a recorder with the client's code."""
 
 import os
-import queue
 import signal
-import threading
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from capgym.agents import Action, AgentInfo
 from capgym.env import BridgeEnv, CodeEnv
-from capgym.mcp.player import Answer
 from capgym.mcp.server import start_server
+from capgym.mcp.turn_queue import Answer, TurnQueue
 from capgym.png import encode_png
-from capgym.robots.pose import Array
-from capgym.runs import Episode, Turn
-from capgym.runs.episode import episode_folder
-from capgym.runs.running import add_video, play_into
+from capgym.records.episode import Episode
+from capgym.runs.recorder import AgentView, Recorder
+from capgym.runs.run_folder import add_video, recording_into
 
-POLL = 0.1
-"""Seconds between two looks at whether the client has left."""
-_ENDINGS = {
+_ENDING_TEXTS = {
     "done": "you called done()",
     "fault": "capgym met an error",
     "stopped": "the operator stopped the robot",
     "unstable": "the physics became unstable",
 }
+"""The agent is told these reasons for the end. The other endings are limits, which are told by their names."""
 
 
-class _UnusedError(Exception):
-    """Clients start their servers whether or not they will use them, and that is no episode."""
-
-
-@dataclass
-class _Request:
-    """The code of one turn, on its way from the server's thread to the episode's."""
-
-    code: str
-    client_name: str
-    answer: Future[Answer] = field(default_factory=Future)
+class _NoCodeError(Exception):
+    """The client left without running any code. Clients start their servers unasked, so this is no episode."""
 
 
 def serve_mcp(
     env: CodeEnv | BridgeEnv, seed: int, out: str | os.PathLike[str], *, video: bool = True
 ) -> Episode | None:
-    """Serve one episode on stdin and stdout, until the client leaves. None if it ran no code.
+    """Serve one episode on stdin and stdout until the client leaves, and return its record, or None if no code ran.
 
-    Call it from the main thread. The record is stored before the last turn is answered.
+    Call this from the main thread. The record is stored in the folder `out` before the last turn is answered.
     """
-    guest, episode, out = _Guest(env), None, Path(out).expanduser()
-    with guest.leaving_at_signals():
+    out = Path(out).expanduser()
+    host = _EpisodeHost(env)
+    episode = None
+    with host.leaving_at_signals():
         try:
-            with suppress(_UnusedError):
-                episode = play_into(env, guest, seed, out, guest.watch)
-        finally:
-            guest.finish(episode, out)
-        if episode and video and isinstance(env, CodeEnv):
-            add_video(env, episode, out)
-        while not guest.has_left.wait(POLL):
+            with recording_into(out, env, AgentInfo("mcp", "an MCP client"), seed) as recorder:
+                host.play(recorder)
+            episode = recorder.episode
+        except _NoCodeError:
             pass
+        finally:
+            host.say_farewell(episode)
+        if episode and video and isinstance(env, CodeEnv):
+            add_video(out, env, episode)
+        if host.is_serving:
+            host.turns.wait_until_left()
     return episode
 
 
-class _Guest:
-    """An agent to the episode, and a `Player` to the server. It has at most one request at a time."""
+class _EpisodeHost:
+    """This runs the turns that the server's thread puts into a queue, and answers each with its output."""
 
     def __init__(self, env: CodeEnv | BridgeEnv) -> None:
-        self.farewell: str | None = None
-        self.has_left = threading.Event()
+        self.turns = TurnQueue(stop_robot=env.remote.stop if isinstance(env, BridgeEnv) else None)
+        self.is_serving = False
         self._env = env
-        self._lock = threading.Lock()
-        self._inbox = queue.SimpleQueue[_Request]()
-        self._unanswered: _Request | None = None
-        self._played: Turn | None = None
-        self._is_serving = False
-        self._is_running = False
+        self._is_turn_running = False
+        self._last_view: AgentView | None = None
+        """This is the output of the turn that ended the episode, which is held back until the record is stored."""
 
-    def describe(self) -> AgentInfo:
-        return AgentInfo("mcp", "an MCP client")
+    def play(self, recorder: Recorder) -> None:
+        """Start the server, and play turns until the episode ends or the client leaves."""
+        view = recorder.begin()
+        start_server(self._env.prompt, view.text, _encode_pictures(view), self.turns)
+        self.is_serving = True
+        while recorder.ending is None:
+            request = self.turns.next_request()
+            if request is None:
+                break
+            if request.client_name:
+                recorder.episode.agent = replace(recorder.episode.agent, name=request.client_name)
+            view = self._play_turn(recorder, request.code)
+            if recorder.ending is None:
+                self.turns.answer(self._answer_with_budget(view))
+            else:
+                self._last_view = view
+        if not recorder.episode.turns:
+            raise _NoCodeError
+        recorder.finish()
 
-    def reset(self, prompt: str) -> None:
-        pass
-
-    def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
-        env = self._env
-        pictures = {name: encode_png(image) for name, image in images.items()}
-        if self._is_serving:
-            turns, seconds = env.options.turns - env.turn, env.options.sim_seconds - env.robot.time
-            left = f"(Turns left: {turns}. Seconds of robot time left: {seconds:.0f}.)"
-            self._answer(Answer(f"{text.rstrip() or '(nothing was printed)'}\n{left}", pictures))
-        else:
-            start_server(env.prompt, text, pictures, self)
-            self._is_serving = True
-        while not self.has_left.is_set():
-            with suppress(queue.Empty):
-                request = self._inbox.get(timeout=POLL)
-                if not self.has_left.is_set():
-                    return Action(request.code)
-        if not env.turn:
-            raise _UnusedError
-        return None
-
-    def watch(self, episode: Episode, event: Action | Turn | None) -> None:
-        self._is_running = isinstance(event, Action)
-        if isinstance(event, Turn):
-            self._played = event
-        if self._unanswered and self._unanswered.client_name:
-            episode.agent = replace(episode.agent, name=self._unanswered.client_name)
-
-    def finish(self, episode: Episode | None, out: Path) -> None:
-        """Answer the last turn. This never tells whether the episode succeeded, and a fault's words might."""
-        self._is_running = False
+    def say_farewell(self, episode: Episode | None) -> None:
+        """Answer the last turn. This never tells whether the episode succeeded, which a fault's own words might."""
         ending = episode.ending if episode else "fault"
-        why = _ENDINGS.get(ending, f"it met the {ending.replace('_', ' ')}")
-        with self._lock:
-            self.farewell = f"The episode is over: {why}. No more code will run."
-        output, pictures = "", {}
-        if self._played:
-            output = self._played.output.rstrip()
-        if self._played and episode:
-            # An agent is not asked to act after the last turn, so only the record has that turn's pictures.
-            folder = episode_folder(out, episode.task, episode.seed)
-            pictures = {name: (folder / file).read_bytes() for name, file in self._played.images.items()}
-        self._answer(Answer(f"{output}\n{self.farewell}".lstrip(), pictures, is_error=ending == "fault"))
-        if not self._is_serving:
-            self.has_left.set()
+        reason = _ENDING_TEXTS.get(ending, f"it met the {ending.replace('_', ' ')}")
+        farewell = f"The episode is over: {reason}. No more code will run."
+        self.turns.close(farewell)
+        view = self._last_view or AgentView("", {})
+        text = f"{view.text.rstrip()}\n{farewell}".lstrip()
+        self.turns.answer(Answer(text, _encode_pictures(view), is_error=ending == "fault"))
 
     @contextmanager
     def leaving_at_signals(self) -> Iterator[None]:
-        """Many clients end a server with one. The episode then ends as it stands, and is judged."""
+        """Take a signal as the client's leaving, since many end a server so. The episode is judged as it stands."""
 
         def leave(number: int, frame: object) -> None:
-            self.leave()
-            # A kill comes next, and a simulated turn may outlast that. So what was played is stored, as an error.
-            if self._is_running and isinstance(self._env, CodeEnv):
-                self._is_running = False
+            self.turns.leave()
+            # A kill comes next, and a simulated turn may outlast it. So what was played is stored now, as an error.
+            if self._is_turn_running and isinstance(self._env, CodeEnv):
+                self._is_turn_running = False
                 raise SystemExit(128 + number)
 
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        usual = [signal.signal(number, leave) for number in numbers]
+        usual_handlers = {number: signal.signal(number, leave) for number in numbers}
         try:
             yield
         finally:
-            for number, handler in zip(numbers, usual, strict=True):
+            for number, handler in usual_handlers.items():
                 signal.signal(number, handler)
 
-    def start_turn(self, code: str, client_name: str) -> Future[Answer]:
-        request = _Request(code, client_name)
-        with self._lock:
-            if self.farewell:
-                request.answer.set_result(Answer(self.farewell, is_error=True))
-            else:
-                self._unanswered = request
-                self._inbox.put(request)
-        return request.answer
+    def _play_turn(self, recorder: Recorder, code: str) -> AgentView:
+        self._is_turn_running = True
+        try:
+            view = recorder.step(Action(code))
+        finally:
+            self._is_turn_running = False
+        self.turns.note_played()
+        return view
 
-    def stop_arm(self) -> None:
-        # A turn that has been played is still unanswered while its record is stored, and needs no stop.
-        if self._played is None and self._unanswered and isinstance(self._env, BridgeEnv):
-            self._env.remote.stop()
+    def _answer_with_budget(self, view: AgentView) -> Answer:
+        """Return a turn's output, followed by the turns and the time that are left."""
+        env = self._env
+        turns_left = env.options.turns - env.turn
+        seconds_left = env.options.sim_seconds - env.robot.time
+        output = view.text.rstrip() or "(nothing was printed)"
+        budget = f"(Turns left: {turns_left}. Seconds of robot time left: {seconds_left:.0f}.)"
+        return Answer(f"{output}\n{budget}", _encode_pictures(view))
 
-    def leave(self) -> None:
-        self.has_left.set()
-        self.stop_arm()
 
-    def _answer(self, answer: Answer) -> None:
-        request = self._unanswered
-        self._unanswered, self._played = None, None
-        if request:
-            request.answer.set_result(answer)
+def _encode_pictures(view: AgentView) -> dict[str, bytes]:
+    return {name: encode_png(image) for name, image in view.images.items()}

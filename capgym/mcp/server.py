@@ -8,9 +8,9 @@ from typing import Any
 
 import capgym
 from capgym.errors import MissingExtraError
-from capgym.mcp.call import Call
 from capgym.mcp.delivery import Delivery
-from capgym.mcp.player import Answer, Player
+from capgym.mcp.tool_call import ToolCall
+from capgym.mcp.turn_queue import Answer, TurnQueue
 
 try:
     from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
@@ -27,9 +27,9 @@ _TIMEOUT_REASON = re.compile(r"timed?[ _-]?out", re.IGNORECASE)
 """The protocol has no field for why a call is cancelled, only free text. The SDKs all name a timeout in it."""
 
 
-def start_server(manual: str, instruction: str, pictures: Mapping[str, bytes], player: Player) -> None:
+def start_server(manual: str, instruction: str, pictures: Mapping[str, bytes], turn_queue: TurnQueue) -> None:
     """Serve the tools on stdin and stdout until the client leaves. `pictures` are PNG files of the episode's start."""
-    delivery = Delivery(player)
+    delivery = Delivery(turn_queue)
 
     async def read_task(context: Context[Any, Any]) -> CallToolResult:
         """The robot's task, the manual of its Python functions, and pictures of the start. It costs no turn."""
@@ -67,16 +67,16 @@ def start_server(manual: str, instruction: str, pictures: Mapping[str, bytes], p
         try:
             server.run("stdio")
         finally:
-            player.leave()
+            turn_queue.leave()
 
     threading.Thread(target=serve, daemon=True).start()
 
 
-def _call(context: Context[Any, Any], code: str) -> Call:
+def _call(context: Context[Any, Any], code: str) -> ToolCall:
     async def send_progress(count: int, message: str) -> None:
         await context.report_progress(count, message=message)
 
-    return Call(context.request_id, code, CALL_SECONDS, send_progress)
+    return ToolCall(context.request_id, code, CALL_SECONDS, send_progress)
 
 
 def _client_name(context: Context[Any, Any]) -> str:

@@ -1,39 +1,53 @@
-"""Playing episodes, and their records, results, videos, reports and replays."""
+"""This package plays, records and replays single episodes, in simulation or as trials on a robot.
 
-from capgym.runs.comparison import Comparison, Paired, compare
-from capgym.runs.episode import Call, Episode, Failure, Turn, load_episode
-from capgym.runs.playing import play
-from capgym.runs.replaying import Replay, film, replay
-from capgym.runs.report import write_comparison, write_report
-from capgym.runs.results import Results, Score, Tally, load_results
-from capgym.runs.running import run
-from capgym.runs.setup import Setup
-from capgym.runs.task_check import TaskReport, check_task
-from capgym.runs.trials import Operator, run_trials
+It is also the public home of the names that `capgym.records`, `capgym.report` and `capgym.checks` define. Each name is
+imported when it is first used, so that reading results loads no simulator.
+"""
 
-__all__ = [
-    "Call",
-    "Comparison",
-    "Episode",
-    "Failure",
-    "Operator",
-    "Paired",
-    "Replay",
-    "Results",
-    "Score",
-    "Setup",
-    "Tally",
-    "TaskReport",
-    "Turn",
-    "check_task",
-    "compare",
-    "film",
-    "load_episode",
-    "load_results",
-    "play",
-    "replay",
-    "run",
-    "run_trials",
-    "write_comparison",
-    "write_report",
-]
+from typing import TYPE_CHECKING
+
+from capgym.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from capgym.checks.task_check import TaskReport as TaskReport
+    from capgym.checks.task_check import check_task as check_task
+    from capgym.records.comparison import Comparison as Comparison
+    from capgym.records.comparison import Paired as Paired
+    from capgym.records.episode import Call as Call
+    from capgym.records.episode import Episode as Episode
+    from capgym.records.episode import Failure as Failure
+    from capgym.records.episode import Turn as Turn
+    from capgym.records.episode import load_episode as load_episode
+    from capgym.records.results import Results as Results
+    from capgym.records.results import load_results as load_results
+    from capgym.records.scores import Score as Score
+    from capgym.records.scores import Tally as Tally
+    from capgym.records.setup import Setup as Setup
+    from capgym.report.comparison import compare as compare
+    from capgym.report.pages import write_comparison as write_comparison
+    from capgym.report.run_report import write_report as write_report
+    from capgym.runs.replays import Replay as Replay
+    from capgym.runs.replays import film as film
+    from capgym.runs.replays import replay as replay
+    from capgym.runs.single_run import play as play
+    from capgym.runs.single_run import run as run
+    from capgym.runs.trials import Operator as Operator
+    from capgym.runs.trials import run_trials as run_trials
+else:
+    __all__, __getattr__, __dir__ = lazy_names(
+        __name__,
+        {
+            "capgym.checks.task_check": ("TaskReport", "check_task"),
+            "capgym.records.comparison": ("Comparison", "Paired"),
+            "capgym.records.episode": ("Call", "Episode", "Failure", "Turn", "load_episode"),
+            "capgym.records.results": ("Results", "load_results"),
+            "capgym.records.scores": ("Score", "Tally"),
+            "capgym.records.setup": ("Setup",),
+            "capgym.report.comparison": ("compare",),
+            "capgym.report.pages": ("write_comparison",),
+            "capgym.report.run_report": ("write_report",),
+            "capgym.runs.replays": ("Replay", "film", "replay"),
+            "capgym.runs.single_run": ("play", "run"),
+            "capgym.runs.trials": ("Operator", "run_trials"),
+        },
+    )

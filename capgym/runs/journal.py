@@ -1,6 +1,6 @@
-"""The journal of an episode that is being played, from which it goes on after a fault or an interruption.
+"""This module defines the journal of an unfinished episode, from which it goes on after a fault or an interruption.
 
-Playing the episode again from its start would give the policy a second chance, and pay for its turns twice.
+Playing the episode again from its start would give the policy a second chance, and would pay for its turns twice.
 """
 
 import msgspec
@@ -13,10 +13,17 @@ FORMAT = 1
 
 
 class Journal(msgspec.Struct, kw_only=True):
+    """This holds all that another process needs in order to bring an episode to the same point.
+
+    Attributes:
+        scene_digest: The digest of the scene, as in the episode's record. A journal of another scene is of no use.
+        actions: The agent's action for each turn so far.
+        turns: What came of each action. The last action has no entry if its turn had not ended.
+        meter: The episode's account of its calls of models.
+    """
+
     format: int = FORMAT
     scene_digest: str = ""
-    """As in the episode's record. A journal of another scene is of no use."""
     actions: list[Action] = []
     turns: list[PastTurn] = []
-    """What came of each action. The last action has none if its turn had not ended."""
     meter: Meter = msgspec.field(default_factory=Meter)

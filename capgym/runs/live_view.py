@@ -1,4 +1,4 @@
-"""A window on the running simulation, in MuJoCo's own viewer."""
+"""This module shows a running simulation in a window, with MuJoCo's own viewer."""
 
 import copy
 import os
@@ -12,11 +12,13 @@ from capgym.robots.sim.physics import WATCH_TICKS
 from capgym.tasks.world import World
 
 FRAME_SECONDS = WATCH_TICKS * CONTROL_PERIOD
+"""The simulation calls its watchers, and so refreshes the window, at this interval of simulated time."""
 CLOSING_SECONDS = 0.3
+"""The viewer's thread gets this long to let go of its OpenGL context, which it must before Python exits."""
 
 
 class LiveView:
-    """It shows a copy of the scene, so nothing done in the window can change the episode."""
+    """This is a window on a simulation. It shows a copy of the scene, so nothing done in it can change the episode."""
 
     def __init__(self) -> None:
         if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
@@ -24,34 +26,44 @@ class LiveView:
         self._window: Any = None
 
     def follow(self, world: World) -> None:
-        """Show this episode, slowed to real time."""
+        """Open the window on this world, and slow its simulation to real time for as long as the window is open."""
         import mujoco.viewer
 
-        live, model = world.physics, copy.copy(world.physics.model)
-        data, due = mujoco.MjData(model), time.monotonic()
-        window = self._window = mujoco.viewer.launch_passive(model, data, show_left_ui=False, show_right_ui=False)
-        window.cam.lookat, window.cam.distance, window.cam.azimuth, window.cam.elevation = (0.4, 0, 0.2), 1.6, 135, -25
+        physics = world.physics
+        model = copy.copy(physics.model)
+        data = mujoco.MjData(model)
+        next_frame_time = time.monotonic()
+        window = mujoco.viewer.launch_passive(model, data, show_left_ui=False, show_right_ui=False)
+        window.cam.lookat = (0.4, 0, 0.2)
+        window.cam.distance = 1.6
+        window.cam.azimuth = 135
+        window.cam.elevation = -25
+        self._window = window
 
         def refresh() -> None:
-            nonlocal due
-            if window.is_running():
-                with window.lock():
-                    data.qpos[:], model.geom_group[:] = live.data.qpos, live.model.geom_group
-                    mujoco.mj_forward(model, data)
-                window.sync()
-                due = max(due + FRAME_SECONDS, time.monotonic())
-                time.sleep(max(due - time.monotonic(), 0))
+            nonlocal next_frame_time
+            if not window.is_running():
+                return
+            with window.lock():
+                data.qpos[:] = physics.data.qpos
+                # A geom's group decides whether it is drawn, as for a mark that has been wiped away.
+                model.geom_group[:] = physics.model.geom_group
+                mujoco.mj_forward(model, data)
+            window.sync()
+            next_frame_time = max(next_frame_time + FRAME_SECONDS, time.monotonic())
+            time.sleep(max(next_frame_time - time.monotonic(), 0))
 
         refresh()
-        live.watchers.append(refresh)
+        physics.watchers.append(refresh)
 
     def wait_until_closed(self) -> None:
+        """Keep the window responsive until the user closes it."""
         while self._window.is_running():
             self._window.sync()
             time.sleep(FRAME_SECONDS)
 
     def close(self) -> None:
+        """Close the window, if it was opened."""
         if self._window:
             self._window.close()
-            # The viewer's thread must let go of its context before the interpreter ends.
             time.sleep(CLOSING_SECONDS)

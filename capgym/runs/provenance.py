@@ -1,9 +1,11 @@
-"""What an episode depends on besides its task, seed, options and code."""
+"""This module notes what an episode depends on: its task, options and files, the software's versions and the CPU."""
 
+import dataclasses
 import hashlib
+import os
 import platform
 import sysconfig
-from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -11,71 +13,140 @@ from pathlib import Path
 import cv2
 
 import capgym
-from capgym.runs.episode import SourceFile
+from capgym.env import BridgeEnv, CodeEnv
+from capgym.errors import InputError
+from capgym.records.agent import AgentInfo
+from capgym.records.episode import RIG_VERSION, BridgedRobot, Episode, SourceFile
+from capgym.records.setup import SOURCE_DIGEST
+from capgym.tasks.loader import split_source
 
-SOURCE = "capgym's source"
-"""Among the versions, a digest that tells apart two states of capgym which have one version number."""
+MAX_TRIAL_NAME_LENGTH = 60
+"""A trial on a robot has no task id, so this many characters of its instruction stand for one."""
 _PACKAGE = Path(capgym.__file__).resolve().parent
 _OUTER_FOLDERS = ("robots", "primitives", "tasks", "hardware")
-"""In a checkout these lie beside the package, and in an installation inside it."""
+"""In a checkout these folders lie beside the package, and in an installation they lie inside it."""
+_PACKAGE_MARKERS = ("/site-packages/", "/dist-packages/", ".dist-info/", ".egg-info/")
+"""The path of every file of an installed package holds one of these."""
+
+
+def blank_record(env: CodeEnv | BridgeEnv, agent: AgentInfo, seed: int) -> Episode:
+    """Return the record of an episode that is about to begin, which says what is played, by whom and on what."""
+    if not isinstance(env, CodeEnv | BridgeEnv):
+        raise InputError(f"An episode needs an env from capgym.make or capgym.connect; got {env!r:.80}.")
+    primitive_files = [
+        Path(source).expanduser().resolve() for source in env.primitive_sources if isinstance(source, str | os.PathLike)
+    ]
+    episode = Episode(
+        task="",
+        task_source=None,
+        seed=int(seed),
+        options=dataclasses.asdict(env.options),
+        agent=agent,
+        aids=env.addons.settings(),
+        own_primitives=[primitive.name for primitive in env.own_primitives],
+        primitive_files=[str(file) for file in primitive_files],
+        source_files=[source_file(file) for file in primitive_files],
+        versions=dict(versions()),
+        renderer="none",
+        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        prompt=env.prompt,
+        rig_version=RIG_VERSION,
+    )
+    if isinstance(env, CodeEnv):
+        _add_task(episode, env)
+    else:
+        _add_robot(episode, env)
+    return episode
+
+
+def _add_task(episode: Episode, env: CodeEnv) -> None:
+    """Fill in the fields that say which simulated task is played."""
+    loaded = env.task
+    episode.task = loaded.id
+    episode.task_source = loaded.source
+    episode.task_digest = loaded.task.digest
+    episode.task_version = loaded.task.version
+    episode.renderer = env.renderer
+    task_file, _ = split_source(loaded.source or "")
+    if task_file:
+        episode.source_files.insert(0, source_file(task_file))
+
+
+def _add_robot(episode: Episode, env: BridgeEnv) -> None:
+    """Fill in the fields that say which robot a trial is played on, and what it is asked to do."""
+    description = env.remote.description
+    arms = [mount.model.name for mount in description.rig.arms]
+    episode.task = " ".join(env.instruction.split())[:MAX_TRIAL_NAME_LENGTH]
+    episode.robot = BridgedRobot(description.driver, arms, description.simulated, description.versions)
 
 
 @cache
 def versions() -> dict[str, str]:
+    """Return the versions of all the software that could change an episode, with the kind of machine."""
     packages = {name: metadata.version(name) for name in ("mujoco", "numpy", "scipy", "gymnasium")}
     return {
         "capgym": capgym.__version__,
-        SOURCE: _source_digest(),
+        SOURCE_DIGEST: _source_digest(),
         "python": platform.python_version(),
         **packages,
         "opencv": cv2.__version__,
         "system": f"{platform.system()} {platform.machine()}",
-        "cpu": _cpu(),
+        "cpu": _cpu_name(),
     }
 
 
-def fingerprint(path: Path) -> SourceFile:
+def source_file(path: Path) -> SourceFile:
+    """Return a file's path with the digest of what it holds now."""
     with path.open("rb") as file:
         return SourceFile(str(path), hashlib.file_digest(file, "sha256").hexdigest())
 
 
 def is_installed(file: str) -> bool:
-    """Whether a file belongs to Python, to an installed package or to capgym, and not to the user's own work."""
-    is_packaged = any(word in file for word in ("/site-packages/", "/dist-packages/", ".dist-info/", ".egg-info/"))
-    return is_packaged or file.startswith(("<frozen ", *_installed_folders()))
+    """Return whether a file belongs to Python, to an installed package or to capgym, and not to the user's own work."""
+    if any(marker in file for marker in _PACKAGE_MARKERS):
+        return True
+    return file.startswith(("<frozen ", *_installed_folders()))
 
 
 @cache
 def _installed_folders() -> tuple[str, ...]:
+    """Return the folders of the standard library and of capgym, each with a closing slash."""
     folders = [sysconfig.get_path("stdlib"), Path(capgym.__file__).parent, *_source_folders().values()]
     return tuple(f"{folder}/" for folder in folders)
 
 
 def _source_folders() -> dict[str, Path]:
-    """The folders of capgym's modules, by their place within the package."""
-    if (_PACKAGE / _OUTER_FOLDERS[0]).is_dir():
-        return {"": _PACKAGE}
-    return {"": _PACKAGE} | {name: _PACKAGE.parent / name for name in _OUTER_FOLDERS}
+    """Return the folders that hold capgym's modules, each under the path that it has within an installed package."""
+    folders = {"": _PACKAGE}
+    is_checkout = not (_PACKAGE / _OUTER_FOLDERS[0]).is_dir()
+    if is_checkout:
+        folders |= {name: _PACKAGE.parent / name for name in _OUTER_FOLDERS}
+    return folders
 
 
 def _source_digest() -> str:
-    """The same for a checkout and for a wheel that was made from it."""
-    modules = {
-        Path(place, file.relative_to(folder)).as_posix(): file
-        for place, folder in _source_folders().items()
-        for pattern in ("[!.]*.py", "[!.]*.jinja")
-        for file in folder.rglob(pattern)
-    }
+    """Return a digest of capgym's code, which is the same for a checkout and for a wheel that was made from it."""
+    files_by_name = {}
+    for prefix, folder in _source_folders().items():
+        for file in (*folder.rglob("[!.]*.py"), *folder.rglob("[!.]*.jinja")):
+            name = Path(prefix, file.relative_to(folder)).as_posix()
+            files_by_name[name] = file
     digest = hashlib.sha256()
-    for name in sorted(modules):
-        digest.update(name.encode() + b"\0" + modules[name].read_bytes())
+    for name in sorted(files_by_name):
+        digest.update(name.encode() + b"\0" + files_by_name[name].read_bytes())
     return digest.hexdigest()[:16]
 
 
-def _cpu() -> str:
-    with suppress(OSError):
-        lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
-        facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
-        if "model name" in facts:
-            return f"{facts['model name']} (family {facts.get('cpu family')}, model {facts.get('model')})"
+def _cpu_name() -> str:
+    """Name the CPU as exactly as the system allows, since another model may round the physics differently."""
+    try:
+        first_processor = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+    except OSError:
+        first_processor = ""
+    facts = {}
+    for line in first_processor.splitlines():
+        key, _, value = line.partition(":")
+        facts[key.strip()] = value.strip()
+    if "model name" in facts:
+        return f"{facts['model name']} (family {facts.get('cpu family')}, model {facts.get('model')})"
     return platform.processor() or platform.machine()

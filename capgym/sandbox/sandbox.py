@@ -12,7 +12,7 @@ from capgym.sandbox.inside.values import WireError
 from capgym.sandbox.launcher import Launcher, shared_launcher
 from capgym.sandbox.output import Output
 from capgym.sandbox.process import DeadlineError, SandboxProcess
-from capgym.source_files import tidy
+from capgym.source_files import normalize_newlines
 
 GRACE_CPU = 0.3
 GRACE_SLEEP = 2.0
@@ -26,7 +26,7 @@ TIME_LIMITS = ("CpuLimit", "WallClockLimit", "PrimitiveTimeLimit")
 
 
 @dataclass(frozen=True)
-class Limits:
+class SandboxLimits:
     cpu_seconds: float
     memory_bytes: int
     source_bytes: int
@@ -71,7 +71,7 @@ class Sandbox:
         self,
         primitives: Sequence[tuple[str, str]],
         seed: int,
-        limits: Limits,
+        limits: SandboxLimits,
         *,
         confined: bool = True,
         launcher: Callable[[], Launcher] = shared_launcher,
@@ -101,9 +101,9 @@ class Sandbox:
                 False,
             )
         else:
-            turn = _Turn(self._process or self._launch(), self._limits, output, respond, self._start.confined)
+            turn = _RunningTurn(self._process or self._launch(), self._limits, output, respond, self._start.confined)
             try:
-                text = tidy(encoded.decode())
+                text = normalize_newlines(encoded.decode())
                 ending = turn.run(messages.encode(messages.Run(text, filename)))
             finally:
                 if not turn.survived:
@@ -132,7 +132,7 @@ class Sandbox:
             raise SandboxError(f"The sandbox did not start: {problem}")
         if self._prelude:
             refusal = Ending("Call", "It calls a primitive outside a function.")
-            turn = _Turn(
+            turn = _RunningTurn(
                 process, self._limits, output, lambda request, write_line: (b"", refusal), self._start.confined
             )
             if (ending := turn.run(messages.encode(self._prelude))).error or not turn.survived:
@@ -142,9 +142,9 @@ class Sandbox:
         return process
 
 
-class _Turn:
+class _RunningTurn:
     def __init__(
-        self, process: SandboxProcess, limits: Limits, output: Output, respond: Responder, confined: bool
+        self, process: SandboxProcess, limits: SandboxLimits, output: Output, respond: Responder, confined: bool
     ) -> None:
         self._confined = confined
         self.survived = self.timed_out = False

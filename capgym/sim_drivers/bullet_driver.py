@@ -21,7 +21,7 @@ from capgym.robots.pose import Array, Pose
 from capgym.robots.robot import CONTROL_PERIOD
 from capgym.sim_drivers.staged import StagedDriver
 from capgym.sim_drivers.urdf import write_urdf
-from capgym.tasks.loading import TaskLike
+from capgym.tasks.loader import TaskLike
 
 SUBSTEPS = 5
 SOLVER_ITERATIONS = 60
@@ -46,8 +46,10 @@ class BulletDriver(StagedDriver):
     def __init__(self, file: RobotFile, task: TaskLike | None = None) -> None:
         self._library = library = vendor_library("pybullet", "pybullet")
         super().__init__(file, task)
-        if self.world.scene.staging:
-            raise InputError("The pybullet driver cannot build LIBERO's scenes. Use the driver sim.")
+        if self.world.scene.compiled:
+            raise InputError(
+                "The pybullet driver cannot build a scene with its own model, such as LIBERO's. Use the driver sim."
+            )
         self._model, self._data = model, data = self.world.physics.model, self.world.physics.data
         self._client = library.connect(library.DIRECT)
         self._call("setGravity", *model.opt.gravity)

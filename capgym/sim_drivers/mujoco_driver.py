@@ -7,7 +7,7 @@ import numpy as np
 from capgym.hardware import Reading, RobotFile
 from capgym.robots.pose import Array
 from capgym.sim_drivers.staged import StagedDriver
-from capgym.tasks.loading import TaskLike
+from capgym.tasks.loader import TaskLike
 
 
 class MujocoDriver(StagedDriver):

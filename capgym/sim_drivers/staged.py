@@ -11,12 +11,12 @@ from msgspec import Meta
 
 from capgym.errors import InputError
 from capgym.hardware import Driver, Reading, RobotFile, Shot, TomlTable, Tracking
-from capgym.hardware.rigging import simulated_rig
+from capgym.hardware.rigs import simulated_rig
 from capgym.hardware.server.views import SIMULATED_SIZE
 from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.cameras import CameraSettings, camera_pose
-from capgym.robots.sim.rendering import choose_renderer, render
-from capgym.tasks.loading import TaskLike, load_task
+from capgym.robots.sim.renderers import choose_renderer, render
+from capgym.tasks.loader import TaskLike, load_task
 from capgym.tasks.world import MAX_SETTLING, World
 
 

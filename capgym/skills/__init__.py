@@ -1,5 +1,5 @@
 """Gathering a library of skills from successful episodes."""
 
-from capgym.skills.gathering import Verdict, gather_skills
+from capgym.skills.library import Verdict, gather_skills
 
 __all__ = ["Verdict", "gather_skills"]

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from capgym.source_files import tidy
+from capgym.source_files import normalize_newlines
 
 GIVEN = frozenset({"np", "math", *vars(builtins)})
 MAX_EXAMPLE = 160
@@ -57,7 +57,9 @@ class Program:
     """An episode's turns. Of a function that was written twice, the later counts."""
 
     def __init__(self, turns: Sequence[str], primitives: Collection[str]) -> None:
-        self._turns = [(code, statements) for turn in turns if (statements := _parsed(code := tidy(turn)))]
+        self._turns = [
+            (code, statements) for turn in turns if (statements := _parsed(code := normalize_newlines(turn)))
+        ]
         self._known, self.definitions = {*GIVEN, *primitives}, dict[str, Definition]()
         nodes = [node for _, statements in self._turns for each in statements for node in ast.walk(each)]
         stores = Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))

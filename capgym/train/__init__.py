@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING
 from capgym.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from capgym.train.checkpoint import Checkpoint as Checkpoint
-    from capgym.train.collecting import Collected as Collected
-    from capgym.train.collecting import collect as collect
-    from capgym.train.crediting import Assessment as Assessment
-    from capgym.train.crediting import credit_run as credit_run
-    from capgym.train.crediting import train_critic as train_critic
-    from capgym.train.critic import Critic as Critic
-    from capgym.train.rl import train_rl as train_rl
-    from capgym.train.sft import train_sft as train_sft
+    from capgym.train.critic.assessment import Assessment as Assessment
+    from capgym.train.critic.assessment import credit_run as credit_run
+    from capgym.train.critic.assessment import train_critic as train_critic
+    from capgym.train.critic.forest import Critic as Critic
+    from capgym.train.data.collection import Collected as Collected
+    from capgym.train.data.collection import collect as collect
+    from capgym.train.inference.checkpoint import Checkpoint as Checkpoint
+    from capgym.train.trainers.rl import train_rl as train_rl
+    from capgym.train.trainers.sft import train_sft as train_sft
 else:
     __all__, __getattr__, __dir__ = lazy_names(
         __name__,
         {
-            "checkpoint": ("Checkpoint",),
-            "collecting": ("Collected", "collect"),
-            "crediting": ("Assessment", "credit_run", "train_critic"),
-            "critic": ("Critic",),
-            "rl": ("train_rl",),
-            "sft": ("train_sft",),
+            "capgym.train.critic.assessment": ("Assessment", "credit_run", "train_critic"),
+            "capgym.train.critic.forest": ("Critic",),
+            "capgym.train.data.collection": ("Collected", "collect"),
+            "capgym.train.inference.checkpoint": ("Checkpoint",),
+            "capgym.train.trainers.rl": ("train_rl",),
+            "capgym.train.trainers.sft": ("train_sft",),
         },
     )

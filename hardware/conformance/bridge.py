@@ -13,9 +13,9 @@ from capgym.hardware.conformance import NonconformingError, expect
 from capgym.hardware.conformance.motion import CRAWL, excursion
 from capgym.hardware.keys import is_operators
 from capgym.hardware.link import Link
-from capgym.hardware.moving import GUARD, all_joints
 from capgym.hardware.protocol import Beat, Guarding, RefusedError, State
 from capgym.hardware.remote import RemoteRobot
+from capgym.hardware.setup_motions import GUARD, all_joints
 from capgym.robots.robot import CONTROL_PERIOD, Trajectory
 
 Keys: TypeAlias = str | os.PathLike[str] | None

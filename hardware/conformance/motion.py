@@ -6,7 +6,7 @@ import numpy as np
 
 from capgym.errors import InputError
 from capgym.hardware.conformance import InconclusiveError, expect
-from capgym.hardware.moving import GUARD, SPEED, all_joints, go_to_joints, plan_to_joints
+from capgym.hardware.setup_motions import GUARD, SPEED, all_joints, go_to_joints, plan_to_joints
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, norm, unit
 from capgym.robots.robot import CONTROL_PERIOD, Robot, Trajectory

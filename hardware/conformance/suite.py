@@ -9,11 +9,11 @@ from typing import Any
 
 from capgym.errors import CapgymError
 from capgym.hardware.addresses import DEFAULT_ADDRESS, Address
-from capgym.hardware.conformance import InconclusiveError, NonconformingError, bridge, cameras, expect, motion, sensing
-from capgym.hardware.moving import go_to_joints
+from capgym.hardware.conformance import InconclusiveError, NonconformingError, bridge, cameras, expect, motion, sensors
 from capgym.hardware.protocol import RefusedError
 from capgym.hardware.remote import RemoteRobot
-from capgym.hardware.stopping import stop
+from capgym.hardware.setup_motions import go_to_joints
+from capgym.hardware.stop_client import stop
 from capgym.png import encode_png
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
@@ -52,7 +52,7 @@ def check_bridge(
         yield (latch := _try("latch", bridge.latch, place, keys))
         yield _try("refusals", bridge.strangers, place, keys)
         yield _try("other users", bridge.other_users, place, keys)
-        yield _try("limits", sensing.bounds, robot)
+        yield _try("limits", sensors.bounds, robot)
         senses = list(check_senses(robot, told.arrived, robot.force_bias))
         yield from senses
         yield from check_cameras(robot, told.uncalibrated, Path(out).expanduser() if out else None)
@@ -90,9 +90,9 @@ def check_bridge(
 
 
 def check_senses(robot: Robot, arrived: float, force_bias: Callable[[int], Array]) -> Iterator[Finding]:
-    yield _try("joints", sensing.joints, robot, arrived)
+    yield _try("joints", sensors.joints, robot, arrived)
     for arm, name in _arms(robot):
-        yield _try(f"{name}resting wrench", sensing.resting_wrench, robot, arm, force_bias(arm))
+        yield _try(f"{name}resting wrench", sensors.resting_wrench, robot, arm, force_bias(arm))
 
 
 def check_cameras(robot: Robot, uncalibrated: list[str], folder: Path | None) -> Iterator[Finding]:

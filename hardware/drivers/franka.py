@@ -11,7 +11,7 @@ from capgym.hardware.driver import Driver, Reading, Takeover
 from capgym.hardware.drivers.franka_hand import LEAST_FORCE, FrankaHand
 from capgym.hardware.drivers.freshness import Freshness
 from capgym.hardware.plugins import vendor_library
-from capgym.hardware.rigging import real_rig
+from capgym.hardware.rigs import real_rig
 from capgym.hardware.robot_file import RobotFile
 from capgym.hardware.tables import TomlTable
 from capgym.robots.control import Tracking

@@ -7,7 +7,7 @@ import numpy as np
 
 from capgym.errors import DriverError
 from capgym.hardware.driver import Reading
-from capgym.robots.fence import Fence
+from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array
 
@@ -18,7 +18,9 @@ SLACK = 0.001
 class Bounds:
     """The workspace, the fence and the robot's own body, for a motion that begins at `start`."""
 
-    def __init__(self, kinematics: Kinematics, fence: Fence, arms: Sequence[int], start: Array, now: Reading) -> None:
+    def __init__(
+        self, kinematics: Kinematics, fence: WorkspaceCollisionChecker, arms: Sequence[int], start: Array, now: Reading
+    ) -> None:
         self._kinematics, self._fence, self._workspace = kinematics, fence, kinematics.rig.workspace
         kinematics.set_widths(widths(now))
         fence.begin(start, widths(now))
@@ -44,7 +46,11 @@ class Backstop:
     """On the measured joints. A breach may only shrink, or motions that each go a little deeper would add up."""
 
     def __init__(self, kinematics: Kinematics, tolerance: float) -> None:
-        self._kinematics, self._fence, self._tolerance = kinematics, Fence(kinematics.rig), tolerance
+        self._kinematics, self._fence, self._tolerance = (
+            kinematics,
+            WorkspaceCollisionChecker(kinematics.rig),
+            tolerance,
+        )
         self.forget()
 
     def forget(self) -> None:

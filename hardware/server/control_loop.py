@@ -12,12 +12,12 @@ from capgym.errors import CapgymError, InputError
 from capgym.hardware.protocol import Latch
 from capgym.hardware.server.bounds import Backstop
 from capgym.hardware.server.force_bias import ForceBias
-from capgym.hardware.server.interlock import Interlock, Job
-from capgym.hardware.server.pacing import PacedDriver
+from capgym.hardware.server.interlock import Interlock, MotionJob
+from capgym.hardware.server.paced_driver import PacedDriver
 from capgym.hardware.server.servos import CheckedServos
 from capgym.hardware.server.setpoints import Setpoints
+from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.control import GuardedMotion
-from capgym.robots.fence import Fence
 from capgym.robots.guards import Compliance, Guard
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.robot import CONTROL_PERIOD, GripperState, Outcome, Trajectory
@@ -32,7 +32,7 @@ STRAY = 0.005
 class ControlLoop:
     def __init__(self, paced: PacedDriver, interlock: Interlock, tell: Callable[[str], None]) -> None:
         self._paced, self._interlock, self._tell = paced, interlock, tell
-        self._kinematics, self._fence = Kinematics(paced.driver.rig), Fence(paced.driver.rig)
+        self._kinematics, self._fence = Kinematics(paced.driver.rig), WorkspaceCollisionChecker(paced.driver.rig)
         self._backstop = Backstop(Kinematics(paced.driver.rig), STRAY + paced.tracking.arrived)
         self._setpoints = Setpoints(paced, self._kinematics)
         self.bias = ForceBias(paced)
@@ -60,7 +60,7 @@ class ControlLoop:
             if job:
                 self._interlock.finish(job, outcome)
 
-    def move(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None, job: Job) -> Outcome:
+    def move(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None, job: MotionJob) -> Outcome:
         permitted = partial(self._interlock.permits, job)
         try:
             self._setpoints.prepare(permitted)
@@ -84,7 +84,7 @@ class ControlLoop:
             self._setpoints.take_up_sag()
         return outcome
 
-    def grip(self, arm: int, width: float, force: float, job: Job) -> Outcome:
+    def grip(self, arm: int, width: float, force: float, job: MotionJob) -> Outcome:
         paced = self._paced
         if not self._interlock.permits(job):
             return Outcome("stopped", ())

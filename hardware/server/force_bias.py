@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 
 from capgym.hardware.driver import Reading
-from capgym.hardware.server.pacing import STILL_TICKS, PacedDriver
+from capgym.hardware.server.paced_driver import STILL_TICKS, PacedDriver
 from capgym.robots.pose import Array, norm
 
 MAX_FORCE, MAX_TORQUE = 10.0, 2.5

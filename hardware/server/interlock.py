@@ -20,10 +20,10 @@ HOW_TO_CLEAR = "When all is safe, the operator clears it with `capgym bridge sto
 
 
 @dataclass(eq=False)
-class Job:
+class MotionJob:
     lease: str
     sequence: int
-    run: Callable[["Job"], Outcome]
+    run: Callable[["MotionJob"], Outcome]
     deadline: float
     started: bool = False
     outcome: Outcome | None = None
@@ -39,7 +39,7 @@ class Interlock:
         self._lease_deadline, self._sequence = 0.0, 0
         self._ended = ("", "")
         """The last lease, and why it ended."""
-        self._job: Job | None = None
+        self._job: MotionJob | None = None
         self._latch: Latch | None = None
         self._clearing: Latch | None = None
         self._trial: Literal["implied", "begun"] | None = None
@@ -101,13 +101,13 @@ class Interlock:
             if self._is_busy:
                 raise RefusedError("busy", "The arm is moving, and commands are never queued.")
 
-    def arm(self, command: Leased, run: Callable[[Job], Outcome]) -> None:
+    def arm(self, command: Leased, run: Callable[[MotionJob], Outcome]) -> None:
         with self._lock:
             self._check_lease(command.lease)
             self._refuse_if_latched()
             if self._is_busy:
                 raise RefusedError("busy", "The arm is moving, and commands are never queued.")
-            self._job = Job(command.lease, command.sequence, run, self.clock + COMMAND_LIFE)
+            self._job = MotionJob(command.lease, command.sequence, run, self.clock + COMMAND_LIFE)
 
     def beat(self, beat: Beat) -> State:
         with self._lock:
@@ -156,18 +156,18 @@ class Interlock:
                 self._latch = None
                 self._tell("The operator has cleared the stop.")
 
-    def take_job(self) -> Job | None:
+    def take_job(self) -> MotionJob | None:
         with self._lock:
             self._expire()
             return self._job if self._is_busy else None
 
-    def permits(self, job: Job) -> bool:
+    def permits(self, job: MotionJob) -> bool:
         """Asked before every setpoint."""
         with self._lock:
             self._expire()
             return self._latch is None and job.lease == self._lease
 
-    def finish(self, job: Job, outcome: Outcome) -> None:
+    def finish(self, job: MotionJob, outcome: Outcome) -> None:
         with self._lock:
             job.outcome = outcome
 

@@ -21,8 +21,8 @@ from capgym.hardware.keys import AllowList
 from capgym.hardware.plugins import ARM_DRIVERS, load_class
 from capgym.hardware.protocol import Refused, RefusedError, Reply
 from capgym.hardware.robot_file import RobotFile
-from capgym.hardware.server.answering import Station
 from capgym.hardware.server.control_loop import in_words
+from capgym.hardware.server.request_handler import BridgeRequestHandler
 from capgym.hardware.tokens import Token
 
 POLL_MS = 50
@@ -72,7 +72,7 @@ class Server:
             try:
                 self.driver = (driver or load_class(file.driver, "name", ARM_DRIVERS, Driver))(file)
                 cleanup.callback(self.driver.close)
-                self._station = station = Station(file, self.driver, self.log.append, cleanup)
+                self._station = station = BridgeRequestHandler(file, self.driver, self.log.append, cleanup)
             except CapgymError:
                 raise
             except Exception as error:

@@ -8,9 +8,9 @@ import numpy as np
 
 from capgym.hardware.server.bounds import Backstop, Bounds
 from capgym.hardware.server.force_bias import ForceBias
-from capgym.hardware.server.pacing import PacedDriver
+from capgym.hardware.server.paced_driver import PacedDriver
 from capgym.hardware.server.setpoints import Setpoints
-from capgym.robots.fence import Fence
+from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.guards import Guard
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, Triple, norm, unit
@@ -29,7 +29,7 @@ class CheckedServos:
         setpoints: Setpoints,
         bias: ForceBias,
         kinematics: Kinematics,
-        fence: Fence,
+        fence: WorkspaceCollisionChecker,
         backstop: Backstop,
         arms: Sequence[int],
         guard: Guard,

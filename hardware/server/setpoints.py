@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from capgym.hardware.server.force_bias import MAX_FORCE
-from capgym.hardware.server.pacing import PacedDriver
+from capgym.hardware.server.paced_driver import PacedDriver
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, norm
 from capgym.robots.robot import CONTROL_PERIOD

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from capgym.primitives.fitting import thinned
+from capgym.primitives.shape_fits import thinned
 from capgym.primitives.vision.colors import alike, tints
 from capgym.primitives.vision.regions import EMPTY, sight
-from capgym.primitives.vision.survey import Found, Survey
+from capgym.primitives.vision.segmentation import Detection, Segmentation
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 
@@ -33,12 +33,12 @@ SAMPLES = 300
 class Seen:
     """An object, with a sample of its surface and of the colours there."""
 
-    found: Found
+    found: Detection
     points: Array
     tints: Array
 
     @classmethod
-    def of(cls, found: Found, frame: Frame) -> "Seen":
+    def of(cls, found: Detection, frame: Frame) -> "Seen":
         u, v, points = (thinned(each, SAMPLES) for each in (found.part.u, found.part.v, found.part.points))
         return cls(found, points, tints(frame.rgb[v, u]))
 
@@ -63,23 +63,23 @@ class Seen:
 
 @dataclass(frozen=True)
 class Change:
-    before: Found | None
+    before: Detection | None
     """As it was last seen. None for what is new."""
-    after: Found | None
+    after: Detection | None
     """None for what has left and cannot be seen."""
-    support: Found | None = None
+    support: Detection | None = None
     """What it now rests on, or is in."""
     is_held: bool = False
 
 
-class Watch:
+class ChangeTracker:
     """It remembers each object where it was last seen, also while that is hidden or in the hand."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Segmentation) -> None:
         self._frame, self._away = survey.frame, list[Seen]()
         self._placed = _wholes(survey)
 
-    def changes(self, survey: Survey, hands: Sequence[Array]) -> list[Change]:
+    def changes(self, survey: Segmentation, hands: Sequence[Array]) -> list[Change]:
         """Since the last survey. `hands` are the positions of those that hold something."""
         is_there = {old: old.is_in(survey.frame) for old in self._placed}
         was_there = {new: new.is_in(self._frame) for new in _wholes(survey)}
@@ -112,7 +112,7 @@ class Watch:
         return changes
 
 
-def turn_between(before: Found, after: Found) -> float:
+def turn_between(before: Detection, after: Detection) -> float:
     """Radians about the vertical, or 0 where the outline cannot tell."""
     boxes = before.box, after.box
     if any(box.size[:2].max() < OBLONG * box.size[:2].min() for box in boxes):
@@ -131,7 +131,7 @@ def _goes_with(part: Change, whole: Change) -> bool:
     return touches and len(whole.after.part) > 2 * len(part.after.part) and abs(gaps[0] - gaps[1]) < MOVED
 
 
-def _differs(before: Found, after: Found) -> bool:
+def _differs(before: Detection, after: Detection) -> bool:
     return math.dist(before.box.centre, after.box.centre) > MOVED or bool(turn_between(before, after))
 
 
@@ -161,10 +161,10 @@ def _fullest(old: Seen, views: Sequence[Seen]) -> Seen:
     return max([old, *same], key=lambda each: len(each.found.part))
 
 
-def _wholes(survey: Survey) -> list[Seen]:
+def _wholes(survey: Segmentation) -> list[Seen]:
     """Without the pieces of a larger object's wall or handle that the survey lists apart."""
 
-    def is_piece(found: Found, of: Found) -> bool:
+    def is_piece(found: Detection, of: Detection) -> bool:
         points, box = found.part.points, of.box
         level = points * (1, 1, 0) + (0, 0, box.centre[2])
         is_at_its_wall = box.contains(points, WALL).all() and not box.contains(level, -2 * WALL).any()
@@ -177,7 +177,7 @@ def _wholes(survey: Survey) -> list[Seen]:
     ]
 
 
-def _support(found: Found, survey: Survey) -> Found | None:
+def _support(found: Detection, survey: Segmentation) -> Detection | None:
     centre, bottom = found.box.centre, found.box.low[2]
     under = (
         other

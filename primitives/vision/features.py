@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from capgym.primitives.vision.colors import alike, tints
-from capgym.primitives.vision.regions import MIN_PIXELS, Part
-from capgym.primitives.vision.survey import MIN_HEIGHT, Found, Survey
+from capgym.primitives.vision.regions import MIN_PIXELS, ImageRegion
+from capgym.primitives.vision.segmentation import MIN_HEIGHT, Detection, Segmentation
 
 ATTACHED = 0.008
 THIN = 0.032
@@ -14,7 +14,7 @@ MIN_LENGTH = 0.03
 CELL = 0.002
 
 
-def is_handle(found: Found, survey: Survey) -> bool:
+def is_handle(found: Detection, survey: Segmentation) -> bool:
     """Thin, and attached to the side of something that is much taller or much shorter than it is long."""
     own = found.part.points
     if np.ptp(own[:, 2]) > THIN:
@@ -30,7 +30,7 @@ def is_handle(found: Found, survey: Survey) -> bool:
     return False
 
 
-def protrusion(part: Part) -> Part | None:
+def protrusion(part: ImageRegion) -> ImageRegion | None:
     """The narrow piece that sticks out of an object of one colour, seen from above."""
     border = round(THIN / CELL)
     columns, rows = (np.rint((part.points[:, :2] - part.points[:, :2].min(axis=0)) / CELL).astype(np.intp) + border).T
@@ -47,7 +47,7 @@ def protrusion(part: Part) -> Part | None:
     return part.select(away > 0.01) if away.max() > MIN_LENGTH else None
 
 
-def marks(survey: Survey) -> Part | None:
+def marks(survey: Segmentation) -> ImageRegion | None:
     """All the pixels of the table's surface that are not of the table's colour."""
     frame, support = survey.frame, survey.support
     flat = abs(frame.distances_along(support.normal) - support.offset) < MIN_HEIGHT + 3 * support.noise
@@ -60,4 +60,4 @@ def marks(survey: Survey) -> Part | None:
     if len(u) < MIN_PIXELS:
         return None
     depth = frame.depth[v, u]
-    return Part(u, v, frame.deproject(u, v, depth), float(depth.mean()) / frame.intrinsics.fx, 0.0)
+    return ImageRegion(u, v, frame.deproject(u, v, depth), float(depth.mean()) / frame.intrinsics.fx, 0.0)

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from capgym.primitives.vision.colors import alike, tints
-from capgym.primitives.vision.regions import Part, label_regions
-from capgym.primitives.vision.survey import Survey
+from capgym.primitives.vision.regions import ImageRegion, label_regions
+from capgym.primitives.vision.segmentation import Segmentation
 from capgym.robots.camera import Window
 from capgym.robots.pose import Array
 
@@ -15,7 +15,7 @@ BACKGROUND = 0.3
 """The share of the picture over which a mask is taken for the table or the room."""
 
 
-def mask_at(survey: Survey, u: float, v: float) -> Array:
+def mask_at(survey: Segmentation, u: float, v: float) -> Array:
     if found := survey.object_at(u, v, slack=1.5):
         return _mask(survey, found.part)
     labels = _labels(survey)
@@ -31,7 +31,7 @@ def mask_at(survey: Survey, u: float, v: float) -> Array:
     return mask
 
 
-def mask_in_box(survey: Survey, window: Window) -> Array:
+def mask_in_box(survey: Segmentation, window: Window) -> Array:
     """The largest object that lies mostly in the window; else the largest such region; else its commonest."""
     masks = [_mask(survey, found.part) for found in survey.objects]
     if enclosed := [mask for mask in masks if np.count_nonzero(mask[window]) > MOSTLY * np.count_nonzero(mask)]:
@@ -48,11 +48,11 @@ def mask_in_box(survey: Survey, window: Window) -> Array:
     return mask
 
 
-def _labels(survey: Survey) -> Array:
+def _labels(survey: Segmentation) -> Array:
     return label_regions(survey.frame, np.isfinite(survey.frame.depth), survey.support.noise)
 
 
-def _mask(survey: Survey, part: Part) -> Array:
+def _mask(survey: Segmentation, part: ImageRegion) -> Array:
     mask = np.zeros(survey.frame.depth.shape, bool)
     mask[part.v, part.u] = True
     return _closed(mask) if survey.support.noise > 1e-5 else mask

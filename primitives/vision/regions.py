@@ -26,7 +26,7 @@ _BEND = np.array([[1, 0, -2, 0, 1]], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class ImageRegion:
     """Pixels that belong together, with their points."""
 
     u: Array
@@ -37,20 +37,20 @@ class Part:
     noise: float
     """Metres of error left in a point."""
 
-    def select(self, chosen: Array) -> "Part":
-        return Part(self.u[chosen], self.v[chosen], self.points[chosen], self.spacing, self.noise)
+    def select(self, chosen: Array) -> "ImageRegion":
+        return ImageRegion(self.u[chosen], self.v[chosen], self.points[chosen], self.spacing, self.noise)
 
-    def joined(self, other: "Part") -> "Part":
+    def joined(self, other: "ImageRegion") -> "ImageRegion":
         u, v, points = (
             np.concatenate(pair) for pair in ((self.u, other.u), (self.v, other.v), (self.points, other.points))
         )
-        return Part(u, v, points, self.spacing, self.noise)
+        return ImageRegion(u, v, points, self.spacing, self.noise)
 
     def __len__(self) -> int:
         return len(self.u)
 
 
-def sight(frame: Frame, points: Array, near: Part) -> Array:
+def sight(frame: Frame, points: Array, near: ImageRegion) -> Array:
     """EMPTY for a point that the camera sees past, HIDDEN for one behind something, and otherwise 0.
 
     `near` gives the tolerance.
@@ -107,7 +107,7 @@ def _printed(edges: Array, depth: Array, focal: float) -> Array | None:
     return printed
 
 
-def find_parts(frame: Frame, mask: Array, noise: float) -> Iterator[Part]:
+def find_parts(frame: Frame, mask: Array, noise: float) -> Iterator[ImageRegion]:
     """The regions of `mask`. Each blob is handled in its own small window, which is what keeps this fast."""
     for outline in cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         left, top, width, height = cv2.boundingRect(outline)
@@ -122,7 +122,7 @@ def find_parts(frame: Frame, mask: Array, noise: float) -> Iterator[Part]:
             yield _part(frame, labels == label, window, noise)
 
 
-def _part(frame: Frame, region: Array, window: Window, noise: float) -> Part:
+def _part(frame: Frame, region: Array, window: Window, noise: float) -> ImageRegion:
     v, u = np.nonzero(region)
     depth = frame.depth[window][v, u]
     distance = float(depth.mean())
@@ -133,4 +133,4 @@ def _part(frame: Frame, region: Array, window: Window, noise: float) -> Part:
         blurred = cv2.GaussianBlur(layers, (0, 0), SMOOTHING_PIXELS, borderType=cv2.BORDER_CONSTANT)[v, u]
         depth, error = blurred[:, 0] / blurred[:, 1], error / 2
     u, v = u + window[1].start, v + window[0].start
-    return Part(u, v, frame.deproject(u, v, depth), distance / frame.intrinsics.fx, error)
+    return ImageRegion(u, v, frame.deproject(u, v, depth), distance / frame.intrinsics.fx, error)

@@ -12,7 +12,7 @@ from capgym.robots.pose import Array, Pose
 from capgym.robots.rig import Rig
 from capgym.robots.sim.depth_noise import add_depth_noise
 from capgym.robots.sim.physics import Physics
-from capgym.robots.sim.rendering import render
+from capgym.robots.sim.renderers import render
 
 
 @dataclass(frozen=True)

@@ -67,8 +67,8 @@ def test_the_whole_preset_runs_against_a_real_vision_model(tmp_path):
     pytest.importorskip("transformers")
     from contextlib import closing
 
-    from capgym.train.chatting import ChatModel
-    from capgym.train.serving import PolicyServer
+    from capgym.train.inference.chat_model import ChatModel
+    from capgym.train.inference.policy_server import PolicyServer
 
     model, seen = ChatModel("HuggingFaceTB/SmolVLM-256M-Instruct"), []
 

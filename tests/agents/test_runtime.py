@@ -11,6 +11,7 @@ import pytest
 from capgym.agents import ChatAgent, Model, ModelDescriber, ModelGrounder, Usage
 from capgym.bench import bench
 from capgym.errors import InputError, ModelSetupError
+from capgym.report.notes import notes
 from capgym.runs import load_results, play, replay
 from tests.support import PICK_RED, ModelServer, block, cli, completion, counts, one_cube
 
@@ -196,7 +197,7 @@ def test_a_runs_budget_stops_it_and_a_larger_one_goes_on(server, tmp_path):
 def test_a_server_that_reports_no_usage_is_noted_and_cannot_have_a_budget(server, make, tmp_path):
     server.replies = [(200, {"choices": completion(block("pass"))[1]["choices"]})]
     model, settings = Model("m", server.url), {"turns": 2, "images": False, "video": False, "workers": 1}
-    assert "leave out 2 calls" in bench("capbench/lift", [0], tmp_path, agent=ChatAgent(model), **settings).notes[-1]
+    assert "leave out 2 calls" in notes(bench("capbench/lift", [0], tmp_path, agent=ChatAgent(model), **settings))[-1]
     with pytest.raises(ModelSetupError, match="does not report its usage"):
         play(make(), ChatAgent(model, episode_tokens=10), 0)
     with pytest.raises(ModelSetupError, match="does not report its usage"):

@@ -392,7 +392,7 @@ def test_a_base_urls_query_is_sent_whole_and_its_key_is_never_shown(server):
 
 def test_no_error_shows_a_checkpoint_servers_secret_path(server):
     from capgym.agents import AgentInfo
-    from capgym.train.served import ServedAgent
+    from capgym.train.inference.served_agent import ServedAgent
 
     server.replies = [lambda request: error(500, f"Out of memory at {server.paths[-1]}")]
     agent = ServedAgent(server.url.replace("v1", "a-secret-path"), "", False, AgentInfo("checkpoint", "c"))

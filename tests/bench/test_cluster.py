@@ -74,7 +74,7 @@ def test_a_worker_that_draws_otherwise_is_refused(cluster, tmp_path):
 
 
 def test_an_address_with_no_scheduler_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("capgym.bench.cluster.CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("capgym.workers.cluster_pool.CONNECT_SECONDS", 0.5)
     with pytest.raises(InputError, match="Cannot reach a Dask scheduler at tcp://127"):
         bench("capbench/lift", [0], tmp_path, scheduler="tcp://127.0.0.1:1")
 

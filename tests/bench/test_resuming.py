@@ -12,6 +12,7 @@ from capgym.agents import AgentInfo, ChatAgent, FileAgent, Model, ProgramAgent
 from capgym.bench import bench
 from capgym.errors import InputError, ModelSetupError
 from capgym.primitives import primitive
+from capgym.report.notes import notes
 from capgym.runs import compare, load_results, replay
 from capgym.tasks import Cube, Lifted, Task
 from tests import unruly_model
@@ -155,7 +156,7 @@ def test_two_models_behind_one_name_are_not_pooled(tmp_path, server, concurrency
 def test_a_timeout_that_has_cut_a_reply_off_may_not_change(tmp_path, server):
     server.replies = [[delta("Well")] + [0.05, delta(" then")] * 400, "done()"]
     short, long = (ChatAgent(Model("m", server.url, timeout=seconds)) for seconds in (1, 60))
-    assert "ran past the timeout" in " ".join(bench("capbench/lift", [0], tmp_path, agent=short, **QUICK).notes)
+    assert "ran past the timeout" in " ".join(notes(bench("capbench/lift", [0], tmp_path, agent=short, **QUICK)))
     with pytest.raises(InputError, match="the timeout is 60 s now, and was 1 s"):
         bench("capbench/lift", [0, 1], tmp_path, agent=long, **QUICK)
 

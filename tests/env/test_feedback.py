@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.changes import measure
 from capgym.agents import ProgramAgent
-from capgym.env.trace import HEAD, TAIL
+from capgym.env.feedback.trace import HEAD, TAIL
 from capgym.errors import InputError
 from capgym.primitives import SamSegmenter
 from capgym.runs import play, replay

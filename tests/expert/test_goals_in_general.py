@@ -34,7 +34,7 @@ from capgym.tasks import (
     TurnedOn,
     Upright,
 )
-from capgym.tasks.capbench import FACING_ARMS
+from capgym.tasks.suites.capbench import FACING_ARMS
 from tests.support import task_of
 
 BY_FIRST, BY_SECOND = Region((0.34, 0.38), (-0.25, -0.1)), Region((0.83, 0.87), (-0.25, -0.1))

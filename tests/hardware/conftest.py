@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from capgym.hardware import RemoteRobot
-from capgym.robots.sim.rendering import choose_renderer
+from capgym.robots.sim.renderers import choose_renderer
 from tests.hardware.support import PATIENT, robot_file, serve
 
 

@@ -14,10 +14,10 @@ import numpy as np
 from capgym.hardware import RobotFile, Server, check_bridge, protocol
 from capgym.hardware.addresses import Address
 from capgym.hardware.link import Link
-from capgym.hardware.moving import all_joints
+from capgym.hardware.setup_motions import all_joints
 from capgym.robots import line
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.planning import plan_paths
+from capgym.robots.planner import plan_paths
 from capgym.sim_drivers.mujoco_driver import MujocoDriver
 from tests.support import one_cube, until
 

@@ -9,8 +9,8 @@ import pytest
 from capgym.errors import CalibrationError, InputError
 from capgym.hardware import RobotFile, calibrate
 from capgym.hardware.calibration.board import Board
-from capgym.hardware.calibration.solving import Sighting, solve
-from capgym.hardware.rigging import simulated_rig
+from capgym.hardware.calibration.hand_eye import Sighting, solve
+from capgym.hardware.rigs import simulated_rig
 from capgym.robots import Intrinsics, Pose, Rig
 from tests.hardware.boards import misplaced_camera
 from tests.support import cli

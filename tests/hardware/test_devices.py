@@ -7,7 +7,7 @@ import pytest
 
 from capgym.errors import BridgeError
 from capgym.hardware import RemoteRobot, clear_stop, stop
-from capgym.hardware.moving import go_to_joints
+from capgym.hardware.setup_motions import go_to_joints
 from tests.hardware.devices.benches import Bench, with_loopback_only
 from tests.hardware.support import failures
 from tests.support import play_turn, until, value

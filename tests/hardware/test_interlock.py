@@ -11,8 +11,8 @@ import pytest
 import capgym
 from capgym.errors import BridgeError
 from capgym.hardware import RemoteRobot, clear_stop, protocol, stop
-from capgym.hardware.moving import all_joints
 from capgym.hardware.protocol import RefusedError
+from capgym.hardware.setup_motions import all_joints
 from capgym.robots import Guard
 from tests.hardware.support import RawClient, Relay, client_process, robot_file, server_process, shift
 from tests.support import until

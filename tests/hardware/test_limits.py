@@ -18,13 +18,13 @@ from capgym.errors import BridgeError, InputError
 from capgym.hardware import Reading, RemoteRobot, RobotFile, Server, clear_stop, make_keys, protocol, stop
 from capgym.hardware.addresses import Address
 from capgym.hardware.keys import KeyPair
-from capgym.hardware.moving import all_joints
-from capgym.hardware.rigging import simulated_rig
-from capgym.hardware.server.vetting import vet_motion
+from capgym.hardware.rigs import simulated_rig
+from capgym.hardware.server.command_checks import vet_motion
+from capgym.hardware.setup_motions import all_joints
 from capgym.robots import Compliance, Guard, Pose, Rig
-from capgym.robots.fence import Fence
+from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.planning import plan_joints, plan_lines
+from capgym.robots.planner import plan_joints, plan_lines
 from capgym.robots.robot import CONTROL_PERIOD, GripperState, Trajectory
 from capgym.tasks import Box
 from tests.hardware.abuse import FENCED, abuse
@@ -177,7 +177,7 @@ def test_the_server_takes_whatever_the_planner_gives(seed):
         command = protocol.Execute(
             lease="", sequence=1, seen=0, arms=(0,), joints=rows.tobytes(), guard=protocol.Guarding()
         )
-        trajectory, guard = vet_motion(command, kinematics, Fence(RIG), now)
+        trajectory, guard = vet_motion(command, kinematics, WorkspaceCollisionChecker(RIG), now)
         assert (trajectory.joints[: len(rows)] == rows).all() and guard.max_force == 30
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from capgym.hardware import RobotFile
-from capgym.hardware.rigging import real_rig, simulated_rig
+from capgym.hardware.rigs import real_rig, simulated_rig
 from capgym.robots.pose import Pose, about_z
 from capgym.robots.rig import Rig
 from tests.hardware.support import read_until, robot_file, server_process

@@ -7,7 +7,7 @@ from capgym.agents import ProgramAgent
 from capgym.bench import bench
 from capgym.errors import InputError
 from capgym.hardware import RobotFile, Server
-from capgym.hardware.rigging import real_rig
+from capgym.hardware.rigs import real_rig
 from capgym.robots.kinematics import Kinematics
 from tests.hardware.support import ANYWHERE
 from tests.support import ROOT, play_turn, value

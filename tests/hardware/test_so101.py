@@ -9,7 +9,7 @@ from capgym.errors import BridgeError, DriverError, InputError
 from capgym.hardware import Server, clear_stop
 from capgym.robots import SO_101, Guard, line
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.planning import plan_paths
+from capgym.robots.planner import plan_paths
 from tests.hardware.devices import servo_bus
 from tests.hardware.devices.benches import Bench
 from tests.hardware.support import ANYWHERE, failures

@@ -10,8 +10,8 @@ import pytest
 
 import capgym
 from capgym.errors import FaultError, InputError, TaskError
-from capgym.tasks.libero import downloading, suites
-from capgym.tasks.libero.fetching import fetch
+from capgym.tasks.suites.libero import downloads, suite_files
+from capgym.tasks.suites.libero.sources import fetch
 from tests.support import cli
 
 SCENE = "libero/libero/assets/scenes/room.xml"
@@ -19,16 +19,16 @@ SCENE = "libero/libero/assets/scenes/room.xml"
 
 def task_files(names, prefix=""):
     return {
-        f"{prefix}{kind}/{suites.upstream_name(suite)}/task {number}.{suffix}": f"{suite} {number} {kind}".encode()
+        f"{prefix}{kind}/{suite_files.upstream_name(suite)}/task {number}.{suffix}": f"{suite} {number} {kind}".encode()
         for suite in names
-        for number in range(suites.SIZES[suite])
+        for number in range(suite_files.SIZES[suite])
         for kind, suffix in (("bddl_files", "bddl"), ("init_files", "pruned_init"))
     }
 
 
 REPOSITORIES = {
-    "LIBERO": task_files(suites.BASE, "libero/libero/")
-    | {SCENE: bytes(range(256)) * 40, f"libero/libero/{suites.ORDER_FILE}": b"", "setup.py": b"unwanted"},
+    "LIBERO": task_files(suite_files.BASE, "libero/libero/")
+    | {SCENE: bytes(range(256)) * 40, f"libero/libero/{suite_files.ORDER_FILE}": b"", "setup.py": b"unwanted"},
     "robosuite": {
         f"robosuite/models/assets/{name}": name.encode()
         for name in (
@@ -43,7 +43,7 @@ REPOSITORIES = {
         "libero/libero/assets/../../../out.xml": b"",
         "libero/libero/assets/new.xml": b"new",
     },
-    "LIBERO-Pro": task_files(suites.GROUPS["libero-pro"]),
+    "LIBERO-Pro": task_files(suite_files.PRO),
 }
 
 
@@ -94,7 +94,7 @@ def authors(monkeypatch, tmp_path):
         server.socket.listen(64)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         for name, value in (("GITHUB_API", server.url), ("GITHUB_FILES", server.url), ("FIRST_PAUSE", 0)):
-            monkeypatch.setattr(downloading, name, value)
+            monkeypatch.setattr(downloads, name, value)
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("CAPGYM_DATA", str(tmp_path / "cache"))
         yield server
@@ -128,7 +128,7 @@ def test_a_cut_download_goes_on_from_where_it_stopped(authors):
     with pytest.raises(FaultError, match=r"room\.xml.*The same command goes on"):
         fetch("libero")
     with pytest.raises(TaskError, match="capgym tasks fetch"):
-        suites.folder_of("libero")
+        suite_files.folder_of("libero")
     authors.spoil = lambda data: data
     assert (fetch("libero") / "assets/scenes/room.xml").read_bytes() == REPOSITORIES["LIBERO"][SCENE]
     assert [start for path, start in authors.asked if path == SCENE] == [0, 1000, 2000, 3000, 4000]

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from capgym.tasks.libero import suites
-from capgym.tasks.loading import load_task
+from capgym.tasks.loader import load_task
+from capgym.tasks.suites.libero import suite_files
 from tests.prompts import check_prompt, direction
 
 pytestmark = pytest.mark.usefixtures("data")
@@ -53,20 +53,20 @@ def names_the_kind(instruction, kind):
 
 def test_every_task_that_moves_another_kind_of_object_than_it_names_has_a_caveat():
     wrong = set()
-    for name in suites.IDS:
+    for name in suite_files.IDS:
         task = load_task(name).task
         problem = task._source.problem
         kinds = {each.name: each.kind for each in problem.objects}
         moved = [kinds[each.names[0]] for each in problem.goal if len(each.names) == 2]
         if not all(names_the_kind(task.instruction, kind) for kind in moved):
             wrong.add(name)
-    assert wrong == {name for name in suites.CAVEATS if "-10-object/" in name}
-    assert set(suites.CAVEATS) <= set(suites.IDS)
+    assert wrong == {name for name in suite_files.CAVEATS if "-10-object/" in name}
+    assert set(suite_files.CAVEATS) <= set(suite_files.IDS)
 
 
 def test_the_other_caveats_are_of_objects_that_are_not_where_the_instruction_says(make):
     def start(task):
-        assert task in suites.CAVEATS
+        assert task in suite_files.CAVEATS
         env = make(task)
         places = {name: true.position[:2] for name, true in env.world.start.things.items()}
         return env, places.pop(env.world.goal.predicates[0].thing.name), places

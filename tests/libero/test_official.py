@@ -7,13 +7,13 @@ import pytest
 
 from capgym.agents import ProgramAgent
 from capgym.bench import bench
+from capgym.checks.task_check import check_task
 from capgym.errors import InputError, TaskError
 from capgym.expert import Expert
 from capgym.expert.pointing import pixel_on
 from capgym.runs import load_results, play, replay
-from capgym.runs.task_check import check_task
-from capgym.tasks.libero import suites
-from capgym.tasks.loading import load_task, tasks_of
+from capgym.tasks.loader import load_task, tasks_of
+from capgym.tasks.suites.libero import suite_files
 from tests.support import ROOT, Scripted, cli, play_turn, python, value
 
 pytestmark = pytest.mark.usefixtures("data")
@@ -21,7 +21,7 @@ EXAMPLE = ROOT / "examples/bowl_on_plate.bddl"
 
 
 def test_all_290_tasks_are_read_with_their_starts():
-    tasks = {name: load_task(name).task for name in suites.IDS}
+    tasks = {name: load_task(name).task for name in suite_files.IDS}
     assert len(tasks) == 290 and {task.starts for task in tasks.values()} == {50}
     assert len(tasks_of("libero-pro")) == 160 and len(tasks_of("libero-pro-capx")) == 60
     assert tasks["libero-goal/7"].instruction == "turn on the stove"

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capgym.errors import TaskError
-from capgym.tasks.libero.bddl import read_problem
-from capgym.tasks.libero.starts import read_starts
+from capgym.tasks.suites.libero.bddl import read_problem
+from capgym.tasks.suites.libero.starts import read_starts
 from tests.support import ROOT
 
 EXAMPLE = (ROOT / "examples/bowl_on_plate.bddl").read_text()

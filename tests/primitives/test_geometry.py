@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capgym.primitives import geometry
-from capgym.primitives.grasping import candidate_grasps
+from capgym.primitives.grasp_sampler import candidate_grasps
 from capgym.primitives.vision.support import Support
 from capgym.robots import PANDA, Pose
 from capgym.tasks import Box, Cube

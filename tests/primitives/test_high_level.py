@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from capgym.agents import Model, ModelGrounder, ProgramAgent
-from capgym.env.options import TIERS, tier_of
 from capgym.expert import Expert
+from capgym.records.tiers import TIERS, tier_of
 from capgym.runs import play, replay
 from capgym.tasks import Box, Cube
 from tests.support import CUBE_TASKS, ROOT, TWO_ARMS, Scripted, hand, one_cube, play_turn, task_of, value

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from capgym.tasks import COLORS, Bin, Box, Cube
-from capgym.tasks.capbench import WIDE
+from capgym.tasks.suites.capbench import WIDE
 from tests.support import CUBE_TASKS, PICK_RED, TWO_ARMS, one_cube, play_turn, task_of, value
 
 

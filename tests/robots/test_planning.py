@@ -3,7 +3,7 @@ import pytest
 
 from capgym.robots import Pose, Rig, arc, line, polyline
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.planning import plan_joints, plan_paths
+from capgym.robots.planner import plan_joints, plan_paths
 from capgym.robots.pose import DOWN
 from capgym.robots.robot import CONTROL_PERIOD
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from capgym.errors import InputError, RendererError
-from capgym.robots.sim.rendering import choose_renderer
+from capgym.robots.sim.renderers import choose_renderer
 from tests.support import cli, one_cube, play_turn, python, value
 
 REPORT = """

@@ -5,10 +5,10 @@ import pytest
 
 from capgym.errors import InputError
 from capgym.hardware.conformance.suite import check_cameras, check_motion, check_senses
-from capgym.hardware.moving import all_joints
+from capgym.hardware.setup_motions import all_joints
 from capgym.robots import Guard, Rig, line
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.planning import plan_paths
+from capgym.robots.planner import plan_paths
 from capgym.robots.robot import CONTROL_PERIOD, Trajectory
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.tasks.world import World

@@ -8,13 +8,13 @@ import pytest
 
 from capgym.agents import ProgramAgent
 from capgym.hardware import RobotFile
-from capgym.hardware.rigging import simulated_rig
+from capgym.hardware.rigs import simulated_rig
 from capgym.robots.arms import UR5E
 from capgym.robots.pose import IDENTITY
 from capgym.robots.rig import Rig
 from capgym.runs import film, replay, run
 from capgym.runs.old_rigs import with_old_rig
-from capgym.tasks.capbench import Lift
+from capgym.tasks.suites.capbench import Lift
 from tests.robots.arm_files import GRIPPER_LENGTH, tool_pose, ur_mjcf
 
 OLD_UR5E = replace(

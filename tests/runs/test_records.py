@@ -12,7 +12,7 @@ from capgym.errors import InputError
 from capgym.expert import Expert
 from capgym.primitives import primitive
 from capgym.runs import load_episode, play, replay, run
-from capgym.runs.calls import read_calls
+from capgym.runs.call_files import read_calls
 from capgym.sandbox.inside import messages
 from tests.support import ROOT, Scripted, cli, counts, one_cube
 

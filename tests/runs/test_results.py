@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from capgym.records.statistics import mcnemar, paired_interval, wilson
 from capgym.runs import compare, load_results, write_report
-from capgym.runs.statistics import mcnemar, paired_interval, wilson
 from tests.support import cli, invented_run
 
 

@@ -2,7 +2,7 @@ import pytest
 
 import capgym
 from capgym.errors import TaskError
-from capgym.tasks.loading import load_task
+from capgym.tasks.loader import load_task
 
 SOURCE = """\
 from capgym.tasks import Cube, Lifted, Task
@@ -22,9 +22,9 @@ class Mine(Task):
         SOURCE.encode("utf-8-sig").replace(b"\n", b"\r\n"),
         SOURCE.encode("utf-16"),
         SOURCE.encode("cp1252").replace(b"\n", b"\r"),
-        ("# coding: mac-roman\n" + SOURCE).encode("mac-roman"),
+        ("# coding: latin-1\n" + SOURCE).encode("latin-1"),
     ],
-    ids=["utf-8", "bom and crlf", "utf-16", "windows-1252", "declared"],
+    ids=["utf-8", "bom and crlf", "utf-16", "windows-1252", "latin-1"],
 )
 def test_a_task_file_loads_however_it_was_saved(tmp_path, data):
     (file := tmp_path / "ma tâche.py").write_bytes(data)

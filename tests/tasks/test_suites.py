@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from capgym.runs.task_check import CHECKS, check_task
+from capgym.checks.task_check import CHECKS, check_task
 from capgym.tasks import Box, Cube, Lifted, Near, Predicate, Sphere
 from capgym.tasks.catalogue import BUILT_IN, HELD_OUT
 from tests.support import task_of

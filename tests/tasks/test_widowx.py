@@ -1,7 +1,7 @@
 import pytest
 
 from capgym.runs import load_results
-from capgym.tasks.loading import tasks_of
+from capgym.tasks.loader import tasks_of
 from tests.support import cli
 
 

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from capgym.agents import ChatAgent, Model
 from capgym.errors import InputError, TaskError
 from capgym.expert import Expert
+from capgym.records.splits import with_episodes
+from capgym.report.notes import overlap_note
 from capgym.runs import load_results, play
-from capgym.runs.splits import overlap, with_episodes
 from capgym.tasks import Cube, Near
 from capgym.train import collect
-from capgym.train.conversations import read_rows
-from capgym.train.faults import _FAULTS, FATAL, FaultyTeacher
+from capgym.train.data.conversations import read_rows
+from capgym.train.data.faults import _FAULTS, FATAL, FaultyTeacher
 from tests.support import cli, play_turn, task_of
 
 
@@ -74,7 +75,7 @@ def test_nothing_privileged_gets_into_the_data(tmp_path):
 @pytest.mark.parametrize("name", sorted(set(_FAULTS) - {"mix-up"}))
 def test_each_fault_does_harm_and_only_the_fatal_ones_for_good(make, monkeypatch, name):
     spoil, used = _FAULTS[name], []
-    monkeypatch.setattr("capgym.train.faults._FAULTS", {name: lambda *given: "" if used else spoil(*given)})
+    monkeypatch.setattr("capgym.train.data.faults._FAULTS", {name: lambda *given: "" if used else spoil(*given)})
     env = make(images=True, image_size=256)
     teacher = FaultyTeacher(env, Expert, float(name not in FATAL), float(name in FATAL))
     episode = play(env, teacher, 0, watch=lambda episode, event: getattr(event, "injected", 0) and used.append(1))
@@ -104,7 +105,7 @@ def test_a_split_holds_just_the_episodes_that_were_added(first, second, starts):
     split = with_episodes(split, (("a", seed) for seed in second), {})
     seen = {seed % (starts or 1000) for seed in (0, *first, *second)}
     assert all((seed in split["a"]) == (seed % (starts or 1000) in seen) for seed in range(200))
-    assert overlap(split, [("a", 0), ("b", 0)], "it").startswith("Overlap: it was trained on 1 of these 2")
+    assert overlap_note(split, [("a", 0), ("b", 0)], "it").startswith("Overlap: it was trained on 1 of these 2")
 
 
 def test_the_brief_expert_brings_each_of_two_things_near_another(make):

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from capgym.errors import InputError
+from capgym.records.credit import read_credit
+from capgym.records.layout import episode_folder
 from capgym.runs import load_results
-from capgym.runs.credit import read_credit
-from capgym.runs.episode import episode_folder
-from capgym.runs.moments import moment_of
+from capgym.runs.true_state import take_snapshot
 from capgym.train import Critic, collect, credit_run, train_critic
-from capgym.train.advantages import advantages
-from capgym.train.critic import LEAF, MAX_DEPTH, TREES, Trace
-from capgym.train.features import features
+from capgym.train.critic.features import features
+from capgym.train.critic.forest import LEAF, MAX_DEPTH, TREES, Trace
+from capgym.train.trainers.advantages import advantages
 from tests.support import cli, python
 
 sklearn = pytest.importorskip("sklearn.ensemble")
@@ -42,7 +42,7 @@ def test_scoring_in_numpy_is_the_fitted_forests_also_from_its_file(tmp_path):
 
 def test_one_vector_serves_every_kind_of_task(make):
     tasks = ("capbench/wipe", "capbench/handover", "tabletop/press-in-order", "tabletop/tidy-up", "widowx/stack-cube")
-    rows = np.array([features(moment_of(make(task), False, 0.0)) for task in tasks])
+    rows = np.array([features(take_snapshot(make(task), False, 0.0)) for task in tasks])
     assert np.isfinite(rows).all() and len(np.unique(rows, axis=0)) == len(tasks)
 
 

@@ -82,7 +82,7 @@ def test_part_of_an_epoch_lists_only_its_own_rows(tmp_path):
 def test_a_lora_trained_in_bfloat16_is_saved_and_loaded_without_rounding(tmp_path, monkeypatch):
     import peft
 
-    from capgym.train.chatting import ChatModel
+    from capgym.train.inference.chat_model import ChatModel
 
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     # Loading rounds float16 to bfloat16, and the adapter is trained on those weights.
@@ -97,7 +97,7 @@ def test_a_lora_trained_in_bfloat16_is_saved_and_loaded_without_rounding(tmp_pat
 
 
 def test_a_checkpoint_needs_no_arguments_to_render_sample_and_stop_as_it_was_trained(tmp_path):
-    from capgym.train.chatting import ChatModel
+    from capgym.train.inference.chat_model import ChatModel
 
     switch = "{{ '<think></think>' if enable_thinking is false else '<think>' }}"
     model = text_model(tmp_path / "model", template(opening=switch))

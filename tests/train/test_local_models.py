@@ -21,7 +21,7 @@ def checkpoint(*arguments, **settings):
 
 
 def chat_model(*arguments):
-    from capgym.train.chatting import ChatModel
+    from capgym.train.inference.chat_model import ChatModel
 
     return ChatModel(*arguments)
 
@@ -265,7 +265,7 @@ def test_a_prompt_does_not_depend_on_the_day(tmp_path):
 def test_a_reply_keeps_its_marks_and_shows_thinking_that_the_template_opened(
     tmp_path, monkeypatch, opening, sampled, shown
 ):
-    from capgym.train.chatting import ChatModel
+    from capgym.train.inference.chat_model import ChatModel
 
     monkeypatch.setattr(ChatModel, "sample", lambda model, *_, **__: [model.tokenizer.encode(sampled)])
     with checkpoint(text_model(tmp_path, template(opening=opening))) as agent:
@@ -290,7 +290,7 @@ def test_the_server_takes_any_text_and_says_by_how_much_a_request_is_too_long(tm
 
 def test_no_draft_runs_from_any_thinking_that_a_template_may_open():
     from capgym.agents.replies import extract_code
-    from capgym.train.chat_template import THINKING_MARKS
+    from capgym.train.inference.chat_template import THINKING_MARKS
 
     for opening, closing in THINKING_MARKS.items():
         assert extract_code(f"{opening}\n```python\ndraft()\n```{closing}```python\nhome()\n```") == "home()"

@@ -10,6 +10,7 @@ import pytest
 
 from capgym.bench import bench
 from capgym.errors import InputError
+from capgym.report.notes import notes
 from capgym.runs import load_results
 from tests.hardware.support import process, robot_file, serve
 from tests.support import cli, until
@@ -32,10 +33,10 @@ def weights(folder):
 def test_only_the_policys_own_tokens_are_trained_and_each_on_its_own_context(brief_data):
     import datasets
 
-    from capgym.train.chatting import ChatModel, Context
-    from capgym.train.conversations import read_rows
-    from capgym.train.sequences import pack
-    from capgym.train.sft import _packed
+    from capgym.train.data.conversations import read_rows
+    from capgym.train.inference.chat_model import ChatModel, Context
+    from capgym.train.trainers.sequences import pack
+    from capgym.train.trainers.sft import _packed
 
     model, loaded = (
         ChatModel(TEXT_MODEL),
@@ -63,7 +64,7 @@ def test_only_the_policys_own_tokens_are_trained_and_each_on_its_own_context(bri
 def test_remembering_what_it_has_read_changes_no_reply():
     import torch
 
-    from capgym.train.chatting import ChatModel
+    from capgym.train.inference.chat_model import ChatModel
 
     model, read = ChatModel(TEXT_MODEL, torch.float32), []
     chats = [
@@ -103,7 +104,7 @@ def test_a_text_policy_from_sft_through_a_killed_rl_to_the_bridge(brief_data, tm
         results = bench("tabletop/pick-named", [500, 700], tmp_path / "test", agent=agent, video=False, **agent.options)
     episode = results.episode("tabletop/pick-named", 700)
     assert episode.turns[0].code == "see()" and not results.setup.privileged
-    assert "trained on 1 of these 2 episodes" in " ".join(results.notes)
+    assert "trained on 1 of these 2 episodes" in " ".join(notes(results))
     with serve(robot_file(tmp_path), "tabletop/pick-named", pace=10) as server:
         trial = ("--instruction", episode.instruction, "--robot", server.address, "--yes", "--max-tokens", 10)
         assert "[see] " in cli("run", "--model", rl, *trial, "--out", tmp_path / "trial").stdout
@@ -118,8 +119,8 @@ def test_rl_makes_what_had_a_positive_advantage_likelier_and_leaves_errors_out(t
     from distributed import LocalCluster
 
     from capgym.train import grpo, train_rl
-    from capgym.train.chatting import ChatModel
-    from capgym.train.sequences import tensors
+    from capgym.train.inference.chat_model import ChatModel
+    from capgym.train.trainers.sequences import tensors
 
     (task := tmp_path / "task.py").write_text(
         "from capgym.tasks import *\nclass Flaky(Task):\n    instruction = 'Say something.'\n"

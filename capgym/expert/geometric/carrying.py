@@ -15,8 +15,8 @@ from capgym.expert.geometric.search import ALIKE_ROUTES, Grip, Search
 from capgym.expert.naming import in_comment
 from capgym.robots.paths import line
 from capgym.robots.pose import Array, Pose
-from capgym.tasks.libero.goals import InRegion, Put
 from capgym.tasks.scene import TABLE
+from capgym.tasks.suites.libero.goals import InRegion, Put
 
 MAX_ROUTES, SPOTS_A_TURN = 14, 21
 PAIRS_A_FIT = 40

@@ -10,8 +10,8 @@ import numpy as np
 from capgym.expert.geometric.trial import FAR, Trial
 from capgym.expert.rules import opened
 from capgym.robots.pose import Array, Pose, about_z, floats, from_matrix, to_matrix
-from capgym.tasks.libero.goals import InRegion, OnObject, Put
 from capgym.tasks.state import PrivilegedState, ThingState
+from capgym.tasks.suites.libero.goals import InRegion, OnObject, Put
 
 UP = floats((0, 0, 1))
 GRID_STEP, MAX_GRID = 0.015, 7

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from capgym.primitives.fitting import tool_frame
+from capgym.primitives.shape_fits import tool_frame
 from capgym.robots.pose import DOWN, Array, Pose, about_z, floats, multiply, unit
 
 

@@ -12,7 +12,7 @@ from capgym.expert.geometric.trial import Trial
 from capgym.primitives.arm import SPEED
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.paths import Path, line
-from capgym.robots.planning import Plan, plan_joints, plan_lines, plan_paths
+from capgym.robots.planner import MotionPlan, plan_joints, plan_lines, plan_paths
 from capgym.robots.pose import Array, Pose, floats, unit
 from capgym.robots.rig import Rig
 
@@ -151,7 +151,7 @@ class Router:
                     return [*lines, "home()"]
         return fallback
 
-    def _check(self, plan: Plan, load: Load, gap: float) -> Array | None:
+    def _check(self, plan: MotionPlan, load: Load, gap: float) -> Array | None:
         if plan.trajectory is None:
             return None
         rows, trial, carrying = plan.trajectory.joints, self._trial, GRAZING if gap <= CLOSE_UP else gap / 2

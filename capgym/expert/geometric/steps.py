@@ -18,8 +18,8 @@ from capgym.expert.naming import in_comment
 from capgym.expert.pointing import Pointer
 from capgym.expert.skill import Skill
 from capgym.robots.pose import Pose, floats
-from capgym.tasks.libero.goals import InRegion, OnRegion, Place, Put, Worked
 from capgym.tasks.state import PrivilegedState, ThingState
+from capgym.tasks.suites.libero.goals import InRegion, Worked, OnRegion, Place, Put
 from capgym.tasks.thing import Thing
 from capgym.tasks.world import World
 
@@ -102,7 +102,7 @@ class Steps:
 
     def _crowding(self, true: ThingState) -> list[ThingState]:
         """The loose things beside it that are taller, and that the goal is not about; the nearest first."""
-        named = {thing for each in self._puts for thing in each.things}
+        named = {thing for each in self._puts for thing in each.named_things}
         others = (each for each in self._state.things.values() if not each.thing.fixed and each.thing not in named)
         close = [each for each in others if each.pose.distance(true.pose) < CROWDED and each.extent[2] > true.extent[2]]
         return sorted(close, key=lambda each: each.pose.distance(true.pose))

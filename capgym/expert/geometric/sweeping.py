@@ -12,7 +12,7 @@ from capgym.expert.geometric.rough import Turn, at, rough_turn, vector, whole_ce
 from capgym.expert.geometric.routes import Load, Route
 from capgym.expert.geometric.search import Search
 from capgym.expert.geometric.surfaces import surface
-from capgym.primitives.fitting import tool_frame
+from capgym.primitives.shape_fits import tool_frame
 from capgym.robots.paths import Path, arc, line
 from capgym.robots.pose import Array, Pose, floats, norm, unit
 

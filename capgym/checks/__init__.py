@@ -1,0 +1,1 @@
+"""This package holds the checks behind `capgym doctor` and `capgym tasks check`."""
