@@ -1,4 +1,8 @@
-"""A code-as-policy robotics gym. Importing it loads neither the simulator nor OpenGL."""
+"""capgym is a code-as-policy robotics gym, in which a language model controls a robot by writing Python.
+
+`make` gives the env of a simulated task, and `connect` that of a real robot. Importing this package loads neither the
+simulator nor OpenGL.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -41,15 +45,22 @@ def make(
     render_mode: str | None = None,
     **options: Any,
 ) -> "CodeEnv":
-    """An env for a task: an id such as "capbench/stack", a Python file, or a Task.
+    """Make the env of a simulated task.
 
-    `primitives` adds primitives of your own, or files that define them. `tier` is a preset of the
-    `options`, which are the fields of `capgym.env.Options`. A `grounder` finds objects for the high-level set,
-    a `segmenter` serves `segment`, and a `describer` the option `changes`. `skills` is a file of functions.
+    Args:
+        task: An id such as "capbench/stack", the path of a task's file, or a `Task`.
+        tier: A preset of the options, such as "M2".
+        primitives: Primitives of your own to add, or the files that define them.
+        grounder: A model that points at objects for the high-level primitives.
+        segmenter: A model that outlines objects for the primitive `segment`.
+        describer: A model that says what a turn has changed, for the option `changes`.
+        skills: A library of functions for the policy, or the path of its file.
+        render_mode: Gymnasium's render mode, which may be "rgb_array".
+        **options: The fields of `capgym.env.Options`, which take precedence over the tier's.
     """
     from capgym.sandbox.launcher import shared_launcher
 
-    # Started first, so that the sandbox's imports run beside the simulator's.
+    # This starts first, so that the sandbox's imports run beside the simulator's.
     shared_launcher()
     from capgym.env.code_env import CodeEnv
     from capgym.env.config import EnvConfig
@@ -66,7 +77,13 @@ def make(
         **options,
     )
     env = CodeEnv(loaded, config.options, config.primitives, render_mode, config.addons)
-    arguments = {"task": task, "tier": tier, "primitives": list(config.primitives), **vars(config.addons), **options}
+    arguments = {
+        "task": task,
+        "tier": tier,
+        "primitives": list(config.primitives),
+        **config.addons.by_role(),
+        **options,
+    }
     env.spec = _spec(loaded.id if loaded.id in BUILT_IN else "capgym/custom", arguments)
     return env
 
@@ -85,7 +102,10 @@ def connect(
     render_mode: str | None = None,
     **options: Any,
 ) -> "BridgeEnv":
-    """An env for the robot behind a bridge. `keys` is this client's folder, and the rest is as for `make`."""
+    """Make the env of the robot behind the bridge at `address`, in which the policy is to follow the `instruction`.
+
+    `keys` is this client's folder of keys, if the bridge has any. The other arguments are as for `make`.
+    """
     from capgym.env.bridge_env import BridgeEnv
     from capgym.env.config import EnvConfig
 
@@ -102,6 +122,7 @@ def connect(
 
 
 def _spec(name: str, arguments: dict[str, Any]) -> gymnasium.envs.registration.EnvSpec:
+    """Return the entry by which `gymnasium.make` calls our `make` with these arguments."""
     # With no wrappers, `gymnasium.make` returns the env itself, whose `prompt` a harness needs.
     return gymnasium.envs.registration.EnvSpec(
         name, _ENTRY_POINT, kwargs=arguments, order_enforce=False, disable_env_checker=True

@@ -1,4 +1,4 @@
-"""`python -m capgym`."""
+"""This module lets `python -m capgym` run the command line."""
 
 from capgym.cli.main import main
 

@@ -1,4 +1,4 @@
-"""The errors that capgym raises. Every layer may import this module, and it imports none."""
+"""This module defines the errors that capgym raises. Every layer may import it, and it imports none of them."""
 
 import traceback
 from collections.abc import Iterable
@@ -26,11 +26,11 @@ __all__ = [
 
 
 class CapgymError(Exception):
-    """The base of all of capgym's errors."""
+    """This is the base class of all of capgym's errors."""
 
 
 class InputError(CapgymError, ValueError):
-    """An argument, option or file is wrong. From a primitive, policy code gets it as a ValueError."""
+    """An argument, option or file is wrong. If a primitive raises this, policy code gets a ValueError."""
 
 
 class TaskError(InputError):
@@ -101,25 +101,30 @@ class CalibrationError(FaultError):
 
 
 def portable(error: BaseException) -> CapgymError:
-    """As one of the classes here, which another process is sure to be able to unpickle."""
+    """Return an exception as the nearest of the classes here, which another process is sure to be able to unpickle."""
     if not isinstance(error, CapgymError):
         return FaultError(with_place(error))
-    kind = next(each for each in type(error).__mro__ if each.__module__ == __name__ and each is not MissingExtraError)
-    return kind(str(error)) if kind is not CapgymError else FaultError(str(error))
+    # MissingExtraError cannot be made from its message alone, so its base class stands in for it.
+    ancestors = type(error).__mro__
+    nearest = next(kind for kind in ancestors if kind.__module__ == __name__ and kind is not MissingExtraError)
+    if nearest is CapgymError:
+        return FaultError(str(error))
+    portable_error: CapgymError = nearest(str(error))
+    return portable_error
 
 
 def with_place(error: BaseException) -> str:
-    """An exception in words, with the file and line that raised it."""
+    """Return an exception's kind and message, with the file and the line that raised it."""
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
 
 
 def unknown_name(kind: str, name: object, choices: Iterable[str]) -> str:
-    """The message for a name that is not among `choices`, with the nearest one."""
+    """Return the message for a name that is not among the `choices`, which suggests the nearest one."""
     choices = list(choices)
     typed = str(name)[:80]
-    close = get_close_matches(typed.lower(), choices, n=1)
-    hint = f' Did you mean "{close[0]}"?' if close else ""
+    close_matches = get_close_matches(typed.lower(), choices, n=1)
+    hint = f' Did you mean "{close_matches[0]}"?' if close_matches else ""
     return f'No {kind} "{typed}".{hint} Choose from: {", ".join(choices)}.'
 
 

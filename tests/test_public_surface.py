@@ -1,13 +1,14 @@
 import pytest
 
-from tests.public_surface import lines
 from tests.support import ROOT, python
 
 
-def test_the_public_surface_is_the_listed_one():
+@pytest.mark.parametrize("hidden", [(), ("torch", "transformers", "trl", "peft", "sklearn", "mcp", "distributed")])
+def test_the_public_surface_is_the_listed_one_with_and_without_the_extras(hidden):
     """A line may be added, or gain an optional argument at its end. Any other change breaks users' programs."""
-    pytest.importorskip("trl"), pytest.importorskip("mcp")
-    assert list(lines()) == (ROOT / "tests/public_surface.txt").read_text().splitlines()
+    hide = f"import runpy, sys; sys.modules.update(dict.fromkeys({hidden}))"
+    result = python("-c", f"{hide}; runpy.run_module('tests.public_surface', run_name='__main__')", cwd=ROOT)
+    assert result.stdout.splitlines() == (ROOT / "tests/public_surface.txt").read_text().splitlines(), result.stderr
 
 
 @pytest.mark.parametrize("command", ["", "run", "bench", "train rl", "bridge stop"])

@@ -1,4 +1,4 @@
-"""Benchmark runs: many episodes, on this machine's cores or on a Dask cluster, into a folder that can be resumed."""
+"""This package runs benchmarks: many episodes, on this machine or a Dask cluster, into a folder that can be resumed."""
 
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from capgym.bench.benchmark import Progress as Progress
     from capgym.bench.benchmark import bench as bench
 else:
-    # On demand, so that a worker and its sandbox can be started while the simulator is being imported.
+    # These load on demand, so that a worker can be started while the simulator is still being imported.
     __all__, __getattr__, __dir__ = lazy_names(
         __name__,
         {

@@ -1,20 +1,19 @@
-"""A benchmark run from start to end."""
+"""This module takes a benchmark run from its start to its end: the episodes, then the videos, then the report."""
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from capgym.bench.config import MAX_INTEGER, BenchmarkConfig
+from capgym.bench.config import BenchmarkConfig, check_episode_count
 from capgym.bench.scheduler import Scheduler
 from capgym.bench.store import Store
-from capgym.bench.videos import film_all, still_to_film
+from capgym.bench.videos import episodes_to_film, film_all
 from capgym.env.addons import Describer
 from capgym.env.skills import SkillSource
 from capgym.env.toolbox import PrimitiveSource
-from capgym.errors import InputError, check_whole_number
 from capgym.expert import Expert
 from capgym.primitives.locators import Grounder
 from capgym.primitives.session import Segmenter
@@ -23,23 +22,32 @@ from capgym.records.scores import Score
 from capgym.report.run_report import write_report
 from capgym.source_files import as_list
 from capgym.tasks.loader import TaskLike
-from capgym.workers.job import AgentSource, make_job
+from capgym.workers.job import AgentSource, Job, make_job
 from capgym.workers.pools import ask, describe_setup, open_pool
+from capgym.workers.requests import Pool
 
-USUAL_SEEDS = 100
-MAX_EPISODES = 1_000_000
+DEFAULT_SEED_COUNT = 100
 
 
 @dataclass(frozen=True)
 class Progress:
+    """This is the news of a running benchmark that `watch` is given.
+
+    Attributes:
+        stage: Whether the run is playing episodes or drawing videos.
+        done: How many of those are finished.
+        total: How many there are in all.
+        results: The run's results so far.
+        score: The score of the episode that has just been stored, if that is the news.
+        problem: Why the run is about to stop, or why a video could not be drawn, if that is the news.
+    """
+
     stage: Literal["episodes", "videos"]
     done: int
     total: int
     results: Results
     score: Score | None = None
-    """Of the episode that has just been stored."""
     problem: str | None = None
-    """Why the run is about to stop, or a video could not be drawn."""
 
 
 def bench(
@@ -66,14 +74,23 @@ def bench(
 ) -> Results:
     """Play each suite or task on each seed into the folder `out`, or go on with the run that is there.
 
-    With `seeds` None, a task that has a fixed list of starts plays each once, and any other plays 0 to 99.
-    `agent` is an agent, of which each episode in flight gets a copy, or what makes one from an env. `workers` is the
-    number of processes, by default one a core, and `concurrency` that of episodes in flight, by default one a worker.
-    With `scheduler`, the address of a Dask cluster's, the episodes run there, and `ship` names the files and folders
-    that they need besides Python files. No episode begins once the folder's have used `run_tokens`. The arguments
-    from `tier` to `skills`, and the `options`, are those of `capgym.make`.
+    The report is also written when an exception ends the run. The arguments from `tier` to `skills`, and the
+    `options`, are those of `capgym.make`.
 
-    The report is also written when an exception ends the run.
+    Args:
+        tasks: One or more suites, task ids, task files or `Task` objects.
+        seeds: The seeds to play. With None, a task that has a fixed list of starts plays each of them once, and any
+            other task plays 0 to 99.
+        out: The run's folder.
+        agent: An agent, of which each episode in flight gets a copy, or a class or function that makes one.
+        run_tokens: A budget of tokens. No episode begins once those in the folder have used this many.
+        workers: The number of processes, by default one for each core.
+        concurrency: The number of episodes in flight, by default one for each worker.
+        scheduler: The address of a Dask cluster's scheduler, to play the episodes there.
+        ship: The files and folders, besides Python files, that the episodes need on that cluster.
+        episode_retries: How often an episode goes on after a fault of the infrastructure.
+        video: Whether to draw videos of one success and two failures of each task.
+        watch: A function that is given the run's progress.
     """
     config = BenchmarkConfig.of(
         tasks,
@@ -99,35 +116,22 @@ def bench(
 
 
 def run_benchmark(config: BenchmarkConfig, watch: Callable[[Progress], None]) -> Results:
-    """Play the episodes that the run's folder lacks, draw the videos, and write the report."""
+    """Play the episodes that the run's folder lacks, draw the videos, write the report, and return the results."""
     job = make_job(config.tasks, config.agent, config.env, as_list(config.ship))
-    given = None if config.seeds is None else _seed_list(config.seeds, MAX_EPISODES // len(job.tasks))
-    chosen = {task: given or range(starts or USUAL_SEEDS) for task, starts in job.starts.items()}
-    total = sum(map(len, chosen.values()))
-
-    with ExitStack() as stack:
-        store = stack.enter_context(closing(Store(config.out)))
-        pool = open_pool(job, config.pool, total)
-        stack.callback(pool.close)
-        setup = describe_setup(pool, store.plan.setup.renderer if store.plan else None)
-        results = store.begin(setup, job, chosen, pool.capacity, partial(ask, pool))
+    seeds_by_task = _seeds_by_task(job, config.seeds)
+    episode_count = sum(len(seeds) for seeds in seeds_by_task.values())
+    with closing(Store(config.out)) as store, closing(open_pool(job, config.pool, episode_count)) as pool:
+        # A run that goes on keeps its renderer, since another would draw other pictures.
+        earlier_renderer = store.manifest.setup.renderer if store.manifest else None
+        setup = describe_setup(pool, earlier_renderer)
+        results = store.begin(setup, job, seeds_by_task, pool.capacity, verify=partial(ask, pool))
         try:
-
-            def warn(problem: str) -> None:
-                watch(Progress("episodes", done, total, results, problem=problem))
-
-            playing = Scheduler(job, chosen, store, results, config.episode_retries, warn, config.run_tokens)
-            watch(Progress("episodes", done := total - playing.remaining, total, results))
-            for score in playing.play(pool):
-                done += 1
-                watch(Progress("episodes", done, total, results, score))
-            if unfilmed := still_to_film(results, list(job.tasks)) if config.video else []:
-                # The scores can be read while the videos are drawn.
-                write_report(results)
-                watch(Progress("videos", 0, len(unfilmed), results))
-                for done, problem in enumerate(film_all(pool, results, unfilmed), 1):
-                    watch(Progress("videos", done, len(unfilmed), results, problem=problem))
+            scheduler = Scheduler(job, seeds_by_task, store, results, config)
+            _play_episodes(scheduler, pool, results, episode_count, watch)
+            if config.video:
+                _draw_videos(pool, results, list(job.tasks), watch)
         except BaseException:
+            # The workers are ended first, so that nothing more is spent while the report is written.
             pool.close()
             store.free_reserve()
             with suppress(OSError):
@@ -138,15 +142,34 @@ def run_benchmark(config: BenchmarkConfig, watch: Callable[[Progress], None]) ->
     return results
 
 
-def _seed_list(seeds: Iterable[int], most: int) -> list[int]:
-    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
-        raise InputError(f"seeds must be several whole numbers, such as range(100); got {seeds!r}.")
-    chosen: dict[int, None] = {}
-    for seed in seeds:
-        check_whole_number("A seed", seed, 0, MAX_INTEGER)
-        chosen[int(seed)] = None
-        if len(chosen) > most:
-            raise InputError(f"A run may have {MAX_EPISODES:,} episodes.")
-    if not chosen:
-        raise InputError("Give at least one seed.")
-    return list(chosen)
+def _seeds_by_task(job: Job, given_seeds: Sequence[int] | None) -> dict[str, Sequence[int]]:
+    """Return the given seeds for every task, or else each task's default ones."""
+    if given_seeds is None:
+        return {task: range(start_count or DEFAULT_SEED_COUNT) for task, start_count in job.starts.items()}
+    check_episode_count(len(given_seeds) * len(job.tasks))
+    return dict.fromkeys(job.tasks, given_seeds)
+
+
+def _play_episodes(
+    scheduler: Scheduler, pool: Pool, results: Results, total: int, watch: Callable[[Progress], None]
+) -> None:
+    done = total - scheduler.remaining
+
+    def warn(problem: str) -> None:
+        watch(Progress("episodes", done, total, results, problem=problem))
+
+    watch(Progress("episodes", done, total, results))
+    for score in scheduler.play(pool, warn):
+        done += 1
+        watch(Progress("episodes", done, total, results, score))
+
+
+def _draw_videos(pool: Pool, results: Results, tasks: list[str], watch: Callable[[Progress], None]) -> None:
+    scores = episodes_to_film(results, tasks)
+    if not scores:
+        return
+    # The scores can then be read while the videos are drawn.
+    write_report(results)
+    watch(Progress("videos", 0, len(scores), results))
+    for done, problem in enumerate(film_all(pool, results, scores), 1):
+        watch(Progress("videos", done, len(scores), results, problem=problem))

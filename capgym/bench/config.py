@@ -17,6 +17,7 @@ from capgym.workers.pools import PoolConfig
 MAX_INTEGER = 2**63 - 1
 """A record holds no larger seed or count."""
 MAX_EPISODE_RETRIES = 100
+MAX_EPISODES = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,7 @@ class BenchmarkConfig:
     """This is all that a benchmark run is asked to do. `capgym.bench.bench` documents each setting."""
 
     tasks: tuple[TaskLike, ...]
-    seeds: Iterable[int] | None
+    seeds: tuple[int, ...] | None
     out: Path
     agent: AgentSource
     env: EnvConfig
@@ -54,13 +55,33 @@ class BenchmarkConfig:
         tasks = tuple(as_list(tasks))
         return cls(
             tasks=tasks,
-            seeds=seeds,
+            seeds=None if seeds is None else _checked_seeds(seeds),
             out=Path(out).expanduser(),
             agent=agent,
             pool=PoolConfig(**pool_keywords),
             env=_env_within_budgets(tasks, keywords),
             **run_keywords,
         )
+
+
+def check_episode_count(count: int) -> None:
+    """Raise an InputError if a run would have more episodes than it may."""
+    if count > MAX_EPISODES:
+        raise InputError(f"A run may have {MAX_EPISODES:,} episodes.")
+
+
+def _checked_seeds(seeds: Iterable[int]) -> tuple[int, ...]:
+    """Return the seeds in their order, each once. An endless iterable is refused as soon as it has given too many."""
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
+        raise InputError(f"seeds must be several whole numbers, such as range(100); got {seeds!r}.")
+    distinct: dict[int, None] = {}
+    for seed in seeds:
+        check_whole_number("A seed", seed, 0, MAX_INTEGER)
+        distinct[int(seed)] = None
+        check_episode_count(len(distinct))
+    if not distinct:
+        raise InputError("Give at least one seed.")
+    return tuple(distinct)
 
 
 def _take(keywords: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

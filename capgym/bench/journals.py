@@ -1,4 +1,7 @@
-"""The journals of a run's unfinished episodes, as files in its folder."""
+"""This module keeps the journals of a run's unfinished episodes, as files in its folder.
+
+A journal holds the turns that an episode has played, so that it can go on from there after a fault or an interruption.
+"""
 
 import shutil
 from contextlib import suppress
@@ -11,35 +14,43 @@ from capgym.records.layout import safe_name
 from capgym.runs.journal import FORMAT, Journal
 from capgym.stored import read_versioned, write_atomically
 
-UNFINISHED = "unfinished"
+UNFINISHED_FOLDER = "unfinished"
 
 
 class Journals:
-    def __init__(self, run: Path) -> None:
-        self._folder = run / UNFINISHED
-        self._latest: dict[tuple[str, int], Journal] = {}
+    """This keeps each journal in memory, and in the file `unfinished/TASK/SEED.json` of the run's folder."""
 
-    def __bool__(self) -> bool:
+    def __init__(self, run: Path) -> None:
+        self._folder = run / UNFINISHED_FOLDER
+        self._in_memory: dict[tuple[str, int], Journal] = {}
+
+    def exist(self) -> bool:
+        """Return whether the folder holds any journal."""
         return any(self._folder.glob("*/*.json"))
 
     def read(self, task: str, seed: int) -> Journal | None:
+        """Return an episode's journal, or None if it has none."""
+        if (task, seed) in self._in_memory:
+            return self._in_memory[task, seed]
         file = self._file(task, seed)
-        if (task, seed) not in self._latest and file.exists():
-            try:
-                return read_versioned(file, Journal, FORMAT)
-            except InputError as error:
-                raise InputError(f"{error} Delete it, and that episode is played from its start.") from error
-        return self._latest.get((task, seed))
+        if not file.exists():
+            return None
+        try:
+            return read_versioned(file, Journal, FORMAT)
+        except InputError as error:
+            raise InputError(f"{error} Delete it, and that episode is played from its start.") from error
 
     def write(self, task: str, seed: int, journal: Journal) -> None:
         """Keep an episode's journal. A full disk does not stop the episode, whose record has room set aside."""
-        self._latest[task, seed] = journal
+        self._in_memory[task, seed] = journal
+        file = self._file(task, seed)
         with suppress(OSError):
-            self._file(task, seed).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._file(task, seed), msgspec.json.encode(journal))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(file, msgspec.json.encode(journal))
 
     def remove(self, task: str, seed: int) -> None:
-        self._latest.pop((task, seed), None)
+        """Forget the journal of an episode that has ended, and remove the folders that this leaves empty."""
+        self._in_memory.pop((task, seed), None)
         file = self._file(task, seed)
         with suppress(OSError):
             file.unlink()
@@ -47,8 +58,9 @@ class Journals:
             self._folder.rmdir()
 
     def clear(self, task: str | None = None) -> None:
-        """Forget one task's journals, or all."""
-        shutil.rmtree(self._folder / safe_name(task) if task else self._folder, ignore_errors=True)
+        """Delete the files of one task's journals, or of all."""
+        folder = self._folder / safe_name(task) if task else self._folder
+        shutil.rmtree(folder, ignore_errors=True)
 
     def _file(self, task: str, seed: int) -> Path:
         return self._folder / safe_name(task) / f"{seed}.json"

@@ -1,4 +1,4 @@
-"""A benchmark run's folder: who may use it, what it is for, and its episodes, each stored whole or not at all."""
+"""This module manages a benchmark run's folder: its lock, its manifest, and its episodes' records."""
 
 import errno
 import fcntl
@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeAlias
 
 from capgym.bench.journals import Journals
 from capgym.errors import InputError
@@ -26,159 +27,216 @@ from capgym.workers.requests import VERIFIED_SCENES, Verify
 
 LOCK_FILE = ".capgym-lock"
 RESERVE_BYTES = 2 << 20
-"""For each episode in flight. It is given up when the disk is full, so that what has been paid for is still stored."""
+"""This much disk is set aside for each episode in flight, so that a full disk loses nothing that has been paid for."""
 MAX_RESERVE_BYTES = 256 << 20
 
-Verifier = Callable[[Verify], list[str]]
+Verifier: TypeAlias = Callable[[Verify], list[str]]
+"""This function has a worker check a run's data files and scenes, and returns a sentence for each change."""
 
 
 class Store:
-    """It holds the folder's lock until it is closed. The kernel lets go of that however the process ends."""
+    """This is the one writer of a run's folder, and stores each episode whole or not at all.
+
+    It holds the folder's lock until it is closed. The kernel lets go of that however the process ends.
+
+    Attributes:
+        folder: The run's folder.
+        manifest: What the run was asked to do, or None for a new run before `begin`.
+        journals: The journals of the unfinished episodes.
+        has_been_full: Whether the disk has been full.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._scratch, self._is_new = folder, folder / SCRATCH_FOLDER, not folder.exists()
+        self.folder = folder
         self.journals = Journals(folder)
-        self.full = False
-        """Whether the disk has been full."""
+        self.has_been_full = False
+        self._scratch = folder / SCRATCH_FOLDER
+        self._reserve = self._scratch / "reserve"
+        self._is_new_folder = not folder.exists()
         with writing_in(folder):
-            if not (folder / MANIFEST_FILE).exists() and (
-                taken := [n for n in (*REPORT_FILES, EPISODES_FOLDER) if (folder / n).exists()]
-            ):
-                raise InputError(
-                    f"{folder} has {taken[0]} and no {MANIFEST_FILE}: it is no benchmark run. Choose another."
-                )
-            self._lock = (folder / LOCK_FILE).open("a+b", buffering=0)
+            self._refuse_other_contents()
+            self._lock_file = (folder / LOCK_FILE).open("a+b", buffering=0)
         try:
             self._take_lock()
-            self.plan = read_manifest(folder)
+            self.manifest = read_manifest(folder)
         except BaseException:
-            self._lock.close()
+            self._lock_file.close()
             raise
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def begin(
-        self, setup: Setup, job: Job, seeds: Mapping[str, Sequence[int]], in_flight: int, verify: Verifier
+        self, setup: Setup, job: Job, seeds: Mapping[str, Sequence[int]], concurrency: int, verify: Verifier
     ) -> Results:
-        """Return what has been played so far.
+        """Add the job's tasks and seeds to the manifest, and return the results of what has been played so far.
 
-        More tasks and seeds may join a run. Nothing else may change, unless nothing has been judged under it.
+        More tasks and seeds may join a run. Nothing else may change, unless no episode has been judged yet.
         """
-        plan, tasks = self.plan or BenchmarkManifest(setup=setup, tasks={}, seeds={}), job.task_digests
-        results = read_results(self.folder, plan)
-        is_bound = bool(results.task_versions or results.unreadable)
-        differences = _differences(plan, results, setup, job)
-        if not differences and (is_bound or self.journals):
-            differences = verify(Verify(setup.renderer, plan.data_files, _scenes_to_verify(results, job)))
-        if differences and is_bound:
-            raise InputError(
-                f"{self.folder} holds a run with other settings: {'; '.join(differences)}. Choose another folder."
-            )
-        if differences or not (is_bound or self.journals):
-            self.journals.clear()
-            plan.data_files = {}
-        for task in (task for task, digest in tasks.items() if plan.tasks.get(task, digest) != digest):
-            self.journals.clear(task)
-        plan.tasks |= tasks
+        manifest = self.manifest or BenchmarkManifest(setup=setup, tasks={}, seeds={})
+        results = read_results(self.folder, manifest)
+        self._reconcile(manifest, results, setup, job, verify)
+
+        manifest.tasks |= job.task_digests
         if not results.task_versions:
-            plan.format, plan.setup, plan.seeds = FORMAT, setup, {}
-        plan.setup.agent = setup.agent
-        plan.seeds |= {task: sorted({*plan.seeds.get(task, ()), *seeds[task]}) for task in tasks}
-        plan.starts |= {task: count for task, count in job.starts.items() if count}
+            # No episode has been judged, so the run starts afresh.
+            manifest.format = FORMAT
+            manifest.setup = setup
+            manifest.seeds = {}
+        # The way in which the agent's server is reached may have changed.
+        manifest.setup.agent = setup.agent
+        for task in job.tasks:
+            manifest.seeds[task] = sorted({*manifest.seeds.get(task, ()), *seeds[task]})
+        manifest.starts |= {task: count for task, count in job.starts.items() if count}
         self._scratch.mkdir()
-        self._save(plan)
-        with suppress(OSError), (self._scratch / "reserve").open("wb") as reserve:
-            size = min(RESERVE_BYTES * (in_flight + 1), MAX_RESERVE_BYTES, shutil.disk_usage(self.folder).free // 2)
-            os.posix_fallocate(reserve.fileno(), 0, size) if hasattr(os, "posix_fallocate") else reserve.write(
-                bytes(size)
-            )
-        results.setup, results.planned = plan.setup, plan.episode_count
-        results.task_digests |= plan.tasks
-        results.repeating = plan.repeating
+        self._save_manifest(manifest)
+        self._set_aside_reserve(concurrency)
+
+        results.setup = manifest.setup
+        results.planned = manifest.episode_count
+        results.task_digests |= manifest.tasks
+        results.repeating = manifest.repeating
         return results
 
     def add(self, episode: Episode, files: Mapping[str, bytes], *, replaces_an_error: bool) -> None:
-        """Any other record that is in its place could not be read, and is kept under damaged/."""
+        """Store an episode with its files, using the reserve if the disk is full.
+
+        A record that is in its place is deleted if it `replaces_an_error`. Otherwise that record is one that could not
+        be read, and it is kept under `damaged/`.
+        """
         try:
-            self._add(episode, files, replaces_an_error)
+            self._write_record(episode, files, replaces_an_error)
         except OSError as error:
-            if self.full or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if self.has_been_full or error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            self.full = True
+            self.has_been_full = True
             self.free_reserve()
-            self._add(episode, files, replaces_an_error)
+            self._write_record(episode, files, replaces_an_error)
 
     def note_data_files(self, digests: Mapping[str, str]) -> None:
-        """Remember the files that a worker has read. It raises InputError if one is not as it was earlier."""
-        assert self.plan is not None
-        if add_digests(self.plan.data_files, digests):
-            self._save(self.plan)
+        """Remember the files that a worker has read, and raise an InputError if one is not as it was earlier."""
+        assert self.manifest is not None
+        if add_digests(self.manifest.data_files, digests):
+            self._save_manifest(self.manifest)
 
     def free_reserve(self) -> None:
-        (self._scratch / "reserve").unlink(missing_ok=True)
+        """Give back the room on the disk that was set aside."""
+        self._reserve.unlink(missing_ok=True)
 
     def close(self) -> None:
+        """Let go of the lock. A folder that was made for a run which never began is removed."""
         shutil.rmtree(self._scratch, ignore_errors=True)
-        if self.plan is None and self._is_new:
+        if self.manifest is None and self._is_new_folder:
             with suppress(OSError):
                 (self.folder / LOCK_FILE).unlink()
                 self.folder.rmdir()
-        self._lock.close()
+        self._lock_file.close()
 
-    def _save(self, plan: BenchmarkManifest) -> None:
-        write_atomically(self._scratch / MANIFEST_FILE, to_json(plan), sync=True)
-        (self._scratch / MANIFEST_FILE).replace(self.folder / MANIFEST_FILE)
-        self.plan = plan
+    def _refuse_other_contents(self) -> None:
+        """Raise an InputError if the folder is no benchmark run's, and holds files that one would overwrite."""
+        if (self.folder / MANIFEST_FILE).exists():
+            return
+        for name in (*REPORT_FILES, EPISODES_FOLDER):
+            if (self.folder / name).exists():
+                raise InputError(
+                    f"{self.folder} has {name} and no {MANIFEST_FILE}: it is no benchmark run. Choose another."
+                )
 
     def _take_lock(self) -> None:
+        """Lock the folder, and write into the lock's file who holds it, for the message that a second run gets."""
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            holder = os.pread(self._lock.fileno(), 200, 0).decode(errors="replace")
+            holder = os.pread(self._lock_file.fileno(), 200, 0).decode(errors="replace")
             raise InputError(f"{self.folder} is in use by another run ({holder or 'just starting'}).") from None
         with suppress(OSError):
-            self._lock.truncate(0)
-            self._lock.write(f"process {os.getpid()} on {socket.gethostname()}".encode())
+            self._lock_file.truncate(0)
+            self._lock_file.write(f"process {os.getpid()} on {socket.gethostname()}".encode())
 
-    def _add(self, episode: Episode, files: Mapping[str, bytes], replaces_an_error: bool) -> None:
-        new, old, place = (
-            self._scratch / "new",
-            self._scratch / "old",
-            episode_folder(self.folder, episode.task, episode.seed),
-        )
-        shutil.rmtree(new, ignore_errors=True)
-        writer = EpisodeWriter(new)
+    def _reconcile(
+        self, manifest: BenchmarkManifest, results: Results, setup: Setup, job: Job, verify: Verifier
+    ) -> None:
+        """Refuse a change that would mix unlike scores, and drop any unfinished episode that a change has outdated."""
+        # A record that cannot be read may have been judged too.
+        has_scores = bool(results.task_versions or results.unreadable)
+        has_progress = has_scores or self.journals.exist()
+        differences = _differences(manifest, results, setup, job)
+        if has_progress and not differences:
+            differences = verify(Verify(setup.renderer, manifest.data_files, _scenes_to_verify(results, job)))
+        if differences and has_scores:
+            raise InputError(
+                f"{self.folder} holds a run with other settings: {'; '.join(differences)}. Choose another folder."
+            )
+        if differences or not has_progress:
+            self.journals.clear()
+            manifest.data_files = {}
+        for task, digest in job.task_digests.items():
+            if manifest.tasks.get(task, digest) != digest:
+                self.journals.clear(task)
+
+    def _set_aside_reserve(self, concurrency: int) -> None:
+        """Write a file that takes up room for the episodes in flight and the report, as far as the disk allows."""
+        with suppress(OSError), self._reserve.open("wb") as file:
+            free_bytes = shutil.disk_usage(self.folder).free
+            size = min(RESERVE_BYTES * (concurrency + 1), MAX_RESERVE_BYTES, free_bytes // 2)
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size)
+            else:
+                file.write(bytes(size))
+
+    def _save_manifest(self, manifest: BenchmarkManifest) -> None:
+        # It is written in the scratch folder, so that a kill leaves no partial file at the top of the run.
+        write_atomically(self._scratch / MANIFEST_FILE, to_json(manifest), sync=True)
+        (self._scratch / MANIFEST_FILE).replace(self.folder / MANIFEST_FILE)
+        self.manifest = manifest
+
+    def _write_record(self, episode: Episode, files: Mapping[str, bytes], replaces_an_error: bool) -> None:
+        """Write a record in the scratch folder, move aside any that is in its place, and move the new one there."""
+        shutil.rmtree(self._scratch / "new", ignore_errors=True)
+        writer = EpisodeWriter(self._scratch / "new")
         for name, content in files.items():
             writer.add_file(name, content)
         writer.write_episode(episode)
-        if place.exists():
-            kept = self.folder / DAMAGED_FOLDER / f"{place.parent.name}-{place.name}-{os.getpid()}"
-            if not replaces_an_error:
-                kept.parent.mkdir(exist_ok=True)
-            place.rename(old if replaces_an_error else kept)
-        writer.move_to(place)
-        shutil.rmtree(old, ignore_errors=True)
+
+        destination = episode_folder(self.folder, episode.task, episode.seed)
+        replaced = self._scratch / "old"
+        if destination.exists() and replaces_an_error:
+            destination.rename(replaced)
+        elif destination.exists():
+            damaged = self.folder / DAMAGED_FOLDER
+            damaged.mkdir(exist_ok=True)
+            destination.rename(damaged / f"{destination.parent.name}-{destination.name}-{os.getpid()}")
+        writer.move_to(destination)
+        shutil.rmtree(replaced, ignore_errors=True)
 
 
-def _differences(plan: BenchmarkManifest, results: Results, setup: Setup, job: Job) -> list[str]:
-    """How the settings and the judged tasks differ from those that the folder has."""
-    differences = setup.differences(plan.setup, "{} is {} now, and was {}")
-    now, before = setup.timeout, plan.setup.timeout
-    if now and before and now != before and results.longest_reply_seconds >= min(now, before):
-        longest = results.longest_reply_seconds
-        differences.append(f"the timeout is {now:g} s now, and was {before:g} s, and a reply ran for {longest:g} s")
-    for task, version in results.task_versions.items():
-        if job.task_versions.get(task, version) != version:
-            differences.append(f"{task} is version {job.task_versions[task]} now, and was version {version}")
-        elif task in job.tasks and plan.tasks.get(task, job.task_digests[task]) != job.task_digests[task]:
+def _differences(manifest: BenchmarkManifest, results: Results, setup: Setup, job: Job) -> list[str]:
+    """Say how the settings, and the tasks that have been judged, differ from those in the folder."""
+    differences = setup.differences(manifest.setup, "{} is {} now, and was {}")
+    # A timeout may change, unless a reply has run for so long that one of the two would have cut it off.
+    timeout = setup.timeout
+    old_timeout = manifest.setup.timeout
+    longest = results.longest_reply_seconds
+    if timeout and old_timeout and timeout != old_timeout and longest >= min(timeout, old_timeout):
+        differences.append(
+            f"the timeout is {timeout:g} s now, and was {old_timeout:g} s, and a reply ran for {longest:g} s"
+        )
+    for task, old_version in results.task_versions.items():
+        if task not in job.tasks:
+            continue
+        digest = job.task_digests[task]
+        if job.task_versions[task] != old_version:
+            differences.append(f"{task} is version {job.task_versions[task]} now, and was version {old_version}")
+        elif manifest.tasks.get(task, digest) != digest:
             differences.append(f"the code or data of {task} has changed")
     return differences
 
 
 def _scenes_to_verify(results: Results, job: Job) -> dict[tuple[str, int], str]:
-    scenes: dict[tuple[str, int], str] = {}
-    described = [score for score in results.scores if score.is_judged and score.scene_digest]
+    """Return the scenes' digests of an evenly spread sample of each task's judged episodes, by task and seed."""
+    with_digests = [score for score in results.scores if score.is_judged and score.scene_digest]
+    scenes = {}
     for task in job.tasks:
-        scores = [score for score in described if score.task == task]
+        scores = [score for score in with_digests if score.task == task]
         stride = max(math.ceil(len(scores) / VERIFIED_SCENES), 1)
-        scenes |= {(task, score.seed): score.scene_digest for score in scores[::stride]}
+        for score in scores[::stride]:
+            scenes[task, score.seed] = score.scene_digest
     return scenes

@@ -1,1 +1,4 @@
-"""The command line. It only parses and prints, and imports the simulator only for a command that needs it."""
+"""This package is the command line. It only parses and prints.
+
+Each command imports the simulator inside its function, so that `--help` and `capgym bridge stop` answer at once.
+"""

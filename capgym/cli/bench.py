@@ -1,4 +1,4 @@
-"""`capgym bench`."""
+"""This module defines `capgym bench`, and the display of a run's progress."""
 
 import time
 from collections import Counter
@@ -17,83 +17,104 @@ if TYPE_CHECKING:
     from capgym.bench import Progress
 
 MAX_SEEDS = 1_000_000
-LINE_SECONDS = 30.0
-SHOWN_ERRORS = 5
+LOG_LINE_SECONDS = 30.0
+"""Where the output is no terminal, a line of progress is printed at most this often."""
+MAX_SHOWN_ERRORS = 5
 
-Tasks = Annotated[list[str], Argument(help="Suites such as capbench, tasks' ids, or Python or BDDL files.")]
-RunTokens = Annotated[int | None, Option(help="No episode begins once the run has used this many.")]
+Tasks = Annotated[
+    list[str], Argument(help="Name what to play: suites such as capbench, tasks' ids, or Python or BDDL files.")
+]
+RunTokens = Annotated[int | None, Option(help="Begin no episode once the run has used this many tokens.")]
 
 
 @with_flags
 def bench(
-    playing: AgentFlags,
+    flags: AgentFlags,
     tasks: Tasks,
     seeds: Annotated[
-        str | None, Option(help="As in 0-99 or 1,5,9. By default, each official start once, or else 0-99.")
+        str | None,
+        Option(help="Play these seeds, as in 0-99 or 1,5,9. The default is each official start once, or else 0-99."),
     ] = None,
-    out: Annotated[Path | None, Option(help="The folder to write, or to go on with. By default, a new one.")] = None,
-    workers: Annotated[int | None, Option(help="Processes. By default, one for each core.")] = None,
+    out: Annotated[
+        Path | None, Option(help="Write to this folder, or go on with the run in it. By default it is a new one.")
+    ] = None,
+    workers: Annotated[int | None, Option(help="Use this many processes. The default is one for each core.")] = None,
     concurrency: Annotated[
         int | None,
-        Option(help=f"Episodes in flight. By default one a worker; with a model, {MODEL_CONCURRENCY} or more."),
+        Option(
+            help="Keep this many episodes in flight. The default is one for each worker, and with a model at least "
+            f"{MODEL_CONCURRENCY}."
+        ),
     ] = None,
-    scheduler: Annotated[str | None, Option(help="Run on the Dask cluster at this address.")] = None,
-    ship: Annotated[list[Path] | None, Option(help="A file or folder of data that a task needs. Repeatable.")] = None,
-    episode_retries: Annotated[int, Option(help="How often an episode goes on after an error.")] = 2,
+    scheduler: Annotated[str | None, Option(help="Play on the Dask cluster whose scheduler has this address.")] = None,
+    ship: Annotated[
+        list[Path] | None, Option(help="Send the workers this file or folder of data. The flag may be repeated.")
+    ] = None,
+    episode_retries: Annotated[int, Option(help="Let an episode go on this many times after an error.")] = 2,
     run_tokens: RunTokens = None,
-    video: Annotated[bool, Option(help="Draw one success and two failures of each task.")] = True,
+    video: Annotated[bool, Option(help="Draw videos of one success and two failures of each task.")] = True,
 ) -> None:
     """Play suites or tasks over many seeds, and leave a report. The same command goes on after any interruption."""
-    chosen = None if seeds is None else parse_seeds(seeds, MAX_SEEDS)
+    seed_list = None if seeds is None else parse_seeds(seeds, MAX_SEEDS)
     if scheduler is None:
+        # The worker then starts while this process imports the simulator.
         start_spare()
-    from capgym.bench.benchmark import bench as play_all
+    from capgym.bench import bench as play_benchmark
     from capgym.cli.report import show_results
     from capgym.runs.run_folder import fresh_folder
 
-    folder, display = out or fresh_folder(Path(tasks[0]).stem if "." in tasks[0] else tasks[0]), Display()
+    first_task = Path(tasks[0]).stem if "." in tasks[0] else tasks[0]
+    folder = out or fresh_folder(first_task)
+    display = Display()
     if scheduler:
         say(f"Waiting for a worker of {scheduler}.", "dim", error=True)
     try:
-        with playing.player() as agent, display:
-            results = play_all(
+        with flags.player() as agent, display:
+            results = play_benchmark(
                 tasks,
-                chosen,
+                seed_list,
                 folder,
                 agent=agent,
                 workers=workers,
-                concurrency=playing.concurrency(concurrency, workers, scheduler),
+                concurrency=flags.concurrency(concurrency, workers, scheduler),
                 scheduler=scheduler,
                 ship=ship or (),
                 episode_retries=episode_retries,
                 run_tokens=run_tokens,
                 video=video,
                 watch=display.show,
-                **playing.env_arguments(),
+                **flags.env_arguments(),
             )
     except BaseException:
-        if display.stored:
-            again = "The same command goes on" + ("." if out else f", with --out {folder}")
-            say(f"Stopped. Episodes stored in {folder}: {display.stored}. {again}", "yellow", error=True)
+        if display.stored_count:
+            advice = "The same command goes on." if out else f"The same command goes on, with --out {folder}"
+            say(f"Stopped. Episodes stored in {folder}: {display.stored_count}. {advice}", "yellow", error=True)
         raise
     show_results(results)
-    if errors := display.outcomes["error"]:
+    errors = display.outcomes["error"]
+    if errors:
         say(f"Errors: {errors}, not counted as failures. The same command goes on with them.", "red", error=True)
         raise typer.Exit(1)
 
 
 class Display:
-    """A bar on a terminal, and elsewhere a line now and then."""
+    """This shows a run's progress on stderr: as a bar on a terminal, and elsewhere as a line now and then.
+
+    Attributes:
+        outcomes: How many episodes have had each outcome. An earlier run's errors are left out, as they play again.
+        stored_count: How many episodes the run's folder holds.
+    """
 
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
 
-        columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
         console = Console(stderr=True)
         self._bar = progress.Progress(
             "{task.description}",
-            *columns,
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
             "{task.fields[tally]}",
             console=console,
             transient=True,
@@ -102,27 +123,37 @@ class Display:
             disable=not console.is_terminal,
         )
         self._row = self._bar.add_task("starting", total=None, tally="")
+        self._last_line_time = time.monotonic()
         self.outcomes: Counter[str] = Counter()
-        self._said_at, self.stored = time.monotonic(), 0
+        self.stored_count = 0
 
     def show(self, progress: "Progress") -> None:
-        if progress.stage == "episodes" and not (progress.score or progress.problem):
-            self.outcomes.update(score.outcome for score in progress.results.scores if score.outcome != "error")
-            if progress.results.repeating:
-                from capgym.report.notes import repeated_starts_note
-
-                say(repeated_starts_note(progress.results), "yellow", error=True)
-            if progress.done:
-                say(f"Going on: {progress.done} of {progress.total} episodes are already done.", error=True)
-            self._bar.start()
+        """Take in one piece of the run's news."""
         if progress.stage == "episodes":
-            self.stored = progress.done
-        if score := progress.score:
+            self.stored_count = progress.done
+            if not (progress.score or progress.problem):
+                self._show_start(progress)
+        score = progress.score
+        if score:
             self.outcomes[score.outcome] += 1
-            if score.outcome == "error" and self.outcomes["error"] <= SHOWN_ERRORS:
+            if score.outcome == "error" and self.outcomes["error"] <= MAX_SHOWN_ERRORS:
                 say(f"{score.task}, seed {score.seed}: {score.detail}", "yellow", error=True)
         if progress.problem:
             say(progress.problem, "yellow", error=True)
+        self._show_counts(progress)
+
+    def _show_start(self, progress: "Progress") -> None:
+        from capgym.report.notes import repeated_starts_note
+
+        results = progress.results
+        self.outcomes.update(score.outcome for score in results.scores if score.outcome != "error")
+        if results.repeating:
+            say(repeated_starts_note(results), "yellow", error=True)
+        if progress.done:
+            say(f"Going on: {progress.done} of {progress.total} episodes are already done.", error=True)
+        self._bar.start()
+
+    def _show_counts(self, progress: "Progress") -> None:
         counts = self.outcomes
         tally = f"{counts['success']} successes, {counts['failure']} failures, {counts['error']} errors"
         if self._bar.tasks[0].description != progress.stage:
@@ -130,8 +161,8 @@ class Display:
                 self._row, description=progress.stage, total=progress.total, completed=progress.done, tally=""
             )
         self._bar.update(self._row, completed=progress.done, tally=tally)
-        if self._bar.disable and time.monotonic() > self._said_at + LINE_SECONDS:
-            self._said_at = time.monotonic()
+        if self._bar.disable and time.monotonic() > self._last_line_time + LOG_LINE_SECONDS:
+            self._last_line_time = time.monotonic()
             say(f"{progress.done} of {progress.total} {progress.stage}: {tally}", error=True)
 
     def __enter__(self) -> Self:

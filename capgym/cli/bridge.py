@@ -1,78 +1,99 @@
-"""`capgym bridge`."""
+"""This module defines the commands under `capgym bridge`, which serve a robot over the network and set it up."""
 
 import gc
+import math
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+from capgym.cli.flags import MAX_SEED
 from capgym.cli.operator import confirm
 from capgym.cli.terminal import say
 from capgym.errors import InputError
 from capgym.hardware.addresses import DEFAULT_ADDRESS
 
+if TYPE_CHECKING:
+    from capgym.hardware import Server
+
 SWITCH_INTERVAL = 0.001
-"""Seconds for which another thread may keep the control loop waiting."""
+"""Another Python thread may keep the control loop waiting for at most this many seconds."""
+LOG_POLL_SECONDS = 0.02
 CHECK_LABELS = {True: ("ok  ", ""), False: ("FAIL", "red"), None: ("??  ", "yellow")}
+"""This gives the label and the colour of a check that passed, that failed, and that could not be made."""
 
 app = typer.Typer(help="Serve an arm over the network, and set it up.", no_args_is_help=True, rich_markup_mode=None)
 
-Robot = Annotated[str, Option("--robot", help="The bridge's address.")]
-Keys = Annotated[Path | None, Option(help="This client's folder of keys, or the server's own.")]
-Yes = Annotated[bool, Option("--yes", help="Move without asking.")]
+Robot = Annotated[str, Option("--robot", help="Connect to the bridge at this address.")]
+Keys = Annotated[Path | None, Option(help="Use the keys in this folder, which are a client's or the server's own.")]
 
 
 @app.command()
 def serve(
-    file: Annotated[Path | None, Argument(help="The robot's TOML file. A simulated driver needs none.")] = None,
+    file: Annotated[Path | None, Argument(help="Name the robot's TOML file. A simulated driver needs none.")] = None,
     driver: Annotated[
-        str | None, Option(help="sim, pybullet, franka, trossen, so101 or FILE.py:Class, in place of the file's.")
+        str | None,
+        Option(help="Use this driver in place of the file's: sim, pybullet, franka, trossen, so101 or FILE.py:Class."),
     ] = None,
-    task: Annotated[str | None, Option(help="For a simulated driver: the task whose scene it stands in.")] = None,
-    seed: Annotated[int | None, Option(min=0, max=2**63 - 1, help="That scene's seed.")] = None,
-    bind: Annotated[str, Option(help="Where to listen. Stops come on the next port.")] = DEFAULT_ADDRESS,
-    keys: Annotated[Path | None, Option(help="The server's folder of keys. Any address but loopback needs it.")] = None,
+    task: Annotated[str | None, Option(help="Put a simulated driver's arm into the scene of this task.")] = None,
+    seed: Annotated[int | None, Option(min=0, max=MAX_SEED, help="Build that scene from this seed.")] = None,
+    bind: Annotated[str, Option(help="Listen at this address. Stops come on the next port.")] = DEFAULT_ADDRESS,
+    keys: Annotated[
+        Path | None, Option(help="Use the server's keys in this folder. Any address but loopback needs keys.")
+    ] = None,
 ) -> None:
     """Serve a robot until Ctrl-C. This does not replace the arm's own emergency stop."""
     from capgym.hardware import RobotFile, Server
-    from capgym.robots.rig import limits_in_words
 
     if driver and ":" in driver:
+        # A path in a robot file is relative to that file, but one on the command line is relative to here.
         driver = str(Path(driver).expanduser().absolute())
-    scene = {name: value for name, value in (("task", task), ("seed", seed)) if value is not None}
-    robot = (RobotFile.read(file) if file else RobotFile()).with_driver(driver, **scene)
+    driver_settings: dict[str, str | int] = {}
+    if task is not None:
+        driver_settings["task"] = task
+    if seed is not None:
+        driver_settings["seed"] = seed
+    robot_file = RobotFile.read(file) if file else RobotFile()
+    robot_file = robot_file.with_driver(driver, **driver_settings)
     sys.setswitchinterval(SWITCH_INTERVAL)
-    with Server(robot, bind, keys=keys) as server:
-        # A full collection of all that has been imported would take several control periods.
+    with Server(robot_file, bind, keys=keys) as server:
+        # A full garbage collection of all that has been imported would take several control periods.
         gc.freeze()
-        told = server.description
-        arms = " and ".join(mount.model.name for mount in told.rig.arms)
-        say(f"Serving {'a simulated' if told.simulated else 'the'} {arms} on {server.address}", "bold")
-        say(f"{limits_in_words(told.rig)}.")
-        for name in told.uncalibrated:
-            say(f'The camera "{name}" is not calibrated. See `capgym bridge calibrate --help`.', "yellow")
+        _announce(server)
         try:
             while True:
-                time.sleep(0.02)
+                time.sleep(LOG_POLL_SECONDS)
                 while server.log:
                     say(server.log.popleft())
         except KeyboardInterrupt:
             say("Stopping. The arm is left holding its place.")
 
 
+def _announce(server: "Server") -> None:
+    """Print what is being served, under which limits, and which cameras still need calibrating."""
+    from capgym.robots.rig import limits_in_words
+
+    description = server.description
+    arms = " and ".join(mount.model.name for mount in description.rig.arms)
+    say(f"Serving {'a simulated' if description.simulated else 'the'} {arms} on {server.address}", "bold")
+    say(f"{limits_in_words(description.rig)}.")
+    for name in description.uncalibrated:
+        say(f'The camera "{name}" is not calibrated. See `capgym bridge calibrate --help`.', "yellow")
+
+
 @app.command()
 def keys(
-    folder: Annotated[Path, Argument(help="The server's folder of keys.")] = Path("keys"),
-    client: Annotated[str, Option(help="The new client's name.")] = "client",
+    folder: Annotated[Path, Argument(help="Name the server's folder of keys.")] = Path("keys"),
+    client: Annotated[str, Option(help="Give the new client this name.")] = "client",
 ) -> None:
     """Make a client's key and allow it. The first time, make the server's too."""
     from capgym.hardware import make_keys
 
-    own = make_keys(folder, client)
-    say(f"Serve with --keys {folder}. Move {own} to the client's machine, and name it there with --keys.")
+    client_folder = make_keys(folder, client)
+    say(f"Serve with --keys {folder}. Move {client_folder} to the client's machine, and name it there with --keys.")
 
 
 @app.command()
@@ -80,7 +101,7 @@ def stop(
     robot: Robot = DEFAULT_ADDRESS,
     keys: Keys = None,
     clear: Annotated[
-        bool, Option("--clear", help="Clear a stop or a fault. With keys, it takes the server's.")
+        bool, Option("--clear", help="Clear a stop or a fault. On a bridge with keys, this needs the server's own.")
     ] = False,
 ) -> None:
     """Stop the arm and hold it, until the operator clears that."""
@@ -99,9 +120,9 @@ def check(
     robot: Robot = DEFAULT_ADDRESS,
     keys: Keys = None,
     move: Annotated[
-        bool, Option("--move", help="Also move each joint a little and the fingers, and test the stops.")
+        bool, Option("--move", help="Also move each joint and the fingers a little, and test the stops.")
     ] = False,
-    out: Annotated[Path, Option(help="The folder for each camera's picture.")] = Path("runs/bridge-check"),
+    out: Annotated[Path, Option(help="Write each camera's picture into this folder.")] = Path("runs/bridge-check"),
 ) -> None:
     """Run the conformance suite. It only reads, unless asked to move.
 
@@ -122,45 +143,47 @@ def check(
 
 @app.command()
 def calibrate(
-    file: Annotated[Path | None, Argument(help="The robot file that the server was started with.")] = None,
-    camera: Annotated[str | None, Option(help="The camera's name, if the file has several.")] = None,
-    square: Annotated[float, Option(help="The side of the printed board's squares, in metres.")] = 0.03,
+    file: Annotated[Path | None, Argument(help="Name the robot file that the server was started with.")] = None,
+    camera: Annotated[str | None, Option(help="Calibrate the camera of this name, if the file has several.")] = None,
+    square: Annotated[float, Option(help="Give the side of the printed board's squares, in metres.")] = 0.03,
     board: Annotated[Path | None, Option(help="Only write the board to this SVG file, to print at 100%.")] = None,
     robot: Robot = DEFAULT_ADDRESS,
     keys: Keys = None,
-    yes: Yes = False,
+    yes: Annotated[bool, Option("--yes", help="Move the arm without asking first.")] = False,
 ) -> None:
     """Find where a camera is. Fix the board to the hand, or for the wrist camera lay it on the table, in view."""
-    import math
-
     from capgym import hardware
     from capgym.hardware.calibration.board import Board
 
     pattern = Board(square)
     if board:
-        if board.suffix.lower() != ".svg":
-            raise InputError(f"--board takes the name of an SVG file, such as board.svg; got {board}.")
-        try:
-            board.write_text(pattern.svg())
-        except OSError as error:
-            raise InputError(f"Cannot write {board}: {error.strerror}.") from error
-        say(f"Wrote {board}. Print it at 100%, glue it to something flat, and measure a square.")
+        _write_board(board, pattern.svg())
         return
     if file is None:
         raise InputError("Give the robot file, or --board FILE.svg to print the board.")
-    described = hardware.RobotFile.read(file)
-    names = [entry.name for entry in described.cameras]
+    robot_file = hardware.RobotFile.read(file)
+    names = [entry.name for entry in robot_file.cameras]
     if camera is None and len(names) != 1:
         raise InputError(f"Name one of the file's cameras with --camera: {', '.join(names) or 'it has none'}.")
     with hardware.RemoteRobot(robot, keys=keys) as remote:
-        if not yes and not confirm(
-            "The hand will tilt by 20°, twist by 30° and move up to 20 cm each way. Is there room?"
-        ):
+        question = "The hand will tilt by 20°, twist by 30° and move up to 20 cm each way. Is there room?"
+        if not (yes or confirm(question)):
             return
-        found = hardware.calibrate(remote, described, camera or names[0], square=square, tell=say)
+        result = hardware.calibrate(remote, robot_file, camera or names[0], square=square, tell=say)
+    position = [round(coordinate, 4) for coordinate in result.position]
     say(
-        f"From {found.pictures} pictures, it is at {[round(each, 4) for each in found.position]}, to "
-        f"{1000 * found.position_error:.1f} mm and {math.degrees(found.angle_error):.2f}° (standard errors). "
-        f"The corners fit to {found.pixel_error:.2f} pixels.",
+        f"From {result.pictures} pictures, it is at {position}, to "
+        f"{1000 * result.position_error:.1f} mm and {math.degrees(result.angle_error):.2f}° (standard errors). "
+        f"The corners fit to {result.pixel_error:.2f} pixels.",
         "bold",
     )
+
+
+def _write_board(path: Path, svg: str) -> None:
+    if path.suffix.lower() != ".svg":
+        raise InputError(f"--board takes the name of an SVG file, such as board.svg; got {path}.")
+    try:
+        path.write_text(svg)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    say(f"Wrote {path}. Print it at 100%, glue it to something flat, and measure a square.")

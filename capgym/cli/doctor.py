@@ -1,4 +1,4 @@
-"""`capgym doctor`."""
+"""This module defines `capgym doctor`, which reports what works on this machine."""
 
 import typer
 
@@ -9,9 +9,15 @@ def doctor() -> None:
     """Report the renderer, the sandbox and the extras."""
     from capgym.checks.doctor import check_machine
 
-    findings = check_machine()
-    for finding in findings:
-        style = "" if finding.works else "red" if finding.required else "yellow"
-        say(f"{finding.subject + ':':<16} {finding.text}", style)
-    if any(finding.required and not finding.works for finding in findings):
+    is_usable = True
+    for finding in check_machine():
+        line = f"{finding.subject + ':':<16} {finding.text}"
+        if finding.works:
+            say(line)
+        elif finding.required:
+            say(line, "red")
+            is_usable = False
+        else:
+            say(line, "yellow")
+    if not is_usable:
         raise typer.Exit(1)

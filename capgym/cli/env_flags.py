@@ -1,4 +1,4 @@
-"""The flags that say what env is played."""
+"""This module defines the flags that say in which env an episode is played."""
 
 import dataclasses
 from pathlib import Path
@@ -11,55 +11,84 @@ from capgym.cli.flags import MODEL_FORM, ArmOption, Unconfined, further_model, s
 if TYPE_CHECKING:
     from capgym.agents import Model
 
+_OPTION_FLAGS = ("arm", "level", "turns", "images", "trace", "marks", "changes", "depth_noise")
+"""Each of these flags sets the env option of the same name."""
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EnvFlags:
-    tier: Annotated[str | None, Option(help="A preset of the env's options.")] = None
+    """These are the env's flags. One that was not given is None, so that a tier's preset or the default applies."""
+
+    tier: Annotated[str | None, Option(help="Start from this preset of the env's options, from S1 to M4.")] = None
     arm: ArmOption = None
-    level: Annotated[str | None, Option(help="Which primitives: low, high or brief.")] = None
-    turns: Annotated[int | None, Option(help="The most turns in the episode.")] = None
-    images: Annotated[bool | None, Option("--images/--no-images", help="Give the agent pictures.")] = None
-    trace: Annotated[bool | None, Option("--trace/--no-trace", help="List the calls that ran, with outcomes.")] = None
-    marks: Annotated[bool | None, Option("--marks/--no-marks", help="Draw pixel axes, and number the objects.")] = None
-    changes: Annotated[bool | None, Option("--changes/--no-changes", help="Say what moved in each turn.")] = None
-    describer: Annotated[str | None, Option(metavar=MODEL_FORM, help="A vision model that says what moved.")] = None
-    grounder: Annotated[
-        str | None, Option(metavar=MODEL_FORM, help="A vision model that points at objects for the high-level set.")
+    level: Annotated[str | None, Option(help="Give the policy this set of primitives: low, high or brief.")] = None
+    turns: Annotated[int | None, Option(help="End the episode after this many turns.")] = None
+    images: Annotated[bool | None, Option("--images/--no-images", help="Give the agent the cameras' pictures.")] = None
+    trace: Annotated[
+        bool | None, Option("--trace/--no-trace", help="List the calls that ran in each turn, with their outcomes.")
     ] = None
-    grounder_pixels: Annotated[str, Option(help="How it points: uv1000 (Qwen), vu1000 (Gemini), uv or vu.")] = "uv1000"
-    segmenter: Annotated[str | None, Option(help="A SAM 2.1 for `segment`, as facebook/sam2.1-hiera-tiny.")] = None
-    skills: Annotated[Path | None, Option(help="A Python file of functions for the policy.")] = None
-    depth_noise: Annotated[float | None, Option(help="1 gives a real depth camera's noise and holes.")] = None
-    primitives: Annotated[list[Path] | None, Option(help="A file of your own primitives. Repeatable.")] = None
+    marks: Annotated[
+        bool | None, Option("--marks/--no-marks", help="Draw pixel axes on the pictures, and number the objects.")
+    ] = None
+    changes: Annotated[bool | None, Option("--changes/--no-changes", help="Say what moved in each turn.")] = None
+    describer: Annotated[
+        str | None, Option(metavar=MODEL_FORM, help="Let this vision model say what moved in each turn.")
+    ] = None
+    grounder: Annotated[
+        str | None, Option(metavar=MODEL_FORM, help="Let this vision model point at objects for the high-level set.")
+    ] = None
+    grounder_pixels: Annotated[
+        str, Option(help="Read the grounder's pixels in this convention: uv1000 (Qwen), vu1000 (Gemini), uv or vu.")
+    ] = "uv1000"
+    segmenter: Annotated[
+        str | None, Option(help="Let this SAM 2.1 model serve `segment`, such as facebook/sam2.1-hiera-tiny.")
+    ] = None
+    skills: Annotated[Path | None, Option(help="Give the policy the functions in this Python file.")] = None
+    depth_noise: Annotated[
+        float | None, Option(help="Add noise and holes to the depth. At 1 they are a real depth camera's.")
+    ] = None
+    primitives: Annotated[
+        list[Path] | None, Option(help="Add the primitives in this Python file. The flag may be repeated.")
+    ] = None
     unconfined: Unconfined = False
-    settings: Annotated[list[str] | None, Option("--set", help="Any env option, as NAME=VALUE. Repeatable.")] = None
+    settings: Annotated[
+        list[str] | None, Option("--set", help="Set any env option, as NAME=VALUE. The flag may be repeated.")
+    ] = None
 
     def env_arguments(self) -> dict[str, Any]:
-        """For `capgym.make`."""
+        """Return the keyword arguments that these flags stand for, as `capgym.make` and `bench` take them."""
         arguments = self._given("tier", "primitives", "skills") | self._options()
         if self.grounder is not None:
             from capgym.agents import ModelGrounder
 
-            arguments["grounder"] = ModelGrounder(further_model(self.grounder, self._server()), self.grounder_pixels)
+            model = further_model(self.grounder, self._main_model())
+            arguments["grounder"] = ModelGrounder(model, self.grounder_pixels)
         if self.describer is not None:
             from capgym.agents import ModelDescriber
 
-            arguments["describer"] = ModelDescriber(further_model(self.describer, self._server()))
+            arguments["describer"] = ModelDescriber(further_model(self.describer, self._main_model()))
         if self.segmenter is not None:
             from capgym.primitives import SamSegmenter
 
             arguments["segmenter"] = SamSegmenter(self.segmenter)
         return arguments
 
-    def _server(self) -> "Model | None":
-        """The model whose server and settings the others take."""
+    def _main_model(self) -> "Model | None":
+        """Return the model whose server and settings a grounder or a describer shares. These flags name none."""
         return None
 
     def _options(self) -> dict[str, Any]:
-        options = {"changes": True} if self.describer is not None else {}
-        options |= {"unconfined": True} if self.unconfined else {}
-        options |= self._given("arm", "level", "turns", "images", "trace", "marks", "changes", "depth_noise")
-        return options | dict(map(setting, self.settings or []))
+        """Return the env options that the flags set. `--set` has the last word."""
+        options: dict[str, Any] = {}
+        if self.describer is not None:
+            options["changes"] = True
+        if self.unconfined:
+            options["unconfined"] = True
+        options |= self._given(*_OPTION_FLAGS)
+        options |= dict(setting(text) for text in self.settings or [])
+        return options
 
     def _given(self, *names: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        """Return the value of each of the named flags that was given."""
+        values = {name: getattr(self, name) for name in names}
+        return {name: value for name, value in values.items() if value is not None}

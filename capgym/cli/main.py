@@ -1,4 +1,4 @@
-"""The `capgym` command, and its exit statuses."""
+"""This module puts the `capgym` command together, and turns our errors into messages and exit statuses."""
 
 import signal
 import sys
@@ -10,7 +10,8 @@ from capgym.cli import bench, bridge, doctor, mcp, replay, report, run, shell, s
 from capgym.cli.terminal import say
 from capgym.errors import CapgymError, InputError
 
-BAD_INPUT, FAULT = 2, 1
+FAULT_STATUS = 1
+BAD_INPUT_STATUS = 2
 
 app = typer.Typer(
     help="A language model's Python drives a robot from a sandbox.",
@@ -40,20 +41,26 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _global_flags(
     version: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version."),
 ) -> None:
-    pass
+    """Declare the flags that come before any command. Their callbacks do the work."""
+
+
+def _exit_on_signals() -> None:
+    """Make SIGTERM and SIGHUP raise SystemExit, so that what has been played is stored on the way out."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        # Windows has no SIGHUP, and under nohup it is to stay ignored.
+        if number and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, frame: sys.exit(128 + received))
 
 
 def main() -> None:
-    # As an exception, so that what has been played is stored on the way out.
-    for name in ("SIGTERM", "SIGHUP"):
-        # nohup ignores the second, and Windows lacks it.
-        if (ending := getattr(signal, name, None)) and signal.getsignal(ending) == signal.SIG_DFL:
-            signal.signal(ending, lambda number, frame: sys.exit(128 + number))
+    """Run the command that the process's arguments name."""
+    _exit_on_signals()
     try:
         app()
     except (CapgymError, OSError) as error:
         say(str(error), "red", error=True)
-        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAULT)
+        sys.exit(BAD_INPUT_STATUS if isinstance(error, InputError) else FAULT_STATUS)

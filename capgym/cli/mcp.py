@@ -1,4 +1,4 @@
-"""`capgym mcp`."""
+"""This module defines `capgym mcp`, which lets a coding agent play an episode through the Model Context Protocol."""
 
 from typing import Annotated
 
@@ -7,23 +7,32 @@ from typer import Option
 
 import capgym
 from capgym.cli.env_flags import EnvFlags
-from capgym.cli.flags import TASK_OR_ROBOT, Instruction, Keys, NewFolder, OptionalTask, RobotAddress, with_flags
+from capgym.cli.flags import (
+    MAX_SEED,
+    TASK_OR_ROBOT,
+    Instruction,
+    Keys,
+    NewFolder,
+    OptionalTask,
+    RobotAddress,
+    with_flags,
+)
 from capgym.cli.terminal import say_report
 from capgym.errors import InputError
 
 
 @with_flags
 def mcp(
-    surroundings: EnvFlags,
+    flags: EnvFlags,
     task: OptionalTask = None,
-    seed: Annotated[int, Option(min=0, max=2**63 - 1, help="The scene, or the trial's number.")] = 0,
+    seed: Annotated[int, Option(min=0, max=MAX_SEED, help="Play this seed, or give the trial this number.")] = 0,
     out: NewFolder = None,
     video: Annotated[bool, Option(help="Draw a simulated episode's video.")] = True,
     robot: RobotAddress = None,
     instruction: Instruction = None,
     keys: Keys = None,
     yes: Annotated[
-        bool, Option("--yes", help="With --robot: accept that capgym asks nobody before code runs.")
+        bool, Option("--yes", help="With --robot, accept that capgym asks nobody before code runs.")
     ] = False,
 ) -> None:
     """Serve one episode to a coding agent, over MCP on stdin and stdout."""
@@ -33,17 +42,19 @@ def mcp(
 
     env: CodeEnv | BridgeEnv
     if task is not None and robot is None and instruction is None and keys is None:
-        env = capgym.make(task, **surroundings.env_arguments())
+        env = capgym.make(task, **flags.env_arguments())
     elif task is None and robot is not None and instruction is not None:
         if not yes:
             raise InputError("Here capgym cannot ask an operator before each turn. Let the client ask, and add --yes.")
-        env = capgym.connect(robot, instruction, keys=keys, **surroundings.env_arguments())
+        env = capgym.connect(robot, instruction, keys=keys, **flags.env_arguments())
     else:
         raise InputError(TASK_OR_ROBOT)
     with env:
-        out = (out or fresh_folder(env.task.id if isinstance(env, CodeEnv) else "robot")).expanduser()
+        if out is None:
+            out = fresh_folder(env.task.id if isinstance(env, CodeEnv) else "robot")
         episode = serve_mcp(env, seed, out, video=video)
     if episode:
         # A client may show its agent this stream, so the outcome is only in the record.
         say_report(out, error=True)
-        raise typer.Exit(bool(episode.fault))
+        if episode.fault:
+            raise typer.Exit(1)

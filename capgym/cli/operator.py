@@ -1,79 +1,105 @@
-"""The operator of `capgym run --robot`, at a terminal."""
+"""This module asks the operator of a real robot, at a terminal, to approve each turn and to judge each trial."""
 
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from capgym.cli.terminal import say
+from capgym.source_files import valid_text
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from capgym.agents import Action
     from capgym.runs import Episode
 
-YES, NO = ("y", "yes"), ("n", "no")
+YES = ("y", "yes")
+NO = ("n", "no")
+QUIT = ("q", "quit")
 
 
 class TerminalOperator:
-    """With `unattended`, it approves all, judges nothing, and gives the scene `pause` seconds."""
+    """This is the `Operator` of `capgym run --robot`.
 
-    def __init__(self, show: "Callable[[Action], None]", unattended: bool, pause: float) -> None:
-        self._show, self._unattended, self._pause = show, unattended, pause
-        self.has_left = False
-        """After Ctrl-C, nothing more is asked."""
-        self._quits = False
+    Attributes:
+        has_interrupted: Whether the operator has pressed Ctrl-C, after which no verdict is asked for.
+    """
+
+    def __init__(self, show_action: "Callable[[Action], None]", unattended: bool, pause: float) -> None:
+        """An `unattended` operator approves everything, judges nothing, and waits `pause` seconds between trials."""
+        self.has_interrupted = False
+        self._show_action = show_action
+        self._unattended = unattended
+        self._pause = pause
+        self._has_quit = False
 
     def approve(self, action: "Action") -> bool | str:
-        self._show(action)
+        """Show the code, and return True to run it, False to quit, or the words with which it is declined."""
+        self._show_action(action)
         if self._unattended or not action.code:
             return True
         answer = ask("Run this? y runs it; n declines it; words of your own decline it and go to the agent; q quits:")
-        if answer is None or answer.lower() in ("q", "quit"):
-            self._quits = True
+        if answer is None or answer.lower() in QUIT:
+            self._has_quit = True
             return False
-        return True if answer.lower() in YES else "" if answer.lower() in NO else answer
+        if answer.lower() in YES:
+            return True
+        return "" if answer.lower() in NO else answer
 
     def judge(self, episode: "Episode") -> bool | None:
-        if self._unattended or self.has_left:
+        """Ask whether the trial succeeded, and return None if it is left unjudged."""
+        if self._unattended or self.has_interrupted:
             return None
         answer = ask("\nDid it succeed? y, n, or u to leave it unjudged:", (*YES, *NO, "u"))
-        return True if answer in YES else False if answer in NO else None
+        if answer in (None, "u"):
+            return None
+        return answer in YES
 
     def approve_return(self) -> bool:
-        if self._quits:
+        """Warn that the arm is about to move back, and return whether it may."""
+        if self._has_quit:
             return False
-        question = "\nThe arm will now open its fingers, and go back to where it began or else home."
+        warning = "\nThe arm will now open its fingers, and go back to where it began or else home."
         if self._unattended:
-            say(question)
-        return self._unattended or confirm(f"{question} Is its way clear?")
+            say(warning)
+            return True
+        return confirm(f"{warning} Is its way clear?")
 
     def reset_scene(self) -> bool:
+        """Wait until the scene has been reset, and return whether the next trial is to begin."""
         if self._unattended:
             say(f"The next trial begins in {self._pause:g} s.")
             time.sleep(self._pause)
-        return self._unattended or confirm("Reset the scene, and step back. Begin the next trial?")
+            return True
+        return confirm("Reset the scene, and step back. Begin the next trial?")
 
 
 def confirm(question: str) -> bool:
+    """Ask a question until the answer is yes or no. The end of the input counts as no."""
     return ask(f"{question} y or n:", (*YES, *NO)) in YES
 
 
 def ask(question: str, choices: tuple[str, ...] = ()) -> str | None:
-    """None at the end of the input. An empty line is no answer."""
+    """Ask until the answer is one of the `choices`, or any text if there are none. Return None if the input ends."""
     while True:
-        # A key that was pressed before the question was shown approves nothing.
-        with suppress(ImportError):
-            import termios
-
-            if sys.stdin and sys.stdin.isatty():
-                termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        _discard_typed_ahead()
         say(question, "bold")
-        if not sys.stdin or not (line := sys.stdin.readline()):
+        line = sys.stdin.readline() if sys.stdin else ""
+        if not line:
             say("The input has ended, which counts as no answer.", "yellow")
             return None
-        if (answer := line.strip().encode(errors="replace").decode()) and not choices:
+        answer = valid_text(line.strip())
+        if answer and not choices:
             return answer
         if answer.lower() in choices:
             return answer.lower()
+
+
+def _discard_typed_ahead() -> None:
+    """Throw away any keys that were pressed before the question is shown, so that they approve nothing."""
+    # Windows has no termios.
+    with suppress(ImportError):
+        import termios
+
+        if sys.stdin and sys.stdin.isatty():
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)

@@ -1,4 +1,4 @@
-"""`capgym replay`."""
+"""This module defines `capgym replay`, which checks that recorded episodes come out the same when they run again."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,30 +11,39 @@ from capgym.errors import CapgymError, InputError
 
 
 def replay(
-    folder: Annotated[Path, Argument(help="A run's folder, or one episode's.")],
-    task: Annotated[str | None, Option(help="The task's file, if it has moved or changed.")] = None,
-    primitives: Annotated[list[Path] | None, Option(help="Likewise a file of primitives. Repeatable.")] = None,
-    unconfined: Annotated[bool, Option("--unconfined", help="Run the recorded code with your own rights.")] = False,
+    folder: Annotated[Path, Argument(help="Name a run's folder, or one episode's.")],
+    task: Annotated[str | None, Option(help="Use this task file, if the recorded one has moved or changed.")] = None,
+    primitives: Annotated[
+        list[Path] | None,
+        Option(help="Use this file of primitives in place of the recorded ones. The flag may be repeated."),
+    ] = None,
+    unconfined: Annotated[
+        bool, Option("--unconfined", help="Run the recorded code outside the sandbox, with your own rights.")
+    ] = False,
 ) -> None:
     """Run recorded episodes again, and say whether each turn ends in the same state, bit for bit."""
     from capgym import runs
     from capgym.records.layout import find_episodes
 
     episodes = find_episodes(folder)
-    matched = unusable = 0
+    match_count = 0
+    bad_input_count = 0
     for path in episodes:
         try:
             result = runs.replay(path, task=task, primitives=primitives or (), unconfined=unconfined)
         except CapgymError as error:
-            unusable += isinstance(error, InputError)
+            if isinstance(error, InputError):
+                bad_input_count += 1
             say(f"{path}: cannot be replayed. {error}", "red", error=True)
             continue
-        matched += result.matches
         if result.matches:
-            until = " up to its fault" if result.episode.fault else ""
-            say(f"{path}: matches{until}.", "green")
+            match_count += 1
+            extent = " up to its fault" if result.episode.fault else ""
+            say(f"{path}: matches{extent}.", "green")
         else:
             say(f"{path}: differs: {'; '.join([str(result.mismatch), *result.changes])}.", "red")
-    say(f"{matched} of {len(episodes)} episodes match.", "bold")
-    if matched < len(episodes):
-        raise typer.Exit(2 if unusable == len(episodes) else 1)
+    say(f"{match_count} of {len(episodes)} episodes match.", "bold")
+    if bad_input_count == len(episodes):
+        raise typer.Exit(2)
+    if match_count < len(episodes):
+        raise typer.Exit(1)

@@ -1,4 +1,4 @@
-"""`capgym shell`."""
+"""This module defines `capgym shell`, in which a person types the policy's code at a prompt."""
 
 import codeop
 import sys
@@ -12,27 +12,30 @@ from typer import Option
 
 import capgym
 from capgym.cli.env_flags import EnvFlags
-from capgym.cli.flags import NewFolder, TaskArgument, Viewer, with_flags
-from capgym.cli.run import show_outcome
+from capgym.cli.flags import MAX_SEED, NewFolder, TaskArgument, Viewer, with_flags
 from capgym.cli.terminal import say, say_report
+from capgym.cli.transcript import show_outcome
 from capgym.robots.pose import Array
 
 if TYPE_CHECKING:
     from capgym.agents import Action, AgentInfo
 
+GENEROUS_LIMITS: dict[str, Any] = {"turns": 10_000, "sim_seconds": 3600}
+"""A person who is exploring should not run out of turns or time, unless a flag says so."""
+
 
 @with_flags
 def shell(
-    surroundings: EnvFlags,
+    flags: EnvFlags,
     task: TaskArgument,
-    seed: Annotated[int, Option(min=0, max=2**63 - 1, help="The scene to play.")] = 0,
+    seed: Annotated[int, Option(min=0, max=MAX_SEED, help="Play this seed.")] = 0,
     out: NewFolder = None,
     watch: Viewer = False,
     video: Annotated[bool, Option(help="Draw the episode's video at the end.")] = True,
 ) -> None:
     """Type policy code turn by turn. The session is recorded like any episode."""
-    settings: dict[str, Any] = {"turns": 10_000, "sim_seconds": 3600}
-    with capgym.make(task, **settings | surroundings.env_arguments()) as env:
+    env_arguments = GENEROUS_LIMITS | flags.env_arguments()
+    with capgym.make(task, **env_arguments) as env:
         from capgym import runs
         from capgym.runs.run_folder import fresh_folder
 
@@ -43,8 +46,11 @@ def shell(
 
 
 class _Person:
+    """This is the agent that shows each turn's output and pictures to the user, and reads the next code from them."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._prompt = ""
         # Importing it is what gives `input` its history and editing.
         with suppress(ImportError):
             import readline  # noqa: F401
@@ -67,29 +73,37 @@ class _Person:
             say(text)
         for name, image in images.items():
             (self._folder / f"latest-{safe_name(name)}.png").write_bytes(encode_png(image))
-        while (code := _read_statement()) is not None:
+        while True:
+            code = _read_statement()
+            if code is None:
+                return None
             if code.strip() == "?":
                 say(self._prompt)
             elif code.strip():
                 return Action(code)
-        return None
 
 
 def _read_statement() -> str | None:
-    """As at Python's prompt, a block ends with an empty line. None at the end of the input."""
+    """Read one statement, or return None at the end of the input. As in Python, a block ends with an empty line."""
     lines: list[str] = []
     while True:
+        prompt = "... " if lines else ">>> "
         try:
-            lines.append(input(("... " if lines else ">>> ") if sys.stdin.isatty() else ""))
+            lines.append(input(prompt if sys.stdin.isatty() else ""))
         except EOFError:
             return "\n".join(lines) if lines else None
         except KeyboardInterrupt:
+            # Ctrl-C throws away what has been typed.
             say("")
             return ""
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                complete = codeop.compile_command("\n".join(lines)) is not None
-        except (SyntaxError, ValueError, OverflowError):
-            complete = True
-        if complete:
+        if not _needs_more_lines("\n".join(lines)):
             return "\n".join(lines)
+
+
+def _needs_more_lines(code: str) -> bool:
+    """Return whether the code is an unfinished statement. A wrong one is left for the sandbox to report."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return codeop.compile_command(code) is None
+    except (SyntaxError, ValueError, OverflowError):
+        return False

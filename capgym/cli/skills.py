@@ -1,4 +1,4 @@
-"""`capgym skills`."""
+"""This module defines `capgym skills`, which gathers a library of reusable functions from successful episodes."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,21 +13,18 @@ if TYPE_CHECKING:
 
 
 def skills(
-    runs: Annotated[list[Path], Argument(help="Folders of `bench` or `run`.")],
-    out: Annotated[Path, Option(help="The new Python file to write.")],
-    fresh_seeds: Annotated[int, Option(help="Other scenes to try each episode's code on.")] = 5,
-    episodes: Annotated[int, Option(help="The most episodes to try, for each task of a run.")] = 10,
-    primitives: Annotated[list[Path] | None, Option(help="In place of the recorded files. Repeatable.")] = None,
+    runs: Annotated[list[Path], Argument(help="Name the folders of `bench` or `run` to gather from.")],
+    out: Annotated[Path, Option(help="Write the library to this new Python file.")],
+    fresh_seeds: Annotated[int, Option(help="Try each episode's code on this many other seeds.")] = 5,
+    episodes: Annotated[int, Option(help="Try at most this many episodes of each task of a run.")] = 10,
+    primitives: Annotated[
+        list[Path] | None,
+        Option(help="Use this file of primitives in place of the recorded ones. The flag may be repeated."),
+    ] = None,
     unconfined: Unconfined = False,
 ) -> None:
     """Gather the functions of successful episodes that work again on fresh seeds, as a library for --skills."""
     from capgym.skills import gather_skills
-
-    def show(each: "Verdict") -> None:
-        said = (
-            f"{'Kept' if each.kept else 'Rejected'} {each.function}, of {each.task}, seed {each.seed}: {each.reason}."
-        )
-        say(said, "green" if each.kept else "yellow")
 
     verdicts = gather_skills(
         runs,
@@ -36,10 +33,19 @@ def skills(
         episodes=episodes,
         primitives=primitives or (),
         unconfined=unconfined,
-        watch=show,
+        watch=_show_verdict,
     )
-    if kept := {each.function for each in verdicts if each.kept}:
+    kept = {verdict.function for verdict in verdicts if verdict.kept}
+    if kept:
         say(f"Wrote {out}, with: {', '.join(sorted(kept))}.")
     else:
         cause = "No function was kept" if verdicts else "No successful episode defines a function"
         say(f"{cause}, so nothing was written.")
+
+
+def _show_verdict(verdict: "Verdict") -> None:
+    details = f"{verdict.function}, of {verdict.task}, seed {verdict.seed}: {verdict.reason}."
+    if verdict.kept:
+        say(f"Kept {details}", "green")
+    else:
+        say(f"Rejected {details}", "yellow")

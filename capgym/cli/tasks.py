@@ -1,4 +1,4 @@
-"""`capgym tasks`."""
+"""This module defines the commands under `capgym tasks`, which list, fetch, write, draw and check tasks."""
 
 from contextlib import closing
 from functools import cache
@@ -14,9 +14,9 @@ from capgym.cli.terminal import say
 from capgym.errors import InputError, unknown_name
 from capgym.tasks.catalogue import BUILT_IN, HELD_OUT, SUITES, installed_tasks, suite_of
 
-MAX_SEEDS = 10_000
-MAX_SHEET = 64
-SHOWN_PROBLEMS = 3
+MAX_CHECKED_SEEDS = 10_000
+MAX_SHEET_SEEDS = 64
+MAX_SHOWN_PROBLEMS = 3
 TEMPLATE = '''\
 """Try it with `capgym run` and `capgym tasks check`, followed by this file's name."""
 
@@ -44,8 +44,13 @@ def list_tasks() -> None:
     """Show the built-in tasks and those of installed packages."""
     for name, task in BUILT_IN.items():
         suite = suite_of(name)
-        note = " (a port)" if suite and suite.port_of else " (held out)" if name in HELD_OUT else ""
-        say(f"{name:<34}{(task.__doc__ or '').splitlines()[0]}{note}")
+        note = ""
+        if suite and suite.port_of:
+            note = " (a port)"
+        elif name in HELD_OUT:
+            note = " (held out)"
+        summary = (task.__doc__ or "").splitlines()[0]
+        say(f"{name:<34}{summary}{note}")
     for suite in SUITES.values():
         if suite.download and not suite.is_selection:
             ids = f"{suite.name}/0 to {len(suite.tasks) - 1}"
@@ -56,9 +61,10 @@ def list_tasks() -> None:
 
 @app.command()
 def fetch(
-    benchmark: Annotated[str, Argument(help="libero or libero-pro.")],
+    benchmark: Annotated[str, Argument(help="Name the benchmark to fetch, such as libero or libero-pro.")],
     clones: Annotated[
-        list[Path] | None, Option("--from", help="A clone to copy from, in place of downloading. Repeatable.")
+        list[Path] | None,
+        Option("--from", help="Copy from this clone in place of downloading. The flag may be repeated."),
     ] = None,
 ) -> None:
     """Get a benchmark's files from its authors, into the cache or CAPGYM_DATA."""
@@ -71,15 +77,18 @@ def fetch(
         raise InputError(unknown_name("benchmark", benchmark, downloads))
     columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
     with progress.Progress("{task.description}", *columns, console=Console(stderr=True)) as bars:
-        row = cache(bars.add_task)
-        folder = download.fetch(
-            clones or (), lambda title, done, total: bars.update(row(title), completed=done, total=total)
-        )
+        # Each title gets one row, which is added when the title is first seen.
+        row_for = cache(bars.add_task)
+
+        def show_progress(title: str, done: int, total: int) -> None:
+            bars.update(row_for(title), completed=done, total=total)
+
+        folder = download.fetch(clones or (), show_progress)
     say(f"The files are in {folder}")
 
 
 @app.command()
-def new(file: Annotated[Path, Argument(help="The Python file to write.")]) -> None:
+def new(file: Annotated[Path, Argument(help="Name the Python file to write.")]) -> None:
     """Write a working example to start from."""
     if file.suffix.lower() != ".py":
         raise InputError(f"A task file's name ends in .py, as in {file.name}.py.")
@@ -95,14 +104,14 @@ def new(file: Annotated[Path, Argument(help="The Python file to write.")]) -> No
 @app.command()
 def show(
     task: TaskArgument,
-    seeds: Annotated[str, Option(help="As in 0-7 or 1,5,9.")] = "0-7",
-    out: Annotated[Path | None, Option(help="The PNG file to write. By default, one named after the task.")] = None,
+    seeds: Annotated[str, Option(help="Draw these seeds, as in 0-7 or 1,5,9.")] = "0-7",
+    out: Annotated[Path | None, Option(help="Write this PNG file. By default it is named after the task.")] = None,
     arm: ArmOption = "task",
     viewer: Annotated[bool, Option("--viewer", help="Open the first seed in MuJoCo's viewer instead.")] = False,
 ) -> None:
     """Draw a sheet of a task's seeds."""
-    chosen = parse_seeds(seeds, MAX_SHEET)
-    # No policy code runs.
+    seed_list = parse_seeds(seeds, MAX_SHEET_SEEDS)
+    # No policy code runs, so this works even where the sandbox cannot confine.
     with capgym.make(task, images=False, image_size=640, arm=arm, unconfined=True) as env:
         from capgym.png import encode_png
         from capgym.records.layout import safe_name
@@ -111,11 +120,12 @@ def show(
 
         if viewer:
             with closing(LiveView()) as view:
-                env.reset(seed=chosen[0])
+                env.reset(seed=seed_list[0])
                 view.follow(env.world)
                 view.wait_until_closed()
             return
-        sheet, out = draw_sheet(env, chosen), out or Path(f"{safe_name(env.task.id)}-seeds.png")
+        sheet = draw_sheet(env, seed_list)
+        out = out or Path(f"{safe_name(env.task.id)}-seeds.png")
     try:
         out.write_bytes(encode_png(sheet))
     except OSError as error:
@@ -126,21 +136,24 @@ def show(
 @app.command()
 def check(
     task: TaskArgument,
-    seeds: Annotated[str, Option(help="As in 0-9 or 1,5,9.")] = "0-9",
+    seeds: Annotated[str, Option(help="Check these seeds, as in 0-9 or 1,5,9.")] = "0-9",
     arm: ArmOption = "task",
     unconfined: Unconfined = False,
 ) -> None:
     """Look for what would ruin a task as a benchmark."""
-    chosen = parse_seeds(seeds, MAX_SEEDS)
+    seed_list = parse_seeds(seeds, MAX_CHECKED_SEEDS)
     with capgym.make(task, arm=arm, unconfined=unconfined) as env:
         from capgym.checks.task_check import CHECKS, check_task
 
-        report = check_task(env, chosen)
+        report = check_task(env, seed_list)
     for name in CHECKS:
-        if problems := report.problems.get(name):
-            more = [f"and {len(problems) - SHOWN_PROBLEMS} more"] if len(problems) > SHOWN_PROBLEMS else []
+        problems = report.problems.get(name)
+        if problems:
+            lines = problems[:MAX_SHOWN_PROBLEMS]
+            if len(problems) > MAX_SHOWN_PROBLEMS:
+                lines.append(f"and {len(problems) - MAX_SHOWN_PROBLEMS} more")
             say(f"FAILED   {name}", "red")
-            say("\n".join(problems[:SHOWN_PROBLEMS] + more), indent=" " * 9)
+            say("\n".join(lines), indent=" " * len("FAILED   "))
         elif name in report.skipped:
             say(f"skipped  {name}: {report.skipped[name]}", "yellow")
         else:

@@ -1,4 +1,4 @@
-"""The Gymnasium env: code goes in, and text and pictures come out."""
+"""This package holds the Gymnasium env, in which an action is Python code and an observation is text and pictures."""
 
 from capgym.errors import InputError
 

@@ -1,4 +1,4 @@
-"""What an env may be given besides its options: models that perceive, and a library of skills."""
+"""This module defines an env's add-ons: the models that perceive for the policy, and a library of skills."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -12,16 +12,26 @@ from capgym.robots.pose import Array
 
 
 class Describer(Protocol):
-    """Something that says what differs between two pictures, such as a vision model."""
+    """This is anything that can say what differs between two pictures, such as a vision model."""
 
-    def describe(self, before: Array, after: Array, instruction: str) -> str: ...
+    def describe(self, before: Array, after: Array, instruction: str) -> str:
+        """Say in words what has changed from one RGB picture to the next, given the task's instruction."""
 
     def settings(self) -> dict[str, object]:
-        """For the record."""
+        """Return the settings that the record is to keep. They must hold no secret."""
 
 
 @dataclass(frozen=True)
 class Addons:
+    """These are the optional helpers of a policy. Records, and the envs' constructors, call them `aids`.
+
+    Attributes:
+        grounder: A model that points at an object from its description, for the high-level primitives.
+        segmenter: A model that outlines what is pointed at, for the primitive `segment`.
+        describer: A model that says what a turn has changed, for the option `changes`.
+        skills: A library of Python functions that the policy's code may call.
+    """
+
     grounder: Grounder | None = None
     segmenter: Segmenter | None = None
     describer: Describer | None = None
@@ -35,17 +45,16 @@ class Addons:
         describer: Describer | None,
         skills: SkillSource | None,
     ) -> "Addons":
-        library = skills if skills is None or isinstance(skills, Skills) else Skills.read(skills)
-        for name, aid, method in (
-            ("grounder", grounder, "point"),
-            ("segmenter", segmenter, "mask"),
-            ("describer", describer, "describe"),
-        ):
-            if aid is not None and not (hasattr(aid, method) and hasattr(aid, "settings")):
-                raise InputError(f"A {name} is an object with the methods {method} and settings; got {aid!r:.80}.")
-        return cls(grounder, segmenter, describer, library)
+        """Check what a user has given, and read the skills if they are given as a path."""
+        if skills is not None and not isinstance(skills, Skills):
+            skills = Skills.read(skills)
+        _check_methods("grounder", grounder, "point")
+        _check_methods("segmenter", segmenter, "mask")
+        _check_methods("describer", describer, "describe")
+        return cls(grounder, segmenter, describer, skills)
 
     def check(self, options: Options) -> None:
+        """Raise an InputError if an add-on would go unused under these options."""
         if self.grounder and (options.level != "high" or options.privileged):
             raise InputError("A grounder is for the high-level set on perception, as in the tiers S2, M1 and M2.")
         if self.segmenter and options.level != "low":
@@ -55,5 +64,21 @@ class Addons:
         if self.skills and self.skills.level not in (None, options.level):
             raise InputError(f"The skills of {self.skills.name} are for level={self.skills.level}, and not this one.")
 
+    def by_role(self) -> dict[str, Any]:
+        """Return each add-on, or None, under the name of the argument of `capgym.make` that takes it."""
+        return {
+            "grounder": self.grounder,
+            "segmenter": self.segmenter,
+            "describer": self.describer,
+            "skills": self.skills,
+        }
+
     def settings(self) -> dict[str, dict[str, Any]]:
-        return {name: aid.settings() for name, aid in vars(self).items() if aid}
+        """Return the settings of each add-on that is present, for the record."""
+        return {role: addon.settings() for role, addon in self.by_role().items() if addon}
+
+
+def _check_methods(role: str, addon: object, method: str) -> None:
+    """Raise an InputError if an add-on is given that lacks its role's method, or `settings`."""
+    if addon is not None and not (hasattr(addon, method) and hasattr(addon, "settings")):
+        raise InputError(f"A {role} is an object with the methods {method} and settings; got {addon!r:.80}.")

@@ -1,8 +1,9 @@
-"""What an episode keeps of its calls of primitives, within a fixed size.
+"""This module keeps an episode's calls of primitives, within a fixed size.
 
-A call may carry megabytes, and a turn may make thousands. So the log keeps every call whole only while it has room.
-After that it keeps just what a replay cannot have again: the request of a call that acted on the robot, and the reply
-of an external primitive.
+A call crosses from the sandbox to the host as one frame of bytes, and its reply goes back as another. A frame may carry
+megabytes, and a turn may make thousands of calls. So the log keeps every frame only while it has room. After that it
+keeps just the essential ones, which a replay cannot make again: the request of a call that acted on the robot, and the
+reply of an external primitive, such as one that asks a model.
 """
 
 from dataclasses import dataclass, replace
@@ -13,35 +14,44 @@ from capgym.env.call_description import CallDescription, describe_call
 from capgym.records.episode import Call
 
 MAX_ESSENTIAL_BYTES = 24 << 20
-"""Compressed bytes of the frames that a replay needs. An episode that has more is ended."""
+"""An episode is ended once its essential frames take more than this, when compressed."""
 MAX_OPTIONAL_BYTES = 16 << 20
-"""Compressed bytes of the other frames, which are kept only to be read by people."""
-MAX_OPTIONAL_WORDS = 4 << 20
-"""Characters that describe the calls which a replay does not need."""
+"""The other frames are only for people to read, and are kept until they take this much, when compressed."""
+MAX_OPTIONAL_TEXT = 4 << 20
+"""Calls that a replay does not need are described in text until that has this many characters."""
 GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
+"""This value of `wbits` tells zlib to expect a gzip header."""
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """One call of a primitive, and its reply."""
+    """This is one call of a primitive, with its reply.
+
+    Attributes:
+        name: The primitive's name.
+        arguments: The arguments as short text.
+        result: The result as short text.
+        time: The robot's clock when the call ended, in seconds.
+        checksum: The CRC-32 of the request's frame, by which a replay recognises the same call.
+        packed_request: The request's frame, gzipped. It is empty if the frame was not kept.
+        packed_reply: The reply's frame, likewise.
+        is_essential: Whether a replay needs one of the two frames.
+        status: A motion's status, or else "ok", "empty" or "raised".
+        reason: A fixed word for why the call did not go as asked, if one is known.
+        summary: How a motion or a grip went, in a few words for the trace. It is None for other calls.
+    """
 
     name: str
     arguments: str
     result: str
-    """The arguments and the result in words."""
     time: float
-    """The robot's time when the call ended."""
     checksum: int
-    """Of the request, by which a replay knows the same call again."""
     packed_request: bytes = b""
     packed_reply: bytes = b""
-    """Each is the frame that crossed the wire, as a gzip member. It is empty if the frame was not kept."""
     is_essential: bool = False
-    """Whether a replay needs one of its frames."""
     status: str | None = None
     reason: str | None = None
     summary: str | None = None
-    """These three are as in `CallDescription`."""
 
     @property
     def call(self) -> Call:
@@ -50,31 +60,37 @@ class Exchange:
 
     @property
     def request(self) -> bytes:
+        """Return the request's frame, or no bytes if it was not kept."""
         return _unpacked(self.packed_request)
 
     @property
     def reply(self) -> bytes:
+        """Return the reply's frame, or no bytes if it was not kept."""
         return _unpacked(self.packed_reply)
 
     def essentials(self) -> "Exchange":
-        """A copy that has no more than a replay needs."""
+        """Return this call with no more than a replay needs."""
         if self.is_essential:
             return self
         return replace(self, arguments="", result="", packed_request=b"", packed_reply=b"")
 
 
 class CallLog:
-    """Keeps the calls of the present turn, and counts the room that the whole episode has used."""
+    """This keeps the calls of the present turn, in `turn`, and counts the room that the whole episode has used."""
 
     def __init__(self) -> None:
         self.turn: list[Exchange] = []
-        self._essential_bytes = self._optional_bytes = self._optional_words = 0
+        self._essential_bytes = 0
+        self._optional_bytes = 0
+        self._optional_text = 0
 
     @property
     def is_full(self) -> bool:
+        """Return whether the episode has to end, because its record could not be replayed if it grew further."""
         return self._essential_bytes > MAX_ESSENTIAL_BYTES
 
     def begin_turn(self) -> None:
+        """Start a new list of calls."""
         self.turn = []
 
     def add(
@@ -88,13 +104,23 @@ class CallLog:
         needs_request: bool,
         needs_reply: bool,
     ) -> Exchange:
-        """Note a call. The last two arguments say which of its frames a replay cannot do without."""
+        """Note a call, and return what is kept of it.
+
+        Args:
+            name: The primitive's name.
+            request: The frame that came from the sandbox.
+            reply: The frame that went back.
+            time: The robot's clock when the call ended, in seconds.
+            reason: Why the call raised or found nothing, if the primitive said. A motion carries its own reason.
+            needs_request: Whether a replay cannot do without the request.
+            needs_reply: Whether a replay cannot do without the reply.
+        """
         is_essential = needs_request or needs_reply
         description = CallDescription()
-        if is_essential or self._optional_words < MAX_OPTIONAL_WORDS:
+        if is_essential or self._optional_text < MAX_OPTIONAL_TEXT:
             description = describe_call(request, reply)
         if not is_essential:
-            self._optional_words += len(description.arguments) + len(description.result)
+            self._optional_text += len(description.arguments) + len(description.result)
         exchange = Exchange(
             name=name,
             arguments=description.arguments,
@@ -112,6 +138,7 @@ class CallLog:
         return exchange
 
     def _keep(self, frame: bytes, is_essential: bool) -> bytes:
+        """Return the frame gzipped and count its size, or return no bytes for an optional one that has no room."""
         if not is_essential and self._optional_bytes >= MAX_OPTIONAL_BYTES:
             return b""
         data = packed(frame)
@@ -123,12 +150,16 @@ class CallLog:
 
 
 def checksum(request: bytes) -> int:
+    """Return the CRC-32 of a request's frame."""
     return int(isal_zlib.crc32(request))
 
 
 def packed(frame: bytes) -> bytes:
+    """Gzip a frame quickly, and without a time stamp, so that equal frames give equal bytes."""
     return bytes(igzip.compress(frame, compresslevel=1, mtime=0))
 
 
 def _unpacked(data: bytes) -> bytes:
-    return bytes(isal_zlib.decompress(data, wbits=GZIP_FRAMING)) if data else b""
+    if not data:
+        return b""
+    return bytes(isal_zlib.decompress(data, wbits=GZIP_FRAMING))

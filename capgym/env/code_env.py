@@ -1,4 +1,4 @@
-"""The env of a simulated task."""
+"""This module defines the env of a task that is simulated in MuJoCo."""
 
 import copy
 import hashlib
@@ -10,13 +10,12 @@ import mujoco
 from capgym.env.addons import Addons
 from capgym.env.options import Options
 from capgym.env.privileged import privileged_primitives, true_locator
-from capgym.env.toolbox import PrimitiveSource
-from capgym.env.turn_env import MAX_INSTRUCTION, Sections, TurnEnv
+from capgym.env.toolbox import PrimitiveSource, Sections
+from capgym.env.turn_env import MAX_INSTRUCTION, EpisodeStart, TurnEnv, Verdict
 from capgym.errors import ForkError, PhysicsError, TaskError
 from capgym.primitives.high_level import high_level_primitives
 from capgym.robots.arms import arm_named
 from capgym.robots.rig import Rig
-from capgym.robots.robot import Robot
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.renderers import choose_renderer
 from capgym.sandbox.sandbox import Ending
@@ -25,11 +24,16 @@ from capgym.tasks.state import PrivilegedState
 from capgym.tasks.world import World
 
 UNSTABLE = "PhysicsLimit"
-"""The error of a turn in which the policy made the physics unstable."""
+"""This is the name of the error of a turn in which the policy made the physics unstable."""
 
 
 class CodeEnv(TurnEnv):
-    """Made by `capgym.make`."""
+    """This is the env that `capgym.make` makes. Each `reset` builds the task's scene anew from the seed.
+
+    Attributes:
+        task: The task, with its id and where it came from.
+        renderer: The renderer in use, which the option may have left to be chosen.
+    """
 
     def __init__(
         self,
@@ -39,102 +43,127 @@ class CodeEnv(TurnEnv):
         render_mode: str | None = None,
         aids: Addons | None = None,
     ) -> None:
-        self.task, self.renderer = task, choose_renderer(options.renderer)
-        self._played = copy.copy(task.task)
-        self._played.rig = rig_with(task.task.rig, options.arm)
+        self.task = task
+        self.renderer = choose_renderer(options.renderer)
+        # The option `arm` changes a copy, since other envs may share the task.
+        self._task_with_arm = copy.copy(task.task)
+        self._task_with_arm.rig = rig_with(task.task.rig, options.arm)
         self._world: World | None = None
+        self._seed = 0
         self._instability: Ending | None = None
-        self._success_rule = task.task.success_rule
-        super().__init__(self._played.rig, options, primitives, render_mode, aids or Addons())
+        super().__init__(
+            self._task_with_arm.rig, options, primitives, render_mode, aids or Addons(), task.task.success_rule
+        )
 
     @property
     def world(self) -> World:
-        """The simulation. It is privileged: for the harness, the expert and the critic, never for a policy."""
+        """Return the simulation. It is privileged: for the harness, the expert and the critic, and never a policy."""
         if self._world is None:
             raise gymnasium.error.ResetNeeded("No episode has begun. Call reset().")
         return self._world
 
     def privileged_state(self) -> PrivilegedState:
+        """Return the simulator's true state of every object and hand."""
         return self.world.state()
 
     def fork(self, follow: "Callable[[CodeEnv, str], object] | None" = None) -> "CodeEnv":
-        """An independent copy of the running episode, with the policy's variables. Close it like any env.
+        """Return an independent copy of the running episode, with the policy's variables. Close it like any env.
 
-        The copy plays the earlier turns again. Before each of those turns, `follow` gets the copy and the text
-        that the policy had, so that an agent can be brought along.
+        The copy plays the earlier turns again. Before each of them, `follow` is given the copy and the text that the
+        policy had, so that an agent can be brought along.
         """
-        if self._over:
+        if self._is_over:
             raise gymnasium.error.ResetNeeded("No episode is running, so there is none to fork.")
-        twin = CodeEnv(self.task, self.options, self.own_primitives, self.render_mode, self.addons)
-        twin.primitive_sources, twin._cameras = self.primitive_sources, ()
+        fork = CodeEnv(self.task, self.options, self.own_primitives, self.render_mode, self.addons)
+        fork.primitive_sources = self.primitive_sources
+        # Nobody sees the pictures of the repeated turns, so none are drawn.
+        fork._observed_cameras = ()
         try:
-            text = twin.reset(seed=self._seed)[0]["text"]
-            for past in self.past_turns:
-                if follow:
-                    follow(twin, text)
-                _, repeats = twin.repeat_turn(past)
-                if not (repeats or past.timed_out):
-                    raise ForkError(
-                        f"The episode cannot be forked: turn {twin.turn}'s code does not repeat. Does it read a clock?"
-                    )
-                text = past.text
-            if twin.world.digest() != self.world.digest():
-                raise ForkError("The episode cannot be forked: the same calls led to another state.")
+            self._repeat_episode_in(fork, follow)
         except BaseException:
-            twin.close()
+            fork.close()
             raise
-        twin._cameras, twin.np_random = self._cameras, copy.deepcopy(self.np_random)
-        return twin
+        fork._observed_cameras = self._observed_cameras
+        fork.np_random = copy.deepcopy(self.np_random)
+        return fork
 
-    def _sections(self, rig: Rig) -> Sections:
+    def _repeat_episode_in(self, fork: "CodeEnv", follow: "Callable[[CodeEnv, str], object] | None") -> None:
+        """Bring another env to this one's state, by playing the same seed and turns in it."""
+        observation, _ = fork.reset(seed=self._seed)
+        text = observation["text"]
+        for past_turn in self.past_turns:
+            if follow:
+                follow(fork, text)
+            _, made_same_calls = fork.repeat_turn(past_turn)
+            if not (made_same_calls or past_turn.timed_out):
+                raise ForkError(
+                    f"The episode cannot be forked: turn {fork.turn}'s code does not repeat. Does it read a clock?"
+                )
+            text = past_turn.text
+        if fork.world.digest() != self.world.digest():
+            raise ForkError("The episode cannot be forked: the same calls led to another state.")
+
+    def _built_in_sections(self, rig: Rig) -> Sections:
         if not self.options.privileged:
-            return super()._sections(rig)
+            return super()._built_in_sections(rig)
         if self.options.level == "high":
             return high_level_primitives(rig, true_locator(self.privileged_state))
-        return {**super()._sections(rig), "True state": privileged_primitives(self.privileged_state)}
+        return {**super()._built_in_sections(rig), "True state": privileged_primitives(self.privileged_state)}
 
-    def _begin(self, seed: int) -> tuple[Robot, str, int]:
+    def _begin(self, seed: int) -> EpisodeStart:
         cameras = CameraSettings(self.renderer, self.options.image_size, self.options.depth_noise)
-        world = World(self._played, seed, cameras, self.options.sim_seconds)
+        world = World(self._task_with_arm, seed, cameras, self.options.sim_seconds)
         if len(world.instruction) > MAX_INSTRUCTION:
             raise TaskError(f"{self.task.id}: the instruction is over {MAX_INSTRUCTION} characters.")
-        self._world, self._seed, self._instability = world, seed, None
-        # From the settled state and not from the seed, which a policy could find by trying each one.
-        return world.robot, world.instruction, int.from_bytes(hashlib.sha256(world.digest().encode()).digest()[:4])
+        self._world = world
+        self._seed = seed
+        self._instability = None
+        # If the policy's randomness followed from the seed, its code could find the scene's seed by trying each one.
+        state_hash = hashlib.sha256(world.digest().encode()).digest()
+        return EpisodeStart(world.robot, world.instruction, policy_seed=int.from_bytes(state_hash[:4]))
 
     def _settle(self) -> None:
         if not self._instability:
             self.world.settle()
 
-    def _judge(self) -> tuple[bool, float, bool]:
-        return (False, 0.0, False) if self._instability else self.world.judge()
+    def _judge(self) -> Verdict:
+        if self._instability:
+            return Verdict(success=False, progress=0.0, success_at_rest=False)
+        success, progress, success_at_rest = self.world.judge()
+        return Verdict(success, progress, success_at_rest)
 
     def _robot_ending(self) -> Ending | None:
-        return self._instability or (self._out_of_time() if self.world.physics.out_of_time else None)
+        if self._instability:
+            return self._instability
+        if self.world.physics.out_of_time:
+            return self._out_of_time()
+        return None
 
     def _note_instability(self, error: PhysicsError) -> None:
-        """Fail the episode, unless the scene came apart before the policy had done anything to it."""
-        if not self._dispatcher.has_acted:
+        """Fail the episode. If the scene came apart before the policy had done anything, that is a fault instead."""
+        if not self._running_episode().dispatcher.has_acted:
             raise error
         self._instability = Ending(UNSTABLE, f"{UNSTABLE}: the episode is lost. {error}")
-        # The last pictures and the record need a state that is finite.
+        # The last pictures and the record need finite numbers, so the scene goes back to its last recorded frame.
         physics = self.world.physics
         mujoco.mj_resetData(physics.model, physics.data)
         self.world.pass_through(self.world.motion()[-1])
 
-    def _end(self) -> None:
-        super()._end()
+    def _end_episode(self) -> None:
+        super()._end_episode()
         if self._world:
-            # They hold the simulation in a cycle, which would keep it and its model until the next collection.
+            # The watchers hold the simulation in a cycle, which would keep it in memory until the next collection.
             self._world.physics.clear_watchers()
         self._world = None
 
 
 def rig_with(rig: Rig, arm: str) -> Rig:
-    """A task's rig, as the option `arm` changes it."""
+    """Return a task's rig as the option `arm` changes it."""
+    if arm == "task":
+        return rig
     if arm.lower().endswith(".toml"):
         from capgym.hardware.rigs import simulated_rig
         from capgym.hardware.robot_file import RobotFile
 
         return simulated_rig(RobotFile.read(arm), rig)
-    return rig if arm == "task" else rig.with_arm(arm_named(arm))
+    return rig.with_arm(arm_named(arm))

@@ -1,8 +1,11 @@
-"""What can be set about an env, and the tiers that are presets of it."""
+"""This module defines the options of an env, with the default and the range of each."""
 
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
-from typing import Any
+from typing import Annotated, Any, get_args
+
+import msgspec
+import numpy as np
+from msgspec import Meta
 
 from capgym.errors import InputError, unknown_name
 from capgym.primitives.pixels import PixelConvention
@@ -10,84 +13,80 @@ from capgym.records.tiers import TIERS
 from capgym.sandbox.sandbox import SandboxLimits
 
 LEVELS = ("low", "high", "brief")
-
-_RANGES: dict[str, tuple[float, float]] = {
-    "turns": (1, 10_000),
-    "sim_seconds": (0.01, 36_000),
-    "image_size": (32, 2048),
-    "depth_noise": (0, 10),
-    "cpu_seconds": (0.01, 3600),
-    "memory_bytes": (16 << 20, 1 << 40),
-    "source_bytes": (1, 16 << 20),
-    "output_bytes": (256, 16 << 20),
-    "calls": (1, 1_000_000),
-}
+_TYPE_NAMES: dict[Any, str] = {bool: "True or False", int: "a whole number", float: "a number", str: "a string"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """These are the options of an env. `capgym.make` takes each as a keyword, and the command line as `--set`.
+
+    Attributes:
+        arm: The arm of a one-armed task: a built-in arm's name, "FILE:BODY", "FILE:SITE" or a robot file. The word
+            "task" keeps the task's own.
+        level: Which primitives the policy has: the "low"-level set, CaP-X's "high"-level set, or the "brief" set for
+            tiny models.
+        turns: The most turns in an episode.
+        sim_seconds: The most seconds of robot time in an episode.
+        images: Whether each observation has a picture from every camera.
+        image_size: The side of each picture, in pixels.
+        depth_noise: The scale of the noise and the holes in depth pictures, where 1 is a stereo depth camera's.
+        pixels: How a pixel is named: "uv", "vu" (v first), or "uv1000" and "vu1000" (both from 0 to 1000).
+        examples: Whether the prompt has an example of usage.
+        trace: Whether a turn's text lists the calls that ran, with each motion's outcome.
+        marks: Whether the pictures have pixel axes, and the main one has its objects numbered.
+        changes: Whether a turn's text says what has moved.
+        privileged: Whether the policy may read the simulator's true state, through `true_objects` or the high-level
+            primitives.
+        renderer: How pictures are drawn: "auto", "egl", "osmesa", "glfw", "cgl" or "raycast".
+        cpu_seconds: The CPU time that the policy's code may use in a turn.
+        memory_bytes: The memory that the policy's code may hold.
+        source_bytes: The size of the code that a turn may have.
+        output_bytes: The size of the text that is kept from a turn, which is its head and its tail.
+        calls: The most calls of primitives in a turn.
+        unconfined: Whether the policy's code runs as a plain subprocess, with the user's own rights.
+    """
+
     arm: str = "task"
-    """A built-in arm, "FILE:BODY", "FILE:SITE" or a robot file, for a one-armed task. "task" keeps the task's own."""
     level: str = "low"
-    """Which primitives the policy has: "low", CaP-X's "high"-level set, or the "brief" set for tiny models."""
-    turns: int = 20
-    """Turns in an episode."""
-    sim_seconds: float = 120.0
-    """Simulated seconds in an episode."""
+    turns: Annotated[int, Meta(ge=1, le=10_000)] = 20
+    sim_seconds: Annotated[float, Meta(ge=0.01, le=36_000)] = 120.0
     images: bool = True
-    """Whether each observation has a picture from every camera."""
-    image_size: int = 512
-    """The side of each picture, in pixels."""
-    depth_noise: float = 0.0
-    """1 gives a stereo depth camera's noise and holes; other levels scale both."""
+    image_size: Annotated[int, Meta(ge=32, le=2048)] = 512
+    depth_noise: Annotated[float, Meta(ge=0, le=10)] = 0.0
     pixels: str = "uv"
-    """How pixels are named: "uv", "vu" (v first), "uv1000" or "vu1000" (both from 0 to 1000)."""
     examples: bool = True
-    """Whether the prompt has a usage example."""
     trace: bool = False
-    """Whether a turn's text lists the calls that ran, with each motion's outcome."""
     marks: bool = False
-    """Whether pictures have pixel axes, and the main one numbered objects."""
     changes: bool = False
-    """Whether a turn's text says what has moved."""
     privileged: bool = False
-    """Whether the policy may read true state, through `true_objects` or the high-level set."""
     renderer: str = "auto"
-    """One of "auto", "egl", "osmesa", "glfw", "cgl" or "raycast"."""
-    cpu_seconds: float = 5.0
-    """CPU time of policy code in a turn."""
-    memory_bytes: int = 1 << 30
-    """Memory that policy code may hold."""
-    source_bytes: int = 256 << 10
-    """Code in a turn."""
-    output_bytes: int = 16 << 10
-    """Text kept from a turn: its head and its tail."""
-    calls: int = 5000
-    """Calls of primitives in a turn."""
+    cpu_seconds: Annotated[float, Meta(ge=0.01, le=3600)] = 5.0
+    memory_bytes: Annotated[int, Meta(ge=16 << 20, le=1 << 40)] = 1 << 30
+    source_bytes: Annotated[int, Meta(ge=1, le=16 << 20)] = 256 << 10
+    output_bytes: Annotated[int, Meta(ge=256, le=16 << 20)] = 16 << 10
+    calls: Annotated[int, Meta(ge=1, le=1_000_000)] = 5000
     unconfined: bool = False
-    """Run policy code as a plain subprocess, with your own rights."""
 
     @classmethod
     def of(cls, tier: str | None = None, /, **options: Any) -> "Options":
-        """A tier's preset, with `options` taking precedence."""
-        names = [field.name for field in fields(cls)]
-        if unknown := [name for name in options if name not in names]:
-            raise InputError(unknown_name("option", unknown[0], names))
-        if tier is not None and str(tier).strip().upper() not in TIERS:
+        """Return a tier's preset, or else the defaults, with the given `options` taking precedence."""
+        known_names = [field.name for field in fields(cls)]
+        for name in options:
+            if name not in known_names:
+                raise InputError(unknown_name("option", name, known_names))
+        if tier is None:
+            return cls(**options)
+        preset = TIERS.get(str(tier).strip().upper())
+        if preset is None:
             raise InputError(unknown_name("tier", tier, TIERS))
-        return cls(**(TIERS[tier.strip().upper()] if tier else {}) | options)
+        return cls(**(preset | options))
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = getattr(self, field.name)
-            kind: type = type(field.default)
-            accepted, expected = _KINDS[kind]
-            if not isinstance(value, accepted) or (kind is int and isinstance(value, bool)):
-                raise InputError(f"The option {field.name} must be {expected}, got {value!r}.")
-            low, high = _RANGES.get(field.name, (None, None))
-            if low is not None and high is not None and not low <= value <= high:  # type: ignore[operator]
-                raise InputError(f"The option {field.name} must be from {low} to {high}, got {value!r}.")
-            object.__setattr__(self, field.name, _tidy(value) if isinstance(value, str) else kind(value))
+            value = _checked(field.name, getattr(self, field.name), field.type)
+            # This is the only way to set a field of a frozen dataclass.
+            object.__setattr__(self, field.name, value)
+        # This refuses an unknown convention.
         PixelConvention.named(self.pixels)
         if self.marks and not self.images:
             raise InputError("The option marks draws on pictures, so it needs images.")
@@ -96,17 +95,29 @@ class Options:
 
     @property
     def limits(self) -> SandboxLimits:
+        """Return the options that the sandbox enforces."""
         return SandboxLimits(self.cpu_seconds, self.memory_bytes, self.source_bytes, self.output_bytes, self.calls)
 
 
-def _tidy(text: str) -> str:
-    """Letter case matters only in a file's name."""
-    return text.strip() if ":" in text or text.strip().lower().endswith(".toml") else text.strip().lower()
+def _checked(name: str, given: object, annotation: Any) -> object:
+    """Return an option's value as a plain Python value of its annotated type, or raise an InputError."""
+    plain_type, bounds = get_args(annotation) or (annotation, None)
+    value = given.item() if isinstance(given, np.generic) else given
+    try:
+        value = msgspec.convert(value, plain_type)
+    except msgspec.ValidationError:
+        raise InputError(f"The option {name} must be {_TYPE_NAMES[plain_type]}, got {given!r}.") from None
+    if isinstance(value, str):
+        return _normalized(value)
+    try:
+        return msgspec.convert(value, annotation)
+    except msgspec.ValidationError:
+        assert isinstance(bounds, Meta)
+        raise InputError(f"The option {name} must be from {bounds.ge} to {bounds.le}, got {given!r}.") from None
 
 
-_KINDS: dict[type, tuple[type, str]] = {
-    bool: (bool, "True or False"),
-    int: (Integral, "a whole number"),
-    float: (Real, "a number"),
-    str: (str, "a string"),
-}
+def _normalized(text: str) -> str:
+    """Strip a text option, and put it in lower case unless it names a file."""
+    text = text.strip()
+    names_file = ":" in text or text.lower().endswith(".toml")
+    return text if names_file else text.lower()

@@ -1,4 +1,4 @@
-"""A turn that has been played, as a fork or a resumed episode needs it in order to come to the same state."""
+"""This module defines what is kept of a played turn, so that a fork or a resumed episode can come to the same state."""
 
 from dataclasses import dataclass
 
@@ -7,10 +7,18 @@ from capgym.env.call_log import Exchange
 
 @dataclass(frozen=True)
 class PastTurn:
+    """This holds all that `TurnEnv.repeat_turn` needs in order to play a turn again.
+
+    Attributes:
+        code: The turn's code, or None if the turn was itself replayed from recorded calls.
+        calls: Its calls of primitives.
+        text: What the policy was told after the turn.
+        error: The name of the exception or limit that ended the code, if one did.
+        timed_out: Whether a limit on real time cut it short, at a point that depends on the machine's speed.
+    """
+
     code: str | None
     calls: list[Exchange]
     text: str
-    """What the policy was told after the turn."""
     error: str | None
     timed_out: bool
-    """Whether a time limit cut it short, at a point that depends on the machine's speed."""

@@ -1,8 +1,8 @@
-"""The primitives that read true state. A policy has them only with the option `privileged`."""
+"""This module defines the primitives that read the simulator's true state, for the option `privileged` alone."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,100 +12,126 @@ from capgym.primitives.locators import LocatedObject, Locator, rightwards
 from capgym.primitives.shape_fits import level_box
 from capgym.primitives.vision.support import Support
 from capgym.robots.pose import Array, Pose, canonical, floats
+from capgym.robots.shapes import Shape
 from capgym.tasks.objects import HANDLE
 from capgym.tasks.scene_model import MARK_RADIUS
 from capgym.tasks.state import PrivilegedState, ThingState
 
 SAMPLE_SPACING = 0.0015
-MAX_SAMPLES = 40
-"""Along one side of a shape."""
+"""The points that stand in for a camera's point cloud lie this many metres apart, on a small shape."""
+MAX_SAMPLES_PER_SIDE = 40
+BOX_TOLERANCE = 1e-4
+"""A point belongs to an object if it lies within this many metres of the object's bounding box."""
+_OUTLINE_BY_SHAPE = {"box": "square", "cylinder": "round", "sphere": "dome"}
 
 
 @dataclass(frozen=True, eq=False)
 class TrueObject(Result):
+    """This is an object's exact bounding box, in metres and in the first arm's base frame."""
+
     position: Array
     quaternion: Array
     size: Array
 
 
-def privileged_primitives(state: Callable[[], PrivilegedState]) -> list[Primitive[..., Any]]:
+class _Nameable(NamedTuple):
+    """This is something that a description may name, with the words that fit it and the pose of its box."""
+
+    described: DescribedObject
+    pose: Pose
+
+
+def privileged_primitives(read_state: Callable[[], PrivilegedState]) -> list[Primitive[..., Any]]:
+    """Return the primitives that give the low-level set true state, which they get from `read_state`."""
+
     @primitive
     def true_objects() -> dict[str, TrueObject]:
         """Each object by name, with its exact `.position`, `.quaternion` and `.size`, from the simulator."""
-        now = state()
-        boxes = {name: now.box(true) for name, true in now.things.items()}
-        return {
-            name: TrueObject(pose.position, canonical(pose.quaternion), size) for name, (pose, size) in boxes.items()
-        }
+        state = read_state()
+        objects = {}
+        for name, thing in state.things.items():
+            pose, size = state.box(thing)
+            objects[name] = TrueObject(pose.position, canonical(pose.quaternion), size)
+        return objects
 
     return [true_objects]
 
 
-def true_locator(state: Callable[[], PrivilegedState]) -> Locator:
-    """Gives the high-level set the simulator's own objects in place of what the cameras see."""
+def true_locator(read_state: Callable[[], PrivilegedState]) -> Locator:
+    """Return a function that finds objects for the high-level primitives in true state, and not by camera."""
 
     def locate(session: Session, description: str) -> LocatedObject:
-        now = state()
-        entries = list(_entries(now, rightwards(session)))
-        if HANDLE not in words_of(description):
-            # A cabinet's drawer and its handle are both parts, and the drawer's name is all in the handle's.
-            drawers = tuple(f"{name}'s " for name, true in now.things.items() if now.is_part(true))
-            entries = [entry for entry in entries if not entry[0].label.startswith(drawers)]
-        named = [entry for entry in entries if words_of(entry[0].label) == words_of(description)]
-        if len(named) != 1:
-            index, unchecked = choose(description, [candidate for candidate, _ in entries])
-            named = [entries[index]]
-            if unchecked:
-                session.notify(f'no object is called "{description}"; this is the {named[0][0].label}')
-        (candidate, pose), everything = (
-            named[0],
-            np.concatenate([np.empty((0, 3)), *map(_surface, now.things.values())]),
-        )
-        own = (abs(pose.inverse().apply(everything)) < candidate.size / 2 + 1e-4).all(axis=1)
+        state = read_state()
+        described, pose = _named_object(session, state, description)
+        surfaces = [_surface_points(thing) for thing in state.things.values()]
+        all_points = np.concatenate([np.empty((0, 3)), *surfaces])
+        in_box_frame = pose.inverse().apply(all_points)
+        is_on_object = (abs(in_box_frame) < described.size / 2 + BOX_TOLERANCE).all(axis=1)
         table = Support(floats((0, 0, 1)), session.robot.rig.workspace.table or 0.0, 0.0)
-        return LocatedObject(pose, candidate.size, everything[own], everything, table)
+        return LocatedObject(pose, described.size, all_points[is_on_object], all_points, table)
 
     return locate
 
 
-def _entries(state: PrivilegedState, right: Array) -> Iterator[tuple[DescribedObject, Pose]]:
-    """Each thing, each of its parts, and the spill."""
+def _named_object(session: Session, state: PrivilegedState, description: str) -> _Nameable:
+    """Return the object whose name is the description, or else the one that its words fit best."""
+    nameables = list(_nameables(state, rightwards(session)))
+    words = words_of(description)
+    if HANDLE not in words:
+        # A cabinet's drawer and that drawer's handle are both parts, and the handle's name has all the drawer's words.
+        prefixes = tuple(f"{name}'s " for name, thing in state.things.items() if state.is_part(thing))
+        nameables = [nameable for nameable in nameables if not nameable.described.label.startswith(prefixes)]
+    exact_matches = [nameable for nameable in nameables if words_of(nameable.described.label) == words]
+    if len(exact_matches) == 1:
+        return exact_matches[0]
+    index, unchecked_words = choose(description, [nameable.described for nameable in nameables])
+    if unchecked_words:
+        session.notify(f'no object is called "{description}"; this is the {nameables[index].described.label}')
+    return nameables[index]
 
-    def entry(
-        label: str, words: set[str], pose: Pose, size: Array, is_part: bool = False
-    ) -> tuple[DescribedObject, Pose]:
-        return DescribedObject(
-            frozenset({*words_of(label), *words}), pose.position, size, label, float(pose.position @ right), is_part
-        ), pose
 
-    for name, true in state.things.items():
-        thing, (pose, size) = true.thing, state.box(true)
-        outline = (
-            {"box": "square", "cylinder": "round", "sphere": "dome"}.get(thing.shapes[0].kind)
-            if len(thing.shapes) == 1
-            else None
-        )
-        yield entry(
-            name, {thing.color, *(shape_words(size, outline) if outline else ())}, pose, size, state.is_part(true)
-        )
+def _nameables(state: PrivilegedState, right: Array) -> Iterator[_Nameable]:
+    """Yield each object, each of its parts, and any spill. `right` points to the right in the main picture."""
+
+    def nameable(label: str, more_words: set[str], pose: Pose, size: Array, is_part: bool) -> _Nameable:
+        words = frozenset({*words_of(label), *more_words})
+        rightness = float(pose.position @ right)
+        return _Nameable(DescribedObject(words, pose.position, size, label, rightness, is_part), pose)
+
+    for name, thing_state in state.things.items():
+        thing = thing_state.thing
+        pose, size = state.box(thing_state)
+        words = {thing.color}
+        if len(thing.shapes) == 1 and thing.shapes[0].kind in _OUTLINE_BY_SHAPE:
+            words.update(shape_words(size, _OUTLINE_BY_SHAPE[thing.shapes[0].kind]))
+        yield nameable(name, words, pose, size, state.is_part(thing_state))
         for part in thing.parts:
-            yield entry(f"{name}'s {part.name}", set(), *true.part(part.name), is_part=True)
+            part_pose, part_size = thing_state.part(part.name)
+            yield nameable(f"{name}'s {part.name}", set(), part_pose, part_size, is_part=True)
     if len(state.marks):
-        pose, size = level_box(np.column_stack([state.marks, np.full(len(state.marks), state.table_rise)]))
-        yield entry("brown spill", set(), pose, size + floats((2 * MARK_RADIUS, 2 * MARK_RADIUS, 0)))
+        mark_centres = np.column_stack([state.marks, np.full(len(state.marks), state.table_rise)])
+        pose, size = level_box(mark_centres)
+        yield nameable("brown spill", set(), pose, size + floats((2 * MARK_RADIUS, 2 * MARK_RADIUS, 0)), is_part=False)
 
 
-def _surface(true: ThingState) -> Array:
-    """Points on all of its shapes' faces."""
-    points = []
-    moving = true.thing.joint.shapes if true.thing.joint else ()
-    for shape, frame in [
-        *((each, true.pose) for each in true.thing.shapes),
-        *((each, true.moving_pose) for each in moving),
-    ]:
-        counts = [min(int(2 * half / SAMPLE_SPACING) + 2, MAX_SAMPLES) for half in shape.bounds]
-        grid = np.meshgrid(*(np.linspace(-half, half, count) for half, count in zip(shape.bounds, counts, strict=True)))
-        depth = max(2 * half / (count - 1) for half, count in zip(shape.bounds, counts, strict=True))
-        shell = shape.contains(*grid, margin=1e-6) & ~shape.contains(*grid, margin=-depth * 0.9)
-        points.append((frame @ Pose.of(shape.position, shape.quaternion)).apply(np.stack(grid, axis=-1)[shell]))
+def _surface_points(state: ThingState) -> Array:
+    """Return N x 3 points on the faces of all an object's shapes, including those of its moving part."""
+    points = [_shape_points(shape, state.pose) for shape in state.thing.shapes]
+    if state.thing.joint:
+        points += [_shape_points(shape, state.moving_pose) for shape in state.thing.joint.shapes]
     return np.concatenate(points)
+
+
+def _shape_points(shape: Shape, body_pose: Pose) -> Array:
+    """Lay a grid over a shape's bounding box, and return the outermost layer of the points that are inside it."""
+    axes = []
+    spacings = []
+    for half_side in shape.bounds:
+        count = min(int(2 * half_side / SAMPLE_SPACING) + 2, MAX_SAMPLES_PER_SIDE)
+        axes.append(np.linspace(-half_side, half_side, count))
+        spacings.append(2 * half_side / (count - 1))
+    grid = np.meshgrid(*axes)
+    is_inside = shape.contains(*grid, margin=1e-6)
+    is_deep_inside = shape.contains(*grid, margin=-max(spacings) * 0.9)
+    shell = np.stack(grid, axis=-1)[is_inside & ~is_deep_inside]
+    return (body_pose @ Pose.of(shape.position, shape.quaternion)).apply(shell)

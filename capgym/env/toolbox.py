@@ -1,133 +1,77 @@
-"""The primitives of one env, and answering the sandbox's calls of them."""
+"""This module gathers the primitives that one env offers its policy: our own, and those that the user adds."""
 
 import os
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from capgym.env.call_log import CallLog, Exchange, checksum
-from capgym.env.hooks import TurnHooks
-from capgym.errors import CapgymError, FaultError, InputError, ModelSetupError, PhysicsError, with_place
-from capgym.primitives import Primitive, Session
-from capgym.primitives.reasons import CallError
-from capgym.sandbox.inside import messages
-from capgym.sandbox.inside.values import Packer, WireError
+from capgym.env.addons import Addons
+from capgym.env.options import Options
+from capgym.errors import InputError
+from capgym.primitives import Primitive
+from capgym.primitives.brief import brief_primitives
+from capgym.primitives.high_level import high_level_primitives
+from capgym.primitives.locators import locate_by_pointing, locate_by_sight
+from capgym.primitives.standard import standard_primitives
+from capgym.robots.rig import Rig
 from capgym.source_files import import_file
 
 PrimitiveSource: TypeAlias = Primitive[..., Any] | str | os.PathLike[str]
-
-
-SMALL_REQUEST = 1024
-"""Bytes. A user's primitive may keep state of its own, so a replay is given all its calls up to this size."""
-
-
-def load_primitives(sources: Iterable[PrimitiveSource]) -> list[Primitive[..., Any]]:
-    loaded: list[Primitive[..., Any]] = []
-    for source in sources:
-        if isinstance(source, Primitive):
-            loaded.append(source)
-        elif isinstance(source, str | os.PathLike):
-            module = import_file(Path(source).expanduser(), "primitives file")
-            defined = [v for v in vars(module).values() if isinstance(v, Primitive) and not _is_ours(v)]
-            if not defined:
-                raise InputError(f"{source} defines no function marked with @primitive.")
-            loaded += defined
-        else:
-            raise InputError(f"primitives takes files, and functions marked with @primitive; got {source!r}.")
-    return loaded
+"""A user gives either a primitive, or the path of a Python file that defines some."""
+Sections: TypeAlias = Mapping[str, Sequence[Primitive[..., Any]]]
+"""These are lists of primitives, each under the heading that it has in the prompt."""
 
 
 class Toolbox:
-    """A later primitive replaces an earlier one of the same name."""
+    """This holds an env's primitives. A later one replaces an earlier one of the same name.
 
-    def __init__(self, sections: Mapping[str, Sequence[Primitive[..., Any]]]) -> None:
-        self.by_name = {each.name: each for section in sections.values() for each in section}
-        self.sections = {
-            title: [each for each in section if self.by_name[each.name] is each] for title, section in sections.items()
-        }
+    Attributes:
+        by_name: Each primitive that policy code may call.
+        sections: The same primitives, under their headings in the prompt.
+    """
 
-
-class Dispatcher:
-    """Answers an episode's calls, and notes them in its `log`."""
-
-    def __init__(self, toolbox: Toolbox, session: Session, hooks: TurnHooks) -> None:
-        self._hooks = hooks
-        for arm in session.arms:
-            arm.on_plan = hooks.report_plan
-        self.log = CallLog()
-        self.has_acted = False
-        """Whether the policy has done anything with the robot, besides letting time pass."""
-        self._toolbox, self._session = toolbox, session
-        self._recorded: defaultdict[int, deque[Exchange]] = defaultdict(deque)
-
-    def begin_turn(self, recorded: Sequence[Exchange]) -> None:
-        """Start a turn. An external primitive whose call is among the `recorded` gets its answer from there."""
-        self.log.begin_turn()
-        self._recorded.clear()
-        for call in recorded:
-            primitive = self._toolbox.by_name.get(call.name)
-            if primitive and primitive.external and call.packed_reply:
-                self._recorded[call.checksum].append(call)
-
-    def answer(self, request: bytes, write_line: Callable[[str], None]) -> bytes:
-        call, unpacker = messages.decode_from_sandbox(request)
-        if not isinstance(call, messages.Call) or call.name not in self._toolbox.by_name:
-            raise WireError("a call of no primitive")
-        args = [unpacker.unpack(value) for value in call.args]
-        kwargs = {name: unpacker.unpack(value) for name, value in call.kwargs.items()}
-        primitive, began = self._toolbox.by_name[call.name], self._session.robot.time
-        recorded = self._recorded.get(checksum(request)) if primitive.external else None
-        self._session.reason = None
-        try:
-            if recorded:
-                earlier = recorded.popleft()
-                reply, reason = earlier.reply, earlier.reason
-            else:
-                reply, reason = self._invoke(primitive, args, kwargs), self._session.reason
-        except PhysicsError as error:
-            self._note(primitive, request, messages.encode(messages.Raised(str(error))), None, took_time=True)
-            raise
-        for notice in self._session.take_notices():
-            write_line(f"[{call.name}] {notice}")
-        self._note(primitive, request, reply, reason, took_time=self._session.robot.time > began)
-        return reply
-
-    def _note(
-        self, primitive: Primitive[..., Any], request: bytes, reply: bytes, reason: str | None, took_time: bool
-    ) -> None:
-        if took_time and primitive.name != "wait":
-            self.has_acted = True
-        may_keep_state = not _is_ours(primitive) and len(request) <= SMALL_REQUEST
-        exchange = self.log.add(
-            primitive.name,
-            request,
-            reply,
-            self._session.robot.time,
-            reason,
-            needs_request=took_time or self._session.finished or may_keep_state,
-            needs_reply=primitive.external,
-        )
-        self._hooks.report_call(exchange)
-
-    def _invoke(self, primitive: Primitive[..., Any], args: list[Any], kwargs: dict[str, Any]) -> bytes:
-        try:
-            result = primitive.invoke(self._session, args, kwargs)
-        except Exception as error:
-            # From one of ours, a bare ValueError is our own fault and not the policy's.
-            is_policys = isinstance(error, InputError if _is_ours(primitive) else ValueError)
-            if is_policys and not isinstance(error, ModelSetupError):
-                self._session.reason = error.reason if isinstance(error, CallError) else None
-                return messages.encode(messages.Raised(f"{primitive.name}: {error}"))
-            if isinstance(error, CapgymError):
-                raise
-            raise FaultError(f"The primitive {primitive.name} failed: {with_place(error)}") from error
-        try:
-            packer = Packer()
-            return messages.encode(messages.Returned(packer.pack(result)), packer)
-        except WireError as error:
-            raise FaultError(f"The result of the primitive {primitive.name} cannot be sent: {error}.") from None
+    def __init__(self, sections: Sections) -> None:
+        self.by_name = {primitive.name: primitive for section in sections.values() for primitive in section}
+        self.sections = {}
+        for heading, section in sections.items():
+            self.sections[heading] = [primitive for primitive in section if self.by_name[primitive.name] is primitive]
 
 
-def _is_ours(primitive: Primitive[..., Any]) -> bool:
+def built_in_sections(rig: Rig, options: Options, addons: Addons) -> Sections:
+    """Return the set of our own primitives that the option `level` names, with any add-on put to use in it."""
+    if options.level == "brief":
+        return brief_primitives(rig)
+    if addons.grounder:
+        # The grounder's answers may not repeat, so the primitives that ask it are external.
+        return high_level_primitives(rig, partial(locate_by_pointing, addons.grounder), external=True)
+    if options.level == "high":
+        return high_level_primitives(rig, locate_by_sight)
+    return standard_primitives(rig, learned_segmenter=bool(addons.segmenter))
+
+
+def load_primitives(sources: Iterable[PrimitiveSource]) -> list[Primitive[..., Any]]:
+    """Return the user's primitives. Each file among the sources is run, outside the sandbox."""
+    primitives: list[Primitive[..., Any]] = []
+    for source in sources:
+        if isinstance(source, Primitive):
+            primitives.append(source)
+        elif isinstance(source, str | os.PathLike):
+            primitives += _primitives_in_file(source)
+        else:
+            raise InputError(f"primitives takes files, and functions marked with @primitive; got {source!r}.")
+    return primitives
+
+
+def is_built_in(primitive: Primitive[..., Any]) -> bool:
+    """Return whether a primitive is one of capgym's own."""
     return primitive.function.__module__.startswith("capgym.")
+
+
+def _primitives_in_file(path: str | os.PathLike[str]) -> list[Primitive[..., Any]]:
+    """Run a file, and return the primitives that it defines, but not those of ours that it only imports."""
+    module = import_file(Path(path).expanduser(), "primitives file")
+    defined = [value for value in vars(module).values() if isinstance(value, Primitive) and not is_built_in(value)]
+    if not defined:
+        raise InputError(f"{path} defines no function marked with @primitive.")
+    return defined

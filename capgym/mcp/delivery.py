@@ -1,4 +1,9 @@
-"""Which calls start a turn, and how each turn's output reaches the agent even if its own call does not."""
+"""This module decides which tool calls start a turn, and sees to it that each turn's output reaches the agent.
+
+A turn may take longer than a client waits for a call, and a client may cancel a call or drop its reply. An agent that
+then sent its code again would move the robot twice. So each output is kept until it has been delivered, and no new
+code runs before that.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -22,7 +27,7 @@ _NOT_RUN = (
 
 @dataclass
 class _StartedTurn:
-    """A turn that has begun. It is delivered once its output has gone out in a reply that was not cancelled."""
+    """This is a turn that has begun. It is delivered once its output has gone out in a reply that was not cancelled."""
 
     number: int
     output: asyncio.Future[Answer]
@@ -31,7 +36,7 @@ class _StartedTurn:
 
 @dataclass
 class _Receipt:
-    """The turn that a call started, all the turns that it waited for, and those whose output its reply holds."""
+    """This notes the turn that a call started, those that it waited for, and those whose output its reply holds."""
 
     call: ToolCall
     started: _StartedTurn | None = None
@@ -40,7 +45,7 @@ class _Receipt:
 
 
 class Delivery:
-    """Keeps each turn's output until the agent has it, and runs no new code before then.
+    """This keeps each turn's output until the agent has it, and runs no new code before then.
 
     A turn may outlive the call that started it. Use this from the server's event loop only.
     """
@@ -51,7 +56,7 @@ class Delivery:
         self._receipts: dict[str, _Receipt] = {}
 
     async def run(self, call: ToolCall, client_name: str) -> list[Answer]:
-        """The reply to `run_code`: the output of the call's own turn, or of the turns that the agent has missed."""
+        """Answer `run_code` with the output of the call's own turn, or of the turns that the agent has missed."""
         async with self._open(call) as receipt:
             if not call.code:
                 # A client may drop a reply without a word, so the last output can always be had again.
@@ -63,7 +68,7 @@ class Delivery:
                 await call.wait_for(previous.call.closed, "Waiting for an earlier call.")
             missed = self._undelivered()
             if missed:
-                # Not marked as an error, since some clients drop the pictures of those.
+                # This is not marked as an error, since some clients drop an error's pictures.
                 return [Answer(_NOT_RUN), *await self._deliver(receipt, missed)]
             if self._queue.farewell:
                 return [Answer(self._queue.farewell, is_error=True)]
@@ -76,10 +81,10 @@ class Delivery:
             return await self._deliver(receipt, [receipt.started])
 
     async def catch_up(self, call: ToolCall) -> list[Answer]:
-        """The output that the agent has missed, if any, for the reply of a tool that runs no code."""
+        """Return any output that the agent has missed, for the reply of a tool that runs no code."""
         async with self._open(call) as receipt:
             # If another call is already waiting for the running turn, this one need not be held up too.
-            is_awaited = any(each.awaited for each in self._open_receipts())
+            is_awaited = any(other.awaited for other in self._open_receipts())
             return await self._deliver(receipt, self._undelivered(), wait=not is_awaited)
 
     def cancel(self, request_id: str, *, timed_out: bool) -> None:
@@ -98,6 +103,7 @@ class Delivery:
 
     @asynccontextmanager
     async def _open(self, call: ToolCall) -> AsyncIterator[_Receipt]:
+        """Yield a new receipt for the call, and mark the call as closed afterwards."""
         # A cancellation that came right behind its request takes effect here, before any code can run.
         await asyncio.sleep(0)
         receipt = _Receipt(call)
@@ -114,9 +120,9 @@ class Delivery:
         return [turn for turn in self._turns if not turn.is_delivered]
 
     def _previous_in_batch(self, call: ToolCall) -> _Receipt | None:
-        """The call that this one is to follow, if the agent sent several at once. The same code twice is a retry."""
-        others = [each for each in self._open_receipts() if each.call.code and each.call is not call]
-        if not others or any(each.call.code == call.code for each in others):
+        """Return the call that this one is to follow, if several were sent at once. The same code twice is a retry."""
+        others = [other for other in self._open_receipts() if other.call.code and other.call is not call]
+        if not others or any(other.call.code == call.code for other in others):
             return None
         previous = others[-1]
         return previous if call.arrived - previous.call.arrived < BATCH_SECONDS else None
@@ -133,7 +139,7 @@ class Delivery:
         self._receipts = {receipt.call.request_id: receipt for receipt in self._open_receipts()}
 
     async def _deliver(self, receipt: _Receipt, turns: list[_StartedTurn], *, wait: bool = True) -> list[Answer]:
-        """The output of each of the turns, or the news that it is still running."""
+        """Return the output of each of the turns, or the news that it is still running."""
         if wait:
             receipt.awaited = turns
             for turn in turns:

@@ -1,4 +1,4 @@
-"""The tools and the protocol, on the official SDK, in a thread of their own."""
+"""This module offers the tools `read_task` and `run_code` through the official MCP SDK, on a thread of its own."""
 
 import base64
 import re
@@ -11,6 +11,7 @@ from capgym.errors import MissingExtraError
 from capgym.mcp.delivery import Delivery
 from capgym.mcp.tool_call import ToolCall
 from capgym.mcp.turn_queue import Answer, TurnQueue
+from capgym.source_files import valid_text
 
 try:
     from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
@@ -19,8 +20,8 @@ try:
 except ImportError as missing:
     raise MissingExtraError("mcp", missing) from missing
 
-MAX_NAME = 80
-"""Characters of the client's name that the record keeps."""
+MAX_CLIENT_NAME = 80
+"""The record keeps this many characters of the client's name."""
 CALL_SECONDS = 45.0
 """Every call is answered within this time. Many clients give up after 60 s, even those that ask for progress."""
 _TIMEOUT_REASON = re.compile(r"timed?[ _-]?out", re.IGNORECASE)
@@ -31,6 +32,7 @@ def start_server(manual: str, instruction: str, pictures: Mapping[str, bytes], t
     """Serve the tools on stdin and stdout until the client leaves. `pictures` are PNG files of the episode's start."""
     delivery = Delivery(turn_queue)
 
+    # The docstrings of these two functions are the descriptions that the client's model reads.
     async def read_task(context: Context[Any, Any]) -> CallToolResult:
         """The robot's task, the manual of its Python functions, and pictures of the start. It costs no turn."""
         missed = await delivery.catch_up(_call(context, ""))
@@ -73,6 +75,8 @@ def start_server(manual: str, instruction: str, pictures: Mapping[str, bytes], t
 
 
 def _call(context: Context[Any, Any], code: str) -> ToolCall:
+    """Wrap the SDK's request in a call with our deadline."""
+
     async def send_progress(count: int, message: str) -> None:
         await context.report_progress(count, message=message)
 
@@ -80,15 +84,16 @@ def _call(context: Context[Any, Any], code: str) -> ToolCall:
 
 
 def _client_name(context: Context[Any, Any]) -> str:
-    """The name and version that the client gave, as one short line that the record can hold."""
+    """Return the name and version that the client gave, as one short line that the record can hold."""
     parameters = context.session.client_params
     if parameters is None or parameters.client_info is None:
         return ""
     words = f"{parameters.client_info.name} {parameters.client_info.version}".split()
-    return " ".join(words)[:MAX_NAME].encode(errors="replace").decode()
+    return valid_text(" ".join(words)[:MAX_CLIENT_NAME])
 
 
 def _result(answers: list[Answer]) -> CallToolResult:
+    """Turn answers into a tool's result, in which each picture follows a line with its name."""
     content: list[Any] = []
     for answer in answers:
         content.append(TextContent(text=answer.text))

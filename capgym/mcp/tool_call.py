@@ -1,4 +1,4 @@
-"""One call of a tool, which waits with progress notifications and never for as long as the client's timeout."""
+"""This module defines one call of an MCP tool, which has to be answered before the client gives up on it."""
 
 import asyncio
 import time
@@ -6,23 +6,27 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 PROGRESS_SECONDS = 1.0
-"""Between two progress notifications: often enough for any client that resets its timeout on them."""
+"""A waiting call reports progress this often, which suffices for any client that resets its timeout on that."""
 
 
 class ToolCall:
-    """A request from the client, which is to be answered within `seconds`. Its `code` is empty if it has none to run.
+    """This is a request from the client, which is to be answered within `seconds`.
 
-    `send_progress` takes a number that grows each time, and a message.
+    Attributes:
+        request_id: The client's id for the request, by which it may cancel it.
+        code: The code to run, which is empty if the call has none.
+        arrived: The time of its arrival, on the monotonic clock.
+        closed: A future that is done once the call has been answered or cancelled.
     """
 
     def __init__(
         self, request_id: str, code: str, seconds: float, send_progress: Callable[[int, str], Awaitable[None]]
     ) -> None:
+        """`send_progress` sends the client a progress notification, with a rising number and a message."""
         self.request_id = request_id
         self.code = code if code.strip() else ""
         self.arrived = time.monotonic()
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        """Done once the call has been answered or cancelled."""
         self._deadline = self.arrived + seconds
         self._send_progress = send_progress
         self._notifications = 0

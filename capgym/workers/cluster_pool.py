@@ -1,43 +1,45 @@
-"""Workers on a Dask cluster. Each Dask worker hands its requests to a worker process of ours.
+"""This module sends requests to a Dask cluster. `capgym.workers.dask_worker` holds the code that answers them there."""
 
-So a crash spares the Dask worker, and a user's modules do not linger in it from one run to the next.
-"""
-
+import math
 import pickle
 import secrets
-import shutil
-import tempfile
-import threading
 import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from capgym.errors import FaultError, InputError, MissingExtraError
+from capgym.workers import dask_worker
 from capgym.workers.job import Job, pickled
-from capgym.workers.local_pool import WorkerProcess
-from capgym.workers.requests import Listener, Request, Update, WorkerLostError
+from capgym.workers.requests import Request, UpdateListener, WorkerLostError
 
 CONNECT_SECONDS = 10
 RECOUNT_SECONDS = 5.0
-IDLE_SECONDS = 30.0
-"""After this long with no request, as when the run was killed, a worker process ends by itself."""
+"""A cluster may grow or shrink, so its threads are counted again after this long."""
 
 
 @dataclass
-class _Flight:
-    """A request that Dask has been given."""
+class _SubmittedRequest:
+    """This is a request that Dask has been given, and has not yet answered.
+
+    Attributes:
+        future: The future that our caller waits on.
+        listener: The function that gets the request's updates.
+        dask_future: Dask's own future for it.
+        execution_id: The id of the first execution that we heard from. When a Dask worker dies, Dask starts another
+            execution by itself.
+    """
 
     future: Future[Any]
-    listener: Listener
-    remote: Any = None
-    execution: str | None = None
-    """Names the execution whose updates have been heard. Dask starts another by itself when its worker dies."""
+    listener: UpdateListener
+    dask_future: Any = None
+    execution_id: str | None = None
 
 
 class ClusterPool:
+    """This is a pool whose workers are those of the Dask scheduler at `address`."""
+
     def __init__(self, job: Job, address: str, concurrency: int | None) -> None:
         try:
             import distributed
@@ -47,126 +49,83 @@ class ClusterPool:
             self._client: Any = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
-        self._run, self._limit = secrets.token_hex(8), concurrency
-        # A task's result, and not scattered data, so that Dask can make it again when its holder dies.
-        self._job = self._client.submit(bytes, pickled(job), key=f"capgym-job-{self._run}")
-        self._threads, self._counted_at = 0, -RECOUNT_SECONDS
-        self._flying: dict[str, _Flight] = {}
-        self._client.subscribe_topic(self._run, self._hear)
+        self._run_id = secrets.token_hex(8)
+        self._concurrency = concurrency
+        # The job is a task's result, and not scattered data, so that Dask can make it again when its holder dies.
+        self._job_future = self._client.submit(bytes, pickled(job), key=f"capgym-job-{self._run_id}")
+        self._thread_count = 0
+        self._count_time = -math.inf
+        self._submitted: dict[str, _SubmittedRequest] = {}
+        self._client.subscribe_topic(self._run_id, self._on_update)
 
     @property
     def capacity(self) -> int:
-        """Twice the threads that the cluster has now, so that none waits for the network."""
-        if time.monotonic() > self._counted_at + RECOUNT_SECONDS:
+        """Return the given concurrency, or else twice the cluster's threads, so that none waits for the network."""
+        if time.monotonic() > self._count_time + RECOUNT_SECONDS:
             try:
-                self._threads, self._counted_at = sum(self._client.nthreads().values()), time.monotonic()
+                self._thread_count = sum(self._client.nthreads().values())
             except Exception as error:
                 raise FaultError(f"The Dask scheduler is gone: {error}") from error
-        return self._limit or max(2 * self._threads, 1)
+            self._count_time = time.monotonic()
+        return self._concurrency or max(2 * self._thread_count, 1)
 
-    def submit(self, request: Request, listener: Listener) -> Future[Any]:
+    def submit(self, request: Request, listener: UpdateListener) -> Future[Any]:
+        """Hand a request to the cluster, and return its answer's future."""
         key = f"capgym-{type(request).__name__.lower()}-{secrets.token_hex(8)}"
-        flight = self._flying[key] = _Flight(Future(), listener)
-        flight.remote = self._client.submit(_answer, self._run, key, self._job, pickle.dumps(request), key=key)
-        flight.remote.add_done_callback(self._relay)
-        return flight.future
-
-    def _hear(self, event: tuple[float, tuple[str, str, bytes]]) -> None:
-        _, (key, execution, update) = event
-        flight = self._flying.get(key)
-        if flight and self._is_first(flight, execution):
-            flight.listener(pickle.loads(update))
-
-    def _relay(self, remote: Any) -> None:
-        flight = self._flying.pop(remote.key)
-        try:
-            execution, last_update, reply = remote.result()
-        except BaseException as error:
-            reply = WorkerLostError(f"Dask could not run it: {type(error).__name__}: {error}")
-        else:
-            if not self._is_first(flight, execution):
-                return
-            # It may not have come through the scheduler yet.
-            if last_update:
-                flight.listener(pickle.loads(last_update))
-        with suppress(InvalidStateError):
-            if isinstance(reply, BaseException):
-                flight.future.set_exception(reply)
-            else:
-                flight.future.set_result(reply)
-
-    def _is_first(self, flight: _Flight, execution: str) -> bool:
-        """Whether this is the execution that began the episode. A later one starts afresh, so it is given up."""
-        flight.execution = flight.execution or execution
-        if flight.execution != execution:
-            with suppress(InvalidStateError):
-                flight.future.set_exception(WorkerLostError("Its Dask worker ended."))
-        return flight.execution == execution
+        submitted = _SubmittedRequest(Future(), listener)
+        self._submitted[key] = submitted
+        submitted.dask_future = self._client.submit(
+            dask_worker.answer, self._run_id, key, self._job_future, pickle.dumps(request), key=key
+        )
+        submitted.dask_future.add_done_callback(self._on_done)
+        return submitted.future
 
     def close(self) -> None:
+        """Cancel what is in flight, and end this run's processes on the cluster. The cluster itself goes on."""
         with suppress(Exception):
-            self._client.cancel([flight.remote for flight in list(self._flying.values())])
-            self._client.run(_end, self._run, callback_timeout=CONNECT_SECONDS)
+            self._client.cancel([submitted.dask_future for submitted in list(self._submitted.values())])
+            self._client.run(dask_worker.end_run, self._run_id, callback_timeout=CONNECT_SECONDS)
         self._client.close()
 
+    def _on_update(self, event: tuple[float, tuple[str, str, bytes]]) -> None:
+        """Pass on an update, which comes through the scheduler as an event with a time stamp."""
+        _, (key, execution_id, pickled_update) = event
+        submitted = self._submitted.get(key)
+        if submitted and self._accept_execution(submitted, execution_id):
+            submitted.listener(pickle.loads(pickled_update))
 
-class _Guest:
-    """On a Dask worker: one run's process, and its copy of the user's files."""
+    def _on_done(self, dask_future: Any) -> None:
+        """Complete a request's future with what Dask has returned for it."""
+        submitted = self._submitted.pop(dask_future.key)
+        try:
+            execution_id, last_update, reply = dask_future.result()
+        except BaseException as error:
+            _complete(submitted.future, WorkerLostError(f"Dask could not run it: {type(error).__name__}: {error}"))
+            return
+        if not self._accept_execution(submitted, execution_id):
+            return
+        # The last update may not have come through the scheduler yet.
+        if last_update:
+            submitted.listener(pickle.loads(last_update))
+        _complete(submitted.future, reply)
 
-    def __init__(self, job: Job) -> None:
-        self._root = Path(tempfile.mkdtemp(prefix="capgym-", dir=_scratch())).resolve()
-        self.process = WorkerProcess(job.unpacked(self._root))
-        self.used_at = time.monotonic()
+    def _accept_execution(self, submitted: _SubmittedRequest, execution_id: str) -> bool:
+        """Return whether this is the request's first execution. If it is not, fail the request.
 
-    def close(self) -> None:
-        self.process.close()
-        shutil.rmtree(self._root, ignore_errors=True)
-
-
-_guests: dict[str, _Guest] = {}
-_lock = threading.Lock()
-
-
-def _answer(run: str, key: str, job: bytes, request: bytes) -> tuple[str, bytes | None, object]:
-    """On a Dask worker. Returns a name for this execution, its last update, and its reply or its error."""
-    from distributed import get_worker
-
-    worker, execution, last_update = get_worker(), secrets.token_hex(8), None
-
-    def pass_on(update: Update) -> None:
-        nonlocal last_update
-        last_update = pickle.dumps(update)
-        worker.log_event(run, (key, execution, last_update))
-
-    with _lock:
-        if run in _guests and not _guests[run].process.alive:
-            _guests.pop(run).close()
-        if run not in _guests:
-            _guests[run] = _Guest(pickle.loads(job))
-            threading.Thread(target=_end_when_idle, args=(run, _guests[run]), daemon=True).start()
-        guest = _guests[run]
-        future = guest.process.submit(pickle.loads(request), pass_on)
-    reply = future.exception() or future.result()
-    guest.used_at = time.monotonic()
-    return execution, last_update, reply
+        A later execution starts the episode afresh, which would give the policy a second chance.
+        """
+        if submitted.execution_id is None:
+            submitted.execution_id = execution_id
+        if submitted.execution_id == execution_id:
+            return True
+        _complete(submitted.future, WorkerLostError("Its Dask worker ended."))
+        return False
 
 
-def _end(run: str) -> None:
-    with _lock:
-        if run in _guests:
-            _guests.pop(run).close()
-
-
-def _end_when_idle(run: str, guest: _Guest) -> None:
-    while _guests.get(run) is guest:
-        time.sleep(1.0)
-        with _lock:
-            if _guests.get(run) is guest and not guest.process.load and time.monotonic() > guest.used_at + IDLE_SECONDS:
-                _guests.pop(run).close()
-
-
-def _scratch() -> str:
-    """Dask clears a worker's own folder, even after a kill."""
-    from distributed import get_worker
-
-    return str(get_worker().local_directory)
+def _complete(future: Future[Any], reply: object) -> None:
+    """Give a future its answer or its error, unless it already has one."""
+    with suppress(InvalidStateError):
+        if isinstance(reply, BaseException):
+            future.set_exception(reply)
+        else:
+            future.set_result(reply)

@@ -1,4 +1,8 @@
-"""Noticing which files a user's tasks, primitives and agent read in a worker, since those decide behaviour too."""
+"""This module notices which files a user's tasks, primitives and agent read in a worker.
+
+Such a file, a mesh or a table of settings for example, decides an episode as much as the code does. So a run keeps a
+digest of each, and refuses to mix episodes from before and after a change.
+"""
 
 import hashlib
 import os
@@ -18,104 +22,133 @@ from capgym.workers.job import Job
 SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/", "/usr/lib/", "/usr/share/")
 BESIDE = "/../"
 """A file near one of the run's own is named from there, as in task.py/../meshes/mug.obj, so the folder may move."""
-MISSING, WRITTEN = "missing", "written"
-"""In place of a digest. A file that the run writes itself, such as a log or a cache, is no input."""
+MISSING = "missing"
+"""This stands in place of the digest of a file that cannot be read."""
+WRITTEN = "written"
+"""This stands in place of the digest of a file that the run writes itself. A log or a cache is no input."""
 
-_read: dict[str, None] = {}
-_written: set[str] = set()
+_read_paths: dict[str, None] = {}
+_written_paths: set[str] = set()
 
 
 def watch_files() -> None:
     """From now on, note each file that Python opens in this process."""
-    sys.addaudithook(_note_opening)
+    sys.addaudithook(_note_audit_event)
 
 
-def _note_opening(event: str, arguments: tuple[Any, ...]) -> None:
+def _note_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open":
-        path, is_write = arguments[0], bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        path, _, flags = arguments
+        is_write = bool(flags & (os.O_WRONLY | os.O_RDWR))
     elif event == "os.rename":
-        path, is_write = arguments[1], True
+        path = arguments[1]
+        is_write = True
     else:
         return
-    # A descriptor has no name.
+    # A file that is opened by its descriptor has no path.
     with suppress(OSError, TypeError, ValueError):
-        name = os.path.abspath(os.fsdecode(path))  # noqa: PTH100
+        absolute_path = os.path.abspath(os.fsdecode(path))  # noqa: PTH100
         if not is_write:
-            _read[name] = None
-        elif not name.endswith(".pyc"):
-            _written.add(name)
+            _read_paths[absolute_path] = None
+        elif not absolute_path.endswith(".pyc"):
+            _written_paths.add(absolute_path)
 
 
 class DataFiles:
-    """The digests of the files that this process has read, but for the job's own, which the job has digests of."""
+    """This reports the digests of the files that this process has read, apart from those that the job carries."""
 
     def __init__(self, job: Job) -> None:
-        self._own = {job.here(path) for path in job.files}
-        self._neighbours = {Path(path).name: Path(job.here(path)).parent for path in job.sources}
-        self._names: dict[str, tuple[Path, list[str]]] = {}
+        self._job_files = {job.local_path(path) for path in job.files}
+        self._folder_by_source = {Path(path).name: Path(job.local_path(path)).parent for path in job.sources}
+        self._identities: dict[str, tuple[Path, list[str]]] = {}
+        """This caches `_identify` for each path that was opened."""
         self._reported: dict[Path, tuple[int, int]] = {}
-        """When each file had been modified, and its size."""
+        """This holds each file's time of modification and its size, as they were when it was last reported."""
         self._lock = threading.Lock()
 
-    def news(self) -> dict[str, str]:
-        """The digest of each file that has been read, or has changed, since the last call."""
+    def new_digests(self) -> dict[str, str]:
+        """Return the digest of each file that has first been read, or has changed, since the last call."""
         digests: dict[str, str] = {}
         with self._lock:
-            for opened in list(_read):
-                if opened not in self._names:
-                    self._names[opened] = self._names_of(opened)
-                path, names = self._names[opened]
-                if names and self._has_changed(path):
-                    digests |= dict.fromkeys(names, WRITTEN if opened in _written else _digest(path))
+            for opened in list(_read_paths):
+                if opened not in self._identities:
+                    self._identities[opened] = self._identify(opened)
+                path, names = self._identities[opened]
+                if names and self._note_version(path):
+                    digest = WRITTEN if opened in _written_paths else _digest(path)
+                    digests |= dict.fromkeys(names, digest)
         return digests
 
-    def changes(self, known: dict[str, str]) -> list[str]:
+    def changes(self, known_digests: dict[str, str]) -> list[str]:
         """Say which of the files that earlier episodes read are no longer as they were."""
-        changed = set()
-        for name, digest in known.items():
-            neighbour, is_beside, rest = name.partition(BESIDE)
-            # It then belongs to a task that is not being played now.
-            if is_beside and neighbour not in self._neighbours:
+        changes = set()
+        for name, known_digest in known_digests.items():
+            path = self._path_of(name)
+            if path is None or known_digest == WRITTEN:
                 continue
-            if digest == WRITTEN:
-                continue
-            path = self._neighbours[neighbour] / rest if is_beside else Path(name)
-            if (now := _digest(path)) != digest:
-                changed.add(f"{path}, which its episodes read, {'is missing' if now == MISSING else 'has changed'}")
-        return sorted(changed)
+            digest = _digest(path)
+            if digest != known_digest:
+                what = "is missing" if digest == MISSING else "has changed"
+                changes.add(f"{path}, which its episodes read, {what}")
+        return sorted(changes)
 
-    def _names_of(self, opened: str) -> tuple[Path, list[str]]:
-        """The file, and the names under which a run knows it. It has none if it is no data of the user's."""
-        with suppress(ValueError):
-            opened = source_from_cache(opened) if opened.endswith(".pyc") else opened
+    def _path_of(self, name: str) -> Path | None:
+        """Return the file that a run knows by this name, or None if it lies beside a task that is not played now."""
+        if BESIDE not in name:
+            return Path(name)
+        source, _, relative_path = name.partition(BESIDE)
+        if source not in self._folder_by_source:
+            return None
+        return self._folder_by_source[source] / relative_path
+
+    def _identify(self, opened: str) -> tuple[Path, list[str]]:
+        """Return the file behind an opened path, with a run's names for it. It has none if it is no user's data."""
+        if opened.endswith(".pyc"):
+            with suppress(ValueError):
+                opened = source_from_cache(opened)
         path = Path(opened)
         if opened.startswith(SYSTEM_FOLDERS) or is_installed(opened) or path.is_relative_to(data_folder()):
             return path, []
-        if str(path.resolve()) in self._own:
+        if str(path.resolve()) in self._job_files:
             return path, []
-        near = {name: folder for name, folder in self._neighbours.items() if path.is_relative_to(folder)}
-        if near:
-            return path, [f"{name}{BESIDE}{path.relative_to(folder)}" for name, folder in near.items()]
-        # Caches and credentials live in the hidden folders of the home, and change by themselves.
-        return path, [] if opened.startswith(f"{Path.home()}/.") else [opened]
+        relative_names = [
+            f"{source}{BESIDE}{path.relative_to(folder)}"
+            for source, folder in self._folder_by_source.items()
+            if path.is_relative_to(folder)
+        ]
+        if relative_names:
+            return path, relative_names
+        # Caches and credentials live in the home's hidden folders, and change by themselves.
+        if opened.startswith(f"{Path.home()}/."):
+            return path, []
+        return path, [opened]
 
-    def _has_changed(self, path: Path) -> bool:
+    def _note_version(self, path: Path) -> bool:
+        """Note a file's time and size, and return whether they are new."""
         if not path.is_file():
             return False
         status = path.stat()
-        before, self._reported[path] = self._reported.get(path), (status.st_mtime_ns, status.st_size)
-        return before != self._reported[path]
+        version = (status.st_mtime_ns, status.st_size)
+        is_new = self._reported.get(path) != version
+        self._reported[path] = version
+        return is_new
 
 
 def add_digests(known: dict[str, str], reported: Mapping[str, str]) -> bool:
-    """Add a worker's news to a run's digests, and return whether any were new. A changed file is an InputError."""
+    """Add the digests that a worker has `reported` to those `known` to the run, and return whether any was new.
+
+    A file that has changed since the run first read it raises an InputError, and then nothing is added.
+    """
+    new_digests = {}
     for name, digest in reported.items():
-        if WRITTEN not in (digest, known.get(name)) and known.get(name, digest) != digest:
-            file = name.rpartition(BESIDE)[2]
+        if known.get(name) in (digest, WRITTEN):
+            continue
+        if name in known and digest != WRITTEN:
+            _, _, file = name.rpartition(BESIDE)
             raise InputError(f"{file} has changed since the run began. Put it back, and run the same command.")
-    news = {name: digest for name, digest in reported.items() if known.get(name) not in (digest, WRITTEN)}
-    known |= news
-    return bool(news)
+        new_digests[name] = digest
+    known.update(new_digests)
+    return bool(new_digests)
 
 
 def _digest(path: Path) -> str:

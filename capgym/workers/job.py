@@ -1,13 +1,9 @@
-"""A run as its workers get it: the tasks, the agent, the options, and the user's files that these need."""
+"""This module defines a job, which is a run as its workers get it: the tasks, the agent, the options and the files."""
 
-import ast
-import hashlib
 import inspect
 import os
-import re
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -23,132 +19,131 @@ from capgym.env.toolbox import PrimitiveSource, load_primitives
 from capgym.errors import InputError
 from capgym.primitives import Primitive
 from capgym.records.layout import safe_name
-from capgym.source_files import read_text
 from capgym.tasks.catalogue import TASKS
-from capgym.tasks.loader import TaskLike, load_task, split_source, tasks_of
+from capgym.tasks.loader import LoadedTask, TaskLike, load_task, split_source, tasks_of
 from capgym.tasks.task import Task
-from capgym.workers.fingerprints import fingerprint, is_ours, named_files, named_variables
+from capgym.workers.fingerprints import fingerprint, is_ours
+from capgym.workers.shipped_files import ShippedFiles, files_under, with_local_imports
 
 AgentSource: TypeAlias = Agent | Callable[[CodeEnv], Agent]
-MAX_SHIPPED_BYTES = 64 << 20
-MAX_SHIPPED_FILES = 2000
+"""A user gives an agent, or a class or a function that makes one. That may take the episode's env as its argument."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
+    """This is all that a worker needs in order to play any episode of a run, on this machine or on another.
+
+    Attributes:
+        tasks: Each task's id, with what `load_task` takes to load it.
+        task_digests: A digest of each task's data files, and of its code if it is not built in.
+        task_versions: Each task's version.
+        starts: The number of each task's initial states, or None if they are not a fixed list.
+        options: The env's options, in which any path is absolute.
+        primitives: The user's primitives, and the absolute paths of files of them.
+        players: The agent and the add-ons. They stay pickled, so that each episode in flight gets a copy.
+        files: The contents of the user's files, by absolute path.
+        file_digests: A digest of each of those files that is no task's code, and of each of the user's objects. Their
+            names here are the same wherever the files lie.
+        sources: The paths of the files that were named as tasks, primitives, the agent or the arm, or to be shipped.
+        working_directory: The directory from which the run was started.
+        root: On another machine, the folder under which all those paths are laid out again. Otherwise it is empty.
+    """
+
     tasks: dict[str, str | Task]
-    """By id: what `load_task` takes."""
     task_digests: dict[str, str]
     task_versions: dict[str, int]
     starts: dict[str, int | None]
-    """How many each task has, if they are a fixed list."""
     options: Options
     primitives: tuple[PrimitiveSource, ...]
     players: bytes
-    """The agent and the aids, pickled, so that each episode in flight can have a copy of its own."""
     files: dict[str, bytes]
-    """By absolute path."""
     file_digests: dict[str, str]
-    """Of those that are not a task's code, and of the user's objects, by a name that is the same wherever they lie."""
     sources: tuple[str, ...]
-    """The files that were named as tasks, primitives, the agent or the arm."""
-    folder: str
-    """The working directory."""
+    working_directory: str
     root: str = ""
-    """On another machine, the folder under which those paths are laid out again."""
 
-    def here(self, source: Any) -> Any:
-        """A path, or "FILE:NAME", as this machine has it. Anything else is left as it is."""
-        shipped = isinstance(source, str) and (source in self.files or source.rpartition(":")[0] in self.files)
-        return self.root + source if shipped else source
+    @property
+    def copied_working_directory(self) -> str | None:
+        """Return the copy of the working directory on another machine, or None on the run's own."""
+        return self.root + self.working_directory if self.root else None
+
+    def local_path(self, source: Any) -> Any:
+        """Return the path of a shipped file, or its "FILE:NAME", as this machine has it. Anything else is unchanged."""
+        if not isinstance(source, str):
+            return source
+        file, _, _ = source.rpartition(":")
+        if source in self.files or file in self.files:
+            return self.root + source
+        return source
 
     def unpacked(self, root: Path) -> "Job":
-        (root / self.folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
+        """Write the files under `root`, each at its whole original path, and return the job that uses those copies."""
+        (root / self.working_directory.lstrip("/")).mkdir(parents=True, exist_ok=True)
         for path, content in self.files.items():
-            (copy := root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+            copy = root / path.lstrip("/")
+            copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
         return replace(self, root=str(root))
 
     def check_files(self) -> None:
+        """Raise an InputError if one of the files on disk is no longer as it was when the job was made."""
         for path, content in self.files.items():
-            with suppress(OSError):
-                if Path(self.here(path)).read_bytes() == content:
-                    continue
-            raise InputError(f"{path} has changed since the run began. Put it back, and run the same command.")
+            try:
+                is_unchanged = Path(self.local_path(path)).read_bytes() == content
+            except OSError:
+                is_unchanged = False
+            if not is_unchanged:
+                raise InputError(f"{path} has changed since the run began. Put it back, and run the same command.")
 
 
 def make_job(
-    tasks: Iterable[TaskLike],
-    agent: AgentSource,
-    env: EnvConfig,
-    ship: Iterable[str | os.PathLike[str]],
+    tasks: Iterable[TaskLike], agent: AgentSource, env: EnvConfig, ship: Iterable[str | os.PathLike[str]]
 ) -> Job:
-    options = env.options
-    aids = env.addons
+    """Load and check a run's tasks, agent and primitives, and gather their files, before any worker starts.
+
+    `ship` names further files and folders that the user's code needs on another machine.
+    """
     if not _makes_agents(agent):
-        UserAgent(agent)  # Refused here, before any worker starts.
-    files: dict[str, bytes] = {}
-    sources: dict[str, str | Task] = {}
-    digests: dict[str, str] = {}
-    versions: dict[str, int] = {}
-    starts: dict[str, int | None] = {}
-    task_files: list[Path] = []
-    for loaded in (load_task(task) for name in tasks for task in tasks_of(name)):
-        source = loaded.source or loaded.task
-        twin = next((other for other in sources if safe_name(other).lower() == safe_name(loaded.id).lower()), None)
-        if twin is not None and sources[twin] != source:
-            raise InputError(f'Two tasks would share the name "{loaded.id}". Rename the file or class of one.')
-        sources[loaded.id], starts[loaded.id] = source, loaded.task.starts
-        versions[loaded.id] = loaded.task.version
-        if file := split_source(loaded.source or "")[0]:
-            task_files.append(file)
-            own = _take(files, [file, *_imported_beside(file)] if file.suffix.lower() == ".py" else [file])
-        else:
-            own = "" if loaded.id in TASKS else fingerprint(loaded.task)
-        digests[loaded.id] = own + loaded.task.digest
-    if not sources:
+        # This refuses an object that is no agent.
+        UserAgent(agent)
+    files = ShippedFiles()
+    task_list = _TaskList()
+    for name in tasks:
+        for task in tasks_of(name):
+            task_list.add(load_task(task), files)
+    if not task_list.sources:
         raise InputError("Give at least one suite or task.")
 
-    primitives = tuple(str(_absolute(each)) if isinstance(each, str | os.PathLike) else each for each in env.primitives)
+    primitives = tuple(_with_absolute_path(source) for source in env.primitives)
+    # This refuses a file with a mistake in it.
     load_primitives(primitives)
-    others: dict[Path, Iterable[Path]]
-    others = {Path(each): [Path(each), *_imported_beside(Path(each))] for each in primitives if isinstance(each, str)}
-    others |= {path: _under(path) for path in map(_absolute, ship)}
-    if isinstance(agent, FileAgent):
-        others[agent.file] = [agent.file, *_imported_beside(agent.file)]
-    arm_file, colon, hand = options.arm.rpartition(":")
-    if colon:
-        options = replace(options, arm=f"{(path := _absolute(arm_file))}:{hand}")
-        others.setdefault(path, [path])
-    elif options.arm.lower().endswith(".toml"):
-        from capgym.hardware.calibration.stored import calibration_path
+    options = replace(env.options, arm=_absolute_arm(env.options.arm))
+    inputs = _input_files(primitives, ship, agent, options.arm)
+    file_digests: dict[str, str] = {}
+    for path, needed_files in inputs.items():
+        # Two files of one name, from different folders, share an entry.
+        file_digests[path.name] = f"{file_digests.get(path.name, '')} {files.add(needed_files)}".strip()
 
-        options = replace(options, arm=str(path := _absolute(options.arm)))
-        others.setdefault(path, [path, *filter(Path.exists, [calibration_path(path)])])
-    named: dict[str, str] = {}
-    for path, paths in others.items():
-        named[path.name] = f"{named.get(path.name, '')} {_take(files, paths)}".strip()
-    # A worker loads an agent's file from its own copy.
-    players = pickled((f"{agent.file}:{agent.name}" if isinstance(agent, FileAgent) else agent, aids))
-    named |= _object_digests(agent, aids, primitives)
-    named_files = tuple(str(path) for path in (*task_files, *others) if path.is_file())
+    # A worker loads an agent's file from its own copy, so only its name is sent.
+    sent_agent = f"{agent.file}:{agent.name}" if isinstance(agent, FileAgent) else agent
+    players = pickled((sent_agent, env.addons))
     return Job(
-        sources, digests, versions, starts, options, primitives, players, files, named, named_files, str(Path.cwd())
+        tasks=task_list.sources,
+        task_digests=task_list.digests,
+        task_versions=task_list.versions,
+        starts=task_list.starts,
+        options=options,
+        primitives=primitives,
+        players=players,
+        files=files.contents,
+        file_digests=file_digests | _object_digests(agent, env.addons, primitives),
+        sources=tuple(str(path) for path in (*task_list.files, *inputs) if path.is_file()),
+        working_directory=str(Path.cwd()),
     )
 
 
-def _object_digests(agent: AgentSource, aids: Addons, primitives: Iterable[PrimitiveSource]) -> dict[str, str]:
-    """Digests of the user's own objects. What they say of themselves may leave out their arguments and their code."""
-    players = {"agent": agent, **vars(aids)}
-    digests = {
-        f"the {role}'s code and arguments": fingerprint(player)
-        for role, player in players.items()
-        if player is not None and not is_ours(player)
-    }
-    return digests | {each.name: fingerprint(each.function) for each in primitives if isinstance(each, Primitive)}
-
-
-def agent_from(source: AgentSource, env: CodeEnv) -> Agent:
+def agent_from(source: AgentSource, env: CodeEnv) -> UserAgent:
+    """Return the agent for an episode in this env. A maker that needs an argument is given the env."""
     if not _makes_agents(source):
         return UserAgent(source)
     make = cast("Callable[..., Agent]", source)
@@ -159,11 +154,8 @@ def agent_from(source: AgentSource, env: CodeEnv) -> Agent:
     return UserAgent(make())
 
 
-def _makes_agents(source: object) -> bool:
-    return isinstance(source, type) or (callable(source) and not hasattr(source, "act"))
-
-
 def pickled(value: object) -> bytes:
+    """Pickle a value for the workers, with the code of any function or class that they could not import."""
     try:
         return bytes(cloudpickle.dumps(value))
     except Exception as error:
@@ -172,57 +164,91 @@ def pickled(value: object) -> bytes:
         ) from error
 
 
+@dataclass
+class _TaskList:
+    """This gathers what a job holds about each task, by the task's id, and the files that tasks came from."""
+
+    sources: dict[str, str | Task] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, int] = field(default_factory=dict)
+    starts: dict[str, int | None] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+
+    def add(self, loaded: LoadedTask, shipped: ShippedFiles) -> None:
+        source = loaded.source or loaded.task
+        # Each task has a folder of its own in the run, also on a file system that ignores letter case.
+        folder_name = safe_name(loaded.id).lower()
+        for other_id, other_source in self.sources.items():
+            if safe_name(other_id).lower() == folder_name and other_source != source:
+                raise InputError(f'Two tasks would share the name "{loaded.id}". Rename the file or class of one.')
+        code_digest = ""
+        file, _ = split_source(loaded.source or "")
+        if file:
+            self.files.append(file)
+            code_digest = shipped.add(with_local_imports(file) if file.suffix.lower() == ".py" else [file])
+        elif loaded.id not in TASKS:
+            code_digest = fingerprint(loaded.task)
+        self.sources[loaded.id] = source
+        self.digests[loaded.id] = code_digest + loaded.task.digest
+        self.versions[loaded.id] = loaded.task.version
+        self.starts[loaded.id] = loaded.task.starts
+
+
+def _input_files(
+    primitives: Sequence[PrimitiveSource], ship: Iterable[str | os.PathLike[str]], agent: AgentSource, arm: str
+) -> dict[Path, Iterable[Path]]:
+    """Return each path that the user has named, other than a task's, with all the files that it stands for."""
+    inputs: dict[Path, Iterable[Path]] = {}
+    for source in primitives:
+        if isinstance(source, str):
+            inputs[Path(source)] = with_local_imports(Path(source))
+    for path in map(_absolute, ship):
+        inputs[path] = files_under(path)
+    if isinstance(agent, FileAgent):
+        inputs[agent.file] = with_local_imports(agent.file)
+    if ":" in arm:
+        model_file = Path(arm.rpartition(":")[0])
+        inputs.setdefault(model_file, [model_file])
+    elif arm.lower().endswith(".toml"):
+        from capgym.hardware.calibration.stored import calibration_path
+
+        robot_files = [Path(arm)]
+        if calibration_path(Path(arm)).exists():
+            robot_files.append(calibration_path(Path(arm)))
+        inputs.setdefault(Path(arm), robot_files)
+    return inputs
+
+
+def _object_digests(agent: AgentSource, addons: Addons, primitives: Iterable[PrimitiveSource]) -> dict[str, str]:
+    """Return digests of the user's own objects, whose accounts of themselves may leave out arguments and code."""
+    digests = {}
+    for role, value in {"agent": agent, **addons.by_role()}.items():
+        if value is not None and not is_ours(value):
+            digests[f"the {role}'s code and arguments"] = fingerprint(value)
+    for primitive in primitives:
+        if isinstance(primitive, Primitive):
+            digests[primitive.name] = fingerprint(primitive.function)
+    return digests
+
+
+def _makes_agents(source: object) -> bool:
+    """Return whether this is a class or a function that makes agents, and not an agent itself."""
+    return isinstance(source, type) or (callable(source) and not hasattr(source, "act"))
+
+
+def _absolute_arm(arm: str) -> str:
+    """Return the option `arm`, with the path of any model file or robot file in it made absolute."""
+    if ":" in arm:
+        file, _, hand = arm.rpartition(":")
+        return f"{_absolute(file)}:{hand}"
+    if arm.lower().endswith(".toml"):
+        return str(_absolute(arm))
+    return arm
+
+
+def _with_absolute_path(source: PrimitiveSource) -> PrimitiveSource:
+    return str(_absolute(source)) if isinstance(source, str | os.PathLike) else source
+
+
 def _absolute(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser().resolve()
-
-
-def _under(path: Path) -> Iterable[Path]:
-    if not path.is_dir():
-        return [path]
-    visible = (
-        each
-        for each in path.rglob("*")
-        if not any(p.startswith((".", "__pycache__")) for p in each.relative_to(path).parts)
-    )
-    return filter(Path.is_file, visible)
-
-
-def _take(files: dict[str, bytes], paths: Iterable[Path]) -> str:
-    """Read them into `files`, and return one digest for them all."""
-    room, digests = MAX_SHIPPED_BYTES - sum(map(len, files.values())), set()
-    for path in paths:
-        if str(path) not in files:
-            try:
-                with path.open("rb") as file:
-                    files[str(path)] = file.read(room + 1)
-            except OSError as error:
-                raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-            if (room := room - len(files[str(path)])) < 0 or len(files) > MAX_SHIPPED_FILES:
-                raise InputError(
-                    f"{path}: a run may ship {MAX_SHIPPED_FILES} files, of {MAX_SHIPPED_BYTES >> 20} MiB in all."
-                )
-        digests.add(hashlib.sha256(files[str(path)] + _named_by(path, files[str(path)])).hexdigest())
-    return (min(digests) if len(digests) == 1 else hashlib.sha256("".join(sorted(digests)).encode()).hexdigest())[:16]
-
-
-def _named_by(path: Path, content: bytes) -> bytes:
-    """The environment variables and the weights that a Python file names, by their values and digests."""
-    if path.suffix.lower() != ".py":
-        return b""
-    quoted = re.findall(r"""(?<=["'])[^"'\n]+(?=["'])""", content.decode(errors="replace"))
-    variables = named_variables(quoted) if re.search(rb"environ|getenv", content) else []
-    return b"".join([*(ascii(variable).encode() for variable in variables), *named_files(quoted, path.parent)])
-
-
-def _imported_beside(file: Path) -> list[Path]:
-    """The modules of the file's own folder that it imports, or that those do. Of a package, all."""
-    found = [file]
-    for each in found:
-        with suppress(SyntaxError, ValueError, RecursionError):
-            for node in ast.walk(ast.parse(read_text(each, "module"))):
-                names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-                names += [node.module or ""] if isinstance(node, ast.ImportFrom) and not node.level else []
-                for top in {name.partition(".")[0] for name in names} - {"capgym"}:
-                    modules = [file.parent / f"{top}.py", *sorted((file.parent / top).rglob("*.py"))]
-                    found += [module for module in modules if module.is_file() and module not in found]
-    return found[1:]

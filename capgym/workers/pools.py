@@ -12,10 +12,12 @@ from capgym.records.setup import Setup
 from capgym.workers.cluster_pool import ClusterPool
 from capgym.workers.job import Job
 from capgym.workers.local_pool import LocalPool
-from capgym.workers.requests import Describe, Played, Pool, Request, Update
+from capgym.workers.requests import DescribeSetup, Played, Pool, Request, Update
 from capgym.workers.spawner import usable_cores
 
 MAX_CONCURRENCY = 1024
+CAPACITY_CHECK_SECONDS = 1.0
+"""A cluster may grow while nothing ends, so the pool's capacity is looked at again after this long."""
 R = TypeVar("R", bound=Request)
 
 
@@ -52,62 +54,74 @@ def open_pool(job: Job, config: PoolConfig, episode_count: int) -> Pool:
 
 def in_flight(
     pool: Pool,
-    take: Callable[[], R | None],
+    next_request: Callable[[], R | None],
     *,
     eager: bool = True,
-    hear: Callable[[R, Update], None] = lambda request, update: None,
+    on_update: Callable[[R, Update], None] = lambda request, update: None,
 ) -> Iterator[tuple[R, Future[Any]]]:
-    """Yield each request with its answer, as they end.
+    """Keep the pool full of requests, and yield each with its finished future, in the order in which they end.
 
-    `take` gives the next request, or None if there is none for now. `hear` gets the updates of those in flight.
+    Args:
+        pool: The workers.
+        next_request: A function that gives the next request, or None if there is none for now. The iteration ends
+            when it gives None and nothing is in flight.
+        eager: Whether to submit the next request before a good answer is yielded, so that no worker waits while the
+            caller stores that. Turn it off if an answer may decide whether there is to be a next request.
+        on_update: A function that gets each update of a request in flight, on the caller's own thread.
     """
+    # The pool's threads put a request's number here, with an update, or with None once the request has ended.
     events: queue.SimpleQueue[tuple[int, Update | None]] = queue.SimpleQueue()
-    flying: dict[int, tuple[R, Future[Any]]] = {}
+    unanswered: dict[int, tuple[R, Future[Any]]] = {}
     numbers = itertools.count()
 
     def submit_next() -> bool:
-        request = take() if len(flying) < pool.capacity else None
+        """Submit one more request if there is one and the pool has room, and return whether that happened."""
+        if len(unanswered) >= pool.capacity:
+            return False
+        request = next_request()
         if request is None:
             return False
         number = next(numbers)
         future = pool.submit(request, lambda update: events.put((number, update)))
-        flying[number] = request, future
+        unanswered[number] = (request, future)
         future.add_done_callback(lambda _: events.put((number, None)))
         return True
 
     while True:
         while submit_next():
             pass
-        if not flying:
+        if not unanswered:
             return
         try:
-            # With a timeout, since a cluster may grow meanwhile.
-            number, update = events.get(timeout=1.0)
+            number, update = events.get(timeout=CAPACITY_CHECK_SECONDS)
         except queue.Empty:
             continue
-        if update is not None:
-            if number in flying:
-                hear(flying[number][0], update)
-            continue
-        answered, future = flying.pop(number)
-        if eager and _went_well(future):
-            # The worker need not wait while its answer is stored.
-            submit_next()
-        yield answered, future
+        if update is None:
+            request, future = unanswered.pop(number)
+            if eager and _went_well(future):
+                submit_next()
+            yield request, future
+        elif number in unanswered:
+            request, _ = unanswered[number]
+            on_update(request, update)
 
 
 def ask(pool: Pool, request: Request) -> Any:
-    """A worker's answer to one request."""
-    asked = [request]
-    ((_, answer),) = in_flight(pool, lambda: asked.pop() if asked else None)
-    return answer.result()
+    """Send one request, and wait for its answer."""
+    unsent = iter([request])
+    [(_, future)] = in_flight(pool, lambda: next(unsent, None))
+    return future.result()
 
 
 def describe_setup(pool: Pool, renderer: str | None) -> Setup:
-    """How a worker would play."""
-    setup: Setup = ask(pool, Describe(renderer))
+    """Return the setup with which the pool's workers would play, using `renderer` if they can."""
+    setup: Setup = ask(pool, DescribeSetup(renderer))
     return setup
 
 
 def _went_well(future: Future[Any]) -> bool:
-    return not future.exception() and not (isinstance(answer := future.result(), Played) and answer.episode.fault)
+    """Return whether a request was answered with neither an error, nor an episode that ended in a fault."""
+    if future.exception():
+        return False
+    answer = future.result()
+    return not (isinstance(answer, Played) and answer.episode.fault)

@@ -1,4 +1,4 @@
-"""A worker's side: answering requests, several at a time."""
+"""This module answers requests inside a worker process, several at a time, each on a thread of its own."""
 
 import dataclasses
 import hashlib
@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from capgym.agents.agent import Agent
 from capgym.agents.user_agent import FileAgent, UserAgent
 from capgym.env.code_env import CodeEnv
 from capgym.env.toolbox import load_primitives
@@ -29,107 +28,114 @@ from capgym.tasks.task import DataTask
 from capgym.workers.data_files import DataFiles
 from capgym.workers.fingerprints import scene_fingerprint
 from capgym.workers.job import AgentSource, Job, agent_from
-from capgym.workers.requests import Describe, Film, Listener, Play, Played, Request, Update, Verify
+from capgym.workers.requests import DescribeSetup, Film, Play, Played, Request, Update, UpdateListener, Verify
 
-REPEATING_AGENTS = ("expert", "program")
-"""The kinds of agent that play an episode the same way each time, and so need no journal."""
+DETERMINISTIC_AGENTS = ("expert", "program")
+"""These kinds of agent play an episode the same way each time, and so need no journal."""
 
 
-class _Seat:
-    """What one episode in flight needs to itself. It is kept for the next, with its connection to the model."""
+class _EpisodeSlot:
+    """This holds what one episode in flight needs to itself: a copy of the agent and the add-ons, and its envs.
+
+    It is reused by later episodes, which so keep its compiled scenes and its connection to the model.
+    """
 
     def __init__(self, job: Job) -> None:
         agent, self.addons = pickle.loads(job.players)
-        self._agent: AgentSource = FileAgent(job.here(agent)) if isinstance(agent, str) else agent
+        self._agent_source: AgentSource = FileAgent(job.local_path(agent)) if isinstance(agent, str) else agent
         self.envs: dict[tuple[str, str], CodeEnv] = {}
+        """These are the envs that have been made, by task and renderer."""
 
-    def agent(self, env: CodeEnv) -> Agent:
-        return agent_from(self._agent, env)
+    def agent(self, env: CodeEnv) -> UserAgent:
+        return agent_from(self._agent_source, env)
 
 
 class RequestHandler:
+    """This loads a job's tasks and primitives once, and then answers any number of requests about that job."""
+
     def __init__(self, job: Job) -> None:
         job.check_files()
-        self._job, self._lock = job, threading.Lock()
-        self._tasks = {name: load_task(job.here(source)) for name, source in job.tasks.items()}
-        self._primitives = load_primitives(map(job.here, job.primitives))
-        self._seats: list[_Seat] = []
-        self._describe = cache(self._setup)
+        self._job = job
+        self._tasks = {task_id: load_task(job.local_path(source)) for task_id, source in job.tasks.items()}
+        self._primitives = load_primitives(job.local_path(source) for source in job.primitives)
+        self._free_slots: list[_EpisodeSlot] = []
+        self._lock = threading.Lock()
+        self._cached_setup = cache(self._setup)
         self._data_files = DataFiles(job)
 
-    def answer(self, request: Request, listener: Listener) -> object:
-        if isinstance(request, Describe):
-            return self._describe(request.renderer)
+    def answer(self, request: Request, listener: UpdateListener) -> object:
+        """Return the answer that the request's class describes. `listener` gets an episode's updates on the way."""
+        if isinstance(request, DescribeSetup):
+            return self._cached_setup(request.renderer)
         if isinstance(request, Verify):
-            return self._changes(request)
+            return self._verify(request)
         if isinstance(request, Film):
-            with self._env(request.episode.task, request.episode.renderer) as (env, _):
-                env.reset(seed=request.episode.seed)
-                return draw_video(request.episode, request.motion, env.world, smooth=False)
-        if differences := self._describe(request.setup.renderer).differences(
-            request.setup, "{} is {} there, and {} in the run"
-        ):
+            return self._film(request)
+        own_setup = self._cached_setup(request.setup.renderer)
+        differences = own_setup.differences(request.setup, "{} is {} there, and {} in the run")
+        if differences:
             raise InputError(f"A worker cannot match the run: {'; '.join(differences)}.")
         return self._play(request, listener)
 
-    def _setup(self, renderer: str | None) -> Setup:
+    def _setup(self, preferred_renderer: str | None) -> Setup:
+        """Return the setup with which this worker plays."""
         job = self._job
-        try:
-            renderer = choose_renderer(
-                renderer if renderer and job.options.renderer == "auto" else job.options.renderer
-            )
-        except RendererError:
-            if job.options.renderer != "auto":
-                raise
-            renderer = choose_renderer("auto")
-        with self._env(next(iter(job.tasks)), renderer) as (env, seat):
+        renderer = self._choose_renderer(preferred_renderer)
+        first_task = next(iter(job.tasks))
+        with self._borrow_env(first_task, renderer) as (env, slot):
             return Setup(
-                agent=seat.agent(env).describe(),
+                agent=slot.agent(env).describe(),
                 options=dataclasses.asdict(job.options),
-                aids=seat.addons.settings(),
+                aids=slot.addons.settings(),
                 renderer=renderer,
                 confinement="none" if job.options.unconfined else shared_launcher().confinement()[0],
                 versions=dict(provenance.versions()),
                 files=job.file_digests,
             )
 
-    def _changes(self, request: Verify) -> list[str]:
+    def _choose_renderer(self, preferred: str | None) -> str:
+        """Return the renderer that the options name, or else the preferred one if it works here, or else the best."""
+        if self._job.options.renderer != "auto":
+            return choose_renderer(self._job.options.renderer)
+        try:
+            return choose_renderer(preferred or "auto")
+        except RendererError:
+            return choose_renderer("auto")
+
+    def _verify(self, request: Verify) -> list[str]:
+        """Say which data files have changed, and for each task the first seed whose scene has."""
         changes = self._data_files.changes(request.data_files)
         changed_tasks = set()
         for (task, seed), digest in request.scenes.items():
-            if task not in changed_tasks:
-                with self._env(task, request.renderer) as (env, _):
-                    env.reset(seed=seed)
-                    if self._scene_digest(env) != digest:
-                        changed_tasks.add(task)
-                        changes.append(f"seed {seed} of {task} now gives other objects, or another instruction or goal")
+            if task in changed_tasks:
+                continue
+            with self._borrow_env(task, request.renderer) as (env, _):
+                env.reset(seed=seed)
+                if self._scene_digest(env) != digest:
+                    changed_tasks.add(task)
+                    changes.append(f"seed {seed} of {task} now gives other objects, or another instruction or goal")
         return changes
 
-    def _scene_digest(self, env: CodeEnv) -> str:
-        """A digest of what `build` has made, whatever it read. It is empty where capgym's own files decide all."""
-        scene, arm = env.world.scene, self._job.options.arm
-        is_from_data_files = isinstance(env.world.task, DataTask)
-        is_ours = env.task.id in BUILT_IN or is_from_data_files
-        if is_ours and not arm.startswith("/"):
-            return ""
-        if is_from_data_files:
-            return scene_fingerprint(scene.rig)
-        made = {name: value for name, value in vars(scene).items() if name != "_rng"}
-        return scene_fingerprint([made, env.world.instruction, env.world.goal, env.world.task.solution])
+    def _film(self, request: Film) -> bytes:
+        episode = request.episode
+        with self._borrow_env(episode.task, episode.renderer) as (env, _):
+            env.reset(seed=episode.seed)
+            return draw_video(episode, request.motion, env.world, smooth=False)
 
-    def _play(self, request: Play, listener: Listener) -> Played:
+    def _play(self, request: Play, listener: UpdateListener) -> Played:
+        """Play an episode, from its journal if it has one. A fault in it is not raised, but named in its record."""
         files: dict[str, bytes] = {}
         problem = None
-        with self._env(request.task, request.setup.renderer) as (env, seat):
-            agent = UserAgent(seat.agent(env))
-            recorder = Recorder(env, agent.describe(), request.seed, files.__setitem__)
+        with self._borrow_env(request.task, request.setup.renderer) as (env, slot):
+            agent = slot.agent(env)
+            recorder = Recorder(env, agent.describe(), request.seed, save_file=files.__setitem__)
             episode = recorder.episode
-            repeats = episode.agent.kind in REPEATING_AGENTS and not episode.aids
-            keeps_journal = request.journal is not None and not repeats
+            is_deterministic = episode.agent.kind in DETERMINISTIC_AGENTS and not episode.aids
+            keeps_journal = request.journal is not None and not is_deterministic
 
             def send_journal(event: Event) -> None:
                 if isinstance(event, TurnBegan | TurnEnded):
-                    listener(Update(recorder.journal, self._data_files.news()))
+                    listener(Update(recorder.journal, self._data_files.new_digests()))
 
             if keeps_journal:
                 recorder.listeners.append(send_journal)
@@ -137,47 +143,65 @@ class RequestHandler:
                 with recorder:
                     view = recorder.begin()
                     episode.scene_digest = self._scene_digest(env)
-                    recorder.journal = _journal_for(request, episode.scene_digest)
+                    recorder.journal = _usable_journal(request, episode.scene_digest)
                     play_to_end(recorder, agent, view, retries=request.retries)
             except InputError as error:
                 problem = portable(error)
             except (Exception, SystemExit):
-                # The record names it.
+                # The recorder has named it in the record.
                 pass
-        self._name_the_originals(episode)
-        is_unfinished = keeps_journal and episode.fault and episode.state
-        update = Update(recorder.journal if is_unfinished else None, self._data_files.news())
+        self._restore_original_paths(episode)
+        can_go_on = keeps_journal and episode.fault and episode.state
+        update = Update(recorder.journal if can_go_on else None, self._data_files.new_digests())
         return Played(episode, files, problem, update)
 
-    def _name_the_originals(self, episode: Episode) -> None:
-        """A record speaks of the user's own files, and not of this worker's copies."""
-        job, source = self._job, self._job.tasks[episode.task]
-        episode.task_source, episode.options = (
-            source if isinstance(source, str) else None,
-            dataclasses.asdict(job.options),
-        )
-        episode.primitive_files = [each for each in job.primitives if isinstance(each, str)]
-        paths = [*map(str, filter(None, split_source(episode.task_source or "")[:1])), *episode.primitive_files]
+    def _scene_digest(self, env: CodeEnv) -> str:
+        """Return a digest of the scene that the task has built, or "" if other digests already cover all of that."""
+        world = env.world
+        has_users_arm = self._job.options.arm.startswith("/")
+        if isinstance(world.task, DataTask):
+            return scene_fingerprint(world.scene.rig) if has_users_arm else ""
+        if env.task.id in BUILT_IN and not has_users_arm:
+            return ""
+        # The scene's random generator is left out, since it is no part of what was built.
+        contents = {name: value for name, value in vars(world.scene).items() if name != "_rng"}
+        return scene_fingerprint([contents, world.instruction, world.goal, world.task.solution])
+
+    def _restore_original_paths(self, episode: Episode) -> None:
+        """Make a record name the user's own files, and not this worker's copies of them."""
+        job = self._job
+        source = job.tasks[episode.task]
+        episode.task_source = source if isinstance(source, str) else None
+        episode.options = dataclasses.asdict(job.options)
+        episode.primitive_files = [primitive for primitive in job.primitives if isinstance(primitive, str)]
+        paths = list(episode.primitive_files)
+        task_file, _ = split_source(episode.task_source or "")
+        if task_file:
+            paths.insert(0, str(task_file))
         episode.source_files = [SourceFile(path, hashlib.sha256(job.files[path]).hexdigest()) for path in paths]
 
     @contextmanager
-    def _env(self, task: str, renderer: str) -> Iterator[tuple[CodeEnv, _Seat]]:
+    def _borrow_env(self, task: str, renderer: str) -> Iterator[tuple[CodeEnv, _EpisodeSlot]]:
+        """Lend out a free slot with its env for the task. A slot in which an exception arose is not used again."""
+        job = self._job
         with self._lock:
-            job, seat = self._job, self._seats.pop() if self._seats else _Seat(self._job)
-            if (task, renderer) not in seat.envs:
-                options = dataclasses.replace(job.options, renderer=renderer, arm=job.here(job.options.arm))
+            slot = self._free_slots.pop() if self._free_slots else _EpisodeSlot(job)
+            if (task, renderer) not in slot.envs:
+                options = dataclasses.replace(job.options, renderer=renderer, arm=job.local_path(job.options.arm))
                 loaded = dataclasses.replace(self._tasks[task], id=task, source=None)
-                seat.envs[task, renderer] = CodeEnv(loaded, options, self._primitives, aids=seat.addons)
-        with seat.envs[task, renderer] as env:
-            yield env, seat
-        self._seats.append(seat)
+                slot.envs[task, renderer] = CodeEnv(loaded, options, self._primitives, aids=slot.addons)
+        with slot.envs[task, renderer] as env:
+            yield env, slot
+        self._free_slots.append(slot)
 
 
-def _journal_for(request: Play, scene_digest: str) -> Journal:
-    """The journal to go on from. One of another scene, or of another model than the run's, is not this episode's."""
-    journal, expected = request.journal or Journal(), request.answered_by
-    is_same_model = all(expected.get(asked, name) == name for asked, name in journal.meter.answered_by.items())
+def _usable_journal(request: Play, scene_digest: str) -> Journal:
+    """Return the request's journal, or a new one if that is of another scene, or of another model than the run's."""
+    journal = request.journal or Journal()
+    is_same_model = all(
+        request.answered_by.get(asked, answered) == answered for asked, answered in journal.meter.answered_by.items()
+    )
     if journal.scene_digest != scene_digest or not is_same_model:
         journal = Journal(scene_digest=scene_digest)
-    journal.meter.expected = expected
+    journal.meter.expected = request.answered_by
     return journal

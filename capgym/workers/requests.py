@@ -1,4 +1,4 @@
-"""What a run asks of its workers, and what they answer."""
+"""This module defines the requests that a run sends to its worker processes, and what they send back."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -12,71 +12,93 @@ from capgym.records.setup import Setup
 from capgym.runs.journal import Journal
 
 VERIFIED_SCENES = 20
-"""Of each task, how many judged seeds are built again when a run goes on, to see that they come out the same."""
+"""When a run goes on, this many of each task's earlier seeds are built again, to see that they come out the same."""
 
 
 @dataclass(frozen=True)
-class Describe:
-    """Answered with the worker's Setup. `renderer` is the one to prefer."""
+class DescribeSetup:
+    """This asks for the `Setup` with which the worker would play. It is to use `renderer` if it can."""
 
     renderer: str | None
 
 
 @dataclass(frozen=True)
 class Play:
-    """Answered with Played, by a worker that can match the setup."""
+    """This asks for one episode, and is answered with `Played`.
+
+    Attributes:
+        setup: The run's setup. A worker that cannot match it refuses the request.
+        task: The task's id.
+        seed: The scene's seed.
+        journal: The turns to go on from. If one is given, even an empty one, the worker sends an update at each turn.
+        retries: How often an agent that raises may be asked again.
+        answered_by: The name under which each model has answered in the run so far. It has to answer so again.
+    """
 
     setup: Setup
     task: str
     seed: int
     journal: Journal | None = None
-    """What to go on from. If one is given, even an empty one, the worker sends an Update at each turn."""
     retries: int = 0
-    """How often an agent that raises may be asked again."""
     answered_by: dict[str, str] = field(default_factory=dict)
-    """The models that have answered in the run so far, and that have to answer again."""
 
 
 @dataclass(frozen=True)
 class Verify:
-    """Answered with a list of what has changed, in words, since the run's earlier episodes."""
+    """This asks whether a run's inputs are still as they were, and is answered with a sentence for each change.
+
+    Attributes:
+        renderer: The run's renderer.
+        data_files: The digest of each file that the user's code read in the run's earlier episodes.
+        scenes: The digest that the scene had in some of those episodes, by task and seed.
+    """
 
     renderer: str
     data_files: dict[str, str]
     scenes: dict[tuple[str, int], str]
-    """The scene's digest for some tasks and seeds."""
 
 
 @dataclass(frozen=True)
 class Film:
-    """Answered with the bytes of the video."""
+    """This asks for an episode's video, and is answered with the bytes of an MP4 file."""
 
     episode: Episode
     motion: RecordedMotion
 
 
-Request: TypeAlias = Describe | Play | Verify | Film
+Request: TypeAlias = DescribeSetup | Play | Verify | Film
 
 
 @dataclass(frozen=True)
 class Update:
-    """What a worker knows of an episode that it is playing."""
+    """This is a worker's news of an episode that it is playing.
+
+    Attributes:
+        journal: The turns so far. It is None for an agent that would play the same turns again at no cost.
+        data_files: The digest of each file that the worker has read since its last update.
+    """
 
     journal: Journal | None
-    """None for an agent that would play the same turns again at no cost."""
     data_files: dict[str, str]
-    """The digests of the files that the worker has read since its last update."""
 
 
-Listener: TypeAlias = Callable[[Update], None]
+UpdateListener: TypeAlias = Callable[[Update], None]
 
 
 @dataclass(frozen=True)
 class Played:
+    """This is an episode that a worker has played to its end, or to a fault.
+
+    Attributes:
+        episode: The record.
+        files: The contents of each file that belongs beside the record, by name.
+        problem: The bad input that ended the episode, if that was its fault.
+        update: The worker's last news of it.
+    """
+
     episode: Episode
     files: dict[str, bytes]
     problem: Exception | None = None
-    """The bad input that ended it, if that is its fault."""
     update: Update = field(default_factory=lambda: Update(None, {}))
 
 
@@ -85,12 +107,14 @@ class WorkerLostError(FaultError):
 
 
 class Pool(Protocol):
+    """This is a set of workers, on this machine or on a cluster, that answer requests."""
+
     @property
     def capacity(self) -> int:
-        """How many requests to keep in flight."""
+        """Return how many requests should be kept in flight."""
 
-    def submit(self, request: Request, listener: Listener) -> Future[Any]:
-        """Hand a request to a worker. Another thread calls the `listener` with each update."""
+    def submit(self, request: Request, listener: UpdateListener) -> Future[Any]:
+        """Hand a request to a worker, and return its answer's future. Another thread passes updates to `listener`."""
 
     def close(self) -> None:
-        """End all its processes, at once."""
+        """End all the pool's processes at once."""

@@ -1,57 +1,71 @@
-"""Starting a worker process. This module is light, so that one can start before the simulator has been imported."""
+"""This module starts worker processes. It imports little, so that one can start while the simulator loads."""
 
 import atexit
 import os
 import socket
 import subprocess
 import sys
-from typing import TypeAlias
-
-Spawned: TypeAlias = tuple[subprocess.Popen[bytes], socket.socket]
+from typing import NamedTuple
 
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
-"""Each worker has one core, on which libraries' own threads would only compete."""
+"""Each worker has one core, on which libraries' own threads would only compete, so these turn them off."""
 _BOOTSTRAP = """
 import sys
 sys.path += [path for path in sys.argv[2:] if path not in sys.path]
 from capgym.workers.worker import main
 main(int(sys.argv[1]))
 """
-_spare: list[Spawned] = []
+"""A worker runs this script. Its arguments are its socket's file descriptor, and the folders to import from."""
+
+
+class SpawnedWorker(NamedTuple):
+    """This is a worker process that has been started, with our end of the socket that leads to it."""
+
+    process: subprocess.Popen[bytes]
+    channel: socket.socket
+
+
+_spares: list[SpawnedWorker] = []
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def start_spare() -> None:
-    """For the next `spawn` to take."""
-    _spare.append(spawn())
+    """Start a worker ahead of need, which the next call of `spawn` will return."""
+    _spares.append(spawn())
 
 
-def spawn(folder: str | None = None) -> Spawned:
-    """By exec, so it inherits no GL context, lock or open file.
+def spawn(folder: str | None = None) -> SpawnedWorker:
+    """Start a worker as a new Python process, which inherits no OpenGL context, lock or open file.
 
-    Unless it is to work in another `folder`, it can import whatever this process can.
+    It can import whatever this process can, unless it is given another `folder` to work in.
     """
-    if _spare and folder is None:
-        return _spare.pop()
-    ours, theirs = socket.socketpair()
-    with theirs:
+    if _spares and folder is None:
+        return _spares.pop()
+    import_folders = [] if folder else [str(path) for path in sys.path]
+    our_end, worker_end = socket.socketpair()
+    with worker_end:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOTSTRAP, str(theirs.fileno()), *([] if folder else map(str, sys.path))],
+            # With -P, a user's file in the working directory cannot hide one of our modules.
+            [sys.executable, "-P", "-c", _BOOTSTRAP, str(worker_end.fileno()), *import_folders],
             env=ONE_THREAD | dict(os.environ),
             cwd=folder,
             stdin=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            # Out of reach of the terminal's Ctrl-C, which is the run's to handle.
+            pass_fds=[worker_end.fileno()],
+            # This keeps the terminal's Ctrl-C from it, which is for the run to handle.
             start_new_session=True,
         )
-    return process, ours
+    return SpawnedWorker(process, our_end)
 
 
 @atexit.register
 def _end_spares() -> None:
-    for process, channel in _spare:
-        channel.close()
-        process.wait()
+    """Hang up on each spare that was never used, at which it ends by itself."""
+    for spare in _spares:
+        spare.channel.close()
+        spare.process.wait()

@@ -1,4 +1,8 @@
-"""A worker process. It ends as soon as its socket closes."""
+"""This module is the main program of a worker process, which answers requests until its socket closes.
+
+The first message on the socket is the pickled job. Each later one is a request with its number, which is answered on a
+thread of its own. The updates and the answer go back under the same number.
+"""
 
 import os
 import pickle
@@ -8,32 +12,36 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from capgym.errors import CapgymError, FaultError, InputError, portable, with_place
 from capgym.sandbox.launcher import shared_launcher
 
 if TYPE_CHECKING:
-    from capgym.workers.requests import Listener, Request
+    from capgym.workers.requests import Request, UpdateListener
 
 MAX_THREADS = 1024
 
+AnswerFunction: TypeAlias = Callable[["Request", "UpdateListener"], object]
+
 
 def main(descriptor: int) -> NoReturn:
-    # Started first, so that the sandbox's imports run beside the simulator's.
+    """Serve the socket with this file descriptor, and end the process once it closes."""
+    # This starts first, so that the sandbox's imports run beside the simulator's.
     launcher = shared_launcher()
-    connection, sending = Connection(descriptor), threading.Lock()
+    connection = Connection(descriptor)
     os.set_inheritable(descriptor, False)
+    send_lock = threading.Lock()
 
     def send(number: int, reply: object) -> None:
         try:
             message = pickle.dumps((number, reply))
         except Exception as error:
             message = pickle.dumps((number, FaultError(f"A worker's answer cannot be sent: {error}")))
-        with sending, suppress(OSError):
+        with send_lock, suppress(OSError):
             connection.send_bytes(message)
 
-    def respond(number: int, request: "Request") -> None:
+    def respond(answer: AnswerFunction, number: int, request: "Request") -> None:
         try:
             reply = answer(request, partial(send, number))
         except BaseException as error:
@@ -41,27 +49,31 @@ def main(descriptor: int) -> NoReturn:
         send(number, reply)
 
     with suppress(EOFError, OSError):
-        from capgym.workers import data_files
+        # The simulator is imported now, while the run is still preparing the job.
+        from capgym.workers import data_files, request_handler  # noqa: F401
 
-        job = connection.recv_bytes()
+        pickled_job = connection.recv_bytes()
         data_files.watch_files()
-        answer, threads = _load(job), ThreadPoolExecutor(MAX_THREADS)
+        answer = _load_job(pickled_job)
+        threads = ThreadPoolExecutor(MAX_THREADS)
         while True:
-            threads.submit(respond, *connection.recv())
+            number, request = connection.recv()
+            threads.submit(respond, answer, number, request)
     launcher.close()
+    # An ordinary exit would wait for the episodes in flight, whose answers nobody wants now.
     os._exit(0)
 
 
-def _load(job: bytes) -> Callable[["Request", "Listener"], object]:
-    """What answers requests. If the job cannot be loaded, that says why."""
+def _load_job(pickled_job: bytes) -> AnswerFunction:
+    """Return the function that answers requests. If the job cannot be loaded, that function raises and says why."""
     from capgym.workers.request_handler import RequestHandler
 
     try:
-        return RequestHandler(pickle.loads(job)).answer
+        return RequestHandler(pickle.loads(pickled_job)).answer
     except Exception as error:
         cause = str(error) if isinstance(error, CapgymError) else with_place(error)
 
-    def refuse(request: "Request", listener: "Listener") -> object:
+    def refuse(request: "Request", listener: "UpdateListener") -> object:
         raise InputError(f"A worker cannot load the run: {cause}")
 
     return refuse

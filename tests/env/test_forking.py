@@ -3,10 +3,11 @@ import pytest
 
 from capgym.errors import FaultError
 from capgym.primitives import primitive
-from tests.support import PICK_RED, play_turn, value
+from capgym.tasks import Cube, InOrder, Lifted, Never, Predicate
+from tests.support import PICK_RED, play_turn, task_of, value
 
 
-def test_a_fork_has_the_scene_the_goals_memory_and_the_variables_and_goes_its_own_way(make):
+def test_a_fork_has_the_scene_and_the_variables_and_goes_its_own_way(make):
     env = make("tabletop/recover", images=True, image_size=256, depth_noise=1)
     play_turn(env, f"import random\nsecret, seen = random.random(), look().rgb\n{PICK_RED}")
     env.step("move_by([0, 0, 0.1]); kept = 1; 1 / 0")
@@ -21,6 +22,32 @@ def test_a_fork_has_the_scene_the_goals_memory_and_the_variables_and_goes_its_ow
         steps.append(env.step("open_gripper()"))
         assert fork.world.digest() == env.world.digest() and value(env, "kept") == 1
         assert (steps[0][0]["images"]["front"] == steps[1][0]["images"]["front"]).all()
+
+
+class HandAbove(Predicate):
+    def __init__(self, height):
+        self.height = height
+
+    def holds(self, state):
+        return state.hands[0].pose.position[2] > self.height
+
+
+def test_a_fork_has_the_goals_memory_as_its_own(make):
+    def build(scene, rng):
+        cube = scene.add(Cube("red cube", 0.04, "red"), at=(0.5, 0.0))
+        return InOrder(HandAbove(0.45), Lifted(cube)) & Never(HandAbove(0.55))
+
+    env, up_and_back = make(task_of(build)), "move_to([0.4, 0, {}]); move_to([0.4, 0, 0.3])"
+    stages, rule = env.world.goal.goals
+    assert stages.stage == 0
+    play_turn(env, up_and_back.format(0.5))
+    with env.fork() as fork:
+        fork_stages, fork_rule = fork.world.goal.goals
+        assert fork_stages.stage == 1 and not fork_rule.broken
+        play_turn(fork, up_and_back.format(0.6))
+        with fork.fork() as second:
+            assert second.world.goal.goals[1].broken
+        assert fork_rule.broken and not rule.broken
 
 
 def test_a_fork_does_not_ask_an_outside_model_again_and_survives_a_time_limit(make):

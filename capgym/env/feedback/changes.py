@@ -1,6 +1,10 @@
-"""A text of what changed in a turn, for the option `changes`."""
+"""This module says in words what a turn has changed in the scene, for the option `changes`.
+
+The changes are measured from the main camera's depth and colour, or else a vision model is asked to describe them.
+"""
 
 import math
+from collections.abc import Sequence
 
 from capgym.env.addons import Describer
 from capgym.errors import InputError
@@ -10,70 +14,107 @@ from capgym.primitives.vision.changes import MOVED, Change, ChangeTracker, turn_
 from capgym.primitives.vision.segmentation import Detection
 from capgym.robots.rig import Rig
 
-MAX_TOLD, MAX_DESCRIPTION = 8, 1500
-TIPPED = 1.6
-"""By this factor an object's height changes when it falls over, or is stood up."""
+MAX_LISTED_CHANGES = 8
+MAX_DESCRIPTION_LENGTH = 1500
+"""A vision model's account is cut to this many characters."""
+TIPPED_HEIGHT_RATIO = 1.6
+"""An object has fallen over, or been stood up, if its height has changed by more than this factor."""
 
 
 def check_rig(rig: Rig, describer: Describer | None) -> None:
+    """Raise an InputError if the rig's cameras cannot show what has changed."""
     if not rig.camera_names:
         raise InputError("The option changes needs a camera.")
-    if not describer and (rig.camera_names[0] in rig.wrist_cameras or not rig.camera(rig.camera_names[0]).senses_depth):
+    main_camera = rig.camera_names[0]
+    can_measure = main_camera not in rig.wrist_cameras and rig.camera(main_camera).senses_depth
+    if not (describer or can_measure):
         raise InputError("Changes are measured by a fixed main camera with depth. Without one, name a --describer.")
 
 
 class ChangeReporter:
-    """It looks through the main camera, now and at each call of `lines`."""
+    """This looks through the main camera when it is made and after each turn, and reports the differences."""
 
-    def __init__(self, session: Session, describer: Describer | None, instruction: str, numbered: bool) -> None:
-        self._numbered = numbered
-        self._session, self._describer, self._instruction = session, describer, instruction
-        self._watch = None if describer else ChangeTracker(session.camera().segmentation())
-        self._before = session.camera().frame().rgb
+    def __init__(self, session: Session, describer: Describer | None, instruction: str, numbers_objects: bool) -> None:
+        """With `numbers_objects`, each object is also named by the number that the marked picture gives it."""
+        self._session = session
+        self._describer = describer
+        self._instruction = instruction
+        self._numbers_objects = numbers_objects
+        self._tracker = None if describer else ChangeTracker(session.camera().segmentation())
+        self._last_picture = session.camera().frame().rgb
 
-    def lines(self, *, wanted: bool = True) -> list[str]:
-        """If they are not `wanted`, no model is asked."""
-        camera = self._session.camera()
-        if self._watch:
-            states = (arm.state() for arm in self._session.arms)
-            hands = [each.pose.position for each in states if each.gripper and each.gripper.holding]
-            survey = camera.segmentation()
-            marks = survey.objects if self._numbered else []
-            told = list(dict.fromkeys(_in_words(each, marks) for each in self._watch.changes(survey, hands)))
-            told[MAX_TOLD:] = [f"and {len(told) - MAX_TOLD} more"] * (len(told) > MAX_TOLD)
+    def lines(self, *, asks_describer: bool) -> list[str]:
+        """Return a line for each change since the last call. Without `asks_describer`, a vision model is not asked."""
+        if self._tracker:
+            sentences = self._measured_changes(self._tracker)
         else:
-            assert self._describer is not None
-            before, self._before = self._before, camera.frame().rgb
-            said = self._describer.describe(before, self._before, self._instruction) if wanted else ""
-            told = [" ".join(said.split())[:MAX_DESCRIPTION]]
-        return [f"[changed] {line}" for line in told if line]
+            sentences = [self._described_changes(asks_describer)]
+        return [f"[changed] {sentence}" for sentence in sentences if sentence]
+
+    def _measured_changes(self, tracker: ChangeTracker) -> list[str]:
+        arm_states = [arm.state() for arm in self._session.arms]
+        holding_hands = [state.pose.position for state in arm_states if state.gripper and state.gripper.holding]
+        segmentation = self._session.camera().segmentation()
+        numbered = segmentation.objects if self._numbers_objects else []
+        changes = tracker.changes(segmentation, holding_hands)
+        # Two parts of one object may give the same sentence.
+        sentences = list(dict.fromkeys(_change_text(change, numbered) for change in changes))
+        left_out = len(sentences) - MAX_LISTED_CHANGES
+        if left_out > 0:
+            return [*sentences[:MAX_LISTED_CHANGES], f"and {left_out} more"]
+        return sentences
+
+    def _described_changes(self, asks_describer: bool) -> str:
+        before = self._last_picture
+        self._last_picture = self._session.camera().frame().rgb
+        if not (asks_describer and self._describer):
+            return ""
+        description = self._describer.describe(before, self._last_picture, self._instruction)
+        return " ".join(description.split())[:MAX_DESCRIPTION_LENGTH]
 
 
-def _in_words(change: Change, marks: list[Detection]) -> str:
-    before, after = change.before, change.after
+def _change_text(change: Change, numbered: Sequence[Detection]) -> str:
+    """Describe an object that has gone, has appeared, or has moved."""
+    before = change.before
+    after = change.after
     if after is None:
         assert before is not None
         fate = "seems to be in the hand" if change.is_held else "cannot be seen"
-        return f"{_named(before)} has left its place, and {fate}"
-
-    def number(found: Detection) -> str:
-        return f" (number {marks.index(found)})" if marks else ""
-
-    place = short_text(after.box.centre) + number(after)
-    if support := change.support:
-        inside = after.box.low[2] < support.box.high[2] - 2 * MOVED
-        place += f", and now {'is in' if inside else 'rests on'} the {support.color} one{number(support)}"
+        return f"{_object_name(before)} has left its place, and {fate}"
+    place = _place_text(after, change.support, numbered)
     if before is None:
         return f"something {after.color}, which may be a part, has come into view at {place}"
-    distance, turn = math.dist(before.box.centre, after.box.centre), math.degrees(turn_between(before, after))
-    if distance < MOVED and not turn:
-        return f"{_named(before)} is back in its place"
-    heights = before.box.size[2], after.box.size[2]
-    more = f" turned {abs(turn):.0f} degrees and" * bool(turn)
-    if max(heights) > TIPPED * min(heights) + MOVED and not support:
-        more = f" is now {heights[1] * 100:.0f} cm tall and not {heights[0] * 100:.0f}, and"
-    return f"{_named(before)}{more} moved {distance * 100:.0f} cm to {place}"
+
+    distance = math.dist(before.box.centre, after.box.centre)
+    degrees = math.degrees(turn_between(before, after))
+    if distance < MOVED and not degrees:
+        return f"{_object_name(before)} is back in its place"
+    old_height = before.box.size[2]
+    new_height = after.box.size[2]
+    has_tipped = max(old_height, new_height) > TIPPED_HEIGHT_RATIO * min(old_height, new_height) + MOVED
+    rotation = ""
+    # An object that lies in or on another may only seem to have another height.
+    if has_tipped and not change.support:
+        rotation = f" is now {new_height * 100:.0f} cm tall and not {old_height * 100:.0f}, and"
+    elif degrees:
+        rotation = f" turned {abs(degrees):.0f} degrees and"
+    return f"{_object_name(before)}{rotation} moved {distance * 100:.0f} cm to {place}"
 
 
-def _named(found: Detection) -> str:
-    return f"the {found.color} object from {short_text(found.box.centre)}"
+def _place_text(detection: Detection, support: Detection | None, numbered: Sequence[Detection]) -> str:
+    """Say where an object now is, and what it lies in or on, if that is not the table."""
+    place = short_text(detection.box.centre) + _number_text(detection, numbered)
+    if support is None:
+        return place
+    is_inside = detection.box.low[2] < support.box.high[2] - 2 * MOVED
+    relation = "is in" if is_inside else "rests on"
+    return f"{place}, and now {relation} the {support.color} one{_number_text(support, numbered)}"
+
+
+def _number_text(detection: Detection, numbered: Sequence[Detection]) -> str:
+    return f" (number {numbered.index(detection)})" if numbered else ""
+
+
+def _object_name(detection: Detection) -> str:
+    """Name an object by its colour and its earlier place, which is all that the camera knows of it."""
+    return f"the {detection.color} object from {short_text(detection.box.centre)}"

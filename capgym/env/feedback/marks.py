@@ -1,4 +1,8 @@
-"""Pictures that a model can point in: with pixel axes, and the objects outlined and numbered."""
+"""This module draws marks on a picture that help a vision model to point: pixel axes, and numbered outlines.
+
+Everything is drawn within the picture, so that each pixel keeps its coordinates. In these, u counts columns from the
+left, and v counts rows from the top.
+"""
 
 from collections.abc import Sequence
 
@@ -9,60 +13,97 @@ from capgym.primitives.pixels import SCALE, PixelConvention
 from capgym.primitives.vision.segmentation import Detection
 from capgym.robots.pose import Array
 
-WHITE, BLACK = (255, 255, 255), (0, 0, 0)
+WHITE = (255, 255, 255)
+BLACK = (0, 0, 0)
 FONT = cv2.FONT_HERSHEY_SIMPLEX
+PIXELS_PER_FONT_SCALE = 1300
+"""The lettering grows with the picture, and has OpenCV's scale of 1 where the shorter side has this many pixels."""
+MIN_FONT_SCALE = 0.28
+"""Smaller lettering cannot be read."""
+NUMBER_ENLARGEMENT = 1.2
+"""An object's number is this many times as large as the lettering on the axes."""
+NUMBER_MARGIN = 6
+"""An object's number needs a free square that is this many pixels larger than itself."""
 MAX_TICKS = 11
+MIN_TICK_SPACING = 40
+"""An axis has about one tick, at most, for each so many pixels."""
+TICK_STEPS = (10, 20, 50, 100, 200, 500, 1000, 10_000)
 PALE = 150
+"""An object whose darkest colour channel is typically above this is outlined in black, and any other in white."""
 
 
-def marked(rgb: Array, objects: Sequence[Detection], pixels: PixelConvention) -> Array:
-    """All is drawn within the picture, so that every pixel keeps its place."""
-    picture, size = rgb.copy(), max(min(rgb.shape[:2]) / 1300, 0.28)
-    _draw_axes(picture, pixels, size)
-    taken = (picture != rgb).any(axis=2).astype(np.uint8)
-    for found in objects:
-        mask = np.zeros(rgb.shape[:2], np.uint8)
-        mask[found.part.v, found.part.u] = taken[found.part.v, found.part.u] = 1
-        outlines = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-        is_pale = np.median(rgb[found.part.v, found.part.u].min(axis=1)) > PALE
-        cv2.drawContours(picture, sorted(outlines, key=cv2.contourArea)[-1:], -1, BLACK if is_pale else WHITE)
-    for number, found in enumerate(objects):
-        # Beside it, since a label would cover a small object; and with a line to its `.pixel`.
-        (width, height), _ = cv2.getTextSize(str(number), FONT, 1.2 * size, 1)
-        room = max(width, height) + 6
-        v, u = np.nonzero(cv2.dilate(taken, np.ones((room, room), np.uint8), borderValue=1) == 0)
-        nearest = int(np.hypot(u - found.pixel[0], v - found.pixel[1]).argmin()) if len(u) else None
-        spot = found.pixel if nearest is None else (int(u[nearest]), int(v[nearest]))
-        for color, thickness in ((BLACK, 3), (WHITE, 1)):
-            cv2.line(picture, spot, found.pixel, color, thickness)
-        _label(picture, str(number), spot[0] - width // 2, spot[1] - height // 2, 1.2 * size)
-        cv2.circle(taken, spot, room // 2, 1, cv2.FILLED)
+def with_marks(rgb: Array, detections: Sequence[Detection], pixels: PixelConvention) -> Array:
+    """Return a copy of the picture with axes in the policy's pixel convention, and each detection numbered from 0."""
+    picture = rgb.copy()
+    font_scale = max(min(rgb.shape[:2]) / PIXELS_PER_FONT_SCALE, MIN_FONT_SCALE)
+    _draw_axis(picture, "u", pixels, font_scale)
+    _draw_axis(picture, "v", pixels, font_scale)
+    # This marks the pixels that no number may cover: the axes, the objects, and the numbers already placed.
+    occupied = (picture != rgb).any(axis=2).astype(np.uint8)
+    for detection in detections:
+        _draw_outline(picture, rgb, detection)
+        occupied[detection.part.v, detection.part.u] = 1
+    for number, detection in enumerate(detections):
+        _draw_number(picture, occupied, str(number), detection.pixel, NUMBER_ENLARGEMENT * font_scale)
     return picture
 
 
-def _draw_axes(picture: Array, pixels: PixelConvention, size: float) -> None:
-    height, width, _ = picture.shape
-    length, roomy = max(min(width, height) // 80, 2), min(MAX_TICKS, min(width, height) // 40 + 1)
-    for name, side in (("u", width), ("v", height)):
-        span = SCALE if pixels.scaled else side
-        step = next(each for each in (10, 20, 50, 100, 200, 500, 1000, 10_000) if span / each <= roomy)
-        for value in range(step, span, step):
-            at = round(value * side / SCALE - 0.5) if pixels.scaled else value
-            text = f"{name}={value}" if value == step else str(value)
-            (across, down), _ = cv2.getTextSize(text, FONT, size, 1)
-            # Ticks on both edges, since the far one is nearer to half of the picture.
-            for edge in (np.s_[:length], np.s_[-length:]):
-                for part, color in ((np.s_[at - 1 : at + 2], BLACK), (np.s_[at : at + 1], WHITE)):
-                    picture[(edge, part) if name == "u" else (part, edge)] = color
-            left, top = (at - across // 2, length + 1) if name == "u" else (length + 1, at - down // 2)
-            _label(picture, text, left, top, size)
+def _draw_outline(picture: Array, rgb: Array, detection: Detection) -> None:
+    """Outline the largest visible piece of an object, in a shade that stands out against it."""
+    rows = detection.part.v
+    columns = detection.part.u
+    mask = np.zeros(rgb.shape[:2], np.uint8)
+    mask[rows, columns] = 1
+    outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    largest = sorted(outlines, key=cv2.contourArea)[-1:]
+    is_pale = np.median(rgb[rows, columns].min(axis=1)) > PALE
+    cv2.drawContours(picture, largest, -1, BLACK if is_pale else WHITE)
 
 
-def _label(picture: Array, text: str, left: int, top: int, size: float) -> None:
-    (width, height), _ = cv2.getTextSize(text, FONT, size, 1)
-    left, top = (
-        int(np.clip(at, 1, room - 2))
-        for at, room in zip((left, top), (picture.shape[1] - width, picture.shape[0] - height), strict=True)
-    )
+def _draw_number(picture: Array, occupied: Array, text: str, target: tuple[int, int], font_scale: float) -> None:
+    """Put a number on the nearest free spot, since it would hide a small object, and join it to the `target` pixel."""
+    (width, height), _ = cv2.getTextSize(text, FONT, font_scale, 1)
+    side = max(width, height) + NUMBER_MARGIN
+    too_close = cv2.dilate(occupied, np.ones((side, side), np.uint8), borderValue=1)
+    free_v, free_u = np.nonzero(too_close == 0)
+    spot = target
+    if len(free_u):
+        nearest = np.hypot(free_u - target[0], free_v - target[1]).argmin()
+        spot = (int(free_u[nearest]), int(free_v[nearest]))
+    cv2.line(picture, spot, target, BLACK, 3)
+    cv2.line(picture, spot, target, WHITE, 1)
+    _draw_label(picture, text, spot[0] - width // 2, spot[1] - height // 2, font_scale)
+    cv2.circle(occupied, spot, side // 2, 1, cv2.FILLED)
+
+
+def _draw_axis(picture: Array, axis: str, pixels: PixelConvention, font_scale: float) -> None:
+    """Draw the ticks and labels of the axis "u" along the top, or of the axis "v" along the left edge."""
+    shorter_side = min(picture.shape[:2])
+    tick_length = max(shorter_side // 80, 2)
+    max_ticks = min(MAX_TICKS, shorter_side // MIN_TICK_SPACING + 1)
+    # In this view of the picture the axis runs along the rows, whichever axis it is.
+    view = picture if axis == "u" else picture.swapaxes(0, 1)
+    side = view.shape[1]
+    span = SCALE if pixels.scaled else side
+    step = next(step for step in TICK_STEPS if span / step <= max_ticks)
+    for value in range(step, span, step):
+        position = round(value * side / SCALE - 0.5) if pixels.scaled else value
+        # Both edges get ticks, since the far one is nearer to half of the picture.
+        for edge in (view[:tick_length], view[-tick_length:]):
+            edge[:, position - 1 : position + 2] = BLACK
+            edge[:, position : position + 1] = WHITE
+        text = f"{axis}={value}" if value == step else str(value)
+        (width, height), _ = cv2.getTextSize(text, FONT, font_scale, 1)
+        if axis == "u":
+            _draw_label(picture, text, position - width // 2, tick_length + 1, font_scale)
+        else:
+            _draw_label(picture, text, tick_length + 1, position - height // 2, font_scale)
+
+
+def _draw_label(picture: Array, text: str, left: int, top: int, font_scale: float) -> None:
+    """Write white text on a black box, which is moved as far as is needed to lie within the picture."""
+    (width, height), _ = cv2.getTextSize(text, FONT, font_scale, 1)
+    left = int(np.clip(left, 1, picture.shape[1] - width - 2))
+    top = int(np.clip(top, 1, picture.shape[0] - height - 2))
     cv2.rectangle(picture, (left - 1, top), (left + width, top + height + 1), BLACK, cv2.FILLED)
-    cv2.putText(picture, text, (left, top + height - 1), FONT, size, WHITE, 1, cv2.LINE_AA)
+    cv2.putText(picture, text, (left, top + height - 1), FONT, font_scale, WHITE, 1, cv2.LINE_AA)

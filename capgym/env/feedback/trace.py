@@ -1,37 +1,60 @@
-"""A turn's calls in words."""
+"""This module writes the trace of a turn, for the option `trace`: the calls that ran, with each motion's outcome."""
 
-import itertools
 from collections.abc import Sequence
 
 from capgym.env.call_log import Exchange
 from capgym.primitives import geometry
 
-HEAD, TAIL = 12, 18
-"""Lines that are kept of a long trace."""
-ARGUMENTS, RESULT = 120, 160
-_ARITHMETIC = frozenset({*vars(geometry), "robot_state"}) - {"grasps"}
+# A long trace keeps this many lines from its start, and from its end.
+HEAD = 12
+TAIL = 18
+# A line keeps this many characters of a call's arguments, and of its outcome.
+MAX_ARGUMENTS_LENGTH = 120
+MAX_OUTCOME_LENGTH = 160
+_UNLISTED = frozenset({*vars(geometry), "robot_state"}) - {"grasps"}
+"""These primitives only calculate, and neither look nor move, so the trace leaves them out."""
 
 
-def trace(calls: Sequence[Exchange], began: float) -> list[str]:
-    """Each call that took the robot's time or was refused to move, with its outcome. The others only by name."""
-    starts = [began, *(call.time for call in calls)]
-    are_motions = [call.time > start or call.summary is not None for call, start in zip(calls, starts, strict=False)]
+def trace(calls: Sequence[Exchange], start_time: float) -> list[str]:
+    """Return the lines of a turn's trace, given the robot's clock at the start of the turn.
+
+    Each call that took the robot's time, or that was refused a motion, gets a line with its outcome. The calls between
+    two of those share one line, which has only their names.
+    """
     lines: list[str] = []
-    for is_motion, pairs in itertools.groupby(zip(are_motions, calls, strict=True), lambda pair: pair[0]):
-        group = [call for _, call in pairs]
+    names_since_motion: dict[str, None] = {}
+    clock = start_time
+    for call in calls:
+        is_motion = call.time > clock or call.summary is not None
+        clock = call.time
         if is_motion:
-            lines += map(_with_outcome, group)
-        elif names := dict.fromkeys(call.name for call in group if call.name not in _ARITHMETIC):
-            lines.append(", ".join(names))
-    if len(lines) > HEAD + TAIL:
-        lines[HEAD:-TAIL] = [f"({len(lines) - HEAD - TAIL} lines are left out)"]
-    return [f"[ran] {line.removesuffix(' -> None')}" for line in lines or ["no motion"]]
+            if names_since_motion:
+                lines.append(", ".join(names_since_motion))
+                names_since_motion.clear()
+            lines.append(_motion_line(call))
+        elif call.name not in _UNLISTED:
+            names_since_motion[call.name] = None
+    if names_since_motion:
+        lines.append(", ".join(names_since_motion))
+    if not lines:
+        lines = ["no motion"]
+    left_out = len(lines) - HEAD - TAIL
+    if left_out > 0:
+        lines = [*lines[:HEAD], f"({left_out} lines are left out)", *lines[-TAIL:]]
+    return [f"[ran] {line}" for line in lines]
 
 
-def _with_outcome(call: Exchange) -> str:
+def _motion_line(call: Exchange) -> str:
+    """Return a call as it was made, followed by its outcome unless it returned nothing."""
+    line = f"{call.name}({_cut_middle(call.arguments, MAX_ARGUMENTS_LENGTH)})"
     outcome = call.summary or call.result
-    return f"{call.name}({_cut(call.arguments, ARGUMENTS)}) -> {_cut(outcome, RESULT)}"
+    if outcome == repr(None):
+        return line
+    return f"{line} -> {_cut_middle(outcome, MAX_OUTCOME_LENGTH)}"
 
 
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length // 2]} ... {text[-length // 2 :]}"
+def _cut_middle(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    half = length // 2
+    return f"{text[:half]} ... {text[-half:]}"

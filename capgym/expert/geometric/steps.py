@@ -19,7 +19,7 @@ from capgym.expert.pointing import Pointer
 from capgym.expert.skill import Skill
 from capgym.robots.pose import Pose, floats
 from capgym.tasks.state import PrivilegedState, ThingState
-from capgym.tasks.suites.libero.goals import InRegion, Worked, OnRegion, Place, Put
+from capgym.tasks.suites.libero.goals import InRegion, OnRegion, Place, Put, Worked
 from capgym.tasks.thing import Thing
 from capgym.tasks.world import World
 

@@ -1,4 +1,4 @@
-"""The limits that policy code can meet, in the prompt's words and from the numbers that enforce them."""
+"""This module tells the policy of the limits that its code can meet, from the very numbers that enforce them."""
 
 from capgym.env.call_log import MAX_ESSENTIAL_BYTES
 from capgym.env.options import Options
@@ -7,6 +7,7 @@ from capgym.sandbox.inside.messages import MAX_ARRAYS, MAX_MESSAGE
 
 
 def describe_limits(options: Options) -> str:
+    """Return the prompt's item on limits."""
     limits = options.limits
     return (
         f"- Limits: {limits.cpu_seconds:g} s of computing and {limits.calls} calls a turn; {options.sim_seconds:g} s "
@@ -19,6 +20,7 @@ def describe_limits(options: Options) -> str:
 
 
 def _size(count: int) -> str:
+    """Return a number of bytes in the largest unit that divides it."""
     for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if count % size == 0:
             return f"{count // size} {unit}"

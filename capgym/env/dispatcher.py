@@ -1,0 +1,130 @@
+"""This module answers the calls of primitives that come out of the sandbox, by running them on the host."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from capgym.env.call_log import CallLog, Exchange, checksum
+from capgym.env.hooks import TurnHooks
+from capgym.env.toolbox import Toolbox, is_built_in
+from capgym.errors import CapgymError, FaultError, InputError, ModelSetupError, PhysicsError, with_place
+from capgym.primitives import Primitive, Session
+from capgym.primitives.reasons import CallError
+from capgym.sandbox.inside import messages
+from capgym.sandbox.inside.values import Packer, WireError
+
+MAX_STATEFUL_REQUEST_BYTES = 1024
+"""A user's primitive may keep state of its own, so a replay is given all its calls up to this size."""
+
+
+class _Reply(NamedTuple):
+    """This is the frame that goes back to the sandbox, with the reason if the call did not go as asked."""
+
+    frame: bytes
+    reason: str | None
+
+
+class Dispatcher:
+    """This answers one episode's calls of primitives.
+
+    Attributes:
+        log: What is kept of those calls.
+        has_acted: Whether the policy has done anything with the robot, besides letting time pass.
+    """
+
+    def __init__(self, toolbox: Toolbox, session: Session, hooks: TurnHooks) -> None:
+        self.log = CallLog()
+        self.has_acted = False
+        self._toolbox = toolbox
+        self._session = session
+        self._hooks = hooks
+        self._recorded_by_checksum: defaultdict[int, deque[Exchange]] = defaultdict(deque)
+        for arm in session.arms:
+            arm.on_plan = hooks.report_plan
+
+    def begin_turn(self, recorded: Sequence[Exchange]) -> None:
+        """Start a turn. An external primitive whose call is among the `recorded` ones gets its answer from there."""
+        self.log.begin_turn()
+        self._recorded_by_checksum.clear()
+        for call in recorded:
+            primitive = self._toolbox.by_name.get(call.name)
+            if primitive and primitive.external and call.packed_reply:
+                self._recorded_by_checksum[call.checksum].append(call)
+
+    def answer(self, request: bytes, write_line: Callable[[str], None]) -> bytes:
+        """Run the call in the frame `request`, and return its reply's frame.
+
+        `write_line` adds a line to the turn's text, and is given each notice that the primitive has for the policy.
+        """
+        call, unpacker = messages.decode_from_sandbox(request)
+        if not isinstance(call, messages.Call) or call.name not in self._toolbox.by_name:
+            raise WireError("a call of no primitive")
+        args = [unpacker.unpack(value) for value in call.args]
+        kwargs = {name: unpacker.unpack(value) for name, value in call.kwargs.items()}
+        primitive = self._toolbox.by_name[call.name]
+        start_time = self._session.robot.time
+        try:
+            reply = self._recorded_reply(primitive, request) or self._invoke(primitive, args, kwargs)
+        except PhysicsError as error:
+            # A replay has to make this call too, in order to come to the same end.
+            self._log(primitive, request, _Reply(messages.encode(messages.Raised(str(error))), None), took_time=True)
+            raise
+        for notice in self._session.take_notices():
+            write_line(f"[{call.name}] {notice}")
+        self._log(primitive, request, reply, took_time=self._session.robot.time > start_time)
+        return reply.frame
+
+    def _recorded_reply(self, primitive: Primitive[..., Any], request: bytes) -> _Reply | None:
+        """Return the next recorded answer of an external primitive to this very request, if there is one."""
+        if not primitive.external:
+            return None
+        recorded = self._recorded_by_checksum.get(checksum(request))
+        if not recorded:
+            return None
+        call = recorded.popleft()
+        return _Reply(call.reply, call.reason)
+
+    def _invoke(self, primitive: Primitive[..., Any], args: list[Any], kwargs: dict[str, Any]) -> _Reply:
+        """Run a primitive. A mistake of the policy's becomes a reply, and any other exception is a fault."""
+        self._session.reason = None
+        try:
+            result = primitive.invoke(self._session, args, kwargs)
+        except Exception as error:
+            if _is_policy_mistake(primitive, error):
+                reason = error.reason if isinstance(error, CallError) else None
+                return _Reply(messages.encode(messages.Raised(f"{primitive.name}: {error}")), reason)
+            if isinstance(error, CapgymError):
+                raise
+            raise FaultError(f"The primitive {primitive.name} failed: {with_place(error)}") from error
+        try:
+            packer = Packer()
+            frame = messages.encode(messages.Returned(packer.pack(result)), packer)
+        except WireError as error:
+            raise FaultError(f"The result of the primitive {primitive.name} cannot be sent: {error}.") from None
+        return _Reply(frame, self._session.reason)
+
+    def _log(self, primitive: Primitive[..., Any], request: bytes, reply: _Reply, took_time: bool) -> None:
+        """Put a call into the log, and report it to whoever listens."""
+        if took_time and primitive.name != "wait":
+            self.has_acted = True
+        may_keep_state = not is_built_in(primitive) and len(request) <= MAX_STATEFUL_REQUEST_BYTES
+        exchange = self.log.add(
+            primitive.name,
+            request,
+            reply.frame,
+            self._session.robot.time,
+            reply.reason,
+            needs_request=took_time or self._session.finished or may_keep_state,
+            needs_reply=primitive.external,
+        )
+        self._hooks.report_call(exchange)
+
+
+def _is_policy_mistake(primitive: Primitive[..., Any], error: Exception) -> bool:
+    """Return whether an exception from a primitive is for the policy's code to handle."""
+    if isinstance(error, ModelSetupError):
+        return False
+    if is_built_in(primitive):
+        # Ours raise InputError on purpose, so a bare ValueError from one is our own fault.
+        return isinstance(error, InputError)
+    return isinstance(error, ValueError)

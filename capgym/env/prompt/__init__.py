@@ -1,0 +1,1 @@
+"""This package writes the prompt: the manual that tells a policy about its robot, its primitives and its limits."""
