@@ -93,3 +93,13 @@ def test_every_option_and_every_field_of_a_record_is_documented():
         assert f"| `{field.name}` | `{field.default!r}` |".replace("'", '"') in options
     for name in {*Episode.__struct_fields__, *Turn.__struct_fields__} - {"format"}:
         assert f"`{name}`" in records
+
+
+def test_the_architecture_names_only_files_and_classes_that_exist():
+    text = (ROOT / "docs/architecture.md").read_text()
+    folders = ("capgym", "robots", "primitives", "tasks", "hardware")
+    source = "".join(file.read_text() for folder in folders for file in (ROOT / folder).rglob("*.py"))
+    paths = re.findall(rf"`((?:{'|'.join(folders)})/[\w/.]+)`", text)
+    classes = re.findall(r"`([A-Z][a-z]\w+)`", text)
+    assert len(paths) > 20 and not [path for path in paths if not (ROOT / path).exists()]
+    assert len(classes) > 20 and not [name for name in classes if not re.search(rf"^class {name}\b", source, re.M)]
