@@ -1,10 +1,14 @@
-"""What policy code may call, and what it takes to add a primitive of your own."""
+"""This package holds the primitives, which are the functions that policy code may call to see and to move.
+
+The names below are all that it takes to write a primitive of your own, as `docs/primitives.md` shows.
+"""
 
 from capgym.primitives.arguments import Angle, Between, Direction, Image, Mask, Points, Quaternion, Vector
-from capgym.primitives.arm import Arm, Grip, Motion
+from capgym.primitives.arm import Arm
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import Primitive, primitive
 from capgym.primitives.locators import Grounder
+from capgym.primitives.motion_results import Grip, Motion
 from capgym.primitives.results import Result
 from capgym.primitives.session import Segmenter, Session
 from capgym.primitives.vision.sam import SamSegmenter

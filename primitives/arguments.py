@@ -1,4 +1,9 @@
-"""The types of primitives' arguments. An annotation says how a value from policy code is checked."""
+"""This module checks the arguments that policy code passes to a primitive.
+
+Each argument's type annotation stands for a converter: a function that takes the policy's untrusted value, and either
+returns it in the form that the primitive expects or raises `MismatchError`. The aliases here, such as `Vector`, are the
+annotations for arrays.
+"""
 
 import inspect
 import math
@@ -13,36 +18,55 @@ import numpy as np
 from capgym.robots.pose import Array, norm
 
 MAX_MAGNITUDE = 1e6
-"""Far beyond any robot's numbers, and far below where arithmetic overflows."""
+"""No number may be larger. This is far beyond any robot's numbers, and far below where arithmetic overflows."""
+MIN_NORM = 1e-6
+"""A direction or a quaternion that is shorter than this counts as zero, and cannot be normalised."""
 MAX_POINTS = 1_000_000
+MAX_LIST_ITEMS = MAX_POINTS // 100
 MAX_IMAGE_SIDE = 2048
 
 Converter: TypeAlias = Callable[[Any], Any]
 
 
 class MismatchError(Exception):
-    """Carries what the value should have been."""
+    """A value does not fit its annotation. The message completes the sentence "it must be ..."."""
 
 
 @dataclass(frozen=True)
 class Convert:
-    """In `Annotated`, a function that returns the checked value or raises MismatchError."""
+    """Put this in `Annotated` to name a `function` that returns the checked value or raises `MismatchError`."""
 
     function: Converter
 
 
 @dataclass(frozen=True)
 class Between:
-    """In `Annotated[float, Between(0, 1, "m")]`, the range that a number must lie in."""
+    """This gives the closed range that a number must lie in, as in `Annotated[float, Between(0, 1, "m")]`."""
 
     low: float
     high: float
     unit: str = ""
 
 
-def numbers(value: Any, expected: str) -> Array:
-    """Any nesting of lists, tuples and arrays of numbers, as one float array."""
-    # Checked first: from a few strings, numpy would build an array as wide as the longest, gigabytes in all.
+def finite_array(value: Any, expected: str, *shapes: tuple[int, ...]) -> Array:
+    """Return the value as an array of floats, none of which is NaN or larger than `MAX_MAGNITUDE`.
+
+    Args:
+        value: A number, or any nesting of lists, tuples and arrays of numbers.
+        expected: The message of the `MismatchError` that is raised for anything else.
+        shapes: The shapes that the array may have. If none is given, it may have any.
+    """
+    array = _float_array(value, expected)
+    if shapes and array.shape not in shapes:
+        raise MismatchError(expected)
+    if not (abs(array) <= MAX_MAGNITUDE).all():
+        raise MismatchError(expected)
+    return array
+
+
+def _float_array(value: Any, expected: str) -> Array:
+    """Return any nesting of lists, tuples and arrays of numbers as one array of floats."""
+    # This comes first because, from a few strings, numpy would build an array as wide as the longest: gigabytes in all.
     if not _is_numeric(value):
         raise MismatchError(expected)
     try:
@@ -54,6 +78,7 @@ def numbers(value: Any, expected: str) -> Array:
 
 
 def _is_numeric(value: Any) -> bool:
+    """Return whether the value holds only integers and floats, however deeply they are nested."""
     if isinstance(value, list | tuple):
         return all(map(_is_numeric, value))
     if isinstance(value, np.ndarray | np.generic):
@@ -61,139 +86,147 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def finite(value: Any, expected: str, *shapes: tuple[int, ...]) -> Array:
-    """`numbers`, all finite, and of one of the shapes if any are given."""
-    array = numbers(value, expected)
-    if (shapes and array.shape not in shapes) or not (abs(array) <= MAX_MAGNITUDE).all():
-        raise MismatchError(expected)
-    return array
+def _to_vector(value: Any) -> Array:
+    return finite_array(value, "3 finite numbers in metres", (3,))
 
 
-def _vector(value: Any) -> Array:
-    return finite(value, "3 finite numbers in metres", (3,))
-
-
-def _unit_length(value: Any, size: int, expected: str) -> Array:
-    array = finite(value, expected, (size,))
-    if norm(array) < 1e-6:
+def _to_unit_length(value: Any, size: int, expected: str) -> Array:
+    array = finite_array(value, expected, (size,))
+    if norm(array) < MIN_NORM:
         raise MismatchError(expected)
     return array / norm(array)
 
 
-def _direction(value: Any) -> Array:
-    return _unit_length(value, 3, "3 finite numbers, not all zero")
+def _to_direction(value: Any) -> Array:
+    return _to_unit_length(value, 3, "3 finite numbers, not all zero")
 
 
-def _quaternion(value: Any) -> Array:
-    return _unit_length(value, 4, "4 finite numbers (w, x, y, z), not all zero")
+def _to_quaternion(value: Any) -> Array:
+    return _to_unit_length(value, 4, "4 finite numbers (w, x, y, z), not all zero")
 
 
-def _points(value: Any) -> Array:
+def _to_points(value: Any) -> Array:
+    """Return N x 3 points, from an array of them or from a result that has `.points`."""
     expected = f"an N x 3 array of 3 to {MAX_POINTS} points in metres"
-    array = numbers(getattr(value, "points", value), expected)
+    array = _float_array(getattr(value, "points", value), expected)
     if array.ndim < 2 or array.shape[-1] != 3 or array.size > 3 * MAX_POINTS:
         raise MismatchError(expected)
+    points = array.reshape(-1, 3)
     # Points made from a depth image are NaN wherever its depth is unknown.
-    array = array.reshape(-1, 3)
-    array = array[~np.isnan(array).any(axis=1)]
-    if len(array) < 3 or abs(array).max() > MAX_MAGNITUDE:
+    points = points[~np.isnan(points).any(axis=1)]
+    if len(points) < 3 or abs(points).max() > MAX_MAGNITUDE:
         raise MismatchError(expected)
-    return array
+    return points
 
 
-def _image(value: Any) -> Array:
+def _to_image(value: Any) -> Array:
+    """Return a picture of one or three channels, from an array or from a result that has `.rgb`."""
     expected = f"a height x width or height x width x 3 array, at most {MAX_IMAGE_SIDE} pixels a side"
     value = getattr(value, "rgb", value)
-    image = value if isinstance(value, np.ndarray) else numbers(value, expected)
-    if image.ndim < 2 or image.shape[2:] not in ((), (3,)) or not image.size or max(image.shape) > MAX_IMAGE_SIDE:
+    image = value if isinstance(value, np.ndarray) else _float_array(value, expected)
+    if image.ndim < 2 or image.shape[2:] not in ((), (3,)):
+        raise MismatchError(expected)
+    if not image.size or max(image.shape) > MAX_IMAGE_SIDE:
         raise MismatchError(expected)
     return image
 
 
-def _mask(value: Any) -> Array:
+def _to_mask(value: Any) -> Array:
+    """Return a boolean image, from an array or from a result that has `.mask`."""
     mask = getattr(value, "mask", value)
     if not isinstance(mask, np.ndarray) or mask.ndim != 2:
         raise MismatchError("a height x width array of booleans")
     return mask.astype(bool)
 
 
-Vector: TypeAlias = Annotated[Array, Convert(_vector)]
-Direction: TypeAlias = Annotated[Array, Convert(_direction)]
-Quaternion: TypeAlias = Annotated[Array, Convert(_quaternion)]
-Points: TypeAlias = Annotated[Array, Convert(_points)]
-Image: TypeAlias = Annotated[Array, Convert(_image)]
-Mask: TypeAlias = Annotated[Array, Convert(_mask)]
+Vector: TypeAlias = Annotated[Array, Convert(_to_vector)]
+Direction: TypeAlias = Annotated[Array, Convert(_to_direction)]
+Quaternion: TypeAlias = Annotated[Array, Convert(_to_quaternion)]
+Points: TypeAlias = Annotated[Array, Convert(_to_points)]
+Image: TypeAlias = Annotated[Array, Convert(_to_image)]
+Mask: TypeAlias = Annotated[Array, Convert(_to_mask)]
 Angle: TypeAlias = Annotated[float, Between(-4 * math.pi, 4 * math.pi, "radians")]
 
 
-def converter(annotation: Any) -> Converter:
-    """The check that an annotation stands for. TypeError if policy code cannot supply such a value."""
-    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+def converter_for(annotation: Any) -> Converter:
+    """Return the converter that an annotation stands for, or raise TypeError if no policy can supply such a value."""
+    origin = typing.get_origin(annotation)
+    type_arguments = typing.get_args(annotation)
     if annotation in (Any, object, inspect.Parameter.empty):
         return lambda value: value
     if origin is Annotated:
-        for note in parts[1:]:
-            if isinstance(note, Convert):
-                return note.function
-            if isinstance(note, Between):
-                return _ranged(converter(parts[0]), note)
-        return converter(parts[0])
+        base_type, *markers = type_arguments
+        for marker in markers:
+            if isinstance(marker, Convert):
+                return marker.function
+            if isinstance(marker, Between):
+                return _range_converter(converter_for(base_type), marker)
+        return converter_for(base_type)
     if origin in (typing.Union, types.UnionType):
-        return _any_of([converter(part) for part in parts if part is not type(None)], type(None) in parts)
+        alternatives = [converter_for(member) for member in type_arguments if member is not type(None)]
+        return _union_converter(alternatives, allows_none=type(None) in type_arguments)
     if origin is Literal:
-        return _choice(parts)
+        return _choice_converter(type_arguments)
     if list in (annotation, origin):
-        return _list_of(converter(parts[0] if parts else Any))
+        item_type = type_arguments[0] if type_arguments else Any
+        return _list_converter(converter_for(item_type))
     if np.ndarray in (annotation, origin):
-        return lambda value: finite(value, "an array of finite numbers")
-    if annotation in _SCALARS:
-        return _SCALARS[annotation]
+        return lambda value: finite_array(value, "an array of finite numbers")
+    if annotation in _BUILTIN_CONVERTERS:
+        return _BUILTIN_CONVERTERS[annotation]
     raise TypeError(f"{annotation!r} cannot come from policy code")
 
 
-def _float(value: Any) -> float:
+def _to_float(value: Any) -> float:
     if type(value) is float and abs(value) <= MAX_MAGNITUDE:
         return value
-    return float(finite(value, "a finite number", ()))
+    return float(finite_array(value, "a finite number", ()))
 
 
-def _int(value: Any) -> int:
+def _to_int(value: Any) -> int:
     if type(value) is int and abs(value) <= MAX_MAGNITUDE:
         return value
-    number = float(finite(value, "a whole number", ()))
+    number = float(finite_array(value, "a whole number", ()))
     if not number.is_integer():
         raise MismatchError("a whole number")
     return int(number)
 
 
-def _exactly(kind: type, expected: str) -> Converter:
+def _instance_converter(required_type: type, expected: str) -> Converter:
+    """Return a converter that accepts only instances of one type, and leaves them as they are."""
+
     def convert(value: Any) -> Any:
-        if not isinstance(value, kind):
+        if not isinstance(value, required_type):
             raise MismatchError(expected)
         return value
 
     return convert
 
 
-_SCALARS: dict[Any, Converter] = {
-    float: _float,
-    int: _int,
-    bool: _exactly(bool, "True or False"),
-    str: _exactly(str, "a string"),
-    dict: _exactly(dict, "a dict"),
+_BUILTIN_CONVERTERS: dict[Any, Converter] = {
+    float: _to_float,
+    int: _to_int,
+    bool: _instance_converter(bool, "True or False"),
+    str: _instance_converter(str, "a string"),
+    dict: _instance_converter(dict, "a dict"),
 }
 
 
-def _ranged(number: Converter, limits: Between) -> Converter:
+def _range_converter(convert_number: Converter, limits: Between) -> Converter:
+    """Return a converter that accepts only numbers within the limits."""
+
     def convert(value: Any) -> Any:
-        if not limits.low <= (checked := number(value)) <= limits.high:
+        number = convert_number(value)
+        if not limits.low <= number <= limits.high:
             raise MismatchError(f"from {limits.low:.4g} to {limits.high:.4g} {limits.unit}".strip())
-        return checked
+        return number
 
     return convert
 
 
-def _choice(choices: tuple[Any, ...]) -> Converter:
+def _choice_converter(choices: tuple[Any, ...]) -> Converter:
+    """Return a converter that accepts only the given strings or integers."""
+
     def convert(value: Any) -> Any:
         if not isinstance(value, str | int) or value not in choices:
             raise MismatchError("one of " + ", ".join(map(repr, choices)))
@@ -202,28 +235,33 @@ def _choice(choices: tuple[Any, ...]) -> Converter:
     return convert
 
 
-def _list_of(item: Converter) -> Converter:
+def _list_converter(convert_item: Converter) -> Converter:
+    """Return a converter that turns a list, a tuple or an array into a list of converted items."""
+
     def convert(value: Any) -> list[Any]:
-        if not (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)):
+        is_sequence = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+        if not is_sequence:
             raise MismatchError("a list")
-        if len(value) > MAX_POINTS // 100:
-            raise MismatchError(f"a list of at most {MAX_POINTS // 100} items")
+        if len(value) > MAX_LIST_ITEMS:
+            raise MismatchError(f"a list of at most {MAX_LIST_ITEMS} items")
         try:
-            return [item(part) for part in value]
+            return [convert_item(item) for item in value]
         except MismatchError as mismatch:
             raise MismatchError(f"a list in which each item is {mismatch}") from None
 
     return convert
 
 
-def _any_of(options: list[Converter], optional: bool) -> Converter:
+def _union_converter(alternatives: list[Converter], allows_none: bool) -> Converter:
+    """Return a converter that uses the first of the alternatives that accepts the value."""
+
     def convert(value: Any) -> Any:
-        if value is None and optional:
+        if value is None and allows_none:
             return None
         expected = []
-        for option in options:
+        for alternative in alternatives:
             try:
-                return option(value)
+                return alternative(value)
             except MismatchError as mismatch:
                 expected.append(str(mismatch))
         raise MismatchError(" or ".join(expected))

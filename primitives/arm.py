@@ -1,11 +1,17 @@
-"""One arm, as primitives move it: plan, run, and say what happened."""
+"""This module defines `Arm`, through which primitives move one arm of the robot.
+
+Every motion is planned whole, then executed under a guard (the conditions that stop it early), and then reported as a
+`Motion`. Whatever did not go as asked is also sent as a notice, which is a line in the text that the policy gets back
+from its turn. Poses are those of the point between the fingertips, in the base frame.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from capgym.errors import InputError
+from capgym.primitives.motion_results import Grip, Motion, message_for, reason_for
 from capgym.primitives.reasons import CallError, MotionReason
-from capgym.primitives.results import Result, short_text
+from capgym.primitives.results import short_text
 from capgym.robots.arm_model import Gripper
 from capgym.robots.guards import Compliance, Guard
 from capgym.robots.kinematics import Kinematics, sense
@@ -15,70 +21,70 @@ from capgym.robots.pose import Array, Pose, canonical, norm
 from capgym.robots.robot import ArmState, Robot, Status, Trajectory
 
 SPEED = 0.3
-NOTABLE_YIELD = 0.01
-"""Metres. A compliant motion that ends further than this from its target says so."""
-NEAR_LIMIT = 0.02
-"""Radians from its limit within which a joint counts as being at it."""
+"""The hand moves at this many metres a second, unless it is given another speed."""
+NOTABLE_DEFLECTION = 0.01
+"""A compliant motion is reported as deflected if it ends more than this many metres from its target."""
 NOTABLE_TILT = 0.05
-NOTABLE_SHIFT = 0.004
-"""Metres by which a grip's width changes before the object counts as having moved in the hand."""
-REACH_ITERATIONS = 40
+"""The hand has missed an orientation if it is more than this many radians off."""
+NOTABLE_FORCE = 1.0
+"""The direction of a contact force is reported if the force is over this many newtons."""
+NOTABLE_WIDTH_CHANGE = 0.004
+"""An object has shifted in the hand if the gap between the fingers changes by more than this many metres."""
+JOINT_LIMIT_MARGIN = 0.02
+"""A joint counts as being at its limit within this many radians of it."""
+IK_ITERATIONS = 40
 DEFAULT_GUARD = Guard()
 
 
-@dataclass(frozen=True, eq=False)
-class Motion(Result):
-    status: Status
-    position: Array
-    quaternion: Array = field(repr=False)
-    peak_force: float
-    slipped: bool = field(repr=False)
-    """Whether the hand lost what it held."""
-    message: str = field(repr=False)
-    reason: MotionReason | None = field(default=None, repr=False)
-    """Why it did not go as asked, or None if it did. The `message` says the same in full."""
-
-    def __bool__(self) -> bool:
-        """Whether it went as asked, so that `if move_to(...)` means what it seems to."""
-        return self.status in ("reached", "contact") and self.reason is None and not self.slipped
-
-
 @dataclass(frozen=True)
-class Grip(Result):
-    holding: bool
-    width: float
-    as_asked: bool = field(repr=False)
-    """Closing holds something, or opening got to its width."""
+class _Ending:
+    """This is how a motion of one or more arms ended. Each arm has one of the `peak_forces`, in newtons."""
 
-    def __bool__(self) -> bool:
-        return self.as_asked
+    status: Status
+    reason: MotionReason | None
+    message: str
+    peak_forces: Sequence[float]
 
 
 class Arm:
-    """A primitive that takes an `Arm` gets the one that the policy chose with `arm=`."""
+    """This plans, executes and reports the motions of one arm.
+
+    A primitive that takes an `Arm` gets the one that the policy chose with `arm=`.
+
+    Attributes:
+        index: The arm's number in the rig.
+        model: The description of its links and its hand.
+        on_plan: If set, this is called with each planned trajectory, just before the robot follows it.
+    """
 
     def __init__(self, robot: Robot, kinematics: Kinematics, index: int, notify: Callable[[str], None]) -> None:
         self.index = index
-        self.on_plan: Callable[[Trajectory], None] | None = None
-        """This is called with each planned trajectory, just before the robot follows it."""
         self.model = robot.rig.arms[index].model
-        self._robot, self._kinematics, self._notify = robot, kinematics, notify
+        self.on_plan: Callable[[Trajectory], None] | None = None
+        self._robot = robot
+        self._kinematics = kinematics
+        self._send_notice = notify
         self._held_width: float | None = None
 
     @property
     def gripper(self) -> Gripper:
+        """Return the gripper's dimensions and limits, or raise InputError if the hand has no gripper."""
         if self.model.hand.gripper is None:
             raise InputError(f"arm {self.index} has no gripper.")
         return self.model.hand.gripper
 
     def state(self) -> ArmState:
+        """Return what the arm senses now."""
         return self._robot.state(self.index)
 
     def can_reach(self, *poses: Pose) -> bool:
-        """Whether joint angles near the present ones give each pose in turn, the first exactly, with no collision."""
-        joints = sense(self._robot, self._kinematics)
+        """Return whether inverse kinematics, starting from the present joint angles, solves each pose in turn.
+
+        Each must be in the workspace and free of self-collision. The first must be met exactly in orientation too.
+        """
+        joints = self._joint_angles()
         for pose in poses:
-            solved = self._kinematics.solve(self.index, pose, joints, REACH_ITERATIONS)
+            solved = self._kinematics.solve(self.index, pose, joints, IK_ITERATIONS)
             if solved is None or self._robot.rig.workspace.excess(pose.position) or self._kinematics.collision(solved):
                 return False
             if pose is poses[0] and self._kinematics.pose(self.index, solved).angle(pose) > NOTABLE_TILT:
@@ -97,36 +103,30 @@ class Arm:
     ) -> Motion:
         """Move along a path that starts at the hand.
 
-        A guard with a `touch` makes it a probe, which goes as far as it can instead of being refused. With
-        `if_untouched`, a probe that finds nothing is "unreachable" for that reason.
+        A guard with a `touch` makes the motion a probe, which goes as far as it can instead of being refused. If
+        `if_untouched` is given, a probe that touches nothing ends as "unreachable", with that text as the explanation.
         """
-        start = sense(self._robot, self._kinematics)
-        plan = plan_paths(self._kinematics, start, {self.index: path}, speed, partial=guard.touch is not None)
+        is_probe = guard.touch is not None
+        plan = plan_paths(self._kinematics, self._joint_angles(), {self.index: path}, speed, partial=is_probe)
         if if_untouched and not plan.refusal:
             plan = MotionPlan(plan.trajectory, Refusal("unreachable", if_untouched))
         return self._run([self], [path.at(1.0)], plan, guard, compliance)[0]
 
-    def refusal(self, path: Path, speed: float = SPEED) -> Motion | None:
-        """Check a path without moving: the refusal that `follow` would give, or None."""
-        plan = plan_paths(self._kinematics, sense(self._robot, self._kinematics), {self.index: path}, speed)
-        return self._run([self], [None], plan, DEFAULT_GUARD, None)[0] if plan.refusal else None
+    def check_path(self, path: Path, speed: float = SPEED) -> Motion | None:
+        """Plan a path without moving. Return the refusal that `follow` would give, or None if it would go ahead."""
+        plan = plan_paths(self._kinematics, self._joint_angles(), {self.index: path}, speed)
+        if not plan.refusal:
+            return None
+        return self._run([self], [None], plan, DEFAULT_GUARD, None)[0]
 
     def force_limit(self, guard: Guard) -> float:
-        """The guard's, or the rig's if that is lower."""
+        """Return the guard's force limit in newtons, or the rig's if that is lower."""
         return min(guard.max_force, self._robot.rig.max_force)
 
-    def overloaded(self, peak_force: float, guard: Guard) -> Motion:
-        """The result of a motion in several parts, one of which felt more than the guard allows."""
-        return self._report(
-            "contact", "force_limit", _explain("contact", Guard(self.force_limit(guard)), peak_force), peak_force
-        )
-
-    def _report(self, status: Status, reason: MotionReason | None, message: str, peak_force: float) -> Motion:
-        """A result with the pose as it is now. A message is also written into the turn's text."""
-        pose = self.state().pose
-        if message:
-            self._tell(f"{status}: {message}. The hand is at {short_text(pose.position)}.")
-        return Motion(status, pose.position, canonical(pose.quaternion), peak_force, self.check_grip(), message, reason)
+    def report_overload(self, peak_force: float, guard: Guard) -> Motion:
+        """Report a motion in several stages, one of which felt more force than the guard allows."""
+        message = message_for("contact", Guard(self.force_limit(guard)), peak_force)
+        return self._report("contact", "force_limit", message, peak_force)
 
     def move_to(
         self,
@@ -136,6 +136,7 @@ class Arm:
         guard: Guard = DEFAULT_GUARD,
         compliance: Compliance | None = None,
     ) -> Motion:
+        """Move the hand in a straight line to the target."""
         return self.move_together([self], [target], speed=speed, guard=guard, compliance=compliance)[0]
 
     @staticmethod
@@ -147,44 +148,53 @@ class Arm:
         guard: Guard,
         compliance: Compliance | None,
     ) -> list[Motion]:
-        """Straight lines on one clock. If one arm's guard trips, all stop."""
+        """Move the arms in straight lines that start and end together. If one arm's guard trips, all stop."""
         first = arms[0]
-        start = sense(first._robot, first._kinematics)
-        ends = {arm.index: (arm.state().pose, target) for arm, target in zip(arms, targets, strict=True)}
-        plan = plan_lines(first._kinematics, start, ends, speed)
+        start = first._joint_angles()
+        lines = {arm.index: (arm.state().pose, target) for arm, target in zip(arms, targets, strict=True)}
+        plan = plan_lines(first._kinematics, start, lines, speed)
         return first._run(arms, targets, plan, guard, compliance)
 
     def move_joints(self, joints: Array, *, speed: float = SPEED, guard: Guard = DEFAULT_GUARD) -> Motion:
+        """Move straight through joint space to these angles, in radians."""
         if joints.shape != (len(self.model.links),):
             raise CallError(f"joints must be {len(self.model.links)} angles in radians, got {short_text(joints)}.")
-        plan = plan_joints(self._kinematics, sense(self._robot, self._kinematics), self.index, joints, speed)
+        plan = plan_joints(self._kinematics, self._joint_angles(), self.index, joints, speed)
         return self._run([self], [None], plan, guard, None)[0]
 
     def grip(self, width: float, force: float) -> Grip:
-        """Move the fingers to `width`. At 0 they close on whatever is between them. A weaker hand does its best."""
-        state = self._robot.grip(self.index, width, min(force, self.gripper.max_force))
-        self._held_width = state.width if state.holding else None
-        as_asked = abs(state.width - width) <= NOTABLE_SHIFT / 2 if width else state.holding
-        if width == 0 and not as_asked:
-            self._tell("nothing is between the fingers")
-        elif not as_asked:
-            self._tell(
-                f"the fingers were stopped at a width of {short_text(state.width)} m, and may be pressing on something"
-            )
-        return Grip(state.holding, state.width, bool(as_asked))
+        """Move the fingers to `width` metres apart, or at 0 close them on whatever is between them.
+
+        They squeeze with `force` newtons, or as hard as they can if the gripper is weaker.
+        """
+        fingers = self._robot.grip(self.index, width, min(force, self.gripper.max_force))
+        self._held_width = fingers.width if fingers.holding else None
+        if width == 0:
+            as_asked = fingers.holding
+            problem = "nothing is between the fingers"
+        else:
+            as_asked = abs(fingers.width - width) <= NOTABLE_WIDTH_CHANGE / 2
+            gap = short_text(fingers.width)
+            problem = f"the fingers were stopped at a width of {gap} m, and may be pressing on something"
+        if not as_asked:
+            self._notify(problem)
+        return Grip(fingers.holding, fingers.width, bool(as_asked))
 
     def check_grip(self) -> bool:
-        """Report an object that has left the hand or moved in it. True if it is lost."""
-        if self._held_width is None or (gripper := self.state().gripper) is None:
+        """Send a notice if the held object has left the hand or shifted in it. Return whether it has just been lost."""
+        if self._held_width is None:
             return False
-        if not gripper.holding:
+        fingers = self.state().gripper
+        if fingers is None:
+            return False
+        if not fingers.holding:
             self._held_width = None
-            self._tell("the object slipped out of the hand")
-        elif abs(gripper.width - self._held_width) > NOTABLE_SHIFT:
-            before, self._held_width = self._held_width, gripper.width
-            change = f"from {short_text(before)} to {short_text(gripper.width)} m"
-            self._tell(f"the object shifted in the hand; the grip went {change}")
-        return not gripper.holding
+            self._notify("the object slipped out of the hand")
+        elif abs(fingers.width - self._held_width) > NOTABLE_WIDTH_CHANGE:
+            change = f"from {short_text(self._held_width)} to {short_text(fingers.width)} m"
+            self._held_width = fingers.width
+            self._notify(f"the object shifted in the hand; the grip went {change}")
+        return not fingers.holding
 
     def _run(
         self,
@@ -194,82 +204,85 @@ class Arm:
         guard: Guard,
         compliance: Compliance | None,
     ) -> list[Motion]:
+        """Execute the plan unless it was refused, and report on each arm. A motion in joint space has no target."""
+        ending = self._execute(arms, plan, guard, compliance)
+        return [
+            arm._report_ending(ending, target, peak_force, is_compliant=compliance is not None)
+            for arm, target, peak_force in zip(arms, targets, ending.peak_forces, strict=True)
+        ]
+
+    def _execute(self, arms: Sequence["Arm"], plan: MotionPlan, guard: Guard, compliance: Compliance | None) -> _Ending:
+        """Have the robot follow the plan's trajectory, if it has one, and return how that ended."""
+        no_forces = [0.0] * len(arms)
         if plan.trajectory is None:
             assert plan.refusal is not None
-            status, message = plan.refusal.status, f"{plan.refusal.reason}. Nothing moved"
-            reason: MotionReason | None = "refused"
-            peaks: Sequence[float] = [0.0] * len(arms)
-        else:
-            rig = self._robot.rig
-            feeling = all(rig.arms[arm.index].senses_force for arm in arms)
-            if compliance and not feeling:
-                raise InputError("this arm senses no force, so it can neither give way nor press.")
-            guard = replace(guard, max_force=self.force_limit(guard))
-            if self.on_plan:
-                self.on_plan(plan.trajectory)
-            outcome = self._robot.execute(plan.trajectory, guard, compliance)
-            status, peaks = outcome.status, outcome.peak_forces if feeling else [0.0] * len(arms)
-            message = outcome.reason or _explain(status, guard, max(peaks))
-            # The robot explains a contact itself only if it was an overload, which no probe asks for.
-            reason = _reason(status, is_probe=guard.touch is not None and not outcome.reason)
-            if status == "reached" and plan.refusal:
-                reason = "no_contact"
-                status, message = plan.refusal.status, f"it touched nothing, and {plan.refusal.reason}"
+            return _Ending(plan.refusal.status, "refused", f"{plan.refusal.reason}. Nothing moved", no_forces)
 
-        motions = []
-        for arm, target, peak in zip(arms, targets, peaks, strict=True):
-            miss = arm.state().pose.distance(target) if status == "reached" and compliance and target else 0.0
-            note = (
-                f"the hand gave way, and ended {short_text(miss)} m from its target"
-                if miss > NOTABLE_YIELD
-                else message
-            )
-            if (
-                status == "reached"
-                and target
-                and not compliance
-                and (tilt := arm.state().pose.angle(target)) > NOTABLE_TILT
-            ):
-                arm._tell(arm._why_tilted(tilt))
-            if status == "contact" and note and peak and (strength := norm(force := arm.state().force)) > 1:
-                note += f"; the hand is pushed along {short_text((force / strength).round(1))}"
-            motions.append(arm._report(status, "deflected" if miss > NOTABLE_YIELD else reason, note, peak))
-        return motions
+        senses_force = all(self._robot.rig.arms[arm.index].senses_force for arm in arms)
+        if compliance and not senses_force:
+            raise InputError("this arm senses no force, so it can neither give way nor press.")
+        guard = replace(guard, max_force=self.force_limit(guard))
+        if self.on_plan:
+            self.on_plan(plan.trajectory)
+        outcome = self._robot.execute(plan.trajectory, guard, compliance)
 
-    def _why_tilted(self, tilt: float) -> str:
-        joint_count = len(self.model.links)
-        joints = sense(self._robot, self._kinematics)
-        if joint_count in self._kinematics.at_limit(self.index, joints, NEAR_LIMIT):
-            return (
-                f"the wrist can turn no further, and the hand is {tilt:.2f} rad off that orientation. "
-                "Half a turn about the hand's axis gives the fingers the same line"
-            )
-        return f"with its {joint_count} joints the hand is {tilt:.2f} rad off that orientation here"
+        peak_forces = outcome.peak_forces if senses_force else no_forces
+        if outcome.status == "reached" and plan.refusal:
+            # This was a probe, which has gone as far as it could.
+            message = f"it touched nothing, and {plan.refusal.reason}"
+            return _Ending(plan.refusal.status, "no_contact", message, peak_forces)
+        # The robot explains a contact itself only if it was an overload, which no probe asks for.
+        reason = reason_for(outcome.status, is_probe=guard.touch is not None and not outcome.reason)
+        message = outcome.reason or message_for(outcome.status, guard, max(peak_forces))
+        return _Ending(outcome.status, reason, message, peak_forces)
 
-    def _tell(self, text: str) -> None:
-        self._notify(f"arm {self.index}: {text}" if len(self._robot.rig.arms) > 1 else text)
+    def _report_ending(self, ending: _Ending, target: Pose | None, peak_force: float, is_compliant: bool) -> Motion:
+        """Report an ending, with what is particular to this arm: how it missed its target, or how it is pushed."""
+        reason = ending.reason
+        message = ending.message
+        if ending.status == "reached" and target is not None:
+            if is_compliant:
+                deflection = self.state().pose.distance(target)
+                if deflection > NOTABLE_DEFLECTION:
+                    reason = "deflected"
+                    message = f"the hand gave way, and ended {short_text(deflection)} m from its target"
+            else:
+                self._check_orientation(target)
+        elif ending.status == "contact" and message and peak_force:
+            force = self.state().force
+            if norm(force) > NOTABLE_FORCE:
+                direction = (force / norm(force)).round(1)
+                message += f"; the hand is pushed along {short_text(direction)}"
+        return self._report(ending.status, reason, message, peak_force)
 
+    def _report(self, status: Status, reason: MotionReason | None, message: str, peak_force: float) -> Motion:
+        """Return a result with the hand's present pose. Its message, if there is one, is also sent as a notice."""
+        pose = self.state().pose
+        if message:
+            self._notify(f"{status}: {message}. The hand is at {short_text(pose.position)}.")
+        slipped = self.check_grip()
+        return Motion(status, pose.position, canonical(pose.quaternion), peak_force, slipped, message, reason)
 
-def _reason(status: Status, is_probe: bool) -> MotionReason | None:
-    """Return why a motion that ran did not end as asked, or None if it did. A probe is asked to end on contact."""
-    if status == "reached":
-        return "no_contact" if is_probe else None
-    if status == "contact":
-        return None if is_probe else "force_limit"
-    if status in ("unreachable", "out_of_bounds"):
-        return "refused"
-    return "held_back" if status == "blocked" else "interrupted"
+    def _check_orientation(self, target: Pose) -> None:
+        """Send a notice, with the likely cause, if the hand has not taken the target's orientation."""
+        tilt = self.state().pose.angle(target)
+        if tilt > NOTABLE_TILT:
+            # Joints are numbered from 1, so the last one, which turns the wrist, has the number `joint_count`.
+            joint_count = len(self.model.links)
+            if joint_count in self._kinematics.at_limit(self.index, self._joint_angles(), JOINT_LIMIT_MARGIN):
+                self._notify(
+                    f"the wrist can turn no further, and the hand is {tilt:.2f} rad off that orientation. "
+                    "Half a turn about the hand's axis gives the fingers the same line"
+                )
+            else:
+                self._notify(f"with its {joint_count} joints the hand is {tilt:.2f} rad off that orientation here")
 
+    def _joint_angles(self) -> Array:
+        """Read the joint angles of all the rig's arms, since a plan has to avoid the others."""
+        return sense(self._robot, self._kinematics)
 
-def _explain(status: Status, guard: Guard, peak: float) -> str:
-    """Why a motion that ran did not end as asked; empty if it did."""
-    if status == "reached":
-        return "it went the whole way and touched nothing" if guard.touch else ""
-    if status == "contact":
-        felt = f"{peak:.0f} N, over the limit of {guard.max_force:g} N" if peak else "something in the way"
-        return "" if guard.touch else f"stopped on feeling {felt}"
-    return {
-        "blocked": "something holds the arm back from its path",
-        "timeout": "the episode's time ran out",
-        "stopped": "the operator stopped the robot",
-    }.get(status, status)
+    def _notify(self, text: str) -> None:
+        """Send a notice, which names this arm if there are several."""
+        if len(self._robot.rig.arms) > 1:
+            text = f"arm {self.index}: {text}"
+        self._send_notice(text)

@@ -1,4 +1,8 @@
-"""The brief set: whole picks and places of numbered objects, for a model too small to write their steps."""
+"""This module defines the "brief" set of primitives, for a model that is too small to write the steps of a grasp.
+
+`see` prints the objects with numbers, and `lift` and `put` each do a whole pick, or pick and place, of a numbered
+object. They are built on the low-level primitives. Their docstrings are the policy's prompt.
+"""
 
 import math
 from typing import Any
@@ -16,15 +20,34 @@ from capgym.robots.pose import Array, floats
 from capgym.robots.rig import Rig
 
 UP = floats((0, 0, 1))
-CLEARANCE = 0.12
-"""Metres by which a thing is lifted, and carried over the others."""
-RESTING = 0.008
-FINGER_ROOM, BESIDE = 0.05, 0.012
+LIFT_HEIGHT = 0.12
+"""An object is lifted by this many metres, so that it is carried over the others. The pre-grasp is as high."""
+MIN_CARRY_HEIGHT = 0.04
+"""An object is brought over its placement at least this many metres above it."""
+PRE_PLACE_HEIGHT = 0.006
+"""An object is lowered to this many metres above its placement, and from there by feel."""
+LOWERING_DISTANCE = 0.5
+"""The hand feels this many metres downwards for a surface on which to set an object."""
+RELEASE_OPENING = 0.02
+"""The fingers let go by opening only this many metres further, so that they disturb no neighbour."""
+RETREAT_HEIGHT = 0.08
+"""The hand rises by this many metres once it has let go."""
+RESTING_GAP = 0.008
+"""One object rests on another if its bottom is within this many metres of the other's top."""
+FINGER_ROOM = 0.05
+"""A gap of this many metres between two objects leaves room for a finger."""
+FREE_GAPS = (FINGER_ROOM + 0.02, 3 * FINGER_ROOM)
+"""A free placement is looked for at these gaps, in metres, from where the object now stands."""
+NEIGHBOR_GAP = 0.012
+"""An object that is put next to another is left this many metres from it."""
+PLACEMENT_DIRECTIONS = 16
 
-_listed: "WeakKeyDictionary[Session, list[Object]]" = WeakKeyDictionary()
+_latest_objects: "WeakKeyDictionary[Session, list[Object]]" = WeakKeyDictionary()
+"""This holds the list that `see` last printed in each session. An object's number is its index there."""
 
 
 def brief_primitives(rig: Rig) -> dict[str, list[Primitive[..., Any]]]:
+    """Return the brief set under the title of its section in the prompt, or raise InputError if the rig is unfit."""
     if len(rig.arms) > 1 or rig.arms[0].model.hand.gripper is None:
         raise InputError('The level "brief" is for one arm with a gripper.')
     return {"Functions": [see, lift, put, motion.done]}
@@ -36,20 +59,24 @@ def see(session: Session) -> None:
 
     Call it first. Numbers are those of the latest list, and change when things move. What is held is not listed.
     """
-    things = _listed[session] = perception.find_objects(session.camera())
-    entries = [
-        f"{thing.color}={number}"
-        + "".join(f" on {below}" for below, other in enumerate(things) if _rests_on(thing, other))
-        for number, thing in enumerate(things)
-    ]
+    objects = perception.find_objects(session.camera())
+    _latest_objects[session] = objects
+    entries = []
+    for number, upper in enumerate(objects):
+        entry = f"{upper.color}={number}"
+        for lower_number, lower in enumerate(objects):
+            if _rests_on(upper, lower):
+                entry += f" on {lower_number}"
+        entries.append(entry)
     session.notify(", ".join(entries) or "nothing")
 
 
 @primitive
 def lift(session: Session, number: int) -> None:
     """Pick an object up and hold it. What was held is put down first."""
-    if _take(session, thing := _numbered(session, number)) is not None:
-        session.notify(f"holding {thing.color}")
+    chosen = _object_numbered(session, number)
+    if _pick_up(session, chosen) is not None:
+        session.notify(f"holding {chosen.color}")
 
 
 @primitive
@@ -58,74 +85,102 @@ def put(session: Session, number: int, on: int | None = None, near: int | None =
 
     Nothing may stand on the object, or on the one that it goes onto.
     """
-    arm, thing = session.arm(0), _numbered(session, number)
-    if number in (on, near) or None not in (on, near):
+    arm = session.arm(0)
+    chosen = _object_numbered(session, number)
+    if number in (on, near) or (on is not None and near is not None):
         raise InputError("give one other object.")
-    if on is None:
-        spot = _free_spot(session, thing, None if near is None else _numbered(session, near))
+    if on is not None:
+        lower = _object_numbered(session, on)
+        placement = lower.position + UP * (lower.size[2] + chosen.size[2]) / 2
+    elif near is not None:
+        placement = _free_placement(session, chosen, neighbor=_object_numbered(session, near))
     else:
-        spot = (support := _numbered(session, on)).position + UP * (support.size[2] + thing.size[2]) / 2
-    if (grasped := _take(session, thing)) is not None:
-        target = spot + grasped - thing.position
-        if motion.move_to(arm, floats((*target[:2], max(arm.state().pose.position[2], target[2] + 0.04)))):
-            motion.move_to(arm, target + 0.006 * UP)
-        _let_go(arm)
+        placement = _free_placement(session, chosen, neighbor=None)
+
+    grasp_position = _pick_up(session, chosen)
+    if grasp_position is not None:
+        hand_target = placement + grasp_position - chosen.position
+        carry_height = max(arm.state().pose.position[2], hand_target[2] + MIN_CARRY_HEIGHT)
+        if motion.move_to(arm, floats((*hand_target[:2], carry_height))):
+            motion.move_to(arm, hand_target + PRE_PLACE_HEIGHT * UP)
+        _set_down(arm)
     motion.home(arm)
     see(session)
 
 
-def _numbered(session: Session, number: int) -> Object:
-    things = _listed.get(session, [])
-    if not 0 <= number < len(things):
-        raise InputError(f"no object has the number {number}." if things else "call see() first.")
-    return things[number]
+def _object_numbered(session: Session, number: int) -> Object:
+    """Return the object that has this number in the list that `see` last printed."""
+    objects = _latest_objects.get(session, [])
+    if not objects:
+        raise InputError("call see() first.")
+    if not 0 <= number < len(objects):
+        raise InputError(f"no object has the number {number}.")
+    return objects[number]
 
 
-def _rests_on(thing: Object, other: Object) -> bool:
-    gap = thing.position[2] - other.position[2] - (thing.size[2] + other.size[2]) / 2
-    is_over = math.dist(thing.position[:2], other.position[:2]) < _radius(other)
-    return bool(thing.position[2] > other.position[2] and abs(gap) < RESTING and is_over)
+def _rests_on(upper: Object, lower: Object) -> bool:
+    gap = upper.position[2] - lower.position[2] - (upper.size[2] + lower.size[2]) / 2
+    is_over = math.dist(upper.position[:2], lower.position[:2]) < _footprint_radius(lower)
+    return bool(upper.position[2] > lower.position[2] and abs(gap) < RESTING_GAP and is_over)
 
 
-def _radius(thing: Object) -> float:
-    return math.hypot(*thing.size[:2]) / 2
+def _footprint_radius(seen_object: Object) -> float:
+    """Return the radius of the circle around the object's box, seen from above."""
+    return math.hypot(*seen_object.size[:2]) / 2
 
 
-def _take(session: Session, thing: Object) -> Array | None:
-    """Where the hand took hold of it, or None if it did not."""
+def _pick_up(session: Session, chosen: Object) -> Array | None:
+    """Grasp the object from above and lift it. Return where the hand took hold of it, or None if it did not."""
     arm = session.arm(0)
-    if (fingers := arm.state().gripper) and fingers.holding:
-        _let_go(arm)
-        motion.home(arm)
-    if not (options := geometry.grasps(session, arm, session.camera(), thing.points.astype(np.float64), -UP)):
-        return None
-    grasp = options[0]
-    motion.open_gripper(arm, grasp.opening)
-    if not motion.move_to(arm, grasp.position + CLEARANCE * UP, grasp.quaternion):
-        return None
-    holding = motion.move_to(arm, grasp.position) and motion.close_gripper(arm)
-    motion.move_by(arm, CLEARANCE * UP)
-    return grasp.position if holding else None
-
-
-def _let_go(arm: Arm) -> None:
-    motion.move_until_contact(arm, -UP, 0.5)
     fingers = arm.state().gripper
-    motion.open_gripper(arm, min((fingers.width if fingers else 0.0) + 0.02, arm.gripper.max_width))
-    motion.move_by(arm, 0.08 * UP)
+    if fingers and fingers.holding:
+        _set_down(arm)
+        motion.home(arm)
+    grasps = geometry.grasps(session, arm, session.camera(), chosen.points.astype(np.float64), -UP)
+    if not grasps:
+        return None
+    grasp = grasps[0]
+    motion.open_gripper(arm, grasp.opening)
+    if not motion.move_to(arm, grasp.position + LIFT_HEIGHT * UP, grasp.quaternion):
+        return None
+    is_holding = motion.move_to(arm, grasp.position) and motion.close_gripper(arm)
+    motion.move_by(arm, LIFT_HEIGHT * UP)
+    return grasp.position if is_holding else None
 
 
-def _free_spot(session: Session, thing: Object, beside: Object | None) -> Array:
-    """The place with room for the fingers that is nearest to the middle of the arm's reach."""
-    rig, anchor = session.robot.rig, beside or thing
-    others = [each for each in _listed[session] if each is not thing and each is not beside]
-    middle, angles = (sum(rig.arms[0].model.reach) / 2, 0.0), np.linspace(0, 2 * np.pi, 16, endpoint=False)
-    gaps = [BESIDE] if beside else [FINGER_ROOM + 0.02, 3 * FINGER_ROOM]
-    ring = np.column_stack([np.cos(angles), np.sin(angles)])
-    spots = np.concatenate([anchor.position[:2] + ring * (_radius(anchor) + _radius(thing) + gap) for gap in gaps])
+def _set_down(arm: Arm) -> None:
+    """Lower what the hand holds until it touches something, let go of it, and retreat upwards."""
+    motion.move_until_contact(arm, -UP, LOWERING_DISTANCE)
+    fingers = arm.state().gripper
+    width = fingers.width if fingers else 0.0
+    motion.open_gripper(arm, min(width + RELEASE_OPENING, arm.gripper.max_width))
+    motion.move_by(arm, RETREAT_HEIGHT * UP)
 
-    def crowding(spot: Array) -> tuple[float, float]:
-        rooms = (math.dist(spot, other.position[:2]) - _radius(other) - _radius(thing) for other in others)
-        return -min(FINGER_ROOM, *rooms, FINGER_ROOM), math.dist(spot, middle)
 
-    return floats((*min(spots, key=crowding), (rig.workspace.table or 0.0) + thing.size[2] / 2))
+def _free_placement(session: Session, chosen: Object, neighbor: Object | None) -> Array:
+    """Return a position on the table for the object's centre, next to `neighbor` or else near where it now stands.
+
+    Of the positions that leave room for the fingers, it is the one nearest to the middle of the arm's reach.
+    """
+    rig = session.robot.rig
+    anchor = neighbor or chosen
+    gaps = (NEIGHBOR_GAP,) if neighbor else FREE_GAPS
+    angles = np.linspace(0, 2 * np.pi, PLACEMENT_DIRECTIONS, endpoint=False)
+    directions = np.column_stack([np.cos(angles), np.sin(angles)])
+    touching_distance = _footprint_radius(anchor) + _footprint_radius(chosen)
+    candidates = np.concatenate([anchor.position[:2] + directions * (touching_distance + gap) for gap in gaps])
+
+    obstacles = [other for other in _latest_objects[session] if other is not chosen and other is not neighbor]
+    middle_of_reach = (sum(rig.arms[0].model.reach) / 2, 0.0)
+
+    def cost(candidate: Array) -> tuple[float, float]:
+        # More room than a finger needs is no better.
+        room = FINGER_ROOM
+        for obstacle in obstacles:
+            distance = math.dist(candidate, obstacle.position[:2])
+            room = min(room, distance - _footprint_radius(obstacle) - _footprint_radius(chosen))
+        return -room, math.dist(candidate, middle_of_reach)
+
+    x, y = min(candidates, key=cost)
+    table_height = rig.workspace.table or 0.0
+    return floats((x, y, table_height + chosen.size[2] / 2))

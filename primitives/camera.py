@@ -1,4 +1,4 @@
-"""One camera, as primitives use it."""
+"""This module defines `Camera`, through which primitives get one camera's frames and what can be seen in them."""
 
 import math
 
@@ -12,60 +12,85 @@ from capgym.robots.kinematics import Kinematics, sense
 from capgym.robots.pose import Array
 from capgym.robots.robot import Robot
 
-SAME_SURFACE = 0.03
-"""Neighbouring depths within this share of each other lie on one surface, and may be interpolated."""
+SAME_SURFACE_SHARE = 0.03
+"""Neighbouring depths that differ by less than this share lie on one surface, and may be interpolated."""
 HOLE_RADIUS = 3
-"""Pixels around a hole in the depth image from which it is filled."""
+"""A hole in the depth image is filled from up to this many pixels away."""
 
 
 class Camera:
-    """A primitive that takes a `Camera` gets the one that the policy chose with `camera=`."""
+    """This captures frames from one camera of the rig, segments them, and turns their pixels into points.
+
+    A primitive that takes a `Camera` gets the one that the policy chose with `camera=`.
+
+    Attributes:
+        name: The camera's name in the rig.
+        pixels: The convention in which the policy writes pixels.
+        senses_depth: Whether the camera measures depth.
+    """
 
     def __init__(self, robot: Robot, kinematics: Kinematics, name: str, pixels: PixelConvention) -> None:
-        self.name, self.pixels = name, pixels
-        self._robot, self._kinematics = robot, kinematics
-        self._survey: Segmentation | None = None
+        self.name = name
+        self.pixels = pixels
         self.senses_depth = robot.rig.camera(name).senses_depth
+        self._robot = robot
+        self._kinematics = kinematics
+        self._last_segmentation: Segmentation | None = None
 
     def frame(self) -> Frame:
+        """Return the present RGB-D frame, with the camera's pose and intrinsics."""
         return self._robot.capture(self.name)
 
     def segmentation(self) -> Segmentation:
-        """The support surface and the objects on it, worked out once for each picture."""
+        """Return the table's plane and the objects on it. They are worked out only once for each frame."""
         frame = self.frame()
-        if self._survey is None or self._survey.frame is not frame:
-            joints, rig = sense(self._robot, self._kinematics), self._robot.rig
-            tools = [self._kinematics.pose(arm, joints).position for arm in range(len(rig.arms))]
-            try:
-                self._survey = segment_frame(frame, rig.workspace, self._kinematics.solids(joints), tools)
-            except InputError as error:
-                # No argument goes into a survey, so this is never a mistake of the policy's or of the user's.
-                raise FaultError(f"Perception failed: {with_place(error)}") from error
-        return self._survey
+        if self._last_segmentation is None or self._last_segmentation.frame is not frame:
+            self._last_segmentation = self._segment(frame)
+        return self._last_segmentation
 
     def point(self, u: float, v: float) -> Array:
-        """The surface point under a pixel, which is given in the policy's units."""
+        """Return the base-frame point of the surface that is seen at a pixel, which is given in the policy's units."""
         frame = self.frame()
         column, row = self.pixels.to_pixels(u, v, frame.intrinsics)
         depth = _depth_at(frame.depth, column, row)
         if math.isnan(depth):
-            raise InputError(
-                f"the depth at {self.pixels.ordered(u, v)} is unknown. Try a pixel nearby, or another camera."
-            )
+            pixel = self.pixels.ordered(u, v)
+            raise InputError(f"the depth at {pixel} is unknown. Try a pixel nearby, or another camera.")
         return frame.deproject(column, row, depth)
+
+    def _segment(self, frame: Frame) -> Segmentation:
+        """Segment a frame, leaving out the robot as its joint encoders now place it."""
+        joints = sense(self._robot, self._kinematics)
+        rig = self._robot.rig
+        hand_positions = [self._kinematics.pose(arm, joints).position for arm in range(len(rig.arms))]
+        try:
+            return segment_frame(frame, rig.workspace, self._kinematics.solids(joints), hand_positions)
+        except InputError as error:
+            # No argument goes into a segmentation, so this is never a mistake of the policy's or of the user's.
+            raise FaultError(f"Perception failed: {with_place(error)}") from error
 
 
 def _depth_at(depth: Array, u: float, v: float) -> float:
-    left, top = min(int(u), depth.shape[1] - 2), min(int(v), depth.shape[0] - 2)
+    """Return the depth at a fractional pixel, or NaN if none is known there or nearby.
+
+    It is interpolated on a smooth surface. At an edge or in a hole it is taken from the nearest pixels that have one.
+    """
+    left = min(int(u), depth.shape[1] - 2)
+    top = min(int(v), depth.shape[0] - 2)
     corners = depth[top : top + 2, left : left + 2].astype(np.float64)
-    if corners.max() - corners.min() < SAME_SURFACE * corners.min():
+    if corners.max() - corners.min() < SAME_SURFACE_SHARE * corners.min():
+        across = u - left
+        down = v - top
         # On a plane it is the inverse of the depth that is linear across the image.
-        across, down = u - left, v - top
-        return float(1 / (np.array([1 - down, down]) @ (1 / corners) @ np.array([1 - across, across])))
-    column, row = round(u), round(v)
+        inverse_depth = np.array([1 - down, down]) @ (1 / corners) @ np.array([1 - across, across])
+        return float(1 / inverse_depth)
+
+    column = round(u)
+    row = round(v)
     for radius in range(HOLE_RADIUS + 1):
-        around = depth[max(row - radius, 0) : row + radius + 1, max(column - radius, 0) : column + radius + 1]
-        if known := sorted(around[np.isfinite(around)].tolist()):
-            # A real sample, since a mean across an edge would lie in mid-air.
-            return float(known[(len(known) - 1) // 2])
+        patch = depth[max(row - radius, 0) : row + radius + 1, max(column - radius, 0) : column + radius + 1]
+        known_depths = sorted(patch[np.isfinite(patch)].tolist())
+        if known_depths:
+            # The lower median is a real sample, whereas a mean across an edge would lie in mid-air.
+            return float(known_depths[(len(known_depths) - 1) // 2])
     return math.nan

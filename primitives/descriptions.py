@@ -1,9 +1,14 @@
-"""Choosing the object that a few words describe: by its name, colour, shape, size and place."""
+"""This module chooses the object that a few words describe, such as "the left red cube", with no learned model.
+
+Words for a name, a colour or a shape filter the candidates. Words for size or place, such as "largest" or "left", then
+rank those that remain. If that does not leave exactly one, an error lists what there is.
+"""
 
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from capgym.errors import InputError
 from capgym.primitives.reasons import CallError
@@ -11,11 +16,19 @@ from capgym.primitives.results import short_text
 from capgym.primitives.vision.colors import COLOR_WORDS
 from capgym.robots.pose import Array
 
-MAX_DESCRIPTION = 200
-CLEAR_LEAD = 0.008
-"""Metres by which the leftmost, largest or highest must lead the next for that word to mean it."""
+MAX_DESCRIPTION_LENGTH = 200
+MAX_LISTED_OBJECTS = 12
+MIN_LEAD = 0.008
+"""The leftmost, largest or highest object must lead the next by this many metres for that word to mean it."""
+EVEN_RATIO = 1.25
+"""A cube's or a ball's longest side is less than this many times its shortest."""
+BAR_RATIO = 2.5
+"""A bar's longest side is more than this many times the next."""
+PLATE_RATIO = 4
+"""A plate's longest side is more than this many times its shortest."""
 
-FILLERS = frozenset("the a an of on at in is that which one object thing item most side s".split())  # noqa: SIM905
+# The "s" is what is left of a possessive, as in "the pot's handle".
+FILLER_WORDS = frozenset("the a an of on at in is that which one object thing item most side s".split())  # noqa: SIM905
 SYNONYMS = {
     "grey": "gray",
     "violet": "purple",
@@ -34,94 +47,137 @@ _RELATION = re.compile(
     r"|\b(left|right|top|front) of\b"
     r"|\b(on|in|at)\b(?!\s+(the\s+)?(very\s+)?(left|right|top|bottom|far|near|table)\b)"
 )
+"""This matches a negation or a relation to another object, neither of which is understood. "On the left" is neither."""
 
 
 @dataclass(frozen=True, eq=False)
 class DescribedObject:
-    """An object, and the words that are known to fit it."""
+    """This is one object that a description might mean.
+
+    Attributes:
+        words: The words that are known to fit it.
+        position: Its centre, in metres in the base frame.
+        size: The sides of its box, in metres, with the height last.
+        label: What to call it in a message.
+        rightward_offset: How many metres it lies to the right, as the main camera sees it.
+        is_part: Whether it is a part of an object, such as a handle. A part is meant only if no whole object fits.
+    """
 
     words: frozenset[str]
     position: Array
     size: Array
     label: str
-    across: float
-    """Metres to the right, as the main camera sees it."""
+    rightward_offset: float
     is_part: bool = False
-    """A part is meant only if no whole object fits."""
 
 
-# Each word picks the greatest of its measure.
-_MEASURES: dict[str, Callable[[DescribedObject], float]] = {
-    "left leftmost": lambda each: -each.across,
-    "right rightmost": lambda each: each.across,
-    "far farthest furthest": lambda each: math.hypot(*each.position[:2]),
-    "near nearest closest": lambda each: -math.hypot(*each.position[:2]),
-    "top topmost upper highest": lambda each: each.position[2],
-    "bottom lower lowest": lambda each: -each.position[2],
-    "big bigger biggest large larger largest": lambda each: math.cbrt(each.size.prod()),
-    "small smaller smallest little": lambda each: -math.cbrt(each.size.prod()),
-    "tall taller tallest": lambda each: each.size[2],
-    "short shorter shortest": lambda each: -each.size[2],
+Measure: TypeAlias = Callable[[DescribedObject], float]
+
+_MEASURES: dict[str, Measure] = {
+    "left leftmost": lambda candidate: -candidate.rightward_offset,
+    "right rightmost": lambda candidate: candidate.rightward_offset,
+    "far farthest furthest": lambda candidate: math.hypot(*candidate.position[:2]),
+    "near nearest closest": lambda candidate: -math.hypot(*candidate.position[:2]),
+    "top topmost upper highest": lambda candidate: candidate.position[2],
+    "bottom lower lowest": lambda candidate: -candidate.position[2],
+    "big bigger biggest large larger largest": lambda candidate: math.cbrt(candidate.size.prod()),
+    "small smaller smallest little": lambda candidate: -math.cbrt(candidate.size.prod()),
+    "tall taller tallest": lambda candidate: candidate.size[2],
+    "short shorter shortest": lambda candidate: -candidate.size[2],
 }
 SUPERLATIVES = {word: measure for words, measure in _MEASURES.items() for word in words.split()}
+"""Each of these words picks the candidate for which its measure, in metres, is the greatest."""
 
 
 class NotFoundError(InputError):
-    """Nothing fits. Another camera might still see something that does."""
+    """No object fits the description. Another camera might still see one that does."""
 
 
 def words_of(text: str) -> list[str]:
-    return [SYNONYMS.get(word, word) for word in re.findall(r"[^\W_]+", text.lower()) if word not in FILLERS]
+    """Return the text's words in lower case, with the filler words left out and the synonyms replaced."""
+    words = re.findall(r"[^\W_]+", text.lower())
+    return [SYNONYMS.get(word, word) for word in words if word not in FILLER_WORDS]
 
 
 def shape_words(size: Array, outline: str) -> set[str]:
-    """For an object whose `outline` from above is "square" or "round", or "dome" if it has no flat top."""
+    """Return the words that fit an object's shape.
+
+    Args:
+        size: The sides of its box.
+        outline: "square" or "round", as it looks from above, or "dome" if it has no flat top.
+    """
     shortest, middle, longest = sorted(size.tolist())
-    even = longest < 1.25 * shortest
+    has_even_sides = longest < EVEN_RATIO * shortest
+    words = set()
     if outline == "square":
-        return {"box", *["cube"] * even, *["bar"] * (longest > 2.5 * middle)}
-    if outline == "round":
-        return {"cylinder", *["plate"] * (longest > 4 * shortest)}
-    return {"ball"} if even else set()
+        words.add("box")
+        if has_even_sides:
+            words.add("cube")
+        if longest > BAR_RATIO * middle:
+            words.add("bar")
+    elif outline == "round":
+        words.add("cylinder")
+        if longest > PLATE_RATIO * shortest:
+            words.add("plate")
+    elif has_even_sides:
+        words.add("ball")
+    return words
 
 
 def check_description(description: str) -> None:
-    if len(description) > MAX_DESCRIPTION:
-        raise CallError(f"object_name must be at most {MAX_DESCRIPTION} characters.")
+    """Raise CallError if the description is too long."""
+    if len(description) > MAX_DESCRIPTION_LENGTH:
+        raise CallError(f"object_name must be at most {MAX_DESCRIPTION_LENGTH} characters.")
 
 
 def choose(description: str, candidates: Sequence[DescribedObject]) -> tuple[int, list[str]]:
-    """The index of the one candidate that fits, and the words that could not be checked. It never guesses."""
+    """Return the index of the one candidate that fits the description, and the words that could not be checked.
+
+    It never guesses. It raises `NotFoundError` if none fits, and InputError if several do or the words are unclear.
+    """
     check_description(description)
     words = words_of(description)
-    known = {*COLOR_WORDS, *SHAPE_WORDS, *(word for each in candidates for word in each.words)}
-    required = {word for word in words if word in known}
-    ranking = [word for word in words if word in SUPERLATIVES and word not in known]
-    unchecked = [word for word in words if word not in known and word not in ranking]
-    if _RELATION.search(description.lower()) or (unchecked and not required):
-        raise InputError(
-            f'cannot tell what "{description}" is. Give only its own colour, shape, size or place. {_list(candidates)}'
-        )
-    fitting = [each for each in candidates if required <= each.words]
+    vocabulary = set(COLOR_WORDS | SHAPE_WORDS)
+    for candidate in candidates:
+        vocabulary |= candidate.words
+    required_words = {word for word in words if word in vocabulary}
+    ranking_words = [word for word in words if word in SUPERLATIVES and word not in vocabulary]
+    unchecked_words = [word for word in words if word not in vocabulary and word not in ranking_words]
+    if _RELATION.search(description.lower()) or (unchecked_words and not required_words):
+        advice = "Give only its own colour, shape, size or place."
+        raise InputError(f'cannot tell what "{description}" is. {advice} {_listing(candidates)}')
+
+    fitting = [candidate for candidate in candidates if required_words <= candidate.words]
     if not fitting:
-        raise NotFoundError(f'nothing that can be seen fits "{description}". {_list(candidates)}')
-    fitting = [each for each in fitting if not each.is_part] or fitting
-    for word in ranking:
-        best = max(map(SUPERLATIVES[word], fitting))
-        fitting = [each for each in fitting if SUPERLATIVES[word](each) > best - CLEAR_LEAD]
+        raise _not_found(description, candidates)
+    whole_objects = [candidate for candidate in fitting if not candidate.is_part]
+    fitting = whole_objects or fitting
+    for word in ranking_words:
+        fitting = _leaders(fitting, SUPERLATIVES[word])
     if len(fitting) > 1:
-        raise InputError(
-            f'"{description}" fits several objects. Add a word such as left, near or top. {_list(fitting)}'
-        )
+        advice = "Add a word such as left, near or top."
+        raise InputError(f'"{description}" fits several objects. {advice} {_listing(fitting)}')
+
+    chosen = fitting[0]
     # A plain cube or ball is no hammer, whatever its colour.
-    if unchecked and not required & SHAPE_WORDS and fitting[0].words & {"cube", "ball"}:
-        raise NotFoundError(f'nothing that can be seen fits "{description}". {_list(candidates)}')
-    return candidates.index(fitting[0]), unchecked
+    names_unknown_shape = unchecked_words and not required_words & SHAPE_WORDS
+    if names_unknown_shape and chosen.words & {"cube", "ball"}:
+        raise _not_found(description, candidates)
+    return candidates.index(chosen), unchecked_words
 
 
-def _list(candidates: Sequence[DescribedObject]) -> str:
-    return (
-        "There is: "
-        + ("; ".join(f"{each.label} at {short_text(each.position)}" for each in candidates[:12]) or "nothing")
-        + "."
-    )
+def _leaders(candidates: Sequence[DescribedObject], measure: Measure) -> list[DescribedObject]:
+    """Return the candidate with the greatest measure, and those that it does not clearly lead."""
+    greatest = max(map(measure, candidates))
+    return [candidate for candidate in candidates if measure(candidate) > greatest - MIN_LEAD]
+
+
+def _not_found(description: str, candidates: Sequence[DescribedObject]) -> NotFoundError:
+    return NotFoundError(f'nothing that can be seen fits "{description}". {_listing(candidates)}')
+
+
+def _listing(candidates: Sequence[DescribedObject]) -> str:
+    """Return a sentence that lists the first few candidates with their positions."""
+    listed = candidates[:MAX_LISTED_OBJECTS]
+    entries = "; ".join(f"{candidate.label} at {short_text(candidate.position)}" for candidate in listed)
+    return f"There is: {entries or 'nothing'}."

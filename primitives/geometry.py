@@ -1,4 +1,8 @@
-"""The primitives that compute: shapes from points, grasps and rotations."""
+"""This module defines the primitives that compute: shapes from points, grasps, and orientations of the gripper.
+
+Their docstrings are the policy's prompt, where they appear in this order. Lengths are in metres in the base frame,
+angles are in radians, and quaternions are (w, x, y, z). None of them moves the robot.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -14,13 +18,13 @@ from capgym.primitives.arguments import (
     MismatchError,
     Points,
     Quaternion,
-    finite,
+    finite_array,
 )
 from capgym.primitives.arm import Arm
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import primitive
 from capgym.primitives.grasp_sampler import candidate_grasps
-from capgym.primitives.reasons import CallError
+from capgym.primitives.reasons import CallError, CallReason
 from capgym.primitives.results import Result, rounded
 from capgym.primitives.session import Session
 from capgym.primitives.vision.support import Support
@@ -29,21 +33,27 @@ from capgym.robots.pose import DOWN, Array, Pose, canonical, floats
 
 MAX_GRASPS = 5
 MAX_REACH_CHECKS = 12
-STANDOFF = 0.08
-"""Metres back along the approach from which a grasp must be reachable too."""
+"""Only this many of the best grasp candidates are tried with inverse kinematics."""
+PRE_GRASP_DISTANCE = 0.08
+"""The arm must also be able to reach a pre-grasp, this many metres back along the approach."""
 MAX_NORMALS = 100_000
+ORTHONORMAL_TOLERANCE = 0.02
+"""A matrix times its transpose may differ from the identity by this much, and still be taken for a rotation."""
 
 
-def _rotation_matrix(value: Any) -> Array:
+def _to_rotation_matrix(value: Any) -> Array:
+    """Check a policy's rotation matrix, or take the one out of its 4 x 4 pose."""
     expected = "a 3 x 3 rotation matrix, or a 4 x 4 pose"
-    matrix = finite(value, expected, (3, 3), (4, 4))[:3, :3]
-    if abs(matrix @ matrix.T - np.eye(3)).max() > 0.02 or np.linalg.det(matrix) < 0:
+    matrix = finite_array(value, expected, (3, 3), (4, 4))[:3, :3]
+    if abs(matrix @ matrix.T - np.eye(3)).max() > ORTHONORMAL_TOLERANCE or np.linalg.det(matrix) < 0:
         raise MismatchError(expected)
     return matrix
 
 
 @dataclass(frozen=True, eq=False)
 class Box(Result):
+    """This is what `fit_box` returns. `size` is along the box's axes, and `yaw` is the heading of its x axis."""
+
     position: Array
     size: Array
     quaternion: Array
@@ -52,6 +62,8 @@ class Box(Result):
 
 @dataclass(frozen=True, eq=False)
 class Plane(Result):
+    """This is what `fit_plane` returns. `inliers` has one boolean for each point."""
+
     position: Array
     normal: Array
     inliers: Array = field(repr=False)
@@ -59,6 +71,8 @@ class Plane(Result):
 
 @dataclass(frozen=True, eq=False)
 class Circle(Result):
+    """This is what `fit_circle` returns. `error` is the RMS distance of the points from the circle."""
+
     position: Array
     normal: Array
     radius: float
@@ -67,6 +81,8 @@ class Circle(Result):
 
 @dataclass(frozen=True, eq=False)
 class Registration(Result):
+    """This is what `register` returns. `fitness` is the share of points that match, and `error` their RMS distance."""
+
     transform: Array
     fitness: float
     error: float
@@ -74,11 +90,27 @@ class Registration(Result):
 
 @dataclass(frozen=True, eq=False)
 class Grasp(Result):
+    """This is a pose of the hand at which closing the fingers pinches an object.
+
+    Attributes:
+        width: The object's width between the fingers.
+        opening: How far the fingers may be open as they come in, without hitting anything.
+        score: The grasp's quality, from 0 to 1.
+    """
+
     position: Array
     quaternion: Array
     width: float
     opening: float
     score: float
+
+
+@dataclass(frozen=True)
+class GraspFailure:
+    """This says why no grasp was found: as a fixed word for the record, and as a message for the policy."""
+
+    reason: CallReason
+    message: str
 
 
 @primitive
@@ -89,7 +121,8 @@ def fit_box(points: Points, upright: bool = True) -> Box:
     """
     frame, size = shape_fits.fit_box(points, upright)
     x_axis = frame.rotation[:, 0]
-    return Box(frame.position, size, canonical(frame.quaternion), float(np.arctan2(x_axis[1], x_axis[0])))
+    yaw = float(np.arctan2(x_axis[1], x_axis[0]))
+    return Box(frame.position, size, canonical(frame.quaternion), yaw)
 
 
 @primitive
@@ -131,59 +164,65 @@ def grasps(session: Session, arm: Arm, camera: Camera, points: Points, approach:
     `.opening`. Move to `.position` with `.quaternion`, and close. `.width` is the object's there, and
     `.score` runs from 0 to 1. If there is none, the list is empty and the reason is printed.
     """
-    survey = camera.segmentation()
-    found, hindrance = reachable_grasps(arm, points, survey.obstacles(), survey.support, approach)
-    if not found:
-        session.notify(f"found none{f' for arm {arm.index}' if len(session.arms) > 1 else ''}: {hindrance}")
-        session.reason = hindrance.reason
-    return found
+    segmentation = camera.segmentation()
+    reachable, failure = reachable_grasps(arm, points, segmentation.obstacles(), segmentation.support, approach)
+    if failure is not None:
+        which_arm = f" for arm {arm.index}" if len(session.arms) > 1 else ""
+        session.notify(f"found none{which_arm}: {failure.message}")
+        session.reason = failure.reason
+    return reachable
 
 
 def reachable_grasps(
     arm: Arm, points: Array, obstacles: Array, support: Support, approach: Array
-) -> tuple[list[Grasp], CallError]:
-    """The best grasps, and the error that says why if there is none."""
-    found = []
-    candidates, hindrance = candidate_grasps(points, obstacles, support, approach, arm.gripper)
-    here = arm.state().pose
+) -> tuple[list[Grasp], GraspFailure | None]:
+    """Return the best grasps that the arm can reach and None, or else an empty list and the reason.
+
+    Args:
+        arm: The arm that is to grasp.
+        points: The object's visible surface, as N x 3 points.
+        obstacles: The points that the hand has to keep clear of.
+        support: The table's plane.
+        approach: The unit direction in which the hand comes in.
+    """
+    candidates, failure_message = candidate_grasps(points, obstacles, support, approach, arm.gripper)
+    hand_pose = arm.state().pose
+    reachable = []
     for candidate in candidates[:MAX_REACH_CHECKS]:
-        # The fingers are alike, so a half turn is the same grasp.
-        poses = sorted((candidate.pose, candidate.pose.turned(approach * np.pi)), key=here.angle)
-        reachable = (pose for pose in poses if arm.can_reach(pose, pose.shifted(-approach * STANDOFF)))
-        if pose := next(reachable, None):
-            found.append(
-                Grasp(
-                    pose.position,
-                    canonical(pose.quaternion),
-                    candidate.width,
-                    candidate.opening,
-                    candidate.score,
-                )
-            )
-        if len(found) == MAX_GRASPS:
+        # The fingers are alike, so a half turn gives the same grasp. The one that turns the hand less is tried first.
+        equivalent_poses = [candidate.pose, candidate.pose.turned(approach * np.pi)]
+        for pose in sorted(equivalent_poses, key=hand_pose.angle):
+            pre_grasp = pose.shifted(-approach * PRE_GRASP_DISTANCE)
+            if arm.can_reach(pose, pre_grasp):
+                quaternion = canonical(pose.quaternion)
+                reachable.append(Grasp(pose.position, quaternion, candidate.width, candidate.opening, candidate.score))
+                break
+        if len(reachable) == MAX_GRASPS:
             break
+    if reachable:
+        return reachable, None
     if candidates:
-        return found, CallError("all are out of reach, or would make the robot touch itself", "out_of_reach")
-    return found, CallError(hindrance, "no_grasp")
+        return [], GraspFailure("out_of_reach", "all are out of reach, or would make the robot touch itself")
+    return [], GraspFailure("no_grasp", failure_message)
 
 
 @primitive
 def gripper_down(yaw: Angle = 0.0) -> Array:
     """The quaternion that points the gripper down, turned by `yaw` about z. At 0 the fingers close along y."""
-    return _tidy(rotations.multiply(rotations.about_z(yaw), floats(DOWN)))
+    return _rounded_quaternion(rotations.multiply(rotations.about_z(yaw), floats(DOWN)))
 
 
 @primitive
 def gripper_towards(direction: Direction, roll: Angle = 0.0) -> Array:
     """The quaternion that points the gripper along `direction`. At `roll` 0 the fingers close horizontally, and a
     wrist camera is on top. `roll` turns it about `direction`, by the right-hand rule."""
-    return _tidy(shape_fits.tool_frame(direction).turned(direction * roll).quaternion)
+    return _rounded_quaternion(shape_fits.tool_frame(direction).turned(direction * roll).quaternion)
 
 
 @primitive
 def rotate(quaternion: Quaternion, axis: Direction, angle: Angle) -> Array:
     """An orientation turned further by `angle` about an axis of the base frame."""
-    return _tidy(Pose.of(quaternion=quaternion).turned(axis * angle).quaternion)
+    return _rounded_quaternion(Pose.of(quaternion=quaternion).turned(axis * angle).quaternion)
 
 
 @primitive
@@ -193,10 +232,11 @@ def quaternion_to_matrix(quaternion: Quaternion) -> Array:
 
 
 @primitive
-def matrix_to_quaternion(matrix: Annotated[Array, Convert(_rotation_matrix)]) -> Array:
+def matrix_to_quaternion(matrix: Annotated[Array, Convert(_to_rotation_matrix)]) -> Array:
     """The quaternion of a rotation matrix."""
-    return _tidy(rotations.from_matrix(matrix))
+    return _rounded_quaternion(rotations.from_matrix(matrix))
 
 
-def _tidy(quaternion: Array) -> Array:
+def _rounded_quaternion(quaternion: Array) -> Array:
+    """Round a quaternion, and choose between it and its negative so that one rotation always prints the same."""
     return rounded(canonical(quaternion))

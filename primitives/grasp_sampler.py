@@ -1,50 +1,81 @@
-"""Antipodal grasps from a partial point cloud.
+"""This module samples parallel-jaw grasps of an object from a partial point cloud.
 
-A camera sees only the near side of an object, but it sees the whole outline along the approach. So
-opposite contacts are looked for on that outline: of the whole object, and of its top alone, which is
-where a rim stands free.
+`antipodal.py` finds pairs of opposite contacts on the object's outline. Each pair becomes a grasp here, if the hand can
+close on it at some depth with its fingers and palm clear of the table, of other objects and of the rest of the object.
+
+Lengths are in metres. Most of the work is in the approach frame, whose z axis is the direction in which the hand comes
+in, so that the smallest z is the nearest to the hand. The tool point is the point between the fingertips.
 """
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum
 
-import cv2
 import numpy as np
 
-from capgym.primitives.shape_fits import thinned, tool_frame
+from capgym.primitives.antipodal import CELL_SIZE, ContactPair, best_contact_pairs
+from capgym.primitives.shape_fits import subsample, tool_frame
 from capgym.primitives.vision.support import Support
 from capgym.robots.arm_model import Gripper
 from capgym.robots.pose import Array, Pose, about_z
 
-CELL = 0.0015
-MAX_CELLS = 160
-BORDER = 8
-OUTLINE_POINTS = 110
-FRICTION_CONE = math.radians(22)
-CORNER = 0.27
-"""The bulge past which a contact is a corner. A right angle has 0.5, and a circle no more than 0.21."""
-MAX_DEPTH = 0.022
-"""Metres below the local top at which the tool point goes, unless the object is lower than twice that."""
-SHALLOWER = 0.01
 CLEARANCE = 0.003
+"""The fingers and the palm keep this far from everything as they come in."""
+MAX_GRASP_DEPTH = 0.022
+"""The tool point goes this far past the object's front, but never more than halfway through the object."""
+SHALLOWER_STEP = 0.01
+"""If the palm would hit something, the grasp is tried again this much shallower."""
+THIN_WALL = 0.025
+"""A wall that is thinner than this may be pinched by its rim."""
+RIM_DEPTH = 0.008
+"""A pinch of a rim puts the tool point this far past the rim's edge."""
+FALLBACK_SCORE_FACTOR = 0.8
+"""A score is multiplied by this for a shallower grasp, and for a pinch of a rim."""
+MIN_SCORE_SHARE = 0.55
+"""A grasp is offered only if it has more than this share of the best one's score."""
 STRAY_POINTS = 2
-"""Points in a finger's way that are put down to noise."""
-FROM_ABOVE = 0.98
-THIN_WALL, RIM_DEPTH = 0.025, 0.008
-WORTHWHILE = 0.55
-"""Of the best grasp's score, the share below which another is not offered."""
-SHORTLIST = 16
-DISTINCT = (0.012, math.radians(25))
-"""Grasps closer than this in both position and turn count as one."""
-ONLY_EDGES = (
-    "the points show only edges, and not two sides to squeeze. Try the wrist camera or another approach; or, as for a "
-    "bar handle, move to its centre with gripper_towards(approach)"
-)
+"""Up to this many points in the path of a finger, or of the palm, are put down to noise."""
+FROM_ABOVE_COSINE = 0.98
+"""An approach is from above if it makes at least this cosine with straight down. Any other is from the side."""
+MIN_DESCENT = 0.5
+"""Drawing back lifts the hand off the table only if its approach makes more than this cosine with straight down."""
+CONTACT_TOLERANCE = 2 * CELL_SIZE
+"""A point is taken to touch a finger if it lies this near to the line along which the finger comes in."""
+MAX_EXTRUSION_LEVELS = 60
+GOLDEN_FRACTION = 0.618
+"""The multiples of this spread evenly between 0 and 1, once their whole parts are dropped."""
+
+# These caps on the numbers of points keep the sampler fast.
+MAX_OBJECT_POINTS = 50_000
+MAX_EXTRUDED_OBJECT_POINTS = 40_000
+MAX_EXTRUDED_OBSTACLE_POINTS = 20_000
+MAX_OBJECT_COLLISION_POINTS = 800
+MAX_OBSTACLE_COLLISION_POINTS = 4000
+
+
+class _Rejection(Enum):
+    """These are the reasons for which a pair of contacts gives no grasp. Each value is the message for the policy."""
+
+    ONLY_EDGES = (
+        "the points show only edges, and not two sides to squeeze. Try the wrist camera or another approach; or, as "
+        "for a bar handle, move to its centre with gripper_towards(approach)"
+    )
+    HITS_TABLE = "the hand would hit the table"
+    HITS_OBSTACLE = "something beside it, or on it, is in the hand's way; move that, or try a slanted approach"
 
 
 @dataclass(frozen=True, eq=False)
 class GraspCandidate:
+    """This is a grasp that is free of collisions. The arm may still be unable to reach it.
+
+    Attributes:
+        pose: The pose of the tool point, in the base frame.
+        width: The object's width between the fingers.
+        opening: How far the fingers may be open as they come in.
+        score: The grasp's quality, from 0 to 1.
+    """
+
     pose: Pose
     width: float
     opening: float
@@ -54,191 +85,182 @@ class GraspCandidate:
 def candidate_grasps(
     points: Array, obstacles: Array, support: Support, approach: Array, gripper: Gripper
 ) -> tuple[list[GraspCandidate], str]:
-    """Grasps that are clear of `obstacles`, the support and the rest of the object, best first; and what
-    stood most in the way."""
-    if approach[2] > -FROM_ABOVE:
-        near = np.linalg.norm(obstacles[:, :2] - points[:, :2].mean(axis=0), axis=1) < gripper.palm_size[1]
-        points = _extruded(points, points[:, 2].min(), 40_000)
-        obstacles = _extruded(obstacles[near], support.z_at(*points[0, :2]), 20_000)
-    # From here on, z is the approach: the smallest z is the nearest to the hand.
-    frame = tool_frame(approach)
-    local = thinned(points, 50_000) @ frame.rotation
-    reach = math.hypot(*gripper.palm_size) / 2
-    others = obstacles @ frame.rotation
-    near = (
-        (others[:, :2] > local[:, :2].min(axis=0) - reach) & (others[:, :2] < local[:, :2].max(axis=0) + reach)
-    ).all(axis=1)
-    others = np.concatenate([thinned(local, 800), thinned(others[near], 4000)])
+    """Return the collision-free grasps, best first, and a message that says why if there is none.
 
-    found, hindrances = [], Counter[str]()
-    for x, y, front, angle, width, score in _shortlist(local, gripper):
-        back = local[:, 2].max()
-        if approach[2] > -FROM_ABOVE:
-            front, back = _shared_depths(local - (x, y, 0), angle, width)
-            if back - front < gripper.finger_width / 2:
-                hindrances[ONLY_EDGES] += 1
-                continue
-        depth = front + min(MAX_DEPTH, (back - front) / 2, gripper.depth - 2 * CLEARANCE)
-        pose = _above_support(frame @ Pose.of((x, y, depth), about_z(angle - math.pi / 2)), support, gripper, width)
-        if pose is None or (depth := float(pose.position @ approach)) + gripper.tip_reach < front + CLEARANCE:
-            hindrances["the hand would hit the table"] += 1
-            continue
-        opening = _widest_opening(others - (x, y, depth), angle, width, gripper)
-        if not opening and depth - front > 2 * SHALLOWER:
-            # The palm would meet something, such as a lid's knob.
-            pose, score = pose.shifted(-approach * SHALLOWER), score * 0.8
-            opening = _widest_opening(others - (x, y, depth - SHALLOWER), angle, width, gripper)
-        if opening >= width + 2 * CLEARANCE:
-            room = min((opening - width) / (gripper.max_width - width), 1.0)
-            found.append(GraspCandidate(pose, width, opening, score * (0.8 + 0.2 * room)))
-        elif width < THIN_WALL and (rim := _on_rim(local, others, (x, y, front), angle, gripper)):
-            found.append(GraspCandidate(frame @ rim[0], width, rim[1], score * 0.8))
+    Args:
+        points: The object's visible surface, as N x 3 points in the base frame.
+        obstacles: The other points that the hand has to keep clear of.
+        support: The table's plane.
+        approach: The unit direction in which the hand comes in.
+        gripper: The hand's dimensions.
+    """
+    scene = _GraspScene(points, obstacles, support, approach, gripper)
+    max_width = gripper.max_width - 2 * CLEARANCE
+    candidates = []
+    rejections = Counter[_Rejection]()
+    for pair in best_contact_pairs(scene.object_points, max_width, top_depth=MAX_GRASP_DEPTH):
+        outcome = scene.grasp_at(pair)
+        if isinstance(outcome, GraspCandidate):
+            candidates.append(outcome)
         else:
-            hindrances["something beside it, or on it, is in the hand's way; move that, or try a slanted approach"] += 1
-    found.sort(key=lambda candidate: -candidate.score)
-    too_wide = f"it has no two opposite faces under {gripper.max_width - 2 * CLEARANCE:g} m apart"
-    return [each for each in found if each.score > WORTHWHILE * found[0].score], max(
-        hindrances, key=hindrances.__getitem__, default=too_wide
-    )
+            rejections[outcome] += 1
+
+    candidates.sort(key=lambda candidate: -candidate.score)
+    offered = [candidate for candidate in candidates if candidate.score > MIN_SCORE_SHARE * candidates[0].score]
+    if not rejections:
+        return offered, f"it has no two opposite faces under {max_width:g} m apart"
+    commonest_rejection, _ = rejections.most_common(1)[0]
+    return offered, commonest_rejection.value
 
 
-def _on_rim(
-    local: Array, others: Array, top: tuple[float, float, float], angle: float, gripper: Gripper
-) -> tuple[Pose, float] | None:
-    """A shallow pinch and its opening, for a thin wall that slopes away under the fingers, as a bowl's does."""
-    closing, across = _along_and_across(below := local - top, angle)
-    wall = (abs(across) < gripper.finger_width / 2) & (abs(closing) < THIN_WALL)
-    if not (wall := closing[wall & (below[:, 2] < RIM_DEPTH + gripper.tip_reach)]).size:
+class _GraspScene:
+    """This holds the object and its surroundings in the approach frame, and fits the hand to pairs of contacts."""
+
+    def __init__(self, points: Array, obstacles: Array, support: Support, approach: Array, gripper: Gripper) -> None:
+        self._support = support
+        self._approach = approach
+        self._gripper = gripper
+        self._is_from_side = approach[2] > -FROM_ABOVE_COSINE
+        if self._is_from_side:
+            distances = np.linalg.norm(obstacles[:, :2] - points[:, :2].mean(axis=0), axis=1)
+            obstacles = obstacles[distances < gripper.palm_size[1]]
+            points = _extrude_down(points, points[:, 2].min(), MAX_EXTRUDED_OBJECT_POINTS)
+            obstacles = _extrude_down(obstacles, support.z_at(*points[0, :2]), MAX_EXTRUDED_OBSTACLE_POINTS)
+
+        self._frame = tool_frame(approach)
+        self.object_points = subsample(points, MAX_OBJECT_POINTS) @ self._frame.rotation
+        obstacles = obstacles @ self._frame.rotation
+        palm_radius = math.hypot(*gripper.palm_size) / 2
+        low = self.object_points[:, :2].min(axis=0) - palm_radius
+        high = self.object_points[:, :2].max(axis=0) + palm_radius
+        is_near = ((obstacles[:, :2] > low) & (obstacles[:, :2] < high)).all(axis=1)
+        object_sample = subsample(self.object_points, MAX_OBJECT_COLLISION_POINTS)
+        obstacle_sample = subsample(obstacles[is_near], MAX_OBSTACLE_COLLISION_POINTS)
+        self._collision_points = np.concatenate([object_sample, obstacle_sample])
+
+    def grasp_at(self, pair: ContactPair) -> GraspCandidate | _Rejection:
+        """Return a collision-free grasp at a pair of contacts, or the reason why there is none."""
+        gripper = self._gripper
+        back = self.object_points[:, 2].max()
+        if self._is_from_side:
+            front, back = self._contact_depths(pair)
+            if back - front < gripper.finger_width / 2:
+                return _Rejection.ONLY_EDGES
+            pair = replace(pair, front=front)
+
+        depth = pair.front + min(MAX_GRASP_DEPTH, (back - pair.front) / 2, gripper.depth - 2 * CLEARANCE)
+        pose = self._lift_off_table(self._frame @ _hand_pose(pair, depth), pair.width)
+        if pose is None:
+            return _Rejection.HITS_TABLE
+        depth = float(pose.position @ self._approach)
+        if depth + gripper.tip_reach < pair.front + CLEARANCE:
+            # It has been drawn back so far that the fingertips no longer reach the object.
+            return _Rejection.HITS_TABLE
+
+        score = pair.score
+        opening = self._widest_opening((pair.x, pair.y, depth), pair.angle, pair.width)
+        if not opening and depth - pair.front > 2 * SHALLOWER_STEP:
+            # The palm would meet something, such as a lid's knob.
+            pose = pose.shifted(-self._approach * SHALLOWER_STEP)
+            score *= FALLBACK_SCORE_FACTOR
+            opening = self._widest_opening((pair.x, pair.y, depth - SHALLOWER_STEP), pair.angle, pair.width)
+        if opening >= pair.width + 2 * CLEARANCE:
+            # A grasp loses up to a fifth of its score for having no room to open the fingers.
+            room = min((opening - pair.width) / (gripper.max_width - pair.width), 1.0)
+            return GraspCandidate(pose, pair.width, opening, score * (0.8 + 0.2 * room))
+        if pair.width < THIN_WALL:
+            return self._pinch_rim(pair, score * FALLBACK_SCORE_FACTOR)
+        return _Rejection.HITS_OBSTACLE
+
+    def _pinch_rim(self, pair: ContactPair, score: float) -> GraspCandidate | _Rejection:
+        """Try a shallow pinch of a thin wall that slopes away under the fingers, as a bowl's does."""
+        offsets = self.object_points - (pair.x, pair.y, pair.front)
+        along, across = _finger_coordinates(offsets, pair.angle)
+        is_between_fingers = (abs(across) < self._gripper.finger_width / 2) & (abs(along) < THIN_WALL)
+        wall = along[is_between_fingers & (offsets[:, 2] < RIM_DEPTH + self._gripper.tip_reach)]
+        if not wall.size:
+            return _Rejection.HITS_OBSTACLE
+        wall_middle = (wall.min() + wall.max()) / 2
+        wall_span = float(np.ptp(wall))
+        pose = _hand_pose(pair, pair.front) @ Pose.of((0, wall_middle, RIM_DEPTH))
+        opening = self._widest_opening(pose.position, pair.angle, wall_span)
+        if opening >= wall_span + 2 * CLEARANCE:
+            return GraspCandidate(self._frame @ pose, pair.width, min(opening, wall_span + THIN_WALL), score)
+        return _Rejection.HITS_OBSTACLE
+
+    def _contact_depths(self, pair: ContactPair) -> tuple[float, float]:
+        """Return the range of z over which both fingers would touch the object, or (0, 0) if one would not at all.
+
+        From the side, an outline may be made by two edges that lie at different depths, and that cannot be squeezed.
+        """
+        offsets = self.object_points - (pair.x, pair.y, 0)
+        along, across = _finger_coordinates(offsets, pair.angle)
+        is_in_line = abs(across) < CONTACT_TOLERANCE
+        fronts = []
+        backs = []
+        for finger_position in (-pair.width / 2, pair.width / 2):
+            depths = offsets[is_in_line & (abs(along - finger_position) < CONTACT_TOLERANCE), 2]
+            if not len(depths):
+                return 0.0, 0.0
+            fronts.append(float(depths.min()))
+            backs.append(float(depths.max()))
+        return max(fronts), min(backs)
+
+    def _lift_off_table(self, pose: Pose, width: float) -> Pose | None:
+        """Return the base-frame pose, drawn back along the approach until the hand clears the table, or else None."""
+        gripper = self._gripper
+        # These say how steeply each axis of the hand rises from the table.
+        x_rise, y_rise, z_rise = (self._support.normal @ pose.rotation).tolist()
+        finger_drop = abs(x_rise) * gripper.finger_width / 2 + abs(y_rise) * (width / 2 + gripper.finger_thickness)
+        palm_drop = (abs(x_rise) * gripper.palm_size[0] + abs(y_rise) * gripper.palm_size[1]) / 2
+        drop_below_tool_point = max(finger_drop - z_rise * gripper.tip_reach, palm_drop + z_rise * gripper.depth)
+        missing_height = drop_below_tool_point + CLEARANCE - self._support.height_of(pose.position)
+        if missing_height <= 0:
+            return pose
+        if z_rise < -MIN_DESCENT:
+            return pose.shifted(pose.rotation[:, 2] * missing_height / z_rise)
         return None
-    pose = Pose.of(top, about_z(angle - math.pi / 2)) @ Pose.of((0, (wall.min() + wall.max()) / 2, RIM_DEPTH))
-    opening = _widest_opening(others - pose.position, angle, span := float(np.ptp(wall)), gripper)
-    return (pose, min(opening, span + THIN_WALL)) if opening >= span + 2 * CLEARANCE else None
+
+    def _widest_opening(self, tool_point: Array | tuple[float, float, float], angle: float, width: float) -> float:
+        """Return how far the fingers may open around an object of this width, or 0 if the palm would hit something."""
+        gripper = self._gripper
+        offsets = self._collision_points - tool_point
+        along, across = map(abs, _finger_coordinates(offsets, angle))
+        is_under_palm = (across < gripper.palm_size[0] / 2) & (along < gripper.palm_size[1] / 2)
+        hits_palm = is_under_palm & (offsets[:, 2] < CLEARANCE - gripper.depth)
+        if np.count_nonzero(hits_palm) > STRAY_POINTS:
+            return 0.0
+        is_in_finger_lane = (across < gripper.finger_width / 2 + CLEARANCE) & (offsets[:, 2] < gripper.tip_reach)
+        obstacle_distances = np.sort(along[is_in_finger_lane & (along > width / 2 + 2 * CLEARANCE)])
+        if len(obstacle_distances) <= STRAY_POINTS:
+            return gripper.max_width
+        nearest_obstacle = float(obstacle_distances[STRAY_POINTS])
+        return min(2 * (nearest_obstacle - gripper.finger_thickness - CLEARANCE), gripper.max_width)
 
 
-def _extruded(points: Array, floor: float, budget: int) -> Array:
-    """The points and what lies beneath them, which stands in for the sides that the camera cannot see."""
-    if not len(points):
-        return points
-    levels = np.linspace(0, 1, int(np.clip((points[:, 2].max() - floor) / (2 * CELL), 2, 60)))
-    columns = thinned(points, budget // len(levels))
-    # Staggered, so that thinning the result later leaves no gaps.
-    shares = (levels[:, None] + np.arange(len(columns)) * 0.618 % 1 * levels[1]) / (1 + levels[1])
-    filled = np.repeat(columns[None], len(levels), axis=0)
-    filled[..., 2] -= shares * (columns[:, 2] - floor)
-    return filled.reshape(-1, 3)
+def _hand_pose(pair: ContactPair, depth: float) -> Pose:
+    """Return the approach-frame pose that is midway between the contacts at this z, with its y axis through them."""
+    return Pose.of((pair.x, pair.y, depth), about_z(pair.angle - math.pi / 2))
 
 
-def _shortlist(local: Array, gripper: Gripper) -> list[list[float]]:
-    """Rows of x, y, nearest z, closing angle, width and score, that differ from each other."""
-    top = local[local[:, 2] < local[:, 2].min() + MAX_DEPTH]
-    layers = [local] if _area(top) > 0.8 * _area(local) else [local, top]
-    centre = (local[:, :2].min(axis=0) + local[:, :2].max(axis=0)) / 2
-    pairs = np.concatenate([_opposite_pairs(layer, centre, gripper) for layer in layers])
-    pairs = pairs[np.argsort(-pairs[:, 5], kind="stable")]
-    kept: list[list[float]] = []
-    while len(pairs) and len(kept) < SHORTLIST:
-        best = pairs[0]
-        turn = (pairs[:, 3] - best[3] + math.pi / 2) % math.pi - math.pi / 2
-        alike = (np.hypot(*(pairs[:, :2] - best[:2]).T) < DISTINCT[0]) & (abs(turn) < DISTINCT[1])
-        # Neighbouring pairs on the same faces average out the outline's pixel steps.
-        kept.append([*best[:3], best[3] + turn[alike].mean(), *best[4:]])
-        pairs = pairs[~alike]
-    return kept
-
-
-def _area(points: Array) -> int:
-    """How many coarse cells the points cover."""
-    cells = np.floor(points[:, :2] / (4 * CELL)).astype(np.int64)
-    return len(np.unique(cells[:, 0] * (1 << 32) + cells[:, 1]))
-
-
-def _opposite_pairs(points: Array, centre: Array, gripper: Gripper) -> Array:
-    low, span = points[:, :2].min(axis=0), float(np.ptp(points[:, :2], axis=0).max())
-    cell = max(CELL, span / MAX_CELLS)
-    cells = np.rint((points[:, :2] - low) / cell).astype(np.intp) + BORDER
-    nearest = np.full(cells.max(axis=0)[::-1] + BORDER + 1, np.inf, np.float32)
-    np.minimum.at(nearest, (cells[:, 1], cells[:, 0]), points[:, 2].astype(np.float32))
-
-    spacing = 4 * CELL * math.sqrt(_area(points) / len(points))
-    kernel = np.ones((min(2 * math.ceil(1.5 * spacing / cell) + 1, BORDER - 1),) * 2, np.uint8)
-    filled = cv2.morphologyEx(np.isfinite(nearest).astype(np.uint8), cv2.MORPH_CLOSE, kernel)
-    nearest = cv2.erode(nearest, np.ones((BORDER - 1,) * 2, np.uint8))
-    outlines = [
-        _outline(contour[:, 0]) for contour in cv2.findContours(filled, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
-    ]
-    outline = thinned(np.concatenate(outlines), OUTLINE_POINTS * len(outlines[:3]))
-    contour, inward, bulge = np.split(outline[outline[:, 4] < CORNER], [2, 4], axis=1)
-    fronts = nearest[contour[:, 1].astype(np.intp), contour[:, 0].astype(np.intp)]
-
-    chords = contour[None] - contour[:, None]
-    lengths = np.maximum(np.hypot(chords[..., 0], chords[..., 1]), 1e-6)
-    facing = (chords * inward[:, None]).sum(axis=2) / lengths
-    facing = np.minimum(facing, facing.T)
-    fits = (facing > math.cos(FRICTION_CONE)) & (lengths * cell < gripper.max_width - 2 * CLEARANCE)
-    first, second = np.nonzero(np.triu(fits))
-
-    middles = ((contour[first] + contour[second]) / 2 - BORDER) * cell + low
-    closing = inward[first] - inward[second]
-    squareness = 1 - np.arccos(np.minimum(facing[first, second], 1.0)) / (2 * FRICTION_CONE)
-    # An object held away from its middle twists out of the fingers.
-    balance = 1 / (1 + np.hypot(*(middles - centre).T) / 0.03)
-    flatness = 1 - np.maximum(bulge[first, 0], bulge[second, 0])
-    widths = lengths[first, second] * cell
-    columns = (
-        *middles.T,
-        np.maximum(fronts[first], fronts[second]),
-        np.arctan2(closing[:, 1], closing[:, 0]),
-        widths,
-    )
-    pairs: Array = np.column_stack([*columns, squareness * balance * flatness])
-    return pairs[np.isfinite(pairs[:, 2])]
-
-
-def _outline(contour: Array) -> Array:
-    """Rows of x, y, the inward normal and how much the outline bulges, taken over about a finger's width."""
-    reach = min(6, max(len(contour) // 8, 1))
-    ahead, behind = np.roll(contour, -reach, axis=0), np.roll(contour, reach, axis=0)
-    chords = np.maximum(np.hypot(*(ahead - behind).T), 1e-6)
-    tangent = (ahead - behind) / chords[:, None]
-    inward = np.column_stack([tangent[:, 1], -tangent[:, 0]])
-    bulge = np.maximum((((ahead + behind) / 2 - contour) * inward).sum(axis=1), 0) / chords
-    return np.column_stack([contour, inward, bulge]).astype(np.float32)
-
-
-def _shared_depths(points: Array, angle: float, width: float) -> tuple[float, float]:
-    """From the side, an outline may be made by edges. This is the range of z over which both fingers touch."""
-    closing, across = _along_and_across(points, angle)
-    touching = [points[(abs(across) < 2 * CELL) & (abs(closing - side * width / 2) < 2 * CELL), 2] for side in (-1, 1)]
-    if not all(map(len, touching)):
-        return 0.0, 0.0
-    return max(float(z.min()) for z in touching), min(float(z.max()) for z in touching)
-
-
-def _along_and_across(points: Array, angle: float) -> tuple[Array, Array]:
-    cos, sin = math.cos(angle), math.sin(angle)
+def _finger_coordinates(points: Array, angle: float) -> tuple[Array, Array]:
+    """Return the points' coordinates along the direction in which the fingers close, and across it."""
+    cos = math.cos(angle)
+    sin = math.sin(angle)
     return points[:, 0] * cos + points[:, 1] * sin, points[:, 1] * cos - points[:, 0] * sin
 
 
-def _above_support(pose: Pose, support: Support, gripper: Gripper, width: float) -> Pose | None:
-    """The pose, drawn back if that keeps the hand off the table; None if nothing does."""
-    across, closing, forward = (support.normal @ pose.rotation).tolist()
-    fingers = abs(across) * gripper.finger_width / 2 + abs(closing) * (width / 2 + gripper.finger_thickness)
-    palm = (abs(across) * gripper.palm_size[0] + abs(closing) * gripper.palm_size[1]) / 2
-    lowest = max(fingers - forward * gripper.tip_reach, palm + forward * gripper.depth)
-    lacking = lowest + CLEARANCE - support.height_of(pose.position)
-    if lacking <= 0:
-        return pose
-    return pose.shifted(pose.rotation[:, 2] * lacking / forward) if forward < -0.5 else None
-
-
-def _widest_opening(others: Array, angle: float, width: float, gripper: Gripper) -> float:
-    """How far the fingers may open as they come in; 0 if the palm would hit something."""
-    closing, across = map(abs, _along_and_across(others, angle))
-    under_palm = (across < gripper.palm_size[0] / 2) & (closing < gripper.palm_size[1] / 2)
-    if np.count_nonzero(under_palm & (others[:, 2] < CLEARANCE - gripper.depth)) > STRAY_POINTS:
-        return 0.0
-    in_lane = (across < gripper.finger_width / 2 + CLEARANCE) & (others[:, 2] < gripper.tip_reach)
-    beside = np.sort(closing[in_lane & (closing > width / 2 + 2 * CLEARANCE)])
-    if len(beside) <= STRAY_POINTS:
-        return gripper.max_width
-    return min(2 * (float(beside[STRAY_POINTS]) - gripper.finger_thickness - CLEARANCE), gripper.max_width)
+def _extrude_down(points: Array, floor: float, max_points: int) -> Array:
+    """Fill the space from base-frame points down to the height `floor`, to stand in for the sides that are hidden."""
+    if not len(points):
+        return points
+    level_count = int(np.clip((points[:, 2].max() - floor) / (2 * CELL_SIZE), 2, MAX_EXTRUSION_LEVELS))
+    levels = np.linspace(0, 1, level_count)
+    level_step = levels[1]
+    tops = subsample(points, max_points // level_count)
+    # The columns are staggered, so that subsampling the result later leaves no gaps.
+    stagger = np.arange(len(tops)) * GOLDEN_FRACTION % 1 * level_step
+    shares_of_height = (levels[:, None] + stagger) / (1 + level_step)
+    filled = np.repeat(tops[None], level_count, axis=0)
+    filled[..., 2] -= shares_of_height * (tops[:, 2] - floor)
+    return filled.reshape(-1, 3)

@@ -1,7 +1,11 @@
-"""Finding an object from its description, in the cameras' pictures."""
+"""This module finds the object that a description such as "red cube" means, for the high-level primitives.
+
+A locator is a function that does so. `locate_by_sight` matches the words against the colours, shapes and places of the
+detected objects, with no learned model. `locate_by_pointing` asks a vision model to point at the object.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -18,28 +22,41 @@ from capgym.primitives.descriptions import (
     words_of,
 )
 from capgym.primitives.session import Session
-from capgym.primitives.vision.colors import color_word
-from capgym.primitives.vision.extent import visible_extent
-from capgym.primitives.vision.features import is_handle, marks, protrusion
-from capgym.primitives.vision.regions import ImageRegion
+from capgym.primitives.vision.bounding_boxes import visible_box
+from capgym.primitives.vision.features import find_marks, find_protrusion, is_handle
+from capgym.primitives.vision.regions import ImageRegion, region_color
 from capgym.primitives.vision.segmentation import POINTING_SLACK, Detection, Segmentation
-from capgym.primitives.vision.separation import flat_top
 from capgym.primitives.vision.support import Support
+from capgym.primitives.vision.tops import find_top
 from capgym.robots.pose import Array, Pose, about_z
 
 SQUARE_FILL = 0.87
-"""Of its bounding rectangle, a circle fills 0.79 and a rectangle all."""
+"""An outline is square if it fills more than this share of its rectangle. A circle fills 0.79, and a rectangle all."""
 OCCLUDER_GAP = 0.05
-PLAIN_VIEW = 0.03
-"""The share of an object's outline that may border on something well in front of it."""
+"""Something hides an object if it borders on it in the picture, and is this many metres nearer to the camera."""
+MAX_HIDDEN_SHARE = 0.03
+"""An object is in plain view if less than this share of its outline is hidden."""
+OUTLINE_PIXELS = 2
+"""An object's outline is looked at in a band this many pixels wide, just outside it."""
+LABEL_NOUNS = ("handle", "spill", "bowl", "bin", "plate", "cube", "bar", "box", "cylinder", "ball")
+"""A message calls an object by the first of these that fits it."""
 
 
 @dataclass(frozen=True, eq=False)
 class LocatedObject:
+    """This is the object that a description means, with all that it takes to plan a grasp of it.
+
+    Attributes:
+        pose: The pose of its box's centre, in the base frame.
+        size: The sides of that box, in metres.
+        points: Its surface as far as it is known, as N x 3 points.
+        obstacles: The points of all that stands on the table, including this object.
+        support: The table's plane.
+    """
+
     pose: Pose
     size: Array
     points: Array
-    """Its surface, as far as it is known."""
     obstacles: Array
     support: Support
 
@@ -48,121 +65,159 @@ Locator: TypeAlias = Callable[[Session, str], LocatedObject]
 
 
 class Grounder(Protocol):
-    """Something that points at what words describe, such as a vision model."""
+    """A grounder points at what words describe in a picture, as a vision model can."""
 
     def point(self, rgb: Array, description: str) -> tuple[float, float] | None:
-        """A pixel (u, v) on it, or None if it cannot tell."""
+        """Return a pixel (u, v) on the object that is described, or None if it cannot tell."""
 
     def settings(self) -> dict[str, object]:
-        """For the record."""
+        """Return what an episode's record should say about this grounder."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Match:
+    """This is the detection that fits a description in one camera's picture."""
+
+    segmentation: Segmentation
+    detection: Detection
+    hidden_share: float
+    unchecked_words: list[str]
 
 
 def locate_by_sight(session: Session, description: str) -> LocatedObject:
-    """Through the first camera that has the object in plain view, or else the one that sees it best."""
-    views: list[tuple[float, Segmentation, Detection, list[str]]] = []
-    misses: list[NotFoundError] = []
+    """Find the object through the first camera that has it in plain view, or else the one that sees it best."""
+    matches: list[_Match] = []
+    errors: list[NotFoundError] = []
     for name in session.robot.rig.camera_names:
-        survey = session.camera(name).segmentation()
-        seen = list(_describe(survey, set(words_of(description)), rightwards(session)))
         try:
-            index, unchecked = choose(description, [candidate for _, candidate in seen])
-        except NotFoundError as miss:
-            misses.append(miss)
+            matches.append(_match_in_camera(session, name, description))
+        except NotFoundError as error:
+            errors.append(error)
             continue
-        views.append((_hidden_share(survey, seen[index][0]), survey, seen[index][0], unchecked))
-        if views[-1][0] < PLAIN_VIEW:
+        if matches[-1].hidden_share < MAX_HIDDEN_SHARE:
             break
-    if not views:
-        raise misses[0]
-    hidden, survey, found, unchecked = min(views, key=lambda view: view[0])
-    if unchecked:
-        session.notify(f'cannot check the word "{unchecked[0]}"; this is the only object that fits the rest')
-    if hidden >= PLAIN_VIEW:
+    if not matches:
+        raise errors[0]
+    best = min(matches, key=lambda match: match.hidden_share)
+    if best.unchecked_words:
+        word = best.unchecked_words[0]
+        session.notify(f'cannot check the word "{word}"; this is the only object that fits the rest')
+    if best.hidden_share >= MAX_HIDDEN_SHARE:
         session.notify(f'"{description}" is partly hidden, so its pose may be off')
-    return _located(found, survey)
+    return _to_located_object(best.detection, best.segmentation)
 
 
 def locate_by_pointing(grounder: Grounder, session: Session, description: str) -> LocatedObject:
+    """Have the grounder point in the main camera's picture, and return the object that is detected there."""
     check_description(description)
-    survey = session.camera().segmentation()
-    if (pixel := grounder.point(survey.frame.rgb, description)) is None:
+    segmentation = session.camera().segmentation()
+    pixel = grounder.point(segmentation.frame.rgb, description)
+    if pixel is None:
         raise InputError(f'the vision model cannot tell where "{description}" is.')
-    for found, _ in reversed(list(_describe(survey, set(words_of(description)), rightwards(session)))):
-        if np.hypot(found.part.u - pixel[0], found.part.v - pixel[1]).min() <= POINTING_SLACK:
-            return _located(found, survey)
+    # Handles and marks come last, so going backwards prefers a handle to the object that it is a part of.
+    for detection, _ in reversed(_candidates(session, segmentation, description)):
+        if detection.part.pixel_distance(*pixel) <= POINTING_SLACK:
+            return _to_located_object(detection, segmentation)
     raise InputError(f'the vision model pointed at no object for "{description}".')
 
 
 def rightwards(session: Session) -> Array:
-    """The direction that is to the right in the main camera's picture."""
-    cameras = session.robot.rig.cameras
-    pose = cameras[0].pose if cameras else session.camera().frame().pose
+    """Return the base-frame direction that is to the right in the main camera's picture."""
+    fixed_cameras = session.robot.rig.cameras
+    pose = fixed_cameras[0].pose if fixed_cameras else session.camera().frame().pose
     return pose.rotation[:, 0]
 
 
-def _located(found: Detection, survey: Segmentation) -> LocatedObject:
-    box = found.box
-    return LocatedObject(
-        Pose(box.centre, about_z(box.yaw)), box.size, found.part.points, survey.obstacles(), survey.support
+def _match_in_camera(session: Session, camera_name: str, description: str) -> _Match:
+    """Return what fits the description in this camera's picture, or raise `NotFoundError` if nothing does."""
+    segmentation = session.camera(camera_name).segmentation()
+    candidates = _candidates(session, segmentation, description)
+    index, unchecked_words = choose(description, [described for _, described in candidates])
+    detection, _ = candidates[index]
+    return _Match(segmentation, detection, _hidden_share(segmentation, detection), unchecked_words)
+
+
+def _to_located_object(detection: Detection, segmentation: Segmentation) -> LocatedObject:
+    box = detection.box
+    pose = Pose(box.centre, about_z(box.yaw))
+    return LocatedObject(pose, box.size, detection.part.points, segmentation.obstacles(), segmentation.support)
+
+
+def _candidates(
+    session: Session, segmentation: Segmentation, description: str
+) -> list[tuple[Detection, DescribedObject]]:
+    """Return each object with the words that fit it. Handles and a spill follow, if the description names them."""
+    asked_words = words_of(description)
+    right = rightwards(session)
+    candidates = []
+    for detection in segmentation.objects:
+        candidates.append((detection, _describe(detection, _shape_words_for(detection, segmentation), right)))
+    if "handle" in asked_words:
+        for detection in segmentation.objects:
+            # A handle of another colour is detected by itself. One of its object's colour is found as a protrusion.
+            region = detection.part if is_handle(detection, segmentation) else find_protrusion(detection.part)
+            if region:
+                handle = _detection_of(region, segmentation)
+                candidates.append((handle, _describe(handle, {"handle"}, right, is_part=True)))
+    if "spill" in asked_words:
+        region = find_marks(segmentation)
+        if region:
+            spill = _detection_of(region, segmentation)
+            candidates.append((spill, _describe(spill, {"spill"}, right)))
+    return candidates
+
+
+def _describe(detection: Detection, nouns: set[str], right: Array, is_part: bool = False) -> DescribedObject:
+    """Return a detection in the form that words are matched against. `right` is the direction that is rightwards."""
+    label_noun = next((noun for noun in LABEL_NOUNS if noun in nouns), "object")
+    return DescribedObject(
+        words=frozenset({detection.color, *nouns}),
+        position=detection.box.centre,
+        size=detection.box.size,
+        label=f"{detection.color} {label_noun}",
+        rightward_offset=float(detection.box.centre @ right),
+        is_part=is_part,
     )
 
 
-def _describe(survey: Segmentation, asked: set[str], right: Array) -> Iterator[tuple[Detection, DescribedObject]]:
-    """Each object; then, if the words ask for them, handles and marks."""
-
-    def entry(found: Detection, words: set[str], is_part: bool = False) -> tuple[Detection, DescribedObject]:
-        noun = next(
-            (
-                word
-                for word in ("handle", "spill", "bowl", "bin", "plate", "cube", "bar", "box", "cylinder", "ball")
-                if word in words
-            ),
-            "object",
-        )
-        box = found.box
-        return found, DescribedObject(
-            frozenset({found.color, *words}),
-            box.centre,
-            box.size,
-            f"{found.color} {noun}",
-            float(box.centre @ right),
-            is_part,
-        )
-
-    def piece(part: ImageRegion) -> Detection:
-        return Detection(
-            part, visible_extent(part, survey.frame.pose.position), color_word(survey.frame.rgb[part.v, part.u]), (0, 0)
-        )
-
-    for found in survey.objects:
-        yield entry(found, _shapes(found, survey))
-    for found in survey.objects if "handle" in asked else []:
-        if part := found.part if is_handle(found, survey) else protrusion(found.part):
-            yield entry(piece(part), {"handle"}, is_part=True)
-    if "spill" in asked and (part := marks(survey)):
-        yield entry(piece(part), {"spill"})
+def _detection_of(region: ImageRegion, segmentation: Segmentation) -> Detection:
+    """Return a detection for a handle or a spill. No locator reads its `pixel`, which is only a placeholder."""
+    frame = segmentation.frame
+    return Detection(region, visible_box(region, frame.pose.position), region_color(frame, region), pixel=(0, 0))
 
 
-def _shapes(found: Detection, survey: Segmentation) -> set[str]:
-    box = found.box
-    points = found.part.points
-    area = cv2.contourArea(cv2.convexHull(points[:, :2].astype(np.float32)))
-    outline = "square" if area > SQUARE_FILL * math.prod(box.size[:2]) else "round"
-    middle = points[np.hypot(*(points - box.centre)[:, :2].T) < min(box.size[:2]) / 4, 2]
-    if len(middle) and middle.max() < box.centre[2]:
+def _shape_words_for(detection: Detection, segmentation: Segmentation) -> set[str]:
+    """Return the nouns that fit an object, judged by its outline from above, its top, and whether it is hollow."""
+    box = detection.box
+    points = detection.part.points
+    outline_area = cv2.contourArea(cv2.convexHull(points[:, :2].astype(np.float32)))
+    outline = "square" if outline_area > SQUARE_FILL * math.prod(box.size[:2]) else "round"
+
+    distances_from_axis = np.hypot(*(points - box.centre)[:, :2].T)
+    central_heights = points[distances_from_axis < min(box.size[:2]) / 4, 2]
+    is_hollow = len(central_heights) > 0 and central_heights.max() < box.centre[2]
+    if is_hollow:
         return {"bin", "box"} if outline == "square" else {"bowl"}
-    if any(other is not found and abs(other.box.low[2] - box.high[2]) < 1e-6 for other in survey.objects):
-        # With something on it, its outline does not show: it may be of any shape that has a flat top.
+
+    # Segmentation has extended the box of anything that stands on this object exactly down to its top.
+    others = [other for other in segmentation.objects if other is not detection]
+    is_covered = any(abs(other.box.low[2] - box.high[2]) < 1e-6 for other in others)
+    if is_covered:
+        # Its outline does not show, so it may be of any shape that has a flat top.
         return shape_words(box.size, "square") | shape_words(box.size, "round")
-    if flat_top(found.part)[1] is None:
+    _, on_top = find_top(detection.part)
+    if on_top is None:
         return shape_words(box.size, "dome")
     return shape_words(box.size, outline)
 
 
-def _hidden_share(survey: Segmentation, found: Detection) -> float:
-    """Beyond the picture's edge counts as hidden too."""
-    depth = np.pad(survey.frame.depth, 2, constant_values=0.0)
+def _hidden_share(segmentation: Segmentation, detection: Detection) -> float:
+    """Return the share of the object's outline that borders on something in front of it, or on the picture's edge."""
+    # With a depth of 0, what lies beyond the picture's edge counts as being in front.
+    depth = np.pad(segmentation.frame.depth, OUTLINE_PIXELS, constant_values=0.0)
     mask = np.zeros(depth.shape, np.uint8)
-    mask[found.part.v + 2, found.part.u + 2] = 1
-    around = depth[cv2.dilate(mask, np.ones((5, 5), np.uint8)) > mask]
-    return float((around < np.nanmin(depth[mask > 0]) - OCCLUDER_GAP).mean())
+    mask[detection.part.v + OUTLINE_PIXELS, detection.part.u + OUTLINE_PIXELS] = 1
+    kernel_side = 2 * OUTLINE_PIXELS + 1
+    outline_depths = depth[cv2.dilate(mask, np.ones((kernel_side, kernel_side), np.uint8)) > mask]
+    nearest_depth = np.nanmin(depth[mask > 0])
+    return float((outline_depths < nearest_depth - OCCLUDER_GAP).mean())

@@ -1,67 +1,48 @@
-"""The primitives that move the robot."""
+"""This module defines the primitives that move the robot.
+
+Their docstrings are the policy's prompt, where they appear in this order. Positions are in metres in the base frame,
+quaternions are (w, x, y, z), and forces are in newtons. Each motion runs under a `Guard`, which stops it at a force
+limit. A probe is a motion whose guard also has a `touch`: a push at which it stops, as it is meant to.
+"""
 
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated
 
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.primitives.arguments import (
-    Angle,
-    Between,
-    Convert,
-    Direction,
-    MismatchError,
-    Quaternion,
-    Vector,
-    finite,
-)
-from capgym.primitives.arm import SPEED, Arm, Grip, Motion
+from capgym.primitives.arguments import Angle, Between, Direction, Quaternion, Vector
+from capgym.primitives.arm import SPEED, Arm
 from capgym.primitives.definition import primitive
+from capgym.primitives.motion_arguments import ComplianceArgument, Force, Speed, Waypoints
+from capgym.primitives.motion_results import Grip, Motion
 from capgym.primitives.reasons import CallError
 from capgym.primitives.results import Result
 from capgym.primitives.session import Session
-from capgym.robots.guards import MAX_GIVE, Compliance, Guard
+from capgym.robots.guards import Compliance, Guard
 from capgym.robots.paths import arc, line, polyline
-from capgym.robots.pose import Array, Pose, canonical, floats, norm
+from capgym.robots.pose import Array, Pose, canonical, floats
 
 MAX_FORCE = Guard().max_force
 CONTACT_SPEED = 0.1
+"""By default, a motion that is likely to stay in contact with something runs at this many metres a second."""
 PROBING_SPEED = 0.04
+"""By default, the hand feels for a surface at this many metres a second."""
 GRIP_FORCE = 30.0
-SURFACE_SEARCH = 0.05
-"""Metres past its first point that a pressing path looks for the surface."""
+WIDTH_TOLERANCE = 1e-4
+"""A width within this many metres of the gripper's widest counts as the widest, since results are rounded."""
 SURFACE_STANDOFF = 0.02
-SURFACE_TOUCH = 3.0
-MAX_WAYPOINTS = 1000
-
-
-def _compliance(value: Any) -> Compliance:
-    expected = f"1 or 3 numbers from 0 to {MAX_GIVE[0]:g} m/N, or 6 with the last 3 up to {MAX_GIVE[3]:g} rad per N·m"
-    give = finite(value, expected, (), (3,), (6,))
-    if (give < 0).any() or (give > MAX_GIVE[: give.size]).any():
-        raise MismatchError(expected)
-    x, y, z, roll, pitch, yaw = [*np.resize(give, max(give.size, 3)).tolist(), 0.0, 0.0, 0.0][:6]
-    return Compliance((x, y, z), (roll, pitch, yaw))
-
-
-def _waypoints(value: Any) -> Array:
-    expected = f"a list of 1 to {MAX_WAYPOINTS} points, all [x, y, z] or all [x, y, z, qw, qx, qy, qz]"
-    rows = finite(value, expected)
-    if rows.ndim != 2 or rows.shape[1] not in (3, 7) or not 1 <= len(rows) <= MAX_WAYPOINTS:
-        raise MismatchError(expected)
-    if rows.shape[1] == 7 and min(map(norm, rows[:, 3:])) < 1e-6:
-        raise MismatchError(f"{expected} with no zero quaternion")
-    return rows
-
-
-Speed: TypeAlias = Annotated[float, Between(0.001, 1.0, "m/s")]
-Force: TypeAlias = Annotated[float, Between(1.0, 100.0, "N")]
-Give: TypeAlias = Annotated[Compliance, Convert(_compliance)]
+"""A pressing path begins to feel for the surface this many metres short of its first waypoint."""
+SURFACE_SEARCH = 0.05
+"""A pressing path feels for the surface up to this many metres past its first waypoint."""
+SURFACE_TOUCH_FORCE = 3.0
+"""A pressing path has found the surface once it pushes with this many newtons, or with its `press` if that is less."""
 
 
 @dataclass(frozen=True, eq=False)
 class RobotState(Result):
+    """This is what `robot_state` returns. For a hand with no gripper, `width` is 0 and `holding` is False."""
+
     position: Array
     quaternion: Array
     joints: Array = field(repr=False)
@@ -78,11 +59,12 @@ def move_to(
     quaternion: Quaternion | None = None,
     speed: Speed = SPEED,
     max_force: Force = MAX_FORCE,
-    compliance: Give | None = None,
+    compliance: ComplianceArgument | None = None,
 ) -> Motion:
     """Move the point between the fingertips in a straight line. With no quaternion it keeps its orientation."""
-    target = Pose(position, arm.state().pose.quaternion if quaternion is None else quaternion)
-    return arm.move_to(target, speed=speed, guard=Guard(max_force), compliance=compliance)
+    if quaternion is None:
+        quaternion = arm.state().pose.quaternion
+    return arm.move_to(Pose(position, quaternion), speed=speed, guard=Guard(max_force), compliance=compliance)
 
 
 @primitive
@@ -91,10 +73,11 @@ def move_by(
     offset: Vector,
     speed: Speed = SPEED,
     max_force: Force = MAX_FORCE,
-    compliance: Give | None = None,
+    compliance: ComplianceArgument | None = None,
 ) -> Motion:
     """Move in a straight line by `offset`, which is in the base frame."""
-    return arm.move_to(arm.state().pose.shifted(offset), speed=speed, guard=Guard(max_force), compliance=compliance)
+    target = arm.state().pose.shifted(offset)
+    return arm.move_to(target, speed=speed, guard=Guard(max_force), compliance=compliance)
 
 
 @primitive
@@ -104,7 +87,7 @@ def move_until_contact(
     distance: Annotated[float, Between(0.0, 2.0, "metres")] = 0.2,
     force: Force = 5.0,
     speed: Annotated[float, Between(0.001, 0.1, "m/s")] = PROBING_SPEED,
-    compliance: Give | None = None,
+    compliance: ComplianceArgument | None = None,
 ) -> Motion:
     """Move slowly until the hand pushes with `force`, giving status "contact"; "reached" means it touched nothing.
 
@@ -112,17 +95,18 @@ def move_until_contact(
     """
     start = arm.state().pose
     guard = Guard(MAX_FORCE + force, touch=tuple((direction * force).tolist()))
-    return arm.follow(line(start, start.shifted(direction * distance)), speed=speed, guard=guard, compliance=compliance)
+    path = line(start, start.shifted(direction * distance))
+    return arm.follow(path, speed=speed, guard=guard, compliance=compliance)
 
 
 @primitive
 def follow(
     arm: Arm,
-    path: Annotated[Array, Convert(_waypoints)],
+    path: Waypoints,
     press: Annotated[float, Between(0.0, 30.0, "N")] = 0.0,
     speed: Speed = CONTACT_SPEED,
     max_force: Force = MAX_FORCE,
-    compliance: Give | None = None,
+    compliance: ComplianceArgument | None = None,
 ) -> Motion:
     """Move through a list of points [x, y, z], or [x, y, z, qw, qx, qy, qz], in straight lines.
 
@@ -130,30 +114,49 @@ def follow(
     surface (within 5 cm), and pushes on it with that force all along the path, as for wiping. That push counts
     towards `max_force`.
     """
-    start, guard = arm.state().pose, Guard(max_force)
-    poses = [Pose.of(row[:3], row[3:] if len(row) == 7 else start.quaternion) for row in path]
+    start = arm.state().pose
+    guard = Guard(max_force)
+    if path.shape[1] == 7:
+        waypoints = [Pose.of(row[:3], row[3:]) for row in path]
+    else:
+        waypoints = [Pose.of(row, start.quaternion) for row in path]
+    whole_path = polyline([start, *waypoints])
     if not press:
-        return arm.follow(polyline([start, *poses]), speed=speed, guard=guard, compliance=compliance)
-    if (refusal := arm.refusal(polyline([start, *poses]), speed)) is not None:
+        return arm.follow(whole_path, speed=speed, guard=guard, compliance=compliance)
+    # Pressing takes several motions, and none of them may begin if the last would be refused.
+    refusal = arm.check_path(whole_path, speed)
+    if refusal is not None:
         return refusal
-    forward = poses[0].rotation[:, 2]
-    # Stop short, since the first point may lie a little inside the surface.
-    approach = arm.move_to(poses[0].shifted(-forward * SURFACE_STANDOFF), speed=max(speed, SPEED), guard=guard)
+    return _press_along(arm, waypoints, press, speed, guard, compliance or Compliance())
+
+
+def _press_along(
+    arm: Arm, waypoints: list[Pose], press: float, speed: float, guard: Guard, compliance: Compliance
+) -> Motion:
+    """Approach the first waypoint, feel for the surface, and follow the rest while pushing with `press` newtons."""
+    forward = waypoints[0].rotation[:, 2]
+    # Stop short, since the first waypoint may lie a little inside the surface.
+    standoff = waypoints[0].shifted(-forward * SURFACE_STANDOFF)
+    approach = arm.move_to(standoff, speed=max(speed, SPEED), guard=guard)
     if approach.status != "reached":
         return approach
-    search = line(here := arm.state().pose, here.shifted(forward * (SURFACE_STANDOFF + SURFACE_SEARCH)))
-    touch = Guard(max_force, touch=tuple((forward * min(press, SURFACE_TOUCH)).tolist()))
-    probe = arm.follow(search, speed=PROBING_SPEED, guard=touch, if_untouched="so did not follow the path")
+
+    search_start = arm.state().pose
+    search_path = line(search_start, search_start.shifted(forward * (SURFACE_STANDOFF + SURFACE_SEARCH)))
+    touch = forward * min(press, SURFACE_TOUCH_FORCE)
+    probe_guard = Guard(guard.max_force, touch=tuple(touch.tolist()))
+    probe = arm.follow(search_path, speed=PROBING_SPEED, guard=probe_guard, if_untouched="so did not follow the path")
     probe = replace(probe, peak_force=max(approach.peak_force, probe.peak_force))
     if probe.status != "contact":
         return probe
     if probe.peak_force > arm.force_limit(guard):
-        return arm.overloaded(probe.peak_force, guard)
-    here = arm.state().pose
-    on_surface = [pose.shifted(forward * float((here.position - poses[0].position) @ forward)) for pose in poses[1:]]
-    give = compliance or Compliance()
-    pressing = Compliance(give.linear, give.angular, tuple((forward * press).tolist()))
-    stroke = arm.follow(polyline([here, *on_surface]), speed=speed, guard=guard, compliance=pressing)
+        return arm.report_overload(probe.peak_force, guard)
+
+    contact = arm.state().pose
+    surface_offset = forward * float((contact.position - waypoints[0].position) @ forward)
+    on_surface = [waypoint.shifted(surface_offset) for waypoint in waypoints[1:]]
+    pressing = Compliance(compliance.linear, compliance.angular, press=tuple((forward * press).tolist()))
+    stroke = arm.follow(polyline([contact, *on_surface]), speed=speed, guard=guard, compliance=pressing)
     return replace(stroke, peak_force=max(probe.peak_force, stroke.peak_force))
 
 
@@ -167,15 +170,16 @@ def move_arc(
     turn_hand: bool = True,
     speed: Speed = CONTACT_SPEED,
     max_force: Force = MAX_FORCE,
-    compliance: Give | None = None,
+    compliance: ComplianceArgument | None = None,
 ) -> Motion:
     """Swing the hand by `angle` (right-hand rule) about the line through `center` along `axis`, as for a door."""
     path = arc(arm.state().pose, center, axis, angle, turn_hand=turn_hand)
     motion = arm.follow(path, speed=speed, guard=Guard(max_force), compliance=compliance)
     if motion.status in ("contact", "blocked"):
-        here = arm.state().pose
-        share = min(np.linspace(0, 1, 101), key=lambda each: line(here, path.at(each)).length)
-        session.notify(f"it had turned by about {share * angle:.2f} rad")
+        # The point of the arc that is nearest to the hand tells, to a hundredth, what share of it was done.
+        stopped_at = arm.state().pose
+        share_done = min(np.linspace(0, 1, 101), key=lambda share: line(stopped_at, path.at(share)).length)
+        session.notify(f"it had turned by about {share_done * angle:.2f} rad")
     return motion
 
 
@@ -199,18 +203,23 @@ def move_arms(
     quaternions: list[Quaternion | None] | None = None,
     speed: Speed = SPEED,
     max_force: Force = MAX_FORCE,
-    compliance: Give | None = None,
+    compliance: ComplianceArgument | None = None,
 ) -> list[Motion]:
     """Move all arms at once in straight lines that start and end together; None keeps an arm's position or
     orientation. Gives a list with each arm's motion."""
     arms = session.arms
-    turns = [None] * len(arms) if quaternions is None else quaternions
-    if len(positions) != len(arms) or len(turns) != len(arms):
+    if quaternions is None:
+        quaternions = [None for _ in arms]
+    if len(positions) != len(arms) or len(quaternions) != len(arms):
         raise InputError(f"positions and quaternions must each have one item for each of the {len(arms)} arms.")
-    targets = [
-        Pose(now.position if position is None else position, now.quaternion if turn is None else turn)
-        for now, position, turn in zip((arm.state().pose for arm in arms), positions, turns, strict=True)
-    ]
+    targets = []
+    for arm, position, quaternion in zip(arms, positions, quaternions, strict=True):
+        present = arm.state().pose
+        if position is None:
+            position = present.position
+        if quaternion is None:
+            quaternion = present.quaternion
+        targets.append(Pose(position, quaternion))
     return Arm.move_together(arms, targets, speed=speed, guard=Guard(max_force), compliance=compliance)
 
 
@@ -218,9 +227,11 @@ def move_arms(
 def open_gripper(arm: Arm, width: float | None = None) -> Grip:
     """Open the fingers fully, or to `width`. Inside a container open them only a little, or they may carry it off."""
     widest = arm.gripper.max_width
-    if width is not None and not 0 < width <= widest + 1e-4:
+    if width is None:
+        width = widest
+    elif not 0 < width <= widest + WIDTH_TOLERANCE:
         raise CallError(f"width must be above 0 and at most {widest:g} metres, got {width:g}.")
-    return arm.grip(min(width or widest, widest), GRIP_FORCE)
+    return arm.grip(min(width, widest), GRIP_FORCE)
 
 
 @primitive
@@ -235,10 +246,14 @@ def robot_state(arm: Arm) -> RobotState:
     """The hand's `.position` and `.quaternion`, the `.joints`, the `.force` and `.torque` that the world exerts on
     the hand, and the gripper's `.width` and `.holding`."""
     state = arm.state()
-    width, holding = (state.gripper.width, state.gripper.holding) if state.gripper else (0.0, False)
-    pose = state.pose
     return RobotState(
-        pose.position, canonical(pose.quaternion), state.joints, state.force, state.torque, width, holding
+        position=state.pose.position,
+        quaternion=canonical(state.pose.quaternion),
+        joints=state.joints,
+        force=state.force,
+        torque=state.torque,
+        width=state.gripper.width if state.gripper else 0.0,
+        holding=state.gripper.holding if state.gripper else False,
     )
 
 

@@ -1,4 +1,8 @@
-"""The primitives that see. They use pixels, depth and the joint encoders, and nothing else."""
+"""This module defines the primitives that see. They use pixels, depth and the joint encoders, and nothing else.
+
+Their docstrings are the policy's prompt, where they appear in this order. Points are in metres in the base frame.
+Pixels that come from the policy or go to it are in its `PixelConvention`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -7,31 +11,37 @@ import cv2
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.primitives.arguments import Convert, Image, Mask, MismatchError, Vector, finite
+from capgym.primitives.arguments import Convert, Image, Mask, MismatchError, Vector, finite_array
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import primitive
 from capgym.primitives.reasons import CallError
 from capgym.primitives.results import Result, rounded, short_text
 from capgym.primitives.session import Session
-from capgym.primitives.vision.prompted import BACKGROUND, mask_at, mask_in_box
+from capgym.primitives.vision.display import to_rgb_bytes
+from capgym.primitives.vision.point_clouds import fuse_points, without_background_fringe
+from capgym.primitives.vision.prompted import BACKGROUND_SHARE, mask_at, mask_in_box
 from capgym.primitives.vision.segmentation import Detection, Segmentation
-from capgym.robots.camera import Frame
+from capgym.robots.camera import Frame, Window
 from capgym.robots.pose import Array
 
-MAX_SHOWN = 8
+MAX_SHOWN_PICTURES = 8
 MAX_SHOWN_PIXELS = 2048 * 2048
-"""Pictures a turn, and their pixels in all. The docstring of `show` tells the policy both."""
-FUSED_CELL = 0.002
+"""A turn may show that many pictures, with this many pixels in all. The docstring of `show` tells the policy both."""
 MAX_CAMERAS = 16
-SPILL = 0.01
-FILLED = 0.995
+MAX_LISTED_OBJECTS = 10
+MIN_PROJECTED_DEPTH = 1e-3
+"""A point that is less than this many metres ahead of a camera counts as behind it."""
+ROBOT_SHARE = 0.5
+"""A mask is taken for a part of the robot if more than this share of it lies on the robot."""
+FILLED_BOX_SHARE = 0.995
+"""A mask that fills more than this share of its box has no outline there, and so may be the table."""
 
 
-def _box(value: Any) -> Array:
-    return finite(value, "4 numbers, two opposite corners in pixels", (4,))
+def _to_pixel_box(value: Any) -> Array:
+    return finite_array(value, "4 numbers, two opposite corners in pixels", (4,))
 
 
-def _names(value: Any) -> list[str]:
+def _to_camera_names(value: Any) -> list[str]:
     names = list(value) if isinstance(value, list | tuple) else [value]
     if not 1 <= len(names) <= MAX_CAMERAS or not all(isinstance(name, str) for name in names):
         raise MismatchError("a camera's name, or a list of names")
@@ -40,6 +50,8 @@ def _names(value: Any) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class View(Result):
+    """This is the picture that `look` returns, with all that it takes to turn its pixels into points."""
+
     rgb: Array
     depth: Array
     intrinsics: Array = field(repr=False)
@@ -48,6 +60,8 @@ class View(Result):
 
 @dataclass(frozen=True, eq=False)
 class Object(Result):
+    """This is one detected object, as `find_objects` describes it to the policy."""
+
     color: str
     position: Array
     size: Array
@@ -58,6 +72,8 @@ class Object(Result):
 
 @dataclass(frozen=True, eq=False)
 class Segment(Result):
+    """This is what `segment` returns. `box` holds the top left and bottom right pixels of the mask's bounds."""
+
     mask: Array = field(repr=False)
     points: Array
     box: tuple[int, int, int, int]
@@ -69,7 +85,8 @@ def look(camera: Camera) -> View:
     the 4 x 4 `.pose` that takes camera coordinates (x right, y down, z ahead) to the base frame."""
     frame = camera.frame()
     pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = frame.pose.rotation, frame.pose.position
+    pose[:3, :3] = frame.pose.rotation
+    pose[:3, 3] = frame.pose.position
     return View(frame.rgb, frame.depth, frame.intrinsics.matrix, pose)
 
 
@@ -87,7 +104,7 @@ def project(camera: Camera, point: Vector) -> tuple[float, float]:
     """The pixel (u, v) at which a point would be seen. It may lie off the image."""
     frame = camera.frame()
     u, v, depth = frame.project(point).tolist()
-    if depth < 1e-3:
+    if depth < MIN_PROJECTED_DEPTH:
         raise InputError(f'point {short_text(point)} is behind the camera "{camera.name}".')
     return camera.pixels.from_pixels(u, v, frame.intrinsics)
 
@@ -102,19 +119,22 @@ def find_objects(camera: Camera) -> list[Object]:
     A box goes down to what it seems to stand on, so for a raised part use `.points`. A printed object's colour
     word is rough, and a thing with a handle or a cap may be listed as several: check in the picture.
     """
-    survey = _survey_in_depth(camera)
-    return [_describe(camera, survey, found) for found in survey.objects]
+    segmentation = _segmentation_with_depth(camera)
+    return [_to_object(camera, segmentation, detection) for detection in segmentation.objects]
 
 
 @primitive
 def object_at(camera: Camera, u: float, v: float) -> Object:
     """The object of `find_objects` that is seen at a pixel."""
-    survey = _survey_in_depth(camera)
-    found = survey.object_at(*camera.pixels.to_pixels(u, v, survey.frame.intrinsics))
-    if found is None:
-        seen = ", ".join(f"{each.color} at {each.pixel}" for each in find_objects(camera)[:10]) or "none"
-        raise InputError(f"no object is seen at {short_text(camera.pixels.ordered(u, v))}. Objects in view: {seen}.")
-    return _describe(camera, survey, found)
+    segmentation = _segmentation_with_depth(camera)
+    column, row = camera.pixels.to_pixels(u, v, segmentation.frame.intrinsics)
+    detection = segmentation.object_at(column, row)
+    if detection is None:
+        in_view = find_objects(camera)[:MAX_LISTED_OBJECTS]
+        listing = ", ".join(f"{other.color} at {other.pixel}" for other in in_view) or "none"
+        pixel = short_text(camera.pixels.ordered(u, v))
+        raise InputError(f"no object is seen at {pixel}. Objects in view: {listing}.")
+    return _to_object(camera, segmentation, detection)
 
 
 @primitive
@@ -123,51 +143,48 @@ def segment(
     camera: Camera,
     u: float | None = None,
     v: float | None = None,
-    box: Annotated[Array, Convert(_box)] | None = None,
+    box: Annotated[Array, Convert(_to_pixel_box)] | None = None,
 ) -> Segment:
     """The thing at a pixel, or the main thing in `box` = [u0, v0, u1, v1]: its `.mask`, `.points` and `.box`.
 
     Unlike `find_objects`, it also finds flat marks, and things that stand on nothing.
     """
-    frame, pixels, learned = camera.frame(), camera.pixels, session.segmenter
-    image = frame.intrinsics
+    frame = camera.frame()
+    window = None
     if box is None and u is not None and v is not None:
-        pixel = pixels.to_pixels(u, v, image)
-        mask = learned.mask(frame.rgb, np.array([pixel])) if learned else mask_at(camera.segmentation(), *pixel)
+        mask = _mask_at_pixel(session, camera, frame, u, v)
     elif box is not None and u is None and v is None:
-        corners = [pixels.to_pixels(*pixels.ordered(*corner), image) for corner in box.reshape(2, 2).tolist()]
-        (left, right), (top, bottom) = (sorted(map(round, pair)) for pair in zip(*corners, strict=True))
-        if learned:
-            mask = learned.mask(frame.rgb, np.array([(left, top), (right, bottom)]))
-        else:
-            mask = mask_in_box(camera.segmentation(), (slice(top, bottom + 1), slice(left, right + 1)))
+        window = _box_to_window(camera, frame, box)
+        mask = _mask_in_window(session, camera, frame, window)
     else:
         raise InputError("give either a pixel, u and v, or a box.")
     if not mask.any():
         raise InputError("nothing was found there.")
-    if camera.senses_depth and camera.segmentation().robot_share(mask) > 0.5:
-        session.notify("this is part of the robot, which may be hiding what you meant")
-    if box is not None and mask[top : bottom + 1, left : right + 1].mean() > FILLED:
-        session.notify("this fills the whole box, so it may be the table or the background")
-    if mask.mean() > BACKGROUND:
-        session.notify(f"this covers {mask.mean():.0%} of the image, so it may be the table or the background")
+    _notify_if_doubtful(session, camera, mask, window)
+
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
-    bounds = (*pixels.whole(left, top, image), *pixels.whole(left + width - 1, top + height - 1, image))
-    return Segment(mask, frame.points(_cleared_of_spill(frame, mask) if learned else mask), bounds)
+    top_left = camera.pixels.whole(left, top, frame.intrinsics)
+    bottom_right = camera.pixels.whole(left + width - 1, top + height - 1, frame.intrinsics)
+    points_mask = without_background_fringe(frame, mask) if session.segmenter else mask
+    return Segment(mask, frame.points(points_mask), (*top_left, *bottom_right))
 
 
 @primitive
 def point_cloud(
-    session: Session, mask: Mask | None = None, camera: Annotated[list[str], Convert(_names)] | None = None
+    session: Session, mask: Mask | None = None, camera: Annotated[list[str], Convert(_to_camera_names)] | None = None
 ) -> Array:
     """The N x 3 points of the pixels in `mask`, which must be of this `camera`'s present view.
 
     With no mask: all in the workspace, the robot left out; and a list of cameras gives their points fused.
     """
-    cameras = list(dict.fromkeys(map(session.camera, camera))) if camera else [session.camera()]
+    named_cameras = [session.camera(name) for name in camera or []]
+    # A camera that is named twice counts once.
+    cameras = list(dict.fromkeys(named_cameras)) or [session.camera()]
     if mask is None:
-        clouds = [survey.frame.points(survey.scene_mask()) for survey in (each.segmentation() for each in cameras)]
-        return (clouds[0] if len(clouds) == 1 else _fused(np.concatenate(clouds))).astype(np.float32)
+        clouds = [_workspace_points(chosen) for chosen in cameras]
+        if len(clouds) == 1:
+            return clouds[0].astype(np.float32)
+        return fuse_points(np.concatenate(clouds)).astype(np.float32)
     if len(cameras) > 1:
         raise InputError("a mask is of one camera's picture, so give one camera with it.")
     frame = cameras[0].frame()
@@ -180,58 +197,72 @@ def point_cloud(
 def show(session: Session, image: Image) -> None:
     """Add a picture (RGB, a mask or a depth image) to what you get back from this turn: up to 8, each at most 2048
     pixels a side, with 2048 x 2048 pixels in all."""
-    if len(session.shown) >= MAX_SHOWN:
-        raise InputError(f"at most {MAX_SHOWN} pictures can be shown in a turn.")
+    if len(session.shown) >= MAX_SHOWN_PICTURES:
+        raise InputError(f"at most {MAX_SHOWN_PICTURES} pictures can be shown in a turn.")
     if image.shape[1:] == (3,):
         raise CallError(f"image must be a picture, got {len(image)} points. `project` gives their pixels.")
-    if sum(each.shape[0] * each.shape[1] for each in (*session.shown, image)) > MAX_SHOWN_PIXELS:
+    pixel_count = sum(picture.shape[0] * picture.shape[1] for picture in (*session.shown, image))
+    if pixel_count > MAX_SHOWN_PIXELS:
         raise InputError(
             f"a turn's pictures may have {MAX_SHOWN_PIXELS} pixels in all. Thin it, as in image[::2, ::2]."
         )
-    if image.dtype != np.uint8:
-        image = _to_bytes(image)
-    session.shown.append(np.array(image if image.ndim == 3 else np.dstack([image] * 3)))
+    session.shown.append(to_rgb_bytes(image))
 
 
-def _cleared_of_spill(frame: Frame, mask: Array) -> Array:
-    """A learned mask may be a pixel too wide, and there its points would lie on whatever is far behind."""
-    inner = cv2.erode(mask.astype(np.uint8), np.ones((5, 5), np.uint8)).view(bool) & np.isfinite(frame.depth)
-    farthest = cv2.dilate(np.where(inner, frame.depth, 0).astype(np.float32), np.ones((7, 7), np.uint8))
-    near: Array = mask & ((farthest == 0) | (frame.depth < farthest + SPILL))
-    return near
+def _mask_at_pixel(session: Session, camera: Camera, frame: Frame, u: float, v: float) -> Array:
+    """Segment what is at the policy's pixel, with the session's learned segmenter if it has one."""
+    column, row = camera.pixels.to_pixels(u, v, frame.intrinsics)
+    if session.segmenter:
+        return session.segmenter.mask(frame.rgb, np.array([(column, row)]))
+    return mask_at(camera.segmentation(), column, row)
 
 
-def _fused(points: Array) -> Array:
-    """The mean of the points in each small cube, so that what several cameras see counts once."""
-    cells = np.floor(points / FUSED_CELL).astype(np.int64) @ [1 << 42, 1 << 21, 1]
-    _, owners, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    means: Array = np.column_stack([np.bincount(owners, axis) for axis in points.T]) / counts[:, None]
-    return means
+def _box_to_window(camera: Camera, frame: Frame, box: Array) -> Window:
+    """Return the slices of rows and columns that the policy's box covers, whichever opposite corners it gives."""
+    columns = []
+    rows = []
+    for corner in box.reshape(2, 2).tolist():
+        u, v = camera.pixels.ordered(*corner)
+        column, row = camera.pixels.to_pixels(u, v, frame.intrinsics)
+        columns.append(round(column))
+        rows.append(round(row))
+    return slice(min(rows), max(rows) + 1), slice(min(columns), max(columns) + 1)
 
 
-def _to_bytes(image: Array) -> Array:
-    """Colours keep their scale, be it 0 to 1 or 0 to 255. One channel is stretched over the whole range."""
-    with np.errstate(all="ignore"):
-        values = image.astype(np.float64)
-        known = np.isfinite(values)
-        low, high = (values[known].min(), values[known].max()) if known.any() else (0.0, 1.0)
-        if image.ndim == 2 and len(np.unique(values[known][::97])) > 50:
-            # By rank, or a far wall would take the whole range and leave the table black.
-            values[known] = np.searchsorted(np.sort(values[known]), values[known])
-            low, high = 0.0, values[known].max()
-        if image.ndim == 3 or low == high:
-            low, high = 0.0, 1.0 if high <= 1 else 255.0
-        scaled = np.nan_to_num((values - low) / (high - low), posinf=0.0)
-    return np.asarray((scaled.clip(0, 1) * 255).round(), dtype=np.uint8)
+def _mask_in_window(session: Session, camera: Camera, frame: Frame, window: Window) -> Array:
+    """Segment the main thing in the window, with the session's learned segmenter if it has one."""
+    if session.segmenter:
+        rows, columns = window
+        corners = np.array([(columns.start, rows.start), (columns.stop - 1, rows.stop - 1)])
+        return session.segmenter.mask(frame.rgb, corners)
+    return mask_in_box(camera.segmentation(), window)
 
 
-def _survey_in_depth(camera: Camera) -> Segmentation:
+def _notify_if_doubtful(session: Session, camera: Camera, mask: Array, window: Window | None) -> None:
+    """Tell the policy if a mask seems to be of the robot, the table or the background, and not of an object."""
+    if camera.senses_depth and camera.segmentation().robot_share(mask) > ROBOT_SHARE:
+        session.notify("this is part of the robot, which may be hiding what you meant")
+    if window is not None and mask[window].mean() > FILLED_BOX_SHARE:
+        session.notify("this fills the whole box, so it may be the table or the background")
+    if mask.mean() > BACKGROUND_SHARE:
+        session.notify(f"this covers {mask.mean():.0%} of the image, so it may be the table or the background")
+
+
+def _workspace_points(camera: Camera) -> Array:
+    """Return the points that the camera sees in the workspace, with the robot left out."""
+    segmentation = camera.segmentation()
+    return segmentation.frame.points(segmentation.scene_mask())
+
+
+def _segmentation_with_depth(camera: Camera) -> Segmentation:
+    """Return the camera's segmentation, or raise InputError if it has no depth by which to find objects."""
     if not camera.senses_depth:
         raise InputError(f'the camera "{camera.name}" has no depth. Point at a pixel, with `deproject` or `segment`.')
     return camera.segmentation()
 
 
-def _describe(camera: Camera, survey: Segmentation, found: Detection) -> Object:
-    pixel = camera.pixels.whole(*found.pixel, survey.frame.intrinsics)
-    box = found.box
-    return Object(found.color, box.centre, box.size, box.yaw, pixel, found.part.points.astype(np.float32))
+def _to_object(camera: Camera, segmentation: Segmentation, detection: Detection) -> Object:
+    """Return a detection in the form that the policy gets."""
+    pixel = camera.pixels.whole(*detection.pixel, segmentation.frame.intrinsics)
+    box = detection.box
+    return Object(detection.color, box.centre, box.size, box.yaw, pixel, detection.part.points.astype(np.float32))

@@ -1,4 +1,8 @@
-"""How a policy names a pixel. Models are trained on different conventions."""
+"""This module converts between an image's pixels and the convention in which a policy writes them.
+
+A pixel is (u, v): its column from the left and its row from the top, with whole numbers at the pixels' centres. Models
+are trained on other conventions too, which put v first, or run from 0 to 1000 between the image's edges.
+"""
 
 from dataclasses import dataclass
 
@@ -8,47 +12,69 @@ from capgym.robots.camera import Intrinsics
 
 CONVENTIONS = ("uv", "vu", "uv1000", "vu1000")
 SCALE = 1000
+"""In a scaled convention, this is the coordinate of the image's right edge and of its bottom edge."""
 
 
 @dataclass(frozen=True)
 class PixelConvention:
-    """Whether v comes before u, and whether both run from 0 to 1000 instead of counting pixels."""
+    """This is one convention for writing a pixel.
+
+    Attributes:
+        v_first: Whether v comes before u.
+        scaled: Whether both run from 0 to 1000 instead of counting pixels.
+    """
 
     v_first: bool = False
     scaled: bool = False
 
     @classmethod
     def named(cls, name: str) -> "PixelConvention":
+        """Return the convention that has one of the names in `CONVENTIONS`."""
         if name not in CONVENTIONS:
             raise InputError(unknown_name("pixel convention", name, CONVENTIONS))
-        return cls(name.startswith("vu"), name.endswith(str(SCALE)))
+        return cls(v_first=name.startswith("vu"), scaled=name.endswith(str(SCALE)))
 
     def ordered(self, u: float, v: float) -> tuple[float, float]:
-        """Between (u, v) and the policy's order, in either direction."""
-        return (v, u) if self.v_first else (u, v)
+        """Put (u, v) into the policy's order. The same call puts a pair in the policy's order back into (u, v)."""
+        if self.v_first:
+            return v, u
+        return u, v
 
     def to_pixels(self, u: float, v: float, image: Intrinsics) -> tuple[float, float]:
-        width, height = (SCALE, SCALE) if self.scaled else (image.width - 1, image.height - 1)
-        slack = 0.0 if self.scaled else 0.5
-        for name, value, last in (("u", u, width), ("v", v, height)):
-            if not -slack <= value <= last + slack:
-                raise CallError(f"{name} must be on the image, from 0 to {last}, got {value:g}.")
+        """Return the column and row for a u and v in the policy's units, or raise CallError if it is off the image."""
         if self.scaled:
-            u, v = u * image.width / SCALE - 0.5, v * image.height / SCALE - 0.5
-        return min(max(u, 0.0), image.width - 1.0), min(max(v, 0.0), image.height - 1.0)
+            _check_on_image("u", u, SCALE, slack=0.0)
+            _check_on_image("v", v, SCALE, slack=0.0)
+            u = u * image.width / SCALE - 0.5
+            v = v * image.height / SCALE - 0.5
+        else:
+            # The image reaches half a pixel beyond the centres of its outermost pixels.
+            _check_on_image("u", u, image.width - 1, slack=0.5)
+            _check_on_image("v", v, image.height - 1, slack=0.5)
+        column = min(max(u, 0.0), image.width - 1.0)
+        row = min(max(v, 0.0), image.height - 1.0)
+        return column, row
 
     def from_pixels(self, u: float, v: float, image: Intrinsics) -> tuple[float, float]:
-        """The pair as the policy writes it, in its order."""
+        """Return a column and row in the policy's units and order, rounded to two decimals."""
         if self.scaled:
-            u, v = (u + 0.5) * SCALE / image.width, (v + 0.5) * SCALE / image.height
+            u = (u + 0.5) * SCALE / image.width
+            v = (v + 0.5) * SCALE / image.height
         return self.ordered(round(float(u), 2), round(float(v), 2))
 
     def whole(self, u: float, v: float, image: Intrinsics) -> tuple[int, int]:
+        """Return a column and row in the policy's units and order, rounded to whole numbers."""
         first, second = self.from_pixels(u, v, image)
         return round(first), round(second)
 
     def reword(self, text: str) -> str:
-        """A text written for (u, v), in this convention's order."""
+        """Return a text that was written for (u, v) with its pixels and boxes in this convention's order."""
         if not self.v_first:
             return text
         return text.replace("(u, v)", "(v, u)").replace("[u0, v0, u1, v1]", "[v0, u0, v1, u1]")
+
+
+def _check_on_image(name: str, value: float, highest: int, slack: float) -> None:
+    """Raise CallError unless the coordinate lies from 0 to `highest`, give or take the slack."""
+    if not -slack <= value <= highest + slack:
+        raise CallError(f"{name} must be on the image, from 0 to {highest}, got {value:g}.")

@@ -15,7 +15,7 @@ MotionReason: TypeAlias = Literal["refused", "force_limit", "held_back", "no_con
 - "force_limit": the hand felt more force than the motion allowed.
 - "held_back": the arm fell too far behind its trajectory.
 - "no_contact": a motion that was to end on contact touched nothing.
-- "deflected": a compliant motion gave way, and ended far from its target.
+- "deflected": a compliant motion yielded to a force, and ended far from its target.
 - "interrupted": the operator stopped the robot, or the episode's time ran out.
 """
 

@@ -1,4 +1,4 @@
-"""What the primitives share through one episode."""
+"""This module defines `Session`, the state that the primitives share through one episode."""
 
 from typing import Protocol
 
@@ -13,24 +13,41 @@ from capgym.robots.robot import Robot
 
 
 class Segmenter(Protocol):
-    """Something that outlines what is pointed at, such as SAM."""
+    """A segmenter is a model, such as SAM, that outlines the object at a pixel or in a box."""
 
     def mask(self, rgb: Array, corners: Array) -> Array:
-        """Booleans of the picture's shape. `corners` is one pixel (u, v), or a box's top left and bottom right."""
+        """Return the object's mask, as booleans of the picture's height and width.
+
+        Args:
+            rgb: The picture.
+            corners: One row with a pixel (u, v), or two rows with a box's top left and bottom right.
+        """
 
     def settings(self) -> dict[str, object]:
-        """For the record."""
+        """Return what an episode's record should say about this segmenter."""
 
 
 class Session:
-    """A robot as its policy may use it. A primitive that takes a `Session` is handed this one."""
+    """This gives primitives the robot's arms and cameras, and collects what they have to say to the policy.
+
+    A primitive that takes a `Session` is handed the one of the running episode.
+
+    Attributes:
+        robot: The simulated or real robot.
+        arms: Its arms, in the rig's order.
+        pixels: The convention in which the policy writes pixels.
+        segmenter: The model that `segment` uses, or None if it goes by depth and colour alone.
+        finished: Whether the policy has called `done`.
+        reason: Why the running call has found nothing or has raised, for the episode's record.
+        shown: The RGB pictures that the policy has asked to be shown in this turn.
+    """
 
     def __init__(self, robot: Robot, pixels: PixelConvention | None = None, segmenter: Segmenter | None = None) -> None:
-        self.robot, self.segmenter = robot, segmenter
+        self.robot = robot
         self.pixels = pixels or PixelConvention()
+        self.segmenter = segmenter
         self.finished = False
         self.reason: CallReason | None = None
-        """This says, for the record, why the running call has found nothing or has raised."""
         self.shown: list[Array] = []
         self._notices: list[str] = []
         kinematics = Kinematics(robot.rig)
@@ -39,26 +56,28 @@ class Session:
         self._cameras = {name: Camera(robot, kinematics, name, self.pixels) for name in robot.rig.camera_names}
 
     def arm(self, index: int) -> Arm:
+        """Return the arm with this number, counted from 0, or raise CallError if there is none."""
         if not 0 <= index < len(self.arms):
-            raise CallError(f"arm must be {' or '.join(str(arm.index) for arm in self.arms)}, got {index}.")
+            choices = " or ".join(str(arm.index) for arm in self.arms)
+            raise CallError(f"arm must be {choices}, got {index}.")
         return self.arms[index]
 
     def camera(self, name: str | None = None) -> Camera:
-        """The camera of that name, or the main one."""
+        """Return the camera of that name, in upper or lower case. With no name, return the rig's main one."""
         if not self._cameras:
             raise InputError("this robot has no camera.")
-        key = self.robot.rig.camera_names[0] if name is None else name.strip().lower()
-        cameras = {known.lower(): camera for known, camera in self._cameras.items()}
-        if key.lower() not in cameras:
+        wanted = self.robot.rig.camera_names[0] if name is None else name.strip()
+        by_lowercase_name = {camera.name.lower(): camera for camera in self._cameras.values()}
+        if wanted.lower() not in by_lowercase_name:
             raise InputError(unknown_name("camera", name, self._cameras))
-        return cameras[key.lower()]
+        return by_lowercase_name[wanted.lower()]
 
     def notify(self, text: str) -> None:
-        """Write a line into the turn's text, whether or not the policy prints the result."""
+        """Send a notice: a line in the text that the policy gets back from its turn, whatever its code prints."""
         self._notices.append(text)
 
     def take_notices(self) -> list[str]:
-        """What has been notified since the last call, and any object lost since then."""
+        """Return and forget the notices so far, with one added for any object that a hand has lost since."""
         for arm in self.arms:
             arm.check_grip()
         notices = self._notices.copy()

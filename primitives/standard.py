@@ -1,4 +1,4 @@
-"""The primitives that every policy gets, in the order of the manual."""
+"""This module lists the standard, low-level set of primitives, in the order in which the policy's prompt shows them."""
 
 from typing import Any
 
@@ -6,21 +6,30 @@ from capgym.primitives import geometry, motion, perception
 from capgym.primitives.definition import Primitive
 from capgym.robots.rig import Rig
 
+_SECTION_MODULES = {"Perception": perception, "Geometry": geometry, "Motion": motion}
+"""Each section of the prompt has all the primitives of one module, in the order in which they are defined there."""
+
 
 def standard_primitives(rig: Rig, *, learned_segmenter: bool = False) -> dict[str, list[Primitive[..., Any]]]:
-    """By section of the manual. What the rig cannot do is left out."""
-    omitted: list[object] = [] if len(rig.arms) > 1 else [motion.move_arms]
+    """Return the primitives by the title of their section, leaving out those that the rig has no use for.
+
+    With `learned_segmenter`, `segment` asks a model. It is then marked as external, so that a replay uses its recorded
+    answers.
+    """
+    omitted: list[object] = []
+    if len(rig.arms) <= 1:
+        omitted.append(motion.move_arms)
     if not any(mount.model.hand.gripper for mount in rig.arms):
         omitted += [motion.open_gripper, motion.close_gripper, geometry.grasps]
-    sections = {"Perception": perception, "Geometry": geometry, "Motion": motion}
-    instead: dict[object, Primitive[..., Any]] = {}
-    if learned_segmenter:
-        instead[perception.segment] = Primitive(perception.segment.function, external=True)
-    return {
-        title: [
-            instead.get(each, each)
-            for each in vars(module).values()
-            if isinstance(each, Primitive) and each not in omitted
-        ]
-        for title, module in sections.items()
-    }
+
+    sections: dict[str, list[Primitive[..., Any]]] = {}
+    for title, module in _SECTION_MODULES.items():
+        sections[title] = []
+        for member in vars(module).values():
+            if not isinstance(member, Primitive) or member in omitted:
+                continue
+            if learned_segmenter and member is perception.segment:
+                sections[title].append(Primitive(member.function, external=True))
+            else:
+                sections[title].append(member)
+    return sections

@@ -1,1 +1,1 @@
-"""Finding objects in an RGB-D picture, with no learned weights."""
+"""This package finds objects in an RGB-D picture. Start at `segmentation.py`. Only `sam.py` uses learned weights."""

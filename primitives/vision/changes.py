@@ -1,191 +1,206 @@
-"""What has moved between pictures of one fixed camera, measured from depth and colour.
+"""This module works out which objects have moved between pictures of one fixed camera, from depth and colour.
 
-Only seeing past an old surface, or a new one where there was none, counts. So the arm may hide things and uncover them.
+Only positive evidence counts: seeing past a surface that was there, or seeing a surface where there was none. So the
+arm may hide objects and uncover them without any change being reported. A sighting is one object as it looked in one
+picture. Lengths are in metres.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from capgym.primitives.shape_fits import thinned
-from capgym.primitives.vision.colors import alike, tints
-from capgym.primitives.vision.regions import EMPTY, sight
+from capgym.primitives.vision.bounding_boxes import BoundingBox
 from capgym.primitives.vision.segmentation import Detection, Segmentation
-from capgym.robots.camera import Frame
+from capgym.primitives.vision.sightings import Sighting, fullest_sighting, match_sightings, whole_object_sightings
 from capgym.robots.pose import Array
 
 MOVED = 0.01
-"""Metres. Less is within the error of a centre that is seen in part."""
-TURNED = math.radians(15)
-CONTRADICTED, CONFIRMED = 0.15, 0.3
-"""The shares of a surface that another picture must contradict, or else confirm, to tell anything."""
-OBLONG = 1.4
-MAX_GROWTH = 2.2
-"""How much longer an object may look than before, and still be taken for the same."""
-RESTING = 0.012
-WALL, PIECE_RATIO = 0.01, 6
-SAMPLES = 300
-
-
-@dataclass(frozen=True, eq=False)
-class Seen:
-    """An object, with a sample of its surface and of the colours there."""
-
-    found: Detection
-    points: Array
-    tints: Array
-
-    @classmethod
-    def of(cls, found: Detection, frame: Frame) -> "Seen":
-        u, v, points = (thinned(each, SAMPLES) for each in (found.part.u, found.part.v, found.part.points))
-        return cls(found, points, tints(frame.rgb[v, u]))
-
-    def is_in(self, frame: Frame) -> bool | None:
-        """None if it would be hidden."""
-        verdicts, (height, width) = sight(frame, self.points, self.found.part), frame.depth.shape
-        u, v = np.rint(frame.project(self.points)[:, :2]).clip(0, (width - 1, height - 1)).astype(np.intp).T
-        level = (verdicts == 0) & np.isfinite(frame.depth[v, u])
-        same = level & alike(self.tints, tints(frame.rgb[v, u]))
-        if ((verdicts == EMPTY) | (level & ~same)).mean() > CONTRADICTED:
-            return False
-        return True if same.mean() > CONFIRMED else None
-
-    def overlaps(self, other: "Seen") -> bool:
-        shares = (a.found.box.contains(b.points, MOVED / 2).mean() for a, b in ((self, other), (other, self)))
-        return max(shares) > CONFIRMED and self.resembles(other)
-
-    def resembles(self, other: "Seen") -> bool:
-        medians = (np.median(each.tints, axis=1) for each in (self, other))
-        return self.found.color == other.found.color or bool(alike(*medians))
+"""An object has moved if its centre has by more than this. Less is within the error for one that is seen in part."""
+MIN_TURN = math.radians(15)
+"""An object has turned if its long side has by more than this."""
+OBLONG_RATIO = 1.4
+"""A turn can be measured only if the footprint is at least this many times as long as it is wide."""
+RESTING_GAP = 0.012
+"""An object may rest on another if its bottom is less than this far above the other's top."""
+TOUCHING_DISTANCE = 0.01
+"""A part, such as a cap, touches its object if it comes this near to the object's box."""
 
 
 @dataclass(frozen=True)
 class Change:
+    """This is what has happened to one object.
+
+    Attributes:
+        before: The object as it was last seen, or None if it is new.
+        after: The object as it is now, or None if it has left its place and cannot be seen.
+        support: The object that it now rests on or is in, if there is one.
+        is_held: Whether, having left its place, it seems to be in a hand.
+    """
+
     before: Detection | None
-    """As it was last seen. None for what is new."""
     after: Detection | None
-    """None for what has left and cannot be seen."""
     support: Detection | None = None
-    """What it now rests on, or is in."""
     is_held: bool = False
 
 
+@dataclass(frozen=True)
+class _Evidence:
+    """This sorts the sightings by what the last picture and the new one say about each other.
+
+    Attributes:
+        departed: The remembered sightings whose place the new picture shows to be empty.
+        remaining: The other remembered sightings, which are still there or are hidden.
+        hidden: Those of the remaining ones that the new picture can say nothing about.
+        arrived: The new sightings whose place the last picture showed to be empty.
+        unexplained: Those, and any other new sighting that is not of a remaining object.
+        familiar: The rest of the new sightings, each of which is of a remaining object.
+    """
+
+    departed: list[Sighting]
+    remaining: list[Sighting]
+    hidden: list[Sighting]
+    arrived: list[Sighting]
+    unexplained: list[Sighting]
+    familiar: list[Sighting]
+
+
 class ChangeTracker:
-    """It remembers each object where it was last seen, also while that is hidden or in the hand."""
+    """This remembers each object where it was last seen, even while it is hidden or held, and reports changes."""
 
-    def __init__(self, survey: Segmentation) -> None:
-        self._frame, self._away = survey.frame, list[Seen]()
-        self._placed = _wholes(survey)
+    def __init__(self, segmentation: Segmentation) -> None:
+        """Begin with the objects of a first picture."""
+        self._last_frame = segmentation.frame
+        self._in_place = whole_object_sightings(segmentation)
+        # These have left their places, and have not been seen since.
+        self._missing: list[Sighting] = []
 
-    def changes(self, survey: Segmentation, hands: Sequence[Array]) -> list[Change]:
-        """Since the last survey. `hands` are the positions of those that hold something."""
-        is_there = {old: old.is_in(survey.frame) for old in self._placed}
-        was_there = {new: new.is_in(self._frame) for new in _wholes(survey)}
-        left = [old for old, verdict in is_there.items() if verdict is False]
-        stayed = [old for old in self._placed if old not in left]
-        came = [new for new, verdict in was_there.items() if verdict is False]
-        unknown = [new for new in was_there if new in came or not any(map(new.overlaps, stayed))]
+    def changes(self, segmentation: Segmentation, hands: Sequence[Array]) -> list[Change]:
+        """Return what has changed since the last picture. `hands` are the positions of those that hold something."""
+        evidence = self._compare_with(segmentation)
+        matches = self._match(evidence)
+        vanished = [old for old in evidence.departed if old not in matches]
+        appeared = _unmatched(evidence.arrived, matches)
 
-        pairs = dict(_matches([*left, *self._away], unknown))
-        # One that came towards the camera hides its own old place, and the arm may hide any.
-        suspects = [old for old in stayed if is_there[old] is None or any(map(old.overlaps, came))]
-        pairs |= dict(_matches(suspects, [new for new in came if new not in pairs.values()]))
-        # A printed thing's colour changes with the side that is seen.
-        loose = [old for old in (*left, *self._away) if old not in pairs]
-        pairs |= dict(_matches(loose, [new for new in came if new not in pairs.values()], any_color=True))
-        lost = [old for old in left if old not in pairs]
-        held = [min(lost, key=lambda old: math.dist(old.found.box.centre, hand)) for hand in hands if lost]
+        changes = self._moves(matches, segmentation)
+        held = _nearest_to_hands(vanished, hands)
+        for old in vanished:
+            changes.append(Change(old.detection, None, is_held=old in held))
+        for new in appeared:
+            changes.append(Change(None, new.detection, _object_beneath(new.detection, segmentation)))
 
-        changes = [
-            Change(old.found, new.found, _support(new.found, survey))
-            for old, new in pairs.items()
-            if old in self._away or _differs(old.found, new.found)
-        ]
-        changes = [each for each in changes if not any(_goes_with(each, other) for other in changes)]
-        changes += [Change(old.found, None, is_held=old in held) for old in lost]
-        changes += [Change(None, new.found, _support(new.found, survey)) for new in came if new not in pairs.values()]
-        self._frame, self._away = survey.frame, [old for old in (*self._away, *lost) if old not in pairs]
-        known = [new for new in was_there if new not in unknown]
-        self._placed = [*dict.fromkeys(_fullest(old, known) for old in stayed if old not in pairs), *unknown]
+        self._last_frame = segmentation.frame
+        self._missing = [old for old in self._missing if old not in matches] + vanished
+        unmoved = [fullest_sighting(old, evidence.familiar) for old in evidence.remaining if old not in matches]
+        # Two remembered pieces of one object may now have the same sighting, which is kept once.
+        self._in_place = list(dict.fromkeys(unmoved)) + evidence.unexplained
         return changes
+
+    def _compare_with(self, segmentation: Segmentation) -> _Evidence:
+        """Look for each remembered object in the new picture, and for each new object in the last picture."""
+        is_still_there = {old: old.is_present_in(segmentation.frame) for old in self._in_place}
+        departed = [old for old in self._in_place if is_still_there[old] is False]
+        remaining = [old for old in self._in_place if is_still_there[old] is not False]
+        hidden = [old for old in remaining if is_still_there[old] is None]
+
+        sightings = whole_object_sightings(segmentation)
+        arrived = [new for new in sightings if new.is_present_in(self._last_frame) is False]
+        unexplained = [new for new in sightings if new in arrived or not any(map(new.overlaps, remaining))]
+        familiar = [new for new in sightings if new not in unexplained]
+        return _Evidence(departed, remaining, hidden, arrived, unexplained, familiar)
+
+    def _match(self, evidence: _Evidence) -> dict[Sighting, Sighting]:
+        """Return the new sighting of each remembered object that may have moved, taking the surest matches first."""
+        displaced = evidence.departed + self._missing
+        matches = match_sightings(displaced, evidence.unexplained)
+
+        # An object that came towards the camera hides its old place, and the arm may hide any.
+        perhaps_moved = [
+            old for old in evidence.remaining if old in evidence.hidden or any(map(old.overlaps, evidence.arrived))
+        ]
+        matches.update(match_sightings(perhaps_moved, _unmatched(evidence.arrived, matches)))
+
+        # A printed object's colour changes with the side that is seen.
+        still_displaced = [old for old in displaced if old not in matches]
+        matches.update(match_sightings(still_displaced, _unmatched(evidence.arrived, matches), any_color=True))
+        return matches
+
+    def _moves(self, matches: dict[Sighting, Sighting], segmentation: Segmentation) -> list[Change]:
+        """Return a change for each matched object that has moved, turned or come back, and is no part of another."""
+        moves = []
+        for old, new in matches.items():
+            if old in self._missing or _has_moved(old.detection, new.detection):
+                moves.append(Change(old.detection, new.detection, _object_beneath(new.detection, segmentation)))
+        return [move for move in moves if not any(_is_part_of(move, other) for other in moves)]
 
 
 def turn_between(before: Detection, after: Detection) -> float:
-    """Radians about the vertical, or 0 where the outline cannot tell."""
-    boxes = before.box, after.box
-    if any(box.size[:2].max() < OBLONG * box.size[:2].min() for box in boxes):
+    """Return the radians by which an object has turned about z, or 0 if that is little or its outline cannot tell."""
+    if not _is_oblong(before.box) or not _is_oblong(after.box):
         return 0.0
-    first, second = (box.yaw + (box.size[1] > box.size[0]) * math.pi / 2 for box in boxes)
-    turn = float((second - first + math.pi / 2) % math.pi - math.pi / 2)
-    return turn if abs(turn) > TURNED else 0.0
+    difference = _long_side_heading(after.box) - _long_side_heading(before.box)
+    # A box looks the same after half a turn.
+    turn = float((difference + math.pi / 2) % math.pi - math.pi / 2)
+    return turn if abs(turn) > MIN_TURN else 0.0
 
 
-def _goes_with(part: Change, whole: Change) -> bool:
-    """Whether it is a much smaller thing that touches the other and has moved just as that has, such as its cap."""
+def _is_oblong(box: BoundingBox) -> bool:
+    return bool(box.size[:2].max() >= OBLONG_RATIO * box.size[:2].min())
+
+
+def _long_side_heading(box: BoundingBox) -> float:
+    """Return the direction of the footprint's longer side, in radians from the base frame's x axis."""
+    if box.size[1] > box.size[0]:
+        return box.yaw + math.pi / 2
+    return box.yaw
+
+
+def _has_moved(before: Detection, after: Detection) -> bool:
+    return math.dist(before.box.centre, after.box.centre) > MOVED or turn_between(before, after) != 0
+
+
+def _unmatched(new_sightings: list[Sighting], matches: dict[Sighting, Sighting]) -> list[Sighting]:
+    return [new for new in new_sightings if new not in matches.values()]
+
+
+def _nearest_to_hands(sightings: list[Sighting], hands: Sequence[Array]) -> list[Sighting]:
+    """Return, for each hand, the sighting that is nearest to it. With no sightings, return none."""
+    if not sightings:
+        return []
+    nearest = []
+    for hand in hands:
+        distances = [math.dist(sighting.detection.box.centre, hand) for sighting in sightings]
+        nearest.append(sightings[int(np.argmin(distances))])
+    return nearest
+
+
+def _is_part_of(part: Change, whole: Change) -> bool:
+    """Return whether one is a much smaller thing, such as a cap, that touches the other and has moved with it."""
     assert part.before and part.after and whole.before and whole.after
-    pairs = (part.before, whole.before), (part.after, whole.after)
-    gaps = [math.dist(small.box.centre, large.box.centre) for small, large in pairs]
-    touches = all(large.box.contains(small.part.points, WALL).any() for small, large in pairs)
-    return touches and len(whole.after.part) > 2 * len(part.after.part) and abs(gaps[0] - gaps[1]) < MOVED
+    is_much_smaller = len(whole.after.part) > 2 * len(part.after.part)
+    stays_in_touch = _touches(part.before, whole.before) and _touches(part.after, whole.after)
+    distance_before = math.dist(part.before.box.centre, whole.before.box.centre)
+    distance_after = math.dist(part.after.box.centre, whole.after.box.centre)
+    return is_much_smaller and stays_in_touch and abs(distance_before - distance_after) < MOVED
 
 
-def _differs(before: Detection, after: Detection) -> bool:
-    return math.dist(before.box.centre, after.box.centre) > MOVED or bool(turn_between(before, after))
+def _touches(smaller: Detection, larger: Detection) -> bool:
+    return bool(larger.box.contains(smaller.part.points, TOUCHING_DISTANCE).any())
 
 
-def _matches(olds: Sequence[Seen], news: Sequence[Seen], *, any_color: bool = False) -> Iterator[tuple[Seen, Seen]]:
-    """Of one colour. The likest in size go together first, and among equals the nearest."""
-
-    def growth(pair: tuple[Seen, Seen]) -> float:
-        return abs(math.log(pair[0].found.box.size.max() / pair[1].found.box.size.max()))
-
-    def cost(pair: tuple[Seen, Seen]) -> tuple[bool, float]:
-        old, new = (each.found for each in pair)
-        return old.color != new.color, growth(pair) + math.dist(old.box.centre, new.box.centre)
-
-    taken: set[Seen] = set()
-    for pair in sorted(((old, new) for old in olds for new in news if any_color or old.resembles(new)), key=cost):
-        if taken.isdisjoint(pair) and growth(pair) < math.log(OBLONG if any_color else MAX_GROWTH):
-            taken.update(pair)
-            yield pair
+def _object_beneath(detection: Detection, segmentation: Segmentation) -> Detection | None:
+    """Return the highest object that this one rests on or is in, or None if there is none."""
+    others = [other for other in segmentation.objects if other is not detection]
+    beneath = [other for other in others if _is_on_or_in(detection.box, other.box)]
+    return max(beneath, key=lambda other: other.box.high[2], default=None)
 
 
-def _fullest(old: Seen, views: Sequence[Seen]) -> Seen:
-    same = (
-        each
-        for each in views
-        if each.overlaps(old) and each.found.box.size.max() < MAX_GROWTH * old.found.box.size.max()
-    )
-    return max([old, *same], key=lambda each: len(each.found.part))
-
-
-def _wholes(survey: Segmentation) -> list[Seen]:
-    """Without the pieces of a larger object's wall or handle that the survey lists apart."""
-
-    def is_piece(found: Detection, of: Detection) -> bool:
-        points, box = found.part.points, of.box
-        level = points * (1, 1, 0) + (0, 0, box.centre[2])
-        is_at_its_wall = box.contains(points, WALL).all() and not box.contains(level, -2 * WALL).any()
-        return bool(len(of.part) > PIECE_RATIO * len(found.part) and is_at_its_wall)
-
-    return [
-        Seen.of(each, survey.frame)
-        for each in survey.objects
-        if not any(is_piece(each, other) for other in survey.objects)
-    ]
-
-
-def _support(found: Detection, survey: Segmentation) -> Detection | None:
-    centre, bottom = found.box.centre, found.box.low[2]
-    under = (
-        other
-        for other in survey.objects
-        if other is not found
-        and other.box.contains(np.array([[*centre[:2], other.box.centre[2]]]), 0.0)[0]
-        and bottom < other.box.high[2] + RESTING
-        and (other.box.centre[2] < centre[2] - MOVED or other.box.size[:2].min() > found.box.size[:2].max())
-        and other.box.low[2] < centre[2]
-    )
-    return max(under, key=lambda other: other.box.high[2], default=None)
+def _is_on_or_in(box: BoundingBox, other: BoundingBox) -> bool:
+    """Return whether a box is centred over the other, and either stands on it or lies inside it as in a container."""
+    x, y, z = box.centre
+    is_over = other.contains(np.array([[x, y, other.centre[2]]]), margin=0.0)[0]
+    is_within_height = other.low[2] < z and box.low[2] < other.high[2] + RESTING_GAP
+    is_other_lower = other.centre[2] < z - MOVED
+    is_other_wider = other.size[:2].min() > box.size[:2].max()
+    return bool(is_over and is_within_height and (is_other_lower or is_other_wider))

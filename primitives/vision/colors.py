@@ -1,4 +1,4 @@
-"""Naming colours, and telling a change of colour from a change of shade."""
+"""This module names colours, and tells a change of colour from a mere change of lighting."""
 
 import colorsys
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from capgym.robots.pose import Array
 
-HUES = (
+HUE_WORDS = (
     (14, "red"),
     (42, "orange"),
     (72, "yellow"),
@@ -17,42 +17,56 @@ HUES = (
     (345, "pink"),
     (361, "red"),
 )
-"""The hue, in degrees, below which each word applies."""
-COLOR_WORDS = frozenset({"black", "white", "gray", "brown", *(word for _, word in HUES)})
-COLORLESS = 0.2
-"""Saturation under which a colour is white, gray or black."""
-TINT_STEP = 0.1
-"""The summed change in the shares of red, green and blue that marks a new colour."""
-SHADE_RATIO = 2.0
+"""Each word applies below its hue, in degrees, and from the one before it."""
+COLOR_WORDS = frozenset({"black", "white", "gray", "brown", *(word for _, word in HUE_WORDS)})
+
+# Saturation and value are those of HSV, and run from 0 to 1.
+BLACK_VALUE = 0.16
+"""Any colour with a lower value is black."""
+BROWN_VALUE = 0.55
+"""An orange with a lower value is brown."""
+LIGHT_VALUE = 0.6
+"""Above this value, a gray is white and a pale red is pink."""
+GRAY_SATURATION = 0.2
+"""A colour with less saturation is white, gray or black."""
+PALE_SATURATION = 0.5
+"""A red with less saturation is pale."""
+
+CHROMATICITY_STEP = 0.1
+"""Two colours differ if their shares of red, green and blue differ by this much in all."""
+MAX_SHADE_RATIO = 2.0
 """Light alone makes one face of an object at most this many times as bright as another."""
-DARKNESS = 8.0
-"""Added to each channel, since the tint of a nearly black pixel is noise."""
+DARK_OFFSET = 8.0
+"""This is added to each 8-bit channel, since the chromaticity of a nearly black pixel is noise."""
 
 
 def color_word(pixels: Array) -> str:
-    """The word for N x 3 RGB pixels, judged by their best-lit ones."""
+    """Return the colour's name for N x 3 RGB pixels, judged by a well-lit one: that at the 80th percentile."""
     brightness = pixels.sum(axis=1, dtype=np.int32)
     rank = len(pixels) * 4 // 5
-    hue, saturation, value = colorsys.rgb_to_hsv(*(pixels[np.argpartition(brightness, rank)[rank]] / 255).tolist())
-    if value < 0.16:
+    well_lit_pixel = pixels[np.argpartition(brightness, rank)[rank]]
+    hue, saturation, value = colorsys.rgb_to_hsv(*(well_lit_pixel / 255).tolist())
+    if value < BLACK_VALUE:
         return "black"
-    if saturation < COLORLESS:
-        return "white" if value > 0.6 else "gray"
-    word = next(word for limit, word in HUES if hue * 360 < limit)
-    if word == "orange" and value < 0.55:
+    if saturation < GRAY_SATURATION:
+        return "white" if value > LIGHT_VALUE else "gray"
+    word = next(word for hue_limit, word in HUE_WORDS if hue * 360 < hue_limit)
+    if word == "orange" and value < BROWN_VALUE:
         return "brown"
-    return "pink" if word == "red" and saturation < 0.5 and value > 0.6 else word
+    if word == "red" and saturation < PALE_SATURATION and value > LIGHT_VALUE:
+        return "pink"
+    return word
 
 
-def tints(rgb: Array) -> Array:
-    """The shares of red, green and blue, and the log of the brightness, as four planes."""
-    planes = np.moveaxis(rgb, -1, 0).astype(np.float32, order="C") + DARKNESS
-    total = planes.sum(axis=0, keepdims=True)
-    return np.concatenate([planes / total, np.log(total)])
+def color_features(rgb: Array) -> Array:
+    """Return four planes, along a new first axis: the shares of red, green and blue, and the log of the brightness."""
+    planes = np.moveaxis(rgb, -1, 0).astype(np.float32, order="C") + DARK_OFFSET
+    brightness = planes.sum(axis=0, keepdims=True)
+    return np.concatenate([planes / brightness, np.log(brightness)])
 
 
-def alike(first: Array, second: Array) -> Array:
-    """Where two sets of `tints` could be one colour under different light."""
+def is_same_color(first: Array, second: Array) -> Array:
+    """Return where two sets of `color_features` could be one colour under different light."""
     change = abs(first - second)
-    same: Array = (change[0] + change[1] + change[2] < TINT_STEP) & (change[3] < np.log(SHADE_RATIO))
-    return same
+    is_same: Array = (change[0] + change[1] + change[2] < CHROMATICITY_STEP) & (change[3] < np.log(MAX_SHADE_RATIO))
+    return is_same

@@ -1,63 +1,90 @@
-"""What words name besides whole objects: handles, and marks that lie flat on the table."""
+"""This module finds what a description may name besides whole objects: handles, and marks that lie flat on the table.
+
+Lengths are in metres.
+"""
 
 import cv2
 import numpy as np
 
-from capgym.primitives.vision.colors import alike, tints
-from capgym.primitives.vision.regions import MIN_PIXELS, ImageRegion
+from capgym.primitives.vision.colors import color_features, is_same_color
+from capgym.primitives.vision.regions import MIN_REGION_PIXELS, ImageRegion
 from capgym.primitives.vision.segmentation import MIN_HEIGHT, Detection, Segmentation
 
-ATTACHED = 0.008
-THIN = 0.032
-"""Metres. A handle is no thicker than this, so that a hand can take it."""
-MIN_LENGTH = 0.03
-CELL = 0.002
+MAX_HANDLE_THICKNESS = 0.032
+"""A handle is no thicker than this, so that a hand can take it."""
+ATTACHED_DISTANCE = 0.008
+"""A handle is attached to an object if it comes this near to the object's box."""
+MIN_PROTRUSION_LENGTH = 0.03
+"""A narrow piece has to stick out by more than this to be a handle."""
+PROTRUSION_START = 0.01
+"""Such a handle is taken to begin this far from the object's body."""
+CELL_SIZE = 0.002
+"""An object is drawn from above on a grid with cells of this size."""
+FOOT_WINDOW = 13
+"""A pixel may be a mark only if all is flat in a square of this many pixels a side around it."""
+TABLE_COLOR_STRIDE = 50
+"""The table's colour is the median of one flat pixel in this many."""
 
 
-def is_handle(found: Detection, survey: Segmentation) -> bool:
-    """Thin, and attached to the side of something that is much taller or much shorter than it is long."""
-    own = found.part.points
-    if np.ptp(own[:, 2]) > THIN:
+def is_handle(detection: Detection, segmentation: Segmentation) -> bool:
+    """Return whether a detection is thin, and attached to the side of an object that is tall or is much shorter."""
+    points = detection.part.points
+    if np.ptp(points[:, 2]) > MAX_HANDLE_THICKNESS:
         return False
-    for other in survey.objects:
-        beside = (
-            other is not found
-            and other.box.high[2] > own[:, 2].min() + ATTACHED
-            and other.box.contains(own, ATTACHED).any()
-        )
-        if beside and (other.box.size[2] > 2 * THIN or max(found.box.size[:2]) > 2 * max(other.box.size[:2])):
+    for other in segmentation.objects:
+        if other is detection:
+            continue
+        # Something that only lies on top of the other is not attached to its side.
+        rises_beside = other.box.high[2] > points[:, 2].min() + ATTACHED_DISTANCE
+        if not rises_beside or not other.box.contains(points, ATTACHED_DISTANCE).any():
+            continue
+        # A pot is tall beside its handle, and a hammer's head is short beside its handle.
+        is_other_tall = other.box.size[2] > 2 * MAX_HANDLE_THICKNESS
+        is_other_short = max(detection.box.size[:2]) > 2 * max(other.box.size[:2])
+        if is_other_tall or is_other_short:
             return True
     return False
 
 
-def protrusion(part: ImageRegion) -> ImageRegion | None:
-    """The narrow piece that sticks out of an object of one colour, seen from above."""
-    border = round(THIN / CELL)
-    columns, rows = (np.rint((part.points[:, :2] - part.points[:, :2].min(axis=0)) / CELL).astype(np.intp) + border).T
-    grid = np.zeros((rows.max() + border, columns.max() + border), np.uint8)
+def find_protrusion(region: ImageRegion) -> ImageRegion | None:
+    """Return the narrow piece that sticks out of an object of one colour, seen from above, or None if there is none.
+
+    The object's body is what a morphological opening leaves of its outline, with a disc that is wider than a handle.
+    """
+    handle_cells = round(MAX_HANDLE_THICKNESS / CELL_SIZE)
+    footprint = region.points[:, :2] - region.points[:, :2].min(axis=0)
+    # The grid has a margin of one handle's thickness.
+    columns, rows = (np.rint(footprint / CELL_SIZE).astype(np.intp) + handle_cells).T
+    grid = np.zeros((rows.max() + handle_cells, columns.max() + handle_cells), np.uint8)
     grid[rows, columns] = 1
-    outlines = cv2.findContours(
-        cv2.morphologyEx(grid, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
-    )[0]
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (border + 3, border + 3))
-    body = cv2.morphologyEx(cv2.drawContours(grid, outlines, -1, (1,), cv2.FILLED), cv2.MORPH_OPEN, disc)
+    closed = cv2.morphologyEx(grid, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+    outlines, _ = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    silhouette = cv2.drawContours(grid, outlines, -1, (1,), cv2.FILLED)
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (handle_cells + 3, handle_cells + 3))
+    body = cv2.morphologyEx(silhouette, cv2.MORPH_OPEN, disc)
     if not body.any():
         return None
-    away = cv2.distanceTransform(1 - body, cv2.DIST_L2, cv2.DIST_MASK_5)[rows, columns] * CELL
-    return part.select(away > 0.01) if away.max() > MIN_LENGTH else None
+    distances_from_body = cv2.distanceTransform(1 - body, cv2.DIST_L2, cv2.DIST_MASK_5)[rows, columns] * CELL_SIZE
+    if distances_from_body.max() > MIN_PROTRUSION_LENGTH:
+        return region.select(distances_from_body > PROTRUSION_START)
+    return None
 
 
-def marks(survey: Segmentation) -> ImageRegion | None:
-    """All the pixels of the table's surface that are not of the table's colour."""
-    frame, support = survey.frame, survey.support
-    flat = abs(frame.distances_along(support.normal) - support.offset) < MIN_HEIGHT + 3 * support.noise
+def find_marks(segmentation: Segmentation) -> ImageRegion | None:
+    """Return, as one region, the pixels of the table's surface that are not of its colour, or None if there are few."""
+    frame = segmentation.frame
+    support = segmentation.support
+    is_flat = abs(frame.distances_along(support.normal) - support.offset) < MIN_HEIGHT + 3 * support.noise
     # An object's foot is as low as the table, so keep clear of all that rises from it.
-    flat &= cv2.erode((flat | np.isnan(frame.depth)).view(np.uint8), np.ones((13, 13), np.uint8)).view(bool)
-    if not flat.any():
+    is_flat_or_unknown = is_flat | np.isnan(frame.depth)
+    is_flat &= cv2.erode(is_flat_or_unknown.view(np.uint8), np.ones((FOOT_WINDOW, FOOT_WINDOW), np.uint8)).view(bool)
+    if not is_flat.any():
         return None
-    colors = tints(frame.rgb)
-    v, u = np.nonzero(flat & ~alike(colors, np.median(colors[:, flat][:, ::50], axis=1)[:, None, None]))
-    if len(u) < MIN_PIXELS:
+    colors = color_features(frame.rgb)
+    table_color = np.median(colors[:, is_flat][:, ::TABLE_COLOR_STRIDE], axis=1)
+    v, u = np.nonzero(is_flat & ~is_same_color(colors, table_color[:, None, None]))
+    if len(u) < MIN_REGION_PIXELS:
         return None
-    depth = frame.depth[v, u]
-    return ImageRegion(u, v, frame.deproject(u, v, depth), float(depth.mean()) / frame.intrinsics.fx, 0.0)
+    depths = frame.depth[v, u]
+    spacing = float(depths.mean()) / frame.intrinsics.fx
+    return ImageRegion(u, v, frame.deproject(u, v, depths), spacing, noise=0.0)

@@ -1,63 +1,93 @@
-"""Segmenting what a pixel or a box points at."""
+"""This module segments what a pixel or a box points at, by depth and colour, for `segment` when it has no model.
+
+A detected object is preferred. Failing that, it takes a region of the whole picture: connected pixels of one colour
+with no jump in depth, such as a flat mark. Each mask is a boolean image of the frame's size.
+"""
 
 import cv2
 import numpy as np
 
-from capgym.primitives.vision.colors import alike, tints
+from capgym.primitives.vision.colors import color_features, is_same_color
 from capgym.primitives.vision.regions import ImageRegion, label_regions
 from capgym.primitives.vision.segmentation import Segmentation
+from capgym.primitives.vision.support import NEGLIGIBLE_NOISE
 from capgym.robots.camera import Window
 from capgym.robots.pose import Array
 
-MOSTLY = 0.6
-"""The share of a thing that must lie inside a box for the box to mean it."""
-BACKGROUND = 0.3
-"""The share of the picture over which a mask is taken for the table or the room."""
+PIXEL_SLACK = 1.5
+"""A pixel means a detected object within this many pixels of it."""
+MAJORITY_SHARE = 0.6
+"""This share is "most" of a thing. A box means something only if most of it lies inside."""
+MIN_BOX_SHARE = 0.05
+"""A region has to fill more than this share of a box for the box to mean it."""
+BACKGROUND_SHARE = 0.3
+"""A mask that covers more than this share of the picture is taken for the table or the room."""
 
 
-def mask_at(survey: Segmentation, u: float, v: float) -> Array:
-    if found := survey.object_at(u, v, slack=1.5):
-        return _mask(survey, found.part)
-    labels = _labels(survey)
-    column, row = round(u), round(v)
-    colors, region = tints(survey.frame.rgb), labels == labels[row, column]
-    similar = alike(colors, colors[:, row, column, None, None])
-    # A lens blurs edges, and through them a mark's region leaks into all the table.
-    if labels[row, column] and not (region.mean() > BACKGROUND and similar[region].mean() < 1 - MOSTLY):
-        return _closed(region)
-    # Then, or with no depth there, colour alone has to do.
-    patches = cv2.connectedComponents(similar.astype(np.uint8))[1]
-    mask: Array = patches == patches[row, column]
+def mask_at(segmentation: Segmentation, u: float, v: float) -> Array:
+    """Return the mask of the object at a pixel, or else of the region there, or else of the patch of its colour."""
+    detection = segmentation.object_at(u, v, slack=PIXEL_SLACK)
+    if detection:
+        return _object_mask(segmentation, detection.part)
+    column = round(u)
+    row = round(v)
+    labels = _label_whole_frame(segmentation)
+    colors = color_features(segmentation.frame.rgb)
+    has_same_color = is_same_color(colors, colors[:, row, column, None, None])
+    has_depth = labels[row, column] != 0
+    if has_depth:
+        region = labels == labels[row, column]
+        # A lens blurs edges, and through them a mark's region can leak into all the table.
+        has_leaked = region.mean() > BACKGROUND_SHARE and has_same_color[region].mean() < 1 - MAJORITY_SHARE
+        if not has_leaked:
+            return _fill_specks(region)
+    # Colour alone has to do.
+    _, patch_labels = cv2.connectedComponents(has_same_color.astype(np.uint8))
+    mask: Array = patch_labels == patch_labels[row, column]
     return mask
 
 
-def mask_in_box(survey: Segmentation, window: Window) -> Array:
-    """The largest object that lies mostly in the window; else the largest such region; else its commonest."""
-    masks = [_mask(survey, found.part) for found in survey.objects]
-    if enclosed := [mask for mask in masks if np.count_nonzero(mask[window]) > MOSTLY * np.count_nonzero(mask)]:
-        return max(enclosed, key=np.count_nonzero)
-    labels = _labels(survey)
-    totals = np.bincount(labels.ravel())
-    within = np.bincount(labels[window].ravel(), minlength=len(totals))
-    within[0] = 0
-    mostly = np.where(within > MOSTLY * totals, within, 0)
-    if mostly.max() > 0.05 * labels[window].size:
-        return _closed(labels == mostly.argmax())
+def mask_in_box(segmentation: Segmentation, window: Window) -> Array:
+    """Return the mask of the largest object that lies mostly in the window, or else of the largest such region.
+
+    If there is neither, return the part of the window that its commonest region covers.
+    """
+    enclosed_masks = []
+    for detection in segmentation.objects:
+        mask = _object_mask(segmentation, detection.part)
+        if np.count_nonzero(mask[window]) > MAJORITY_SHARE * np.count_nonzero(mask):
+            enclosed_masks.append(mask)
+    if enclosed_masks:
+        return max(enclosed_masks, key=np.count_nonzero)
+
+    # These counts of pixels are indexed by a region's label. The label 0 is for the pixels that have no depth.
+    labels = _label_whole_frame(segmentation)
+    total_counts = np.bincount(labels.ravel())
+    window_counts = np.bincount(labels[window].ravel(), minlength=len(total_counts))
+    window_counts[0] = 0
+    enclosed_counts = np.where(window_counts > MAJORITY_SHARE * total_counts, window_counts, 0)
+    if enclosed_counts.max() > MIN_BOX_SHARE * labels[window].size:
+        return _fill_specks(labels == enclosed_counts.argmax())
     mask = np.zeros(labels.shape, bool)
-    mask[window] = labels[window] == within.argmax()
+    mask[window] = labels[window] == window_counts.argmax()
     return mask
 
 
-def _labels(survey: Segmentation) -> Array:
-    return label_regions(survey.frame, np.isfinite(survey.frame.depth), survey.support.noise)
+def _label_whole_frame(segmentation: Segmentation) -> Array:
+    """Return the number of each pixel's region, or 0 where the depth is unknown."""
+    frame = segmentation.frame
+    return label_regions(frame, np.isfinite(frame.depth), segmentation.support.noise)
 
 
-def _mask(survey: Segmentation, part: ImageRegion) -> Array:
-    mask = np.zeros(survey.frame.depth.shape, bool)
-    mask[part.v, part.u] = True
-    return _closed(mask) if survey.support.noise > 1e-5 else mask
+def _object_mask(segmentation: Segmentation, region: ImageRegion) -> Array:
+    """Return the mask of a detected object's region."""
+    mask = np.zeros(segmentation.frame.depth.shape, bool)
+    mask[region.v, region.u] = True
+    if segmentation.support.noise > NEGLIGIBLE_NOISE:
+        return _fill_specks(mask)
+    return mask
 
 
-def _closed(mask: Array) -> Array:
-    """With the specks filled in where the camera gave no depth."""
+def _fill_specks(mask: Array) -> Array:
+    """Return the mask with its small holes closed, which are where the camera gave no depth."""
     return cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8)).view(bool)

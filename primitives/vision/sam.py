@@ -1,4 +1,4 @@
-"""SAM 2.1 as the segmenter. Its weights are loaded at the first use, once in a process."""
+"""This module lets `segment` use the Segment Anything Model, SAM 2.1. Its weights load at first use, once a process."""
 
 import os
 import threading
@@ -12,16 +12,28 @@ import numpy as np
 
 from capgym.errors import InputError, MissingExtraError, ModelSetupError
 from capgym.model_files import load_whole, weights_of
-from capgym.primitives.vision.prompted import BACKGROUND
+from capgym.primitives.vision.prompted import BACKGROUND_SHARE
 from capgym.robots.pose import Array
 
-MEAN, DEVIATION = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)], np.float32)
+# SAM's input is normalised by ImageNet's statistics for red, green and blue.
+IMAGENET_MEAN = np.array((0.485, 0.456, 0.406), np.float32)
+IMAGENET_DEVIATION = np.array((0.229, 0.224, 0.225), np.float32)
+FEATURE_STRIDES = (4, 8, 16)
+"""The image encoder gives feature maps that are smaller than its input by these factors."""
+MAX_CAUSE_LENGTH = 400
+"""An error quotes at most this many characters of the one that caused it."""
 _LOCK = threading.Lock()
+"""All the episodes of a process share a model and its last embedding, so they take turns."""
 
 
 @dataclass(frozen=True)
 class SamSegmenter:
-    """`name` is a folder, or a model on the Hub. SAM was trained at a `size` of 1024, and 512 takes a fifth as long."""
+    """This is a `Segmenter` that asks SAM 2.1, on the GPU if there is one.
+
+    Attributes:
+        name: A folder that holds the model, or its name on the Hugging Face Hub.
+        size: A picture is resized to this many pixels a side. SAM was trained at 1024, and 512 takes a fifth as long.
+    """
 
     name: str = "facebook/sam2.1-hiera-tiny"
     size: int = 512
@@ -34,69 +46,94 @@ class SamSegmenter:
                 raise MissingExtraError("sam", f"No module named {module!r}")
 
     def settings(self) -> dict[str, object]:
-        return {"name": self.name, "size": self.size, "weights": _identity(self.name)}
+        """Return what an episode's record should say about this segmenter, including which weights it has."""
+        return {"name": self.name, "size": self.size, "weights": _weights_identity(self.name)}
 
     def mask(self, rgb: Array, corners: Array) -> Array:
+        """Return the object's mask. `corners` has one pixel (u, v) on it, or the top left and bottom right of a box."""
         import torch
 
+        height, width, _ = rgb.shape
         with _LOCK, torch.inference_mode():
-            sam, (height, width, _) = _load(self.name, self.size), rgb.shape
-            scaled = torch.tensor((corners + 0.5) * self.size / (width, height), dtype=torch.float32).to(sam.device)
-            prompt = (
-                {"input_boxes": scaled.reshape(1, 1, 4)} if len(corners) == 2 else {"input_points": scaled[None, None]}
-            )
-            found = sam.model(image_embeddings=sam.embed(rgb), multimask_output=len(corners) == 1, **prompt)
-            logits = found.pred_masks[0, 0].float().cpu().numpy()
-        masks: list[Array] = [cv2.resize(each, (width, height)) > 0 for each in logits]
-        # A point has three readings. The surest is often a label, and the largest is the whole thing.
-        return max(masks, key=lambda mask: mask.mean() * (1 if mask.mean() < BACKGROUND else -1))
+            sam = _load(self.name, self.size)
+            resized_corners = (corners + 0.5) * self.size / (width, height)
+            prompt = torch.tensor(resized_corners, dtype=torch.float32).to(sam.device)
+            embeddings = sam.embed(rgb)
+            if len(corners) == 2:
+                box = prompt.reshape(1, 1, 4)
+                output = sam.model(image_embeddings=embeddings, multimask_output=False, input_boxes=box)
+            else:
+                output = sam.model(image_embeddings=embeddings, multimask_output=True, input_points=prompt[None, None])
+            logits = output.pred_masks[0, 0].float().cpu().numpy()
+        masks: list[Array] = [cv2.resize(mask_logits, (width, height)) > 0 for mask_logits in logits]
+        return max(masks, key=_mask_preference)
 
 
-class _Loaded:
+def _mask_preference(mask: Array) -> float:
+    """Rank the masks that SAM offers: the largest first, but any that is large enough to be the background last.
+
+    A point gives three masks. The one that SAM is surest of is often a label, and the largest is the whole object.
+    """
+    share = float(mask.mean())
+    return share if share < BACKGROUND_SHARE else -share
+
+
+class _LoadedModel:
+    """This holds the model, and the embeddings of the last picture, which are nearly all of the cost."""
+
     def __init__(self, model: Any, size: int) -> None:
-        self.model, self.device, self._size = model, model.device, size
-        self._last: tuple[Array, Any] | None = None
+        self.model = model
+        self.device = model.device
+        self._size = size
+        self._last_rgb: Array | None = None
+        self._last_embeddings: Any = None
 
     def embed(self, rgb: Array) -> Any:
-        """The last picture's is kept, since it is nearly all of the cost."""
+        """Return the image encoder's output for a picture."""
         import torch
 
-        if self._last is None or not np.array_equal(self._last[0], rgb):
-            # By hand, since SAM's own processor needs torchvision.
-            pixels = (cv2.resize(rgb, (self._size, self._size)) / np.float32(255) - MEAN) / DEVIATION
-            self._last = (
-                rgb,
-                self.model.get_image_embeddings(torch.tensor(pixels).permute(2, 0, 1)[None].to(self.device)),
-            )
-        return self._last[1]
+        if self._last_rgb is None or not np.array_equal(self._last_rgb, rgb):
+            # The picture is prepared here, since SAM's own processor needs torchvision.
+            resized = cv2.resize(rgb, (self._size, self._size))
+            normalised = (resized / np.float32(255) - IMAGENET_MEAN) / IMAGENET_DEVIATION
+            batch = torch.tensor(normalised).permute(2, 0, 1)[None].to(self.device)
+            self._last_embeddings = self.model.get_image_embeddings(batch)
+            self._last_rgb = rgb
+        return self._last_embeddings
 
 
 @cache
-def _identity(name: str) -> str:
-    """Found once in a process, as the weights are loaded once."""
+def _weights_identity(name: str) -> str:
+    """Return what identifies the model's weights. It is found once in a process, as the weights are loaded once."""
     try:
         return weights_of(name)
     except InputError as error:
-        raise ModelSetupError(
-            f'Cannot load the segmenter "{name}": {" ".join(str(error.__cause__).split())[:400]}'
-        ) from error
+        raise _setup_error(name, error.__cause__) from error
 
 
 @cache
-def _load(name: str, size: int) -> _Loaded:
+def _load(name: str, size: int) -> _LoadedModel:
+    """Load the model, set up for pictures of `size` pixels a side."""
     import torch
     import transformers
 
     transformers.logging.disable_progress_bar()
     name = os.path.expanduser(name)  # noqa: PTH111
     try:
-        stored, _ = transformers.Sam2Config.get_config_dict(name)
-        if not str(stored.pop("model_type", "")).startswith("sam2"):
+        stored_config, _ = transformers.Sam2Config.get_config_dict(name)
+        if not str(stored_config.pop("model_type", "")).startswith("sam2"):
             raise ValueError("it is no SAM 2 model")
-        config = transformers.Sam2Config.from_dict(stored)
+        config = transformers.Sam2Config.from_dict(stored_config)
         config.prompt_encoder_config.image_size = size
-        config.vision_config.backbone_feature_sizes = [[size // stride] * 2 for stride in (4, 8, 16)]
+        config.vision_config.backbone_feature_sizes = [[size // stride, size // stride] for stride in FEATURE_STRIDES]
         model = load_whole(transformers.Sam2Model, name, config=config, dtype=torch.float32)
     except (OSError, ValueError) as error:
-        raise ModelSetupError(f'Cannot load the segmenter "{name}": {" ".join(str(error).split())[:400]}') from error
-    return _Loaded(model.to("cuda" if torch.cuda.is_available() else "cpu").eval(), size)
+        raise _setup_error(name, error) from error
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return _LoadedModel(model.to(device).eval(), size)
+
+
+def _setup_error(name: str, cause: BaseException | None) -> ModelSetupError:
+    """Return the error for a model that cannot be loaded, with its cause on one line."""
+    one_line = " ".join(str(cause).split())
+    return ModelSetupError(f'Cannot load the segmenter "{name}": {one_line[:MAX_CAUSE_LENGTH]}')

@@ -1,4 +1,9 @@
-"""One picture's account of the scene: the support surface, and each object that stands on it."""
+"""This module segments one RGB-D frame into the table's plane and the objects that stand on it, with no learned model.
+
+`segment_frame` shows the steps. It fits the plane, and keeps the pixels that rise above it and are not the robot. It
+cuts those into regions by colour and depth, separates touching objects, and joins up the fragments of each. Last, it
+fits each object a level box that reaches down to what it stands on. Lengths are in metres, in the base frame.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,208 +12,163 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from capgym.errors import InputError
-from capgym.primitives.shape_fits import fit_circle, thinned
-from capgym.primitives.vision.colors import color_word
-from capgym.primitives.vision.extent import Extent, stand, visible_extent
-from capgym.primitives.vision.regions import EMPTY, HIDDEN, ImageRegion, find_parts, sight
-from capgym.primitives.vision.self_filter import remove_robot
-from capgym.primitives.vision.separation import split
-from capgym.primitives.vision.support import Support, find_support
+from capgym.primitives.shape_fits import subsample
+from capgym.primitives.vision.bounding_boxes import BoundingBox, BoxedRegion, extend_over_hidden_parts
+from capgym.primitives.vision.merging import is_scrap, merge_fragments
+from capgym.primitives.vision.regions import ImageRegion, find_regions, region_color
+from capgym.primitives.vision.self_filter import Solid, remove_robot
+from capgym.primitives.vision.separation import split_touching_objects
+from capgym.primitives.vision.support import NEGLIGIBLE_NOISE, Support, find_support
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 from capgym.robots.rig import Workspace
-from capgym.robots.shapes import Shape
 
 MIN_HEIGHT = 0.003
+"""A pixel may be an object's if it rises this far above the table, and `HEIGHT_SIGMAS` of the noise more."""
 HEIGHT_SIGMAS = 2.5
 MIN_SIZE = 0.008
-"""Metres that an object's visible part must span in two directions."""
-PATCH_MARGIN = 0.003
-SCRAP_RATIO = 4
-SAME_LEVEL = 0.006
-SLIVER_PIXELS = 2.0
-RIM_POINTS = 20
-IN_HAND = 0.02
-"""Metres from the tool point within which a raised object is being held."""
-RAISED = 0.015
+"""An object's visible part must span this much in two directions."""
+OFF_TABLE_HEIGHT = 0.015
+"""Only what is at least this far above the table may be taken to move with the robot."""
+NEAR_ROBOT_DISTANCE = 0.02
+"""A raised object is in the hand within this distance of the point between the fingertips."""
+CLINGING_SHARE = 0.9
+"""A raised object clings to the arm if more than this share of its points are within that distance of the links."""
+CLINGING_SAMPLES = 30
 POINTING_SLACK = 4.0
-"""Pixels by which a pointer may miss."""
+"""Whoever points at an object may miss it by this many pixels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Detection:
+    """This is one object that has been found in a picture.
+
+    Attributes:
+        part: The region of the picture that shows it, with its visible points.
+        box: The level box around it, including what is hidden.
+        color: The name of its colour.
+        pixel: The pixel (u, v) that lies deepest inside its region.
+    """
+
     part: ImageRegion
-    box: Extent
+    box: BoundingBox
     color: str
     pixel: tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
+    """This is all that has been found in one frame.
+
+    Attributes:
+        frame: The picture that was segmented.
+        workspace: The space in which objects were looked for.
+        robot_solids: The robot's shapes, as they were placed then.
+        support: The table's plane.
+        regions: All that rises from the table and is not the robot, even what is too small to be an object or is held.
+        objects: The objects, from left to right in the picture.
+    """
+
     frame: Frame
     workspace: Workspace
-    solids: Sequence[tuple[Shape, Array, Array]]
+    robot_solids: Sequence[Solid]
     support: Support
-    parts: list[ImageRegion]
-    """All that rises from the support and is not the robot."""
+    regions: list[ImageRegion]
     objects: list[Detection]
 
     def object_at(self, u: float, v: float, slack: float = POINTING_SLACK) -> Detection | None:
-        misses = [np.hypot(found.part.u - u, found.part.v - v).min() for found in self.objects]
-        return self.objects[int(np.argmin(misses))] if misses and min(misses) <= slack else None
+        """Return the object that is nearest to a pixel, or None if there is none within `slack` pixels of it."""
+        distances = [detection.part.pixel_distance(u, v) for detection in self.objects]
+        if distances and min(distances) <= slack:
+            return self.objects[int(np.argmin(distances))]
+        return None
 
     def obstacles(self) -> Array:
-        return np.concatenate([np.empty((0, 3)), *(part.points for part in self.parts)])
+        """Return the N x 3 points of all that rises from the table and is not the robot."""
+        return np.concatenate([np.empty((0, 3)), *(region.points for region in self.regions)])
 
     def robot_share(self, mask: Array) -> float:
-        rest = mask.copy()
-        remove_robot(rest, self.frame, self.solids, self.support.noise)
-        return 1 - np.count_nonzero(rest) / int(np.count_nonzero(mask))
+        """Return the share of the mask's pixels that show the robot. The mask must not be empty."""
+        without_robot = mask.copy()
+        remove_robot(without_robot, self.frame, self.robot_solids, self.support.noise)
+        return 1 - np.count_nonzero(without_robot) / int(np.count_nonzero(mask))
 
     def scene_mask(self) -> Array:
-        """The pixels that show the workspace and not the robot."""
+        """Return the mask of the pixels that show something in the workspace, other than the robot."""
         mask = np.ones(self.frame.depth.shape, bool)
-        _keep_workspace(mask, self.frame, self.workspace, axes=(0, 1, 2))
-        remove_robot(mask, self.frame, self.solids, self.support.noise)
+        _crop_to_workspace(mask, self.frame, self.workspace, axes=(0, 1, 2))
+        remove_robot(mask, self.frame, self.robot_solids, self.support.noise)
         return mask
 
 
 def segment_frame(
-    frame: Frame, workspace: Workspace, solids: Sequence[tuple[Shape, Array, Array]], tools: Sequence[Array]
+    frame: Frame, workspace: Workspace, robot_solids: Sequence[Solid], hand_positions: Sequence[Array]
 ) -> Segmentation:
+    """Find the table and the objects on it.
+
+    Args:
+        frame: The RGB-D picture, with the camera's pose.
+        workspace: The space in which to look.
+        robot_solids: The robot's shapes, placed by its joint encoders, so that it can be left out.
+        hand_positions: The point between each hand's fingertips, so that what it holds can be left out.
+    """
     support = find_support(frame, workspace)
+    mask = _mask_above_table(frame, support)
+    _crop_to_workspace(mask, frame, workspace, axes=(0, 1))
+    remove_robot(mask, frame, robot_solids, support.noise)
+
+    regions = []
+    for region in find_regions(frame, mask, support.noise):
+        regions += split_touching_objects(frame, region)
+
+    objects = []
+    for boxed in merge_fragments(frame, regions):
+        _, middle_side, _ = np.sort(boxed.box.size)
+        if middle_side >= MIN_SIZE and not _moves_with_robot(boxed, support, robot_solids, hand_positions):
+            objects.append(boxed)
+    extend_over_hidden_parts(frame, objects, support)
+
+    detections = []
+    for boxed in objects:
+        # Only now is a covered object's whole box known, and with it which scraps belong to that object.
+        if not is_scrap(boxed.region, objects):
+            pixel, _ = boxed.region.innermost_pixel()
+            detections.append(Detection(boxed.region, boxed.box, region_color(frame, boxed.region), pixel))
+    detections.sort(key=lambda detection: detection.pixel)
+    return Segmentation(frame, workspace, robot_solids, support, regions, detections)
+
+
+def _mask_above_table(frame: Frame, support: Support) -> Array:
+    """Return the mask of the pixels that lie above the table by more than the depth's noise could explain."""
     heights = frame.distances_along(support.normal)
-    if support.noise > 1e-5:
-        heights -= HEIGHT_SIGMAS * support.noise * frame.depth * abs(frame.pose.position[2] - support.offset)
-    mask = heights > support.offset + MIN_HEIGHT
-    _keep_workspace(mask, frame, workspace, axes=(0, 1))
-    remove_robot(mask, frame, solids, support.noise)
-
-    parts = [piece for part in find_parts(frame, mask, support.noise) for piece in split(frame, part)]
-    measured = [(part, box) for part, box in _absorb_patches(frame, parts) if np.sort(box.size)[1] >= MIN_SIZE]
-    standing = [(part, box) for part, box in measured if not _goes_with_robot(part, box, support, solids, tools)]
-    stand(frame, standing, support)
-    # Only now is a covered object's whole box known, and with it which scraps are its own.
-    standing = [(part, box) for part, box in standing if not _is_scrap_of_another(part, standing)]
-    objects = [Detection(part, box, _color(frame, part), _innermost(part)[0]) for part, box in standing]
-    return Segmentation(frame, workspace, solids, support, parts, sorted(objects, key=lambda found: found.pixel))
+    if support.noise > NEGLIGIBLE_NOISE:
+        camera_height = abs(frame.pose.position[2] - support.offset)
+        heights -= HEIGHT_SIGMAS * support.noise * frame.depth * camera_height
+    return heights > support.offset + MIN_HEIGHT
 
 
-def _keep_workspace(mask: Array, frame: Frame, workspace: Workspace, axes: Sequence[int]) -> None:
+def _crop_to_workspace(mask: Array, frame: Frame, workspace: Workspace, axes: Sequence[int]) -> None:
+    """Clear, in place, the pixels of `mask` whose points lie outside the workspace along any of these axes."""
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
     window = (slice(top, top + height), slice(left, left + width))
     for axis in axes:
-        along = frame.distances_along(np.eye(3)[axis], window)
-        mask[window] &= (along >= workspace.low[axis]) & (along <= workspace.high[axis])
+        coordinates = frame.distances_along(np.eye(3)[axis], window)
+        mask[window] &= (coordinates >= workspace.low[axis]) & (coordinates <= workspace.high[axis])
 
 
-def _absorb_patches(frame: Frame, parts: list[ImageRegion]) -> list[tuple[ImageRegion, Extent]]:
-    """Join to a larger part each one that has no bulk of its own: a label on it, or a sliver of its side."""
-    kept: list[tuple[ImageRegion, Extent]] = []
-    for part in sorted(parts, key=len, reverse=True):
-        box = visible_extent(part, frame.pose.position)
-        margin = PATCH_MARGIN + 2 * part.noise
-        sliver = _innermost(part)[1] < SLIVER_PIXELS
-        flat = sliver or box.size.min() < margin + part.spacing
-        for index, (larger, bounds) in enumerate(kept):
-            if (flat and bounds.contains(part.points, margin).mean() > 0.8) or (
-                sliver and _continues(frame, larger, bounds, part)
-            ):
-                kept[index] = (larger.joined(part), bounds)
-                break
-            if (
-                (flat and _is_crest(bounds, part, box))
-                or _shares_rim(larger, bounds, part, box)
-                or _emerges_behind(frame, larger, bounds, part, box)
-            ):
-                kept[index] = (whole := larger.joined(part), visible_extent(whole, frame.pose.position))
-                break
-        else:
-            kept.append((part, box))
-    return kept
-
-
-def _continues(frame: Frame, larger: ImageRegion, bounds: Extent, sliver: ImageRegion) -> bool:
-    """A side seen almost edge on falls apart into strips, each a jump in depth from the last."""
-    beside = np.hypot(larger.u - sliver.u.mean(), larger.v - sliver.v.mean()).min() < 3 * SLIVER_PIXELS
-    return bool(
-        beside
-        and _color(frame, sliver) == _color(frame, larger)
-        and bounds.contains(sliver.points, bounds.size.max()).all()
-    )
-
-
-def _is_crest(bounds: Extent, fin: ImageRegion, box: Extent) -> bool:
-    """An upright fin on a top that is not flat, such as a carton's seam, could not stand there by itself."""
-    is_upright = box.size[2] > box.size[:2].min() and abs(box.low[2] - bounds.high[2]) < SAME_LEVEL
-    return bool(is_upright and not bounds.has_flat_top and bounds.contains(fin.points, box.size[2] + SAME_LEVEL).all())
-
-
-def _shares_rim(larger: ImageRegion, bounds: Extent, wall: ImageRegion, box: Extent) -> bool:
-    """The outside of a bowl may have another colour than its inside, but both end in one circle."""
-    if abs(box.high[2] - bounds.high[2]) > SAME_LEVEL or not bounds.contains(box.centre[None], RAISED * 2)[0]:
-        return False
-    inner, outer = (thinned(part.points[part.points[:, 2] > box.high[2] - SAME_LEVEL], 100) for part in (larger, wall))
-    if min(len(inner), len(outer)) < RIM_POINTS:
-        return False
-    try:
-        _, _, radius, error = fit_circle(np.concatenate([inner, outer]) * (1, 1, 0))
-    except InputError:
-        # The two tops lie on one line, as the fronts of two boxes do.
-        return False
-    return bool(error < PATCH_MARGIN and radius < np.ptp(outer, axis=0).max())
-
-
-def _emerges_behind(frame: Frame, larger: ImageRegion, bounds: Extent, patch: ImageRegion, box: Extent) -> bool:
-    """A top that is crossed by something on it shows again on the far side, at the same height."""
-    is_a_top = (patch.points[:, 2] > bounds.high[2] - SAME_LEVEL).mean() > 0.5
-    if not is_a_top or box.high[2] > bounds.high[2] + SAME_LEVEL or _color(frame, patch) != _color(frame, larger):
-        return False
-    between = np.linspace(bounds.centre, box.centre, 40)
-    between[:, 2] = min(box.high[2], bounds.high[2])
-    seen = sight(frame, between, larger)
-    return HIDDEN in seen and EMPTY not in seen
-
-
-def _is_scrap_of_another(part: ImageRegion, measured: list[tuple[ImageRegion, Extent]]) -> bool:
-    larger = (box for other, box in measured if len(other) > SCRAP_RATIO * len(part))
-    return any(box.contains(part.points, PATCH_MARGIN + 2 * part.noise).all() and _hugs(box, part) for box in larger)
-
-
-def _hugs(box: Extent, part: ImageRegion) -> bool:
-    """Whether the part lies on the box's faces. What is deeper inside is in a container."""
-    return not box.contains(part.points, -PATCH_MARGIN - 2 * part.noise).any()
-
-
-def _color(frame: Frame, part: ImageRegion) -> str:
-    return color_word(frame.rgb[part.v, part.u])
-
-
-def _goes_with_robot(
-    part: ImageRegion,
-    box: Extent,
-    support: Support,
-    solids: Sequence[tuple[Shape, Array, Array]],
-    tools: Sequence[Array],
+def _moves_with_robot(
+    boxed: BoxedRegion, support: Support, robot_solids: Sequence[Solid], hand_positions: Sequence[Array]
 ) -> bool:
-    """Whether it is off the table and in the hand, or clings to the arm, as a cable that its model lacks would."""
-    if box.low[2] - support.z_at(*box.centre[:2]) < RAISED:
+    """Return whether it is off the table, and is held or clings to an arm, as an unmodelled cable would."""
+    centre = boxed.box.centre
+    if boxed.box.low[2] - support.z_at(*centre[:2]) < OFF_TABLE_HEIGHT:
         return False
-    if box.contains(np.array(tools), IN_HAND).any():
+    if boxed.box.contains(np.array(hand_positions), NEAR_ROBOT_DISTANCE).any():
         return True
-    points, centre = thinned(part.points, 30), box.centre
-    near = [solid for solid in solids if math.dist(solid[1], centre) < math.hypot(*solid[0].bounds) + 3 * IN_HAND]
-    touching = [
-        shape.contains(*((points - position) @ rotation).T, margin=IN_HAND) for shape, position, rotation in near
-    ]
-    return bool(near and np.any(touching, axis=0).mean() > 0.9)
-
-
-def _innermost(part: ImageRegion) -> tuple[tuple[int, int], float]:
-    """The pixel deepest inside the part, and how deep. A centroid may be in a hole, or on something in front."""
-    left, top = int(part.u.min()) - 1, int(part.v.min()) - 1
-    mask = np.zeros((part.v.max() - top + 2, part.u.max() - left + 2), np.uint8)
-    mask[part.v - top, part.u - left] = 1
-    _, depth, _, (u, v) = cv2.minMaxLoc(cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_3))
-    return (u + left, v + top), depth
+    points = subsample(boxed.region.points, CLINGING_SAMPLES)
+    is_on_robot = np.zeros(len(points), bool)
+    for shape, position, rotation in robot_solids:
+        if math.dist(position, centre) < math.hypot(*shape.bounds) + 3 * NEAR_ROBOT_DISTANCE:
+            x, y, z = ((points - position) @ rotation).T
+            is_on_robot |= shape.contains(x, y, z, margin=NEAR_ROBOT_DISTANCE)
+    return bool(is_on_robot.mean() > CLINGING_SHARE)

@@ -1,175 +1,250 @@
-"""Separating objects of one colour that touch: by a step between their tops, a waist in their outline, or a rim."""
+"""This module separates touching objects of one colour, which first come out of the picture as a single region.
+
+The region's points are drawn on a grid, as seen from above. It is cut where its top has a waist, where one top stands
+higher than another, or where a top lies inside a container's rim. Each cut is made only if it leaves a piece whose top
+looks like that of a whole object. Lengths are in metres.
+"""
 
 import cv2
 import numpy as np
 
-from capgym.primitives.vision.regions import EMPTY, ImageRegion, sight
-from capgym.primitives.vision.support import median, quantile
+from capgym.primitives.vision.regions import EMPTY, ImageRegion, visibility
+from capgym.primitives.vision.support import quantile
+from capgym.primitives.vision.tops import find_top
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 
-MIN_POINTS = 40
-MIN_SIDE = 0.012
-"""Metres. A narrower piece is a detail of an object, such as a handle or a wall."""
-MIN_STEP = 0.005
-FLAT_SHARE = 0.04
-"""Of a part's points, the share that must lie at its highest level for that to be a flat top."""
-SOLID = 0.8
-"""Of its convex hull, the share that a top must cover to be an object's whole top, and not a ring."""
-CORE = 0.72
-"""Of the outline's greatest depth, the share beyond which lie the cores of separate objects."""
 MAX_PIECES = 12
+MIN_PIECE_POINTS = 40
+MIN_PIECE_WIDTH = 0.012
+"""A narrower piece is a detail of an object, such as a handle or a wall."""
+MIN_STEP = 0.005
+"""Two tops are at different heights if they differ by this much, and by twice the points' noise more."""
+TOP_TOLERANCE = 0.001
+"""A point is above a lower top if it is higher by this much, and by twice the points' noise more."""
+LOWER_TOP_STRAY_SHARE = 0.06
+"""This share of the points beside a higher top may lie above the lower top, being on the taller object's sides."""
+FLOOR_QUANTILE = 0.05
+"""A container's floor is at this quantile of the heights inside its rim."""
+WHOLE_TOP_SHARE = 0.8
+"""A top must cover more than this share of its convex hull to be an object's whole top, and not a ring."""
+CONVEX_SHARE = 0.93
+"""A top that covers more than this share of its convex hull has no waist."""
+CORE_SHARE = 0.72
+"""The cores of separate objects lie farther from a top's edge than this share of the greatest such distance."""
 MAX_CELLS = 200
-BORDER = 4
+BORDER_CELLS = 4
 
 
-def flat_top(part: ImageRegion, strays: float = 0.01) -> tuple[float, Array | None]:
-    """The height of the part's top, and the points on it if it is flat. A share `strays` may lie higher."""
-    heights = part.points[:, 2]
-    band = 0.0007 + 2.5 * part.noise
-    highest = quantile(heights, 1 - strays)
-    level = median(heights[heights > highest - 2 * band])
-    on_top = abs(heights - level) < band
-    # A side has points at every height, a row of pixels apart. A top has far more at one than lie in the
-    # bands below it, of which one may hold a neighbour's top.
-    wide = max(band, part.spacing)
-    at_top, *below = (np.count_nonzero(abs(heights - level + steps * wide) < wide) for steps in (0, 2, 6))
-    if np.count_nonzero(on_top) < FLAT_SHARE * len(part) or at_top < 1.5 * min(below):
-        return (highest if part.noise > 1e-4 else float(heights.max())), None
-    return level, on_top
-
-
-def split(frame: Frame, part: ImageRegion) -> list[ImageRegion]:
-    pending, pieces = [part], list[ImageRegion]()
+def split_touching_objects(frame: Frame, region: ImageRegion) -> list[ImageRegion]:
+    """Cut a region, and then each of its pieces, until every piece seems to be one object."""
+    pending = [region]
+    finished: list[ImageRegion] = []
     while pending:
-        part = pending.pop()
-        halves = _split_once(frame, part) if len(pieces) + len(pending) < MAX_PIECES else None
-        if halves:
-            pending += halves
+        region = pending.pop()
+        pieces = None
+        if len(finished) + len(pending) < MAX_PIECES:
+            pieces = _split_once(frame, region)
+        if pieces:
+            pending += pieces
         else:
-            pieces.append(part)
-    return pieces
+            finished.append(region)
+    return finished
 
 
-def _split_once(frame: Frame, part: ImageRegion) -> list[ImageRegion] | None:
-    if len(part) < 2 * MIN_POINTS:
+class _PlanView:
+    """This is a region seen from above, on a grid. A mask of that grid has 1 in its cells and 0 elsewhere.
+
+    Attributes:
+        cell_size: The side of a cell, which is no finer than the region's pixels.
+        columns: The column of the cell that each of the region's points falls in.
+        rows: The row of that cell.
+    """
+
+    def __init__(self, region: ImageRegion) -> None:
+        footprint = region.points[:, :2]
+        self._low = footprint.min(axis=0)
+        extent = float((footprint.max(axis=0) - self._low).max())
+        self.cell_size = max(region.spacing, extent / MAX_CELLS)
+        cells = np.rint((footprint - self._low) / self.cell_size).astype(np.intp) + BORDER_CELLS
+        self.columns, self.rows = cells.T
+        self._shape = (self.rows.max() + BORDER_CELLS + 1, self.columns.max() + BORDER_CELLS + 1)
+
+    def points_of_cells(self, rows: Array, columns: Array, height: float) -> Array:
+        """Return the base-frame points that lie in these cells at one height."""
+        footprint = (np.column_stack([columns, rows]) - BORDER_CELLS) * self.cell_size + self._low
+        return np.column_stack([footprint, np.full(len(footprint), height)])
+
+    def mask_of(self, chosen_points: Array) -> Array:
+        """Return the mask that the region's points at these indices cover, with small gaps closed."""
+        mask = np.zeros(self._shape, np.uint8)
+        mask[self.rows[chosen_points], self.columns[chosen_points]] = 1
+        return cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
+
+    def convex_hull(self, mask: Array) -> Array:
+        """Return the mask that fills this one's convex hull."""
+        corners = cv2.convexHull(cv2.findNonZero(mask))
+        return cv2.fillConvexPoly(np.zeros(self._shape, np.uint8), corners, (1,))
+
+    def cells_to(self, mask: Array) -> Array:
+        """Return how many cells each of the region's points lies from the mask."""
+        distances: Array = _distance_map(mask)[self.rows, self.columns]
+        return distances
+
+    def is_whole_top(self, mask: Array) -> bool:
+        """Return whether a mask is wide enough, and solid enough, to be the top of a whole object."""
+        if not mask.any():
+            return False
+        _, sides_in_cells, _ = cv2.minAreaRect(cv2.findNonZero(mask))
+        if min(sides_in_cells) * self.cell_size < MIN_PIECE_WIDTH:
+            return False
+        return bool(np.count_nonzero(mask) > WHOLE_TOP_SHARE * np.count_nonzero(self.convex_hull(mask)))
+
+
+def _split_once(frame: Frame, region: ImageRegion) -> list[ImageRegion] | None:
+    """Return the pieces from the first kind of cut that applies, or None if the region seems to be one object."""
+    if len(region) < 2 * MIN_PIECE_POINTS:
         return None
-    level, on_top = flat_top(part)
+    top_height, on_top = find_top(region)
     if on_top is None:
         return None
-    plan = _HeightMap(part)
-    top = plan.fill(on_top)
-    hull = plan.hull(top)
-    # A notch in the top may be no more than something in front of it.
+    view = _PlanView(region)
+    top = view.mask_of(on_top)
+    hull = view.convex_hull(top)
+    # A notch in the top may be no more than something in front of it, so fill it unless the camera sees through it.
     rows, columns = np.nonzero(hull > top)
-    top[rows, columns] = sight(frame, plan.points(rows, columns, level), part) != EMPTY
+    top[rows, columns] = visibility(frame, view.points_of_cells(rows, columns, top_height), region) != EMPTY
     return (
-        _split_at_waist(part, plan, top, hull)
-        or _split_at_step(part, plan, top, hull, level)
-        or _split_contents(part, plan, hull, level)
+        _split_at_waist(region, view, top, hull)
+        or _split_at_step(region, view, top, hull, top_height)
+        or _split_off_contents(region, view, hull, top_height)
     )
 
 
-class _HeightMap:
-    """A part seen from above, on a grid."""
-
-    def __init__(self, part: ImageRegion) -> None:
-        flat = part.points[:, :2]
-        low = self._low = flat.min(axis=0)
-        self.cell = max(part.spacing, float((flat.max(axis=0) - low).max()) / MAX_CELLS)
-        self.columns, self.rows = (np.rint((flat - low) / self.cell).astype(np.intp) + BORDER).T
-        self._shape = (self.rows.max() + BORDER + 1, self.columns.max() + BORDER + 1)
-
-    def points(self, rows: Array, columns: Array, level: float) -> Array:
-        flat = (np.column_stack([columns, rows]) - BORDER) * self.cell + self._low
-        return np.column_stack([flat, np.full(len(flat), level)])
-
-    def fill(self, chosen: Array) -> Array:
-        grid = np.zeros(self._shape, np.uint8)
-        grid[self.rows[chosen], self.columns[chosen]] = 1
-        return cv2.morphologyEx(grid, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
-
-    def hull(self, grid: Array) -> Array:
-        return cv2.fillConvexPoly(np.zeros(self._shape, np.uint8), cv2.convexHull(cv2.findNonZero(grid)), (1,))
-
-    def is_whole_top(self, grid: Array) -> bool:
-        if not grid.any():
-            return False
-        narrowest = min(cv2.minAreaRect(cv2.findNonZero(grid))[1]) * self.cell
-        return bool(narrowest >= MIN_SIDE and np.count_nonzero(grid) > SOLID * np.count_nonzero(self.hull(grid)))
-
-
-def _split_at_waist(part: ImageRegion, plan: _HeightMap, top: Array, hull: Array) -> list[ImageRegion] | None:
-    """Tops at one height. Each lies around its own core, and the cut runs through the narrows between."""
-    if np.count_nonzero(top) > 0.93 * np.count_nonzero(hull):
+def _split_at_waist(region: ImageRegion, view: _PlanView, top: Array, hull: Array) -> list[ImageRegion] | None:
+    """Separate tops of one height. Each lies around a core, and the cut runs through the narrows between the cores."""
+    if np.count_nonzero(top) > CONVEX_SHARE * np.count_nonzero(hull):
         return None
-    outlines, nesting = cv2.findContours(top, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    holes = (outline for outline, (*_, parent) in zip(outlines, nesting[0], strict=True) if parent >= 0)
-    # A ring has waists all round.
-    if any(cv2.contourArea(hole) * plan.cell**2 > MIN_SIDE**2 for hole in holes):
+    if _has_large_hole(top, view.cell_size):
+        # A ring has waists all round.
         return None
-    depth = cv2.distanceTransform(top, cv2.DIST_L2, cv2.DIST_MASK_5)
-    count, cores = cv2.connectedComponents((depth > CORE * depth.max()).astype(np.uint8))
-    if count < 3:
+    distances_from_edge = cv2.distanceTransform(top, cv2.DIST_L2, cv2.DIST_MASK_5)
+    is_core = distances_from_edge > CORE_SHARE * distances_from_edge.max()
+    label_count, core_labels = cv2.connectedComponents(is_core.astype(np.uint8))
+    # The label 0 is for the cells that are in no core.
+    cores = [core_labels == label for label in range(1, label_count)]
+    if len(cores) < 2:
         return None
-    owner = np.argmin([_distance_to(cores == core) for core in range(1, count)], axis=0)
-    tops = [top * (owner == core) for core in range(count - 1)]
+
+    piece_numbers = range(len(cores))
+    piece_of_cell = _nearest_mask(cores)
     # Corners reach past the halfway line. Once each top's bulk is known, its rectangle claims them back.
-    owner = np.argmin([_distance_to(_bulk(each)) for each in tops], axis=0)
-    pieces = [part.select(owner[plan.rows, plan.columns] == core) for core in range(count - 1)]
-    whole = all(plan.is_whole_top(top * (owner == core)) for core in range(count - 1))
-    return pieces if whole and min(map(len, pieces)) >= MIN_POINTS else None
+    rectangles = [_bulk_rectangle(top * (piece_of_cell == number)) for number in piece_numbers]
+    piece_of_cell = _nearest_mask(rectangles)
+    if not all(view.is_whole_top(top * (piece_of_cell == number)) for number in piece_numbers):
+        return None
+    piece_of_point = piece_of_cell[view.rows, view.columns]
+    pieces = [region.select(piece_of_point == number) for number in piece_numbers]
+    if min(map(len, pieces)) < MIN_PIECE_POINTS:
+        return None
+    return pieces
 
 
 def _split_at_step(
-    part: ImageRegion, plan: _HeightMap, top: Array, hull: Array, level: float
+    region: ImageRegion, view: _PlanView, top: Array, hull: Array, top_height: float
 ) -> list[ImageRegion] | None:
-    """A higher top, on or beside a lower one."""
-    away = _distance_to(hull)[plan.rows, plan.columns] * plan.cell
-    outside = away > 2 * plan.cell + part.noise
-    if np.count_nonzero(outside) < MIN_POINTS or not plan.is_whole_top(top):
+    """Separate the object with the highest top from a lower one that it stands on or beside."""
+    distances_from_top = view.cells_to(hull) * view.cell_size
+    is_outside = distances_from_top > 2 * view.cell_size + region.noise
+    if np.count_nonzero(is_outside) < MIN_PIECE_POINTS or not view.is_whole_top(top):
         return None
-    rest = part.select(outside)
-    lower_level, on_lower = flat_top(rest, strays=0.06)
-    if on_lower is None or level - lower_level < MIN_STEP + 2 * part.noise:
+    lower_height, on_lower_top = find_top(region.select(is_outside), stray_share=LOWER_TOP_STRAY_SHARE)
+    if on_lower_top is None or top_height - lower_height < MIN_STEP + 2 * region.noise:
         return None
-    lower_hull = plan.hull(plan.fill(outside))
-    middle = cv2.moments(hull)
-    if lower_hull[round(middle["m01"] / middle["m00"]), round(middle["m10"] / middle["m00"])]:
-        upper = ~outside & (part.points[:, 2] > lower_level + 0.001 + 2 * part.noise)
-    elif plan.is_whole_top(lower_top := plan.fill(np.flatnonzero(outside)[on_lower])):
-        by_lower = _distance_to(plan.hull(lower_top))[plan.rows, plan.columns] < 3 + 2 * part.noise / plan.cell
-        is_low = part.points[:, 2] < lower_level + 0.001 + 2 * part.noise
-        upper = ~(by_lower & (outside | is_low & (away > plan.cell))) & (away < MIN_SIDE)
+
+    heights = region.points[:, 2]
+    cut_height = lower_height + TOP_TOLERANCE + 2 * region.noise
+    lower_hull = view.convex_hull(view.mask_of(is_outside))
+    is_stacked = lower_hull[_centroid_cell(hull)]
+    if is_stacked:
+        is_upper = ~is_outside & (heights > cut_height)
     else:
+        # They stand side by side, so the taller object keeps its sides right down to the table.
+        lower_top = view.mask_of(np.flatnonzero(is_outside)[on_lower_top])
+        if not view.is_whole_top(lower_top):
+            return None
+        is_near_lower_top = view.cells_to(view.convex_hull(lower_top)) < 3 + 2 * region.noise / view.cell_size
+        is_low_and_apart = (heights < cut_height) & (distances_from_top > view.cell_size)
+        is_lower = is_near_lower_top & (is_outside | is_low_and_apart)
+        is_upper = ~is_lower & (distances_from_top < MIN_PIECE_WIDTH)
+    if np.count_nonzero(is_upper) < MIN_PIECE_POINTS:
         return None
-    return [part.select(upper), part.select(~upper)] if np.count_nonzero(upper) >= MIN_POINTS else None
+    return [region.select(is_upper), region.select(~is_upper)]
 
 
-def _split_contents(part: ImageRegion, plan: _HeightMap, hull: Array, level: float) -> list[ImageRegion] | None:
-    """A top within a rim, below it and above the container's floor."""
-    heights, step = part.points[:, 2], MIN_STEP + 2 * part.noise
-    inner = (_distance_to(1 - hull)[plan.rows, plan.columns] * plan.cell > MIN_SIDE) & (heights < level - step)
-    if np.count_nonzero(inner) < 2 * MIN_POINTS:
+def _split_off_contents(
+    region: ImageRegion, view: _PlanView, rim_hull: Array, rim_height: float
+) -> list[ImageRegion] | None:
+    """Separate an object from its container, by a top that lies within the rim, below it and above the floor."""
+    heights = region.points[:, 2]
+    step = MIN_STEP + 2 * region.noise
+    distances_within_rim = view.cells_to(1 - rim_hull) * view.cell_size
+    is_inside = (distances_within_rim > MIN_PIECE_WIDTH) & (heights < rim_height - step)
+    if np.count_nonzero(is_inside) < 2 * MIN_PIECE_POINTS:
         return None
-    floor = quantile(heights[inner], 0.05)
-    raised = inner & (heights > floor + 2 * step)
-    if np.count_nonzero(raised) < MIN_POINTS or (on_top := flat_top(part.select(raised))[1]) is None:
+    floor_height = quantile(heights[is_inside], FLOOR_QUANTILE)
+    is_raised = is_inside & (heights > floor_height + 2 * step)
+    if np.count_nonzero(is_raised) < MIN_PIECE_POINTS:
         return None
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(plan.fill(np.flatnonzero(raised)[on_top]))
-    top = (labels == 1 + stats[1:, cv2.CC_STAT_AREA].argmax()).astype(np.uint8)
-    own = (_distance_to(top)[plan.rows, plan.columns] < 2 + part.noise / plan.cell) & (heights > floor + step / 2)
-    return [part.select(own), part.select(~own)] if plan.is_whole_top(top) else None
+    _, on_top = find_top(region.select(is_raised))
+    if on_top is None:
+        return None
+    top = _largest_component(view.mask_of(np.flatnonzero(is_raised)[on_top]))
+    if not view.is_whole_top(top):
+        return None
+    is_under_top = view.cells_to(top) < 2 + region.noise / view.cell_size
+    is_contents = is_under_top & (heights > floor_height + step / 2)
+    return [region.select(is_contents), region.select(~is_contents)]
 
 
-def _distance_to(grid: Array) -> Array:
-    return np.asarray(cv2.distanceTransform((grid == 0).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5))
+def _has_large_hole(mask: Array, cell_size: float) -> bool:
+    """Return whether the mask encloses a hole that is larger than the smallest piece."""
+    contours, hierarchy = cv2.findContours(mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    for contour, (*_, parent) in zip(contours, hierarchy[0], strict=True):
+        is_hole = parent >= 0
+        if is_hole and cv2.contourArea(contour) * cell_size**2 > MIN_PIECE_WIDTH**2:
+            return True
+    return False
 
 
-def _bulk(top: Array) -> Array:
-    """The rectangle that fits a top's interior, grown back to its edges."""
-    depth = cv2.distanceTransform(top.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
-    inset = float(depth.max()) / 2
-    centre, (width, height), angle = cv2.minAreaRect(cv2.findNonZero((depth >= inset).astype(np.uint8)))
+def _distance_map(mask: Array) -> Array:
+    """Return how many cells each cell of the grid lies from the mask."""
+    return np.asarray(cv2.distanceTransform((mask == 0).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5))
+
+
+def _nearest_mask(masks: list[Array]) -> Array:
+    """Return, for each cell of the grid, the index of the mask that is nearest to it."""
+    return np.asarray(np.argmin([_distance_map(mask) for mask in masks], axis=0))
+
+
+def _centroid_cell(mask: Array) -> tuple[int, int]:
+    """Return the row and the column of the mask's centroid."""
+    moments = cv2.moments(mask)
+    return round(moments["m01"] / moments["m00"]), round(moments["m10"] / moments["m00"])
+
+
+def _largest_component(mask: Array) -> Array:
+    """Return the mask with only its largest connected piece left."""
+    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask)
+    largest_label = 1 + statistics[1:, cv2.CC_STAT_AREA].argmax()
+    return np.asarray(labels == largest_label, np.uint8)
+
+
+def _bulk_rectangle(top: Array) -> Array:
+    """Return the mask of the rectangle that fits a top's interior, grown back towards the top's edges."""
+    distances_from_edge = cv2.distanceTransform(top.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
+    inset = float(distances_from_edge.max()) / 2
+    interior = (distances_from_edge >= inset).astype(np.uint8)
+    centre, (width, height), angle = cv2.minAreaRect(cv2.findNonZero(interior))
     corners = cv2.boxPoints((centre, (width + inset, height + inset), angle))
     return cv2.fillConvexPoly(np.zeros(top.shape, np.uint8), np.rint(corners).astype(np.int32), (1,))

@@ -1,4 +1,4 @@
-"""The surface that objects stand on, and how noisy the depth is, measured on that surface."""
+"""This module fits the support plane (the table's top) to a depth image, and measures the depth noise on it."""
 
 from dataclasses import dataclass
 
@@ -8,69 +8,98 @@ from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, unit
 from capgym.robots.rig import Workspace
 
-SAMPLES_A_SIDE = 48
-LEVEL_STEP = 0.01
-SEARCH = 0.03
-"""Metres around the table's stated height, which covers a camera's calibration error."""
+SAMPLES_PER_ROW = 48
+"""The plane is fitted to a grid of pixels that has about this many across the image."""
 MIN_SAMPLES = 40
+HEIGHT_BIN = 0.01
+"""The search for the commonest height sorts the points into bins of this many metres."""
+TABLE_SEARCH_DISTANCE = 0.03
+"""The table is looked for within this many metres of its stated height, which covers a camera's calibration error."""
+PLANE_FITS = 3
+"""The plane is fitted this many times, each time to the inliers of the last."""
 MAX_SLOPE = 0.1
+"""A plane that rises by more than this many metres in a metre is not the table."""
 SIGMAS_PER_MEDIAN = 1.4826
+"""The standard deviation of a normal distribution is this many times its median absolute error."""
+NEGLIGIBLE_NOISE = 1e-5
+"""Depth whose noise at 1 m is no more than this many metres is taken to be exact."""
 
 
 @dataclass(frozen=True, eq=False)
 class Support:
+    """This is the plane that objects stand on: the base-frame points for which `point @ normal == offset`.
+
+    Attributes:
+        normal: The plane's unit normal, which points upwards.
+        offset: Its distance from the origin along that normal, in metres.
+        noise: The standard deviation of the camera's depth at 1 m, in metres. It grows with the square of the depth.
+    """
+
     normal: Array
     offset: float
     noise: float
-    """The standard deviation of depth at 1 m. It grows with the square of the depth."""
 
     def height_of(self, point: Array) -> float:
+        """Return how many metres a point lies above the plane."""
         return float(point @ self.normal) - self.offset
 
     def z_at(self, x: float, y: float) -> float:
+        """Return the plane's z at this x and y."""
         return float((self.offset - self.normal[0] * x - self.normal[1] * y) / self.normal[2])
 
 
-def inside(points: Array, workspace: Workspace) -> Array:
-    return np.asarray(((points >= workspace.low) & (points <= workspace.high)).all(axis=-1))
-
-
 def find_support(frame: Frame, workspace: Workspace) -> Support:
-    """The most common level in the workspace, refined to a plane."""
-    points = frame.points(stride=max(frame.intrinsics.width // SAMPLES_A_SIDE, 1))
-    points = points[inside(points, workspace)]
+    """Return the plane through the commonest height that is seen in the workspace.
+
+    If too little of it shows, or it slopes too much, return a level plane at the table's stated height, with no noise.
+    """
+    points = frame.points(stride=max(frame.intrinsics.width // SAMPLES_PER_ROW, 1))
+    points = points[((points >= workspace.low) & (points <= workspace.high)).all(axis=-1)]
     if workspace.table is not None:
-        points = points[abs(points[:, 2] - workspace.table) < SEARCH]
-    fallback = Support(np.array([0.0, 0.0, 1.0]), workspace.table or 0.0, 0.0)
+        points = points[abs(points[:, 2] - workspace.table) < TABLE_SEARCH_DISTANCE]
+    stated_plane = Support(np.array([0.0, 0.0, 1.0]), workspace.table or 0.0, 0.0)
     if len(points) < MIN_SAMPLES:
-        return fallback
+        return stated_plane
 
-    levels = np.rint((points[:, 2] - workspace.low[2]) / LEVEL_STEP).astype(np.intp)
-    errors = points[:, 2] - (np.bincount(levels).argmax() * LEVEL_STEP + workspace.low[2])
-    design = np.column_stack([points[:, :2], np.ones(len(points))])
-    tolerance = LEVEL_STEP
-    for _ in range(3):
-        close = abs(errors) < tolerance
-        rows = design[close]
-        plane = np.linalg.solve(rows.T @ rows + np.diag([1e-6, 1e-6, 1e-12]), rows.T @ points[close, 2])
-        errors = points[:, 2] - design @ plane
-        tolerance = 3 * SIGMAS_PER_MEDIAN * median(abs(errors[close])) + 1e-4
-    if max(abs(plane[:2])) > MAX_SLOPE:
-        return fallback
+    bins = np.rint((points[:, 2] - workspace.low[2]) / HEIGHT_BIN).astype(np.intp)
+    commonest_height = np.bincount(bins).argmax() * HEIGHT_BIN + workspace.low[2]
+    coefficients, height_errors = _fit_heights(points, commonest_height)
+    x_slope, y_slope, height_at_origin = coefficients
+    if max(abs(x_slope), abs(y_slope)) > MAX_SLOPE:
+        return stated_plane
 
-    # An error in depth moves a point along its ray, and only part of that is height.
+    # An error in depth grows with the square of the depth, and moves a point along its ray. Only part is height.
     rays = points - frame.pose.position
-    scale = abs(rays[:, 2]) * (rays @ frame.pose.rotation[:, 2])
-    noise = SIGMAS_PER_MEDIAN * median(abs(errors) / np.maximum(scale, 1e-3))
-    normal = unit((-plane[0], -plane[1], 1.0))
-    return Support(normal, float(plane[2] * normal[2]), noise)
+    depths = rays @ frame.pose.rotation[:, 2]
+    height_error_per_noise = abs(rays[:, 2]) * depths
+    noise = SIGMAS_PER_MEDIAN * median(abs(height_errors) / np.maximum(height_error_per_noise, 1e-3))
+    normal = unit((-x_slope, -y_slope, 1.0))
+    return Support(normal, float(height_at_origin * normal[2]), noise)
+
+
+def _fit_heights(points: Array, initial_height: float) -> tuple[Array, Array]:
+    """Fit z = a x + b y + c by least squares without the outliers. Return (a, b, c), and each point's error in z."""
+    errors = points[:, 2] - initial_height
+    design = np.column_stack([points[:, :2], np.ones(len(points))])
+    # This keeps the equations solvable if the inliers lie on one line.
+    regulariser = np.diag([1e-6, 1e-6, 1e-12])
+    tolerance = HEIGHT_BIN
+    for _ in range(PLANE_FITS):
+        is_inlier = abs(errors) < tolerance
+        rows = design[is_inlier]
+        coefficients = np.linalg.solve(rows.T @ rows + regulariser, rows.T @ points[is_inlier, 2])
+        errors = points[:, 2] - design @ coefficients
+        # Allow three standard deviations, and a little more so that exact depth keeps its inliers.
+        tolerance = 3 * SIGMAS_PER_MEDIAN * median(abs(errors[is_inlier])) + 1e-4
+    return coefficients, errors
 
 
 def quantile(values: Array, share: float) -> float:
-    """The nearest sample. On a few hundred values numpy's own spends ten times as long on checks."""
+    """Return the sample nearest to a quantile. On a few hundred values, numpy's spends ten times as long on checks."""
     rank = round(share * (len(values) - 1))
     return float(np.partition(values, rank)[rank])
 
 
 def median(values: Array) -> float:
+    """Return the middle sample, or one of the two middle ones."""
     return quantile(values, 0.5)

@@ -1,0 +1,41 @@
+"""This module defines the annotations that check a policy's speeds, forces, compliances and waypoints."""
+
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+
+from capgym.primitives.arguments import MIN_NORM, Between, Convert, MismatchError, finite_array
+from capgym.robots.guards import MAX_GIVE, Compliance
+from capgym.robots.pose import Array, norm
+
+MAX_WAYPOINTS = 1000
+
+
+def _to_compliance(value: Any) -> Compliance:
+    """Return the compliance for one linear value, one for each of x, y and z, or those and three angular ones."""
+    expected = f"1 or 3 numbers from 0 to {MAX_GIVE[0]:g} m/N, or 6 with the last 3 up to {MAX_GIVE[3]:g} rad per N·m"
+    values = finite_array(value, expected, (), (3,), (6,))
+    if (values < 0).any() or (values > MAX_GIVE[: values.size]).any():
+        raise MismatchError(expected)
+    if values.size == 6:
+        x, y, z, roll, pitch, yaw = values.tolist()
+        return Compliance((x, y, z), (roll, pitch, yaw))
+    x, y, z = np.broadcast_to(values, 3).tolist()
+    return Compliance((x, y, z))
+
+
+def _to_waypoints(value: Any) -> Array:
+    """Return an array with one row for each waypoint: a position, or a position and then a quaternion."""
+    expected = f"a list of 1 to {MAX_WAYPOINTS} points, all [x, y, z] or all [x, y, z, qw, qx, qy, qz]"
+    rows = finite_array(value, expected)
+    if rows.ndim != 2 or rows.shape[1] not in (3, 7) or not 1 <= len(rows) <= MAX_WAYPOINTS:
+        raise MismatchError(expected)
+    if rows.shape[1] == 7 and min(map(norm, rows[:, 3:])) < MIN_NORM:
+        raise MismatchError(f"{expected} with no zero quaternion")
+    return rows
+
+
+Speed: TypeAlias = Annotated[float, Between(0.001, 1.0, "m/s")]
+Force: TypeAlias = Annotated[float, Between(1.0, 100.0, "N")]
+ComplianceArgument: TypeAlias = Annotated[Compliance, Convert(_to_compliance)]
+Waypoints: TypeAlias = Annotated[Array, Convert(_to_waypoints)]

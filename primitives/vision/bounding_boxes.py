@@ -1,0 +1,201 @@
+"""This module fits a level box to an object's visible points, and then extends it over what the camera cannot see.
+
+What is hidden is inferred from how things stand: an object reaches down to the table or to the object beneath it, and
+one whose top is covered is as deep as it is wide. Neither is assumed where the camera sees through that space. Lengths
+are in metres.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from capgym.primitives.shape_fits import footprint_yaw
+from capgym.primitives.vision.regions import EMPTY, NEGLIGIBLE_POINT_NOISE, ImageRegion, visibility
+from capgym.primitives.vision.support import Support, quantile
+from capgym.primitives.vision.tops import find_top
+from capgym.robots.camera import Frame
+from capgym.robots.pose import Array, about_z, to_matrix, unit
+
+MAX_RESTING_GAP = 0.015
+"""An object may rest on another across a gap this tall, since its overhang can hide that much of the one beneath."""
+MAX_OVERLAP = 0.006
+"""The boxes of two objects that only touch may be measured to overlap by this much."""
+MIN_FLOATING_HEIGHT = 0.03
+"""An object whose lowest visible point is nearer than this to the table is always taken to stand on it."""
+MIN_CAMERA_HEIGHT = 0.015
+"""A camera has to be this far above a flat top for its rays to be intersected with it."""
+STRAY_SHARE = 0.01
+"""This share of a noisy region's points may lie outside its box along each axis."""
+MIN_SIDE_SHARE = 0.12
+"""A side of an object is in view if more than this share of its points lie on it."""
+SIDE_SIGMAS = 7
+"""The points of one side scatter over this many standard deviations of the noise."""
+SIDE_QUANTILE = 0.6
+"""A side is placed at this quantile of its points, counted outwards."""
+
+# Space is tested for being empty at these numbers of points.
+SAMPLES_BENEATH = 8
+SAMPLES_IN_DEPTH = 40
+SAMPLES_IN_WIDTH = 9
+
+
+@dataclass(eq=False)
+class BoundingBox:
+    """This is a level box around an object. Its axes are those of the base frame, turned by `yaw` radians about z.
+
+    Attributes:
+        low: Its smallest coordinates along those axes, measured from the base frame's origin.
+        high: Its largest coordinates.
+        has_flat_top: Whether the object was seen to have a flat top.
+    """
+
+    yaw: float
+    low: Array
+    high: Array
+    has_flat_top: bool
+
+    @property
+    def rotation(self) -> Array:
+        """Return the matrix whose columns are the box's axes in the base frame."""
+        return to_matrix(about_z(self.yaw))
+
+    @property
+    def centre(self) -> Array:
+        """Return the box's centre in the base frame."""
+        centre: Array = self.rotation @ (self.low + self.high) / 2
+        return centre
+
+    @property
+    def size(self) -> Array:
+        """Return the lengths of the box's sides, with its height last."""
+        size: Array = self.high - self.low
+        return size
+
+    def contains(self, points: Array, margin: float) -> Array:
+        """Return for each base-frame point whether it is inside the box, grown by `margin` (or shrunk, if negative)."""
+        local = points @ self.rotation
+        return np.asarray(((local > self.low - margin) & (local < self.high + margin)).all(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class BoxedRegion:
+    """This is a region of the picture together with the box that has been fitted to it."""
+
+    region: ImageRegion
+    box: BoundingBox
+
+
+def visible_box(region: ImageRegion, viewpoint: Array) -> BoundingBox:
+    """Return the box around the region's points, allowing for their noise. `viewpoint` is the camera's position."""
+    top_height, on_top = find_top(region)
+    points = region.points
+    is_noisy = region.noise > NEGLIGIBLE_POINT_NOISE
+    if is_noisy and on_top is not None and viewpoint[2] > top_height + MIN_CAMERA_HEIGHT:
+        # A pixel's direction is exact, so where its ray meets a flat top is free of the depth's noise.
+        rays = points[on_top] - viewpoint
+        points = points.copy()
+        points[on_top] = viewpoint + rays * ((top_height - viewpoint[2]) / rays[:, 2:])
+
+    yaw = footprint_yaw(points)
+    rotation = to_matrix(about_z(yaw))
+    local = points @ rotation
+    low = local.min(axis=0)
+    high = local.max(axis=0)
+    if is_noisy:
+        side_points = local[local[:, 2] < top_height - 4 * region.noise]
+        low[2] = quantile(local[:, 2], STRAY_SHARE)
+        # Noise lies along the rays, so across the view a bound is nearly exact.
+        view_direction = unit(points[0] - viewpoint)[:2] @ rotation[:2, :2]
+        for axis, noise in enumerate(abs(view_direction) * region.noise):
+            low[axis] = -_noisy_upper_bound(-local[:, axis], -side_points[:, axis], noise)
+            high[axis] = _noisy_upper_bound(local[:, axis], side_points[:, axis], noise)
+    high[2] = top_height
+    return BoundingBox(yaw, low, high, has_flat_top=on_top is not None)
+
+
+def _noisy_upper_bound(coordinates: Array, side_coordinates: Array, noise: float) -> float:
+    """Return where an object ends along one axis, from the coordinates of all its points and of those below its top.
+
+    If a side is in view at that end, its points scatter evenly about the true bound, and the outermost lie beyond it.
+    """
+    outermost = quantile(coordinates, 1 - STRAY_SHARE / 2)
+    on_this_side = side_coordinates[side_coordinates > outermost - SIDE_SIGMAS * noise]
+    if len(on_this_side) > MIN_SIDE_SHARE * len(coordinates):
+        return quantile(on_this_side, SIDE_QUANTILE)
+    return outermost
+
+
+def extend_over_hidden_parts(frame: Frame, objects: list[BoxedRegion], support: Support) -> None:
+    """Extend each box, in place, down to what it stands on, and complete those that have something on them."""
+    lowest_first = sorted(objects, key=lambda boxed: boxed.box.high[2])
+    for index, upper in enumerate(lowest_first):
+        beneath = [lower for lower in lowest_first[:index] if _rests_on(upper.box, lower.box)]
+        if not beneath:
+            table_height = support.z_at(*upper.box.centre[:2])
+            if not _is_off_table(frame, upper, table_height):
+                upper.box.low[2] = table_height
+            continue
+        lower = max(beneath, key=lambda boxed: len(boxed.region))
+        if not lower.box.has_flat_top:
+            # Its top does not show, so it reaches up to within half a pixel of what stands on it.
+            lower.box.high[2] = max(lower.box.high[2], upper.box.low[2] - upper.region.spacing / 2)
+        _extend_away_from_camera(frame, lower)
+        upper.box.low[2] = lower.box.high[2]
+
+
+def _is_off_table(frame: Frame, boxed: BoxedRegion, table_height: float) -> bool:
+    """Return whether the camera sees through the space under the object, as it does under one that is carried."""
+    bottom = boxed.box.low[2]
+    if bottom - table_height < MIN_FLOATING_HEIGHT:
+        return False
+    x, y, _ = boxed.box.centre
+    points_beneath = np.linspace((x, y, table_height + MAX_RESTING_GAP), (x, y, bottom), SAMPLES_BENEATH)
+    return EMPTY in visibility(frame, points_beneath, boxed.region)
+
+
+def _rests_on(upper: BoundingBox, lower: BoundingBox) -> bool:
+    """Return whether the upper box begins about where the lower one ends, and their footprints overlap."""
+    if not -MAX_OVERLAP < upper.low[2] - lower.high[2] < MAX_RESTING_GAP:
+        return False
+    # These are along the lower box's x and y axes.
+    centre_offsets = abs(upper.centre @ lower.rotation - (lower.low + lower.high) / 2)[:2]
+    upper_size = abs(lower.rotation.T @ upper.rotation) @ upper.size
+    touching_offsets = (upper_size + lower.size)[:2] / 2
+    if lower.has_flat_top and min(lower.size[:2]) > 2 * MAX_OVERLAP:
+        return bool((centre_offsets < touching_offsets - MAX_OVERLAP).all())
+    # Of a covered object only the near side may show, so the footprints need only meet.
+    return bool((centre_offsets < touching_offsets + MAX_OVERLAP).all())
+
+
+def _extend_away_from_camera(frame: Frame, covered: BoxedRegion) -> None:
+    """Make a covered object's box as deep as it is wide, in place, or only as deep as the camera does not see through.
+
+    With its top hidden, there is no measuring how far the object reaches away from the camera.
+    """
+    box = covered.box
+    region = covered.region
+    view_direction = ((box.centre - frame.pose.position) @ box.rotation)[:2]
+    depth_axis = int(abs(view_direction).argmax())
+    width_axis = 1 - depth_axis
+    missing_depth = box.size[width_axis] - box.size[depth_axis]
+    if missing_depth <= 0:
+        return
+    if view_direction[depth_axis] > 0:
+        far_bounds = box.high
+        away = 1.0
+    else:
+        far_bounds = box.low
+        away = -1.0
+
+    # Lay rows of points over where the rest of the top would be, and stop short of the first that shows to be empty.
+    extensions = np.linspace(0, missing_depth, SAMPLES_IN_DEPTH)
+    inset = 2 * region.spacing + 2 * region.noise
+    samples = np.empty((SAMPLES_IN_DEPTH, SAMPLES_IN_WIDTH, 3))
+    samples[..., depth_axis] = (far_bounds[depth_axis] + away * extensions)[:, None]
+    samples[..., width_axis] = np.linspace(box.low[width_axis] + inset, box.high[width_axis] - inset, SAMPLES_IN_WIDTH)
+    samples[..., 2] = box.high[2] - region.noise
+    is_row_empty = (visibility(frame, samples @ box.rotation.T, region) == EMPTY).any(axis=1)
+    extension = missing_depth
+    if is_row_empty.any():
+        extension = max(extensions[is_row_empty.argmax()] - region.spacing, 0.0)
+    far_bounds[depth_axis] += away * extension
