@@ -1,4 +1,8 @@
-"""What an agent is."""
+"""This module defines the interface of an agent, which writes the code for each turn of an episode.
+
+An episode is a sequence of turns. In each, the agent is given text and camera pictures, and answers with Python code
+that the env runs on the robot. What the code prints is the text that the agent is given next.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +14,17 @@ from capgym.robots.pose import Array
 
 
 class TokenLimitError(CapgymError):
-    """From `act`: the episode's budget is spent. It ends, and is judged as it stands."""
+    """`act` raises this when the episode's budget of tokens is spent. The episode ends, and is judged as it stands."""
 
 
 class DeadEndError(CapgymError):
-    """From `act`: the model's own output has made it impossible to go on. The episode is judged as it stands."""
+    """`act` raises this when the model's own output has made it impossible to go on.
+
+    That is the model's failure and not the server's, so the episode is judged as it stands.
+
+    Attributes:
+        ending: "context_limit" if the conversation cannot be made to fit, or "refused" if moderation has blocked it.
+    """
 
     def __init__(self, ending: Literal["context_limit", "refused"]) -> None:
         super().__init__(ending)
@@ -23,33 +33,49 @@ class DeadEndError(CapgymError):
 
 @dataclass(frozen=True)
 class Action:
+    """An action is the code for one turn, with what the episode's record should keep about where it came from.
+
+    Attributes:
+        code: The Python source to run.
+        reply: The model's whole reply, from which the code was taken.
+        reasoning: The model's reasoning, if the server sent it apart from the reply.
+        problem: Why the reply gave no code, in words for the model. Such a reply still costs the turn.
+        usage: The tokens that the reply cost.
+        reply_id: The server's identifier for the reply.
+        injected: The kind of fault that was put into the code on purpose, when training data is collected.
+        candidates: The proposals that the model was shown before it replied, if the agent is an ensemble.
+        tool_message: The chat message that stands for the reply, if that was a call of the `python` tool.
+    """
+
     code: str
     reply: str | None = None
-    """The whole answer that the code was taken from."""
     reasoning: str | None = None
     problem: str | None = None
-    """Why an answer gave no code. It still costs the turn."""
     usage: Usage | None = None
     reply_id: str | None = None
-    """The server's name for the answer."""
     injected: str | None = None
-    """The kind of fault that was put into the code on purpose."""
     candidates: Sequence[Candidate] = ()
     tool_message: dict[str, Any] | None = None
-    """If the answer was a call of the `python` tool, the message that stands for it in the conversation."""
 
 
 class Agent(Protocol):
-    """One of your own may leave out `describe`, and return plain code in place of an `Action`.
+    """An agent writes the code for each turn of an episode.
 
-    It may also have `recall(text, images, action)`, which takes the place of `act` for the turns that a resumed episode
-    has already played.
+    An agent that you write yourself may leave out `describe`, and may return plain code in place of an `Action`. It
+    may also have a method `recall(text, images, action)`. When an interrupted episode is resumed, that is called in
+    place of `act` for each turn that has already been played.
     """
 
-    def describe(self) -> AgentInfo: ...
+    def describe(self) -> AgentInfo:
+        """Return the agent's name and settings, for the episode's record."""
 
     def reset(self, prompt: str) -> None:
-        """Begin an episode, with the env's manual."""
+        """Begin an episode. `prompt` is the env's manual, which lists the functions that the code may call."""
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
-        """The next turn, given the instruction or the last turn's output. None ends the episode."""
+        """Return the next turn's action, or None to end the episode.
+
+        Args:
+            text: The task's instruction before the first turn, and the last turn's output after that.
+            images: The cameras' RGB pictures by name, and then any that the code has shown.
+        """

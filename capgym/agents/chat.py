@@ -1,19 +1,26 @@
-"""An agent that is a chat model."""
+"""This module defines the agent that has a chat model write each turn's code.
 
+An episode is one conversation: the env's manual is the system prompt, each observation is a user's message, and each
+reply holds a turn's code. When the server refuses a request, for instance because the context is full, the agent
+leaves parts of the conversation out and asks again. If that does not help, it decides whether the model's output is to
+blame, which counts against the model's score, or the user's setup, which does not.
+"""
+
+import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from capgym.agents.agent import Action, DeadEndError, TokenLimitError
+from capgym.agents.config import AgentConfig
 from capgym.agents.conversation import KEEP_IMAGES, Conversation, observation_text
-from capgym.agents.correspondent import Correspondent
-from capgym.agents.ensemble import MAX_CANDIDATES, Ensemble
+from capgym.agents.ensemble import Ensemble
 from capgym.agents.meter import running_meter
 from capgym.agents.model import Model
 from capgym.agents.server_errors import ContextFullError, PicturesRefusedError
-from capgym.errors import InputError, ModelSetupError, ModerationError, RequestRefusedError
+from capgym.agents.turn_requester import TurnRequester
+from capgym.errors import ModelSetupError, ModerationError, RequestRefusedError
 from capgym.records.agent import AgentInfo, Candidate, Usage
 from capgym.robots.pose import Array
 
@@ -21,19 +28,27 @@ if TYPE_CHECKING:
     from capgym.env import CodeEnv
 
 MANUAL = "{manual}"
+"""In the template of a system prompt, this placeholder stands for the env's manual."""
 DEFAULT_PROMPT = f"{MANUAL}\nEach turn, think briefly and then reply with one ```python block."
 TOOL_PROMPT = f"{MANUAL}\nEach turn, think briefly and then call the python tool once."
+"""This takes the place of the default prompt for a model that is offered the `python` tool."""
 UNKNOWN_REFUSAL_PAUSES = (0.5, 2.0)
-"""Seconds before asking again unchanged, when a refusal names no known cause. Gateways report outages so, too."""
+"""A request that is refused for no known cause is sent again after these seconds, as gateways report outages so."""
+
 T = TypeVar("T")
 
 
 class ChatAgent:
-    """`prompt` replaces the system prompt. In it, {manual} stands for the env's own.
+    """This agent asks a chat model for each turn's code.
 
-    Each of the `candidates` first proposes a turn, and `model` merges those. With `rehearse_in`, the env that is being
-    played, each is first tried in a fork of it. Only the latest `keep_images` observations keep their pictures, and
-    only the latest `keep_turns` turns stay. No turn begins once the episode has used `episode_tokens`.
+    Args:
+        model: The model that writes the code.
+        prompt: The system prompt, in which "{manual}" stands for the env's manual.
+        candidates: Models that each propose a turn first. `model` is shown their code, and merges it.
+        rehearse_in: The env that is being played. If it is given, each proposal is first tried in a fork of it.
+        keep_images: Only this many of the latest observations keep their pictures.
+        keep_turns: Only this many of the latest turns stay in the conversation. None keeps them all.
+        episode_tokens: No turn begins once the episode has used this many tokens. None sets no budget.
     """
 
     def __init__(
@@ -47,126 +62,162 @@ class ChatAgent:
         keep_turns: int | None = None,
         episode_tokens: int | None = None,
     ) -> None:
-        self._limits = {"keep_images": keep_images, "keep_turns": keep_turns, "episode_tokens": episode_tokens}
-        for name, value in self._limits.items():
-            if not (isinstance(value, int) and value >= 1) and (value is not None or name == "keep_images"):
-                raise InputError(f"{name} must be a whole number, 1 or more; got {value!r}.")
-        if len(candidates) > MAX_CANDIDATES:
-            raise InputError(f"An ensemble may have {MAX_CANDIDATES} candidates; got {len(candidates)}.")
-        if rehearse_in is not None and not (candidates and hasattr(rehearse_in, "fork")):
-            raise InputError("A rehearsal needs candidates (--candidates), and a simulated task.")
         if model.tool and prompt == DEFAULT_PROMPT:
             prompt = TOOL_PROMPT
-        self._model, self._template, self._candidates, self._stage = model, prompt, tuple(candidates), rehearse_in
-        self._keep, self._budget = (keep_images, keep_turns), episode_tokens
-        self._correspondent = Correspondent(model)
-        self._ensemble = Ensemble(candidates, rehearse_in) if candidates else None
+        self._config = AgentConfig(
+            model=model,
+            prompt=prompt,
+            candidates=tuple(candidates),
+            rehearse_in=rehearse_in,
+            keep_images=keep_images,
+            keep_turns=keep_turns,
+            episode_tokens=episode_tokens,
+        )
+        # `ServedAgent`, a subclass, pickles these two.
+        self._model = model
+        self._template = prompt
+        self._requester = TurnRequester(model)
+        self._ensemble: Ensemble | None = None
+        if candidates:
+            self._ensemble = Ensemble(self._config)
         self.reset("")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Only the settings travel to a worker, which takes the key from its own environment."""
-        if self._stage is not None:
+        """Pickle only the settings. A worker process takes the API key from its own environment."""
+        config = self._config
+        if config.rehearses:
             raise TypeError("an agent that rehearses belongs to one env, so give a function from an env to the agent")
-        return partial(type(self), candidates=self._candidates, **self._limits), (self._model, self._template)  # type: ignore[arg-type]
+        make_agent = partial(
+            type(self),
+            candidates=config.candidates,
+            keep_images=config.keep_images,
+            keep_turns=config.keep_turns,
+            episode_tokens=config.episode_tokens,
+        )
+        return make_agent, (config.model, config.prompt)
 
     def describe(self) -> AgentInfo:
-        settings = self._model.settings() | {"prompt": self._template} | self._limits
-        settings["candidates"] = [each.lasting_settings() for each in self._candidates]
-        return AgentInfo("model", self._model.name, rehearses=self._stage is not None, settings=settings)
+        """Return the model's name and all the settings, without secrets, for the episode's record."""
+        config = self._config
+        settings = config.model.settings()
+        settings["prompt"] = config.prompt
+        settings["keep_images"] = config.keep_images
+        settings["keep_turns"] = config.keep_turns
+        settings["episode_tokens"] = config.episode_tokens
+        settings["candidates"] = [model.settings_without_connection() for model in config.candidates]
+        return AgentInfo("model", config.model.name, rehearses=config.rehearses, settings=settings)
 
     def reset(self, prompt: str) -> None:
-        system = self._template.replace(MANUAL, prompt)
-        if self._budget is not None:
-            system += (
-                f"\nThe episode ends once it has used {self._budget} tokens, counting all that is read and written."
+        """Begin a new conversation. `prompt` is the env's manual."""
+        system_prompt = self._config.prompt.replace(MANUAL, prompt)
+        budget = self._config.episode_tokens
+        if budget is not None:
+            system_prompt += (
+                f"\nThe episode ends once it has used {budget} tokens, counting all that is read and written."
             )
-        self._conversation = Conversation(system, *self._keep)
-        self._problem: str | None = None
-        self._usages: list[Usage | None] = []
-        self._proposed: list[Candidate] = []
-        self._correspondent.reset()
+        self._conversation = Conversation(system_prompt, self._config)
+        self._last_problem: str | None = None
+        self._reply_usages: list[Usage | None] = []
+        self._turn_candidates: list[Candidate] = []
+        self._requester.reset()
         if self._ensemble:
             self._ensemble.reset()
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action:
-        """Ask for the next turn. After a fault it may be called again, and goes on with the same conversation."""
-        conversation, ensemble = self._conversation, self._ensemble
+        """Ask the model for the next turn, given the instruction or the last turn's output, and the pictures.
+
+        If a server's failure makes this raise, it may be called again, and goes on with the same conversation.
+        """
+        conversation = self._conversation
         if not conversation.awaits_reply:
             self._check_budget()
-            self._tell(text, images)
-        if ensemble and not self._proposed:
-            proposals = self._fitting(lambda: ensemble.propose(conversation))
-            self._proposed, conversation.advice = ensemble.consult(proposals, self._model)
-        action = self._fitting(lambda: self._correspondent.ask(conversation))
-        action = replace(action, candidates=self._proposed)
-        self._note(action)
+            self._add_observation(text, images)
+        if self._ensemble and not self._turn_candidates:
+            proposals = self._request_until_accepted(self._ensemble.propose)
+            self._turn_candidates, conversation.proposal_parts = self._ensemble.present(proposals)
+        action = self._request_until_accepted(self._requester.request_turn)
+        action = dataclasses.replace(action, candidates=self._turn_candidates)
+        self._add_reply(action)
         return action
 
     def recall(self, text: str, images: Mapping[str, Array], action: Action) -> None:
-        """Take in a turn that was played before an interruption, without asking the model again."""
-        self._tell(text, images)
-        self._correspondent.recall(self._conversation, action)
-        self._note(action)
+        """Add a turn that was played before an interruption to the conversation, without asking the model again."""
+        self._add_observation(text, images)
+        self._requester.recall(self._conversation, action)
+        self._add_reply(action)
 
-    def _tell(self, text: str, images: Mapping[str, Array]) -> None:
-        sees = any(each.images for each in (self._model, *self._candidates))
+    def _add_observation(self, text: str, images: Mapping[str, Array]) -> None:
+        if not self._config.uses_images:
+            images = {}
         is_first = len(self._conversation) == 0
-        self._conversation.tell(observation_text(text, self._problem, is_first=is_first), images if sees else {})
-        self._proposed = []
+        self._conversation.add_observation(observation_text(text, self._last_problem, is_first=is_first), images)
+        self._turn_candidates = []
 
-    def _note(self, action: Action) -> None:
-        self._conversation.note_reply(action.reply or "(no reply)", action.tool_message)
-        self._usages.append(action.usage)
-        self._problem = action.problem
+    def _add_reply(self, action: Action) -> None:
+        self._conversation.add_reply(action.reply or "(no reply)", action.tool_message)
+        self._reply_usages.append(action.usage)
+        self._last_problem = action.problem
 
     def _check_budget(self) -> None:
-        if self._budget is None:
+        """Raise TokenLimitError if the replies and all other calls of models have used up the episode's tokens."""
+        budget = self._config.episode_tokens
+        if budget is None:
             return
-        usages = [*self._usages, *(call.usage for call in running_meter().side_calls)]
-        if None in usages:
-            raise ModelSetupError("A model's server does not report its usage, so no budget of tokens can be kept.")
-        if sum(each.input_tokens + each.output_tokens for each in usages if each) >= self._budget:
+        side_usages = [call.usage for call in running_meter().side_calls]
+        used_tokens = 0
+        for usage in self._reply_usages + side_usages:
+            if usage is None:
+                raise ModelSetupError("A model's server does not report its usage, so no budget of tokens can be kept.")
+            used_tokens += usage.input_tokens + usage.output_tokens
+        if used_tokens >= budget:
             raise TokenLimitError
 
-    def _fitting(self, ask: Callable[[], T]) -> T:
-        """Ask, and leave more of the conversation out for as long as the server refuses it."""
-        pauses = list(UNKNOWN_REFUSAL_PAUSES) if len(self._conversation) > 1 else []
+    def _request_until_accepted(self, request: Callable[[Conversation], T]) -> T:
+        """Call `request` with the conversation, and leave more of that out for as long as the server refuses it."""
+        pauses: list[float] = []
+        # A refusal of the very first request is a mistake in the setup, and is reported at once.
+        if len(self._conversation) > 1:
+            pauses = list(UNKNOWN_REFUSAL_PAUSES)
         while True:
             try:
-                return ask()
+                return request(self._conversation)
             except RequestRefusedError as refusal:
-                if type(refusal) is RequestRefusedError and pauses:
+                # Each known cause has a subclass.
+                is_cause_unknown = type(refusal) is RequestRefusedError
+                if is_cause_unknown and pauses:
                     running_meter().retries += 1
                     time.sleep(pauses.pop(0))
-                    continue
-                if not self._shorten(refusal):
-                    raise self._blame(refusal) from None
-                running_meter().shortened = True
+                elif self._shorten_conversation(refusal):
+                    running_meter().shortened = True
+                else:
+                    raise self._final_error(refusal) from None
 
-    def _shorten(self, refusal: RequestRefusedError) -> bool:
-        """Leave out what the refusal is most likely about. Returns False if nothing that could help is left."""
+    def _shorten_conversation(self, refusal: RequestRefusedError) -> bool:
+        """Leave out what the refusal is most likely about. Return False if nothing is left whose removal could help."""
         conversation = self._conversation
         if isinstance(refusal, ModerationError):
             return False
         if isinstance(refusal, PicturesRefusedError):
-            if refusal.most is not None:
-                conversation.most_pictures = refusal.most
-                return refusal.most > 0
+            if refusal.max_pictures is not None:
+                conversation.max_pictures = refusal.max_pictures
+                return refusal.max_pictures > 0
             if conversation.drop_shown_pictures():
                 return True
-        return conversation.make_room()
+        return conversation.shorten()
 
-    def _blame(self, refusal: RequestRefusedError) -> Exception:
-        """What to raise for a refusal that leaving things out has not cured."""
-        holds_own_output = len(self._conversation) > 1 or bool(self._conversation.advice)
-        if isinstance(refusal, ModerationError):
-            return DeadEndError("refused") if holds_own_output else refusal
+    def _final_error(self, refusal: RequestRefusedError) -> Exception:
+        """Return the exception to raise for a refusal that shortening the conversation has not cured."""
+        has_model_output = len(self._conversation) > 1 or bool(self._conversation.proposal_parts)
+        if isinstance(refusal, ModerationError) and has_model_output:
+            return DeadEndError("refused")
         if isinstance(refusal, ContextFullError):
-            if holds_own_output:
+            if has_model_output:
                 return DeadEndError("context_limit")
             return ModelSetupError(
                 "The model's context is too small for the prompt and the task. Give the server a longer one, or use "
                 f"--no-images, a lower --max-tokens or a shorter --prompt. {refusal}"
             )
-        # Nothing of the model's own is left in the request, so the cause lies with the settings or the server.
-        return ModelSetupError(str(refusal)) if isinstance(refusal, PicturesRefusedError) else refusal
+        # Nothing that the model wrote is left in the request, so the cause lies with the settings or the server.
+        if isinstance(refusal, PicturesRefusedError):
+            return ModelSetupError(str(refusal))
+        return refusal

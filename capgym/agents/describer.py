@@ -1,9 +1,12 @@
-"""A vision model that says what changed between two pictures."""
+"""This module defines a describer: a vision model that says in words what a turn changed in the scene.
 
-from capgym.agents.completion import Completer
+The env adds the description to the turn's output, so that a policy that reads only text learns what its code did.
+"""
+
+from capgym.agents.completion import ChatClient
 from capgym.agents.messages import data_url, image_part, text_part
 from capgym.agents.model import Model
-from capgym.agents.replies import answer_in
+from capgym.agents.replies import final_answer
 from capgym.errors import ModerationError
 from capgym.robots.pose import Array
 
@@ -14,24 +17,43 @@ _QUESTION = (
 
 
 class ModelDescriber:
+    """This asks a vision model what changed between the pictures from before and after a turn."""
+
     def __init__(self, model: Model) -> None:
-        self._model, self._completer = model, Completer(model, role="describer")
+        self._model = model
+        self._client = ChatClient(model, role="describer")
 
     def __reduce__(self) -> tuple[object, ...]:
+        """Pickle only the settings, so that a worker process opens a connection of its own."""
         return type(self), (self._model,)
 
     def settings(self) -> dict[str, object]:
+        """Return the model's settings, without secrets, for the episode's record."""
         return self._model.settings()
 
     def describe(self, before: Array, after: Array, instruction: str) -> str:
+        """Return a few sentences on what moved, or "" if nothing did or the model gave no whole answer.
+
+        Args:
+            before: The main camera's RGB picture from before the turn.
+            after: Its picture from after the turn. If this is the very same array, the model is not asked.
+            instruction: The task, which tells the model what matters.
+        """
         if before is after:
             return ""
-        parts = [text_part("Before:"), image_part(data_url(before)), text_part("\nAfter:"), image_part(data_url(after))]
-        asked = [{"role": "user", "content": [*parts, text_part(_QUESTION.format(instruction))]}]
+        parts = [
+            text_part("Before:"),
+            image_part(data_url(before)),
+            text_part("\nAfter:"),
+            image_part(data_url(after)),
+            text_part(_QUESTION.format(instruction)),
+        ]
         try:
-            completion = self._completer.complete(asked)
+            completion = self._client.complete([{"role": "user", "content": parts}])
         except ModerationError:
-            # The policy has arranged the scene, and must not be able to make an error of that.
+            # The policy arranged the scene, and must not be able to turn its episode into an unscored error that way.
             return ""
-        said = answer_in(completion.content, cut_off=completion.cut_off)
-        return "" if said.strip(".*\"'").lower() == "nothing" else said
+        answer = final_answer(completion.content, cut_off=completion.cut_off)
+        if answer.strip(".*\"'").lower() == "nothing":
+            return ""
+        return answer

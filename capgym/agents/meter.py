@@ -1,4 +1,8 @@
-"""What an episode's calls of models amount to besides its turns' own replies, wherever those calls are made."""
+"""This module keeps an episode's account of its calls of language models, beyond the replies that make its turns.
+
+Models are called from several places: by the agent, by an ensemble's threads, and by perception inside the env. So the
+episode's meter is held in a context variable, where each of them finds it without its being passed along.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,34 +14,38 @@ from capgym.records.agent import SideCall
 
 @dataclass
 class Meter:
-    """One episode's account of its calls of models."""
+    """This is one episode's account of its calls of models. It is stored with an interrupted episode.
+
+    Attributes:
+        side_calls: The calls that cost tokens, but whose reply is not a turn's, such as an ensemble's proposals.
+        retries: How many requests were sent again after a transient failure.
+        answered_by: For each model that was asked for, the name under which its server answered. It may not change.
+        expected: The same names, from the episodes that the benchmark run has already judged.
+        longest_reply_seconds: The longest that a streamed reply ran on, which is what a model's timeout limits.
+        shortened: Whether text or pictures were left out of a conversation because its server would not take them.
+    """
 
     side_calls: list[SideCall] = field(default_factory=list)
     retries: int = 0
-    """How many requests were sent again after a passing failure."""
     answered_by: dict[str, str] = field(default_factory=dict)
-    """For each model that was asked for, the name under which its server answered. It may not change."""
     expected: dict[str, str] = field(default_factory=dict)
-    """The same, for the episodes that the run has already judged."""
     longest_reply_seconds: float = 0.0
-    """The longest that a streamed reply ran on, which is what a model's timeout limits."""
     shortened: bool = False
-    """Whether text or pictures were left out of a conversation, because its server would not take them."""
 
 
-_meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
+_current_meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
 
 
 @contextmanager
 def metered(meter: Meter) -> Iterator[None]:
-    """Within this block, and within copies of its context, calls of models are counted on `meter`."""
-    token = _meter.set(meter)
+    """Count on `meter` the calls of models that are made within this block, or within copies of its context."""
+    token = _current_meter.set(meter)
     try:
         yield
     finally:
-        _meter.reset(token)
+        _current_meter.reset(token)
 
 
 def running_meter() -> Meter:
-    """The meter of the episode that is being played. Outside an episode it is a new one, which nobody reads."""
-    return _meter.get() or Meter()
+    """Return the meter of the episode that is being played. Outside an episode it is a new one, which nobody reads."""
+    return _current_meter.get() or Meter()

@@ -1,4 +1,8 @@
-"""The settings of one model on an OpenAI-compatible server, and which key that server may be sent."""
+"""This module defines the settings of one chat model on an OpenAI-compatible server.
+
+It also guards the user's secrets. It decides which API key a server may be sent, and it takes keys and passwords out
+of error messages and records.
+"""
 
 import hashlib
 import json
@@ -12,149 +16,189 @@ from capgym.errors import InputError
 from capgym.records.agent import CONNECTION_SETTINGS
 
 OPENAI_URL = "https://api.openai.com/v1"
-OPENAI_KEY = "OPENAI_API_KEY"
-HIDDEN = "[hidden]"
-MIN_SECRET = 6
-"""Characters. A shorter key is a placeholder, such as "EMPTY", and hiding it would only garble other text."""
-MIN_UNGUESSABLE = 12
-"""Characters from which a key that is no word cannot turn up in a model's reply by chance."""
+OPENAI_KEY_VARIABLE = "OPENAI_API_KEY"
+REDACTED = "[hidden]"
+"""This takes the place of a secret in text."""
+MIN_SECRET_LENGTH = 6
+"""A key of fewer characters is a placeholder, such as "EMPTY", and hiding it would only garble other text."""
+MIN_UNGUESSABLE_LENGTH = 12
+"""A key of this many characters that is not a word cannot turn up in a model's reply by chance."""
+MAX_SETTING = 1e9
+"""A numeric setting must be below this, which rules out infinity."""
+RESERVED_FIELDS = frozenset({"model", "messages", "stream"})
+"""The client depends on these fields of a request, so `extra` may not replace them."""
 CREDENTIAL_NAME = re.compile(
     r"(key|key_id|token|secret|passw(or)?d|auth|authorization|signature|credentials?)$|^(sig|code)$", re.IGNORECASE
 )
-"""Matches the names of query parameters and environment variables that hold a secret."""
+"""This matches the names of query parameters and environment variables that hold a secret."""
+_CREDENTIAL_FIELD = re.compile("api_?key|secret|password", re.IGNORECASE)
+"""This matches the request fields that hold a secret. Those that end in "token" or "cache_key" are plain settings."""
 
 
 @dataclass(frozen=True)
 class Model:
-    """A chat model on a server. A setting that is None is not sent, which leaves it to the server."""
+    """This names a chat model on a server, and says how to call it.
+
+    A sampling setting that is None is not sent, which leaves it to the server.
+
+    Attributes:
+        name: The server's name for the model.
+        base_url: The server's address. None means the variable `OPENAI_BASE_URL` or, without that, OpenAI.
+        key_variable: The environment variable that holds the API key. If none is named, OpenAI and `OPENAI_BASE_URL`
+            get `OPENAI_API_KEY`, and any other server gets no key.
+        temperature: The sampling temperature.
+        max_tokens: The most tokens that one reply may have.
+        reasoning_effort: How hard a reasoning model should think, in the server's words, such as "low".
+        timeout: The seconds for which the server may be silent, and also for which one reply may run on.
+        retries: How often a request is sent again after a transient failure. Eight pauses add up to two minutes.
+        extra: Further fields for the JSON of each request.
+        images: Whether the model takes pictures.
+        tool: Whether the model is offered a tool named `python`, in place of being asked for a fenced block of code.
+    """
 
     name: str
     base_url: str | None = None
-    """None means `OPENAI_BASE_URL` or, without that, OpenAI."""
     key_variable: str | None = None
-    """The environment variable that holds the key. If none is named, OpenAI and `OPENAI_BASE_URL` get
-    `OPENAI_API_KEY`, and any other server gets no key."""
     temperature: float | None = None
     max_tokens: int | None = None
     reasoning_effort: str | None = None
     timeout: float = 300.0
-    """Seconds for which the server may be silent, and also seconds for which one reply may run on."""
     retries: int = 8
-    """Further tries after a passing failure. The pauses between eight of them add up to two minutes."""
     extra: dict[str, Any] = field(default_factory=dict)
-    """Further fields for each request."""
     images: bool = True
-    """Whether the model can see."""
     tool: bool = False
-    """Whether the model is offered a tool named `python`, in place of being asked for a fenced block."""
 
     def __post_init__(self) -> None:
+        # No message repeats a text that it refuses, since that may be a key in the wrong place.
         if not self.name.strip():
             raise InputError("A model needs a name.")
-        try:
-            address = urlsplit(self._given_url)
-            usable = address.scheme in ("http", "https") and address.hostname and address.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
+        if not _is_http_url(self._full_url):
             raise InputError("The base URL must look like http://localhost:8000/v1, with http:// or https://.")
         if self.key_variable is not None and not self.key_variable.isidentifier():
             raise InputError(
                 "key_variable is the name of an environment variable, such as OPENAI_API_KEY, and not the key."
             )
-        for name, least in (("temperature", 0), ("max_tokens", 1), ("timeout", 0.001), ("retries", 0)):
-            if (value := getattr(self, name)) is not None and not least <= value < 1e9:
-                raise InputError(f"The model's {name} must be a number, {least} or more; got {value}.")
-        if not _is_json_object(self.extra) or {"model", "messages", "stream"} & set(self.extra):
+        _check_number("temperature", self.temperature, minimum=0)
+        _check_number("max_tokens", self.max_tokens, minimum=1)
+        _check_number("timeout", self.timeout, minimum=0.001)
+        _check_number("retries", self.retries, minimum=0)
+        if not _is_json_object(self.extra) or RESERVED_FIELDS & set(self.extra):
             raise InputError("The extra request fields must be a JSON object without model, messages or stream.")
 
     @property
     def url(self) -> str:
-        """The base URL, without its query."""
-        return _base(self._given_url)
+        """Return the base URL without its query."""
+        return _normalized_base_url(self._full_url)
 
     @property
     def query(self) -> list[tuple[str, str]]:
-        """The base URL's query, which goes with every request."""
-        return parse_qsl(urlsplit(self._given_url).query, keep_blank_values=True)
+        """Return the names and values in the base URL's query, which goes with every request."""
+        return parse_qsl(urlsplit(self._full_url).query, keep_blank_values=True)
 
     @property
     def public_url(self) -> str:
-        """The base URL as messages and records give it: with no password and no query, which can hold a key."""
+        """Return the base URL for messages and records. It has no password, and no query, which can hold a key."""
         address = urlsplit(self.url)
-        return str(self.scrub(f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"))
+        host_and_port = address.netloc.rpartition("@")[2]
+        return str(self.redact(f"{address.scheme}://{host_and_port}{address.path}"))
 
     @property
     def is_at_openai(self) -> bool:
+        """Return whether the server is OpenAI's, or one of its regional ones, such as eu.api.openai.com."""
         address = urlsplit(self.url)
-        # Its regional servers are named like eu.api.openai.com.
         return address.scheme == "https" and f".{address.hostname}".endswith(".api.openai.com")
 
     @property
     def is_at_default_server(self) -> bool:
-        """Whether the `OPENAI_` variables of the environment are meant for its server."""
-        return self.is_at_openai or self.url == _base(os.environ.get("OPENAI_BASE_URL", "").strip())
+        """Return whether the `OPENAI_` variables of the environment are meant for this model's server."""
+        default_url = _normalized_base_url(os.environ.get("OPENAI_BASE_URL", "").strip())
+        return self.is_at_openai or self.url == default_url
 
     @property
     def key_source(self) -> str | None:
-        """The variable from which its server gets a key, or None if it gets none."""
-        return self.key_variable or (OPENAI_KEY if self.is_at_default_server else None)
+        """Return the environment variable whose key the server is sent, or None if it is sent no key."""
+        if self.key_variable:
+            return self.key_variable
+        if self.is_at_default_server:
+            return OPENAI_KEY_VARIABLE
+        return None
 
     @property
     def key(self) -> str:
-        return os.environ.get(self.key_source, "").strip() if self.key_source else ""
+        """Return the API key that the server is sent, or "" if there is none."""
+        if not self.key_source:
+            return ""
+        return os.environ.get(self.key_source, "").strip()
 
     @property
     def secrets(self) -> list[str]:
-        """The keys and passwords that no message or record may show."""
+        """Return the keys and passwords that no message or record may show."""
+        openai_key = os.environ.get(OPENAI_KEY_VARIABLE, "").strip()
         password = urlsplit(self.url).password or ""
-        in_query = [value for name, value in self.query if CREDENTIAL_NAME.search(name)]
-        in_extra = [value for name, value in self.extra.items() if _is_credential_field(name, value)]
-        keys = self.key, os.environ.get(OPENAI_KEY, "").strip()
-        return [each for each in (*keys, password, unquote(password), *in_query, *in_extra) if len(each) >= MIN_SECRET]
+        values = [self.key, openai_key, password, unquote(password)]
+        values += [value for name, value in self.query if CREDENTIAL_NAME.search(name)]
+        for name, value in self.extra.items():
+            if isinstance(value, str) and _CREDENTIAL_FIELD.search(str(name)):
+                values.append(value)
+        return [value for value in values if len(value) >= MIN_SECRET_LENGTH]
 
-    def scrub(self, value: Any) -> Any:
-        """Take the secrets out of text or JSON data. Servers quote them in their errors."""
+    def redact(self, value: Any) -> Any:
+        """Return text or JSON data with the secrets taken out. Servers quote them in their errors."""
         if isinstance(value, dict):
-            return {name: self.scrub(item) for name, item in value.items()}
+            return {name: self.redact(item) for name, item in value.items()}
         if isinstance(value, list):
-            return [self.scrub(item) for item in value]
+            return [self.redact(item) for item in value]
         if isinstance(value, str):
             for secret in self.secrets:
-                value = value.replace(secret, HIDDEN)
+                value = value.replace(secret, REDACTED)
         return value
 
-    def scrub_reply(self, reply: str | None) -> str | None:
-        """Take the secrets out of a reply for the record, but for those that the model may have written by chance."""
+    def redact_reply(self, reply: str) -> str:
+        """Return a reply with the secrets taken out, except for those that the model may have written by chance."""
         for secret in self.secrets:
             is_word = secret.replace("_", "").isalpha()
-            if reply and len(secret) >= MIN_UNGUESSABLE and not is_word:
-                reply = reply.replace(secret, HIDDEN)
+            if len(secret) >= MIN_UNGUESSABLE_LENGTH and not is_word:
+                reply = reply.replace(secret, REDACTED)
         return reply
 
     def settings(self) -> dict[str, Any]:
-        """All but the secrets, for the record."""
-        settings: dict[str, Any] = self.scrub(asdict(self) | {"base_url": self.public_url})
+        """Return all the settings, without secrets, for the episode's record."""
+        fields = asdict(self)
+        fields["base_url"] = self.public_url
+        settings: dict[str, Any] = self.redact(fields)
         # A query may choose a deployment or a version, so a run has to notice when it changes.
-        choices = sorted(pair for pair in self.query if not CREDENTIAL_NAME.search(pair[0]))
-        if choices:
-            settings["query_digest"] = hashlib.sha256(json.dumps(choices).encode()).hexdigest()[:16]
+        public_query = sorted((name, value) for name, value in self.query if not CREDENTIAL_NAME.search(name))
+        if public_query:
+            settings["query_digest"] = hashlib.sha256(json.dumps(public_query).encode()).hexdigest()[:16]
         return settings
 
-    def lasting_settings(self) -> dict[str, Any]:
+    def settings_without_connection(self) -> dict[str, Any]:
+        """Return `settings()` without those that only say how the server is reached, which may change during a run."""
         return {name: value for name, value in self.settings().items() if name not in CONNECTION_SETTINGS}
 
     @property
-    def _given_url(self) -> str:
+    def _full_url(self) -> str:
+        """Return the base URL as the user gave it, or the default one, with its query."""
         return (self.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).strip()
 
 
-def _is_credential_field(name: str, value: object) -> bool:
-    """Whether a request field holds a key. Those that end in "token" or "cache_key" are ordinary settings."""
-    return isinstance(value, str) and bool(re.search("api_?key|secret|password", str(name), re.IGNORECASE))
+def _check_number(name: str, value: float | None, minimum: float) -> None:
+    """Raise InputError if a setting is given, and is NaN or out of range."""
+    if value is not None and not minimum <= value < MAX_SETTING:
+        raise InputError(f"The model's {name} must be a number, {minimum} or more; got {value}.")
 
 
-def _base(url: str) -> str:
+def _is_http_url(url: str) -> bool:
+    try:
+        address = urlsplit(url)
+        # Reading the port raises ValueError if it is not a valid number.
+        return address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
+    except ValueError:
+        return False
+
+
+def _normalized_base_url(url: str) -> str:
+    """Return the URL without a query, a final slash, or the endpoint's path, which users often paste with it."""
     without_query = re.split("[?#]", url, maxsplit=1)[0]
     return without_query.rstrip("/").removesuffix("/chat/completions")
 

@@ -1,272 +1,281 @@
-"""Reading a server's response into one reply, whether it is streamed or comes whole.
+"""This module defines a model's reply (a chat completion), and builds one from the JSON that a server sends.
 
-Streaming is what tells a model that runs on, whose turn is lost, from a server that is silent, which is asked again.
+A server sends either one JSON object with the whole reply, or a stream of objects that each add a piece to it (a
+delta). Servers that call themselves OpenAI-compatible differ in many details, and all their known forms are accepted.
 """
 
-import itertools
 import json
 import re
-import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from capgym.agents.replies import MAX_REPLY
-from capgym.agents.server_errors import UNSTATED, PassingError, ServerError
+from capgym.agents.server_errors import NO_STATUS, ServerError, TransientError
 from capgym.records.agent import Usage
 
-MAX_PIECE_BYTES = 16 << 20
-"""Of a response that comes whole, or of a stream between two pieces of the model's output."""
-SERVER_FAILURES = re.compile("^(error|abort|cancel|timeout|insufficient_system_resource|network_error|server_error)")
-"""The reasons for the end of a reply that are the server's own fault."""
+SERVER_FAILURE_REASONS = re.compile(
+    "^(error|abort|cancel|timeout|insufficient_system_resource|network_error|server_error)"
+)
+"""This matches the values of "finish_reason" that mean that the server failed."""
 CUT_OFF_REASONS = re.compile(
     "length|max_|limit|context|incomplete|repetition|filter|safety|sensitive|recitation|refusal|prohibited|block"
 )
-"""The reasons that mean that the model had not finished."""
-_MALFORMED = (ValueError, OverflowError, LookupError, TypeError, AttributeError, RecursionError)
+"""This matches the values of "finish_reason" that mean that the model was stopped before it had finished."""
+MAX_NAME_LENGTH = 200
+"""The id of a reply and the name of its model go into the record, so they are cut to this many characters."""
+_MALFORMED_JSON_ERRORS = (ValueError, OverflowError, LookupError, TypeError, AttributeError, RecursionError)
+"""Reading text that is not JSON, or JSON of an unexpected shape, raises one of these."""
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class ParsedToolCall:
+    """This is a model's call of a tool, which the server has parsed out of the reply's text.
+
+    Attributes:
+        id: The server's identifier for the call, or "" if it gave none.
+        name: The tool's name.
+        arguments: The arguments as text, which should be a JSON object.
+        extra_content: Gemini signs its calls here, and wants the signature back.
+    """
+
     id: str
     name: str
     arguments: str
     extra_content: Any = None
-    """Gemini signs its calls here, and wants the signature back."""
 
 
 @dataclass(frozen=True)
 class Completion:
-    """A model's reply."""
+    """This is a model's reply to one request.
+
+    Attributes:
+        content: The reply's text.
+        reasoning: The model's reasoning, if the server sent it apart from the text.
+        refusal: The words with which the model declined to answer, if it did.
+        tool_calls: The calls of tools that the server has parsed.
+        cut_off: Whether the model was stopped before it had finished.
+        usage: The server's count of the tokens, if it gave one.
+        id: The server's identifier for the reply.
+        model: The name of the model that answered, as the server gives it.
+        is_from_ollama: Whether the server is Ollama, which silently truncates long conversations.
+        reasoning_field: The name of the message's field in which the reasoning came.
+        seconds: For how long the model wrote, if the reply was streamed.
+    """
 
     content: str | None = None
     reasoning: str | None = None
     refusal: str | None = None
-    tool_calls: tuple[ToolCall, ...] = ()
+    tool_calls: tuple[ParsedToolCall, ...] = ()
     cut_off: bool = False
     usage: Usage | None = None
     id: str | None = None
     model: str | None = None
-    """The name of the model that answered, as the server gives it."""
     is_from_ollama: bool = False
     reasoning_field: str | None = None
-    """The field of the message in which the reasoning came."""
     seconds: float = 0.0
-    """For how long the model wrote, if the reply was streamed."""
-
-
-def read_response(chunks: Iterator[bytes], timeout: float) -> Completion:
-    """Read a response's body. It raises ServerError for an error inside it, and PassingError if it is no reply."""
-    reader = _Reader(timeout)
-    try:
-        reader.read(chunks)
-    except ServerError as error:
-        ran_into_a_limit = reader.length > 0 and (error.is_too_long or error.is_moderation)
-        if not (error.is_bad_output or ran_into_a_limit):
-            raise
-        reader.finish_reason = "length"
-    except PassingError:
-        # The reply is whole, and only the usage that follows it was lost.
-        if not reader.finish_reason:
-            raise
-    return reader.completion()
 
 
 @dataclass
-class _Reader:
-    """Gathers the pieces of one reply."""
+class _PartialToolCall:
+    """This is a tool call whose pieces are still arriving. `index` is the number that the server gives its pieces."""
 
-    timeout: float
-    finish_reason: str = ""
-    length: int = 0
-    """Characters of the model's output so far."""
-    _texts: dict[str, list[str]] = field(default_factory=lambda: {"content": [], "reasoning": [], "refusal": []})
-    _calls: list[dict[str, Any]] = field(default_factory=list)
-    _facts: dict[str, Any] = field(default_factory=dict)
-    """The other fields of the Completion."""
-    _heard_at: float = field(default_factory=time.monotonic)
-    _bytes_since_output: int = 0
-    _writing_seconds: float = 0.0
+    index: int | None
+    id: Any = ""
+    name: str = ""
+    argument_pieces: list[str] = field(default_factory=list)
+    extra_content: Any = None
 
-    def read(self, chunks: Iterator[bytes]) -> None:
-        chunks = self._watched(chunks)
-        first = next((chunk for chunk in chunks if chunk.strip()), b"").lstrip()
-        chunks = itertools.chain([first], chunks)
-        if first.startswith((b"{", b"[")):
-            self._read_whole(chunks)
-        else:
-            self._read_stream(chunks, first)
 
-    def completion(self) -> Completion:
-        content, reasoning, refusal = (_joined(parts) or None for parts in self._texts.values())
-        calls = tuple(
-            ToolCall(str(call["id"]), call["name"], _joined(call["arguments"]), call["extra_content"])
-            for call in self._calls
-        )
-        cut_off = bool(CUT_OFF_REASONS.search(self.finish_reason))
-        return Completion(content, reasoning, refusal, calls, cut_off, seconds=self._writing_seconds, **self._facts)
+class CompletionBuilder:
+    """This gathers the JSON objects of one response into a `Completion`.
 
-    def _watched(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """Pass the chunks on while the model is heard from. Blanks and comments that keep a connection open are not."""
-        while True:
-            try:
-                chunk = next(chunks, None)
-            except Exception as error:
-                raise PassingError(f"{type(error).__name__}: {error}") from None
-            if chunk is None:
-                return
-            self._bytes_since_output += len(chunk)
-            yield chunk
-            if self._bytes_since_output and time.monotonic() - self._heard_at > self.timeout:
-                raise PassingError(f"Timeout: the model was silent for {self.timeout:g} s")
+    Attributes:
+        finish_reason: Why the reply ended, in lower case, or "" while it has not.
+        output_length: Roughly how many characters the model has written so far. It grows with any sign of output.
+    """
 
-    def _read_whole(self, chunks: Iterator[bytes]) -> None:
-        body = bytearray()
-        for chunk in chunks:
-            body += chunk
-            self._heard_at = time.monotonic() if chunk.strip() else self._heard_at
-            if len(body) > MAX_PIECE_BYTES:
-                self.finish_reason = "length"
-                return
-        self._take(body.decode(errors="replace"), is_whole=True)
+    def __init__(self) -> None:
+        self.finish_reason = ""
+        self.output_length = 0
+        self._content_pieces: list[str] = []
+        self._reasoning_pieces: list[str] = []
+        self._refusal_pieces: list[str] = []
+        self._tool_calls: list[_PartialToolCall] = []
+        self._usage: Usage | None = None
+        self._id: str | None = None
+        self._model: str | None = None
+        self._is_from_ollama = False
+        self._reasoning_field: str | None = None
 
-    def _read_stream(self, chunks: Iterator[bytes], first: bytes) -> None:
-        for line in self._lines(chunks):
-            kind, _, data = line.decode(errors="replace").strip().partition(":")
-            if kind == "error":
-                raise ServerError(UNSTATED, data)
-            if kind != "data" or not data.strip():
-                continue
-            if data.strip() == "[DONE]":
-                if self.length or self.finish_reason:
-                    return
-                break
-            self._take(data, is_whole=False)
-            if not self.finish_reason and (self._writing_seconds > self.timeout or self.length > MAX_REPLY):
-                self.finish_reason = "length"
-                return
-        if not self.finish_reason:
-            raise PassingError(f"the answer is no whole chat completion: {first[:200].decode(errors='replace')!r}")
+    def add_json(self, text: str, *, is_whole: bool) -> None:
+        """Add one JSON object, which is either the whole response or one event of a stream.
 
-    def _lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        rest = b""
-        for chunk in chunks:
-            *lines, rest = (rest + chunk).split(b"\n")
-            yield from lines
-            if self._bytes_since_output > MAX_PIECE_BYTES:
-                self.finish_reason = "length"
-                return
-        yield rest
-
-    def _take(self, text: str, is_whole: bool) -> None:
-        """Add one JSON object, which is a whole response or one event of a stream."""
-        length_before = self.length
+        Raises:
+            ServerError: The object reports an error.
+            TransientError: The text is not a chat completion at all.
+        """
         try:
             data = json.loads(text)
-            _raise_any_error(data, text)
-            self._take_facts(data)
-            choices = [data["choices"][0]] if is_whole else data.get("choices") or []
+            _raise_reported_error(data, text)
+            self._add_metadata(data)
+            choices = data.get("choices") or []
+            if is_whole:
+                # A whole response is malformed if it has no choice, but an event of a stream may have none.
+                choices = [choices[0]]
             for choice in choices:
+                # If the server samples several replies, only the first is used.
                 if not choice.get("index"):
-                    self._take_choice(choice, is_whole)
-        except _MALFORMED:
-            raise PassingError(f"the answer is no chat completion: {text[:200]!r}") from None
-        if self.length > length_before:
-            now = time.monotonic()
-            if length_before:
-                # One long stall is the server's or this machine's doing, so it cannot use up the model's time alone.
-                self._writing_seconds += min(now - self._heard_at, self.timeout / 2)
-            self._heard_at, self._bytes_since_output = now, 0
+                    self._add_choice(choice, is_whole)
+        except _MALFORMED_JSON_ERRORS:
+            raise TransientError(f"the answer is no chat completion: {text[:200]!r}") from None
 
-    def _take_facts(self, data: dict[str, Any]) -> None:
-        for name in ("id", "model"):
-            if isinstance(data.get(name), str) and data[name]:
-                self._facts[name] = _joined([data[name][:200]])
+    def mark_cut_off(self) -> None:
+        """End the reply as if it had reached its limit of tokens."""
+        self.finish_reason = "length"
+
+    def build(self, seconds: float) -> Completion:
+        """Return the reply as it stands, which the model took so many `seconds` to write."""
+        tool_calls = tuple(
+            ParsedToolCall(str(call.id), call.name, _join_pieces(call.argument_pieces), call.extra_content)
+            for call in self._tool_calls
+        )
+        return Completion(
+            content=_join_pieces(self._content_pieces) or None,
+            reasoning=_join_pieces(self._reasoning_pieces) or None,
+            refusal=_join_pieces(self._refusal_pieces) or None,
+            tool_calls=tool_calls,
+            cut_off=bool(CUT_OFF_REASONS.search(self.finish_reason)),
+            usage=self._usage,
+            id=self._id,
+            model=self._model,
+            is_from_ollama=self._is_from_ollama,
+            reasoning_field=self._reasoning_field,
+            seconds=seconds,
+        )
+
+    def _add_metadata(self, data: dict[str, Any]) -> None:
+        """Keep whichever of the reply's id, its model's name and its count of tokens this object has."""
+        self._id = _recordable_name(data.get("id")) or self._id
+        self._model = _recordable_name(data.get("model")) or self._model
         if data.get("system_fingerprint") == "fp_ollama":
-            self._facts["is_from_ollama"] = True
+            self._is_from_ollama = True
         counts = data.get("usage") or {}
-        read, written, total = (int(counts.get(f"{name}_tokens") or 0) for name in ("prompt", "completion", "total"))
-        # Some servers count thinking only in the total.
-        usage = Usage(max(read, 0), max(written, total - read, 0))
+        input_tokens = int(counts.get("prompt_tokens") or 0)
+        output_tokens = int(counts.get("completion_tokens") or 0)
+        total_tokens = int(counts.get("total_tokens") or 0)
+        # Some servers count reasoning only in the total.
+        usage = Usage(max(input_tokens, 0), max(output_tokens, total_tokens - input_tokens, 0))
         if usage != Usage(0, 0):
-            self._facts["usage"] = usage
+            self._usage = usage
 
-    def _take_choice(self, choice: dict[str, Any], is_whole: bool) -> None:
+    def _add_choice(self, choice: dict[str, Any], is_whole: bool) -> None:
+        """Add one entry of "choices", which has a message or a piece of one, and perhaps the reason why it ended."""
         reason = str(choice.get("finish_reason") or "").lower()
         message = choice.get("delta") or choice.get("message")
-        # A reply that a filter has stopped may have no message.
+        # A whole reply may lack its message only if something, such as a filter, has stopped it.
         if is_whole and message is None and not reason:
             raise KeyError("message")
-        self._take_message(message or {}, is_whole)
-        if choice.get("error") or SERVER_FAILURES.search(reason):
+        self._add_message(message or {}, is_whole)
+        if choice.get("error") or SERVER_FAILURE_REASONS.search(reason):
             details = {name: choice.get(name) for name in ("error", "finish_reason", "native_finish_reason")}
             raise ServerError(_status_of(choice.get("error")), json.dumps(details))
         self.finish_reason = reason or self.finish_reason
 
-    def _take_message(self, message: dict[str, Any], is_whole: bool) -> None:
-        for name in ("reasoning_content", "reasoning"):
-            if message.get(name):
-                self._facts["reasoning_field"] = name
-                self._add_text("reasoning", message[name])
-                break
-        else:
-            # OpenRouter may send the reasoning only in this form, and the model is not silent meanwhile.
-            self.length += len(message.get("reasoning_details") or ())
-        self._add_text("content", message.get("content"))
-        self._add_text("refusal", message.get("refusal"))
-        older_form = [{"function": message["function_call"]}] if message.get("function_call") else []
-        for place, piece in enumerate(message.get("tool_calls") or older_form):
-            self._add_tool_call(piece, place if is_whole else piece.get("index"))
+    def _add_message(self, message: dict[str, Any], is_whole: bool) -> None:
+        self._add_reasoning(message)
+        self._add_text(self._content_pieces, message.get("content"))
+        self._add_text(self._refusal_pieces, message.get("refusal"))
+        call_pieces = message.get("tool_calls") or []
+        if not call_pieces and message.get("function_call"):
+            # This is the API's older form, which has a single call.
+            call_pieces = [{"function": message["function_call"]}]
+        for position, piece in enumerate(call_pieces):
+            index = position if is_whole else piece.get("index")
+            self._add_tool_call_piece(piece, index)
 
-    def _add_text(self, kind: str, text: Any) -> None:
-        """Add text, or a list of typed parts, as some servers send."""
+    def _add_reasoning(self, message: dict[str, Any]) -> None:
+        for field_name in ("reasoning_content", "reasoning"):
+            if message.get(field_name):
+                self._reasoning_field = field_name
+                self._add_text(self._reasoning_pieces, message[field_name])
+                return
+        # OpenRouter may send the reasoning only in this form. It is not kept, but shows that the model is not silent.
+        self.output_length += len(message.get("reasoning_details") or ())
+
+    def _add_text(self, pieces: list[str], text: Any) -> None:
+        """Add text to `pieces`. Some servers send a list of typed parts instead, and each goes where its type says."""
         if isinstance(text, str):
-            self._texts[kind].append(text)
-            self.length += len(text)
+            pieces.append(text)
+            self.output_length += len(text)
         elif isinstance(text, list):
+            pieces_by_type = {"text": pieces, "refusal": self._refusal_pieces, "thinking": self._reasoning_pieces}
             for part in text:
                 part_type = part.get("type")
-                own_kind = {"text": kind, "refusal": "refusal", "thinking": "reasoning"}.get(part_type)
-                if own_kind:
-                    self._add_text(own_kind, part.get(part_type))
+                if part_type in pieces_by_type:
+                    self._add_text(pieces_by_type[part_type], part.get(part_type))
 
-    def _add_tool_call(self, piece: dict[str, Any], index: int | None) -> None:
+    def _add_tool_call_piece(self, piece: dict[str, Any], index: int | None) -> None:
+        """Add a piece to the latest tool call with this index, or begin a new call with it."""
         function = piece.get("function") or {}
-        call = next((each for each in reversed(self._calls) if each["index"] == index), None)
-        if call is None or (function.get("name") and call["name"] and _is_another_call(call, piece)):
-            call = {"index": index, "id": "", "name": "", "arguments": [], "extra_content": None}
-            self._calls.append(call)
-        call["id"] = piece.get("id") or call["id"]
-        call["name"] = str(function.get("name") or call["name"])
-        call["extra_content"] = piece.get("extra_content") or call["extra_content"]
+        call = next((call for call in reversed(self._tool_calls) if call.index == index), None)
+        if call is None or _begins_another_call(piece, call):
+            call = _PartialToolCall(index)
+            self._tool_calls.append(call)
+        call.id = piece.get("id") or call.id
+        call.name = str(function.get("name") or call.name)
+        call.extra_content = piece.get("extra_content") or call.extra_content
         arguments = function.get("arguments") or ""
-        call["arguments"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
-        self.length += len(call["arguments"][-1]) + 1
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments)
+        call.argument_pieces.append(arguments)
+        # Even a piece with no arguments counts as output.
+        self.output_length += len(arguments) + 1
 
 
-def _is_another_call(call: dict[str, Any], piece: dict[str, Any]) -> bool:
-    """Whether a piece that names a tool begins a call. Some servers repeat the name, or give all calls one index."""
-    if piece.get("id") and call["id"]:
-        return bool(piece["id"] != call["id"])
-    so_far = "".join(call["arguments"][-2:]).rstrip()
-    return so_far.endswith('"}') and str(piece["function"].get("arguments") or "{").lstrip().startswith("{")
+def _begins_another_call(piece: dict[str, Any], call: _PartialToolCall) -> bool:
+    """Return whether a piece begins a new tool call, although it has the same index as `call`.
+
+    Some servers give all calls one index, and others repeat the tool's name in every piece of one call.
+    """
+    function = piece.get("function") or {}
+    if not (function.get("name") and call.name):
+        return False
+    if piece.get("id") and call.id:
+        return bool(piece["id"] != call.id)
+    # With no ids to go by, it is a new call if the arguments so far close a JSON object and these open one.
+    earlier_arguments = "".join(call.argument_pieces[-2:]).rstrip()
+    new_arguments = str(function.get("arguments") or "{").lstrip()
+    return earlier_arguments.endswith('"}') and new_arguments.startswith("{")
 
 
-def _raise_any_error(data: Any, text: str) -> None:
-    """Gemini puts its error in a list, and older releases of vLLM mark the whole object as one."""
-    first = data[0] if isinstance(data, list) else data
-    if first.get("error"):
-        raise ServerError(_status_of(first["error"]), text)
-    if first.get("object") == "error":
-        raise ServerError(_status_of(first), text)
+def _raise_reported_error(data: Any, text: str) -> None:
+    """Raise ServerError if the JSON `data`, which was parsed from `text`, reports an error."""
+    # Gemini puts its error in a list.
+    if isinstance(data, list):
+        data = data[0]
+    if data.get("error"):
+        raise ServerError(_status_of(data["error"]), text)
+    # Older releases of vLLM mark the whole object as an error.
+    if data.get("object") == "error":
+        raise ServerError(_status_of(data), text)
 
 
 def _status_of(error: Any) -> int:
-    """The HTTP status that an error inside a response names."""
-    code = str(error.get("code") or error.get("status")) if isinstance(error, dict) else ""
-    return int(code) if code.isdecimal() and 400 <= int(code) < 600 else UNSTATED
+    """Return the HTTP error status that an error inside a response names, or NO_STATUS."""
+    if not isinstance(error, dict):
+        return NO_STATUS
+    code = str(error.get("code") or error.get("status"))
+    if code.isdecimal() and 400 <= int(code) < 600:
+        return int(code)
+    return NO_STATUS
 
 
-def _joined(parts: list[str]) -> str:
-    """JSON can carry the halves of a surrogate pair in two pieces, or one half alone, which UTF-8 cannot hold."""
-    return "".join(parts).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+def _recordable_name(value: object) -> str:
+    """Return an id or a model's name as the record can hold it, or "" if it is not text."""
+    if not isinstance(value, str):
+        return ""
+    return _join_pieces([value[:MAX_NAME_LENGTH]])
+
+
+def _join_pieces(pieces: list[str]) -> str:
+    """Join pieces into text that UTF-8 can hold. JSON can split a surrogate pair over two, or carry one half alone."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

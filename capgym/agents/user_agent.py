@@ -1,11 +1,16 @@
-"""An agent of the user's own, as an object or from a Python file."""
+"""This module adapts an agent that a user has written, given as an object or as a Python file, to the full interface.
 
+A user's agent needs only `reset(prompt)` and `act(text, images)`. The wrappers here supply the optional methods, and
+check what the agent returns.
+"""
+
+import dataclasses
 import hashlib
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,9 +25,12 @@ T = TypeVar("T")
 
 
 class UserAgent:
-    """Any object with `reset` and `act`, which may return plain code.
+    """This wraps any object that has `reset` and `act`. Its `act` may return plain code in place of an `Action`.
 
-    If it does not `describe` itself, it counts as privileged where it `has_env`.
+    Args:
+        agent: The user's object.
+        has_env: Whether the object was given the env, from which it could read the simulator's true state. If so, it
+            is recorded as privileged, unless it has a `describe` method to speak for itself.
     """
 
     def __init__(self, agent: Any, has_env: bool = False) -> None:
@@ -30,28 +38,39 @@ class UserAgent:
             raise InputError(
                 f"An agent is an object with `reset` and `act`; got {agent!r:.80}. For a file, use FileAgent."
             )
-        self._agent, self._name, self._has_env = agent, type(agent).__name__, has_env
+        self._agent = agent
+        self._class_name = type(agent).__name__
+        self._has_env = has_env
 
     def describe(self) -> AgentInfo:
+        """Return the agent's description of itself for the episode's record, or else one with its class's name."""
         if not hasattr(self._agent, "describe"):
-            return AgentInfo("own", self._name, privileged=self._has_env)
-        if not isinstance(info := self._agent.describe(), AgentInfo):
+            return AgentInfo("own", self._class_name, privileged=self._has_env)
+        info = self._agent.describe()
+        if not isinstance(info, AgentInfo):
             raise InputError(
-                f"{self._name}.describe must return a capgym.agents.AgentInfo; got a {type(info).__name__}."
+                f"{self._class_name}.describe must return a capgym.agents.AgentInfo; got a {type(info).__name__}."
             )
         return info
 
     def reset(self, prompt: str) -> None:
+        """Begin an episode. `prompt` is the env's manual."""
         self._agent.reset(prompt)
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
-        action = self._agent.act(text, images)
-        if not (action is None or isinstance(action, str | Action)):
-            raise InputError(f"{self._name}.act must return code, an Action or None; got a {type(action).__name__}.")
-        return Action(action) if isinstance(action, str) else action
+        """Return the agent's next turn as an `Action`, or None if it ends the episode."""
+        result = self._agent.act(text, images)
+        if isinstance(result, str):
+            return Action(result)
+        if result is None or isinstance(result, Action):
+            return result
+        raise InputError(f"{self._class_name}.act must return code, an Action or None; got a {type(result).__name__}.")
 
     def recall(self, text: str, images: Mapping[str, Array], action: Action) -> None:
-        """Bring the agent through a turn that has been played. One that cannot recall acts, and that is not used."""
+        """Bring the agent through a turn that was played before an interruption.
+
+        An agent with no `recall` method is asked to act, so that it sees the observation, and its answer is not used.
+        """
         if hasattr(self._agent, "recall"):
             self._agent.recall(text, images, action)
         else:
@@ -59,62 +78,104 @@ class UserAgent:
 
 
 class FileAgent:
-    """`source` is "FILE:CLASS", or only the file if it has one class with `act`. That is made with no arguments.
+    """This loads an agent's class from a Python file, and makes an instance of it with no arguments.
 
-    The class needs `reset` and `act`, which may return plain code. It runs unconfined, and its code in the sandbox.
+    The class needs `reset` and `act`, which may return plain code. The file runs with the user's full rights, and only
+    the code that it returns runs in the sandbox. An exception in the file is reported with its line.
+
+    Args:
+        source: "FILE:CLASS", or only the file if it defines exactly one class with a method `act`.
+
+    Attributes:
+        file: The file's absolute path.
+        name: The class's name.
     """
 
     def __init__(self, source: str) -> None:
-        file, colon, name = source.strip().rpartition(":")
-        file, name = (file, name) if colon and name.isidentifier() else (source.strip(), "")
-        self.file = Path(file).expanduser().resolve()
+        file_name, class_name = _split_source(source)
+        self.file = Path(file_name).expanduser().resolve()
         module = import_file(self.file, "agent's file")
-        # For what its methods import from beside it.
-        sys.path += {str(self.file.parent)} - set(sys.path)
-        classes = {key: each for key, each in vars(module).items() if isinstance(each, type) and hasattr(each, "act")}
-        own = [key for key, each in classes.items() if each.__module__ == module.__name__]
-        if not name and len(own) != 1:
-            raise InputError(f"{file} has {len(own)} classes with a method `act`. Name one, as in {file}:MyAgent.")
-        if (name := name or own[0]) not in classes:
-            raise InputError(f"{file}: {unknown_name('class with a method act', name, classes)}")
-        if not hasattr(classes[name], "reset"):
-            raise InputError(f"{file}: {name} needs a method `reset(self, prompt)`.")
-        self.name, self._digest = name, hashlib.sha256(self.file.read_bytes()).hexdigest()
-        with self._blamed(InputError):
-            self._agent = UserAgent(classes[name]())
+        # The agent's methods may import modules from beside its file.
+        folder = str(self.file.parent)
+        if folder not in sys.path:
+            sys.path.append(folder)
+        self.name, agent_class = _find_agent_class(module, file_name, class_name)
+        self._digest = hashlib.sha256(self.file.read_bytes()).hexdigest()
+        with self._errors_reported_as(InputError):
+            self._agent = UserAgent(agent_class())
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only where the class is, so that a worker process loads the file for itself."""
         return type(self), (f"{self.file}:{self.name}",)
 
     def describe(self) -> AgentInfo:
-        with self._blamed(InputError):
-            own = self._agent.describe()
-            return _checked(replace(own, settings=own.settings | {"sha256": self._digest}), AgentInfo)
+        """Return the agent's description for the episode's record, with a hash of the file among its settings."""
+        with self._errors_reported_as(InputError):
+            info = self._agent.describe()
+            info = dataclasses.replace(info, settings=info.settings | {"sha256": self._digest})
+            return _as_recorded(info, AgentInfo)
 
     def reset(self, prompt: str) -> None:
-        with self._blamed(FaultError):
+        """Begin an episode. `prompt` is the env's manual."""
+        with self._errors_reported_as(FaultError):
             self._agent.reset(prompt)
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
-        with self._blamed(FaultError):
+        """Return the agent's next turn as an `Action`, or None if it ends the episode."""
+        with self._errors_reported_as(FaultError):
             action = self._agent.act(text, images)
-        with self._blamed(InputError):
-            return action and _checked(action, Action)
+        if action is None:
+            return None
+        with self._errors_reported_as(InputError):
+            return _as_recorded(action, Action)
 
     def recall(self, text: str, images: Mapping[str, Array], action: Action) -> None:
-        with self._blamed(FaultError):
+        """Bring the agent through a turn that was played before an interruption."""
+        with self._errors_reported_as(FaultError):
             self._agent.recall(text, images, action)
 
     @contextmanager
-    def _blamed(self, kind: type[CapgymError]) -> Iterator[None]:
+    def _errors_reported_as(self, error_type: type[CapgymError]) -> Iterator[None]:
+        """Turn any exception but capgym's into `error_type`, with the line of the agent's file that raised it.
+
+        An InputError is a mistake that stops the run, and a FaultError is a failure that a benchmark tries again.
+        """
         try:
             yield
         except CapgymError:
             raise
         except Exception as error:
-            raise kind(f"{place_in(self.file, error) or self.file}: {type(error).__name__}: {error}") from error
+            location = place_in(self.file, error) or self.file
+            raise error_type(f"{location}: {type(error).__name__}: {error}") from error
 
 
-def _checked(value: T, kind: type[T]) -> T:
-    """As the record will hold it, so that a wrong field shows now and not once the episode has been played."""
-    return msgspec.json.decode(msgspec.json.encode(value), type=kind)
+def _split_source(source: str) -> tuple[str, str]:
+    """Split "FILE:CLASS" into the two names. The class's name is "" if only a file is given."""
+    source = source.strip()
+    file_name, colon, class_name = source.rpartition(":")
+    # A path may hold a colon too.
+    if colon and class_name.isidentifier():
+        return file_name, class_name
+    return source, ""
+
+
+def _find_agent_class(module: ModuleType, file_name: str, class_name: str) -> tuple[str, type]:
+    """Return the agent's class, after its name. If `class_name` is "", it is the only one that the file defines."""
+    classes = {name: value for name, value in vars(module).items() if isinstance(value, type) and hasattr(value, "act")}
+    if not class_name:
+        defined_here = [name for name, agent_class in classes.items() if agent_class.__module__ == module.__name__]
+        if len(defined_here) != 1:
+            raise InputError(
+                f"{file_name} has {len(defined_here)} classes with a method `act`. Name one, as in {file_name}:MyAgent."
+            )
+        class_name = defined_here[0]
+    if class_name not in classes:
+        raise InputError(f"{file_name}: {unknown_name('class with a method act', class_name, classes)}")
+    if not hasattr(classes[class_name], "reset"):
+        raise InputError(f"{file_name}: {class_name} needs a method `reset(self, prompt)`.")
+    return class_name, classes[class_name]
+
+
+def _as_recorded(value: T, value_type: type[T]) -> T:
+    """Pass a value through JSON as the record will, so that a wrong field shows now and not after the episode."""
+    return msgspec.json.decode(msgspec.json.encode(value), type=value_type)

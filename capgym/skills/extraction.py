@@ -1,154 +1,129 @@
-"""The functions in an episode's code that can stand alone, found without running any of it."""
+"""This module finds the functions in an episode's code that can stand alone, and so could become reusable skills.
+
+A function stands alone if all that it reads is predefined, is one of the robot's primitives, or is another function,
+an import or a constant that can go into the library with it. One that reads a variable of the episode, such as a
+position that was measured in an earlier turn, does not. This is decided by static analysis, and no code is run.
+"""
 
 import ast
-import builtins
-import re
-import symtable
-import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from capgym.skills.definitions import PREDEFINED_NAMES, Definition, definitions_in, parse_statements
 from capgym.source_files import normalize_newlines
-
-GIVEN = frozenset({"np", "math", *vars(builtins)})
-MAX_EXAMPLE = 160
-_NOTHING = """
-class _Nothing:
-    def _itself(self, *args, **kwargs): return self
-    def _never(self, *args): return False
-    __getattr__ = __call__ = __getitem__ = __round__ = __abs__ = __neg__ = _itself
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _itself
-    __bool__ = __lt__ = __le__ = __gt__ = __ge__ = _never
-    def __iter__(self): return iter(())
-    def __len__(self): return 0
-    def __format__(self, form): return "nothing"
-"""
 
 
 @dataclass(frozen=True)
-class Definition:
-    """A function, or an import or a constant that one needs."""
+class _ParsedTurn:
+    """This is one turn's code, with its top-level statements."""
 
-    source: str
-    needs: frozenset[str] = frozenset()
-    is_function: bool = False
-
-    @property
-    def meaning(self) -> str:
-        """The same whatever the comments and the docstring."""
-        (node,) = _parsed(self.source)
-        if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) is not None:
-            del node.body[0]
-        return ast.dump(node)
-
-    @property
-    def hollowed(self) -> str:
-        """A function of its name that does nothing. The result can be printed or tested, and is of no other use."""
-        (node,) = _parsed(self.source)
-        assert isinstance(node, ast.FunctionDef)
-        results = (each.value for each in ast.walk(node) if isinstance(each, ast.Return))
-        count = max((len(each.elts) for each in results if isinstance(each, ast.Tuple)), default=0)
-        return f"{_NOTHING}def {node.name}(*args, **kwargs): return {'_Nothing(), ' * count or '_Nothing()'}\n"
+    code: str
+    statements: list[ast.stmt]
 
 
 class Program:
-    """An episode's turns. Of a function that was written twice, the later counts."""
+    """This is the parsed code of all the turns of an episode. A turn that does not parse is left out.
+
+    Args:
+        turns: The code of each turn.
+        primitives: The names of the robot's primitives, which the code can call without defining them.
+
+    Attributes:
+        definitions: The top-level functions, imports and constants by name. Of two with one name, the later counts.
+    """
 
     def __init__(self, turns: Sequence[str], primitives: Collection[str]) -> None:
-        self._turns = [
-            (code, statements) for turn in turns if (statements := _parsed(code := normalize_newlines(turn)))
-        ]
-        self._known, self.definitions = {*GIVEN, *primitives}, dict[str, Definition]()
-        nodes = [node for _, statements in self._turns for each in statements for node in ast.walk(each)]
-        stores = Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-        stores.update(
-            getattr(node.value, "id", "")
-            for node in nodes
-            if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
-        )
-        calls = [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
-        for code, statements in self._turns:
-            for each in statements:
-                with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-                    self.definitions.update(_defined(each, code, stores, calls))
-        variables = (
-            node
-            for _, statements in self._turns
-            for each in statements
-            if isinstance(each, ast.Assign)
-            for node in each.targets
-        )
-        self._known -= {getattr(node, "id", "") for node in variables}
-        self._shadows = {name for name in self.definitions if name in primitives}
+        self._turns = _parse_turns(turns)
+        self.definitions = _find_definitions(self._turns)
+        # A predefined name such as `max` is a variable of the episode once the code has assigned to it.
+        self._predefined_names = {*PREDEFINED_NAMES, *primitives} - _top_level_variables(self._turns)
+        self._redefined_primitives = {name for name in self.definitions if name in primitives}
 
     @property
     def functions(self) -> list[str]:
-        return [name for name, each in self.definitions.items() if each.is_function]
+        """Return the names of the top-level functions, in the order in which they were first defined."""
+        return [name for name, definition in self.definitions.items() if definition.is_function]
 
     def closure(self, name: str) -> dict[str, Definition]:
-        """The function with all that it needs. ValueError says why it cannot stand alone."""
-        names = [name]
-        for each in names:
-            if each in self._shadows:
-                raise ValueError(f"the episode gave the primitive {each} another meaning")
-            if each in self.definitions:
-                names += sorted(self.definitions[each].needs - set(names))
-            elif each not in self._known:
-                raise ValueError(f"it needs the episode's variable {each}")
-        return {each: self.definitions[each] for each in reversed(names) if each in self.definitions}
+        """Return the definitions that a function needs, directly or through others, and lastly the function itself.
 
-    def without(self, functions: Collection[str]) -> list[str]:
-        """The turns, with those functions left for a library to define."""
-        kept = (
-            [each for each in statements if not (isinstance(each, ast.FunctionDef) and each.name in functions)]
-            for _, statements in self._turns
-        )
-        return ["\n".join(map(ast.unparse, statements)) for statements in kept if statements]
+        Raises:
+            ValueError: The function cannot stand alone. The message says why, in words for the user.
+        """
+        needed_names = [name]
+        # This is a breadth-first search: the list grows while it is gone through.
+        for needed in needed_names:
+            if needed in self._redefined_primitives:
+                raise ValueError(f"the episode gave the primitive {needed} another meaning")
+            if needed in self.definitions:
+                new_names = self.definitions[needed].dependencies - set(needed_names)
+                needed_names += sorted(new_names)
+            elif needed not in self._predefined_names:
+                raise ValueError(f"it needs the episode's variable {needed}")
+        return {needed: self.definitions[needed] for needed in reversed(needed_names) if needed in self.definitions}
 
-
-def _defined(
-    node: ast.stmt, code: str, stores: Counter[str], calls: Sequence[ast.Call]
-) -> Iterator[tuple[str, Definition]]:
-    if isinstance(node, ast.FunctionDef):
-        source = _documented(node, code, calls)
-        yield node.name, Definition(source, frozenset(_globals(symtable.symtable(source, "", "exec"))), True)
-    elif isinstance(node, ast.Import | ast.ImportFrom):
-        for alias in node.names:
-            origin = f"from {node.module} " if isinstance(node, ast.ImportFrom) else ""
-            if (name := alias.asname or alias.name.partition(".")[0]) not in GIVEN:
-                yield name, Definition(f"{origin}import {ast.unparse(alias)}")
-    elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name) and stores[target.id] == 1:
-        # What is set once and in capitals is a setting. Anything else may be of this scene.
-        names = {each.id for each in ast.walk(node.value) if isinstance(each, ast.Name)}
-        if target.id.isupper() and names <= {"np", "math"}:
-            yield target.id, Definition(f"{target.id} = {ast.unparse(node.value)}")
+    def turns_without(self, function_names: Collection[str]) -> list[str]:
+        """Return each turn's code without those functions, which a library is to define. Emptied turns are dropped."""
+        turns = []
+        for turn in self._turns:
+            kept_statements = []
+            for statement in turn.statements:
+                is_removed = isinstance(statement, ast.FunctionDef) and statement.name in function_names
+                if not is_removed:
+                    kept_statements.append(ast.unparse(statement))
+            if kept_statements:
+                turns.append("\n".join(kept_statements))
+        return turns
 
 
-def _globals(table: symtable.SymbolTable) -> Iterator[str]:
-    yield from (each.get_name() for each in table.get_symbols() if each.is_global() and each.is_referenced())
-    for child in table.get_children():
-        yield from _globals(child)
+def _parse_turns(turns: Sequence[str]) -> list[_ParsedTurn]:
+    parsed_turns = []
+    for turn in turns:
+        code = normalize_newlines(turn)
+        statements = parse_statements(code)
+        if statements:
+            parsed_turns.append(_ParsedTurn(code, statements))
+    return parsed_turns
 
 
-def _documented(node: ast.FunctionDef, code: str, calls: Sequence[ast.Call]) -> str:
-    """As it was written. With no docstring, one is added that shows how it was called."""
-    first, lines = node.body[0], code.split("\n")
-    start = (node.decorator_list[0].lineno if node.decorator_list else node.lineno) - 1
-    uses = [ast.unparse(call) for call in calls if getattr(call.func, "id", None) == node.name]
-    indent = lines[first.lineno - 1][: first.col_offset]
-    if uses and ast.get_docstring(node) is None and indent.isspace() and not getattr(first, "decorator_list", None):
-        at = first.lineno - 1
-        while lines[at - 1].strip()[:1] in ("", "#"):
-            at -= 1
-        lines[at] = f"{indent}{f'Called as: {uses[-1][:MAX_EXAMPLE]}'!r}\n{lines[at]}"
-    # A comment at the margin could pass for one of the library's own.
-    return re.sub(r"(?m)^#", " #", "\n".join(lines[start : node.end_lineno]))
+def _find_definitions(turns: Sequence[_ParsedTurn]) -> dict[str, Definition]:
+    """Return the functions, imports and constants that the turns define at their top level, by name."""
+    nodes: list[ast.AST] = []
+    for turn in turns:
+        for statement in turn.statements:
+            nodes += ast.walk(statement)
+    assignment_counts = _count_assignments(nodes)
+    calls = [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
+
+    definitions: dict[str, Definition] = {}
+    for turn in turns:
+        for statement in turn.statements:
+            # A statement can parse and still be invalid, like a function with two parameters of one name.
+            with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+                definitions.update(definitions_in(statement, turn.code, assignment_counts, calls))
+    return definitions
 
 
-def _parsed(code: str) -> list[ast.stmt]:
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
-        ast.unparse(tree := ast.parse(code))
-        return tree.body
-    return []
+def _count_assignments(nodes: Sequence[ast.AST]) -> Counter[str]:
+    """Count the assignments to each name. One to an item or an attribute, such as `X[0] = 1`, counts for `X`."""
+    counts: Counter[str] = Counter()
+    for node in nodes:
+        if not isinstance(node, ast.Name | ast.Subscript | ast.Attribute) or not isinstance(node.ctx, ast.Store):
+            continue
+        if isinstance(node, ast.Name):
+            counts[node.id] += 1
+        elif isinstance(node.value, ast.Name):
+            counts[node.value.id] += 1
+    return counts
+
+
+def _top_level_variables(turns: Sequence[_ParsedTurn]) -> set[str]:
+    """Return the names that the turns set with a plain assignment at their top level."""
+    names: set[str] = set()
+    for turn in turns:
+        for statement in turn.statements:
+            if isinstance(statement, ast.Assign):
+                names.update(target.id for target in statement.targets if isinstance(target, ast.Name))
+    return names

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from capgym.agents import ChatAgent, Model
-from capgym.agents.completion import Completer
+from capgym.agents.completion import ChatClient
 from capgym.errors import InputError, ModelError, ModelSetupError
 from capgym.runs import play
 from tests.support import PICK_RED, completion, error
@@ -63,7 +63,7 @@ def test_each_model_has_its_own_settings(server, monkeypatch):
 
 def test_a_model_that_wants_the_newer_name_for_the_token_limit_gets_it(server):
     server.replies = [error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."), DONE]
-    Completer(Model("m", server.url, max_tokens=9)).complete(HELLO)
+    ChatClient(Model("m", server.url, max_tokens=9)).complete(HELLO)
     assert server.requests[1]["max_completion_tokens"] == 9 and "max_tokens" not in server.requests[1]
 
 
@@ -79,7 +79,7 @@ def test_a_cut_off_or_null_reply_runs_nothing_is_explained_and_costs_a_turn(make
     assert "nothing ran" in told["content"] and told["content"] == episode.turns[0].problem and said["content"]
 
 
-def test_passing_failures_are_retried_with_growing_pauses(server):
+def test_transient_failures_are_retried_with_growing_pauses(server):
     pauses = []
     server.replies = [
         error(500, "oops"),
@@ -88,20 +88,20 @@ def test_passing_failures_are_retried_with_growing_pauses(server):
         error(429, "slow", {"Retry-After": 20}),
         DONE,
     ]
-    assert Completer(Model("m", server.url), pauses.append).complete(HELLO).content == DONE
+    assert ChatClient(Model("m", server.url), pauses.append).complete(HELLO).content == DONE
     assert pauses[0] < pauses[1] < pauses[2] < 3 and pauses[3] == 20
 
 
 def test_a_server_that_does_not_answer_times_out(server):
     server.replies = [lambda request: time.sleep(1) or "drop"]
     with pytest.raises(ModelError, match=r"failed 2 times.*Timeout"):
-        Completer(Model("m", server.url, timeout=0.05, retries=1), lambda pause: None).complete(HELLO)
+        ChatClient(Model("m", server.url, timeout=0.05, retries=1), lambda pause: None).complete(HELLO)
 
 
 def test_a_server_that_trickles_times_out(server):
     server.replies = ["trickle"]
     with pytest.raises(ModelError, match=r"silent for 0\.5 s"):
-        Completer(Model("m", server.url, timeout=0.5, retries=0)).complete(HELLO)
+        ChatClient(Model("m", server.url, timeout=0.5, retries=0)).complete(HELLO)
 
 
 def test_a_picture_too_thin_for_a_server_is_padded(make, server):
@@ -148,7 +148,7 @@ def test_a_refused_connection_stops_the_run_at_once():
         unheard.bind(("127.0.0.1", 0))
         model = Model("m", f"http://127.0.0.1:{unheard.getsockname()[1]}/v1")
         with pytest.raises(ModelSetupError, match="Is the server running"):
-            Completer(model, pytest.fail).complete(HELLO)
+            ChatClient(model, pytest.fail).complete(HELLO)
 
 
 def test_openai_itself_needs_a_key_before_anything_is_sent(server):

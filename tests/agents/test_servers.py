@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from capgym.agents import ChatAgent, Model, ModelDescriber, ModelGrounder
-from capgym.agents.completion import Completer
+from capgym.agents.completion import ChatClient
 from capgym.errors import ModelError, ModelSetupError
 from capgym.runs import play
 from tests.support import block, cli, completion, delta, error, streamed
@@ -217,20 +217,20 @@ def test_the_oldest_pictures_go_when_there_are_too_many(make, server, wording, m
 )
 def test_a_servers_hint_of_how_long_to_wait_is_honoured(server, failure, least, most):
     server.replies, pauses = [failure, DONE], []
-    Completer(Model("m", server.url), pauses.append).complete(HELLO)
+    ChatClient(Model("m", server.url), pauses.append).complete(HELLO)
     assert len(pauses) == 1 and least <= pauses[0] <= most
 
 
 def test_with_no_hint_the_retries_outlast_a_limit_per_minute(server):
     pauses = []
     server.replies = [lambda request: error(429, "Rate limit exceeded") if sum(pauses) < 61 else DONE]
-    assert Completer(Model("m", server.url), pauses.append).complete(HELLO).content == DONE
+    assert ChatClient(Model("m", server.url), pauses.append).complete(HELLO).content == DONE
 
 
 @pytest.mark.parametrize("field", ["stream_options", "stream"])
 def test_a_server_that_refuses_to_stream_is_still_used(server, field):
     server.replies = [lambda request: error(400, f"Unsupported: '{field}'") if field in request else DONE]
-    assert Completer(Model("m", server.url)).complete(HELLO).content == DONE
+    assert ChatClient(Model("m", server.url)).complete(HELLO).content == DONE
 
 
 @pytest.mark.parametrize(
@@ -354,7 +354,7 @@ def test_openais_key_goes_only_where_it_is_meant_to(server, monkeypatch, base_va
         monkeypatch.setenv("OPENAI_BASE_URL", server.url + "/" if base_variable == "same" else base_variable)
     server.replies = [error(401, "no")]
     with pytest.raises(ModelSetupError, match="the key in OPENAI_API_KEY" if is_sent else "--key-variable"):
-        Completer(Model("m", server.url, key_variable)).complete(HELLO)
+        ChatClient(Model("m", server.url, key_variable)).complete(HELLO)
     assert (KEY in str(server.headers[0])) == (KEY in server.headers[0]["Authorization"]) == is_sent
 
 
@@ -385,7 +385,7 @@ def test_a_base_urls_query_is_sent_whole_and_its_key_is_never_shown(server):
     server.replies = [lambda request: error(500, f"No route for {server.paths[-1]}")]
     model = Model("m", f"{server.url}/chat/completions?api-version=2025-01-01&api-key={KEY}", retries=0)
     with pytest.raises(ModelError) as caught:
-        Completer(model).complete(HELLO)
+        ChatClient(model).complete(HELLO)
     assert server.paths == [f"/v1/chat/completions?api-version=2025-01-01&api-key={KEY}"]
     assert KEY not in f"{caught.value} {model.settings()}"
 

@@ -153,7 +153,7 @@ def test_extraction_takes_the_last_version_and_no_scenes_numbers():
     for name, words in (("g", "variable x"), ("h", "primitive home"), ("i", "variable OFF"), ("j", "variable max")):
         with pytest.raises(ValueError, match=words):
             program.closure(name)
-    assert program.without(["f", "g", "h", "home"])[0] == "x = 0.41\nf()"
+    assert program.turns_without(["f", "g", "h", "home"])[0] == "x = 0.41\nf()"
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
