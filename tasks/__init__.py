@@ -1,11 +1,17 @@
-"""Tasks: a scene, and a goal made of predicates."""
+"""This package has all that is needed to write a task: objects, a scene to place them in, and goals.
 
+A task subclasses `Task`. Its `build` method adds objects to a `Scene`, and returns a `Goal` that is made of predicates
+such as `On(cube, plate)`. Success, progress and the scripted expert's plan all follow from that goal.
+"""
+
+from capgym.tasks.file_object import FromFile
 from capgym.tasks.fixtures import Button, Door, Drawer, Knob
-from capgym.tasks.goals import All, Goal, InOrder, Never, Predicate
-from capgym.tasks.imported import FromFile
+from capgym.tasks.goals import All, Goal, Never, Predicate
 from capgym.tasks.objects import Bin, Bowl, Box, Cube, Cylinder, Nut, Peg, Plate, Sphere
 from capgym.tasks.predicates import Around, Closed, Held, In, Lifted, Near, On, Open, Pressed, TurnedOn, Upright, Wiped
-from capgym.tasks.scene import NEAR, Region, Scene
+from capgym.tasks.region import NEAR, Region
+from capgym.tasks.scene import Scene
+from capgym.tasks.stages import InOrder
 from capgym.tasks.state import PrivilegedState, ThingState
 from capgym.tasks.task import Task
 from capgym.tasks.thing import COLORS, Joint, Part, Thing

@@ -1,4 +1,9 @@
-"""How a scene gets into the simulator: its model, which bodies are which things, and its start."""
+"""This module defines what the simulation needs to know about a scene that has been turned into a MuJoCo model.
+
+Most tasks only list their objects ("things") in a `Scene`, and `CompiledTableScene` makes the model. A task that is
+built from another project's files makes its model itself, and sets `scene.compiled` to an object that follows the
+`CompiledScene` protocol.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,41 +19,56 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Binding:
+    """This says which MuJoCo bodies stand for one thing of the scene.
+
+    Attributes:
+        body: The name of the thing's root body.
+        frame: The pose of the thing's frame in that body's frame, or None if the two are the same.
+        moving: For a fixture such as a drawer, the name of the body that has the joint.
+        moving_frame: The pose, in the moving body's frame, of the frame in which the thing's parts are given. It is
+            None if the two are the same.
+        sign: This is 1 if the joint's position rises as the fixture opens, and -1 if it falls.
+    """
+
     body: str
     frame: Pose | None = None
-    """The thing's in the body's, if they differ."""
     moving: str | None = None
-    """For a fixture, the body with the joint."""
     moving_frame: Pose | None = None
     sign: float = 1.0
-    """The way in which that joint opens."""
 
 
 class CompiledScene(Protocol):
-    """A scene that is built from another project's files has one of its own."""
+    """This is a scene's MuJoCo model, with the steps that bring it to the start of an episode.
+
+    Attributes:
+        drops_objects: Whether objects start in the air and fall into place, so that they may settle far from their
+            placements.
+        has_stiff_contacts: Whether an object may vibrate on the spot for ever, so that rest has to be judged by its
+            mean speed.
+        is_furnished: Whether the scene is a whole room, which is laid out to be seen from its main camera.
+    """
 
     drops_objects: bool
-    """Whether objects start in the air and fall into place, so that they may settle far from their placements."""
     has_stiff_contacts: bool
-    """Whether an object may vibrate on the spot for ever, so that rest has to be judged by its mean speed."""
     is_furnished: bool
-    """Whether the scene is a whole room, which is laid out to be seen from its own main camera."""
 
     @property
-    def model(self) -> "mujoco.MjModel": ...
+    def model(self) -> "mujoco.MjModel":
+        """Return the model, which the episode may change."""
 
     @property
-    def bindings(self) -> Mapping[str, Binding]: ...
+    def bindings(self) -> Mapping[str, Binding]:
+        """Return each thing's binding, by the thing's name."""
 
     @property
     def joints(self) -> Array:
-        """The arms', at the start."""
+        """Return the angles, in radians, at which the joints of the arms start."""
 
     def place(self, data: "mujoco.MjData") -> None:
         """Put the things where they start."""
 
     def initialize_episode(self, physics: "Physics") -> None:
-        """With the robot in place, and before the scene is left to settle."""
+        """Finish setting up. This is called once the robot is in place, and before the scene is left to settle."""
 
     def update_visuals(self, model: "mujoco.MjModel", positions: Array) -> None:
-        """Change what is only drawn, for these positions of the joints."""
+        """Update whatever is drawn but not simulated, such as a stove's glow, to suit these `qpos` positions."""

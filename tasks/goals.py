@@ -1,4 +1,12 @@
-"""Goals, and the ways to combine them."""
+"""This module defines what a task's goal is, and how goals are combined.
+
+A goal is a tree. Its leaves are predicates, which are single conditions on the scene's true state, such as
+`On(cube, plate)`. `All` asks for several goals at once, and `InOrder` (in `capgym.tasks.stages`) for one after another.
+`Never` turns a goal into a rule, which forbids it.
+
+Some goals remember what has happened. The simulation calls their `begin` at the start, their `observe` each 50
+simulated ms, and their `glance` after every physics step.
+"""
 
 from abc import ABC, abstractmethod
 from typing import NoReturn
@@ -9,51 +17,52 @@ from capgym.tasks.state import PrivilegedState
 from capgym.tasks.thing import Thing
 
 UNMET_PROGRESS = 0.99
-"""Progress stays below 1 until the goal really holds."""
+"""Progress stays at or below this until the goal really holds."""
 
 
 class Goal(ABC):
-    """What a task asks for. Combine goals with `&`."""
+    """This is what a task asks for. Combine goals with `&`."""
 
-    watches = True
-    """Whether the simulator must show it the state while the episode runs, which takes time."""
+    needs_monitoring = True
+    """This says whether the simulation must call `observe` and `glance` during the episode, which slows it."""
 
     @abstractmethod
-    def holds(self, state: PrivilegedState) -> bool: ...
+    def holds(self, state: PrivilegedState) -> bool:
+        """Return whether the goal is met in this state."""
 
     @abstractmethod
     def distance(self, state: PrivilegedState) -> float:
-        """Roughly the metres of hand travel that remain; 0 when it holds."""
+        """Return roughly how many metres the hand has yet to travel to meet the goal, which is 0 when it holds."""
 
     @abstractmethod
     def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
-        """From 0, no nearer than at `start`, to 1, which means that it holds."""
+        """Return a number from 0, if the goal is no nearer than it was at `start`, to 1, if it holds."""
 
     @property
     @abstractmethod
     def predicates(self) -> tuple["Predicate", ...]:
-        """All that must be brought about, at one stage or another."""
+        """Return all the predicates that must be made to hold, at one stage or another."""
 
     @property
     def agenda(self) -> tuple["Predicate", ...]:
-        """Those that must be brought about now."""
+        """Return the predicates that must be made to hold at the present stage."""
         return self.predicates
 
     @property
     def rules(self) -> tuple["Never", ...]:
-        """Those that are in force now."""
+        """Return the rules that are in force at the present stage."""
         return ()
 
     def begin(self, state: PrivilegedState) -> None:
-        """Called when the episode or its stage begins, to forget what came before. It also tries the goal once,
-        so that a mistake in it shows at reset."""
+        """Forget what came before. This is called when the episode begins, and again when the goal's stage does."""
+        # Evaluating the goal once makes a mistake in it show at reset.
         self.distance(state)
 
     def observe(self, state: PrivilegedState) -> None:  # noqa: B027
-        """Called each 50 simulated ms, for a goal that remembers."""
+        """Update what the goal remembers. This is called each 50 simulated ms."""
 
     def glance(self, state: PrivilegedState) -> bool:
-        """Called after every physics step, for a goal that must not miss a brief event. True if it noted one."""
+        """Note any brief event, and return whether there was one. This is called after every physics step."""
         return False
 
     def __and__(self, other: "Goal") -> "All":
@@ -70,19 +79,27 @@ class Goal(ABC):
 
 
 class Predicate(Goal):
-    """One condition. A subclass gives `holds`, and `distance` if it can say how far off it is."""
+    """This is a goal of one condition. A subclass defines `holds`, and `distance` if it can say how far off it is."""
 
     def distance(self, state: PrivilegedState) -> float:
-        return 0.0 if self.holds(state) else 1.0
+        """Return 0 if the condition holds, and 1 if it does not."""
+        if self.holds(state):
+            return 0.0
+        return 1.0
 
     def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
+        """Return the share of the distance at `start` that has been covered."""
         if self.holds(state):
             return 1.0
-        initial = self.distance(start)
-        return min(max(1 - self.distance(state) / initial, 0.0), UNMET_PROGRESS) if initial > 0 else 0.0
+        start_distance = self.distance(start)
+        if start_distance > 0:
+            covered_share = 1 - self.distance(state) / start_distance
+            return min(max(covered_share, 0.0), UNMET_PROGRESS)
+        return 0.0
 
     @property
     def predicates(self) -> tuple["Predicate", ...]:
+        """Return only this predicate."""
         return (self,)
 
     @property
@@ -96,191 +113,190 @@ class Predicate(Goal):
     def target_position(self, state: PrivilegedState) -> Array | None:
         """Return where the first of the `named_things` has to go, or None if the condition names no place."""
         things = [thing for thing in self.named_things if thing.name in state.things]
-        return state[things[1]].position if len(things) > 1 else None
+        if len(things) < 2:
+            return None
+        return state[things[1]].position
 
 
-class _Compound(Goal):
+class CompoundGoal(Goal):
+    """This is the base of the goals that are made of one or more other `goals`."""
+
     def __init__(self, *goals: Goal) -> None:
         if not goals or not all(isinstance(goal, Goal) for goal in goals):
             raise TaskError(f"{type(self).__name__} takes one or more goals, got {goals!r}.")
         self.goals = goals
 
     def begin(self, state: PrivilegedState) -> None:
+        """Begin each of the goals."""
         for goal in self.goals:
             goal.begin(state)
 
     @property
     def predicates(self) -> tuple[Predicate, ...]:
+        """Return the predicates of all the goals, in order."""
         return tuple(predicate for goal in self.goals for predicate in goal.predicates)
 
 
-class All(_Compound):
-    """Every one of the goals at once."""
+class All(CompoundGoal):
+    """This holds when every one of its goals holds at once. `a & b` is short for `All(a, b)`."""
 
     def __init__(self, *goals: Goal) -> None:
-        super().__init__(*(part for goal in goals for part in (goal.goals if isinstance(goal, All) else (goal,))))
-        self.watches = any(goal.watches for goal in self.goals)
+        # Nested conjunctions are flattened, so that each goal of `a & b & c` has the same weight in the progress.
+        flattened: list[Goal] = []
+        for goal in goals:
+            if isinstance(goal, All):
+                flattened += goal.goals
+            else:
+                flattened.append(goal)
+        super().__init__(*flattened)
+        self.needs_monitoring = any(goal.needs_monitoring for goal in self.goals)
 
     def holds(self, state: PrivilegedState) -> bool:
+        """Return whether all the goals hold."""
         return all(goal.holds(state) for goal in self.goals)
 
     def distance(self, state: PrivilegedState) -> float:
+        """Return the sum of the goals' distances."""
         return sum(goal.distance(state) for goal in self.goals)
 
     def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
-        """Keeping a rule earns nothing, and breaking one loses all."""
+        """Return the mean progress of the goals that need doing, or 0 if a rule has been broken."""
         if any(isinstance(goal, Never) and goal.broken for goal in self.goals):
             return 0.0
-        # What held from the start and still does, such as a drawer that is to be left shut, earns nothing either.
-        counted = [goal for goal in self.goals if not (goal.holds(start) and goal.holds(state))] or list(self.goals)
-        return sum(goal.progress(state, start) for goal in counted) / len(counted)
+        # What held at the start and still does earns nothing, such as a rule, or a drawer that is to be left shut.
+        counted_goals = [goal for goal in self.goals if not (goal.holds(start) and goal.holds(state))]
+        if not counted_goals:
+            counted_goals = list(self.goals)
+        return sum(goal.progress(state, start) for goal in counted_goals) / len(counted_goals)
 
     @property
     def agenda(self) -> tuple[Predicate, ...]:
+        """Return the predicates that any of the goals needs now."""
         return tuple(predicate for goal in self.goals for predicate in goal.agenda)
 
     @property
     def rules(self) -> tuple["Never", ...]:
+        """Return the rules that any of the goals has in force now."""
         return tuple(rule for goal in self.goals for rule in goal.rules)
 
     def observe(self, state: PrivilegedState) -> None:
+        """Show the state to every goal."""
         for goal in self.goals:
             goal.observe(state)
 
     def glance(self, state: PrivilegedState) -> bool:
+        """Show the state to every goal, and return whether any of them noted an event."""
+        # This is a list, since `any` would stop a generator before the later goals had seen the state.
         noted = [goal.glance(state) for goal in self.goals]
         return any(noted)
 
 
-class InOrder(_Compound):
-    """Stages. Each must hold at some moment after the one before it, and the last must hold at the end."""
-
-    def __init__(self, *goals: Goal) -> None:
-        super().__init__(*goals)
-        self.stage = 0
-        self._is_brief = [any(predicate.watches for predicate in goal.predicates) for goal in goals]
-
-    def begin(self, state: PrivilegedState) -> None:
-        self.stage = 0
-        super().begin(state)
-
-    def holds(self, state: PrivilegedState) -> bool:
-        return self.stage == len(self.goals) - 1 and self.goals[-1].holds(state)
-
-    def distance(self, state: PrivilegedState) -> float:
-        return sum(goal.distance(state) for goal in self.goals[self.stage :])
-
-    def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
-        return (self.stage + self.goals[self.stage].progress(state, start)) / len(self.goals)
-
-    @property
-    def agenda(self) -> tuple[Predicate, ...]:
-        return self.goals[self.stage].agenda
-
-    @property
-    def rules(self) -> tuple["Never", ...]:
-        return self.goals[self.stage].rules
-
-    def observe(self, state: PrivilegedState) -> None:
-        # Only the present stage sees the state, so a button pressed too early is not remembered.
-        self.goals[self.stage].observe(state)
-        self._advance(state)
-
-    def glance(self, state: PrivilegedState) -> bool:
-        noted = self.goals[self.stage].glance(state)
-        # A stage that only places things waits for `observe`, so that one bounce seldom passes for a placement.
-        advanced = self._is_brief[self.stage] and self._advance(state)
-        return noted or advanced
-
-    def _advance(self, state: PrivilegedState) -> bool:
-        """Go on to the next stage if the present one holds. True if it did."""
-        if self.stage == len(self.goals) - 1 or not self.goals[self.stage].holds(state):
-            return False
-        self.stage += 1
-        self.goals[self.stage].begin(state)
-        return True
-
-
 class Never(Goal):
-    """A rule: if `goal` holds after any physics step, the episode can no longer succeed."""
+    """This is a rule: if `goal` holds after any physics step, the episode can no longer succeed.
+
+    Attributes:
+        goal: What is forbidden.
+        broken: Whether that has held since the rule came into force.
+    """
 
     def __init__(self, goal: Goal) -> None:
         if not isinstance(goal, Goal):
             raise TaskError(f"Never takes a goal, got {goal!r}.")
-        self.goal, self.broken = goal, False
+        self.goal = goal
+        self.broken = False
 
     def begin(self, state: PrivilegedState) -> None:
+        """Bring the rule into force, unbroken."""
         self.broken = False
         self.goal.begin(state)
 
     def holds(self, state: PrivilegedState) -> bool:
+        """Return whether the forbidden goal holds neither now nor at any earlier moment."""
         return not self.broken and not self.goal.holds(state)
 
     def distance(self, state: PrivilegedState) -> float:
+        """Return 0 while the rule is kept, and otherwise 1."""
         return float(not self.holds(state))
 
     def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
+        """Return 1 while the rule is kept, and otherwise 0."""
         return float(self.holds(state))
 
     @property
     def predicates(self) -> tuple[Predicate, ...]:
+        """Return no predicates, since a rule asks for nothing to be done."""
         return ()
 
     @property
     def rules(self) -> tuple["Never", ...]:
+        """Return only this rule."""
         return (self,)
 
     def observe(self, state: PrivilegedState) -> None:
+        """Mark the rule as broken if the forbidden goal holds."""
         self.goal.observe(state)
         self.broken = self.broken or self.goal.holds(state)
 
     def glance(self, state: PrivilegedState) -> bool:
+        """Mark the rule as broken if the forbidden goal holds. Return whether that or any other event is new."""
         if self.broken:
             return False
-        noted = self.goal.glance(state)
+        has_noted_event = self.goal.glance(state)
         self.broken = bool(self.goal.holds(state))
-        return noted or self.broken
+        return has_noted_event or self.broken
 
 
 class FirstMoment(Goal):
-    """Some benchmarks' rule for a whole goal: success at the first moment that it holds, at rest or not.
+    """This wraps the whole goal of a task whose benchmark counts a success as soon as the goal holds, at rest or not.
 
-    While it watches, it is shown only the things that it is `about`, which is several times as fast.
+    Attributes:
+        goal: The task's goal.
+        about: The names of the objects that its predicates name. `observe` is shown only those, which is several
+            times as fast as computing the whole state.
     """
 
-    def __init__(
-        self,
-        goal: Goal,
-    ) -> None:
+    def __init__(self, goal: Goal) -> None:
         self.goal = goal
         self.about = frozenset(thing.name for predicate in goal.predicates for thing in predicate.named_things)
         self._has_held = False
 
     def begin(self, state: PrivilegedState) -> None:
+        """Forget any earlier success."""
         self._has_held = False
         self.goal.begin(state)
 
     def observe(self, state: PrivilegedState) -> None:
+        """Remember it if the goal holds now."""
         self.goal.observe(state)
         self._has_held = self.holds(state)
 
     def holds(self, state: PrivilegedState) -> bool:
+        """Return whether the goal holds now, or was ever observed to."""
         return self._has_held or bool(self.goal.holds(state))
 
     def distance(self, state: PrivilegedState) -> float:
-        return 0.0 if self._has_held else self.goal.distance(state)
+        """Return the goal's distance, which stays 0 once it has held."""
+        if self._has_held:
+            return 0.0
+        return self.goal.distance(state)
 
     def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
-        return 1.0 if self._has_held else self.goal.progress(state, start)
+        """Return the goal's progress, which stays 1 once it has held."""
+        if self._has_held:
+            return 1.0
+        return self.goal.progress(state, start)
 
     @property
     def predicates(self) -> tuple[Predicate, ...]:
+        """Return the predicates of the wrapped goal."""
         return self.goal.predicates
 
     @property
     def agenda(self) -> tuple[Predicate, ...]:
+        """Return the predicates that the wrapped goal needs now."""
         return self.goal.agenda
 
     @property
     def rules(self) -> tuple[Never, ...]:
+        """Return the rules that the wrapped goal has in force now."""
         return self.goal.rules

@@ -1,70 +1,37 @@
-"""The true state at one physics step, which works out each value only when it is read.
+"""This module computes the true state of a scene from MuJoCo's arrays, each value only when it is read.
 
-Rules are checked after every physics step, and most of them read one number of one thing.
+Some goals are checked after every physics step, and most of those read one number of one object ("thing"). Computing
+the whole state so often would be far too slow. The classes here therefore extend the plain dataclasses of
+`capgym.tasks.state`, which describe the fields, and replace those fields with properties.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property
 
 import mujoco
 import numpy as np
 
-from capgym.robots import mjcf
 from capgym.robots.pose import Array, Pose, floats, to_matrix
 from capgym.robots.sim.robot import SimRobot
-from capgym.tasks.compiled_scene import Binding
-from capgym.tasks.scene import TABLE, Scene
+from capgym.tasks.body_index import WORLD_BODY, BodyIndex, Owner, ThingBodies
 from capgym.tasks.state import HandState, PrivilegedState, ThingState
 from capgym.tasks.thing import Thing
 
-PINCHING = 0.3
-"""The least cosine between a contact's normal and the way that its finger closes."""
+MIN_PINCH_COSINE = 0.3
+"""A finger pinches a thing if the cosine between the contact's normal and its closing direction is more than this."""
 
-
-@dataclass(frozen=True)
-class _Bodies:
-    """The MuJoCo bodies of one thing."""
-
-    thing: Thing
-    binding: Binding
-    root: int
-    moving: int
-    """The body with a fixture's joint, or 0."""
-    joint_address: int
-    """Where that joint's position is in `qpos`."""
-
-
-class BodyIndex:
-    """Which of a model's bodies make up each thing and each arm."""
-
-    def __init__(self, scene: Scene, bindings: Mapping[str, Binding], model: mujoco.MjModel) -> None:
-        self.model = model
-        self.things: dict[str, _Bodies] = {}
-        arms = range(len(scene.rig.arms))
-        claims: dict[int, str | int] = {model.body(mjcf.part_name(arm, "base")).id: arm for arm in arms}
-        claims[model.body(TABLE).id] = TABLE
-        for name, placement in scene.placements.items():
-            binding = bindings[name]
-            root, moving = model.body(binding.body).id, model.body(binding.moving or 0).id
-            address = int(model.jnt_qposadr[model.body_jntadr[moving]]) if moving else 0
-            self.things[name] = _Bodies(placement.thing, binding, root, moving, address)
-            claims.setdefault(root, name)
-            if moving:
-                claims[moving] = name
-        self.owners: list[str | int | None] = [None]
-        """Of each body: the name of a thing, the number of an arm, or nobody."""
-        for body, parent in enumerate(model.body_parentid.tolist()[1:], 1):
-            self.owners.append(claims.get(body, self.owners[parent]))
-        self.welds: list[int] = model.body_weldid.tolist()
-        self.fingers = [{model.body(name).id for name in mjcf.finger_joint_names(scene.rig, arm)} for arm in arms]
+_THING_STATE_FIELDS = [field.name for field in fields(ThingState)]
 
 
 class LazyState(PrivilegedState):
-    """It copies the arrays that it may need, so it stays true after the simulator has moved on."""
+    """This is the scene's state at one physics step.
 
-    # A frozen dataclass's own check of each assignment would take as long as a physics step.
+    It copies the arrays that it may need, under their MuJoCo names, so it stays valid after the simulator has moved on.
+    """
+
+    # A frozen dataclass checks every assignment, and those checks would take as long as a physics step.
     __setattr__ = object.__setattr__
 
     def __init__(
@@ -73,66 +40,80 @@ class LazyState(PrivilegedState):
         index: BodyIndex,
         data: mujoco.MjData,
         robot: SimRobot,
-        peaks: Mapping[object, float],
+        peak_forces: Mapping[Owner, float],
         marks: Array,
     ) -> None:
         object.__setattr__(self, "time", time)
         object.__setattr__(self, "marks", marks)
         object.__setattr__(self, "table_rise", robot.rig.table_rise)
-        self.index, self.peaks = index, peaks
-        self.qpos, self.qvel = data.qpos.copy(), data.qvel.copy()
-        self.xpos, self.xquat, self.xaxis = data.xpos.copy(), data.xquat.copy(), data.xaxis.copy()
+        self.index = index
+        self.peak_forces = peak_forces
+
+        self.qpos = data.qpos.copy()
+        self.qvel = data.qvel.copy()
+        self.xpos = data.xpos.copy()
+        self.xquat = data.xquat.copy()
+        self.xaxis = data.xaxis.copy()
         contacts = data.contact
-        self.contact_geoms, self.contact_frames = contacts.geom.copy(), contacts.frame.copy()
-        self._robot, self._joints = robot, robot.servos.joints()
-        self._forces = [robot.servos.force(arm) for arm in range(len(robot.grippers))]
-        self._widths = [gripper.width if gripper else 0.0 for gripper in robot.grippers]
+        self.contact_geoms = contacts.geom.copy()
+        self.contact_frames = contacts.frame.copy()
+
+        self._robot = robot
+        self._arm_joints = robot.servos.joints()
+        self._hand_forces = [robot.servos.force(arm) for arm in range(len(robot.grippers))]
+        self._gripper_widths = [gripper.width if gripper else 0.0 for gripper in robot.grippers]
 
     def __getitem__(self, thing: Thing | str) -> ThingState:
-        return _ThingSnapshot(self, self.index.things[thing if isinstance(thing, str) else thing.name])
+        name = thing if isinstance(thing, str) else thing.name
+        return _LazyThingState(self, self.index.things[name])
 
     @cached_property
     def things(self) -> Mapping[str, ThingState]:
-        return {name: _worked_out(self[name]) for name in self.index.things}
+        """Return every thing's state, computed in full, by the thing's name."""
+        return {name: _evaluated(self[name]) for name in self.index.things}
 
     @cached_property
     def hands(self) -> tuple[HandState, ...]:
+        """Return the state of each arm's hand, whose pose is found by forward kinematics."""
         hands = []
         for arm, mount in enumerate(self._robot.rig.arms):
-            pose = self._robot.kinematics.pose(arm, floats(self._joints))
-            force = floats(self._forces[arm]) if mount.senses_force else np.zeros(3)
-            hands.append(HandState(Pose.of(pose.position, pose.quaternion), self._widths[arm], force))
+            pose = self._robot.kinematics.pose(arm, floats(self._arm_joints))
+            force = floats(self._hand_forces[arm]) if mount.senses_force else np.zeros(3)
+            hands.append(HandState(Pose.of(pose.position, pose.quaternion), self._gripper_widths[arm], force))
         return tuple(hands)
 
     @cached_property
-    def contacts(self) -> list[list[int]]:
-        """The two bodies of each contact."""
+    def contact_bodies(self) -> list[list[int]]:
+        """Return the ids of the two bodies of each contact."""
         pairs: list[list[int]] = self.index.model.geom_bodyid[self.contact_geoms].tolist()
         return pairs
 
     @cached_property
-    def neighbors(self) -> Mapping[object, set[int]]:
-        """For each owner, the bodies that it is in contact with."""
-        neighbors: defaultdict[object, set[int]] = defaultdict(set)
-        for one, other in self.contacts:
-            neighbors[self.index.owners[one]].add(other)
-            neighbors[self.index.owners[other]].add(one)
-        return neighbors
+    def touched_bodies(self) -> Mapping[Owner, set[int]]:
+        """Return, for each thing or arm, the ids of the bodies that it is in contact with."""
+        touched: defaultdict[Owner, set[int]] = defaultdict(set)
+        for first_body, second_body in self.contact_bodies:
+            touched[self.index.owners[first_body]].add(second_body)
+            touched[self.index.owners[second_body]].add(first_body)
+        return touched
 
-    def worked_out(self, only: Collection[str] | None = None) -> PrivilegedState:
-        """As plain values. With `only`, of the things of those names, and of no hand."""
+    def evaluated(self, only: Collection[str] | None = None) -> PrivilegedState:
+        """Return the state as plain values. With `only`, it has just the things of those names, and no hands."""
         if only is None:
             return PrivilegedState(self.time, self.things, self.hands, self.marks, self.table_rise)
-        things = {name: _worked_out(self[name]) for name in self.index.things if name in only}
+        things = {name: _evaluated(self[name]) for name in self.index.things if name in only}
         return PrivilegedState(self.time, things, (), self.marks, self.table_rise)
 
 
-class _ThingSnapshot(ThingState):
+class _LazyThingState(ThingState):
+    """This computes the fields of one thing's `ThingState` from the arrays that a `LazyState` has copied."""
+
     __setattr__ = object.__setattr__
 
-    def __init__(self, scene: LazyState, bodies: _Bodies) -> None:
+    def __init__(self, state: LazyState, bodies: ThingBodies) -> None:
         object.__setattr__(self, "thing", bodies.thing)
-        self._scene, self._bodies = scene, bodies
+        self._state = state
+        self._bodies = bodies
 
     @cached_property
     def pose(self) -> Pose:
@@ -140,7 +121,7 @@ class _ThingSnapshot(ThingState):
 
     @cached_property
     def moving_pose(self) -> Pose:
-        if not self._bodies.moving:
+        if self._bodies.moving == WORLD_BODY:
             return self.pose
         return self._pose_of(self._bodies.moving, self._bodies.binding.moving_frame)
 
@@ -150,16 +131,17 @@ class _ThingSnapshot(ThingState):
 
     @property
     def angular_velocity(self) -> Array:
-        # MuJoCo gives a free body's in the body's own frame.
-        spin: Array = to_matrix(self._scene.xquat[self._bodies.root]) @ self._twist()[3:]
-        return spin
+        # MuJoCo gives a free body's angular velocity in the frame of that body.
+        body_rotation = to_matrix(self._state.xquat[self._bodies.root])
+        angular_velocity: Array = body_rotation @ self._twist()[3:]
+        return angular_velocity
 
     @property
     def opening(self) -> float:
         if self.thing.joint is None:
             return 0.0
-        position = float(self._scene.qpos[self._bodies.joint_address])
-        return self._bodies.binding.sign * position / self.thing.joint.travel
+        joint_position = float(self._state.qpos[self._bodies.joint_address])
+        return self._bodies.binding.sign * joint_position / self.thing.joint.travel
 
     @property
     def touching(self) -> frozenset[str]:
@@ -171,46 +153,55 @@ class _ThingSnapshot(ThingState):
 
     @cached_property
     def held_by(self) -> frozenset[int]:
-        index = self._scene.index
-        welds = {index.welds[body] for body in self._scene.neighbors[self.thing.name]}
-        return frozenset(
-            arm
-            for arm, fingers in enumerate(index.fingers)
-            if fingers and fingers <= welds and self._is_pinched(fingers)
-        )
+        index = self._state.index
+        touched_links = {index.weld_roots[body] for body in self._state.touched_bodies[self.thing.name]}
+        holding_arms = []
+        for arm, fingers in enumerate(index.fingers):
+            if fingers and fingers <= touched_links and self._is_pinched(fingers):
+                holding_arms.append(arm)
+        return frozenset(holding_arms)
 
     @property
     def peak_force(self) -> float:
-        return self._scene.peaks.get(self.thing.name, 0.0)
+        return self._state.peak_forces.get(self.thing.name, 0.0)
 
-    def _pose_of(self, body: int, frame: Pose | None) -> Pose:
-        pose = Pose.of(self._scene.xpos[body], self._scene.xquat[body])
-        return pose @ frame if frame else pose
+    def _pose_of(self, body: int, frame_in_body: Pose | None) -> Pose:
+        """Return the pose of a frame that is fixed to a body. None stands for the frame of the body itself."""
+        body_pose = Pose.of(self._state.xpos[body], self._state.xquat[body])
+        if frame_in_body is None:
+            return body_pose
+        return body_pose @ frame_in_body
 
     def _twist(self) -> Array:
+        """Return the linear and then the angular velocity of the thing's free joint, or zeros if it has none."""
         if self.thing.fixed:
             return np.zeros(6)
-        first = self._scene.index.model.body_dofadr[self._bodies.root]
-        twist: Array = self._scene.qvel[first : first + 6].copy()
+        first_dof = self._state.index.model.body_dofadr[self._bodies.root]
+        twist: Array = self._state.qvel[first_dof : first_dof + 6].copy()
         return twist
 
-    def _touched_owners(self) -> list[str | int | None]:
-        return [self._scene.index.owners[body] for body in self._scene.neighbors[self.thing.name]]
+    def _touched_owners(self) -> list[Owner]:
+        """Return the owner of each body that the thing is in contact with."""
+        return [self._state.index.owners[body] for body in self._state.touched_bodies[self.thing.name]]
 
     def _is_pinched(self, fingers: set[int]) -> bool:
-        """Whether each finger presses on it with its inner side, and does not merely rest on it."""
-        scene, index, pinching = self._scene, self._scene.index, set()
-        for (one, other), frame in zip(scene.contacts, scene.contact_frames, strict=True):
-            for finger, touched, outwards in ((index.welds[one], other, -1), (index.welds[other], one, 1)):
-                if finger in fingers and index.owners[touched] == self.thing.name:
-                    opening = scene.xaxis[index.model.body_jntadr[finger]]
-                    if outwards * (frame[:3] @ opening) > PINCHING:
-                        pinching.add(finger)
-        return pinching == fingers
+        """Return whether each finger presses on the thing with its inner side, and does not merely rest on it."""
+        state = self._state
+        index = state.index
+        pinching_fingers = set()
+        for (first_body, second_body), frame in zip(state.contact_bodies, state.contact_frames, strict=True):
+            # The finger may be either body. A contact's normal points from the first to the second, so `sign` makes it
+            # point from the thing to the finger.
+            for finger_body, other_body, sign in ((first_body, second_body, -1), (second_body, first_body, 1)):
+                finger = index.weld_roots[finger_body]
+                if finger in fingers and index.owners[other_body] == self.thing.name:
+                    normal = frame[:3]
+                    opening_direction = state.xaxis[index.model.body_jntadr[finger]]
+                    if sign * (normal @ opening_direction) > MIN_PINCH_COSINE:
+                        pinching_fingers.add(finger)
+        return pinching_fingers == fingers
 
 
-_FIELDS = [field.name for field in fields(ThingState)]
-
-
-def _worked_out(true: ThingState) -> ThingState:
-    return ThingState(*(getattr(true, name) for name in _FIELDS))
+def _evaluated(lazy_thing: ThingState) -> ThingState:
+    """Compute every field of a thing's state, and return them as a plain `ThingState`."""
+    return ThingState(*(getattr(lazy_thing, name) for name in _THING_STATE_FIELDS))

@@ -1,49 +1,78 @@
-"""Showing the state to the goals that remember, and starting the scene's disturbances."""
+"""This module shows the state of a running simulation to the task's goal, and applies the scene's disturbances.
+
+Some goals depend on what happened during the episode, and not only on its end: a button was pressed, a rule was broken,
+a stage was completed. They have to see the state as it passes. A disturbance is a push on an object, which begins when
+a goal of its own first holds, so those goals see the state too.
+"""
 
 from capgym.robots.sim.physics import Physics
 from capgym.tasks.author_errors import author_errors
 from capgym.tasks.goals import FirstMoment, Goal
+from capgym.tasks.ground_truth import GroundTruth
 from capgym.tasks.scene import Scene
 from capgym.tasks.scene_model import body_name
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.task import Task
-from capgym.tasks.truth import Truth
+
+TIME_TOLERANCE = 1e-9
+"""A push is over this many seconds before its end time, so that rounding cannot make it last for one more period."""
 
 
 class Monitor:
-    def __init__(self, task: Task, scene: Scene, goal: Goal, physics: Physics, truth: Truth) -> None:
-        self._task, self._goal, self._physics, self._truth = task, goal, physics, truth
-        self._only = goal.about if isinstance(goal, FirstMoment) else None
-        self._waiting = list(scene.disturbances)
-        self._pushing: dict[int, float] = {}
+    """This has the two callbacks through which the simulation keeps a goal and the disturbances up to date.
+
+    Attributes:
+        events: The state at each physics step that changed what the goal remembers. An episode's recorded motion has
+            only one frame each 50 ms, which is too coarse to show these.
+    """
+
+    def __init__(self, task: Task, scene: Scene, goal: Goal, physics: Physics, truth: GroundTruth) -> None:
+        self._task = task
+        self._goal = goal
+        self._physics = physics
+        self._truth = truth
+        # None stands for all of the scene's things.
+        self._observed_names: frozenset[str] | None = None
+        if isinstance(goal, FirstMoment):
+            self._observed_names = goal.about
+        self._pending_disturbances = list(scene.disturbances)
+        # This has the time at which the push ends, for the id of each body that is being pushed.
+        self._push_end_times: dict[int, float] = {}
         self.events: list[PrivilegedState] = []
-        """The state at each physics step that changed what the goal remembers. A recorded motion is too coarse to
-        show them."""
 
     def glance(self, time: float) -> None:
-        """Called after every physics step, so that nothing is too brief to count."""
-        self._truth.measure_forces()
-        state = self._truth.snapshot(time)
+        """Show the state to the goals' `glance`. Call it after every physics step, so that no event is too brief."""
+        self._truth.update_peak_forces()
+        state = self._truth.lazy_state(time)
         try:
             if self._goal.glance(state):
                 self.events.append(state)
-            for disturbance in self._waiting:
+            for disturbance in self._pending_disturbances:
                 disturbance.when.glance(state)
         except Exception:
-            # Entered only now, since it would cost a good part of each step.
+            # The context is entered only now, since entering it every time would cost a good part of each step.
             with author_errors(self._task):
                 raise
 
     def observe(self) -> None:
-        """Called each 50 simulated ms."""
-        state, model, data = self._truth.state(self._only), self._physics.model, self._physics.data
+        """Show the state to the goals' `observe`, and end or begin pushes. Call it each 50 simulated ms."""
+        state = self._truth.state(self._observed_names)
         self._goal.observe(state)
-        for body in [body for body, until in self._pushing.items() if state.time >= until - 1e-9]:
-            data.xfrc_applied[body] = 0
-            del self._pushing[body]
-        for disturbance in list(self._waiting):
+        self._end_finished_pushes(state.time)
+        self._begin_triggered_pushes(state)
+
+    def _end_finished_pushes(self, time: float) -> None:
+        for body, end_time in list(self._push_end_times.items()):
+            if time >= end_time - TIME_TOLERANCE:
+                self._physics.data.xfrc_applied[body] = 0
+                del self._push_end_times[body]
+
+    def _begin_triggered_pushes(self, state: PrivilegedState) -> None:
+        """Apply the force of each disturbance whose goal holds for the first time."""
+        for disturbance in list(self._pending_disturbances):
             disturbance.when.observe(state)
             if disturbance.when.holds(state):
-                self._waiting.remove(disturbance)
-                body = model.body(body_name(disturbance.thing)).id
-                data.xfrc_applied[body, :3], self._pushing[body] = disturbance.force, state.time + disturbance.seconds
+                self._pending_disturbances.remove(disturbance)
+                body = self._physics.model.body(body_name(disturbance.thing)).id
+                self._physics.data.xfrc_applied[body, :3] = disturbance.force
+                self._push_end_times[body] = state.time + disturbance.seconds

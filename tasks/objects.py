@@ -1,4 +1,9 @@
-"""The rigid objects that a scene can have. Hollow ones are built of convex pieces, so they collide as they look."""
+"""This module defines the ready-made rigid objects that a task can add to its scene.
+
+MuJoCo collides only convex shapes, so hollow objects are built of convex pieces, and collide as they look. Lengths are
+in metres, and each object's origin is the centre of its bounding box. Every class takes a name first, a colour by its
+name, and the keywords of `Material`: `mass`, `friction`, `softness` and `fixed`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,28 +13,39 @@ import numpy as np
 
 from capgym.robots.pose import Triple
 from capgym.robots.shapes import Shape, box, cylinder, hull, sphere
-from capgym.tasks.thing import Material, Part, Thing, between, length, rgb, sides
+from capgym.tasks.thing import Material, Part, Thing, rgb_of
+from capgym.tasks.validation import MAX_LENGTH, checked_length, checked_number, checked_size
 
 WALL = 0.006
-ROUND_SEGMENTS = 16
+"""The walls and the floor of a hollow object are this many metres thick."""
+BOWL_SEGMENTS = 16
+"""A bowl's round wall is made of this many convex pieces."""
+PLATE_HEIGHT = 0.012
+
+# Goals and the expert look for parts by these names.
 INSIDE = "inside"
 HANDLE = "handle"
-"""The names of the parts that goals and the expert look for."""
+HOLE = "hole"
 
 
 class Box(Thing):
+    """This is a solid box, whose `size` gives its sides along x, y and z."""
+
     def __init__(self, name: str, size: Sequence[float], color: str, **material: Unpack[Material]) -> None:
-        size = sides(name, size)
-        super().__init__(name, size, color, [box((0, 0, 0), size, rgb(name, color))], **material)
+        size = checked_size(name, size)
+        shape = box((0, 0, 0), size, rgb_of(name, color))
+        super().__init__(name, size, color, [shape], **material)
 
 
 class Cube(Box):
+    """This is a solid cube, whose `size` is the length of an edge."""
+
     def __init__(self, name: str, size: float, color: str, **material: Unpack[Material]) -> None:
         super().__init__(name, (size, size, size), color, **material)
 
 
 class Peg(Box):
-    """A square post, bolted to the table."""
+    """This is a square post, which is bolted to the table unless it is given `fixed=False`."""
 
     def __init__(
         self, name: str, width: float = 0.032, height: float = 0.1, color: str = "yellow", **material: Unpack[Material]
@@ -39,99 +55,129 @@ class Peg(Box):
 
 
 class Cylinder(Thing):
+    """This is a solid cylinder that stands on one end."""
+
     def __init__(self, name: str, radius: float, height: float, color: str, **material: Unpack[Material]) -> None:
-        radius, height = length(name, "radius", radius), length(name, "height", height)
-        shape = cylinder((0, 0, -height / 2), (0, 0, height / 2), radius, rgb(name, color))
+        radius = checked_length(name, "radius", radius)
+        height = checked_length(name, "height", height)
+        shape = cylinder((0, 0, -height / 2), (0, 0, height / 2), radius, rgb_of(name, color))
         super().__init__(name, (2 * radius, 2 * radius, height), color, [shape], **material)
 
 
 class Sphere(Thing):
+    """This is a solid ball."""
+
     def __init__(self, name: str, radius: float, color: str, **material: Unpack[Material]) -> None:
-        width = 2 * length(name, "radius", radius)
-        super().__init__(name, (width, width, width), color, [sphere((0, 0, 0), radius, rgb(name, color))], **material)
+        diameter = 2 * checked_length(name, "radius", radius)
+        shape = sphere((0, 0, 0), radius, rgb_of(name, color))
+        super().__init__(name, (diameter, diameter, diameter), color, [shape], **material)
 
 
 class Bowl(Thing):
+    """This is a round bowl with a flat base, and a wall that flares out to `radius` at the rim."""
+
     def __init__(
         self, name: str, radius: float = 0.07, height: float = 0.045, color: str = "white", **material: Unpack[Material]
     ) -> None:
-        radius, height = (
-            between(name, "radius", radius, 0.02, 1.0, "m"),
-            between(name, "height", height, 0.01, 1.0, "m"),
-        )
-        paint, foot, bottom = rgb(name, color), max(radius - 0.6 * height, radius / 2), -height / 2
-        shapes = [cylinder((0, 0, bottom), (0, 0, bottom + WALL), foot, paint)]
-        profile = [(foot, bottom), (foot - WALL, bottom + WALL), (radius, -bottom), (radius - WALL, -bottom)]
-        for segment in range(ROUND_SEGMENTS):
-            angles = [2 * math.pi * (segment + end) / ROUND_SEGMENTS for end in (0, 1)]
-            shapes.append(
-                hull(np.array([(r * math.cos(a), r * math.sin(a), z) for r, z in profile for a in angles]), paint)
-            )
+        radius = checked_number(name, "radius", radius, 0.02, 1.0, "m")
+        height = checked_number(name, "height", height, 0.01, 1.0, "m")
+        shapes = _bowl_shapes(radius, height, rgb_of(name, color))
+        # Parts are boxes, so the inside is a square that is somewhat narrower than the rim.
         inside = Part(INSIDE, (0, 0, WALL / 2), (1.6 * radius, 1.6 * radius, height - WALL))
         super().__init__(name, (2 * radius, 2 * radius, height), color, shapes, [inside], **material)
 
     @property
     def footprint(self) -> tuple[float, float]:
+        """Return the circle of the rim, which is smaller than the circle around the bounding box."""
         return 0.0, self.size[0] / 2
 
 
 class Plate(Cylinder):
+    """This is a flat disc, 12 mm thick."""
+
     def __init__(self, name: str, radius: float = 0.07, color: str = "white", **material: Unpack[Material]) -> None:
-        super().__init__(name, radius, 0.012, color, **material)
+        super().__init__(name, radius, PLATE_HEIGHT, color, **material)
 
     @property
     def footprint(self) -> tuple[float, float]:
+        """Return the circle of the disc, which is smaller than the circle around the bounding box."""
         return 0.0, self.size[0] / 2
 
 
 class Bin(Thing):
-    """An open box."""
+    """This is a box that is open at the top, whose `size` gives its outer dimensions."""
 
     def __init__(
         self, name: str, size: Sequence[float] = (0.14, 0.16, 0.045), color: str = "gray", **material: Unpack[Material]
     ) -> None:
-        size = sides(name, size)
-        between(name, "size", min(size), 3 * WALL, 2.0, "m")
-        super().__init__(
-            name, size, color, tray((0, 0, 0), size, rgb(name, color)), [inside_of((0, 0, 0), size)], **material
-        )
+        size = checked_size(name, size)
+        # There must be some room between two walls.
+        checked_number(name, "size", min(size), 3 * WALL, MAX_LENGTH, "m")
+        shapes = tray_shapes((0, 0, 0), size, rgb_of(name, color))
+        inside = tray_inside((0, 0, 0), size)
+        super().__init__(name, size, color, shapes, [inside], **material)
 
 
 class Nut(Thing):
-    """A square ring with a handle along its x axis."""
+    """This is a flat square ring with a handle along its x axis. `hole` is the side of its square hole."""
 
     def __init__(self, name: str, hole: float = 0.046, color: str = "brown", **material: Unpack[Material]) -> None:
-        ring, reach, height, paint = length(name, "hole", hole) + 0.036, 0.055, 0.02, rgb(name, color)
-        centre: Triple = (-reach / 2, 0, 0)
-        handle = Part(HANDLE, (ring / 2, 0, 0), (reach, 0.026, height))
-        shapes = [
-            *walls(centre, (ring, ring, height), (ring - hole) / 2, paint),
-            box(handle.position, handle.size, paint),
-        ]
-        parts = [handle, Part("hole", centre, (hole, hole, height))]
-        super().__init__(name, (ring + reach, ring, height), color, shapes, parts, **material)
+        ring_side = checked_length(name, "hole", hole) + 0.036
+        handle_length = 0.055
+        height = 0.02
+        rgb = rgb_of(name, color)
+
+        # The origin is the centre of the ring and the handle together.
+        ring_centre: Triple = (-handle_length / 2, 0, 0)
+        handle = Part(HANDLE, (ring_side / 2, 0, 0), (handle_length, 0.026, height))
+        shapes = _four_walls(ring_centre, (ring_side, ring_side, height), (ring_side - hole) / 2, rgb)
+        shapes.append(box(handle.position, handle.size, rgb))
+        parts = [handle, Part(HOLE, ring_centre, (hole, hole, height))]
+        super().__init__(name, (ring_side + handle_length, ring_side, height), color, shapes, parts, **material)
 
 
-def walls(centre: Triple, size: Triple, thickness: float, color: Triple) -> list[Shape]:
-    """Four upright walls whose outside is the box of `size`."""
-    (x, y, z), (depth, width, height) = centre, size
-    return [
-        shape
-        for side in (-1, 1)
-        for shape in (
-            box((x + side * (depth - thickness) / 2, y, z), (thickness, width, height), color),
-            box((x, y + side * (width - thickness) / 2, z), (depth - 2 * thickness, thickness, height), color),
-        )
-    ]
+def tray_shapes(centre: Triple, size: Triple, rgb: Triple) -> list[Shape]:
+    """Return the floor and the four walls of an open box that has this centre and outer size."""
+    x, y, z = centre
+    depth, width, height = size
+    floor = box((x, y, z + (WALL - height) / 2), (depth, width, WALL), rgb)
+    walls = _four_walls((x, y, z + WALL / 2), (depth, width, height - WALL), WALL, rgb)
+    return [floor, *walls]
 
 
-def tray(centre: Triple, size: Triple, color: Triple) -> list[Shape]:
-    (x, y, z), (depth, width, height) = centre, size
-    floor = box((x, y, z + (WALL - height) / 2), (depth, width, WALL), color)
-    return [floor, *walls((x, y, z + WALL / 2), (depth, width, height - WALL), WALL, color)]
-
-
-def inside_of(centre: Triple, size: Triple) -> Part:
-    """The room within a `tray`."""
-    (x, y, z), (depth, width, height) = centre, size
+def tray_inside(centre: Triple, size: Triple) -> Part:
+    """Return the "inside" part of an open box that has this centre and outer size."""
+    x, y, z = centre
+    depth, width, height = size
     return Part(INSIDE, (x, y, z + WALL / 2), (depth - 2 * WALL, width - 2 * WALL, height - WALL))
+
+
+def _four_walls(centre: Triple, size: Triple, thickness: float, rgb: Triple) -> list[Shape]:
+    """Return four upright walls whose outer faces lie on the box that has this centre and size."""
+    x, y, z = centre
+    depth, width, height = size
+    walls = []
+    for side in (-1, 1):
+        walls.append(box((x + side * (depth - thickness) / 2, y, z), (thickness, width, height), rgb))
+        walls.append(box((x, y + side * (width - thickness) / 2, z), (depth - 2 * thickness, thickness, height), rgb))
+    return walls
+
+
+def _bowl_shapes(radius: float, height: float, rgb: Triple) -> list[Shape]:
+    """Return a bowl's base, and the segments of its wall."""
+    base_radius = max(radius - 0.6 * height, radius / 2)
+    bottom = -height / 2
+    top = height / 2
+    shapes = [cylinder((0, 0, bottom), (0, 0, bottom + WALL), base_radius, rgb)]
+
+    # These are the corners of the wall's cross-section, as (distance from the axis, z).
+    profile = [(base_radius, bottom), (base_radius - WALL, bottom + WALL), (radius, top), (radius - WALL, top)]
+    for segment in range(BOWL_SEGMENTS):
+        start_angle = 2 * math.pi * segment / BOWL_SEGMENTS
+        end_angle = 2 * math.pi * (segment + 1) / BOWL_SEGMENTS
+        vertices = []
+        for distance, z in profile:
+            for angle in (start_angle, end_angle):
+                vertices.append((distance * math.cos(angle), distance * math.sin(angle), z))
+        shapes.append(hull(np.array(vertices), rgb))
+    return shapes

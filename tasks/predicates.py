@@ -1,4 +1,9 @@
-"""The standard predicates. Each gives a truth value and a distance to being true."""
+"""This module defines the standard predicates, which are the conditions that a task's goal is made of.
+
+Each says whether it `holds` in a true state of the scene. Each also gives a `distance`: a rough estimate of the metres
+that the hand has yet to travel, from which an episode's progress is computed. A "thing" is an object of the scene, and
+a thing is "let go" when no arm touches it. Records store the names of these classes.
+"""
 
 import math
 from abc import abstractmethod
@@ -9,197 +14,253 @@ import numpy as np
 from capgym.errors import TaskError
 from capgym.robots.pose import Array, floats, norm
 from capgym.tasks.goals import Predicate
-from capgym.tasks.objects import HANDLE, INSIDE, Bowl
+from capgym.tasks.objects import HANDLE, HOLE, INSIDE, Bowl
 from capgym.tasks.scene import TABLE
 from capgym.tasks.state import PrivilegedState, ThingState
 from capgym.tasks.thing import Thing
 
 GRASP_COST = 0.05
-"""Metres that taking hold of something, or letting go of it, counts as in a distance."""
+"""In a distance, grasping something counts as this many metres, and so does letting go of it."""
+JOINT_TRAVEL_COST = 4 * GRASP_COST
+"""In a distance, the whole travel of a fixture's joint counts as this many metres."""
+MARK_COST = 0.004
+"""In a distance, each mark of a spill that is left counts as this many metres."""
 UPRIGHT_TILT = math.radians(10)
-SPILLING_TILT = math.radians(45)
-PART_SLACK = 0.015
-DROPPED = 0.05
-"""Metres above the table under which a nut's hole has dropped over its peg, with room for another nut below it."""
-OPEN, SHUT, PRESSED = 0.7, 0.03, 0.7
-"""Shares of a joint's travel."""
-
-
-def _has_fallen(true: ThingState, state: PrivilegedState) -> bool:
-    """Whether it has gone over the table's edge, which undoes any placement."""
-    return bool(true.position[2] < state.table_rise)
+"""A thing stands upright if it is tilted by less than this."""
+TIPPED_TILT = math.radians(45)
+"""A container or a nut that is tilted by more than this has tipped over."""
+PART_MARGIN = 0.015
+"""A hand is on a part, such as a handle, if it is within this many metres of that part's box."""
+DROPPED_HEIGHT = 0.05
+"""A nut has dropped if its hole is under this many metres above the table. That leaves room for a nut below it."""
+OPEN_SHARE = 0.7
+"""A joint is open once it has covered this share of its travel."""
+SHUT_SHARE = 0.03
+"""A joint is shut within this share of its travel."""
+PRESSED_SHARE = 0.7
+"""A button is pressed once it has covered this share of its travel."""
+RELEASED_SHARE = PRESSED_SHARE / 2
+"""A button has been released, and can be pressed anew, once it is back within this share of its travel."""
 
 
 @dataclass(eq=False)
 class About(Predicate):
-    """A predicate about one thing, which looks only at the present."""
+    """This is the base of the predicates that ask for something to be done with one `thing`.
+
+    They look only at the present state, unless a subclass says otherwise. A subclass defines `holds` and `_remaining`.
+    """
 
     thing: Thing
-    watches = False
+    needs_monitoring = False
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            value = getattr(self, each.name)
-            self._require(
-                each.type is not Thing or isinstance(value, Thing), f"an object as its {each.name}, not {value!r}"
-            )
+        for argument in fields(self):
+            if argument.type is Thing:
+                value = getattr(self, argument.name)
+                self._require(isinstance(value, Thing), f"an object as its {argument.name}, not {value!r}")
 
     @property
     def named_things(self) -> tuple[Thing, ...]:
+        """Return only the thing to be moved."""
         return (self.thing,)
 
     def distance(self, state: PrivilegedState) -> float:
-        return 0.0 if self.holds(state) else self._reach(state) + self._remaining(state) + GRASP_COST
+        """Return the metres that it takes to reach and grasp the thing, to move it, and to let go of it."""
+        if self.holds(state):
+            return 0.0
+        return self._distance_to_grasp(state) + self._remaining(state) + GRASP_COST
 
     @abstractmethod
     def _remaining(self, state: PrivilegedState) -> float:
-        """Metres that the thing itself has yet to move."""
+        """Return the metres that the thing itself has yet to move."""
 
-    def _reach(self, state: PrivilegedState) -> float:
-        true = state[self.thing]
-        if true.held_by:
+    def _distance_to_grasp(self, state: PrivilegedState) -> float:
+        """Return the metres for the nearest hand to reach and grasp the thing, by its handle if it has one."""
+        thing_state = state[self.thing]
+        if thing_state.held_by:
             return 0.0
-        target = true.part(HANDLE)[0].position if self.thing.part(HANDLE) else true.position
-        return min(norm(hand.pose.position - target) for hand in state.hands) + GRASP_COST
+        grasp_point = thing_state.position
+        if self.thing.part(HANDLE):
+            handle_pose, _ = thing_state.part(HANDLE)
+            grasp_point = handle_pose.position
+        return min(norm(hand.pose.position - grasp_point) for hand in state.hands) + GRASP_COST
 
-    def _require(self, satisfied: object, what: str) -> None:
-        if not satisfied:
-            raise TaskError(f"{type(self).__name__} needs {what}.")
+    def _require(self, condition: object, need: str) -> None:
+        """Raise a TaskError that says what the predicate needs, unless the condition is true."""
+        if not condition:
+            raise TaskError(f"{type(self).__name__} needs {need}.")
 
 
 @dataclass(eq=False)
 class On(About):
-    """`thing` rests on top of `support`, and the robot has let go of both."""
+    """This holds when `thing` rests on top of `support`, and the robot has let go of both."""
 
     support: Thing
 
-    @property
-    def named_things(self) -> tuple[Thing, ...]:
-        return (self.thing, self.support)
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require(self.support.joint or not self.support.part(INSIDE), f"a top; for {self.support.name}, use In")
+        # A drawer has an inside, but its cabinet has a top as well.
+        has_top = self.support.joint or not self.support.part(INSIDE)
+        self._require(has_top, f"a top; for {self.support.name}, use In")
+
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        """Return the thing and then its support."""
+        return (self.thing, self.support)
 
     def holds(self, state: PrivilegedState) -> bool:
-        top, below = state[self.thing], state[self.support]
-        offset = top.position - below.position
-        over = bool((abs(offset[:2]) <= below.extent[:2] / 2).all() and offset[2] > below.extent[2] / 2)
-        released = not top.touched_by and not below.held_by
-        rests = self.support.name in top.touching and TABLE not in top.touching and not _has_fallen(top, state)
-        return rests and over and released
+        """Return whether the thing touches the support and not the table, has its centre above it, and is let go."""
+        upper = state[self.thing]
+        lower = state[self.support]
+        touching = upper.touching
+        if self.support.name not in touching or TABLE in touching or _has_fallen(upper, state):
+            return False
+        offset = upper.position - lower.position
+        half_extent = lower.extent / 2
+        is_above = bool((abs(offset[:2]) <= half_extent[:2]).all() and offset[2] > half_extent[2])
+        return is_above and not upper.touched_by and not lower.held_by
 
     def _remaining(self, state: PrivilegedState) -> float:
-        top, below = state[self.thing], state[self.support]
-        return norm(below.position + floats((0, 0, (below.extent[2] + top.extent[2]) / 2)) - top.position)
+        upper = state[self.thing]
+        lower = state[self.support]
+        stacked_position = lower.position + floats((0, 0, (lower.extent[2] + upper.extent[2]) / 2))
+        return norm(stacked_position - upper.position)
 
 
 @dataclass(eq=False)
 class In(About):
-    """`thing` is within the container's walls, down past half of their height, and let go."""
+    """This holds when `thing` is let go within the walls of `container`, and reaches down past half their height."""
 
     container: Thing
-
-    @property
-    def named_things(self) -> tuple[Thing, ...]:
-        return (self.thing, self.container)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require(self.container.part(INSIDE), f"a container, and {self.container.name} has no inside")
 
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        """Return the thing and then its container."""
+        return (self.thing, self.container)
+
     def holds(self, state: PrivilegedState) -> bool:
-        true, (room, size) = state[self.thing], state[self.container].part(INSIDE)
-        if room.rotation[2, 2] < math.cos(SPILLING_TILT) or _has_fallen(true, state):
+        """Return whether the thing lies in the container's "inside" part, and the container has not tipped over."""
+        thing_state = state[self.thing]
+        inside_pose, inside_size = state[self.container].part(INSIDE)
+        if inside_pose.rotation[2, 2] < math.cos(TIPPED_TILT) or _has_fallen(thing_state, state):
             return False
-        x, y, z = room.inverse().apply(true.position).tolist()
-        # The box that stands for a bowl's inside also takes in some of the room under its flared wall.
-        if isinstance(self.container, Bowl) and (TABLE in true.touching or math.hypot(x, y) > size[0] / 2):
+
+        # From here on, positions are relative to the centre of the inside, along its axes.
+        x, y, z = inside_pose.inverse().apply(thing_state.position).tolist()
+        half_x, half_y, half_z = (inside_size / 2).tolist()
+        # The box that stands for a bowl's inside also takes in some of the space under its flared wall.
+        if isinstance(self.container, Bowl) and (TABLE in thing_state.touching or math.hypot(x, y) > half_x):
             return False
-        lowest = z - float(abs(room.rotation[:, 2] @ true.pose.rotation) @ self.thing.size) / 2
-        return abs(x) < size[0] / 2 and abs(y) < size[1] / 2 and z > -size[2] / 2 and lowest < 0 and not true.touched_by
+        is_within_walls = abs(x) < half_x and abs(y) < half_y and z > -half_z
+        up_in_thing_frame = inside_pose.rotation[:, 2] @ thing_state.pose.rotation
+        thing_height = float(abs(up_in_thing_frame) @ self.thing.size)
+        lowest_z = z - thing_height / 2
+        return is_within_walls and lowest_z < 0 and not thing_state.touched_by
 
     def _remaining(self, state: PrivilegedState) -> float:
-        return norm(state[self.container].part(INSIDE)[0].position - state[self.thing].position)
+        inside_pose, _ = state[self.container].part(INSIDE)
+        return norm(inside_pose.position - state[self.thing].position)
 
 
 @dataclass(eq=False)
 class Near(About):
-    """`thing` is let go beside the other, not on it: seen from above, their centres are `within` this many metres."""
+    """This holds when `thing` is let go beside `other`, with their centres `within` this many metres in x and y."""
 
     other: Thing
     within: float = 0.1
 
     @property
     def named_things(self) -> tuple[Thing, ...]:
+        """Return the thing and then the one that it is to be near."""
         return (self.thing, self.other)
 
     def holds(self, state: PrivilegedState) -> bool:
-        true, other = state[self.thing], state[self.other]
-        on_top = self.other.name in true.touching and true.position[2] > other.position[2] + other.extent[2] / 2
-        return self._remaining(state) == 0 and not true.touched_by and not on_top and not _has_fallen(true, state)
+        """Return whether the thing is close enough and let go, and is not on top of the other."""
+        thing_state = state[self.thing]
+        other_state = state[self.other]
+        other_top = other_state.position[2] + other_state.extent[2] / 2
+        is_on_top = self.other.name in thing_state.touching and thing_state.position[2] > other_top
+        is_close = self._remaining(state) == 0
+        return is_close and not thing_state.touched_by and not is_on_top and not _has_fallen(thing_state, state)
 
     def _remaining(self, state: PrivilegedState) -> float:
-        return max(norm((state[self.thing].position - state[self.other].position)[:2]) - self.within, 0.0)
+        offset = state[self.thing].position - state[self.other].position
+        return max(norm(offset[:2]) - self.within, 0.0)
 
 
 @dataclass(eq=False)
 class Around(About):
-    """A nut has dropped over a peg: its hole is around the peg's axis, it is under 5 cm high, and let go."""
+    """This holds when the nut `thing` has dropped over `peg`."""
 
     peg: Thing
 
-    @property
-    def named_things(self) -> tuple[Thing, ...]:
-        return (self.thing, self.peg)
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require(self.thing.part("hole"), f"a Nut, and {self.thing.name} has no hole")
+        self._require(self.thing.part(HOLE), f"a Nut, and {self.thing.name} has no hole")
+
+    @property
+    def named_things(self) -> tuple[Thing, ...]:
+        """Return the nut and then the peg."""
+        return (self.thing, self.peg)
 
     def holds(self, state: PrivilegedState) -> bool:
-        true, (hole, size) = state[self.thing], state[self.thing].part("hole")
+        """Return whether the peg's axis runs through the hole, and the nut is under 5 cm high and let go."""
+        nut = state[self.thing]
+        hole_pose, hole_size = nut.part(HOLE)
         # A nut that stands on its edge beside the peg has its hole close to the axis too.
-        if abs(hole.rotation[2, 2]) < math.cos(SPILLING_TILT) or _has_fallen(true, state):
+        if abs(hole_pose.rotation[2, 2]) < math.cos(TIPPED_TILT) or _has_fallen(nut, state):
             return False
-        offset = self._offset(state)
-        axis_in_hole = hole.rotation.T @ (offset * (-1, -1, 0))
-        return bool((abs(axis_in_hole[:2]) < size[:2] / 2).all() and offset[2] < DROPPED and not true.touched_by)
+        hole_offset = self._hole_offset(state)
+        hole_to_axis = hole_offset * (-1, -1, 0)
+        axis_in_hole_frame = hole_pose.rotation.T @ hole_to_axis
+        is_axis_in_hole = (abs(axis_in_hole_frame[:2]) < hole_size[:2] / 2).all()
+        return bool(is_axis_in_hole and hole_offset[2] < DROPPED_HEIGHT and not nut.touched_by)
 
     def _remaining(self, state: PrivilegedState) -> float:
-        return norm(self._offset(state))
+        return norm(self._hole_offset(state))
 
-    def _offset(self, state: PrivilegedState) -> Array:
-        foot = floats((*state[self.peg].position[:2], state.table_rise))
-        offset: Array = state[self.thing].part("hole")[0].position - foot
+    def _hole_offset(self, state: PrivilegedState) -> Array:
+        """Return the vector to the centre of the nut's hole from where the peg's axis meets the table."""
+        peg_foot = floats((*state[self.peg].position[:2], state.table_rise))
+        hole_pose, _ = state[self.thing].part(HOLE)
+        offset: Array = hole_pose.position - peg_foot
         return offset
 
 
 @dataclass(eq=False)
 class Upright(About):
-    """`thing` stands with its own z axis up, let go."""
+    """This holds when `thing` stands with its z axis up."""
 
     def holds(self, state: PrivilegedState) -> bool:
-        true = state[self.thing]
-        return self._tilt(state) < UPRIGHT_TILT and not true.touched_by and not _has_fallen(true, state)
+        """Return whether the thing is let go within 10° of upright, and has not fallen off the table."""
+        thing_state = state[self.thing]
+        return self._tilt(state) < UPRIGHT_TILT and not thing_state.touched_by and not _has_fallen(thing_state, state)
 
     def _remaining(self, state: PrivilegedState) -> float:
+        # This is the length of the arc along which its top has to swing.
         return self._tilt(state) * self.thing.size[2]
 
     def _tilt(self, state: PrivilegedState) -> float:
+        """Return the angle in radians between the thing's z axis and the vertical."""
         return math.acos(np.clip(state[self.thing].pose.rotation[2, 2], -1, 1))
 
 
 @dataclass(eq=False)
 class Lifted(About):
-    """The centre of `thing` is more than `height` above the table, and at least `arms` arms hold it."""
+    """This holds when at least `arms` arms hold `thing`, with its centre more than `height` metres above the table."""
 
     height: float = 0.1
     arms: int = 1
 
     def holds(self, state: PrivilegedState) -> bool:
-        lifted = state[self.thing]
-        return bool(lifted.position[2] > state.table_rise + self.height and len(lifted.held_by) >= self.arms)
+        """Return whether the thing is high enough, and enough arms hold it."""
+        thing_state = state[self.thing]
+        is_high_enough = thing_state.position[2] > state.table_rise + self.height
+        return bool(is_high_enough and len(thing_state.held_by) >= self.arms)
 
     def _remaining(self, state: PrivilegedState) -> float:
         return max(state.table_rise + self.height - float(state[self.thing].position[2]), 0.0)
@@ -207,100 +268,135 @@ class Lifted(About):
 
 @dataclass(eq=False)
 class Held(About):
-    """A hand has both fingers on `thing`. With `arm`, that one and no other; with `by`, on that part of it."""
+    """This holds when a hand has both fingers on `thing`.
+
+    Attributes:
+        arm: The number of the arm that must hold it, in which case no other arm may touch it.
+        by: The name of the part by which it must be held, such as "handle".
+    """
 
     arm: int | None = None
     by: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require(
-            self.by is None or self.thing.part(self.by), f'a part that {self.thing.name} has, not "{self.by}"'
-        )
+        if self.by is not None:
+            self._require(self.thing.part(self.by), f'a part that {self.thing.name} has, not "{self.by}"')
 
     def holds(self, state: PrivilegedState) -> bool:
-        self._require(self.arm in (None, *range(len(state.hands))), f"an arm that the rig has, not arm={self.arm}")
-        true = state[self.thing]
-        if self.arm is not None and not true.held_by == true.touched_by == {self.arm}:
-            return False
-        return any(self._is_on_part(true, state.hands[arm].pose.position) for arm in true.held_by)
+        """Return whether the right arm holds the thing by the right part."""
+        thing_state = state[self.thing]
+        if self.arm is not None:
+            self._require(self.arm in range(len(state.hands)), f"an arm that the rig has, not arm={self.arm}")
+            if thing_state.held_by != {self.arm} or thing_state.touched_by != {self.arm}:
+                return False
+        return any(self._is_on_part(thing_state, state.hands[arm].pose.position) for arm in thing_state.held_by)
 
-    def _is_on_part(self, true: ThingState, hand: Array) -> bool:
+    def _is_on_part(self, thing_state: ThingState, hand_position: Array) -> bool:
+        """Return whether a hand at this position is on the part by which the thing must be held, if there is one."""
         if self.by is None:
             return True
-        pose, size = true.part(self.by)
-        return bool((abs(pose.inverse().apply(hand)) < size / 2 + PART_SLACK).all())
+        part_pose, part_size = thing_state.part(self.by)
+        hand_in_part_frame = part_pose.inverse().apply(hand_position)
+        return bool((abs(hand_in_part_frame) < part_size / 2 + PART_MARGIN).all())
 
     def _remaining(self, state: PrivilegedState) -> float:
-        return 0.0 if self.arm is None else norm(state.hands[self.arm].pose.position - state[self.thing].position)
+        if self.arm is None:
+            return 0.0
+        return norm(state.hands[self.arm].pose.position - state[self.thing].position)
 
 
 @dataclass(eq=False)
-class _AboutJoint(About):
-    target = OPEN
+class _JointPredicate(About):
+    """This is the base of the predicates that compare a joint with `target_opening`, a share of its travel."""
+
+    target_opening = OPEN_SHARE
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require(self.thing.joint, f"a fixture with a joint, and {self.thing.name} has none")
 
     def holds(self, state: PrivilegedState) -> bool:
-        return state[self.thing].opening >= self.target
+        """Return whether the joint is open at least as far as the target."""
+        return state[self.thing].opening >= self.target_opening
 
     def _remaining(self, state: PrivilegedState) -> float:
-        return abs(state[self.thing].opening - self.target) * 4 * GRASP_COST
+        return abs(state[self.thing].opening - self.target_opening) * JOINT_TRAVEL_COST
 
 
-class Open(_AboutJoint):
-    """A drawer or door is at least 70% open."""
+class Open(_JointPredicate):
+    """This holds when a drawer or a door is at least 70% open."""
 
 
-class TurnedOn(_AboutJoint):
-    """A knob is at least 70% turned."""
+class TurnedOn(_JointPredicate):
+    """This holds when a knob is turned through at least 70% of its travel."""
 
 
-class Closed(_AboutJoint):
-    """A drawer, door or knob is within 3% of shut."""
+class Closed(_JointPredicate):
+    """This holds when a drawer, a door or a knob is within 3% of shut."""
 
-    target = SHUT
+    target_opening = SHUT_SHARE
 
     def holds(self, state: PrivilegedState) -> bool:
-        return state[self.thing].opening <= self.target
+        """Return whether the joint is open no further than the target."""
+        return state[self.thing].opening <= self.target_opening
 
 
 @dataclass(eq=False)
-class Pressed(_AboutJoint):
-    """A button has been pushed 70% of the way in, now or earlier."""
+class Pressed(_JointPredicate):
+    """This holds once a button has been pushed 70% of the way in, at any moment of this predicate's stage.
 
-    since: float = field(default=math.inf, init=False)
-    released: bool = field(default=True, init=False)
-    target = PRESSED
-    watches = True
+    Attributes:
+        pressed_at: The simulated time of the first press that counts, or infinity.
+        was_released: Whether the button has been up since the stage began. No press counts until it has.
+    """
+
+    pressed_at: float = field(default=math.inf, init=False)
+    was_released: bool = field(default=True, init=False)
+    target_opening = PRESSED_SHARE
+    needs_monitoring = True
 
     def holds(self, state: PrivilegedState) -> bool:
-        return state.time >= self.since or (self.released and super().holds(state))
+        """Return whether the button was pressed by the time of this state, or is being pressed in it."""
+        if state.time >= self.pressed_at:
+            return True
+        return self.was_released and super().holds(state)
 
     def begin(self, state: PrivilegedState) -> None:
-        # A press that is still going on belongs to the stage before.
-        self.since, self.released = math.inf, not super().holds(state)
+        """Forget earlier presses. A press that is still going on belongs to the stage before."""
+        self.pressed_at = math.inf
+        self.was_released = not super().holds(state)
 
     def observe(self, state: PrivilegedState) -> None:
+        """Note a press or a release, as `glance` does."""
         self.glance(state)
 
     def glance(self, state: PrivilegedState) -> bool:
-        before, opening = (self.since, self.released), state[self.thing].opening
-        if self.released and opening >= self.target:
-            self.since = min(self.since, state.time)
-        self.released = self.released or opening < PRESSED / 2
-        return (self.since, self.released) != before
+        """Note the first press or the first release, and return whether this state shows one."""
+        opening = state[self.thing].opening
+        if self.was_released and opening >= self.target_opening and state.time < self.pressed_at:
+            self.pressed_at = state.time
+            return True
+        if not self.was_released and opening < RELEASED_SHARE:
+            self.was_released = True
+            return True
+        return False
 
 
 class Wiped(Predicate):
-    """No mark of the scene's spill is left."""
+    """This holds when the scene's spill has been wiped off the table."""
 
-    watches = False
+    needs_monitoring = False
 
     def holds(self, state: PrivilegedState) -> bool:
-        return not len(state.marks)
+        """Return whether no mark of the spill is left."""
+        return len(state.marks) == 0
 
     def distance(self, state: PrivilegedState) -> float:
-        return 0.004 * len(state.marks)
+        """Return a distance in proportion to the number of marks that are left."""
+        return MARK_COST * len(state.marks)
+
+
+def _has_fallen(thing_state: ThingState, state: PrivilegedState) -> bool:
+    """Return whether the thing has gone over the table's edge, which undoes any placement."""
+    return bool(thing_state.position[2] < state.table_rise)

@@ -1,160 +1,116 @@
-"""The table, the floor, the walls and the lights around a scene's things."""
+"""This module adds the surroundings of a tabletop scene to a MuJoCo model: the table, floor, walls and lights.
 
-import itertools
+Only the table's top and the floor collide. The legs and the walls are there to be seen. Lengths are in metres.
+"""
+
 from dataclasses import dataclass
 
 import mujoco
-import numpy as np
 
-from capgym.errors import TaskError
 from capgym.robots import mjcf
-from capgym.robots.pose import Pose
+from capgym.robots.pose import Triple
 from capgym.robots.rig import Rig
 from capgym.robots.shapes import Shape, box
 from capgym.tasks.scene import TABLE
+from capgym.tasks.table import TABLE_THICKNESS, Rectangle, table_boards, table_outline
 
-TABLE_COLOR = (0.76, 0.69, 0.58)
-TABLE_THICKNESS = 0.05
 TABLE_HEIGHT = 0.75
-TABLE_X, TABLE_Y = (-0.3, 1.0), (-0.7, 0.7)
-BASE_MARGIN = 0.3
-"""Metres of table around each arm's base."""
-FLOOR_COLOR = (0.3, 0.33, 0.38)
-WALL_COLOR = (0.55, 0.61, 0.68)
-ROOM, WALL_HEIGHT = 6.0, 4.0
-SHOULDER_LINKS = 2
-"""An arm's first links, which stay by its base. They may be lower than a raised table, which has a hole for them."""
-HOLE_MARGIN = 0.01
-"""Metres between those links and the edge of the hole."""
-LEG_COLOR = (0.2, 0.2, 0.22)
+"""The table's top is this many metres above the floor, unless a robot file has raised it."""
+LEG_WIDTH = 0.06
+LEG_INSET = 0.08
+"""The centre of each leg is this many metres in from the table's edges."""
+ROOM_WIDTH = 6.0
+FLOOR_THICKNESS = 0.5
+WALL_HEIGHT = 4.0
+WALL_THICKNESS = 0.1
 
-# Each face gets its own shade, and none is under half as bright as another: perception relies on that
-# to tell shading from a change of colour.
-LIGHTS = (((-0.35, 0.2, -1.0), 0.42), ((-0.8, -0.6, -0.25), 0.2), ((0.6, 0.7, -0.2), 0.08))
-AMBIENT = 0.53
+LEG_RGB = (0.2, 0.2, 0.22)
+FLOOR_RGB = (0.3, 0.33, 0.38)
+WALL_RGB = (0.55, 0.61, 0.68)
 
 
 @dataclass(frozen=True)
-class _Rectangle:
-    """A part of the table's top, from the lowest x and y to the highest."""
+class _Light:
+    """This is a white directional light, with the strengths of its diffuse and ambient parts from 0 to 1."""
 
-    x: tuple[float, float]
-    y: tuple[float, float]
+    direction: Triple
+    diffuse: float
+    ambient: float = 0.0
 
-    @property
-    def centre(self) -> tuple[float, float]:
-        return sum(self.x) / 2, sum(self.y) / 2
 
-    @property
-    def size(self) -> tuple[float, float]:
-        return self.x[1] - self.x[0], self.y[1] - self.y[0]
+# These give each face of an object a different shade, and none is under half as bright as another. Perception relies on
+# that to tell shading from a change of colour.
+_LIGHTS = (
+    _Light((-0.35, 0.2, -1.0), diffuse=0.42, ambient=0.53),
+    _Light((-0.8, -0.6, -0.25), diffuse=0.2),
+    _Light((0.6, 0.7, -0.2), diffuse=0.08),
+)
 
 
 def add_room(spec: mujoco.MjSpec, rig: Rig) -> None:
-    """Add the table at the rig's height, and the room around it."""
-    xs = [*TABLE_X, *(mount.position[0] + side * BASE_MARGIN for mount in rig.arms for side in (-1, 1))]
-    ys = [*TABLE_Y, *(mount.position[1] + side * BASE_MARGIN for mount in rig.arms for side in (-1, 1))]
-    top = _Rectangle((min(xs), max(xs)), (min(ys), max(ys)))
-    holes = _holes(rig) if rig.table_rise > 0 else []
-    boards = [
-        box((*piece.centre, -TABLE_THICKNESS / 2), (*piece.size, TABLE_THICKNESS), TABLE_COLOR)
-        for piece in _around(holes, top)
-    ]
-    mjcf.add_shapes(spec, spec.worldbody.add_body(name=TABLE, pos=(0, 0, rig.table_rise)), boards)
+    """Add the table, with its top at z = `rig.table_rise`, and the room around it."""
+    outline = table_outline(rig)
+    boards = table_boards(rig, outline)
+    table_body = spec.worldbody.add_body(name=TABLE, pos=(0, 0, rig.table_rise))
+    mjcf.add_shapes(spec, table_body, boards)
 
     # The floor stays below the arms, however high the table is.
-    height = TABLE_HEIGHT + max(rig.table_rise, 0.0)
-    floor = box((0, 0, -height - 0.25), (ROOM, ROOM, 0.5), FLOOR_COLOR)
-    room = spec.worldbody.add_body(name="room", pos=(0, 0, rig.table_rise))
-    mjcf.add_shapes(spec, room, [*_legs(top, height), floor, *_walls(height)])
+    table_height = TABLE_HEIGHT + max(rig.table_rise, 0.0)
+    floor = box((0, 0, -table_height - FLOOR_THICKNESS / 2), (ROOM_WIDTH, ROOM_WIDTH, FLOOR_THICKNESS), FLOOR_RGB)
+    room_body = spec.worldbody.add_body(name="room", pos=(0, 0, rig.table_rise))
+    mjcf.add_shapes(spec, room_body, [*_legs(outline, table_height), floor, *_walls(table_height)])
+
     _add_lights(spec)
+    _set_render_quality(spec)
 
 
-def _holes(rig: Rig) -> list[_Rectangle]:
-    """A square in a raised table for each shoulder that is lower than its top, wide enough to turn in."""
-    arms = range(len(rig.arms))
-    spec = mjcf.new_spec()
-    solids = [[pair for pair in mjcf.add_arm(spec, arm, rig.arms[arm]) if pair[1].solid] for arm in arms]
-    model = spec.compile()
-    data = mujoco.MjData(model)
-    data.qpos[[model.joint(name).id for arm in arms for name in mjcf.joint_names(rig, arm)]] = rig.home
-    mujoco.mj_kinematics(model, data)
-    holes = []
-    for arm in arms:
-        base = model.body(mjcf.part_name(arm, "base")).id
-        x, y, _ = data.xpos[base + 1].tolist()
-        radius = 0.0
-        for geom, shape in solids[arm]:
-            body = int(model.geom_bodyid[geom.id])
-            corners = Pose.of(data.xpos[body], data.xquat[body]).apply(shape.corners)
-            sunk = corners[corners[:, 2] < rig.table_rise + HOLE_MARGIN]
-            if body == base or not len(sunk):
-                continue
-            if body <= base + SHOULDER_LINKS:
-                radius = max(radius, float(np.hypot(sunk[:, 0] - x, sunk[:, 1] - y).max()) + HOLE_MARGIN)
-            elif sunk[:, 2].min() < rig.table_rise:
-                raise TaskError(
-                    f"At home, {model.body(body).name} is in the table, whose top is z = {rig.table_rise:g}. "
-                    "Check the robot file's limits.table, or give it an arm.home that is clear of the table."
-                )
-        if radius:
-            holes.append(_Rectangle((x - radius, x + radius), (y - radius, y + radius)))
-    return holes
+def _legs(outline: Rectangle, table_height: float) -> list[Shape]:
+    """Return the table's four legs, in a frame in which its top is z = 0."""
+    centre_x, centre_y = outline.centre
+    length, width = outline.size
+    z = -(table_height + TABLE_THICKNESS) / 2
+    size = (LEG_WIDTH, LEG_WIDTH, table_height - TABLE_THICKNESS)
+    legs = []
+    for x_sign in (-1, 1):
+        for y_sign in (-1, 1):
+            x = centre_x + x_sign * (length / 2 - LEG_INSET)
+            y = centre_y + y_sign * (width / 2 - LEG_INSET)
+            legs.append(box((x, y, z), size, LEG_RGB, solid=False))
+    return legs
 
 
-def _around(holes: list[_Rectangle], top: _Rectangle) -> list[_Rectangle]:
-    """The top without the holes, in strips along y, so that there is no seam ahead of an arm."""
-    cuts = {*top.x, *(x for hole in holes for x in hole.x if top.x[0] < x < top.x[1])}
-    pieces = []
-    for strip in itertools.pairwise(sorted(cuts)):
-        gaps = sorted(hole.y for hole in holes if hole.x[0] < sum(strip) / 2 < hole.x[1])
-        start = top.y[0]
-        for low, high in [*gaps, (top.y[1], top.y[1])]:
-            if low > start:
-                pieces.append(_Rectangle(strip, (start, low)))
-            start = max(start, high)
-    return pieces
-
-
-def _legs(top: _Rectangle, height: float) -> list[Shape]:
-    (x, y), (length, width) = top.centre, top.size
-    return [
-        box(
-            (x + along * (length / 2 - 0.08), y + across * (width / 2 - 0.08), -(height + TABLE_THICKNESS) / 2),
-            (0.06, 0.06, height - TABLE_THICKNESS),
-            LEG_COLOR,
-            solid=False,
-        )
-        for along in (-1, 1)
-        for across in (-1, 1)
-    ]
-
-
-def _walls(height: float) -> list[Shape]:
-    return [
-        box(
-            (dx * ROOM / 2, dy * ROOM / 2, WALL_HEIGHT / 2 - height),
-            (0.1 if dx else ROOM, 0.1 if dy else ROOM, WALL_HEIGHT),
-            WALL_COLOR,
-            solid=False,
-        )
-        for dx, dy in ((-1, 0), (1, 0), (0, -1), (0, 1))
-    ]
+def _walls(table_height: float) -> list[Shape]:
+    """Return the room's four walls, in a frame in which the table's top is z = 0."""
+    z = WALL_HEIGHT / 2 - table_height
+    offsets = (-ROOM_WIDTH / 2, ROOM_WIDTH / 2)
+    walls = []
+    for x in offsets:
+        walls.append(box((x, 0.0, z), (WALL_THICKNESS, ROOM_WIDTH, WALL_HEIGHT), WALL_RGB, solid=False))
+    for y in offsets:
+        walls.append(box((0.0, y, z), (ROOM_WIDTH, WALL_THICKNESS, WALL_HEIGHT), WALL_RGB, solid=False))
+    return walls
 
 
 def _add_lights(spec: mujoco.MjSpec) -> None:
+    """Replace MuJoCo's headlight with fixed lights that make neither shadows nor highlights."""
     spec.visual.headlight.active = 0
-    for number, (direction, strength) in enumerate(LIGHTS):
+    for light in _LIGHTS:
         spec.worldbody.add_light(
             type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
-            dir=direction,
-            diffuse=(strength,) * 3,
-            ambient=(0.0 if number else AMBIENT,) * 3,
+            dir=light.direction,
+            diffuse=(light.diffuse, light.diffuse, light.diffuse),
+            ambient=(light.ambient, light.ambient, light.ambient),
             specular=(0.0, 0.0, 0.0),
             castshadow=False,
         )
-    # Multisampling would blend the depths of an edge's two sides into a point on neither.
-    spec.visual.quality.offsamples = 0
-    spec.visual.quality.shadowsize = 0
-    spec.visual.quality.numquads = 1
-    spec.visual.quality.numslices, spec.visual.quality.numstacks = 24, 8
+
+
+def _set_render_quality(spec: mujoco.MjSpec) -> None:
+    """Turn off multisampling and shadows, and draw shapes with few triangles."""
+    quality = spec.visual.quality
+    # Multisampling would blend the depths of an edge's two sides into a point that lies on neither.
+    quality.offsamples = 0
+    quality.shadowsize = 0
+    quality.numquads = 1
+    quality.numslices = 24
+    quality.numstacks = 8

@@ -1,4 +1,8 @@
-"""The true state of a scene. Only tasks, the expert and the critic may read it."""
+"""This module defines the true state of a scene, as the simulator has it and no sensor could measure it.
+
+Only tasks, the scripted expert and the critic may read it. Units are SI, and poses and velocities are in the base frame
+of the first arm. Arms are numbered from 0.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,49 +16,66 @@ from capgym.tasks.thing import Thing
 
 @dataclass(frozen=True, eq=False)
 class ThingState:
+    """This is the true state of one object of the scene at one time.
+
+    Attributes:
+        thing: The object's description, with its name, size and shapes.
+        pose: The pose of the centre of its bounding box.
+        opening: For a fixture such as a drawer, the share of its travel by which its joint is open. Otherwise it is 0.
+        moving_pose: The pose of the frame in which its parts are given. In a fixture, that frame moves with the joint.
+        touching: The names of the things that it is in contact with, which may include "table".
+        touched_by: The arms that are in contact with it.
+        held_by: The arms that have it between their fingers.
+        peak_force: The most that any one body has pressed on it at any physics step so far, in newtons. It is measured
+            only if the goal is monitored, as any with a rule, stages or a predicate of your own is.
+    """
+
     thing: Thing
     pose: Pose
     velocity: Array
     angular_velocity: Array
     opening: float
-    """For a fixture, the share of its joint's travel."""
     moving_pose: Pose
-    """The frame of its parts, which in a fixture moves with the joint."""
     touching: frozenset[str]
-    """The names of the things, and "table", that it is in contact with."""
     touched_by: frozenset[int]
-    """The arms in contact with it."""
     held_by: frozenset[int]
-    """The arms that have it between their fingers."""
     peak_force: float
-    """The most that any one body has pressed on it, in newtons, at any physics step. It is measured only for a
-    goal that watches the episode, as any with a rule, stages or a predicate of your own does."""
 
     @property
     def position(self) -> Array:
+        """Return the position of the centre of the object's bounding box."""
         return self.pose.position
 
     @property
     def extent(self) -> Array:
-        """The sides of the box around it that is aligned with the base frame."""
+        """Return the sides of the box around the object that is aligned with the base frame."""
         extent: Array = abs(self.pose.rotation) @ self.thing.size
         return extent
 
     @property
     def bottom(self) -> float:
-        """The height of its lowest point."""
+        """Return the z of the object's lowest point."""
         corners = np.concatenate([shape.corners for shape in self.thing.shapes])
         return float(self.pose.apply(corners)[:, 2].min())
 
     def part(self, name: str) -> tuple[Pose, Array]:
-        """The pose and size of a named part, such as "handle" or "inside"."""
-        if (part := self.thing.part(name)) is None:
+        """Return the present pose and the size of a named part, such as "handle" or "inside"."""
+        part = self.thing.part(name)
+        if part is None:
             raise TaskError(f'{self.thing.name} has no part "{name}".')
         return self.moving_pose @ Pose.of(part.position), floats(part.size)
 
 
 @dataclass(frozen=True, eq=False)
 class HandState:
+    """This is the true state of one arm's hand.
+
+    Attributes:
+        pose: The pose of its tool frame.
+        width: The gap between its fingers, or 0 if it has no gripper.
+        force: The force on it, or zeros if the arm senses no force.
+    """
+
     pose: Pose
     width: float
     force: Array
@@ -62,27 +83,48 @@ class HandState:
 
 @dataclass(frozen=True, eq=False)
 class PrivilegedState:
-    """A snapshot that shares no memory with the simulator. Index it with a thing or its name."""
+    """This is a snapshot of the whole scene, which shares no memory with the simulator.
+
+    Index it with a thing or with its name, as in `state["red cube"].position`.
+
+    Attributes:
+        time: The simulated seconds since the episode began.
+        things: Each object's state, by the object's name.
+        hands: The state of each arm's hand.
+        marks: The (x, y) of each mark of a spill that is still on the table.
+        table_rise: The z from which heights above the table count. It is 0 unless a robot file has moved the table.
+    """
 
     time: float
     things: Mapping[str, ThingState]
     hands: tuple[HandState, ...]
     marks: Array
-    """The (x, y) of each mark of a spill that is still there."""
     table_rise: float = 0.0
-    """The z from which heights above the table count. It is 0 unless a robot file has moved the table."""
 
-    def is_part(self, true: ThingState) -> bool:
-        """Whether it is one joint of a fixture that may have several, whose housing is a thing of its own."""
-        others = (other.thing for other in self.things.values() if not other.thing.joint)
-        return bool(true.thing.joint) and any(other.shapes == true.thing.shapes for other in others)
+    def is_part(self, thing_state: ThingState) -> bool:
+        """Return whether this thing stands for just one joint of a larger fixture, such as one drawer of a cabinet.
 
-    def box(self, true: ThingState) -> tuple[Pose, Array]:
-        """The pose and size of what its name stands for."""
-        if not (true.thing.joint and self.is_part(true)):
-            return true.pose, floats(true.thing.size)
-        corners = np.concatenate([shape.corners for shape in true.thing.joint.shapes])
-        return true.moving_pose @ Pose.of((corners.min(axis=0) + corners.max(axis=0)) / 2), np.ptp(corners, axis=0)
+        A thing has at most one joint. A fixture that may have several is therefore one thing for its housing, and
+        one more for each joint, which has the same fixed shapes as the housing.
+        """
+        thing = thing_state.thing
+        if not thing.joint:
+            return False
+        return any(not other.thing.joint and other.thing.shapes == thing.shapes for other in self.things.values())
+
+    def box(self, thing_state: ThingState) -> tuple[Pose, Array]:
+        """Return the pose and the size of the bounding box of what a thing's name stands for.
+
+        For one joint of a larger fixture, that is only what moves, such as the drawer without its cabinet.
+        """
+        joint = thing_state.thing.joint
+        if not joint or not self.is_part(thing_state):
+            return thing_state.pose, floats(thing_state.thing.size)
+        corners = np.concatenate([shape.corners for shape in joint.shapes])
+        centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
+        return thing_state.moving_pose @ Pose.of(centre), np.ptp(corners, axis=0)
 
     def __getitem__(self, thing: Thing | str) -> ThingState:
-        return self.things[thing if isinstance(thing, str) else thing.name]
+        if isinstance(thing, str):
+            return self.things[thing]
+        return self.things[thing.name]

@@ -1,4 +1,4 @@
-"""The class that a task extends."""
+"""This module defines `Task`, the class that every task extends."""
 
 from abc import ABC, abstractmethod
 
@@ -12,34 +12,38 @@ from capgym.tasks.success_rule import AT_REST, SuccessRule
 
 
 class Task(ABC):
-    """A scene and a goal, drawn anew from each seed."""
+    """A task draws a scene and a goal anew from each seed. A subclass defines `build`, and gives an `instruction`.
+
+    Attributes:
+        instruction: What the policy is told to do. Set it on the class, or in `build` if it depends on the seed.
+        version: Raise this whenever the goal, the instruction or the scene changes, since earlier scores then do not
+            compare with later ones.
+        rig: The arms and the cameras.
+        solution: A reference program, which the scripted expert plays in place of planning.
+        starts: The number of initial states, if the task has a fixed list of them. Seeds beyond that repeat them.
+        digest: A hash of the data files that define the task, if it has any. Each episode's record keeps it.
+        success_rule: This says when the goal has to hold. A benchmark that has an official rule names that here.
+    """
 
     instruction: str = ""
-    """What the policy is told. `build` may set it."""
     version: int = 1
-    """Raise it whenever the goal, the instruction or the scene changes, since earlier scores then do not compare."""
     rig: Rig = Rig()
-    """The arms and cameras."""
     solution: str | None = None
-    """A reference program, which the expert plays in place of planning."""
     starts: int | None = None
-    """If it has a fixed list of starts, how many: seeds beyond that repeat them."""
     digest: str = ""
-    """Of the data files that define it, for the record."""
     success_rule: SuccessRule = AT_REST
-    """This says when the goal has to hold. A benchmark with an official rule of its own names that here."""
 
     @abstractmethod
     def build(self, scene: Scene, rng: Generator) -> Goal:
         """Add the objects to `scene` and return the goal. Take all randomness from `rng`."""
 
     def expert_turn(self, state: PrivilegedState) -> str | None:
-        """Code for the expert's next turn, where its own planning would not do. None leaves the turn to it."""
+        """Return the code of the scripted expert's next turn, or None to let the expert plan that turn itself."""
         return None
 
 
 class DataTask(Task):
-    """This is a task that is defined by data files and not by Python code, as LIBERO's tasks are.
+    """This is a task that is defined by data files and not by Python code.
 
     Its `digest` covers all that it builds, and its errors name the place in those files themselves.
     """

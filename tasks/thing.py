@@ -1,14 +1,19 @@
-"""What every object of a scene is, as plain data."""
+"""This module defines `Thing`, the base class of every object in a scene, and the values that describe one.
+
+A thing is immutable plain data: shapes, a mass and contact properties. It has no pose, which the scene gives it. Most
+things are free rigid bodies. A fixture is a thing that is bolted to the table and has one joint, such as a drawer.
+Lengths are in metres, and positions are in the thing's frame, whose origin is the centre of its bounding box.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Literal, TypedDict, Unpack
 
 from capgym.errors import TaskError, unknown_name
 from capgym.robots.pose import Quad, Triple
 from capgym.robots.shapes import Shape
+from capgym.tasks.validation import checked_number
 
 COLORS: dict[str, Triple] = {
     "red": (0.85, 0.13, 0.12),
@@ -24,41 +29,68 @@ COLORS: dict[str, Triple] = {
     "gray": (0.42, 0.42, 0.42),
     "black": (0.09, 0.09, 0.09),
 }
+"""These are the colours that an object may have, each with its red, green and blue from 0 to 1."""
 WOOD_DENSITY = 700.0
-SIZE_LIMITS = (0.002, 2.0)
-FRICTION_LIMITS = (0.01, 10.0)
+"""An object that is given no mass has this density, in kg/m³."""
+DEFAULT_FRICTION = 1.0
+"""An object that is given no friction has this one, which is also that of the table and the fingers."""
+DEFAULT_SOFTNESS = 0.006
+"""An object that is given no softness has contacts with this time constant, in seconds."""
+MIN_FRICTION = 0.01
+MAX_FRICTION = 10.0
 
 
 class Material(TypedDict, total=False):
-    """What every object also takes."""
+    """These are the optional keyword arguments that give an object its physical properties.
+
+    Attributes:
+        mass: The mass in kilograms. Without it, the object weighs what its file says, or else what wood does.
+        friction: The sliding friction. Against the table and the fingers, whose friction is 1, the coefficient of the
+            contact is the square root of this.
+        softness: The time constant of the object's contacts, in seconds.
+        fixed: Whether the object is bolted to the table.
+    """
 
     mass: float
-    """Kilograms. Without it, the object weighs what its file says, or else what wood does."""
     friction: float
-    """Against the table and the fingers, whose own is 1, the coefficient is the square root of this."""
     softness: float
-    """The time constant of its contacts, in seconds."""
     fixed: bool
-    """Bolted to the table."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """A named box in a thing's frame, such as a handle or the inside of a container."""
+    """This is a named box in a thing's frame, such as a handle or the inside of a container.
+
+    A part only marks a volume for goals and the expert to refer to. It is not drawn, and nothing collides with it.
+
+    Attributes:
+        position: The centre of the box.
+        size: The full lengths of its sides.
+    """
 
     name: str
     position: Triple
     size: Triple
 
     def __post_init__(self) -> None:
-        # Things are keys of a cache, and a user may give lists.
+        # Things have to be hashable, since they are keys of a cache, and a user may give lists.
         object.__setattr__(self, "position", tuple(self.position))
         object.__setattr__(self, "size", tuple(self.size))
 
 
 @dataclass(frozen=True)
 class Joint:
-    """What moves in a fixture: from 0 to `travel`, along or about `axis`. The fixture's parts move with it."""
+    """This describes a fixture's joint and the shapes that move with it. The fixture's parts move with it too.
+
+    Attributes:
+        axis: The direction along which it slides, or about which it turns, as it opens.
+        anchor: A point on a hinge's axis.
+        travel: Its position when it is fully open, in metres or radians. It is shut at 0.
+        shapes: The shapes that move, as they are when it is shut.
+        friction: Its dry friction, in N or N·m.
+        damping: Its viscous damping, in N·s/m or N·m·s/rad.
+        spring: The stiffness of a spring that shuts it, in N/m or N·m/rad.
+    """
 
     kind: Literal["slide", "hinge"]
     axis: Triple
@@ -72,19 +104,25 @@ class Joint:
 
 @dataclass(frozen=True)
 class Inertia:
-    """How a thing's mass is spread, whatever that mass is."""
+    """This says how a thing's mass is distributed, whatever that mass is.
+
+    Attributes:
+        centre: The centre of mass.
+        axes: The orientation of the principal axes, as a quaternion (w, x, y, z).
+        moments: The principal moments of inertia for each kilogram, in m².
+    """
 
     centre: Triple
-    """The centre of mass, in the thing's frame."""
     axes: Quad
-    """The orientation of the principal axes."""
     moments: Triple
-    """The principal moments for each kilogram, in m²."""
 
 
 @dataclass(frozen=True)
 class TurningFriction:
-    """A shape's resistance to spinning and to rolling, in metres, as MuJoCo has them. None leaves our own."""
+    """This is a shape's friction against spinning and against rolling, in metres, as MuJoCo defines them.
+
+    None leaves the default in place.
+    """
 
     torsional: float | None = None
     rolling: float | None = None
@@ -92,7 +130,20 @@ class TurningFriction:
 
 @dataclass(frozen=True, init=False)
 class Thing:
-    """A rigid body, or a fixture with one joint. Its origin is the centre of the box whose sides are `size`."""
+    """This is an object of a scene: a rigid body, or a fixture with one joint.
+
+    `Material` explains `mass`, `friction`, `softness` and `fixed`, which the constructor takes as keywords.
+
+    Attributes:
+        name: The name by which goals, states and messages refer to it. It is unique in its scene.
+        size: The sides of its bounding box, whose centre is its origin.
+        color: The name of its main colour, which is one of `COLORS`.
+        shapes: The convex shapes that it is made of, without those that move with its joint.
+        parts: Its named volumes, such as "handle" and "inside".
+        joint: Its joint, if it is a fixture. A thing with a joint is always `fixed`.
+        inertia: The inertia that its file states. Without it, the mass is spread evenly through the solid shapes.
+        turning_friction: The torsional and rolling friction that its file states, for each of the shapes.
+    """
 
     name: str
     size: Triple
@@ -105,9 +156,7 @@ class Thing:
     softness: float
     fixed: bool
     inertia: Inertia | None = None
-    """From a file. Without it, the mass is spread evenly through the solid shapes."""
     turning_friction: tuple[TurningFriction, ...] = ()
-    """From a file, for each of the shapes."""
 
     def __init__(
         self,
@@ -121,60 +170,56 @@ class Thing:
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise TaskError(f"An object's name must be some text, got {name!r}.")
-        for key in set(material) - set(Material.__annotations__):
-            raise TaskError(f"{name}: {unknown_name('property', key, Material.__annotations__)}")
-        if "mass" not in material:
-            material["mass"] = WOOD_DENSITY * sum(shape.volume for shape in shapes if shape.solid)
-        values = {
-            "name": name,
-            "size": tuple(size),
-            "color": color_word(name, color),
-            "shapes": tuple(shapes),
-            "parts": tuple(parts),
-            "joint": joint,
-            "mass": between(name, "mass", material["mass"], 1e-6, 1e4, "kg"),
-            "friction": between(name, "friction", material.get("friction", 1.0), *FRICTION_LIMITS),
-            "softness": between(name, "softness", material.get("softness", 0.006), 0.001, 0.1, "s"),
-            "fixed": bool(joint or material.get("fixed")),
-        }
-        for field, value in values.items():
-            object.__setattr__(self, field, value)
+        unknown_keys = list(set(material) - set(Material.__annotations__))
+        if unknown_keys:
+            raise TaskError(f"{name}: {unknown_name('property', unknown_keys[0], Material.__annotations__)}")
+
+        if "mass" in material:
+            mass = material["mass"]
+        else:
+            mass = WOOD_DENSITY * sum(shape.volume for shape in shapes if shape.solid)
+        friction = material.get("friction", DEFAULT_FRICTION)
+        softness = material.get("softness", DEFAULT_SOFTNESS)
+
+        # The class is frozen, so plain assignment would raise.
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "size", tuple(size))
+        object.__setattr__(self, "color", _checked_color(name, color))
+        object.__setattr__(self, "shapes", tuple(shapes))
+        object.__setattr__(self, "parts", tuple(parts))
+        object.__setattr__(self, "joint", joint)
+        object.__setattr__(self, "mass", checked_number(name, "mass", mass, 1e-6, 1e4, "kg"))
+        object.__setattr__(self, "friction", checked_number(name, "friction", friction, MIN_FRICTION, MAX_FRICTION))
+        object.__setattr__(self, "softness", checked_number(name, "softness", softness, 0.001, 0.1, "s"))
+        object.__setattr__(self, "fixed", bool(joint or material.get("fixed")))
 
     def part(self, name: str) -> Part | None:
-        return next((part for part in self.parts if part.name == name), None)
+        """Return the part of that name, or None if the thing has none."""
+        for part in self.parts:
+            if part.name == name:
+                return part
+        return None
 
     @property
     def footprint(self) -> tuple[float, float]:
-        """The circle on the table that it needs to itself: how far along its x axis the centre is, and the radius."""
+        """Return the circle on the table that the thing needs to itself.
+
+        The circle is given as the offset of its centre along the thing's x axis, and its radius.
+        """
         return 0.0, math.hypot(self.size[0], self.size[1]) / 2
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
 
-def between(name: str, what: str, value: object, low: float, high: float, unit: str = "") -> float:
-    if not isinstance(value, Real) or not low <= float(value) <= high:
-        raise TaskError(f"{name}: {what} must be from {low:g} to {f'{high:g} {unit}'.strip()}, got {value!r}.")
-    return float(value)
+def rgb_of(thing_name: str, color: str) -> Triple:
+    """Return the red, green and blue of a named colour. The error for an unknown colour names the thing."""
+    return COLORS[_checked_color(thing_name, color)]
 
 
-def length(name: str, what: str, value: object) -> float:
-    return between(name, what, value, *SIZE_LIMITS, "m")
-
-
-def sides(name: str, size: Sequence[float]) -> Triple:
-    if isinstance(size, Real | str) or len(size) != 3:
-        raise TaskError(f"{name}: size must be 3 side lengths in metres, got {size!r}.")
-    x, y, z = (length(name, "size", side) for side in size)
-    return x, y, z
-
-
-def color_word(name: str, color: str) -> str:
-    word = str(color).strip().lower().replace("grey", "gray")
-    if word not in COLORS:
-        raise TaskError(f"{name}: {unknown_name('color', color, COLORS)}")
-    return word
-
-
-def rgb(name: str, color: str) -> Triple:
-    return COLORS[color_word(name, color)]
+def _checked_color(thing_name: str, color: str) -> str:
+    """Return the colour's name as `COLORS` spells it, in whichever letter case it was given."""
+    spelling = str(color).strip().lower().replace("grey", "gray")
+    if spelling not in COLORS:
+        raise TaskError(f"{thing_name}: {unknown_name('color', color, COLORS)}")
+    return spelling

@@ -1,101 +1,134 @@
-"""Predicates for the built-in tasks with two arms. They remember how the thing got into the air."""
+"""This module defines the predicates of the built-in tasks that have two arms.
+
+The final state cannot show whether an object ("thing") was really handed over, or really carried by both arms. These
+predicates therefore observe the state each 50 simulated ms, and remember how the thing got into the air.
+"""
 
 import math
 from collections.abc import Collection
 
 from capgym.robots.pose import Array
-from capgym.tasks.conditions import Raised
 from capgym.tasks.objects import HANDLE
 from capgym.tasks.predicates import Held
 from capgym.tasks.state import PrivilegedState, ThingState
+from capgym.tasks.strict_predicates import Raised
 from capgym.tasks.thing import Thing
 
-AIRBORNE = 0.01
-"""Metres above the table at which a thing has been picked up, and is no longer just tipped or dragged."""
-GRIP_FLICKER = 0.075
-"""Seconds for which a grip still counts after it was seen. It forgives one look at which a finger had lost contact."""
+AIRBORNE_HEIGHT = 0.01
+"""A thing that is this many metres above the table has been picked up, and is no longer just tipped or dragged."""
+GRIP_MEMORY = 0.075
+"""A grip counts for this many seconds after it was seen. That forgives one observation with a finger out of contact."""
 
 
 class _RecentGrips:
-    """Which arms hold a thing, or did a moment ago."""
+    """This remembers which arms have held a thing within the last `GRIP_MEMORY` seconds."""
 
     def __init__(self) -> None:
-        self._seen_at: dict[int, float] = {}
+        self._last_seen: dict[int, float] = {}
 
-    def update(self, arms: Collection[int], time: float) -> set[int]:
-        self._seen_at |= dict.fromkeys(arms, time)
-        return {arm for arm, seen_at in self._seen_at.items() if time - seen_at < GRIP_FLICKER}
+    def update(self, holding_arms: Collection[int], time: float) -> set[int]:
+        """Note the arms that hold the thing at this time, and return those that count as holding it."""
+        for arm in holding_arms:
+            self._last_seen[arm] = time
+        return {arm for arm, seen_at in self._last_seen.items() if time - seen_at < GRIP_MEMORY}
 
 
 class HandedOver(Held):
-    """`giver` alone picked `thing` up and passed it in the air to `taker`, which alone holds it by its handle."""
+    """This holds when one arm has picked `thing` up and passed it in the air to another, which holds its handle.
 
-    watches = True
+    Args:
+        giver: The number of the arm that must pick it up alone.
+        taker: The number of the arm that must hold it alone in the end. It is kept as `arm`.
+    """
+
+    needs_monitoring = True
 
     def __init__(self, thing: Thing, giver: int, taker: int) -> None:
         super().__init__(thing, arm=taker, by=HANDLE)
-        self.giver, self._grips = giver, _RecentGrips()
-        self._is_airborne = self._is_picked_up = self._is_passed = False
+        self.giver = giver
+        self._forget()
+
+    def _forget(self) -> None:
+        self._grips = _RecentGrips()
+        self._is_airborne = False
+        self._is_lifted_by_giver = False
+        self._is_passed = False
 
     def begin(self, state: PrivilegedState) -> None:
-        self._grips = _RecentGrips()
-        self._is_airborne = self._is_picked_up = self._is_passed = False
+        """Forget any earlier handover."""
+        self._forget()
         super().begin(state)
 
     def observe(self, state: PrivilegedState) -> None:
-        true = state[self.thing]
-        holders = self._grips.update(true.held_by, state.time)
-        was_airborne, self._is_airborne = self._is_airborne, true.bottom > state.table_rise + AIRBORNE
+        """Follow the thing from the table into the giver's hand, and from there into the taker's."""
+        thing_state = state[self.thing]
+        holders = self._grips.update(thing_state.held_by, state.time)
+        was_airborne = self._is_airborne
+        self._is_airborne = thing_state.bottom > state.table_rise + AIRBORNE_HEIGHT
         if self._is_passed and self.arm in holders:
+            # The handover stands for as long as the taker keeps hold.
             return
         if not self._is_airborne or self.giver not in holders:
-            self._is_picked_up = False
+            self._is_lifted_by_giver = False
         elif not was_airborne:
-            self._is_picked_up = self.arm not in holders
-        self._is_passed = self._is_picked_up and self.arm in true.held_by
+            # The thing has just left the table, and the taker must not have helped.
+            self._is_lifted_by_giver = self.arm not in holders
+        self._is_passed = self._is_lifted_by_giver and self.arm in thing_state.held_by
 
     def holds(self, state: PrivilegedState) -> bool:
+        """Return whether the thing was passed in the air, and the taker alone now holds it by its handle."""
         return self._is_passed and super().holds(state)
 
-    def _is_on_part(self, true: ThingState, hand: Array) -> bool:
-        # With no slack along the handle, or a grip on the head at its end would pass.
-        handle, size = true.part(HANDLE)
-        along = handle.inverse().apply(hand)[0]
-        return super()._is_on_part(true, hand) and bool(along > -size[0] / 2)
+    def _is_on_part(self, thing_state: ThingState, hand_position: Array) -> bool:
+        """Allow no margin at the handle's -x end, where a grip on a hammer's head would otherwise pass."""
+        handle_pose, handle_size = thing_state.part(HANDLE)
+        x_along_handle = handle_pose.inverse().apply(hand_position)[0]
+        return super()._is_on_part(thing_state, hand_position) and bool(x_along_handle > -handle_size[0] / 2)
 
 
 class CarriedByHandles(Raised):
-    """`Raised`, with one handle in each of two hands ever since it left the table.
+    """This holds when `thing` is in the air, and has had one handle in each of two hands ever since it left the table.
 
-    The handles stick out along the thing's x axis, and begin `handles_from` metres from its centre.
+    Args:
+        clearance: The metres by which all of it must be above the table.
+        handles_from: The metres from its centre at which the two handles begin. They stick out along its x axis.
     """
 
-    watches = True
+    needs_monitoring = True
 
     def __init__(self, thing: Thing, clearance: float, handles_from: float) -> None:
         super().__init__(thing, clearance, arms=2)
         self._handles_from = handles_from
-        self._grips, self._is_mishandled = _RecentGrips(), False
+        self._forget()
+
+    def _forget(self) -> None:
+        self._grips = _RecentGrips()
+        self._is_mishandled = False
 
     def begin(self, state: PrivilegedState) -> None:
-        self._grips, self._is_mishandled = _RecentGrips(), False
+        """Forget any earlier lift."""
+        self._forget()
         super().begin(state)
 
     def observe(self, state: PrivilegedState) -> None:
-        holders = self._grips.update(self._on_handles(state), state.time)
-        if state[self.thing].bottom <= state.table_rise + AIRBORNE:
+        """Note if the thing is in the air without a hand on each handle. Setting it down allows another try."""
+        holders = self._grips.update(self._arms_on_handles(state), state.time)
+        if state[self.thing].bottom <= state.table_rise + AIRBORNE_HEIGHT:
             self._is_mishandled = False
         elif len(holders) < self.arms:
             self._is_mishandled = True
 
     def holds(self, state: PrivilegedState) -> bool:
-        return not self._is_mishandled and len(self._on_handles(state)) == self.arms and super().holds(state)
+        """Return whether the thing was lifted properly, is still held by both handles, and is high enough."""
+        return not self._is_mishandled and len(self._arms_on_handles(state)) == self.arms and super().holds(state)
 
-    def _on_handles(self, state: PrivilegedState) -> list[int]:
-        """The arms that hold it by a handle, at most one for each handle."""
-        true, arm_at_side = state[self.thing], {}
-        for arm in true.held_by:
-            along = true.pose.inverse().apply(state.hands[arm].pose.position)[0]
-            if abs(along) > self._handles_from:
-                arm_at_side[math.copysign(1, along)] = arm
-        return list(arm_at_side.values())
+    def _arms_on_handles(self, state: PrivilegedState) -> list[int]:
+        """Return the arms that hold the thing by a handle, with at most one arm for each handle."""
+        thing_state = state[self.thing]
+        arm_by_side = {}
+        for arm in thing_state.held_by:
+            hand_x = thing_state.pose.inverse().apply(state.hands[arm].pose.position)[0]
+            if abs(hand_x) > self._handles_from:
+                side = math.copysign(1, hand_x)
+                arm_by_side[side] = arm
+        return list(arm_by_side.values())

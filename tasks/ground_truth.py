@@ -1,0 +1,84 @@
+"""This module reads ground truth out of a running simulation: the scene's state, peak forces, and what rays hit."""
+
+from collections.abc import Collection, Mapping
+
+import mujoco
+import numpy as np
+
+from capgym.robots.pose import Array
+from capgym.robots.sim.physics import Physics
+from capgym.robots.sim.raycast import VISIBLE_GROUPS
+from capgym.robots.sim.robot import SimRobot
+from capgym.tasks.body_index import WORLD_BODY, BodyIndex, Owner
+from capgym.tasks.compiled_scene import Binding
+from capgym.tasks.lazy_state import LazyState
+from capgym.tasks.scene import Scene
+from capgym.tasks.spill import Spill
+from capgym.tasks.state import PrivilegedState
+
+
+class GroundTruth:
+    """This answers questions about one episode's simulation in terms of the scene's objects ("things")."""
+
+    def __init__(
+        self, scene: Scene, bindings: Mapping[str, Binding], physics: Physics, robot: SimRobot, spill: Spill
+    ) -> None:
+        self._physics = physics
+        self._robot = robot
+        self._spill = spill
+        self._index = BodyIndex(scene, bindings, physics.model)
+        self._geom_bodies: list[int] = physics.model.geom_bodyid.tolist()
+        self._peak_forces: Mapping[Owner, float] = {}
+
+    def state(self, only: Collection[str] | None = None) -> PrivilegedState:
+        """Return the present state. With `only`, it has just the things of those names, and no hands."""
+        return self.lazy_state(self._physics.time).evaluated(only)
+
+    def lazy_state(self, time: float) -> LazyState:
+        """Return the present state, stamped with `time`, in a form that is cheap enough for every physics step."""
+        return LazyState(time, self._index, self._physics.data, self._robot, self._peak_forces, self._spill.remaining)
+
+    def update_peak_forces(self) -> None:
+        """Raise each thing's peak force to the total normal force with which any one body now presses on it."""
+        force_by_pair: dict[tuple[int, int], float] = {}
+        for first_geom, second_geom, force in self._physics.contact_forces():
+            first_body = self._geom_bodies[first_geom]
+            second_body = self._geom_bodies[second_geom]
+            # MuJoCo orders a contact's geoms by their types, so the same two bodies may come in either order.
+            pair = (first_body, second_body) if first_body < second_body else (second_body, first_body)
+            force_by_pair[pair] = force_by_pair.get(pair, 0.0) + force
+
+        for pair, total_force in force_by_pair.items():
+            for body in pair:
+                owner = self._index.owners[body]
+                if total_force > self._peak_forces.get(owner, 0.0):
+                    # The mapping is replaced and never changed, since earlier states share it.
+                    peak_forces = dict(self._peak_forces)
+                    peak_forces[owner] = total_force
+                    self._peak_forces = peak_forces
+
+    def hits(self, origin: Array, directions: Array) -> tuple[list[str | None], Array]:
+        """Cast rays from one point, and find the first visible geom that each of them hits.
+
+        Args:
+            origin: The point, in the base frame of the first arm.
+            directions: One row (x, y, z) for each ray.
+
+        Returns:
+            For each ray, the name of the thing that it hits, or "table", or None for anything else, such as the
+            robot. Then, for each ray, the distance to the hit as a multiple of its direction vector.
+        """
+        model = self._physics.model
+        data = self._physics.data
+        count = len(directions)
+        geoms = np.empty(count, np.int32)
+        distances = np.empty(count)
+        rays = directions.ravel()
+        # Static geoms are included (True), no body is excluded (-1), and no normals are asked for (None).
+        mujoco.mj_multiRay(
+            model, data, origin, rays, VISIBLE_GROUPS, True, -1, geoms, distances, None, count, mujoco.mjMAXVAL
+        )
+        # A ray that hits nothing gets the geom -1.
+        bodies = np.where(geoms < 0, WORLD_BODY, model.geom_bodyid[geoms])
+        names_by_body = [owner if isinstance(owner, str) else None for owner in self._index.owners]
+        return [names_by_body[body] for body in bodies.tolist()], distances
