@@ -40,11 +40,32 @@ def test_its_code_carries_no_position_from_true_state(make):
     assert len({re.search(r"object_at\(.*?\)", program)[0] for program in programs}) == 6
 
 
-def test_in_text_mode_it_never_reads_true_state(make, monkeypatch):
+class Restricted:
+    """Stands for `target`, and lets only the dotted paths in `allowed` be read. It lists any other in `refused`."""
+
+    def __init__(self, target, allowed, refused, path=""):
+        self._target, self._allowed, self._refused, self._path = target, allowed, refused, path
+
+    def __getattr__(self, name):
+        path = self._path + name
+        if path in self._allowed:
+            return getattr(self._target, name)
+        if any(each.startswith(f"{path}.") for each in self._allowed):
+            return Restricted(getattr(self._target, name), self._allowed, self._refused, f"{path}.")
+        self._refused.append(path)
+        raise AssertionError(f"The expert read env.{path}")
+
+    def values(self):
+        return [Restricted(each, self._allowed, self._refused, self._path) for each in self._target.values()]
+
+
+def test_in_text_mode_it_never_reads_true_state(make):
     env = make("capbench/restack")
-    monkeypatch.setattr(env, "privileged_state", None)
-    monkeypatch.setattr("capgym.expert.pointing.pixel_on", None)
-    assert play(env, Expert(env), 0).success
+    # The goal is the instruction's meaning, and the prompt states the rig and the options.
+    allowed = {"options", "turn", "world.goal", "world.task", "world.scene.rig", "world.scene.placements.hidden"}
+    refused = []
+    assert play(env, Expert(Restricted(env, allowed, refused)), 0).success
+    assert refused == []
 
 
 class Sabotaged(Expert):

@@ -34,6 +34,7 @@ from capgym.tasks import (
     Sphere,
     TurnedOn,
     Upright,
+    Wiped,
 )
 from tests.support import PICK_RED, one_cube, play_turn, task_of
 
@@ -84,6 +85,31 @@ def test_a_predicate_gives_its_truth_and_a_distance_that_is_zero_only_then(make,
         env = make(task_of(build))
         assert env.step("wait(0.2)")[4]["success"] == expected
         assert (env.world.goal.distance(env.privileged_state()) == 0) == expected
+
+
+def test_a_predicate_names_the_thing_to_move_and_then_where_it_goes():
+    cube, other, bowl = Cube("cube", 0.04, "red"), Cube("other", 0.04, "blue"), Bowl("bowl")
+    nut, peg, button = Nut("nut"), Peg("peg"), Button("button")
+    assert On(cube, other).named_things == Near(cube, other).named_things == (cube, other)
+    assert In(cube, bowl).named_things == (cube, bowl)
+    assert Around(nut, peg).named_things == (nut, peg)
+    assert Lifted(cube).named_things == Held(cube).named_things == (cube,)
+    assert Pressed(button).named_things == (button,)
+    assert Wiped().named_things == ()
+
+
+def test_a_predicate_of_ones_own_names_the_things_among_its_attributes(make):
+    class Behind(Predicate):
+        def __init__(self, thing, gap, other):
+            self.thing, self.gap, self.other = thing, gap, other
+
+        def holds(self, state):
+            return state[self.thing].position[0] > state[self.other].position[0] + self.gap
+
+    red, blue = Cube("red", 0.04, "red"), Cube("blue", 0.04, "blue")
+    env = make(task_of(lambda scene, rng: Behind(scene.add(red, at=(0.4, 0)), 0.1, scene.add(blue, at=(0.5, 0.1)))))
+    assert env.world.goal.named_things == (red, blue)
+    assert env.world.goal.target_position(env.privileged_state())[:2] == pytest.approx((0.5, 0.1), abs=0.001)
 
 
 def test_held_needs_both_fingers_and_the_right_part(make):
