@@ -1,4 +1,10 @@
-"""The host's handle on the warm parent, of which each host process has one."""
+"""This module starts the warm parent, and asks it to fork and to kill sandbox processes.
+
+The warm parent is a helper process that has already imported numpy, scipy and OpenCV, so that a sandbox process forked
+from it starts quickly. The host, which is the process that runs the simulator, cannot be forked instead: its memory
+holds the true state of the scene and perhaps an API key. Each host process shares one warm parent among its episodes.
+`inside/warm_parent.py` is the other end of the control socket.
+"""
 
 import atexit
 import importlib.util
@@ -11,15 +17,27 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
 from capgym.errors import SandboxError
 
-REQUEST = struct.Struct("<q")
-START_SECONDS = 120.0
-POLICY_PACKAGES = ("numpy", "scipy", "cv2")
-OWN_PACKAGES = ("pyseccomp", "landlock", "msgspec")
+CONTROL_MESSAGE = struct.Struct("<q")
+"""Each request and each reply is one signed 64-bit number. The warm parent has a copy of this and of the next."""
+FORK_REQUEST = 0
+"""This request asks for a new sandbox process. Any other is the pid of one to kill."""
+REPLY_TIMEOUT_SECONDS = 120.0
+"""The warm parent may take this long to reply. The first reply waits for all its imports."""
+EXIT_TIMEOUT_SECONDS = 5
+"""The warm parent gets this long to kill its children and exit, before it is killed itself."""
+MAX_QUOTED_LOG_LENGTH = 2000
+"""An error quotes at most this many characters from the end of what the warm parent printed."""
 
-ENVIRONMENT = {
+POLICY_PACKAGES = ("numpy", "scipy", "cv2")
+"""Policy code may read these packages' files."""
+SANDBOX_PACKAGES = ("pyseccomp", "landlock", "msgspec")
+"""The sandbox's own code needs these."""
+
+FIXED_ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -27,10 +45,14 @@ ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "OPENCV_FOR_THREADS_NUM": "1",
 }
-LOADER_SETTINGS = ("LD_LIBRARY_PATH", "OPENBLAS_CORETYPE")
-"""The only settings taken from the host: some installations cannot start, or compute rightly, without them."""
+"""These variables make policy code repeatable, and keep the libraries from starting threads."""
+INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "OPENBLAS_CORETYPE")
+"""Only these are taken from the host, since some installations cannot start, or compute correctly, without them."""
+PYTHON_FLAGS = ("-B", "-P", "-S")
+"""With these, Python writes no bytecode, and has neither the working folder nor site-packages on its path."""
 
-# The descriptor is moved out of the way of the ones that each child gives a fixed meaning.
+# This is the warm parent's main program. Each sandbox process gives descriptors 0 to 3 a fixed meaning, so the control
+# socket is moved out of their way, and 3 is kept occupied.
 _BOOTSTRAP = """
 import fcntl, json, os, sys
 control, paths, *settings = json.loads(sys.argv.pop())
@@ -43,147 +65,182 @@ main(moved, *settings)
 """
 
 
+class KernelSupport(NamedTuple):
+    """This says how well this machine can confine a process.
+
+    Attributes:
+        mode: One of "landlock+seccomp", "seccomp" and "none".
+        problem: The reason, if the mode is "none".
+    """
+
+    mode: str
+    problem: str | None
+
+
 class Launcher:
-    """Started by exec, so it has never held the simulator, a key or the user's environment."""
+    """This is the host's handle on a warm parent. Several threads may use it at once.
+
+    The warm parent is started by exec, so it has never held the simulator, a key or the user's environment.
+
+    Attributes:
+        process: The warm parent's process.
+    """
 
     def __init__(self, use_landlock: bool = True) -> None:
+        """Start the warm parent, and return without waiting for its imports."""
         if not hasattr(os, "fork"):
             raise SandboxError("The sandbox cannot run on Windows. Use WSL 2.")
         self._lock = threading.Lock()
-        self._abandoned: list[int] = []
-        self._greeting: tuple[str, str | None] | None = None
-        self._control, theirs = socket.socketpair()
-        self._control.settimeout(START_SECONDS)
+        self._abandoned_pids: list[int] = []
+        self._kernel_support: KernelSupport | None = None
+        self._control, parent_end = socket.socketpair()
+        self._control.settimeout(REPLY_TIMEOUT_SECONDS)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        homes = {name: _home(name) for name in (*OWN_PACKAGES, *POLICY_PACKAGES)}
-        paths = [
-            str(Path(__file__).parent),
-            *dict.fromkeys(str(home.parent) for home in homes.values() if home),
-        ]
-        readable = [str(homes[name]) for name in POLICY_PACKAGES]
-        with theirs:
+        command = _warm_parent_command(parent_end.fileno(), use_landlock)
+        inherited_environment = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
+        with parent_end:
             self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-B",
-                    "-P",
-                    "-S",
-                    "-c",
-                    _BOOTSTRAP,
-                    json.dumps([theirs.fileno(), paths, readable, use_landlock]),
-                ],
-                env=ENVIRONMENT | {name: os.environ[name] for name in LOADER_SETTINGS if name in os.environ},
+                command,
+                env=FIXED_ENVIRONMENT | inherited_environment,
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                # Out of reach of the terminal's Ctrl-C: it ends when the host does.
+                pass_fds=[parent_end.fileno()],
+                # This puts it out of reach of the terminal's Ctrl-C. It exits when the host does.
                 start_new_session=True,
             )
 
-    def confinement(self) -> tuple[str, str | None]:
-        """What the kernel offers ("landlock+seccomp", "seccomp" or "none"), and for "none" the reason."""
+    def confinement(self) -> KernelSupport:
+        """Return what the kernel offers. The first call waits for the warm parent's greeting, a line of JSON."""
         with self._lock:
-            if self._greeting is None:
-                line = b""
-                while not line.endswith(b"\n"):
-                    line += self._receive(4096)
-                mode, problem = json.loads(line)
-                self._greeting = mode, problem
-            return self._greeting
+            if self._kernel_support is None:
+                greeting = b""
+                while not greeting.endswith(b"\n"):
+                    greeting += self._receive(4096)
+                mode, problem = json.loads(greeting)
+                self._kernel_support = KernelSupport(mode, problem)
+            return self._kernel_support
 
-    def fork(self, channel: int, output: int) -> int:
-        """Start a child that talks on `channel` and prints to `output`, and return its pid."""
-        while self._abandoned:
-            self.end(self._abandoned.pop())
-        return self._ask(0, [channel, output])
+    def fork(self, channel_descriptor: int, output_descriptor: int) -> int:
+        """Start a sandbox process that talks on the first descriptor and prints to the second, and return its pid."""
+        while self._abandoned_pids:
+            self.kill(self._abandoned_pids.pop())
+        return self._request(FORK_REQUEST, [channel_descriptor, output_descriptor])
 
-    def end(self, pid: int) -> int:
-        """Kill a child, and return its exit code, or minus the signal that ended it."""
-        return self._ask(pid, [])
+    def kill(self, pid: int) -> int:
+        """Kill a sandbox process, and return its exit code, or minus the number of the signal that ended it."""
+        return self._request(pid, [])
 
-    def end_later(self, pid: int) -> None:
-        """Like `end`, but it takes no lock."""
-        self._abandoned.append(pid)
+    def kill_later(self, pid: int) -> None:
+        """Have a sandbox process killed at the next `fork`. This takes no lock, so a finalizer may call it."""
+        self._abandoned_pids.append(pid)
 
     @property
     def alive(self) -> bool:
+        """Return whether the warm parent is running, and this process is still connected to it."""
         return self._control.fileno() >= 0 and self.process.poll() is None
 
     def close(self) -> None:
-        self.disown()
+        """End the warm parent and all its sandbox processes."""
+        self.disconnect()
+        # Before its greeting it has no children, and would not notice the closed socket for a while.
+        timeout = EXIT_TIMEOUT_SECONDS if self._kernel_support else 0
         try:
-            # It has no children before it has greeted, and would not notice the closed socket for a while.
-            self.process.wait(5 if self._greeting else 0)
+            self.process.wait(timeout)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
 
-    def disown(self) -> None:
+    def disconnect(self) -> None:
+        """Close this process's end of the control socket. The warm parent exits once no process holds that end."""
         self._control.close()
         self._log.close()
 
-    def _ask(self, pid: int, descriptors: list[int]) -> int:
+    def _request(self, request: int, descriptors: list[int]) -> int:
+        """Send one request to the warm parent, and return its reply."""
+        # The greeting has to be read before any reply.
         self.confinement()
         with self._lock:
             try:
-                socket.send_fds(self._control, [REQUEST.pack(pid)], descriptors)
-                return int(REQUEST.unpack(self._receive(REQUEST.size))[0])
+                socket.send_fds(self._control, [CONTROL_MESSAGE.pack(request)], descriptors)
+                (reply,) = CONTROL_MESSAGE.unpack(self._receive(CONTROL_MESSAGE.size))
+                return int(reply)
             except OSError as error:
                 raise SandboxError(f"The sandbox's parent process is gone: {error}") from error
             except KeyboardInterrupt:
-                # Its answer would be taken for that of the next request.
-                self.disown()
+                # The reply to this request would be taken for the reply to the next.
+                self.disconnect()
                 raise
 
-    def _receive(self, size: int) -> bytes:
+    def _receive(self, max_bytes: int) -> bytes:
+        """Read from the control socket. If the warm parent has failed, raise an error with what it printed."""
         try:
-            if data := self._control.recv(size):
+            data = self._control.recv(max_bytes)
+            if data:
                 return data
             self._log.seek(0)
-            cause = self._log.read().decode(errors="replace")[-2000:].strip() or "it said nothing"
+            log_text = self._log.read().decode(errors="replace")
+            cause = log_text[-MAX_QUOTED_LOG_LENGTH:].strip() or "it said nothing"
         except OSError as error:
             cause = str(error)
         self.close()
         raise SandboxError(f"The sandbox's parent process failed: {cause}")
 
 
-def _home(package: str) -> Path | None:
-    spec = importlib.util.find_spec(package)
+def _warm_parent_command(control_descriptor: int, use_landlock: bool) -> list[str]:
+    """Return the command line of a warm parent that uses the same Python and the same packages as the host."""
+    locations = {name: _package_location(name) for name in (*SANDBOX_PACKAGES, *POLICY_PACKAGES)}
+    # With this module's folder on the path, `inside` can be imported without the rest of capgym.
+    import_paths = [str(Path(__file__).parent)]
+    import_paths += dict.fromkeys(str(location.parent) for location in locations.values() if location)
+    readable_paths = [str(locations[name]) for name in POLICY_PACKAGES]
+    arguments = json.dumps([control_descriptor, import_paths, readable_paths, use_landlock])
+    return [sys.executable, *PYTHON_FLAGS, "-c", _BOOTSTRAP, arguments]
+
+
+def _package_location(name: str) -> Path | None:
+    """Return the folder of a package or the file of a module, without importing it. It is None if there is none."""
+    spec = importlib.util.find_spec(name)
     if spec is None or spec.origin is None:
         return None
-    return Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
+    if spec.submodule_search_locations:
+        return Path(spec.origin).parent
+    return Path(spec.origin)
 
 
-_shared: Launcher | None = None
-_inherited: list[Launcher] = []
+_shared_launcher: Launcher | None = None
 _shared_lock = threading.Lock()
+_inherited_launchers: list[Launcher] = []
+"""A forked host keeps the original's launchers here, so that their processes, which are not its own, are left alone."""
 
 
 def shared_launcher() -> Launcher:
-    """This process's launcher. It returns at once, and the imports go on in the background."""
-    global _shared
+    """Return this process's launcher, and start one if need be. The warm parent's imports go on in the background."""
+    global _shared_launcher
     with _shared_lock:
-        if _shared is None or not _shared.alive:
-            _close_shared()
-            _shared = Launcher()
-        return _shared
+        if _shared_launcher is None or not _shared_launcher.alive:
+            _close_shared_launcher()
+            _shared_launcher = Launcher()
+        return _shared_launcher
 
 
 @atexit.register
-def _close_shared() -> None:
-    if _shared:
-        _shared.close()
+def _close_shared_launcher() -> None:
+    if _shared_launcher:
+        _shared_launcher.close()
 
 
-def _forget_after_fork() -> None:
-    global _shared, _shared_lock
-    if _shared:
-        _shared.disown()
-        _inherited.append(_shared)
-    _shared, _shared_lock = None, threading.Lock()
+def _forget_launcher_after_fork() -> None:
+    """Make a forked copy of the host start a warm parent of its own, since two hosts cannot share one socket."""
+    global _shared_launcher, _shared_lock
+    if _shared_launcher:
+        _shared_launcher.disconnect()
+        _inherited_launchers.append(_shared_launcher)
+    _shared_launcher = None
+    # Another thread may have held the lock at the moment of the fork.
+    _shared_lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_after_fork)
+    os.register_at_fork(after_in_child=_forget_launcher_after_fork)

@@ -1,41 +1,52 @@
-"""A turn's text, kept within a size."""
+"""This module collects the text that a turn of policy code prints, within a size limit, and makes it safe to show."""
 
 import re
 
-# Control characters would let a policy redraw the terminal of whoever reads its output, or reorder a line.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-OMISSION_LENGTH = 64
-"""An upper bound on the note that stands for what was left out."""
+# With these characters a policy could redraw the terminal of whoever reads its output, or reorder a line.
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+MAX_OMISSION_NOTE_BYTES = 64
+"""The note that stands for the omitted middle of a long output is never longer than this."""
 
 
 def printable(text: str) -> str:
-    return _CONTROL.sub("?", text.replace("\r\n", "\n").replace("\r", "\n"))
+    """Return `text` with plain newlines, and with "?" for every other control character but the tab."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _CONTROL_CHARACTERS.sub("?", text)
 
 
-class Output:
-    """Keeps the head and the tail of what is written to it."""
+class OutputBuffer:
+    """This keeps the head and the tail of what is written to it, and never holds more than `limit` bytes."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._head, self._tail = bytearray(), bytearray()
-        self._total = 0
+        self._head_limit = limit // 2
+        self._tail_limit = limit - self._head_limit
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._written_bytes = 0
 
     def write(self, data: bytes) -> None:
-        self._total += len(data)
-        room = self._limit // 2 - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        del self._tail[: max(len(self._tail) - (self._limit - self._limit // 2), 0)]
+        """Append some bytes. Once the buffer is full, the oldest bytes of the tail are dropped."""
+        self._written_bytes += len(data)
+        room_in_head = self._head_limit - len(self._head)
+        self._head += data[:room_in_head]
+        self._tail += data[room_in_head:]
+        excess = max(len(self._tail) - self._tail_limit, 0)
+        del self._tail[:excess]
 
     def write_line(self, text: str) -> None:
-        if self._total and not (self._tail or self._head).endswith(b"\n"):
+        """Append `text` as a line of its own, even if the policy left its last line unfinished."""
+        latest_bytes = self._tail or self._head
+        if self._written_bytes and not latest_bytes.endswith(b"\n"):
             self.write(b"\n")
         self.write(text.rstrip("\n").encode(errors="replace") + b"\n")
 
     def text(self) -> str:
-        if self._total <= self._limit:
+        """Return what was kept as printable text, with a note in place of anything that was dropped."""
+        if self._written_bytes <= self._limit:
             return printable((self._head + self._tail).decode(errors="ignore"))
-        # The note takes its room from the head, so the whole stays within the limit.
-        head = self._head[:-OMISSION_LENGTH]
-        note = f"\n[... {self._total - len(head) - len(self._tail)} bytes left out ...]\n"
+        # The note takes its room from the head, so that the whole stays within the limit.
+        head = self._head[:-MAX_OMISSION_NOTE_BYTES]
+        omitted_bytes = self._written_bytes - len(head) - len(self._tail)
+        note = f"\n[... {omitted_bytes} bytes left out ...]\n"
         return printable(head.decode(errors="ignore") + note + self._tail.decode(errors="ignore"))

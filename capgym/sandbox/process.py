@@ -1,4 +1,9 @@
-"""One sandboxed process, with reads and writes that can never hold the host up."""
+"""This module talks to one sandbox process, in such a way that the process can never hold the host up.
+
+The host is the process that runs the simulator. It exchanges framed messages with the sandbox process over a socket,
+called the channel, and reads what the process prints from a pipe. Every read and write is non-blocking, and every wait
+has a deadline. The module also measures how long the process has computed and how long it has slept.
+"""
 
 import os
 import select
@@ -13,146 +18,196 @@ from pathlib import Path
 from capgym.errors import SandboxError
 from capgym.sandbox.inside import messages
 from capgym.sandbox.launcher import Launcher
-from capgym.sandbox.output import Output
+from capgym.sandbox.output import OutputBuffer
 
-CHUNK = 1 << 16
-MAX_PIPE_CHUNKS = 16
+CHANNEL_READ_BYTES = 1 << 20
+PIPE_READ_BYTES = 1 << 16
+MAX_PIPE_READS = 16
+"""The pipe is read at most this many times in a row, so that endless printing cannot keep the host from its checks."""
 SAMPLE_SECONDS = 0.05
 """While the host waits, it looks this often at whether the process is asleep."""
-LONGEST_SAMPLE = 0.5
-"""The most seconds of sleep that one look may count. After a longer gap, it was the host that stood still."""
+MAX_SLEEP_PER_SAMPLE = 0.5
+"""One look counts at most this many seconds of sleep. After a longer gap, it was the host that stood still."""
+
+# These are about the fields of /proc/PID/stat, counted from the one after the process's name.
+STATE_FIELD = 0
+FLAGS_FIELD = 6
 RUNNING_STATES = ("R", "D")
-"""In /proc/PID/stat: running or waiting for a core, and waiting for the disk."""
+"""A process in the first state is running or waiting for a core, and one in the second is waiting for the disk."""
 EXITING_FLAG = 0x4
-"""The kernel's PF_EXITING, which it sets before it closes a process's descriptors."""
+"""This is the kernel's PF_EXITING, which it sets before it closes a process's descriptors."""
 
 
 class DeadlineError(Exception):
-    """The time ran out. The transfer can be taken up again."""
+    """This is raised when the time to wait for a frame has run out. A later `receive` goes on with the same frame."""
 
 
 class SandboxProcess:
-    """`patience` says how many more seconds may be waited. It is asked again after each wait."""
+    """This is the host's handle on one sandbox process.
+
+    Attributes:
+        pid: The id of the process.
+        launcher: The handle on the process's parent, which alone can kill and reap it.
+        slept_seconds: How long it has kept the host waiting by sleeping or blocking. The time in which it waited for a
+            core, or for the host, does not count.
+    """
 
     def __init__(self, launcher: Launcher) -> None:
-        self._channel, theirs = socket.socketpair()
-        pipe, their_pipe = os.pipe()
-        self._pipe = open(pipe, "rb", buffering=0)  # noqa: SIM115, PTH123
+        """Have the launcher fork a new process."""
+        self._channel, child_channel = socket.socketpair()
+        pipe_descriptor, child_pipe_descriptor = os.pipe()
+        self._pipe = open(pipe_descriptor, "rb", buffering=0)  # noqa: SIM115, PTH123
         try:
-            self.pid = launcher.fork(theirs.fileno(), their_pipe)
+            self.pid = launcher.fork(child_channel.fileno(), child_pipe_descriptor)
         except BaseException:
             self._channel.close()
             self._pipe.close()
             raise
         finally:
-            theirs.close()
-            os.close(their_pipe)
+            child_channel.close()
+            os.close(child_pipe_descriptor)
         self._channel.setblocking(False)
-        os.set_blocking(pipe, False)
+        os.set_blocking(pipe_descriptor, False)
         self.launcher = launcher
         self._poll = select.poll()
-        self._poll.register(pipe, select.POLLIN)
-        self._incoming, self._outgoing = bytearray(), memoryview(b"")
-        self._pipe_open = True
-        self._cpu = 0.0
-        self._unsampled = 0.0
+        self._poll.register(pipe_descriptor, select.POLLIN)
+        self._incoming = bytearray()
+        self._outgoing = memoryview(b"")
+        self._is_pipe_open = True
+        self._cpu_seconds = 0.0
+        self._seconds_since_sample = 0.0
         self.slept_seconds = 0.0
-        """How long it has kept the host waiting by its own choice. Waiting for a core or for the host is not that."""
         self._finalizer = weakref.finalize(self, _abandon, self._channel, self._pipe.close, launcher, self.pid)
 
     def cpu_seconds(self) -> float:
-        """Used so far, by the kernel's count. Elsewhere than on Linux, all of its time counts as sleep."""
+        """Return the CPU time that it has used, by the kernel's count. Off Linux, all its time counts as sleep."""
         if sys.platform == "linux":
+            # This is the id of another process's CPU clock, as clock_getcpuclockid(3) computes it.
+            clock_id = (~self.pid << 3) | 2
             with suppress(OSError):
-                # The clock of another process, as clock_getcpuclockid(3) numbers it.
-                self._cpu = time.clock_gettime((~self.pid << 3) | 2)
-        return self._cpu
+                self._cpu_seconds = time.clock_gettime(clock_id)
+        return self._cpu_seconds
 
     @property
     def is_exiting(self) -> bool:
-        """Whether the process has died or is dying, as opposed to having closed its channel and lived on."""
-        fields = self._kernel_status()
-        return bool(fields) and bool(int(fields[6]) & EXITING_FLAG)
+        """Return whether the process has died or is dying, as opposed to having closed its channel and lived on."""
+        fields = self._stat_fields()
+        if not fields:
+            return False
+        return bool(int(fields[FLAGS_FIELD]) & EXITING_FLAG)
 
     def send(self, frame: bytes) -> None:
         """Queue a frame. It goes out during the next `receive`."""
         self._outgoing = memoryview(frame)
 
-    def receive(self, output: Output, patience: Callable[[], float]) -> bytes:
-        """The next frame, with all that was printed before it written to `output`. EOFError if it died."""
+    def receive(self, output: OutputBuffer, seconds_left: Callable[[], float]) -> bytes:
+        """Send the queued frame, and return the next frame from the process.
+
+        Args:
+            output: All that the process printed before its frame is written here.
+            seconds_left: This says how much longer the host may wait. It is asked again after each wait.
+
+        Raises:
+            DeadlineError: The time has run out.
+            EOFError: The process has died, or has closed its channel.
+            WireError: The frame is larger than is allowed.
+        """
         while True:
-            if (seconds := patience()) <= 0:
+            timeout = seconds_left()
+            if timeout <= 0:
                 raise DeadlineError
-            with suppress(BlockingIOError):
-                if self._outgoing:
-                    self._outgoing = self._outgoing[self._channel.send(self._outgoing) :]
-            self._poll.register(self._channel, select.POLLOUT if self._outgoing else select.POLLIN)
-            ready = self._wait(seconds)
-            if self._pipe.fileno() in ready:
-                self.drain(output)
-            if not self._outgoing and self._channel.fileno() in ready and (frame := self._read()):
-                self.drain(output)
+            if self._outgoing:
+                with suppress(BlockingIOError):
+                    sent_bytes = self._channel.send(self._outgoing)
+                    self._outgoing = self._outgoing[sent_bytes:]
+            awaited_event = select.POLLOUT if self._outgoing else select.POLLIN
+            self._poll.register(self._channel, awaited_event)
+            ready_descriptors = self._wait(timeout)
+            if self._pipe.fileno() in ready_descriptors:
+                self.read_output(output)
+            if self._outgoing or self._channel.fileno() not in ready_descriptors:
+                continue
+            frame = self._read_frame()
+            if frame:
+                self.read_output(output)
                 return frame
 
-    def drain(self, output: Output) -> None:
-        for _ in range(MAX_PIPE_CHUNKS if self._pipe_open else 0):
-            if (data := self._pipe.read(CHUNK)) == b"":
-                self._pipe_open = False
-                self._poll.unregister(self._pipe)
+    def read_output(self, output: OutputBuffer) -> None:
+        """Move what the process has printed so far into `output`, without waiting for more."""
+        if not self._is_pipe_open:
+            return
+        for _ in range(MAX_PIPE_READS):
+            data = self._pipe.read(PIPE_READ_BYTES)
+            if data is None:
+                # The pipe is empty for now.
+                return
             if not data:
+                self._is_pipe_open = False
+                self._poll.unregister(self._pipe)
                 return
             output.write(data)
 
-    def signal(self, number: int) -> None:
+    def send_signal(self, number: int) -> None:
+        """Signal the process. Nothing is sent once its parent is gone, since the pid may then be another's."""
         if self.launcher.alive:
             os.kill(self.pid, number)
 
     def close(self) -> int | None:
-        """End the process. Returns its exit code, or minus the signal that ended it, if that is known."""
+        """Kill the process. Return its exit code, or minus the signal that ended it, or None if that is not known."""
         try:
-            # In a forked copy of the host the launcher is disowned, which spares the original's sandbox.
-            if self._finalizer.detach() and self.launcher.alive:
+            was_open = self._finalizer.detach() is not None
+            # In a forked copy of the host the launcher is disconnected, which spares the original's sandbox.
+            if was_open and self.launcher.alive:
                 with suppress(SandboxError):
-                    return self.launcher.end(self.pid)
+                    return self.launcher.kill(self.pid)
             return None
         finally:
             self._channel.close()
             self._pipe.close()
 
-    def _wait(self, seconds: float) -> dict[int, int]:
-        """Wait until there is something to read or write, and count the time if the process spent it asleep."""
-        began = time.monotonic()
-        ready = dict(self._poll.poll(min(seconds, SAMPLE_SECONDS - self._unsampled) * 1000))
-        self._unsampled += time.monotonic() - began
-        if self._unsampled >= SAMPLE_SECONDS:
+    def _wait(self, timeout: float) -> dict[int, int]:
+        """Wait for something to read or write, and return the events by descriptor. Count any sleep of the process."""
+        wait_began = time.monotonic()
+        seconds_to_next_sample = SAMPLE_SECONDS - self._seconds_since_sample
+        timeout_ms = min(timeout, seconds_to_next_sample) * 1000
+        events = dict(self._poll.poll(timeout_ms))
+        self._seconds_since_sample += time.monotonic() - wait_began
+        if self._seconds_since_sample >= SAMPLE_SECONDS:
             if self._is_asleep():
-                self.slept_seconds += min(self._unsampled, LONGEST_SAMPLE)
-            self._unsampled = 0.0
-        return ready
+                self.slept_seconds += min(self._seconds_since_sample, MAX_SLEEP_PER_SAMPLE)
+            self._seconds_since_sample = 0.0
+        return events
 
     def _is_asleep(self) -> bool:
-        fields = self._kernel_status()
-        if fields and fields[0] in RUNNING_STATES:
+        """Return whether the process is sleeping or blocked by its own choice."""
+        fields = self._stat_fields()
+        if fields and fields[STATE_FIELD] in RUNNING_STATES:
             return False
         # A process that has left the host something to do may be waiting for just that.
         return not self._poll.poll(0)
 
-    def _kernel_status(self) -> list[str]:
-        """The fields of /proc/PID/stat from the state on, or none where there is no such file."""
+    def _stat_fields(self) -> list[str]:
+        """Return the fields of /proc/PID/stat after the process's name, or none if there is no such file."""
         try:
-            return Path(f"/proc/{self.pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
+            status = Path(f"/proc/{self.pid}/stat").read_text(errors="replace")
         except OSError:
             return []
+        # The name is in brackets, and may itself hold spaces and brackets.
+        _, _, after_name = status.rpartition(")")
+        return after_name.split()
 
-    def _read(self) -> bytes | None:
+    def _read_frame(self) -> bytes | None:
+        """Read what has arrived of the next frame, and no further. Return the frame if it is now whole."""
         while True:
-            known = len(self._incoming) >= messages.HEADER.size
-            size = messages.frame_size(self._incoming, limited=True) if known else messages.HEADER.size
-            if known and len(self._incoming) == size:
-                frame, self._incoming = bytes(self._incoming), bytearray()
-                return frame
+            wanted_bytes = messages.HEADER.size
+            if len(self._incoming) >= messages.HEADER.size:
+                wanted_bytes = messages.frame_size(self._incoming, limited=True)
+                if len(self._incoming) == wanted_bytes:
+                    frame = bytes(self._incoming)
+                    self._incoming = bytearray()
+                    return frame
             try:
-                data = self._channel.recv(min(size - len(self._incoming), 1 << 20))
+                data = self._channel.recv(min(wanted_bytes - len(self._incoming), CHANNEL_READ_BYTES))
             except BlockingIOError:
                 return None
             if not data:
@@ -161,7 +216,8 @@ class SandboxProcess:
 
 
 def _abandon(channel: socket.socket, close_pipe: Callable[[], None], launcher: Launcher, pid: int) -> None:
-    """For a process that was never closed. A collection can strike while the launcher is in use."""
+    """Clean up after a process that was garbage-collected without being closed."""
     channel.close()
     close_pipe()
-    launcher.end_later(pid)
+    # A collection can strike while this very thread holds the launcher's lock.
+    launcher.kill_later(pid)

@@ -1,4 +1,11 @@
-"""Turns of policy code, within their limits. All that comes back from the sandbox is treated as hostile."""
+"""This module runs turns of policy code in a sandbox process, and holds them to their limits.
+
+A turn is one block of Python from the policy. Its variables last into the next turn, as in a notebook. Each time that
+the code calls a primitive, such as `move_to`, the sandbox process sends the call here and waits for the reply.
+
+At a limit, the code is first interrupted, so that its variables survive. If it does not stop, its process is killed.
+All that comes back from the process is treated as hostile, since policy code can write any bytes to the channel.
+"""
 
 import signal
 import time
@@ -10,23 +17,34 @@ from capgym.errors import SandboxError, SkillsError
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import WireError
 from capgym.sandbox.launcher import Launcher, shared_launcher
-from capgym.sandbox.output import Output
+from capgym.sandbox.output import OutputBuffer
 from capgym.sandbox.process import DeadlineError, SandboxProcess
+from capgym.sandbox.time_budget import TimeBudget
 from capgym.source_files import normalize_newlines
 
-GRACE_CPU = 0.3
-GRACE_SLEEP = 2.0
-"""Seconds for interrupted code to unwind before its process is killed."""
-CALL_CPU, BYTE_CPU = 1e-4, 2e-9
-"""Seconds of CPU that a turn is given back for each call and each byte of it, since the sandbox has to carry them."""
-START_SECONDS = 60.0
-
-TIME_LIMITS = ("CpuLimit", "WallClockLimit", "PrimitiveTimeLimit")
-"""The endings that depend on the machine's speed, and so may not repeat."""
+# Interrupted code gets this much CPU time, and this much sleep, to unwind before its process is killed.
+GRACE_CPU_SECONDS = 0.3
+GRACE_SLEEP_SECONDS = 2.0
+STARTUP_SECONDS = 60.0
+"""A new process has this long to confine itself and say that it is ready."""
+STARTUP_OUTPUT_BYTES = 2000
+"""This much of what it prints until then is kept, for the error message if it fails."""
+TIME_LIMIT_ERRORS = ("CpuLimit", "WallClockLimit", "PrimitiveTimeLimit")
+"""These errors depend on the machine's speed, and so may not repeat in a replay."""
 
 
 @dataclass(frozen=True)
 class SandboxLimits:
+    """These are the limits on each turn of policy code.
+
+    Attributes:
+        cpu_seconds: The CPU time of the code itself, without that of the primitives which it calls.
+        memory_bytes: The memory that it may use beyond that of the preloaded modules.
+        source_bytes: The size of its source, in UTF-8.
+        output_bytes: How much of what it prints is kept.
+        calls: The number of its calls of primitives.
+    """
+
     cpu_seconds: float
     memory_bytes: int
     source_bytes: int
@@ -35,18 +53,23 @@ class SandboxLimits:
 
     @property
     def sleep_seconds(self) -> float:
-        """How long a turn's code may sleep or block."""
+        """Return how long a turn's code may sleep or block."""
         return 3 * self.cpu_seconds + 2
 
     @property
     def primitive_seconds(self) -> float:
-        """The CPU time that the primitives which a turn calls may use."""
+        """Return the CPU time that the host may spend on a turn's calls of primitives."""
         return max(12 * self.cpu_seconds, 60.0)
 
 
 @dataclass(frozen=True)
 class Ending:
-    """Why a turn stops before its code does. `error` is None when the policy asked for that itself."""
+    """This says why a turn ends.
+
+    Attributes:
+        error: The name of the exception or the limit. It is None if the code finished, or itself asked to stop.
+        text: The traceback or the explanation, which the policy sees after what its code printed.
+    """
 
     error: str | None
     text: str = ""
@@ -54,18 +77,36 @@ class Ending:
 
 @dataclass(frozen=True)
 class TurnResult:
+    """This is the outcome of one turn.
+
+    Attributes:
+        text: All that the policy is shown of it.
+        error: The name of the exception or the limit that ended it, if any.
+        timed_out: Whether that was a limit which depends on the machine's speed.
+    """
+
     text: str
     error: str | None
     timed_out: bool
 
 
 class Responder(Protocol):
+    """This is the function that carries out the calls of primitives in the host."""
+
     def __call__(self, request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, Ending | None]:
-        """The reply to a call's frame, and whether that ends the turn. WireError if it is malformed."""
+        """Return the frame that replies to a call's frame, and an ending if the turn has to stop there.
+
+        `write_line` adds a line to the turn's text. A malformed call raises `WireError`.
+        """
 
 
 class Sandbox:
-    """One episode's policy process. If it has to be killed, the next turn gets a new one."""
+    """This runs the policy code of one episode. If its process has to be killed, the next turn gets a new one.
+
+    Attributes:
+        confinement: What confines the process, which is "landlock+seccomp", "seccomp" or "none".
+        last_output: The text of the latest turn, even if that turn was cut short by an exception in the host.
+    """
 
     def __init__(
         self,
@@ -77,175 +118,242 @@ class Sandbox:
         launcher: Callable[[], Launcher] = shared_launcher,
         prelude: messages.Run | None = None,
     ) -> None:
-        """Each process first runs the `prelude`, which may call no primitive."""
+        """Check that the code can be confined. The process itself starts with the first turn.
+
+        Args:
+            primitives: The name and the docstring of each function that policy code may call.
+            seed: The seed of the random generators in the process.
+            limits: The limits on each turn.
+            confined: If this is False, the code runs with the user's own rights.
+            launcher: This returns the launcher that forks the process.
+            prelude: Code, such as a library of skills, that each new process runs first. It may call no primitive.
+        """
         self._prelude = prelude
-        self._start = messages.Start(list(primitives), seed, limits.memory_bytes, confined)
-        self._limits, self._launcher = limits, launcher
+        self._start_message = messages.Start(list(primitives), seed, limits.memory_bytes, confined)
+        self._limits = limits
+        self._confined = confined
+        self._get_launcher = launcher
         self._process: SandboxProcess | None = None
-        self.last_output = Output(limits.output_bytes)
-        mode, problem = launcher().confinement()
-        if confined and problem:
+        self.last_output = OutputBuffer(limits.output_bytes)
+        support = launcher().confinement()
+        if confined and support.problem:
             raise SandboxError(
-                f"Policy code cannot be confined here: {problem}. To run it with your own rights anyway, "
+                f"Policy code cannot be confined here: {support.problem}. To run it with your own rights anyway, "
                 "pass unconfined=True (--unconfined)."
             )
-        self.confinement = mode if confined else "none"
+        self.confinement = support.mode if confined else "none"
 
-    def run(self, source: str, filename: str, respond: Responder, after: Callable[[], list[str]] = list) -> TurnResult:
-        """Run a turn. `after` is called when its code has ended, and gives lines to add to the text."""
-        self.last_output = output = Output(self._limits.output_bytes)
+    def run(
+        self, source: str, filename: str, respond: Responder, closing_lines: Callable[[], list[str]] = list
+    ) -> TurnResult:
+        """Run one turn.
+
+        Args:
+            source: The policy's code.
+            filename: The name that tracebacks give to that code.
+            respond: This carries out each call of a primitive.
+            closing_lines: This is called when the code has ended, and returns lines to add to the turn's text.
+        """
+        output = OutputBuffer(self._limits.output_bytes)
+        self.last_output = output
         limit = self._limits.source_bytes
-        if len(source) > limit or len(encoded := source.encode(errors="replace")) > limit:
-            ending, timed_out = (
-                Ending("SourceLimit", f"SourceLimit: the code is over {limit} bytes. Nothing ran."),
-                False,
-            )
+        # The first test spares encoding a huge string.
+        if len(source) > limit or len(source.encode(errors="replace")) > limit:
+            ending = Ending("SourceLimit", f"SourceLimit: the code is over {limit} bytes. Nothing ran.")
+            timed_out = False
         else:
-            turn = _RunningTurn(self._process or self._launch(), self._limits, output, respond, self._start.confined)
+            process = self._process or self._start_process()
+            turn = _RunningTurn(process, self._limits, output, respond, self._confined)
             try:
-                text = normalize_newlines(encoded.decode())
-                ending = turn.run(messages.encode(messages.Run(text, filename)))
+                # This replaces any lone surrogates, which cannot be sent.
+                valid_source = source.encode(errors="replace").decode()
+                ending = turn.run(messages.encode(messages.Run(normalize_newlines(valid_source), filename)))
             finally:
-                if not turn.survived:
+                if not turn.process_survived:
                     self.close()
             timed_out = turn.timed_out
-        for line in filter(None, [ending.text, *after()]):
-            output.write_line(line)
+        for line in [ending.text, *closing_lines()]:
+            if line:
+                output.write_line(line)
         return TurnResult(output.text(), ending.error, timed_out)
 
     def close(self) -> None:
+        """Kill the process, if there is one."""
         if self._process:
             self._process.close()
             self._process = None
 
-    def _launch(self) -> SandboxProcess:
-        process, output = SandboxProcess(self._launcher()), Output(2000)
-        deadline = time.monotonic() + START_SECONDS
+    def _start_process(self) -> SandboxProcess:
+        """Start a process, wait until it is confined, and run the prelude in it."""
+        process = SandboxProcess(self._get_launcher())
+        output = OutputBuffer(STARTUP_OUTPUT_BYTES)
+        deadline = time.monotonic() + STARTUP_SECONDS
         try:
-            process.send(messages.encode(self._start))
-            ready, _ = messages.decode_from_sandbox(process.receive(output, lambda: deadline - time.monotonic()))
-            problem = ready.problem if isinstance(ready, messages.Ready) else "it did not greet"
+            process.send(messages.encode(self._start_message))
+            frame = process.receive(output, lambda: deadline - time.monotonic())
+            greeting, _ = messages.decode_from_sandbox(frame)
+            problem = greeting.problem if isinstance(greeting, messages.Ready) else "it did not greet"
         except (DeadlineError, EOFError, OSError, WireError) as error:
             problem = f"{type(error).__name__} {output.text()}"
         if problem:
             process.close()
             raise SandboxError(f"The sandbox did not start: {problem}")
         if self._prelude:
-            refusal = Ending("Call", "It calls a primitive outside a function.")
-            turn = _RunningTurn(
-                process, self._limits, output, lambda request, write_line: (b"", refusal), self._start.confined
-            )
-            if (ending := turn.run(messages.encode(self._prelude))).error or not turn.survived:
+            turn = _RunningTurn(process, self._limits, output, _refuse_call, self._confined)
+            ending = turn.run(messages.encode(self._prelude))
+            if ending.error or not turn.process_survived:
                 process.close()
                 raise SkillsError(f"{self._prelude.filename} cannot be loaded.\n{ending.text}".strip())
         self._process = process
         return process
 
 
-class _RunningTurn:
-    def __init__(
-        self, process: SandboxProcess, limits: SandboxLimits, output: Output, respond: Responder, confined: bool
-    ) -> None:
-        self._confined = confined
-        self.survived = self.timed_out = False
-        self._process, self._limits, self._output, self._respond = process, limits, output, respond
-        self._ending: Ending | None = None
-        self._calls = 0
-        self._primitive_seconds = 0.0
-        self._allow(limits.cpu_seconds, limits.sleep_seconds)
+def _refuse_call(request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, Ending]:
+    """Respond to a call that the prelude makes, by ending it."""
+    return b"", Ending("Call", "It calls a primitive outside a function.")
 
-    def run(self, frame: bytes) -> Ending:
-        self._process.signal(signal.SIGCONT)
+
+class _RunningTurn:
+    """This supervises one turn: it answers the code's calls, and stops the code at a limit.
+
+    Attributes:
+        process_survived: Whether the turn has ended and left the process fit for another.
+        timed_out: Whether the turn met a limit that depends on the machine's speed.
+    """
+
+    def __init__(
+        self, process: SandboxProcess, limits: SandboxLimits, output: OutputBuffer, respond: Responder, confined: bool
+    ) -> None:
+        self.process_survived = False
+        self.timed_out = False
+        self._process = process
+        self._limits = limits
+        self._output = output
+        self._respond = respond
+        self._confined = confined
+        # This is set once the host has decided to stop the code, which may then take a while to unwind.
+        self._forced_ending: Ending | None = None
+        self._call_count = 0
+        self._primitive_seconds = 0.0
+        self._budget = TimeBudget(process, limits.cpu_seconds, limits.sleep_seconds)
+
+    def run(self, run_frame: bytes) -> Ending:
+        """Send the encoded `Run` message, and serve the process until its code has ended."""
+        self._process.send_signal(signal.SIGCONT)
+        outgoing_frame = run_frame
         try:
             while True:
-                self._process.send(frame)
-                if (request := self._next_frame()) is None:
-                    return self._lost(self._ending)
-                message, _ = messages.decode_from_sandbox(request)
+                self._process.send(outgoing_frame)
+                incoming_frame = self._receive_frame()
+                if incoming_frame is None:
+                    return self._discard_process(self._forced_ending)
+                message, _ = messages.decode_from_sandbox(incoming_frame)
                 if isinstance(message, messages.Finished):
-                    # It could have said so and gone on computing.
-                    self._process.signal(signal.SIGSTOP)
-                    self.survived = not message.memory_full
-                    ending = self._finished(message)
-                    return ending if self.survived else self._lost(ending)
+                    return self._finish(message)
                 if not isinstance(message, messages.Call):
                     raise WireError("an unexpected message")
-                frame = self._answer(request)
+                outgoing_frame = self._reply_to_call(incoming_frame)
         except WireError as error:
-            return self._lost(self._ending or Ending("Crash", f"Crash: the interpreter broke the protocol: {error}."))
+            crash = Ending("Crash", f"Crash: the interpreter broke the protocol: {error}.")
+            return self._discard_process(self._forced_ending or crash)
 
-    def _next_frame(self) -> bytes | None:
-        """None if the process has died, or will not stop."""
+    def _receive_frame(self) -> bytes | None:
+        """Wait for a frame, and interrupt the code at a time limit. Return None if it has died, or will not stop."""
         while True:
             try:
-                return self._process.receive(self._output, self._patience)
+                return self._process.receive(self._output, self._budget.seconds_left)
             except (EOFError, ConnectionError):
                 return None
             except DeadlineError:
-                if self._ending:
+                if self._forced_ending:
                     return None
-                self._end(self._time_limit())
-                self._process.signal(signal.SIGUSR1)
+                self._force_ending(self._time_limit_ending())
+                # The interpreter handles this signal by raising an exception in the policy's code.
+                self._process.send_signal(signal.SIGUSR1)
 
-    def _answer(self, request: bytes) -> bytes:
-        self._calls += 1
-        if not self._ending and (limit := self._call_limit()):
-            self._end(limit)
-        if self._ending:
+    def _reply_to_call(self, request: bytes) -> bytes:
+        """Carry out a call of a primitive and return the reply, or return `EndTurn` if the turn has to stop."""
+        self._call_count += 1
+        if not self._forced_ending:
+            self._enforce_call_limits()
+        if self._forced_ending:
             return messages.encode(messages.EndTurn())
-        cpu = time.thread_time()
+        cpu_before = time.thread_time()
         reply, ending = self._respond(request, self._output.write_line)
-        self._primitive_seconds += time.thread_time() - cpu
-        self._cpu_end += CALL_CPU + BYTE_CPU * (len(request) + len(reply))
+        self._primitive_seconds += time.thread_time() - cpu_before
+        self._budget.refund_call(len(request) + len(reply))
         if ending:
-            self._end(ending)
+            self._force_ending(ending)
             return messages.encode(messages.EndTurn())
         return reply
 
-    def _call_limit(self) -> Ending | None:
-        if self._calls > self._limits.calls:
-            return Ending("CallLimit", f"CallLimit: a turn may call primitives {self._limits.calls} times.")
-        if self._primitive_seconds > (limit := self._limits.primitive_seconds):
-            return Ending("PrimitiveTimeLimit", f"PrimitiveTimeLimit: a turn's calls may compute for {limit:g} s.")
-        return None
+    def _enforce_call_limits(self) -> None:
+        """Force an ending if the turn has made too many calls, or if they have taken too much of the host's time."""
+        limits = self._limits
+        if self._call_count > limits.calls:
+            self._force_ending(Ending("CallLimit", f"CallLimit: a turn may call primitives {limits.calls} times."))
+        elif self._primitive_seconds > limits.primitive_seconds:
+            text = f"PrimitiveTimeLimit: a turn's calls may compute for {limits.primitive_seconds:g} s."
+            self._force_ending(Ending("PrimitiveTimeLimit", text))
 
-    def _time_limit(self) -> Ending:
-        if self._process.cpu_seconds() >= self._cpu_end:
+    def _time_limit_ending(self) -> Ending:
+        """Return the ending for whichever of the CPU time and the sleep has run out."""
+        if self._budget.is_cpu_spent():
             return Ending("CpuLimit", f"CpuLimit: the code used its {self._limits.cpu_seconds:g} s of CPU time.")
         advice = "To let the robot's time pass, call wait(seconds)."
         return Ending("WallClockLimit", f"WallClockLimit: the code slept or waited too long. {advice}")
 
-    def _end(self, ending: Ending) -> None:
-        self._ending, self.timed_out = ending, ending.error in TIME_LIMITS
-        self._allow(GRACE_CPU, GRACE_SLEEP)
+    def _force_ending(self, ending: Ending) -> None:
+        """Decide how the turn ends, and leave the code only a short time to unwind."""
+        self._forced_ending = ending
+        self.timed_out = ending.error in TIME_LIMIT_ERRORS
+        self._budget = TimeBudget(self._process, GRACE_CPU_SECONDS, GRACE_SLEEP_SECONDS)
 
-    def _allow(self, cpu: float, sleep: float) -> None:
-        self._cpu_end = self._process.cpu_seconds() + cpu
-        self._sleep_end = self._process.slept_seconds + sleep
+    def _finish(self, message: messages.Finished) -> Ending:
+        """End a turn whose process reports that its code has ended."""
+        # Policy code could have forged the report and gone on computing, so the process is paused between turns.
+        self._process.send_signal(signal.SIGSTOP)
+        self.process_survived = not message.memory_full
+        if self._forced_ending is None:
+            ending = Ending(_safe_error_name(message.error), message.traceback)
+        elif self._forced_ending.error:
+            ending = Ending(self._forced_ending.error, message.traceback + self._forced_ending.text)
+        else:
+            ending = Ending(self._forced_ending.error)
+        if self.process_survived:
+            return ending
+        return self._discard_process(ending)
 
-    def _patience(self) -> float:
-        cpu_left = self._cpu_end - self._process.cpu_seconds()
-        return min(max(cpu_left, 0.005) if cpu_left > 0 else 0.0, self._sleep_end - self._process.slept_seconds)
-
-    def _finished(self, message: messages.Finished) -> Ending:
-        if self._ending is None:
-            # A policy names its own exceptions, and must not pass one off as a limit of ours.
-            name = message.error
-            plain = name is None or (name.isidentifier() and len(name) <= 80 and not name.endswith(("Limit", "Crash")))
-            return Ending(name if plain else "Exception", message.traceback)
-        return Ending(self._ending.error, message.traceback + self._ending.text if self._ending.error else "")
-
-    def _lost(self, ending: Ending | None) -> Ending:
-        self._process.drain(self._output)
+    def _discard_process(self, ending: Ending | None) -> Ending:
+        """Kill the process, and tell the policy that its variables are lost. With no `ending`, it has crashed."""
+        self._process.read_output(self._output)
         if not self._process.launcher.alive:
             raise SandboxError("The sandbox's parent process was ended from outside.")
         had_died = self._process.is_exiting
-        code = self._process.close()
-        # Confined code can send no signal, so that one came from the machine, as when its memory runs out.
-        if ending is None and had_died and code == -signal.SIGKILL and self._confined:
-            raise SandboxError("The sandbox's process was killed from outside.")
+        exit_code = self._process.close()
         if ending is None:
-            cause = signal.strsignal(-code) if code and code < 0 else f"exit code {code}"
-            ending = Ending("Crash", f"Crash: the interpreter ended ({cause}).")
-        restart = "\nThe interpreter was restarted, so all variables are lost."
-        return Ending(ending.error, ending.text.rstrip() + restart if ending.error else "")
+            # Confined code can send no signal, so that one came from the machine, as when its memory runs out.
+            if had_died and exit_code == -signal.SIGKILL and self._confined:
+                raise SandboxError("The sandbox's process was killed from outside.")
+            ending = Ending("Crash", f"Crash: the interpreter ended ({_describe_exit(exit_code)}).")
+        if not ending.error:
+            return Ending(ending.error)
+        restart_notice = "\nThe interpreter was restarted, so all variables are lost."
+        return Ending(ending.error, ending.text.rstrip() + restart_notice)
+
+
+def _safe_error_name(name: str | None) -> str | None:
+    """Return an exception's name if it is a plain one. A policy names its own, and must not pass one off as a limit."""
+    if name is None:
+        return None
+    is_plain = name.isidentifier() and len(name) <= messages.MAX_ERROR_NAME_LENGTH
+    if is_plain and not name.endswith(("Limit", "Crash")):
+        return name
+    return "Exception"
+
+
+def _describe_exit(exit_code: int | None) -> str | None:
+    """Put an exit code into words. A negative one is minus the number of a signal."""
+    if exit_code is not None and exit_code < 0:
+        return signal.strsignal(-exit_code)
+    return f"exit code {exit_code}"

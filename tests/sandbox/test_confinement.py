@@ -55,7 +55,7 @@ def run(launcher):
         "open(f'/proc/{host}/environ')",
         "open(f'/proc/{host}/mem', 'rb')",
         "open('/proc/self/maps')",
-        f"open({str(ROOT / 'tasks' / 'capbench.py')!r})",
+        f"open({str(ROOT / 'tasks/suites/capbench.py')!r})",
         "os.fork()",
         "os.execv(sys.executable, ['python'])",
         "os.posix_spawn(sys.executable, ['python'], {})",

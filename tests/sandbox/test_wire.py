@@ -8,7 +8,7 @@ from hypothesis.extra import numpy as arrays
 
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
-from capgym.sandbox.output import Output
+from capgym.sandbox.output import OutputBuffer
 
 ARRAYS = arrays.arrays(
     st.sampled_from(["?", "u1", ">i4", "i8", "f4", "f8"]), arrays.array_shapes(min_side=0, max_side=4)
@@ -62,7 +62,7 @@ def test_a_value_that_contains_itself_is_refused():
 
 @given(st.lists(st.binary(max_size=400), max_size=10), st.integers(256, 600))
 def test_output_is_bounded_and_free_of_control_codes(chunks, limit):
-    output = Output(limit)
+    output = OutputBuffer(limit)
     for chunk in chunks:
         output.write(chunk)
     text = output.text()

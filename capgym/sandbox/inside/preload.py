@@ -1,7 +1,8 @@
-"""The modules that policy code gets, imported once in the warm parent.
+"""This module imports what policy code may use, once, in the parent from which every sandbox process is forked.
 
-Without Landlock no file can be opened later, so whatever is not loaded here is not available there.
-Modules that link to system libraries are here for every kernel, since those libraries stay unreadable.
+Where the kernel has no Landlock, a sandbox process can open no file at all, so it has only the modules that are loaded
+here. With Landlock it can import the rest of the standard library too, except for modules that link to system
+libraries, since those libraries stay unreadable. So such modules are loaded here for every kernel.
 """
 
 import importlib
@@ -9,34 +10,38 @@ import os
 import sys
 from contextlib import suppress
 
-STANDARD = """
+STANDARD_MODULES = """
     __future__ abc array ast base64 binascii bisect cmath collections collections.abc colorsys contextlib copy
     csv ctypes dataclasses datetime decimal difflib enum fractions functools graphlib hashlib heapq inspect io
     itertools json logging math numbers operator pprint pydoc queue random re socket statistics string struct
     textwrap time traceback types typing unicodedata warnings zlib
     encodings.ascii encodings.latin_1 encodings.unicode_escape encodings.utf_16
 """.split()  # noqa: SIM905
-PACKAGES = """
+THIRD_PARTY_MODULES = """
     numpy numpy.fft numpy.linalg numpy.ma numpy.polynomial numpy.random numpy.rec numpy.typing
     scipy.spatial scipy.spatial.distance scipy.spatial.transform cv2
 """.split()  # noqa: SIM905
 
 
-def preload() -> None:
-    for name in STANDARD:
-        # A Python built without some library lacks its module.
+def preload_modules() -> None:
+    """Import the modules, and give them the settings that policy code runs with."""
+    for name in STANDARD_MODULES:
+        # A Python that was built without some library lacks its module.
         with suppress(ImportError):
             importlib.import_module(name)
-    for name in PACKAGES:
+    for name in THIRD_PARTY_MODULES:
         importlib.import_module(name)
+    # A confined process cannot start threads.
     sys.modules["cv2"].setNumThreads(0)
+    # A language model reads what is printed, so numbers are kept short: 0.5, and not np.float64(0.5).
     sys.modules["numpy"].set_printoptions(precision=4, suppress=True, linewidth=120, legacy="1.25")
 
 
-def forget_installation() -> None:
-    """Leave only the standard library on the path. Loaded packages find their own submodules."""
-    library = os.path.dirname(os.__file__)  # noqa: PTH120
-    sys.path[:] = [entry for entry in sys.path if entry in (library, os.path.join(library, "lib-dynload"))]  # noqa: PTH118
-    # The folder itself may not be listed once confined, so the import system must list it now.
-    for entry in sys.path:
-        importlib.machinery.PathFinder.find_spec("_", [entry])
+def restrict_import_path() -> None:
+    """Leave only the standard library on `sys.path`. Packages that are loaded still find their own submodules."""
+    library_folder = os.path.dirname(os.__file__)  # noqa: PTH120
+    extensions_folder = os.path.join(library_folder, "lib-dynload")  # noqa: PTH118
+    sys.path[:] = [folder for folder in sys.path if folder in (library_folder, extensions_folder)]
+    # A confined process may not list the library's folder. Looking for any name makes the import system cache it now.
+    for folder in sys.path:
+        importlib.machinery.PathFinder.find_spec("_", [folder])

@@ -1,6 +1,12 @@
-"""The process that has done the imports, and forks one child for each episode. It runs no policy code.
+"""This module is the main program of the warm parent, the process that forks one sandbox process for each episode.
 
-The host sends a request of one number: 0, with two descriptors, to fork; or a child's pid, to end it.
+It is "warm" because it has already done the slow imports. It never runs policy code itself.
+
+It serves the host, the process that runs the simulator, over a control socket. First it sends one line of JSON that
+says how the kernel can confine a process. After that, each request and each reply is one number:
+
+- The request 0, which comes with two descriptors, asks for a new sandbox process. The reply is its pid.
+- Any other request is the pid of a sandbox process to kill. The reply is its exit code.
 """
 
 import gc
@@ -12,60 +18,86 @@ import struct
 from contextlib import suppress
 from typing import NoReturn
 
-from . import interpreter, messages
+from . import channel, messages
 from .confinement import Confinement
-from .preload import forget_installation, preload
+from .interpreter import Interpreter
+from .preload import preload_modules, restrict_import_path
 
-REQUEST = struct.Struct("<q")
+# The host's `launcher` module has a copy of these two.
+CONTROL_MESSAGE = struct.Struct("<q")
+FORK_REQUEST = 0
+
+STDOUT_DESCRIPTOR = 1
+STDERR_DESCRIPTOR = 2
 
 
-def main(control_descriptor: int, packages: list[str], use_landlock: bool) -> None:
+def main(control_descriptor: int, readable_paths: list[str], use_landlock: bool) -> None:
+    """Serve requests until the host closes the control socket. Then kill every sandbox process that is left, and exit.
+
+    Args:
+        control_descriptor: This process's end of the control socket.
+        readable_paths: The packages that policy code may read, beside the standard library.
+        use_landlock: If this is False, processes are confined as on a kernel that has no Landlock.
+    """
     control = socket.socket(fileno=control_descriptor)
-    preload()
-    confinement = Confinement(packages, use_landlock)
-    forget_installation()
-    # Otherwise a collection in the child would touch, and so copy, every page of the imports.
+    preload_modules()
+    confinement = Confinement(readable_paths, use_landlock)
+    restrict_import_path()
+    # Otherwise a garbage collection in a child would touch, and so copy, every page of the imports.
     gc.freeze()
-    children: set[int] = set()
+    child_pids: set[int] = set()
     with suppress(ConnectionError):
-        control.sendall(json.dumps([confinement.mode, confinement.problem]).encode() + b"\n")
-        while (received := socket.recv_fds(control, REQUEST.size, 2))[0]:
-            (pid,) = REQUEST.unpack(received[0])
-            if pid:
-                children.discard(pid)
-                answer = _end(pid)
-            else:
-                if not (answer := os.fork()):
+        greeting = json.dumps([confinement.mode, confinement.problem])
+        control.sendall(greeting.encode() + b"\n")
+        while True:
+            data, descriptors, _, _ = socket.recv_fds(control, CONTROL_MESSAGE.size, maxfds=2)
+            if not data:
+                break
+            (request,) = CONTROL_MESSAGE.unpack(data)
+            if request == FORK_REQUEST:
+                child_pid = os.fork()
+                if child_pid == 0:
                     control.close()
-                    _become_sandbox(*received[1], confinement=confinement)
-                children.add(answer)
-                for descriptor in received[1]:
+                    _become_sandbox(*descriptors, confinement=confinement)
+                child_pids.add(child_pid)
+                for descriptor in descriptors:
                     os.close(descriptor)
-            control.sendall(REQUEST.pack(answer))
-    for pid in children:
-        _end(pid)
+                reply = child_pid
+            else:
+                child_pids.discard(request)
+                reply = _kill_and_reap(request)
+            control.sendall(CONTROL_MESSAGE.pack(reply))
+    for child_pid in child_pids:
+        _kill_and_reap(child_pid)
     os._exit(0)
 
 
-def _end(pid: int) -> int:
-    """A child is reaped only here, so until then its pid cannot pass to another process."""
+def _kill_and_reap(pid: int) -> int:
+    """Kill a child, and return its exit code, or minus the number of the signal that ended it.
+
+    A child is reaped only here. Until then its pid cannot pass to another process, so the host may safely signal it.
+    """
     os.kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    _, status = os.waitpid(pid, 0)
+    return os.waitstatus_to_exitcode(status)
 
 
-def _become_sandbox(channel: int, output: int, *, confinement: Confinement) -> NoReturn:
+def _become_sandbox(channel_descriptor: int, output_descriptor: int, *, confinement: Confinement) -> NoReturn:
+    """Turn a newly forked child into a sandbox process. It reads policy code only after it has confined itself."""
     try:
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.dup2(channel, interpreter.CHANNEL)
-        start, _ = interpreter.receive()
+        os.dup2(output_descriptor, STDOUT_DESCRIPTOR)
+        os.dup2(output_descriptor, STDERR_DESCRIPTOR)
+        os.dup2(channel_descriptor, channel.CHANNEL_DESCRIPTOR)
+        start, _ = channel.receive()
         assert isinstance(start, messages.Start)
         try:
-            policy = interpreter.Interpreter(start)
+            interpreter = Interpreter(start)
             confinement.apply(start.memory, start.confined)
         except Exception as error:
-            interpreter.send(messages.encode(messages.Ready(f"{type(error).__name__}: {error}")))
+            failure = messages.Ready(problem=f"{type(error).__name__}: {error}")
+            channel.send(messages.encode(failure))
         else:
-            policy.serve()
+            interpreter.serve()
     finally:
+        # Whatever happens, the child must never return into the parent's loop.
         os._exit(1)
