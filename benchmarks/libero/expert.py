@@ -1,6 +1,7 @@
-"""How often the scripted expert succeeds in LIBERO, LIBERO-PRO and the WidowX tasks, and how often doing nothing does.
+"""This script measures how often the scripted expert succeeds in LIBERO, LIBERO-PRO and the WidowX tasks.
 
-Each suite is a run of one worker, with a folder of its own under --out, so the same command goes on after a stop.
+With --idle it measures how often doing nothing succeeds. Each suite is a run of one worker, with a folder of its own
+under --out, so the same command resumes after a stop.
 """
 
 import argparse
@@ -14,73 +15,114 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-from data import DATA, FOLDER
+from data import BUILD_FOLDER, DATA_FOLDER
 
 from capgym.agents import ProgramAgent
 from capgym.bench import bench
 from capgym.expert import Expert
 from capgym.runs import Results
-from capgym.tasks.suites.libero.suite_files import SIZES
+from capgym.tasks.suites.libero.suite_files import PRO_SUITES
 
-GROUPS = {
+SUITE_GROUPS = {
     "the four main suites": ["libero-spatial", "libero-object", "libero-goal", "libero-10"],
     "libero-90": ["libero-90"],
-    "LIBERO-PRO": [suite for suite in SIZES if "-pro-" in suite],
+    "LIBERO-PRO": PRO_SUITES,
     "widowx": ["widowx"],
 }
+"""The table has a row of totals for each of these groups."""
 
 
-def watch_memory(peaks: list[int]) -> None:
-    while True:
-        for process in psutil.Process().children(recursive=True):
-            with suppress(OSError, IndexError):
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peaks[0] = max(peaks[0], int(status.partition("VmHWM:")[2].split()[0]))
-        time.sleep(1)
+class MemoryMonitor:
+    """This looks once a second at every child process, and keeps the largest peak of resident memory in `peak_kib`."""
+
+    def __init__(self) -> None:
+        self.peak_kib = 0
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        while True:
+            for process in psutil.Process().children(recursive=True):
+                # The process may have ended since it was listed.
+                with suppress(OSError, IndexError):
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    _, _, after_label = status.partition("VmHWM:")
+                    self.peak_kib = max(self.peak_kib, int(after_label.split()[0]))
+            time.sleep(1)
 
 
-def row(name: str, runs: list[Results]) -> str:
+def play_suite(arguments: argparse.Namespace, suite: str) -> Results:
+    """Play one suite with the expert, or with a program that only waits."""
+    seeds = None
+    if suite != "widowx":
+        seeds = range(arguments.first_start, arguments.first_start + arguments.starts)
+    # The expert reads no observation's pictures, so they are not drawn. Its code still uses the cameras.
+    run_bench = partial(bench, suite, seeds, workers=1, video=False, images=False)
+    if arguments.idle:
+        folder = arguments.out / "idle"
+        return run_bench(folder / suite, agent=ProgramAgent(folder / "idle.py"), turns=1)
+    return run_bench(arguments.out / "expert" / suite, agent=partial(Expert, text_mode=False))
+
+
+def table_row(name: str, runs: list[Results]) -> str:
+    """Return a row of a Markdown table that sums up some runs."""
     scores = [score for results in runs for score in results.scores]
-    outcomes, causes = Counter(score.outcome for score in scores), Counter(s.cause for s in scores if s.cause)
-    rate, at_rest = outcomes["success"] / len(scores), sum(score.success_at_rest for score in scores)
-    why = ", ".join(f"{cause} {count}" for cause, count in causes.most_common())
-    return f"| {name} | {outcomes['success']} of {len(scores)} | {rate:.1%} | {at_rest} | {outcomes['error']} | {why} |"
+    outcomes = Counter(score.outcome for score in scores)
+    successes = outcomes["success"]
+    rate = successes / len(scores)
+    successes_at_rest = sum(score.success_at_rest for score in scores)
+    cause_counts = Counter(score.cause for score in scores if score.cause)
+    causes = ", ".join(f"{cause} {count}" for cause, count in cause_counts.most_common())
+    errors = outcomes["error"]
+    return f"| {name} | {successes} of {len(scores)} | {rate:.1%} | {successes_at_rest} | {errors} | {causes} |"
+
+
+def print_table(runs: dict[str, Results]) -> None:
+    """Print a row for each suite that was played, and one for each group."""
+    print("| suite | successes | rate | at rest | errors | failures began in |")
+    for group, suites in SUITE_GROUPS.items():
+        played_suites = [suite for suite in suites if suite in runs]
+        if not played_suites:
+            continue
+        suite_rows = []
+        if len(suites) > 1:
+            suite_rows = [table_row(suite, [runs[suite]]) for suite in played_suites]
+        print("\n".join(suite_rows))
+        print(table_row(f"**{group}**", [runs[suite] for suite in played_suites]))
+
+
+def print_notable_tasks(runs: dict[str, Results], is_idle: bool) -> None:
+    """Print the tasks that the expert ever failed, or that doing nothing ever solved."""
+    for results in runs.values():
+        for task, tally in results.tasks.items():
+            expected_successes = 0 if is_idle else tally.episodes
+            if tally.successes != expected_successes:
+                print(f"{task}: {tally.successes} of {tally.episodes}")
 
 
 def main() -> None:
+    """Play the suites, several at once, and print the results."""
+    all_suites = [suite for suites in SUITE_GROUPS.values() for suite in suites]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", default=[suite for suites in GROUPS.values() for suite in suites])
+    parser.add_argument("suites", nargs="*", default=all_suites)
     parser.add_argument("--starts", type=int, default=10, help="of each LIBERO task; the WidowX tasks play all 24")
     parser.add_argument("--first-start", type=int, default=0)
     parser.add_argument("--idle", action="store_true", help="wait for a second, in place of the expert")
     parser.add_argument("--runs-at-once", type=int, default=os.cpu_count())
-    parser.add_argument("--out", type=Path, default=FOLDER / "runs")
-    given = parser.parse_args()
-    os.environ["CAPGYM_DATA"], out = str(DATA), given.out / ("idle" if given.idle else "expert")
-    # The expert reads no observation's pictures, so they are not drawn. Its code still uses the cameras.
-    options = {"agent": partial(Expert, text_mode=False), "images": False}
-    if given.idle:
-        out.mkdir(parents=True, exist_ok=True)
-        (out / "idle.py").write_text("wait(1)")
-        options |= {"agent": ProgramAgent(out / "idle.py"), "turns": 1}
-    threading.Thread(target=watch_memory, args=[peaks := [0]], daemon=True).start()
+    parser.add_argument("--out", type=Path, default=BUILD_FOLDER / "runs")
+    arguments = parser.parse_args()
+    os.environ["CAPGYM_DATA"] = str(DATA_FOLDER)
+    if arguments.idle:
+        idle_program = arguments.out / "idle/idle.py"
+        idle_program.parent.mkdir(parents=True, exist_ok=True)
+        idle_program.write_text("wait(1)")
 
-    def play(suite: str) -> Results:
-        seeds = None if suite == "widowx" else range(given.first_start, given.first_start + given.starts)
-        return bench(suite, seeds, out / suite, workers=1, video=False, **options)
-
-    with ThreadPoolExecutor(given.runs_at_once) as pool:
-        runs = dict(zip(given.suites, pool.map(play, given.suites), strict=True))
-    print("| suite | successes | rate | at rest | errors | failures began in |")
-    for name, suites in GROUPS.items():
-        if played := [suite for suite in suites if suite in runs]:
-            print(*(row(suite, [runs[suite]]) for suite in played if len(suites) > 1), sep="\n")
-            print(row(f"**{name}**", [runs[suite] for suite in played]))
-    for results in runs.values():
-        for task, tally in results.tasks.items():
-            if tally.successes if given.idle else tally.successes < tally.episodes:
-                print(f"{task}: {tally.successes} of {tally.episodes}")
-    print(f"The largest process held {peaks[0] >> 10} MiB.")
+    memory = MemoryMonitor()
+    with ThreadPoolExecutor(arguments.runs_at_once) as pool:
+        results = pool.map(partial(play_suite, arguments), arguments.suites)
+        runs = dict(zip(arguments.suites, results, strict=True))
+    print_table(runs)
+    print_notable_tasks(runs, arguments.idle)
+    print(f"The largest process held {memory.peak_kib >> 10} MiB.")
 
 
 if __name__ == "__main__":

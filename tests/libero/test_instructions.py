@@ -53,15 +53,15 @@ def names_the_kind(instruction, kind):
 
 def test_every_task_that_moves_another_kind_of_object_than_it_names_has_a_caveat():
     wrong = set()
-    for name in suite_files.IDS:
+    for name in suite_files.TASK_IDS:
         task = load_task(name).task
-        problem = task._source.problem
+        problem = task._definition.problem
         kinds = {each.name: each.kind for each in problem.objects}
         moved = [kinds[each.names[0]] for each in problem.goal if len(each.names) == 2]
         if not all(names_the_kind(task.instruction, kind) for kind in moved):
             wrong.add(name)
     assert wrong == {name for name in suite_files.CAVEATS if "-10-object/" in name}
-    assert set(suite_files.CAVEATS) <= set(suite_files.IDS)
+    assert set(suite_files.CAVEATS) <= set(suite_files.TASK_IDS)
 
 
 def test_the_other_caveats_are_of_objects_that_are_not_where_the_instruction_says(make):

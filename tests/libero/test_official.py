@@ -21,7 +21,7 @@ EXAMPLE = ROOT / "examples/bowl_on_plate.bddl"
 
 
 def test_all_290_tasks_are_read_with_their_starts():
-    tasks = {name: load_task(name).task for name in suite_files.IDS}
+    tasks = {name: load_task(name).task for name in suite_files.TASK_IDS}
     assert len(tasks) == 290 and {task.starts for task in tasks.values()} == {50}
     assert len(tasks_of("libero-pro")) == 160 and len(tasks_of("libero-pro-capx")) == 60
     assert tasks["libero-goal/7"].instruction == "turn on the stove"

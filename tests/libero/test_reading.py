@@ -24,8 +24,8 @@ def read(folder, content):
 
 def meaning(problem):
     statements = [(each.predicate, each.names) for each in (*problem.init, *problem.goal)]
-    zones = {name: (zone.target, zone.ranges, zone.yaw) for name, zone in problem.zones.items()}
-    return problem.language.lower(), [(each.name, each.kind) for each in problem.objects], zones, statements
+    regions = {name: (region.target, region.rectangles, region.yaw_range) for name, region in problem.regions.items()}
+    return problem.language.lower(), [(each.name, each.kind) for each in problem.objects], regions, statements
 
 
 def test_a_file_is_read(tmp_path):
@@ -35,8 +35,8 @@ def test_a_file_is_read(tmp_path):
         ("on", ("akita_black_bowl_1", "plate_1"), 24),
         ("turnon", ("flat_stove_1",), 24),
     ]
-    zone = problem.zones["kitchen_table_stove_region"]
-    assert (zone.ranges, zone.yaw) == (((-0.25, 0.2, -0.23, 0.22),), (-math.pi / 2, math.pi / 2))
+    region = problem.regions["kitchen_table_stove_region"]
+    assert (region.rectangles, region.yaw_range) == (((-0.25, 0.2, -0.23, 0.22),), (-math.pi / 2, math.pi / 2))
 
 
 @pytest.mark.parametrize(

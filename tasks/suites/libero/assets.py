@@ -1,4 +1,8 @@
-"""Upstream's MJCF files, read into parts that can be put together in one model."""
+"""This module reads LIBERO's and robosuite's MJCF files into fragments that can be joined in one MuJoCo model.
+
+MJCF is MuJoCo's XML format. Each room, object and part of the robot has a file of its own, with its own defaults, names
+and relative paths. A fragment has those resolved, so that it means the same inside any other model.
+"""
 
 import hashlib
 import os
@@ -13,81 +17,111 @@ import cv2
 
 from capgym.errors import TaskError
 from capgym.source_files import data_folder
-from capgym.tasks.suites.libero.facts import FOLDERS
 
-MAX_TEXTURE = 1024
-"""Pixels a side. Upstream's have up to 4096, which a picture of the scene never resolves, and take 50 MB each."""
-SMALL_FILE = 100_000
-_REFERENCES = ("name", "mesh", "material", "texture")
+MAX_TEXTURE_SIDE = 1024
+"""Textures are cut to this many pixels a side. The originals have up to 4096, which takes 50 MB and is never seen."""
+SMALL_TEXTURE_BYTES = 100_000
+"""A texture file smaller than this is used as it is."""
+_NAMING_ATTRIBUTES = ("name", "mesh", "material", "texture")
+"""These attributes give an element its name, or refer to an asset by its name."""
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class MjcfFragment:
+    """This is the content of one MJCF file: its meshes, materials and textures, and its `<worldbody>` element."""
+
     assets: list[Element]
-    world: Element
+    worldbody: Element
 
 
-def read_piece(path: Path, prefix: str = "") -> Piece:
-    """With its defaults written out, its files' paths made whole, and `prefix` on every name."""
+def read_fragment(path: Path, prefix: str = "") -> MjcfFragment:
+    """Read an MJCF file, with its defaults written out, its file paths made absolute, and `prefix` on every name."""
     try:
         root = ElementTree.parse(path).getroot()
     except (OSError, ElementTree.ParseError) as error:
         raise TaskError(f"Cannot read {path}: {error}. `capgym tasks fetch` mends missing files.") from error
-    defaults = {
-        each.get("class"): {rule.tag: rule.attrib for rule in each} for each in root.iterfind("default/default")
-    }
-    for element in (each for part in root if part.tag != "default" for each in part.iter()):
-        element.attrib = defaults.get(element.attrib.pop("class", ""), {}).get(element.tag, {}) | element.attrib
-        element.attrib |= {key: prefix + element.attrib[key] for key in _REFERENCES if key in element.attrib}
-        if file := element.get("file"):
-            element.set("file", os.path.normpath(path.parent / file))
-    # Of two assets with one name, the first counts.
-    assets = {(each.tag, each.get("name")): each for each in reversed(root.findall("asset/*"))}
-    if (world := root.find("worldbody")) is None:
+    defaults = _default_attributes(root)
+    for section in root:
+        if section.tag == "default":
+            continue
+        for element in section.iter():
+            class_name = element.attrib.pop("class", "")
+            element.attrib = defaults.get((class_name, element.tag), {}) | element.attrib
+            _resolve_references(element, prefix, path.parent)
+    worldbody = root.find("worldbody")
+    if worldbody is None:
         raise TaskError(f"{path} has no worldbody.")
-    return Piece(list(reversed(assets.values())), world)
+    return MjcfFragment(_unique_assets(root), worldbody)
 
 
-def find_kind(folders: Sequence[Path], kind: str) -> tuple[Path, str] | None:
-    """The file of a kind of object, and the collection that it is of."""
-    places = (
-        (root / "assets" / name / inner / f"{kind}.xml", name)
-        for root in folders
-        for name in FOLDERS
-        for inner in (kind, "")
-    )
-    return next(((path, name) for path, name in places if path.is_file()), None)
+def _default_attributes(root: Element) -> dict[tuple[str | None, str], dict[str, str]]:
+    """Return the file's default attributes, by the name of the class and the tag of the element that they are for."""
+    classes = {default.get("class"): default for default in root.iterfind("default/default")}
+    defaults = {}
+    for class_name, default in classes.items():
+        for element in default:
+            defaults[class_name, element.tag] = element.attrib
+    return defaults
 
 
-def known_kinds(folders: Sequence[Path]) -> list[str]:
-    stems = {path.stem for root in folders for name in FOLDERS for path in (root / "assets" / name).rglob("*.xml")}
-    return sorted(stem for stem in stems if find_kind(folders, stem))
+def _resolve_references(element: Element, prefix: str, folder: Path) -> None:
+    """Put `prefix` on the names in an element, and make the path of its file, which is relative to `folder`, whole."""
+    for attribute in _NAMING_ATTRIBUTES:
+        if attribute in element.attrib:
+            element.set(attribute, prefix + element.attrib[attribute])
+    file = element.get("file")
+    if file:
+        element.set("file", os.path.normpath(folder / file))
 
 
-def lighter_texture(path: Path) -> Path:
-    """A smaller copy, kept beside the data; or the file itself, if it is small or no copy can be made."""
+def _unique_assets(root: Element) -> list[Element]:
+    """Return the file's assets. Of two with the same tag and name, the first counts, in the position of the last."""
+    assets = {}
+    for asset in reversed(root.findall("asset/*")):
+        assets[asset.tag, asset.get("name")] = asset
+    return list(reversed(assets.values()))
+
+
+def downscaled_texture(path: Path) -> Path:
+    """Return the path of a smaller copy of a texture, which is made once and kept in the cache.
+
+    The texture's own path is returned if its file is small, or if no copy can be made.
+    """
     with suppress(OSError):
         content = path.read_bytes()
-        copy = data_folder() / "textures" / f"{hashlib.sha256(content).hexdigest()[:32]}-{MAX_TEXTURE}.png"
-        if len(content) < SMALL_FILE or copy.exists():
-            return copy if len(content) >= SMALL_FILE else path
-        if (picture := cv2.imread(str(path), cv2.IMREAD_COLOR)) is None:
-            raise TaskError(f"{path} is no picture. `capgym tasks fetch` mends damaged files.")
-        while max(picture.shape) > MAX_TEXTURE:
-            picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        copy.parent.mkdir(exist_ok=True)
-        (partial := copy.with_name(f"{os.getpid()}-{copy.name}")).write_bytes(
-            cv2.imencode(".png", picture)[1].tobytes()
-        )
-        return partial.replace(copy)
+        if len(content) < SMALL_TEXTURE_BYTES:
+            return path
+        digest = hashlib.sha256(content).hexdigest()[:32]
+        copy_path = data_folder() / "textures" / f"{digest}-{MAX_TEXTURE_SIDE}.png"
+        if not copy_path.exists():
+            _write_downscaled_copy(path, copy_path)
+        return copy_path
     return path
 
 
-def numbers(values: Sequence[float]) -> str:
+def _write_downscaled_copy(path: Path, copy_path: Path) -> None:
+    """Halve a picture until it is small enough, and save it as a PNG."""
+    picture = cv2.imread(str(path), cv2.IMREAD_COLOR)
+    if picture is None:
+        raise TaskError(f"{path} is no picture. `capgym tasks fetch` mends damaged files.")
+    while max(picture.shape) > MAX_TEXTURE_SIDE:
+        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    copy_path.parent.mkdir(exist_ok=True)
+    # Several workers may make the same copy at once, so each writes its own file and then renames it.
+    partial_path = copy_path.with_name(f"{os.getpid()}-{copy_path.name}")
+    _, png = cv2.imencode(".png", picture)
+    partial_path.write_bytes(png.tobytes())
+    partial_path.replace(copy_path)
+
+
+def format_numbers(values: Sequence[float]) -> str:
+    """Write numbers as the value of an MJCF attribute, with no loss of precision."""
     return " ".join(repr(float(value)) for value in values)
 
 
-def child(element: Element, path: str) -> Element:
-    if (found := element.find(path)) is None:
-        raise TaskError(f"One of LIBERO's files lacks its {path}. `capgym tasks fetch` mends damaged files.")
-    return found
+def find_element(parent: Element, xpath: str) -> Element:
+    """Return the first element that matches `xpath`, and raise an error if there is none."""
+    element = parent.find(xpath)
+    if element is None:
+        raise TaskError(f"One of LIBERO's files lacks its {xpath}. `capgym tasks fetch` mends damaged files.")
+    return element

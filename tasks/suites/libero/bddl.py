@@ -1,246 +1,242 @@
-"""Reading a BDDL file, LIBERO's description of a task. Nothing in it is ever evaluated."""
+"""This module reads a BDDL file, LIBERO's description of a task. Nothing in the file is ever evaluated.
+
+A file looks like this, and any mistake in it is reported with its line:
+
+    (define (problem LIBERO_Tabletop_Manipulation)
+      (:language Put the bowl on the plate)
+      (:regions (left (:target main_table) (:ranges ((-0.1 -0.2 0.0 -0.1)))) ...)
+      (:fixtures main_table - table)
+      (:objects bowl_1 - akita_black_bowl plate_1 - plate)
+      (:init (On bowl_1 main_table_left) ...)
+      (:goal (And (On bowl_1 plate_1))))
+"""
 
 import math
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
 
 from capgym.errors import TaskError, unknown_name
 from capgym.source_files import read_text
+from capgym.tasks.suites.libero.bddl_syntax import SECTION_KEYWORDS, BddlError, Expression, parse
+from capgym.tasks.suites.libero.problem import BddlRegion, Declaration, Problem, Statement
 
-MAX_DEPTH, MAX_TOKENS, MAX_OBJECTS = 12, 100_000, 40
-ARITIES = {"on": 2, "in": 2, "open": 1, "close": 1, "turnon": 1, "turnoff": 1}
-_SECTIONS = (
-    "problem",
-    ":domain",
-    ":requirements",
-    ":language",
-    ":regions",
-    ":fixtures",
-    ":objects",
-    ":obj_of_interest",
-    ":init",
-    ":goal",
-)
-_TOKEN = re.compile(r"[()]|[^\s();]+")
+MAX_OBJECTS = 40
+"""A task may declare this many objects and fixtures together."""
+MAX_MAGNITUDE = 100
+"""Numbers are metres or radians, so one of this size or more is a mistake."""
+MAX_QUOTED_LENGTH = 80
+"""An error message quotes at most this many characters of the file."""
+PREDICATE_ARITIES = {"on": 2, "in": 2, "open": 1, "close": 1, "turnon": 1, "turnoff": 1}
+"""This is how many names each predicate takes."""
+
+_SECTIONS = ("problem", *SECTION_KEYWORDS)
+_REQUIRED_SECTIONS = ("problem", ":language", ":fixtures", ":init", ":goal")
+_REGION_FIELDS = (":target", ":ranges", ":yaw_rotation", ":rgba")
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,79}")
-_ANGLE = re.compile(r"(-?)(?:([0-9.]+)\*)?(?:np\.)?pi(?:/([1-9][0-9.]*))?")
-
-
-@dataclass(frozen=True)
-class Entity:
-    name: str
-    kind: str
-    line: int
-
-
-@dataclass(frozen=True)
-class Zone:
-    """A region: rectangles (x, y, x, y) on the table, or the site of that name on its target."""
-
-    target: str
-    ranges: tuple[tuple[float, ...], ...]
-    yaw: tuple[float, ...]
-    line: int
-
-
-@dataclass(frozen=True)
-class Statement:
-    predicate: str
-    names: tuple[str, ...]
-    line: int
-
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    path: Path
-    domain: Entity
-    """Its `kind` names the room."""
-    language: str
-    fixtures: tuple[Entity, ...]
-    objects: tuple[Entity, ...]
-    zones: dict[str, Zone]
-    """By the target's name and the region's own, joined."""
-    init: tuple[Statement, ...]
-    goal: tuple[Statement, ...]
-
-    def refuse(self, line: int, cause: str) -> NoReturn:
-        raise TaskError(f"{self.path}, line {line}: {cause}")
-
-
-@dataclass(frozen=True)
-class _Node:
-    """A word, or the items between two brackets."""
-
-    line: int
-    text: str = ""
-    items: tuple["_Node", ...] = ()
-
-    @property
-    def word(self) -> str:
-        return self.text.lower()
-
-    @property
-    def head(self) -> str:
-        return self.items[0].word if self.items else ""
-
-
-class _MistakeError(Exception):
-    def __init__(self, node: _Node, cause: str) -> None:
-        super().__init__(f"line {node.line}: {cause}")
+_MULTIPLE_OF_PI = re.compile(r"(?P<sign>-?)(?:(?P<factor>[0-9.]+)\*)?(?:np\.)?pi(?:/(?P<divisor>[1-9][0-9.]*))?")
+"""An angle may be written as in "-np.pi/2" or "0.5*pi"."""
 
 
 def read_problem(path: Path) -> Problem:
+    """Read and check a BDDL file. A mistake raises a `TaskError` that names the file and the line."""
     try:
-        return _problem(path, _parse(read_text(path, "BDDL file", TaskError)))
-    except _MistakeError as mistake:
+        definition = parse(read_text(path, "BDDL file", TaskError))
+        return _read_definition(path, definition)
+    except BddlError as mistake:
         raise TaskError(f"{path}, {mistake}") from None
 
 
-def _parse(text: str) -> _Node:
-    stack: list[tuple[int, list[_Node]]] = [(1, [])]
-    count = 0
-    for number, line in enumerate(text.split("\n"), 1):
-        for match in _TOKEN.finditer(line.partition(";")[0]):
-            if (count := count + 1) > MAX_TOKENS or len(stack) > MAX_DEPTH:
-                raise _MistakeError(_Node(number), f"a file may have {MAX_TOKENS} words, nested {MAX_DEPTH} deep.")
-            if match[0] == "(":
-                stack.append((number, []))
-            elif match[0].lower() in _SECTIONS[1:] and len(stack) > 3:
-                raise _MistakeError(
-                    _Node(stack[2][0]), f"a ( from here on is not closed before {match[0]}, in line {number}."
-                )
-            elif match[0] != ")":
-                stack[-1][1].append(_Node(number, match[0]))
-            elif len(stack) == 1:
-                raise _MistakeError(_Node(number), "this ) closes nothing.")
-            else:
-                opened, items = stack.pop()
-                stack[-1][1].append(_Node(opened, items=tuple(items)))
-    if len(stack) > 1:
-        raise _MistakeError(_Node(stack[-1][0]), "a ( here is never closed.")
-    if len(top := stack[0][1]) != 1 or top[0].head != "define":
-        raise _MistakeError(top[-1] if top else _Node(1), "the file must be one (define (problem ...) ...).")
-    return top[0]
+def _read_definition(path: Path, definition: Expression) -> Problem:
+    """Build the problem from the file's `(define ...)` list."""
+    sections = _read_sections(definition)
 
+    def content_of(section: str) -> tuple[Expression, ...]:
+        if section not in sections:
+            return ()
+        return sections[section].arguments
 
-def _problem(path: Path, root: _Node) -> Problem:
-    sections: dict[str, _Node] = {}
-    for node in root.items[1:]:
-        if node.head not in _SECTIONS or node.head in sections:
-            twice = node.head in sections
-            raise _MistakeError(
-                node,
-                f"{node.head} is given twice." if twice else unknown_name("section", node.head or node.text, _SECTIONS),
-            )
-        sections[node.head] = node
-    for name in ("problem", ":language", ":fixtures", ":init", ":goal"):
-        if name not in sections or len(sections[name].items) < 2:
-            raise _MistakeError(sections.get(name, root), f"the section ({name} ...) is missing or empty.")
-
-    def body(name: str) -> tuple[_Node, ...]:
-        return sections[name].items[1:] if name in sections else ()
-
-    fixtures, objects = _entities(body(":fixtures")), _entities(body(":objects"))
-    names: set[str] = set()
-    for entity in (*fixtures, *objects):
-        if entity.name in names or len(names) >= MAX_OBJECTS:
-            cause = (
-                f"{entity.name} is declared twice."
-                if entity.name in names
-                else f"a task may have {MAX_OBJECTS} objects."
-            )
-            raise _MistakeError(_Node(entity.line), cause)
-        names.add(entity.name)
-    zones: dict[str, Zone] = {}
-    for name, zone in map(_zone, body(":regions")):
-        if replace(zones.setdefault(name, zone), line=zone.line) != zone:
-            raise _MistakeError(_Node(zone.line), f"the region {name} is given twice.")
-    # Upstream's files have regions on objects that they do not declare.
-    known = [*names, *(name for name, zone in zones.items() if zone.target in names)]
-    goals = [each for node in body(":goal") for each in (node.items[1:] if node.head == "and" else (node,))]
-    if not goals:
-        raise _MistakeError(sections[":goal"], "the goal is empty.")
+    fixtures = _read_declarations(content_of(":fixtures"))
+    objects = _read_declarations(content_of(":objects"))
+    object_names = _unique_names([*fixtures, *objects])
+    regions = _read_regions(content_of(":regions"))
+    # The official files have regions on objects that they do not declare. That is allowed, if no statement uses them.
+    usable_regions = [name for name, region in regions.items() if region.target in object_names]
+    known_names = [*object_names, *usable_regions]
+    goal_conditions = _goal_conditions(sections[":goal"])
+    room_name = _read_name(content_of("problem")[0])
     return Problem(
         path=path,
-        domain=Entity("problem", _name(body("problem")[0]), sections["problem"].line),
-        language=" ".join(_words(node) for node in body(":language")),
+        header=Declaration("problem", room_name, sections["problem"].line),
+        language=" ".join(word.as_text() for word in content_of(":language")),
         fixtures=fixtures,
         objects=objects,
-        zones=zones,
-        init=tuple(_statement(node, known) for node in body(":init")),
-        goal=tuple(_statement(node, known) for node in goals),
+        regions=regions,
+        init=tuple(_read_statement(condition, known_names) for condition in content_of(":init")),
+        goal=tuple(_read_statement(condition, known_names) for condition in goal_conditions),
     )
 
 
-def _words(node: _Node) -> str:
-    return node.text or f"({' '.join(map(_words, node.items))})"
+def _read_sections(definition: Expression) -> dict[str, Expression]:
+    """Return the sections by their keywords, and refuse any that is unknown, repeated or missing."""
+    sections: dict[str, Expression] = {}
+    for section in definition.arguments:
+        if section.head in sections:
+            raise BddlError(section.line, f"{section.head} is given twice.")
+        if section.head not in _SECTIONS:
+            raise BddlError(section.line, unknown_name("section", section.head or section.text, _SECTIONS))
+        sections[section.head] = section
+    for keyword in _REQUIRED_SECTIONS:
+        if keyword not in sections or not sections[keyword].arguments:
+            line = sections.get(keyword, definition).line
+            raise BddlError(line, f"the section ({keyword} ...) is missing or empty.")
+    return sections
 
 
-def _name(node: _Node) -> str:
-    if not _NAME.fullmatch(node.word):
-        raise _MistakeError(node, f'expected a name of letters, digits and _, and got "{_words(node)[:80]}".')
-    return node.word
+def _read_declarations(words: Sequence[Expression]) -> tuple[Declaration, ...]:
+    """Read declarations such as "plate_1 plate_2 - plate".
+
+    Those of one kind are returned together, since that is the order of their joints in an official start.
+    """
+    declarations_by_kind: dict[str, list[Declaration]] = {}
+    names_without_kind: list[Expression] = []
+    remaining_words = iter(words)
+    for word in remaining_words:
+        if word.text != "-":
+            names_without_kind.append(word)
+            continue
+        kind_word = next(remaining_words, None)
+        if kind_word is None:
+            break
+        kind = _read_name(kind_word)
+        declarations_of_kind = declarations_by_kind.setdefault(kind, [])
+        for name in names_without_kind:
+            declarations_of_kind.append(Declaration(_read_name(name), kind, name.line))
+        names_without_kind = []
+    if names_without_kind:
+        name = names_without_kind[0]
+        raise BddlError(name.line, f"{_quote(name)} has no kind. Write it as: plate_1 - plate")
+    declarations = []
+    for declarations_of_kind in declarations_by_kind.values():
+        declarations += declarations_of_kind
+    return tuple(declarations)
 
 
-def _entities(nodes: tuple[_Node, ...]) -> tuple[Entity, ...]:
-    """From lines such as "plate_1 plate_2 - plate". Those of a kind come together, which is their order in a start."""
-    kinds: dict[str, list[Entity]] = {}
-    waiting, rest = list[_Node](), iter(nodes)
-    for node in rest:
-        if node.text != "-":
-            waiting.append(node)
-        elif kind := next(rest, None):
-            kinds.setdefault(_name(kind), []).extend(Entity(_name(each), kind.word, each.line) for each in waiting)
-            waiting = []
-    if waiting:
-        raise _MistakeError(waiting[0], f'"{_words(waiting[0])[:80]}" has no kind. Write it as: plate_1 - plate')
-    return tuple(entity for entities in kinds.values() for entity in entities)
+def _unique_names(declarations: Sequence[Declaration]) -> set[str]:
+    """Return the declared names, and refuse a repeated name or too many of them."""
+    names: set[str] = set()
+    for declaration in declarations:
+        if declaration.name in names:
+            raise BddlError(declaration.line, f"{declaration.name} is declared twice.")
+        if len(names) >= MAX_OBJECTS:
+            raise BddlError(declaration.line, f"a task may have {MAX_OBJECTS} objects.")
+        names.add(declaration.name)
+    return names
 
 
-def _zone(node: _Node) -> tuple[str, Zone]:
-    fields = {each.head: each.items[1:] for each in node.items[1:]}
-    for each in node.items[1:]:
-        if each.head not in (allowed := (":target", ":ranges", ":yaw_rotation", ":rgba")):
-            raise _MistakeError(each, unknown_name("field of a region", each.head or each.text, allowed))
+def _read_regions(expressions: Sequence[Expression]) -> dict[str, BddlRegion]:
+    """Return the regions by their full names. A region may be repeated only with the same content."""
+    regions: dict[str, BddlRegion] = {}
+    for expression in expressions:
+        region = _read_region(expression)
+        full_name = f"{region.target}_{_read_name(expression.items[0])}"
+        first_region = regions.setdefault(full_name, region)
+        if replace(first_region, line=region.line) != region:
+            raise BddlError(region.line, f"the region {full_name} is given twice.")
+    return regions
+
+
+def _read_region(expression: Expression) -> BddlRegion:
+    """Read `(NAME (:target OBJECT) (:ranges (...)) (:yaw_rotation (...)))`, where only the target is required."""
+    fields = {}
+    for field in expression.arguments:
+        if field.head not in _REGION_FIELDS:
+            raise BddlError(field.line, unknown_name("field of a region", field.head or field.text, _REGION_FIELDS))
+        fields[field.head] = field.arguments
     if len(fields.get(":target", ())) != 1:
-        raise _MistakeError(node, "a region is (NAME (:target OBJECT) ...).")
-    ranges, yaws = (
-        [_numbers(row, count) for rows in fields.get(name, ()) for row in rows.items or (rows,)]
-        for name, count in ((":ranges", 4), (":yaw_rotation", 2))
-    )
-    if any(x0 > x1 or y0 > y1 for x0, y0, x1, y1 in ranges):
-        raise _MistakeError(node, "a range is (least x, least y, greatest x, greatest y).")
-    target = _name(fields[":target"][0])
-    return f"{target}_{_name(node.items[0])}", Zone(target, tuple(ranges), yaws[-1] if yaws else (0.0, 0.0), node.line)
+        raise BddlError(expression.line, "a region is (NAME (:target OBJECT) ...).")
+    rectangles = _read_rows(fields.get(":ranges", ()), row_length=4)
+    yaw_ranges = _read_rows(fields.get(":yaw_rotation", ()), row_length=2)
+    for min_x, min_y, max_x, max_y in rectangles:
+        if min_x > max_x or min_y > max_y:
+            raise BddlError(expression.line, "a range is (least x, least y, greatest x, greatest y).")
+    target = _read_name(fields[":target"][0])
+    yaw_range = yaw_ranges[-1] if yaw_ranges else (0.0, 0.0)
+    return BddlRegion(target, tuple(rectangles), yaw_range, expression.line)
 
 
-def _numbers(node: _Node, count: int) -> tuple[float, ...]:
+def _read_rows(tables: Sequence[Expression], row_length: int) -> list[tuple[float, ...]]:
+    """Read the rows of numbers from lists such as ((0 1) (2 3))."""
+    rows = []
+    for table in tables:
+        # A bare word or an empty list is passed on as a row, so that it is refused.
+        for row in table.items or (table,):
+            rows.append(_read_numbers(row, row_length))
+    return rows
+
+
+def _read_numbers(row: Expression, count: int) -> tuple[float, ...]:
+    """Read a list of exactly `count` numbers."""
     try:
-        numbers = tuple(map(_number, node.items))
+        numbers = tuple(_read_number(item) for item in row.items)
     except ValueError:
         numbers = ()
-    if len(numbers) != count or not all(abs(number) < 100 for number in numbers):
-        raise _MistakeError(
-            node, f'expected {count} numbers in brackets, each under 100, and got "{_words(node)[:80]}".'
-        )
+    # This comparison is false for NaN too.
+    are_in_range = all(abs(number) < MAX_MAGNITUDE for number in numbers)
+    if len(numbers) != count or not are_in_range:
+        expected = f"{count} numbers in brackets, each under {MAX_MAGNITUDE}"
+        raise BddlError(row.line, f"expected {expected}, and got {_quote(row)}.")
     return numbers
 
 
-def _number(node: _Node) -> float:
-    if angle := _ANGLE.fullmatch(node.word):
-        return float(f"{angle[1]}{angle[2] or 1}") * math.pi / float(angle[3] or 1)
-    return float(node.text)
+def _read_number(expression: Expression) -> float:
+    """Read a decimal number or a multiple of pi, and raise `ValueError` for anything else."""
+    angle = _MULTIPLE_OF_PI.fullmatch(expression.word)
+    if angle is None:
+        return float(expression.text)
+    factor = float(angle["sign"] + (angle["factor"] or "1"))
+    divisor = float(angle["divisor"] or "1")
+    return factor * math.pi / divisor
 
 
-def _statement(node: _Node, known: list[str]) -> Statement:
-    if node.head not in ARITIES:
-        raise _MistakeError(node, unknown_name("predicate", node.head or node.text, ARITIES))
-    if len(names := tuple(map(_name, node.items[1:]))) != ARITIES[node.head]:
-        raise _MistakeError(node, f"{node.items[0].text} takes {ARITIES[node.head]} names, and has {len(names)}.")
+def _goal_conditions(goal_section: Expression) -> list[Expression]:
+    """Return the conditions of the goal, taken out of any `(And ...)` round them."""
+    conditions: list[Expression] = []
+    for expression in goal_section.arguments:
+        if expression.head == "and":
+            conditions += expression.arguments
+        else:
+            conditions.append(expression)
+    if not conditions:
+        raise BddlError(goal_section.line, "the goal is empty.")
+    return conditions
+
+
+def _read_statement(expression: Expression, known_names: list[str]) -> Statement:
+    """Read a statement such as (On bowl_1 plate_1), which may use only the `known_names`."""
+    predicate = expression.head
+    line = expression.line
+    if predicate not in PREDICATE_ARITIES:
+        raise BddlError(line, unknown_name("predicate", predicate or expression.text, PREDICATE_ARITIES))
+    names = tuple(_read_name(argument) for argument in expression.arguments)
+    arity = PREDICATE_ARITIES[predicate]
+    if len(names) != arity:
+        raise BddlError(line, f"{expression.items[0].text} takes {arity} names, and has {len(names)}.")
     if len(set(names)) < len(names):
-        raise _MistakeError(node, f"{names[0]} cannot be {node.head} itself.")
-    if unknown := [name for name in names if name not in known]:
-        raise _MistakeError(node, unknown_name("object or region", unknown[0], sorted(known)))
-    return Statement(node.head, names, node.line)
+        raise BddlError(line, f"{names[0]} cannot be {predicate} itself.")
+    for name in names:
+        if name not in known_names:
+            raise BddlError(line, unknown_name("object or region", name, sorted(known_names)))
+    return Statement(predicate, names, line)
+
+
+def _read_name(expression: Expression) -> str:
+    """Return a name in lower case, and refuse anything that is not a name."""
+    if not _NAME.fullmatch(expression.word):
+        raise BddlError(expression.line, f"expected a name of letters, digits and _, and got {_quote(expression)}.")
+    return expression.word
+
+
+def _quote(expression: Expression) -> str:
+    return f'"{expression.as_text()[:MAX_QUOTED_LENGTH]}"'

@@ -1,52 +1,80 @@
-"""LIBERO's own predicates. They go by the origins of bodies and sites, and ask for no release and no rest."""
+"""This module defines LIBERO's success predicates, exactly as the authors' code ("upstream") judges them.
+
+They look only at the origins of bodies and sites, at contacts and at joint positions. Unlike capgym's own predicates,
+they do not ask that an object be released or at rest. Lengths are in metres.
+"""
 
 from dataclasses import dataclass
 
-import mujoco
-
-from capgym.robots.pose import Array, Pose, floats, norm
+from capgym.robots.pose import Array, Pose, norm
 from capgym.tasks.predicates import About
 from capgym.tasks.state import PrivilegedState
-from capgym.tasks.suites.libero.bddl import Problem, Statement
-from capgym.tasks.suites.libero.facts import MECHANISMS, ZONE_HALF_HEIGHT, Mechanism
-from capgym.tasks.suites.libero.placement_sampler import joints_of, site_id
-from capgym.tasks.suites.libero.scene_model import Item, room_of
-from capgym.tasks.suites.libero.things import Bound
+from capgym.tasks.suites.libero.object_kinds import Mechanism
 from capgym.tasks.thing import Thing
 
-ON_RADIUS = 0.03
-ON_SINK, ON_RISE, IN_SINK = 0.005, 0.1, 0.01
+# The class names of the predicates (OnObject, OnRegion, InRegion and Worked) are stored in every episode's states.json,
+# so they must not be renamed.
+
+ON_OBJECT_RADIUS = 0.03
+"""An object is on another only if their origins are nearer than this, seen from above."""
+ON_REGION_MAX_DEPTH = 0.005
+"""An object is on a region while its origin is less than this far below the region's top."""
+ON_REGION_MAX_HEIGHT = 0.1
+"""An object is on a region while its origin is less than this far above the region's top."""
+IN_REGION_MAX_DEPTH = 0.01
+"""An object is in a region while its origin is less than this far below the region's box."""
+HAND_TRAVEL_PER_STROKE = 0.2
+"""The hand moves roughly this far to take a drawer, a door or a knob through its whole range."""
 
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """A frame and a box's half sides, which move with a thing or else stand on the table."""
+    """This is a box, or just a frame, that either moves with an object or is fixed to the table.
+
+    Attributes:
+        carrier: The object, or the moving part of one, that it moves with. It is None for a place on the table.
+        pose: Its pose in the carrier's frame, or in the frame of the arm's base if it has no carrier.
+        half: Half of each side of the box. They are zero for the origin of an object.
+        parts: The names of the carrier's whole object and of all that object's moving parts.
+    """
 
     carrier: Thing | None
     pose: Pose
     half: Array
     parts: frozenset[str] = frozenset()
-    """All the things that make up the object that it is on."""
 
     def at(self, state: PrivilegedState) -> Pose:
-        return state[self.carrier].moving_pose @ self.pose if self.carrier else self.pose
+        """Return its pose in the frame of the arm's base, in a given state of the scene."""
+        if self.carrier:
+            return state[self.carrier].moving_pose @ self.pose
+        return self.pose
 
 
 @dataclass(eq=False)
 class Put(About):
-    """The `origin` of `thing` is at a `place`."""
+    """This is the base of the predicates that ask for an object, `thing`, to be at some place.
+
+    Attributes:
+        origin: The origin of the object's MuJoCo body, by which upstream judges where the object is.
+        place: Where that origin has to be.
+    """
 
     origin: Place
     place: Place
 
     @property
     def named_things(self) -> tuple[Thing, ...]:
-        return (self.thing, self.place.carrier) if self.place.carrier else (self.thing,)
+        """Return the object, and then what it has to be on or in, unless that is the table."""
+        if self.place.carrier:
+            return (self.thing, self.place.carrier)
+        return (self.thing,)
 
     def target_position(self, state: PrivilegedState) -> Array:
+        """Return where the object has to go."""
         return self.place.at(state).position
 
     def touches(self, state: PrivilegedState) -> bool:
+        """Return whether the object touches any part of the object that the place is on."""
         return bool(self.place.parts & state[self.thing].touching)
 
     def _remaining(self, state: PrivilegedState) -> float:
@@ -54,30 +82,51 @@ class Put(About):
 
 
 class OnObject(Put):
+    """This is BDDL's `On` with another object as its place."""
+
     def holds(self, state: PrivilegedState) -> bool:
+        """Return whether the two touch, with the upper one's origin no lower than the other's and nearly over it."""
         offset = self.origin.at(state).position - self.place.at(state).position
-        return bool(offset[2] >= 0 and norm(offset[:2]) < ON_RADIUS and self.touches(state))
+        return bool(offset[2] >= 0 and norm(offset[:2]) < ON_OBJECT_RADIUS and self.touches(state))
 
 
 class OnRegion(Put):
+    """This is BDDL's `On` with a region as its place."""
+
     def holds(self, state: PrivilegedState) -> bool:
-        site, half = self.place.at(state), self.place.half
-        # Upstream turns the offset by the site's rotation, and not by its inverse.
-        x, y, z = site.rotation @ (self.origin.at(state).position - site.position)
-        within = abs(x) < half[0] and abs(y) < half[1] and half[2] - ON_SINK < z < half[2] + ON_RISE
-        return bool(within and (not self.place.carrier or self.touches(state)))
+        """Return whether the object's origin is just over the region, and it touches any object that has the region."""
+        region_pose = self.place.at(state)
+        half_x, half_y, top = self.place.half
+        # Upstream turns the offset by the region's rotation, and not by its inverse.
+        x, y, z = region_pose.rotation @ (self.origin.at(state).position - region_pose.position)
+        is_over_region = abs(x) < half_x and abs(y) < half_y
+        is_at_height = top - ON_REGION_MAX_DEPTH < z < top + ON_REGION_MAX_HEIGHT
+        if not (is_over_region and is_at_height):
+            return False
+        return not self.place.carrier or self.touches(state)
 
 
 class InRegion(Put):
+    """This is BDDL's `In`, whose place is always a region."""
+
     def holds(self, state: PrivilegedState) -> bool:
-        site = self.place.at(state)
-        half, offset = abs(site.rotation @ self.place.half), self.origin.at(state).position - site.position
-        return bool((offset < half).all() and (offset > -half - (0, 0, IN_SINK)).all())
+        """Return whether the object's origin is inside the region's box, or just below it."""
+        region_pose = self.place.at(state)
+        upper_corner = abs(region_pose.rotation @ self.place.half)
+        lower_corner = -upper_corner - (0, 0, IN_REGION_MAX_DEPTH)
+        offset = self.origin.at(state).position - region_pose.position
+        return bool((offset < upper_corner).all() and (offset > lower_corner).all())
 
 
 @dataclass(eq=False)
 class Worked(About):
-    """Any of the `parts` is open, or on; or all are shut. `thing` is the first."""
+    """This is BDDL's `Open`, `Close`, `TurnOn` or `TurnOff`: a drawer, a door or a knob has been operated.
+
+    Attributes:
+        parts: The moving parts that it is about. `thing` is the first of them.
+        mechanism: The joint positions at which those parts count as open and as shut.
+        opening: True if any one of the parts has to be open, or on. False if all of them have to be shut, or off.
+    """
 
     parts: tuple[Thing, ...]
     mechanism: Mechanism
@@ -85,64 +134,29 @@ class Worked(About):
 
     @property
     def named_things(self) -> tuple[Thing, ...]:
+        """Return the moving parts."""
         return self.parts
 
     def target_position(self, state: PrivilegedState) -> None:
         """Return None, since the parts are only opened or shut where they are."""
 
     def holds(self, state: PrivilegedState) -> bool:
-        return any(gap < 0 for gap in self._gaps(state)) if self.opening else all(gap < 0 for gap in self._gaps(state))
+        """Return whether any part is open, or whether all are shut, whichever is asked for."""
+        are_past_threshold = [travel < 0 for travel in self._remaining_travels(state)]
+        if self.opening:
+            return any(are_past_threshold)
+        return all(are_past_threshold)
 
-    def _gaps(self, state: PrivilegedState) -> list[float]:
-        """What is left of each joint's way, in its own unit."""
-        sign = 1 if self.mechanism.opens_at > 0 else -1
-        travelled = [state[part].opening * part.joint.travel for part in self.parts if part.joint]
-        return [
-            sign * self.mechanism.opens_at - each if self.opening else each - sign * self.mechanism.shuts_at
-            for each in travelled
-        ]
+    def _remaining_travels(self, state: PrivilegedState) -> list[float]:
+        """Return how far each joint has yet to move, in metres or radians. It is negative once past the threshold."""
+        opening_sign = 1 if self.mechanism.opens_at > 0 else -1
+        openings = [state[part].opening * part.joint.travel for part in self.parts if part.joint]
+        if self.opening:
+            return [opening_sign * self.mechanism.opens_at - opening for opening in openings]
+        return [opening - opening_sign * self.mechanism.shuts_at for opening in openings]
 
     def _remaining(self, state: PrivilegedState) -> float:
         assert self.thing.joint is not None
-        return 0.2 * max((min if self.opening else max)(self._gaps(state)), 0.0) / self.thing.joint.travel
-
-
-def predicate_of(
-    statement: Statement, problem: Problem, items: dict[str, Item], model: mujoco.MjModel, bound: list[Bound]
-) -> Put | Worked:
-    if len(statement.names) == 1:
-        item, joints = joints_of(problem, items, model, statement)
-        parts = tuple(each.thing for each in bound if each.joint in joints)
-        return Worked(parts[0], parts, MECHANISMS[item.entity.kind], statement.predicate in ("open", "turnon"))
-
-    def origin(name: str) -> Place:
-        if name not in items:
-            problem.refuse(statement.line, f"{name} is no object.")
-        whole, *_ = own = [each for each in bound if each.item is items[name]]
-        return Place(whole.thing, whole.frame.inverse(), floats((0, 0, 0)), frozenset(each.thing.name for each in own))
-
-    moved, zone = origin(statement.names[0]), problem.zones.get(statement.names[1])
-    assert moved.carrier is not None
-    if zone is None:
-        if statement.predicate == "in":
-            problem.refuse(statement.line, f"In takes a region, such as {statement.names[1]}_contain_region.")
-        return OnObject(moved.carrier, moved, origin(statement.names[1]))
-    if zone.target in items:
-        site, target = site_id(problem, model, statement.names[1], statement.line), origin(zone.target)
-        weld = model.body(model.body_weldid[model.site_bodyid[site]]).name
-        carrier = next((each.thing for each in bound if each.binding.moving == weld), target.carrier)
-        mujoco.mj_kinematics(model, data := mujoco.MjData(model))
-        body = data.body(items[zone.target].body)
-        pose = (
-            target.pose
-            @ Pose.of(body.xpos, body.xquat).inverse()
-            @ Pose.of(data.site_xpos[site], data.site_xquat[site])
-        )
-        place = Place(carrier, pose, floats(model.site_size[site]), target.parts)
-    elif zone.ranges:
-        room, (x0, y0, x1, y1) = room_of(problem), zone.ranges[0]
-        centre = floats(((x0 + x1) / 2 + room.origin[0], (y0 + y1) / 2 + room.origin[1], room.zone_height)) - room.base
-        place = Place(None, Pose.of(centre), floats(((x1 - x0) / 2, (y1 - y0) / 2, ZONE_HALF_HEIGHT)))
-    else:
-        problem.refuse(zone.line, "a region of the table needs (:ranges ...).")
-    return (OnRegion if statement.predicate == "on" else InRegion)(moved.carrier, moved, place)
+        travels = self._remaining_travels(state)
+        deciding_travel = min(travels) if self.opening else max(travels)
+        return HAND_TRAVEL_PER_STROKE * max(deciding_travel, 0.0) / self.thing.joint.travel

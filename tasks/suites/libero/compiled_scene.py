@@ -1,0 +1,193 @@
+"""This module gives each episode of a LIBERO task its MuJoCo model, and puts that model in its initial state.
+
+Most capgym tasks have their model built for them. A LIBERO task brings its own, as a `CompiledScene`. The model is
+compiled once for a task, and copies of it are reused from episode to episode.
+"""
+
+import copy
+import weakref
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import mujoco
+import numpy as np
+from numpy.random import Generator
+
+from capgym.errors import TaskError
+from capgym.robots.pose import Array, floats
+from capgym.robots.rig import Rig
+from capgym.robots.sim.physics import Physics
+from capgym.tasks.scene_model import HIDDEN_GROUP
+from capgym.tasks.suites.libero.object_kinds import MECHANISMS
+from capgym.tasks.suites.libero.panda import HOME_JOINTS
+from capgym.tasks.suites.libero.placement_sampler import LiberoPlacementSampler
+from capgym.tasks.suites.libero.problem import Problem
+from capgym.tasks.suites.libero.rooms import room_of
+from capgym.tasks.suites.libero.scene_model import compile_problem
+from capgym.tasks.suites.libero.scene_objects import SceneObject
+from capgym.tasks.suites.libero.things import BoundThing, bind_things
+
+SLOW_SETTLING_SECONDS = 0.8
+"""A start has objects in the air, and some inside others, which MuJoCo 3.4 and later would throw if left free."""
+SLOW_SETTLING_SPEED = 0.2
+"""So for that long each component of their velocities is held under this, in m/s or rad/s."""
+FREE_SETTLING_SECONDS = 0.7
+"""Then they settle freely for this long."""
+
+ARM_JOINT_COUNT = 7
+ROBOT_DOF_COUNT = 9
+"""The arm's joints and the two fingers come first in `qvel`. The loose objects follow, and then the fixtures."""
+FREE_JOINT_DOF_COUNT = 6
+VISUAL_GROUP = 1
+"""LIBERO's files keep the geoms that are drawn in this group."""
+FIELDS_THAT_EPISODES_CHANGE = ("body_pos", "body_quat", "geom_group", "actuator_forcerange")
+"""These arrays of a model are restored before it is used again."""
+
+
+@dataclass(frozen=True, eq=False)
+class TaskDefinition:
+    """This is all of a LIBERO task that does not change from seed to seed.
+
+    Attributes:
+        problem: The content of its BDDL file.
+        objects: Its objects and fixtures, by their names in that file.
+        libero_folder: The folder of LIBERO's files, which has the rooms and the robot.
+        rig: The arm, the camera and the workspace.
+        starts: Its official initial states, or None if they are to be drawn. A row is the time, `qpos` and `qvel`.
+    """
+
+    problem: Problem
+    objects: dict[str, SceneObject]
+    libero_folder: Path
+    rig: Rig
+    starts: Array | None
+
+    def __deepcopy__(self, memo: object) -> "TaskDefinition":
+        """Return this same object, so that a copy of a task shares its compiled model."""
+        return self
+
+
+class _ModelPool:
+    """This lends out copies of one model. Each takes over 100 MB, and longer to make than a reset, so it is reused."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        self._original = model
+        self._idle_models = [model]
+        self._initial_values = {name: getattr(model, name).copy() for name in FIELDS_THAT_EPISODES_CHANGE}
+
+    def borrow(self) -> mujoco.MjModel:
+        """Return a model that no episode is using, as it was when it was compiled."""
+        try:
+            model = self._idle_models.pop()
+        except IndexError:
+            model = copy.copy(self._original)
+        for name, values in self._initial_values.items():
+            getattr(model, name)[:] = values
+        return model
+
+    def reclaim_after(self, physics: Physics) -> None:
+        """Take a simulation's model back once the simulation has been garbage-collected."""
+        weakref.finalize(physics, self._idle_models.append, physics.model)
+
+
+@lru_cache(maxsize=1)
+def _compile(definition: TaskDefinition) -> tuple[_ModelPool, list[BoundThing]]:
+    """Compile a task's scene. Only the latest task is kept, because of its size."""
+    model = compile_problem(definition.problem, definition.objects, definition.libero_folder, definition.rig)
+    return _ModelPool(model), bind_things(definition.objects, model)
+
+
+@dataclass(frozen=True)
+class _BurnerGlow:
+    """This is the geom that is shown while a stove's knob is at `on_angle` radians or more."""
+
+    geom_id: int
+    knob_qpos_address: int
+    on_angle: float
+
+
+class CompiledLiberoScene:
+    """This is the scene of one episode, in the form that `capgym.tasks.compiled_scene.CompiledScene` describes.
+
+    Attributes:
+        model: A model that no other episode is using.
+        bound_things: The scene's objects and their moving parts, as capgym's Things.
+        bindings: The bodies of each Thing in the model, by the Thing's name.
+        joints: The arm's joint angles at the start, in radians.
+    """
+
+    drops_objects = True
+    has_stiff_contacts = True
+    is_furnished = True
+
+    def __init__(self, definition: TaskDefinition, seed: int, rng: Generator) -> None:
+        """Prepare an episode. The `seed` selects an official start, and `rng` draws whatever that start leaves open."""
+        self._definition = definition
+        self._rng = rng
+        self._pool, self.bound_things = _compile(definition)
+        self.model = self._pool.borrow()
+        self.bindings = {bound.thing.name: bound.binding for bound in self.bound_things}
+        self._start_qpos = self._official_qpos(seed)
+        if self._start_qpos is None:
+            self.joints = floats(HOME_JOINTS)
+        else:
+            self.joints = floats(self._start_qpos[:ARM_JOINT_COUNT])
+        self._glows = self._find_glows()
+
+    def place(self, data: mujoco.MjData) -> None:
+        """Put the fixtures and the objects where they start. An official start does not hold the fixtures' poses."""
+        model = self.model
+        problem = self._definition.problem
+        sampler = LiberoPlacementSampler(problem, self._definition.objects, model, data, self._rng)
+        sampler.place_fixtures()
+        if self._start_qpos is None:
+            sampler.place_objects()
+            return
+        data.qpos[:] = self._start_qpos
+        # An official start is in the room's frame, and the model is in the frame of the arm's base.
+        for address in model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]:
+            data.qpos[address : address + 3] -= room_of(problem).arm_base
+
+    def initialize_episode(self, physics: Physics) -> None:
+        """Let the objects fall into place, slowly at first."""
+        model = physics.model
+        data = physics.data
+        self._pool.reclaim_after(physics)
+        object_count = int((model.jnt_type == mujoco.mjtJoint.mjJNT_FREE).sum())
+        object_velocities = data.qvel[ROBOT_DOF_COUNT : ROBOT_DOF_COUNT + FREE_JOINT_DOF_COUNT * object_count]
+        for _ in range(round(SLOW_SETTLING_SECONDS / model.opt.timestep)):
+            mujoco.mj_step(model, data)
+            np.clip(object_velocities, -SLOW_SETTLING_SPEED, SLOW_SETTLING_SPEED, out=object_velocities)
+        mujoco.mj_step(model, data, round(FREE_SETTLING_SECONDS / model.opt.timestep))
+
+    def update_visuals(self, model: mujoco.MjModel, positions: Array) -> None:
+        """Show the glow of each stove that is on, and hide the others. `positions` is the scene's `qpos`."""
+        for glow in self._glows:
+            if positions[glow.knob_qpos_address] >= glow.on_angle:
+                model.geom_group[glow.geom_id] = VISUAL_GROUP
+            else:
+                model.geom_group[glow.geom_id] = HIDDEN_GROUP
+
+    def _official_qpos(self, seed: int) -> Array | None:
+        """Return the `qpos` of the seed's official start, or None if the task has no official starts."""
+        starts = self._definition.starts
+        if starts is None:
+            return None
+        start: Array = starts[seed % len(starts)]
+        if len(start) != 1 + self.model.nq + self.model.nv:
+            path = self._definition.problem.path
+            raise TaskError(f"{path}: its starts are of another scene, with {len(start)} numbers each.")
+        return start[1 : 1 + self.model.nq]
+
+    def _find_glows(self) -> list[_BurnerGlow]:
+        glows = []
+        for bound in self.bound_things:
+            if bound.joint_id is None:
+                continue
+            fixture = bound.scene_object
+            geom_id = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_GEOM, fixture.glow_geom_name)
+            if geom_id >= 0:
+                knob_qpos_address = self.model.jnt_qposadr[bound.joint_id]
+                glows.append(_BurnerGlow(geom_id, knob_qpos_address, MECHANISMS[fixture.kind].opens_at))
+        return glows
