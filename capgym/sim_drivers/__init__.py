@@ -1,1 +1,1 @@
-"""The bridge's simulated arms, which stand in a task's scene."""
+"""This package holds the drivers with which the robot's server runs a simulated scene in place of a real arm."""

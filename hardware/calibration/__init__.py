@@ -1,1 +1,1 @@
-"""Finding where a camera is, from pictures of a ChArUco board."""
+"""This package finds a camera's pose and intrinsics from pictures of a ChArUco board, and stores the result."""

@@ -1,4 +1,8 @@
-"""The ChArUco board: printing it, and finding it in a picture."""
+"""This module draws the calibration board for printing, and detects it in a picture.
+
+It is a ChArUco board: a chessboard with a coded marker in each white square. The markers tell the corners apart, so the
+board can be used when only a part of it is in view.
+"""
 
 import itertools
 from dataclasses import dataclass
@@ -10,18 +14,27 @@ import numpy as np
 from capgym.errors import InputError
 from capgym.robots.pose import Array
 
-COLUMNS, ROWS = 7, 5
-CELLS = 8
-"""Along a square's side. A marker of OpenCV's DICT_4X4_50, with its border, takes the middle 6."""
+COLUMNS = 7
+ROWS = 5
+CELLS_PER_SQUARE = 8
+"""The pattern is drawn on a grid with this many cells along the side of a square."""
+CELLS_PER_MARKER = 6
+"""A marker of OpenCV's DICT_4X4_50, with its border, covers this many cells across the middle of a square."""
+DARK_BELOW = 128
+"""A cell of the drawn pattern is black if its grey level is under this, out of 255."""
 MIN_CORNERS = 10
+"""A picture that shows fewer of the board's corners than this is not used."""
 
 
 @dataclass(frozen=True)
 class Board:
-    """Its frame has x along the columns, y down the rows, and z into the paper."""
+    """This is the calibration board, whose frame has x across the columns, y down the rows, and z into the paper.
+
+    Attributes:
+        square: The side of one square, in metres.
+    """
 
     square: float = 0.03
-    """Metres."""
 
     def __post_init__(self) -> None:
         if not 0.005 <= self.square <= 0.2:
@@ -29,36 +42,51 @@ class Board:
 
     @cached_property
     def _pattern(self) -> "cv2.aruco.CharucoBoard":
+        """Return OpenCV's description of this board."""
         markers = cv2.aruco.getPredefinedDictionary(cv2.aruco.DICT_4X4_50)
-        return cv2.aruco.CharucoBoard((COLUMNS, ROWS), self.square, self.square * 6 / CELLS, markers)
+        marker_side = self.square * CELLS_PER_MARKER / CELLS_PER_SQUARE
+        return cv2.aruco.CharucoBoard((COLUMNS, ROWS), self.square, marker_side, markers)
 
     def dark_patches(self) -> list[tuple[float, float, float, float]]:
-        """The x, y, width and height of black rectangles that make up the pattern."""
-        cell, patches = self.square / CELLS, []
-        for y, row in enumerate(self._pattern.generateImage((COLUMNS * CELLS, ROWS * CELLS)).tolist()):
-            x = 0
-            for shade, run in itertools.groupby(row):
+        """Return black rectangles that make up the pattern, each as x, y, width and height in metres."""
+        cell_side = self.square / CELLS_PER_SQUARE
+        # This image has one pixel for each cell. Each run of black in a row becomes one rectangle.
+        image = self._pattern.generateImage((COLUMNS * CELLS_PER_SQUARE, ROWS * CELLS_PER_SQUARE))
+        patches = []
+        for row, shades in enumerate(image.tolist()):
+            column = 0
+            for shade, run in itertools.groupby(shades):
                 length = len(list(run))
-                patches += [(x * cell, y * cell, length * cell, cell)] * (shade < 128)
-                x += length
+                if shade < DARK_BELOW:
+                    patches.append((column * cell_side, row * cell_side, length * cell_side, cell_side))
+                column += length
         return patches
 
     def svg(self) -> str:
-        """To print at its true size, with a white margin of half a square."""
+        """Return an SVG drawing of the board at its true size, with a white margin of half a square."""
+        # The drawing's unit is the millimetre.
         side = 1000 * self.square
-        width, height = (COLUMNS + 1) * side, (ROWS + 1) * side
-        path = "".join(f"M{x:g} {y:g}h{w:g}v{h:g}h{-w:g}z" for x, y, w, h in 1000 * np.array(self.dark_patches()))
+        patches = 1000 * np.array(self.dark_patches())
+        width = (COLUMNS + 1) * side
+        height = (ROWS + 1) * side
+        path = "".join(f"M{x:g} {y:g}h{w:g}v{h:g}h{-w:g}z" for x, y, w, h in patches)
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:g}mm" height="{height:g}mm" '
             f'viewBox="{-side / 2:g} {-side / 2:g} {width:g} {height:g}" style="background:white">'
             f'<path d="{path}"/></svg>\n'
         )
 
-    def find(self, rgb: Array) -> tuple[Array, Array] | None:
-        """The corners that a picture shows: on the board, and as pixels."""
+    def detect(self, rgb: Array) -> tuple[Array, Array] | None:
+        """Find the board's inner corners in a picture.
+
+        Returns:
+            The corners' positions in the board's frame, of shape (n, 3), and their pixels, of shape (n, 2). It is None
+            if the picture shows fewer than `MIN_CORNERS`.
+        """
         gray = cv2.cvtColor(np.ascontiguousarray(rgb), cv2.COLOR_RGB2GRAY)
-        pixels, numbers, *_ = cv2.aruco.CharucoDetector(self._pattern).detectBoard(gray)
-        if numbers is None or len(numbers) < MIN_CORNERS:
+        pixels, corner_ids, *_ = cv2.aruco.CharucoDetector(self._pattern).detectBoard(gray)
+        if corner_ids is None or len(corner_ids) < MIN_CORNERS:
             return None
-        corners = np.array(self._pattern.getChessboardCorners(), np.float64)[numbers.ravel().astype(int)]
+        all_corners = np.array(self._pattern.getChessboardCorners(), np.float64)
+        corners = all_corners[corner_ids.ravel().astype(int)]
         return corners, pixels.reshape(-1, 2).astype(np.float64)

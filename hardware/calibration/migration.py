@@ -1,4 +1,7 @@
-"""Camera poses that capgym 0.1 calibrated, moved into the frames that the arm has now."""
+"""This module converts a camera's pose from a calibration file of format 1, which capgym 0.1 wrote.
+
+That release gave some arms another base frame or another tool frame than they have now.
+"""
 
 from capgym.errors import InputError
 from capgym.robots.arms import arm_named
@@ -7,17 +10,25 @@ from capgym.robots.pose import Pose
 
 
 def in_present_frames(pose: Pose, arm: str, *, on_hand: bool) -> Pose:
-    """A pose from a calibration of format 1: in the tool's frame, less its offset, or else in the base frame."""
-    base, tool = _old_frames(arm)
-    return (tool if on_hand else base) @ pose
+    """Return a camera's pose from a calibration of format 1, in the frames that the arm has now.
+
+    Args:
+        pose: The camera's pose in the old base frame, or in the old tool frame without the tool's offset.
+        arm: The arm's name, or the path of its model file.
+        on_hand: Whether the camera is on the hand, so that its pose is in the tool frame.
+    """
+    old_base, old_tool = _old_frames(arm)
+    if on_hand:
+        return old_tool @ pose
+    return old_base @ pose
 
 
 def _old_frames(arm: str) -> tuple[Pose, Pose]:
-    """The old base frame in the present one, and the old tool frame in the present one."""
-    present = arm_named(arm)
+    """Return the old base frame in the present base frame, and the old tool frame in the present tool frame."""
+    present_model = arm_named(arm)
     try:
         old = old_arm(arm)
     except InputError:
-        # An arm that could not be loaded then has no old frames, so the camera was calibrated in the arm's own.
+        # An arm that capgym 0.1 could not load has no old frames, so the camera was calibrated in the present ones.
         return Pose.of(), Pose.of()
-    return old.base.inverse(), old.tool_in(present)
+    return old.base.inverse(), old.tool_in(present_model)

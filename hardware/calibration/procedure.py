@@ -1,4 +1,9 @@
-"""Calibrating a camera across the bridge: the hand tilts and shifts a little, and a picture is taken each time."""
+"""This module carries out a camera's calibration on a robot, as a client of the robot's server (the "bridge").
+
+The hand visits poses near where it starts, each tilted and shifted a little, and the camera takes a picture of the
+calibration board at each. `hand_eye.solve` fits the camera's pose to those pictures, and the result is stored beside
+the robot file. Positions are in metres, in the arm's base frame.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -15,11 +20,19 @@ from capgym.hardware.robot_file import WRIST, RobotFile
 from capgym.hardware.setup_motions import go_to_joints, go_to_pose
 from capgym.robots.pose import Array, Pose
 
-POSES = 24
-TILT, TWIST = 0.35, 0.5
-"""Radians about level axes, and about the upright one."""
-SHIFT = 0.12
-"""Of the arm's reach."""
+POSE_COUNT = 24
+TILT = 0.35
+"""Each pose tilts the hand by this many radians, about a horizontal axis."""
+MAX_TWIST = 0.5
+"""A pose turns the hand by up to this many radians about the vertical."""
+SHIFT_PER_REACH = 0.12
+"""Each pose shifts the hand sideways by this fraction of the arm's reach, and upwards by up to as much."""
+MIN_PIVOT_DISTANCE = 0.1
+"""A wrist camera turns about a point that is at least this many metres ahead of it."""
+MAX_PIVOT_DISTANCE = 0.35
+"""That point is at most this many metres ahead of it."""
+MIN_DOWNWARD_COMPONENT = 0.5
+"""In finding that point, the camera's axis counts as pointing at least this much downwards, which is 30°."""
 
 
 def calibrate(
@@ -30,54 +43,112 @@ def calibrate(
     square: float = Board.square,
     tell: Callable[[str], None] = print,
 ) -> Calibration:
-    """Move about the hand's present pose, come back, and store the result beside the robot file.
+    """Calibrate a camera, and store the result beside the robot file. The arm moves near its pose, and comes back.
 
-    For a fixed camera the board is fixed to the hand. For the wrist camera it lies on the table.
+    For a fixed camera, the board must be fixed to the hand. For the wrist camera, it must lie on the table.
+
+    Args:
+        robot: A connection that has control of the robot.
+        file: The robot file that the server was started with.
+        camera: The camera's name.
+        square: The side of one of the printed board's squares, in metres.
+        tell: The function that is given each line of progress.
     """
     entries = {entry.name: entry for entry in file.cameras if entry.name in robot.rig.camera_names}
-    if (entry := entries.get(camera.strip().lower())) is None or file.path is None:
+    entry = entries.get(camera.strip().lower())
+    if entry is None or file.path is None:
         raise InputError(f"{unknown_name('camera', camera, entries)} It must be in the robot file and on the bridge.")
+    name = entry.name
     robot.end_trial()
-    board, name, start = Board(square), entry.name, robot.state(0)
-    if board.find((first := robot.capture(name, raw=True)).rgb) is None:
+    board = Board(square)
+    start = robot.state(0)
+    first_frame = robot.capture(name, raw=True)
+    if board.detect(first_frame.rgb) is None:
         raise CalibrationError(f'"{name}" does not see the board. Bring it into view, well lit and facing the camera.')
-    pivot, sightings = _looked_at(first.pose, robot.rig.workspace.table) if name == WRIST else start.pose.position, []
-    for number, target in enumerate(_tour(start.pose, pivot, SHIFT * robot.rig.arms[0].model.reach[1]), 1):
-        outcome, news = go_to_pose(robot, 0, target), "it cannot go there"
-        if outcome.status not in ("reached", "unreachable", "out_of_bounds"):
-            raise BridgeError(f'The motion to pose {number} ended as "{outcome.status}". The arm stays where it is.')
-        if outcome.status == "reached":
-            found, hand = board.find(robot.capture(name, raw=True).rgb), robot.state(0).pose
-            sightings += [Sighting(*found, hand.inverse() if name == WRIST else hand)] if found else []
-            news = f"{len(found[0])} corners" if found else "the board is not seen"
-        tell(f"Pose {number} of {POSES}: {news}.")
-    if (status := go_to_joints(robot, 0, start.joints).status) != "reached":
-        tell(f'The way back to the start ended as "{status}".')
-    found_out, paper = solve(sightings, first.intrinsics, fit_lens=name in robot.description.unknown_lenses)
+
+    # The hand turns about a point near the board, which keeps the board in view.
+    pivot = start.pose.position
     if name == WRIST:
-        height = paper.apply(np.concatenate([each.corners for each in sightings]).mean(axis=0))[2]
-        tell(f"The board lies at z = {height:.4f}. Less its thickness, that should be limits.table.")
+        pivot = _point_ahead_on_table(first_frame.pose, robot.rig.workspace.table)
+    shift = SHIFT_PER_REACH * robot.rig.arms[0].model.reach[1]
+    sightings = _collect_sightings(robot, name, board, _hand_poses(start.pose, pivot, shift), tell)
+    return_status = go_to_joints(robot, 0, start.joints).status
+    if return_status != "reached":
+        tell(f'The way back to the start ended as "{return_status}".')
+
+    fitted, board_pose = solve(sightings, first_frame.intrinsics, fit_lens=name in robot.description.unknown_lenses)
+    if name == WRIST:
+        tell(_describe_board_height(board_pose, sightings))
     calibration = msgspec.structs.replace(
-        found_out,
+        fitted,
         identity=entry.identity,
         tool_offset=file.tool.offset,
         device=robot.description.devices.get(name, ""),
-        view=b"" if name == WRIST else view_of(first.rgb),
+        # A wrist camera moves, so it cannot be recognised by what it sees.
+        view=b"" if name == WRIST else view_of(first_frame.rgb),
     )
-    tell(f"Wrote {store_calibration(file.path, name, calibration)}. Restart the server to use it.")
+    path = store_calibration(file.path, name, calibration)
+    tell(f"Wrote {path}. Restart the server to use it.")
     return calibration
 
 
-def _looked_at(camera: Pose, table: float | None) -> Array:
-    """About where the board is. Turning about it keeps it in view."""
-    ahead = camera.rotation[:, 2]
-    distance = (camera.position[2] - (table or 0.0)) / max(-ahead[2], 0.5)
-    return np.asarray(camera.position + ahead * min(max(distance, 0.1), 0.35))
+def _collect_sightings(
+    robot: RemoteRobot, camera: str, board: Board, hand_poses: Iterator[Pose], tell: Callable[[str], None]
+) -> list[Sighting]:
+    """Visit each pose that the arm can reach, and return the views of the board from those where it was seen."""
+    sightings = []
+    for number, hand_pose in enumerate(hand_poses, 1):
+        status = go_to_pose(robot, 0, hand_pose).status
+        if status in ("unreachable", "out_of_bounds"):
+            tell(f"Pose {number} of {POSE_COUNT}: it cannot go there.")
+            continue
+        if status != "reached":
+            raise BridgeError(f'The motion to pose {number} ended as "{status}". The arm stays where it is.')
+        sighting = _look_at_board(robot, camera, board)
+        if sighting is None:
+            tell(f"Pose {number} of {POSE_COUNT}: the board is not seen.")
+        else:
+            sightings.append(sighting)
+            tell(f"Pose {number} of {POSE_COUNT}: {len(sighting.corners)} corners.")
+    return sightings
 
 
-def _tour(start: Pose, pivot: Array, shift: float) -> Iterator[Pose]:
-    """The tilt goes twice round, while the twist and the shifts go at other rates. No shift is downwards."""
-    for angle in np.linspace(0, 2 * np.pi, POSES, endpoint=False):
-        turn = np.array([TILT * np.cos(2 * angle), TILT * np.sin(2 * angle), TWIST * np.sin(3 * angle)])
-        offset = shift * np.array([np.cos(angle), np.sin(angle), (1 + np.sin(5 * angle)) / 2])
-        yield Pose.of(pivot + offset).turned(turn) @ start.shifted(-pivot)
+def _look_at_board(robot: RemoteRobot, camera: str, board: Board) -> Sighting | None:
+    """Take a picture, and pair the board's corners in it with the hand's measured pose. It is None if none are seen."""
+    detection = board.detect(robot.capture(camera, raw=True).rgb)
+    hand_pose = robot.state(0).pose
+    if detection is None:
+        return None
+    corners, pixels = detection
+    if camera == WRIST:
+        # The board is fixed to the base, so its mount's pose is that of the base in the hand's frame.
+        return Sighting(corners, pixels, board_mount=hand_pose.inverse())
+    return Sighting(corners, pixels, board_mount=hand_pose)
+
+
+def _describe_board_height(board_pose: Pose, sightings: list[Sighting]) -> str:
+    """Say how high a board on the table was measured to be, which lets the user check the table's height."""
+    mean_corner = np.concatenate([sighting.corners for sighting in sightings]).mean(axis=0)
+    height = board_pose.apply(mean_corner)[2]
+    return f"The board lies at z = {height:.4f}. Less its thickness, that should be limits.table."
+
+
+def _point_ahead_on_table(camera_pose: Pose, table_height: float | None) -> Array:
+    """Return roughly where a wrist camera's axis meets the table, which is about where the board is."""
+    axis = camera_pose.rotation[:, 2]
+    height_above_table = camera_pose.position[2] - (table_height or 0.0)
+    distance = height_above_table / max(-axis[2], MIN_DOWNWARD_COMPONENT)
+    distance = min(max(distance, MIN_PIVOT_DISTANCE), MAX_PIVOT_DISTANCE)
+    return np.asarray(camera_pose.position + axis * distance)
+
+
+def _hand_poses(start: Pose, pivot: Array, shift: float) -> Iterator[Pose]:
+    """Yield the poses to visit. Each is `start`, turned about `pivot` and moved `shift` metres sideways.
+
+    The tilt's axis goes round twice, while the twist and the shifts cycle at other rates, so that the poses are varied.
+    No shift is downwards.
+    """
+    for phase in np.linspace(0, 2 * np.pi, POSE_COUNT, endpoint=False):
+        rotation_vector = np.array([TILT * np.cos(2 * phase), TILT * np.sin(2 * phase), MAX_TWIST * np.sin(3 * phase)])
+        offset = shift * np.array([np.cos(phase), np.sin(phase), (1 + np.sin(5 * phase)) / 2])
+        yield Pose.of(pivot + offset).turned(rotation_vector) @ start.shifted(-pivot)

@@ -1,1 +1,1 @@
-"""Real cameras."""
+"""This package holds the drivers of real cameras, and the code that reads them and checks their pictures."""

@@ -1,4 +1,4 @@
-"""What a camera's driver is."""
+"""This module defines the interface that a camera's driver implements, and the picture that it returns."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -12,34 +12,46 @@ from capgym.robots.pose import Array
 
 @dataclass(frozen=True, eq=False)
 class Shot:
-    """One picture. The server converts other conventions where their meaning is plain, and refuses the rest."""
+    """This is one picture from a camera, with its depth if the camera measures that.
+
+    The server converts pictures in other conventions where their meaning is plain, and refuses the rest.
+
+    Attributes:
+        rgb: The colours, of shape (height, width, 3), with a byte each for red, green and blue.
+        depth: A float for each colour pixel, in metres along the camera's axis. It is NaN or 0 where unknown.
+    """
 
     rgb: Array
-    """Rows of pixels, with a byte each for red, green and blue."""
     depth: Array | None = None
-    """Floats, in metres along the camera's axis, at each of the colour pixels. NaN or 0 where unknown."""
 
     def __post_init__(self) -> None:
-        # Copies, since a library may write its next picture into the same array.
+        # The arrays are copied, since a library may write its next picture into the same ones.
         object.__setattr__(self, "rgb", np.array(self.rgb))
-        object.__setattr__(self, "depth", None if self.depth is None else np.array(np.ma.filled(self.depth, 0)))
+        if self.depth is not None:
+            # The hidden pixels of a masked array become 0, which means unknown.
+            object.__setattr__(self, "depth", np.array(np.ma.filled(self.depth, 0)))
 
 
 class CameraDriver(ABC):
-    """One thread reads it."""
+    """Subclass this to connect a kind of camera to the robot's server. Only one thread reads it.
+
+    Attributes:
+        intrinsics: The camera's intrinsics, if it knows them. Its pictures must then be free of distortion.
+        packages: The names of the installed distributions whose versions the server should report.
+        device_id: Text that tells this physical camera from all others, such as its serial. Set it if the camera's
+            keys in the robot file do not. A calibration stores a digest of it.
+    """
 
     intrinsics: Intrinsics | None = None
-    """If the camera knows them. Its pictures are then free of distortion."""
     packages: tuple[str, ...] = ()
     device_id: str = ""
-    """What tells this physical camera from all others, if its keys in the robot file do not. Calibration keeps it."""
 
     def __init__(self, entry: CameraEntry) -> None:  # noqa: B027
-        """Open the camera, at `entry.size`."""
+        """Open the camera that an entry of the robot file describes, for pictures of `entry.size`."""
 
     @abstractmethod
     def read(self) -> Shot:
-        """Wait for the next picture, and raise if none comes. It is called again after that."""
+        """Wait for the next picture, and raise if none comes. This is called again after it has raised."""
 
     def close(self) -> None:  # noqa: B027
-        pass
+        """Release the camera."""

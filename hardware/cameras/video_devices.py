@@ -1,32 +1,53 @@
-"""Which physical camera is behind each of Linux's video device numbers, which can change with every boot."""
+"""This module finds out which physical USB camera is behind each of Linux's video device numbers.
+
+The numbers, as in /dev/video0, can change with every boot. A camera's USB details, which Linux lists in sysfs, do not.
+"""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 SYSFS = Path("/sys/class/video4linux")
 
 
 def device_number(source: int | str) -> int | None:
-    """The number of a source that is only a number, such as 0 or "/dev/video0"."""
+    """Return the number of a source such as 0 or "/dev/video0", or None for a source that is not given by number."""
     match = re.fullmatch(r"(?:/dev/video)?(\d+)", str(source).strip())
-    return int(match[1]) if match else None
+    if match is None:
+        return None
+    return int(match[1])
 
 
 def device_ids() -> dict[int, str]:
-    """For each USB video device's number, its make, its serial, and which of that camera's streams it is.
+    """Return a lasting id for each USB video device, keyed by its present number.
 
-    Cheap cameras of one make all have the same serial or none. Those are told apart by the port that they are in.
+    An id holds the camera's make, its serial, and which of that camera's streams the device is. Cheap cameras of one
+    make all have the same serial or none, so where two ids would be equal they also hold the USB port.
     """
-    ids, ports = {}, {}
+    ids = {}
+    ports = {}
     for node in SYSFS.glob("video*"):
-        interface = (node / "device").resolve()
-        usb_device = interface.parent
+        usb_interface = (node / "device").resolve()
+        usb_device = usb_interface.parent
         if (usb_device / "idVendor").exists():
             number = int(node.name.removeprefix("video"))
-            files = [usb_device / "idVendor", usb_device / "idProduct", usb_device / "serial"]
-            files += [interface / "bInterfaceNumber", node / "index"]
-            ids[number] = " ".join(file.read_text(errors="replace").strip() for file in files if file.exists())
-            # Without the buses' numbers, which can change too.
+            ids[number] = _read_id(node, usb_interface, usb_device)
+            # The numbers of the USB buses are cut out of the path, since they can change too.
             ports[number] = re.sub(r"/usb\d+|(?<=/)\d+-", "", str(usb_device))
-    alike = list(ids.values())
-    return {number: own if alike.count(own) == 1 else f"{own} {ports[number]}" for number, own in ids.items()}
+    id_counts = Counter(ids.values())
+    for number, port in ports.items():
+        if id_counts[ids[number]] > 1:
+            ids[number] += f" {port}"
+    return ids
+
+
+def _read_id(node: Path, usb_interface: Path, usb_device: Path) -> str:
+    """Join the identifying details of a video device, from those of their files that exist in its sysfs folders."""
+    files = [
+        usb_device / "idVendor",
+        usb_device / "idProduct",
+        usb_device / "serial",
+        usb_interface / "bInterfaceNumber",
+        node / "index",
+    ]
+    return " ".join(file.read_text(errors="replace").strip() for file in files if file.exists())

@@ -1,16 +1,24 @@
-"""Checks of the bridge itself: its link, its lease, its heartbeat and its stop."""
+"""This module checks the safety rules of the bridge, which is the server between a robot and its clients.
+
+A client needs a "lease" to move the arm, and keeps it by sending heartbeats. Anyone can send a stop, which "latches":
+it stays in force until it is cleared. Stops and heartbeats go to a second socket, `Address.for_stops`. These checks
+speak the protocol directly, so that they can break its rules and see that the server refuses.
+
+Each check takes the server's address, and `keys`, which is the folder of the client's keys if the server needs them.
+"""
 
 import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 from capgym.hardware import protocol
 from capgym.hardware.addresses import Address
 from capgym.hardware.conformance import NonconformingError, expect
-from capgym.hardware.conformance.motion import CRAWL, excursion
+from capgym.hardware.conformance.motion import CRAWL_SPEED, plan_small_motion
 from capgym.hardware.keys import is_operators
 from capgym.hardware.link import Link
 from capgym.hardware.protocol import Beat, Guarding, RefusedError, State
@@ -18,130 +26,180 @@ from capgym.hardware.remote import RemoteRobot
 from capgym.hardware.setup_motions import GUARD, all_joints
 from capgym.robots.robot import CONTROL_PERIOD, Trajectory
 
-Keys: TypeAlias = str | os.PathLike[str] | None
+KeysFolder: TypeAlias = str | os.PathLike[str] | None
 T = TypeVar("T")
-PATIENCE = 20.0
-ROUND_TRIPS = 50
+
+MAX_WAIT_SECONDS = 20.0
+"""A check fails if the server's state has not changed as it should within this time."""
+TIMED_ROUND_TRIPS = 50
+MIN_ROUND_TRIPS_PER_HEARTBEAT = 3
+"""More than this many round trips must fit into the heartbeat's timeout, or a healthy client might lose its lease."""
+REST_SECONDS = 0.3
+"""A stopped arm is watched for this long, to see that it stays still."""
 
 
-def latency(address: Address, keys: Keys, heartbeat: float) -> str:
+@dataclass(frozen=True)
+class _SlowMotion:
+    """This is a motion in progress, whose client sends no heartbeats unless the check does.
+
+    Attributes:
+        robot: A connection with no control, from which to read the joints.
+        stop_link: The connection for heartbeats and stops.
+        lease: The lease under which the motion runs.
+        trajectory: The motion's whole trajectory.
+    """
+
+    robot: RemoteRobot
+    stop_link: Link
+    lease: str
+    trajectory: Trajectory
+
+    def heartbeat(self) -> Beat:
+        """Return a heartbeat message for this motion."""
+        return Beat(lease=self.lease, sequence=1, seen=self.stop_link.seen)
+
+
+def check_round_trip(address: Address, keys: KeysFolder, heartbeat: float) -> str:
+    """Check that the link is fast enough for a heartbeat timeout of `heartbeat` seconds."""
     with Link(address.for_stops, keys) as link:
+        # The first request is not timed, since it also makes the connection.
         link.ask(protocol.Query(), State)
-        times = []
-        for _ in range(ROUND_TRIPS):
-            began = time.perf_counter()
+        durations = []
+        for _ in range(TIMED_ROUND_TRIPS):
+            sent_at = time.perf_counter()
             link.ask(protocol.Query(), State)
-            times.append(time.perf_counter() - began)
-    text = f"a round trip takes {1000 * statistics.median(times):.2f} ms, and at worst {1000 * max(times):.1f} ms"
-    expect(3 * statistics.median(times) < heartbeat, f"{text}, which is too slow for limits.heartbeat = {heartbeat:g}")
+            durations.append(time.perf_counter() - sent_at)
+    median = statistics.median(durations)
+    text = f"a round trip takes {1000 * median:.2f} ms, and at worst {1000 * max(durations):.1f} ms"
+    is_fast_enough = MIN_ROUND_TRIPS_PER_HEARTBEAT * median < heartbeat
+    expect(is_fast_enough, f"{text}, which is too slow for limits.heartbeat = {heartbeat:g}")
     return text
 
 
-def latch(address: Address, keys: Keys) -> str:
+def check_no_latched_stop(address: Address, keys: KeysFolder) -> str:
+    """Check that no earlier stop or fault is still in force."""
     with Link(address.for_stops, keys) as link:
         state = link.ask(protocol.Query(), State)
-    expect(
-        not state.latch,
-        f"{state.latch and state.latch.reason} `capgym bridge stop --robot {address} --clear` clears that",
-    )
+    if state.latch:
+        raise NonconformingError(f"{state.latch.reason} `capgym bridge stop --robot {address} --clear` clears that")
     return f"no stop is latched, and {'a' if state.controlled else 'no'} client has control"
 
 
-def strangers(address: Address, keys: Keys) -> str:
+def check_refusals(address: Address, keys: KeysFolder) -> str:
+    """Check that the server refuses a command with no lease, and a message of another version of the protocol."""
     with Link(address, keys) as link:
         link.ask(protocol.Sense(), protocol.Sensed)
-        # Of no length, in case that it is run.
+        # The trajectory is empty, in case the server does run it.
         command = protocol.Execute(lease="none", sequence=1, seen=link.seen, arms=(0,), joints=b"", guard=Guarding())
         _expect_refusal(link, command, "lease", "a command with no lease")
         _expect_refusal(link, protocol.Sense(version=0), "version", "a message of another version")
     return "a command with no lease, and a message of another version, are refused"
 
 
-def other_users(address: Address, keys: Keys) -> str:
+def check_other_users(address: Address, keys: KeysFolder) -> str:
+    """Check that a server without keys refuses requests that lack the token of the user who started it."""
     if keys is not None:
         return "it answers only clients that have a key"
     with Link(address, keys) as link:
         for request in (protocol.Sense(), protocol.Capture("")):
+            # `ask` would read the token and try again after the refusal, which `exchange` does not.
             reply = link.exchange(request)
             is_refused = isinstance(reply, protocol.Refused) and reply.code == "forbidden"
             expect(is_refused, "it answers a request with no token, so any user of this machine can move the arm")
     return "without the token of the user who started it, they can only stop the arm"
 
 
-def lost_heartbeat(address: Address, keys: Keys) -> str:
-    with _under_way(address, keys) as (robot, beats, lease, trajectory):
-        time.sleep(robot.description.heartbeat)
-        left = _expect_rest(robot, trajectory)
-        _expect_refusal(beats, Beat(lease=lease, sequence=1, seen=beats.seen), "lease", "a late beat")
-    return f"without it the arm stopped, {left:.3f} rad short of its goal, and the lease ended"
+def check_lost_heartbeat(address: Address, keys: KeysFolder) -> str:
+    """Check that the arm stops, and the lease ends, when the heartbeats cease during a motion."""
+    with _slow_motion_in_progress(address, keys) as motion:
+        time.sleep(motion.robot.description.heartbeat)
+        radians_left = _expect_stopped_early(motion)
+        _expect_refusal(motion.stop_link, motion.heartbeat(), "lease", "a late beat")
+    return f"without it the arm stopped, {radians_left:.3f} rad short of its goal, and the lease ended"
 
 
-def stop(address: Address, keys: Keys) -> str:
-    with _under_way(address, keys) as (robot, beats, lease, trajectory), Link(address, keys) as commands:
-        own = beats.ask(protocol.Stop(), State).latch
-        outcome = _wait_for(lambda: beats.ask(Beat(lease=lease, sequence=1, seen=beats.seen), State).outcome)
-        expect(own and outcome.status == "stopped", f'the motion ended as "{outcome.status}"')
-        grip = protocol.Grip(lease=lease, sequence=2, seen=beats.seen, arm=0, width=0.01, force=5)
-        _expect_refusal(commands, grip, "stopped", "a command after the stop")
-        text = f"the arm stopped, {_expect_rest(robot, trajectory):.3f} rad short of its goal, and stayed stopped"
+def check_stop(address: Address, keys: KeysFolder) -> str:
+    """Check that a stop ends a motion and blocks further commands. Then clear it, if this client is allowed to."""
+    with _slow_motion_in_progress(address, keys) as motion, Link(address, keys) as command_link:
+        stop_link = motion.stop_link
+        latch = stop_link.ask(protocol.Stop(), State).latch
+        outcome = _wait_for(lambda: stop_link.ask(motion.heartbeat(), State).outcome)
+        if not latch or outcome.status != "stopped":
+            raise NonconformingError(f'the motion ended as "{outcome.status}"')
+        grip = protocol.Grip(lease=motion.lease, sequence=2, seen=stop_link.seen, arm=0, width=0.01, force=5)
+        _expect_refusal(command_link, grip, "stopped", "a command after the stop")
+        radians_left = _expect_stopped_early(motion)
+        text = f"the arm stopped, {radians_left:.3f} rad short of its goal, and stayed stopped"
         if keys is not None and not is_operators(keys):
             return f"{text}. It still is, until the operator clears that"
-        # By its id, which leaves alone a stop that someone has sent meanwhile.
-        beats.ask(protocol.Clear(own.id if own else ""), State)
-        _wait_for(lambda: beats.ask(protocol.Query(), State).latch != own)
+        # Clearing by id leaves alone any stop that someone else has sent meanwhile.
+        stop_link.ask(protocol.Clear(latch.id), State)
+        _wait_for(lambda: stop_link.ask(protocol.Query(), State).latch != latch)
     return f"{text} until it was cleared"
 
 
 @contextmanager
-def _under_way(address: Address, keys: Keys) -> Iterator[tuple[RemoteRobot, Link, str, Trajectory]]:
-    """A slow motion that is a tenth done, by a client that does nothing by itself."""
+def _slow_motion_in_progress(address: Address, keys: KeysFolder) -> Iterator[_SlowMotion]:
+    """Take the lease, start a slow motion of the first arm, and send heartbeats only until a tenth of it is done."""
     with (
         RemoteRobot(str(address), keys=keys, control=False) as robot,
-        Link(address, keys) as commands,
-        Link(address.for_stops, keys) as beats,
+        Link(address, keys) as command_link,
+        Link(address.for_stops, keys) as stop_link,
     ):
-        trajectory = excursion(robot, 0, CRAWL)
-        beats.ask(protocol.Query(), State)
-        lease, rows = commands.ask(protocol.Acquire(), protocol.Lease).lease, trajectory.joints.astype("<f8").tobytes()
+        trajectory = plan_small_motion(robot, 0, CRAWL_SPEED)
+        stop_link.ask(protocol.Query(), State)
+        lease = command_link.ask(protocol.Acquire(), protocol.Lease).lease
+        joint_bytes = trajectory.joints.astype("<f8").tobytes()
         if robot.description.judges_trials:
-            beats.ask(protocol.Trial(lease, running=False), State)
+            # A simulated server would otherwise judge this motion as an attempt at its task.
+            stop_link.ask(protocol.Trial(lease, running=False), State)
+        guard = Guarding(GUARD.max_force)
         command = protocol.Execute(
-            lease=lease, sequence=1, seen=commands.seen, arms=(0,), joints=rows, guard=Guarding(GUARD.max_force)
+            lease=lease, sequence=1, seen=command_link.seen, arms=(0,), joints=joint_bytes, guard=guard
         )
-        commands.ask(command, State)
-        start, tenth = trajectory.joints[0], abs(trajectory.joints[-1] - trajectory.joints[0]).max() / 10
+        command_link.ask(command, State)
+        start = trajectory.joints[0]
+        tenth_of_motion = abs(trajectory.joints[-1] - start).max() / 10
 
-        def has_begun() -> bool:
-            state = beats.ask(Beat(lease=lease, sequence=1, seen=max(commands.seen, beats.seen)), State)
+        def beat_and_check_progress() -> bool:
+            heartbeat = Beat(lease=lease, sequence=1, seen=max(command_link.seen, stop_link.seen))
+            state = stop_link.ask(heartbeat, State)
             expect(not state.outcome, "a slow motion ended as soon as it began")
-            return bool(abs(all_joints(robot) - start).max() > tenth)
+            return bool(abs(all_joints(robot) - start).max() > tenth_of_motion)
 
-        _wait_for(has_begun)
-        yield robot, beats, lease, trajectory
+        _wait_for(beat_and_check_progress)
+        yield _SlowMotion(robot, stop_link, lease, trajectory)
 
 
-def _expect_rest(robot: RemoteRobot, trajectory: Trajectory) -> float:
-    """Radians that were left to go."""
+def _expect_stopped_early(motion: _SlowMotion) -> float:
+    """Check that the arm comes to rest before its goal, and return the most radians that any joint had left to go."""
+    robot = motion.robot
     _wait_for(lambda: not robot.check().moving)
-    before, arrived = all_joints(robot), robot.description.arrived
-    time.sleep(0.3)
-    left = float(abs((after := all_joints(robot)) - trajectory.joints[-1]).max())
-    expect(left > 2 * arrived and abs(after - before).max() < 2 * arrived, "the arm went on moving")
-    return left
+    joints_before = all_joints(robot)
+    tolerance = 2 * robot.description.arrived
+    time.sleep(REST_SECONDS)
+    joints_after = all_joints(robot)
+    radians_left = float(abs(joints_after - motion.trajectory.joints[-1]).max())
+    is_still = abs(joints_after - joints_before).max() < tolerance
+    expect(radians_left > tolerance and is_still, "the arm went on moving")
+    return radians_left
 
 
-def _wait_for(event: Callable[[], T | None]) -> T:
-    for _ in range(round(PATIENCE / CONTROL_PERIOD)):
-        if result := event():
+def _wait_for(poll: Callable[[], T | None]) -> T:
+    """Call `poll` once each control period until it gives a true value, and return that value."""
+    for _ in range(round(MAX_WAIT_SECONDS / CONTROL_PERIOD)):
+        result = poll()
+        if result:
             return result
         time.sleep(CONTROL_PERIOD)
-    raise NonconformingError(f"the bridge's state has not changed in {PATIENCE:g} s")
+    raise NonconformingError(f"the bridge's state has not changed in {MAX_WAIT_SECONDS:g} s")
 
 
-def _expect_refusal(link: Link, request: protocol.Request, code: str, what: str) -> None:
+def _expect_refusal(link: Link, request: protocol.Request, code: str, description: str) -> None:
+    """Send a request, and fail the check unless the server refuses it with the given code."""
     try:
         link.ask(request, protocol.Reply)
     except RefusedError as refusal:
-        expect(refusal.code == code, f'{what} was refused as "{refusal.code}", and not as "{code}"')
+        expect(refusal.code == code, f'{description} was refused as "{refusal.code}", and not as "{code}"')
     else:
-        raise NonconformingError(f"{what} was not refused")
+        raise NonconformingError(f"{description} was not refused")

@@ -1,4 +1,8 @@
-"""Checks of the cameras: against the table, against each other, and against the clock."""
+"""This module checks a robot's cameras: against the table's height, against each other, and for latency.
+
+The first two turn a depth picture into points in the base frame, and so test the camera's depth and its calibration
+together. Lengths are in metres. `limits.table` is the key of the robot file that gives the table's height.
+"""
 
 import cv2
 import numpy as np
@@ -10,55 +14,69 @@ from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 from capgym.robots.rig import Rig, Workspace
 
-MAX_TABLE_ERROR = MAX_DISAGREEMENT = 0.01
-"""Metres."""
-NEAR_TABLE = 0.05
-"""Metres from limits.table within which a point may be of the table."""
-PATCHES = 4
-"""Along each side of a picture. The table's height is measured in each patch that is mostly table."""
-RAISED = 0.015
-"""Metres above the table from which a point is of an object."""
-HIDDEN = 0.005
-"""Metres behind what a camera sees from which a point is hidden from it, and no evidence either way."""
+MIN_DEPTH_COVERAGE = 0.01
+"""A depth camera must know the depth of more than this fraction of its pixels."""
+MAX_TABLE_ERROR = 0.01
+"""A camera must see the table within this many metres of its stated height."""
+TABLE_SEARCH_DISTANCE = 0.05
+"""A point may belong to the table if it is within this many metres of that height."""
+PATCHES_PER_SIDE = 4
+"""The picture is cut into a grid with this many patches a side, and the table's height is measured in each."""
+MIN_TABLE_FRACTION = 0.4
+"""A patch is used if at least this fraction of it shows the table."""
+MIN_ACCURATE_PATCH_FRACTION = 0.6
+"""More than this fraction of the patches must have the right height. The rest may show a book or a tray."""
+MAX_DISAGREEMENT = 0.01
+"""Two cameras must see the same surface within this many metres of each other."""
+MIN_OBJECT_HEIGHT = 0.015
+"""A point that is more than this many metres above the table belongs to an object."""
+OCCLUSION_MARGIN = 0.005
+"""A point this many metres or more behind the surface that a camera sees is hidden, and is no evidence either way."""
 MIN_POINTS = 30
+"""No median or quartile is taken of fewer points than this."""
 
 
-def picture(rig: Rig, camera: str, frame: Frame) -> str:
+def check_picture(rig: Rig, camera: str, frame: Frame) -> str:
+    """Check that a camera's picture is not blank, and that its depth puts the table at the right height."""
     expect(frame.rgb.std() > 1, "its picture is of one colour")
-    text = f"{frame.intrinsics.width} x {frame.intrinsics.height}"
+    size = f"{frame.intrinsics.width} x {frame.intrinsics.height}"
     if not rig.camera(camera).senses_depth:
         # Such a camera's points are where its rays meet the table.
-        expect(len(_within(frame.points(stride=4), rig.workspace)), "from where it is said to be, it sees no workspace")
-        return f"{text}. It has no depth to check: compare its points with a ruler"
-    known = np.isfinite(frame.depth).mean()
-    expect(known > 0.01, "it has no depth anywhere")
-    return f"{text}, with depth in {known:.0%}; {_table(frame, rig.workspace)}"
+        points = _points_in_workspace(frame.points(stride=4), rig.workspace)
+        expect(len(points) > 0, "from where it is said to be, it sees no workspace")
+        return f"{size}. It has no depth to check: compare its points with a ruler"
+    depth_coverage = np.isfinite(frame.depth).mean()
+    expect(depth_coverage > MIN_DEPTH_COVERAGE, "it has no depth anywhere")
+    return f"{size}, with depth in {depth_coverage:.0%}; {_check_table(frame, rig.workspace)}"
 
 
-def agreement(one: Frame, other: Frame, workspace: Workspace) -> str:
-    """How far the points of each camera are from the other's, where nothing hides them from it."""
-    medians, quartiles = [], []
-    for first, second in ((one, other), (other, one)):
-        points, gaps = _gaps(first, second, workspace)
-        raised = gaps[points[:, 2] > (workspace.table or 0) + RAISED]
-        if len(gaps) >= MIN_POINTS:
-            medians.append(float(np.median(gaps)))
-        # A flat table hides an error along it, and the edges of things do not.
-        if len(raised) >= MIN_POINTS:
-            quartiles.append(float(np.quantile(raised, 0.75)))
+def agreement(first: Frame, second: Frame, workspace: Workspace) -> str:
+    """Check that two cameras see the same surfaces in the same places, wherever both can see them."""
+    medians = []
+    object_quartiles = []
+    for source, reference in ((first, second), (second, first)):
+        points, distances = _distances_between_point_clouds(source, reference, workspace)
+        if len(distances) >= MIN_POINTS:
+            medians.append(float(np.median(distances)))
+        # A flat table hides an error along it, and the edges of objects do not.
+        is_on_object = points[:, 2] > (workspace.table or 0) + MIN_OBJECT_HEIGHT
+        object_distances = distances[is_on_object]
+        if len(object_distances) >= MIN_POINTS:
+            object_quartiles.append(float(np.quantile(object_distances, 0.75)))
     if not medians:
         raise InconclusiveError("they see nothing in common. Point the hand at where the other camera looks")
     text = f"they disagree by {1000 * max(medians):.1f} mm at the median"
-    if quartiles:
-        text += f". On objects alone, the upper quartile is {1000 * max(quartiles):.1f} mm"
-    expect(max(medians + quartiles) < MAX_DISAGREEMENT, f"{text}. Calibrate them")
-    if not quartiles:
+    if object_quartiles:
+        text += f". On objects alone, the upper quartile is {1000 * max(object_quartiles):.1f} mm"
+    expect(max(medians + object_quartiles) < MAX_DISAGREEMENT, f"{text}. Calibrate them")
+    if not object_quartiles:
         raise InconclusiveError(f"{text}, but a bare table hides a shift along it. Put an object where both see it")
     return text
 
 
-def latency(robot: RemoteRobot, camera: str) -> str:
-    """Call it after the arm has moved."""
+def check_latency(robot: RemoteRobot, camera: str) -> str:
+    """Check that a camera's measured latency is within what the server assumes. The arm must have moved before this."""
+    # The server sends its latest estimate of the latency along with a picture.
     robot.picture(camera)
     seconds = robot.camera_latencies[camera]
     if seconds is None:
@@ -71,55 +89,76 @@ def latency(robot: RemoteRobot, camera: str) -> str:
     return f"{text}, which the server waits for"
 
 
-def _table(frame: Frame, workspace: Workspace) -> str:
+def _check_table(frame: Frame, workspace: Workspace) -> str:
+    """Check that a depth picture shows the table level, flat, and at its stated height."""
     if workspace.table is None:
         raise InconclusiveError("the robot has no table to compare its depth with")
-    errors = _table_errors(frame, workspace.table)
+    errors = _table_height_errors(frame, workspace.table)
     if not errors.size:
         raise InconclusiveError(
-            f"it sees no table within {NEAR_TABLE:g} m of limits.table. Bring the table into view, or correct that key"
+            f"it sees no table within {TABLE_SEARCH_DISTANCE:g} m of limits.table. "
+            "Bring the table into view, or correct that key"
         )
-    text = f"it sees the table {round(1000 * np.median(errors), 1) + 0:+.1f} mm from limits.table"
-    expect(abs(np.median(errors)) < MAX_TABLE_ERROR, f"{text}. Correct that key, or calibrate")
-    # Some patches may show a book or a tray.
+    median_error = np.median(errors)
+    # Adding 0 turns -0.0 into 0.0.
+    median_millimetres = round(1000 * median_error, 1) + 0
+    text = f"it sees the table {median_millimetres:+.1f} mm from limits.table"
+    expect(abs(median_error) < MAX_TABLE_ERROR, f"{text}. Correct that key, or calibrate")
+    accurate_fraction = (abs(errors) < MAX_TABLE_ERROR).mean()
     expect(
-        (abs(errors) < MAX_TABLE_ERROR).mean() > 0.6,
+        accurate_fraction > MIN_ACCURATE_PATCH_FRACTION,
         f"it sees the table tilted or curved, from {1000 * errors.min():+.0f} to {1000 * errors.max():+.0f} mm. "
         "Calibrate it, and see that its depth is along its axis and not along each ray",
     )
     return text
 
 
-def _table_errors(frame: Frame, table: float) -> Array:
-    """For each patch of the picture that has enough table in it, how far above `table` it sees that."""
+def _table_height_errors(frame: Frame, table_height: float) -> Array:
+    """Return how far above `table_height` the table appears, in each patch of the picture that shows enough of it."""
     height, width = frame.depth.shape
     rows, columns = np.indices((height, width))
-    patches = rows * PATCHES // height * PATCHES + columns * PATCHES // width
-    stride, errors = max(min(height, width) // 100, 1), []
-    for patch in range(PATCHES**2):
-        mask = patches == patch
-        heights = frame.points(mask, stride=stride)[:, 2] - table
-        near = heights[abs(heights) < NEAR_TABLE]
-        if len(near) >= max(MIN_POINTS, 0.4 * mask.sum() / stride**2):
-            errors.append(np.median(near))
+    patch_rows = rows * PATCHES_PER_SIDE // height
+    patch_columns = columns * PATCHES_PER_SIDE // width
+    patch_of_pixel = patch_rows * PATCHES_PER_SIDE + patch_columns
+    # About 100 pixels are sampled along the picture's shorter side.
+    stride = max(min(height, width) // 100, 1)
+    errors = []
+    for patch in range(PATCHES_PER_SIDE**2):
+        mask = patch_of_pixel == patch
+        heights = frame.points(mask, stride=stride)[:, 2] - table_height
+        table_heights = heights[abs(heights) < TABLE_SEARCH_DISTANCE]
+        points_needed = max(MIN_POINTS, MIN_TABLE_FRACTION * mask.sum() / stride**2)
+        if len(table_heights) >= points_needed:
+            errors.append(np.median(table_heights))
     return np.array(errors)
 
 
-def _within(points: Array, workspace: Workspace) -> Array:
-    return np.asarray(points[((points >= workspace.low) & (points <= workspace.high)).all(axis=1)])
+def _points_in_workspace(points: Array, workspace: Workspace) -> Array:
+    """Return those of the points that lie inside the workspace's box."""
+    is_inside = ((points >= workspace.low) & (points <= workspace.high)).all(axis=1)
+    return np.asarray(points[is_inside])
 
 
-def _gaps(one: Frame, other: Frame, workspace: Workspace) -> tuple[Array, Array]:
-    """The points of `one` that `other` should see too, and the distance from each to the nearest that it does."""
+def _distances_between_point_clouds(source: Frame, reference: Frame, workspace: Workspace) -> tuple[Array, Array]:
+    """Return the points of `source` that `reference` should see too, and each one's distance to its nearest there."""
     from scipy.spatial import KDTree
 
-    points, lens = _within(one.points(stride=3), workspace), other.intrinsics
-    u, v, depth = other.project(points).T
-    inside = (depth > 0) & (u >= 0) & (v >= 0) & (u < lens.width - 1) & (v < lens.height - 1)
-    points, u, v, depth = points[inside], u[inside], v[inside], depth[inside]
-    # The nearest depth round each pixel, since a point at an object's edge may fall on either side of that.
-    nearest = cv2.erode(np.nan_to_num(other.depth, nan=0.0), np.ones((3, 3), np.uint8))
-    points = points[nearest[v.round().astype(int), u.round().astype(int)] > depth - HIDDEN]
+    points = _points_in_workspace(source.points(stride=3), workspace)
+    points = _points_visible_in(reference, points)
     if not len(points):
         return points, np.empty(0)
-    return points, KDTree(other.points()).query(points)[0]
+    distances, _ = KDTree(reference.points()).query(points)
+    return points, distances
+
+
+def _points_visible_in(frame: Frame, points: Array) -> Array:
+    """Return those of the points that are in a camera's field of view, and not hidden behind what it sees."""
+    lens = frame.intrinsics
+    u, v, depth = frame.project(points).T
+    is_in_view = (depth > 0) & (u >= 0) & (v >= 0) & (u < lens.width - 1) & (v < lens.height - 1)
+    rows = v[is_in_view].round().astype(int)
+    columns = u[is_in_view].round().astype(int)
+    # Erosion gives the nearest depth round each pixel. A point at an object's edge may fall on either side of it.
+    nearest_depth = cv2.erode(np.nan_to_num(frame.depth, nan=0.0), np.ones((3, 3), np.uint8))
+    is_unhidden = nearest_depth[rows, columns] > depth[is_in_view] - OCCLUSION_MARGIN
+    return np.asarray(points[is_in_view][is_unhidden])

@@ -1,4 +1,9 @@
-"""Checks of any Robot that move it: no joint by more than a quarter of a radian, and the fingers."""
+"""This module holds the conformance checks that move a robot, whether it is simulated or real.
+
+They move the fingers, and no joint by more than a quarter of a radian. The argument `arrived` is the driver's
+`Tracking.arrived`: the error of a joint, in radians, at which a motion counts as having arrived. The checks allow
+twice that.
+"""
 
 from dataclasses import replace
 
@@ -11,109 +16,166 @@ from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, norm, unit
 from capgym.robots.robot import CONTROL_PERIOD, Robot, Trajectory
 
-TURN, UNFOLDING = 0.08, 0.25
-WIDTH_TOLERANCE = 0.004
+SMALL_TURN = 0.08
+"""A test motion turns every joint by this many radians."""
+UNFOLDING_TURN = 0.25
+"""An arm with a joint more than this many radians from home moves towards home instead, by that much."""
 PROBE_FORCE = 5.0
-"""Newtons, as `move_until_contact` has by default."""
-PROBE_SPEED, CRAWL = 0.05, 0.01
-"""m/s. A crawl is still going on when it is to be stopped."""
-HALTS = 4
+"""A probing motion ends when it feels this many newtons, as `move_until_contact` does by default."""
+PROBE_SPEED = 0.05
+"""A probing motion moves the hand at this many m/s."""
+CRAWL_SPEED = 0.01
+"""A motion that is to be stopped moves the hand at this many m/s, so that it is still going on by then."""
+HALT_COUNT = 4
 MAX_CREEP = 0.005
-"""Radians that even an exact arm may have gone in the first moments of those motions."""
+"""Even an exact arm may go this many radians, in all, before the motions of `halts` are halted."""
+GRIP_FORCE = 20.0
+"""The fingers are tested with this many newtons, or as near to that as the gripper allows."""
+WIDTH_TOLERANCE = 0.004
+"""The fingers must come within this many metres of the width that they are sent to."""
 SQUEEZE_SECONDS = 2.5
-"""Longer than a servo's overload protection takes to trip."""
+"""The fingers squeeze for this long, which is longer than a servo's overload protection takes to trip."""
+BAD_TRAJECTORY_STEPS = 20
+"""Each invalid trajectory lasts for this many control periods."""
+WRONG_START_OFFSET = 0.03
+"""The trajectory that starts in the wrong place has one joint this many radians from where it is."""
 
 
-def excursion(robot: Robot, arm: int, speed: float = SPEED) -> Trajectory:
-    """Every joint turns a little, or if it is far from home, towards that."""
-    now, refusals = robot.state(arm).joints, []
-    away = robot.rig.home[robot.rig.joint_slices[arm]] - now
-    homewards = [away * UNFOLDING / abs(away).max()] if abs(away).max() > UNFOLDING else []
-    for change in (*homewards, TURN, -TURN):
-        plan = plan_to_joints(robot, arm, now + change, speed)
+def plan_small_motion(robot: Robot, arm: int, speed: float = SPEED) -> Trajectory:
+    """Plan a short test motion from where the arm is, with the hand at `speed` m/s.
+
+    An arm that is far from home, as one that rests folded is, moves towards home if it can. Otherwise every joint
+    turns a little, in whichever direction there is room for.
+    """
+    joints = robot.state(arm).joints
+    to_home = robot.rig.home[robot.rig.joint_slices[arm]] - joints
+    distance_to_home = abs(to_home).max()
+    changes: list[Array | float] = [SMALL_TURN, -SMALL_TURN]
+    if distance_to_home > UNFOLDING_TURN:
+        changes.insert(0, to_home * UNFOLDING_TURN / distance_to_home)
+    refusal_reasons = []
+    for change in changes:
+        plan = plan_to_joints(robot, arm, joints + change, speed)
         if plan.trajectory:
             return plan.trajectory
-        refusals.append(plan.refusal.reason if plan.refusal else "")
-    raise InconclusiveError(f"it has no room to move: {refusals[0]}")
+        refusal_reasons.append(plan.refusal.reason if plan.refusal else "")
+    raise InconclusiveError(f"it has no room to move: {refusal_reasons[0]}")
 
 
-def arrival(robot: Robot, arm: int, arrived: float) -> str:
-    start, trajectory, began = robot.state(arm).joints, excursion(robot, arm), robot.time
+def check_arrival(robot: Robot, arm: int, arrived: float) -> str:
+    """Check that the arm reaches the end of a small motion through free air, and then bring it back."""
+    start_joints = robot.state(arm).joints
+    trajectory = plan_small_motion(robot, arm)
+    start_time = robot.time
     outcome = robot.execute(trajectory, GUARD)
     expect(outcome.status == "reached", f'a motion through free air ended as "{outcome.status}" {outcome.reason}')
-    error, took = float(abs(all_joints(robot) - trajectory.joints[-1]).max()), robot.time - began
+    error = float(abs(all_joints(robot) - trajectory.joints[-1]).max())
+    seconds = robot.time - start_time
     expect(error < 2 * arrived, f"it ended {error:.4f} rad from its goal")
-    back = go_to_joints(robot, arm, start)
+    # An arm that began folded cannot be sent back there, so "unreachable" is no failure.
+    back = go_to_joints(robot, arm, start_joints)
     expect(back.status in ("reached", "unreachable"), f'the way back ended as "{back.status}" {back.reason}')
-    return f"it arrived within {error:.4f} rad, in {took:.2f} s for a trajectory of {trajectory.duration:.2f} s"
+    return f"it arrived within {error:.4f} rad, in {seconds:.2f} s for a trajectory of {trajectory.duration:.2f} s"
 
 
-def probe(robot: Robot, arm: int) -> str:
-    """A bias in the force, or a sag that is taken for resistance, would end a probe in mid-air."""
-    start, kinematics = robot.state(arm).joints, Kinematics(robot.rig)
-    there = excursion(robot, arm, PROBE_SPEED)
-    for leg in ("out", "back"):
-        trajectory = there if leg == "out" else plan_to_joints(robot, arm, start, PROBE_SPEED).trajectory
-        if trajectory is None:
-            # An arm that began folded cannot be sent back there.
-            break
-        first, last = (kinematics.pose(arm, row).position for row in trajectory.joints[[0, -1]])
-        touch = tuple((PROBE_FORCE * unit(last - first)).tolist())
-        status = robot.execute(trajectory, replace(GUARD, touch=touch)).status
-        expect(status == "reached", f'a probe of {PROBE_FORCE:g} N through free air ended as "{status}"')
+def check_probe(robot: Robot, arm: int) -> str:
+    """Check that a motion which stops at a light touch feels nothing in free air, going out or coming back.
+
+    A bias in the sensed force, or a sag that is taken for resistance, would end such a motion in mid-air.
+    """
+    start_joints = robot.state(arm).joints
+    kinematics = Kinematics(robot.rig)
+    _expect_no_contact(robot, arm, kinematics, plan_small_motion(robot, arm, PROBE_SPEED))
+    return_trajectory = plan_to_joints(robot, arm, start_joints, PROBE_SPEED).trajectory
+    # An arm that began folded cannot be sent back there.
+    if return_trajectory is not None:
+        _expect_no_contact(robot, arm, kinematics, return_trajectory)
     return f"a probe of {PROBE_FORCE:g} N through free air felt nothing"
 
 
 def halts(robot: Robot, arm: int, arrived: float) -> str:
-    """An arm that hangs below its setpoints would sink each time that it is told to hold where it is."""
+    """Check that the arm stays in place when several motions are each halted as they begin.
+
+    A real arm hangs a little below its setpoints. If a halt made its measured position the new setpoint, the arm
+    would sink by that much each time.
+    """
     start = robot.state(arm)
-    for _ in range(HALTS):
-        # No arm follows this closely, so the motion is halted as soon as it begins.
-        outcome = robot.execute(excursion(robot, arm, CRAWL), replace(GUARD, max_lag=1e-9))
+    for _ in range(HALT_COUNT):
+        # No real arm follows this closely, so the motion is halted as soon as it begins.
+        outcome = robot.execute(plan_small_motion(robot, arm, CRAWL_SPEED), replace(GUARD, max_lag=1e-9))
         if outcome.status == "reached":
             go_to_joints(robot, arm, start.joints)
             return "its joints read exactly what they are sent, so it cannot sink"
         expect(outcome.status == "blocked", f'a motion that was to be halted ended as "{outcome.status}"')
     end = robot.state(arm)
     shift = norm(end.pose.position - start.pose.position)
-    text = f"in {HALTS} motions that were halted as they began, the hand sank or crept by {1000 * shift:.1f} mm"
+    text = f"in {HALT_COUNT} motions that were halted as they began, the hand sank or crept by {1000 * shift:.1f} mm"
     expect(abs(end.joints - start.joints).max() < max(2 * arrived, MAX_CREEP), text)
     return text
 
 
-def gripper(robot: Robot, arm: int) -> str:
-    if (model := robot.rig.arms[arm].model.hand.gripper) is None:
+def check_gripper(robot: Robot, arm: int) -> str:
+    """Check that the empty fingers go half open, closed and fully open, and never report that they hold something."""
+    gripper = robot.rig.arms[arm].model.hand.gripper
+    if gripper is None:
         return "it has none"
+    force = max(min(GRIP_FORCE, gripper.max_force), gripper.least_force)
     errors = []
-    for width in (model.max_width / 2, 0.0, model.max_width):
-        state = robot.grip(arm, width, max(min(20.0, model.max_force), model.least_force))
+    for width in (gripper.max_width / 2, 0.0, gripper.max_width):
+        state = robot.grip(arm, width, force)
         if width == 0:
             robot.wait(SQUEEZE_SECONDS)
-        errors.append(abs(state.width - width))
-        expect(errors[-1] < WIDTH_TOLERANCE, f"sent to {width:g} m, the fingers went to {state.width:.4f}")
+        error = abs(state.width - width)
+        expect(error < WIDTH_TOLERANCE, f"sent to {width:g} m, the fingers went to {state.width:.4f}")
         expect(not state.holding, "with nothing between the fingers, it says that it holds something")
+        errors.append(error)
     return f"the fingers went within {1000 * max(errors):.1f} mm of three widths, and never claimed to hold anything"
 
 
-def bad_trajectories(robot: Robot, arrived: float) -> str:
-    start = all_joints(robot)
-    for fault, rows in _faulty(robot, start).items():
+def check_bad_trajectories(robot: Robot, arrived: float) -> str:
+    """Check that the robot refuses several kinds of invalid trajectory without moving."""
+    start_joints = all_joints(robot)
+    for flaw, rows in _bad_trajectories(robot, start_joints).items():
         try:
-            status: str = robot.execute(Trajectory((0,), rows), GUARD).status
+            is_refused = robot.execute(Trajectory((0,), rows), GUARD).status == "out_of_bounds"
         except InputError:
-            status = "out_of_bounds"
-        expect(status == "out_of_bounds", f"a trajectory {fault} was not refused")
-    expect(abs(all_joints(robot) - start).max() < 2 * arrived, "a refused trajectory moved the arm")
+            is_refused = True
+        expect(is_refused, f"a trajectory {flaw} was not refused")
+    expect(abs(all_joints(robot) - start_joints).max() < 2 * arrived, "a refused trajectory moved the arm")
     return "refused, and nothing moved"
 
 
-def _faulty(robot: Robot, start: Array) -> dict[str, Array]:
-    """Each is as harmless as it can be, in case that it is run."""
-    rig, last = robot.rig, robot.rig.joint_slices[0].stop - 1
-    nudge, still = np.eye(len(start))[last] * np.sign(rig.home[last] - start[last] + 1e-9), np.tile(start, (20, 1))
+def _expect_no_contact(robot: Robot, arm: int, kinematics: Kinematics, trajectory: Trajectory) -> None:
+    """Run a trajectory that is to stop if the hand meets `PROBE_FORCE` on its way, and fail the check if it stops."""
+    start_position = kinematics.pose(arm, trajectory.joints[0]).position
+    end_position = kinematics.pose(arm, trajectory.joints[-1]).position
+    touch_force = PROBE_FORCE * unit(end_position - start_position)
+    status = robot.execute(trajectory, replace(GUARD, touch=tuple(touch_force.tolist()))).status
+    expect(status == "reached", f'a probe of {PROBE_FORCE:g} N through free air ended as "{status}"')
+
+
+def _bad_trajectories(robot: Robot, start_joints: Array) -> dict[str, Array]:
+    """Return the joint positions of invalid trajectories, keyed by a phrase that names the flaw.
+
+    Each is as harmless as it can be, in case the robot does run it: only the first arm's last joint moves, a little,
+    and towards home.
+    """
+    rig = robot.rig
+    last_joint = rig.joint_slices[0].stop - 1
+    direction = np.zeros(len(start_joints))
+    # The small term gives a direction to a joint that is exactly at home.
+    direction[last_joint] = np.sign(rig.home[last_joint] - start_joints[last_joint] + 1e-9)
+    standing_still = np.tile(start_joints, (BAD_TRAJECTORY_STEPS, 1))
+    middle = BAD_TRAJECTORY_STEPS // 2
+
+    # This one takes a single step at twice the joint's top speed.
+    too_fast = standing_still.copy()
+    too_fast[middle:] += 2 * CONTROL_PERIOD * rig.max_velocities * direction
+    with_nan = standing_still.copy()
+    with_nan[middle] = np.nan
     return {
-        "that starts elsewhere": still + 0.03 * nudge,
-        "that is too fast": still + (np.arange(20) >= 10)[:, None] * 2 * CONTROL_PERIOD * rig.max_velocities * nudge,
-        "that is not a number": np.where(np.arange(20)[:, None] == 10, np.nan, still),
-        "with too few joints": still[:, 1:],
+        "that starts elsewhere": standing_still + WRONG_START_OFFSET * direction,
+        "that is too fast": too_fast,
+        "that is not a number": with_nan,
+        "with too few joints": standing_still[:, 1:],
     }

@@ -1,65 +1,100 @@
-"""Checks of any Robot that move nothing."""
+"""This module holds the conformance checks that only read a robot at rest: its joints, its limits and its forces."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from capgym.hardware.conformance import expect
+from capgym.hardware.conformance import NonconformingError, expect
 from capgym.hardware.setup_motions import all_joints
 from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.pose import Array, norm
 from capgym.robots.rig import Rig, limits_in_words
 from capgym.robots.robot import CONTROL_PERIOD, Robot
 
-SAMPLES = 20
-FOLDED = 0.3
-"""Radians past a limit at which an arm may have been left resting. More means a wrong model or calibration."""
-MAX_RESTING_FORCE, MAX_RESTING_TORQUE = 6.0, 1.5
+SAMPLE_COUNT = 20
+"""A sensor is read this many times, one control period apart."""
+MAX_ANGLE_PAST_LIMIT = 0.3
+"""An arm may have been left folded this many radians past a joint's limit. More means a wrong model or calibration."""
+WORKSPACE_TOLERANCE = 0.005
+"""A hand counts as inside the workspace until it is this many metres outside."""
+MAX_RESTING_FORCE = 6.0
+"""A hand that touches nothing must read less than this many newtons."""
+MAX_RESTING_TORQUE = 1.5
+"""A hand that touches nothing must read less than this many N·m."""
 
 
-def joints(robot: Robot, arrived: float) -> str:
-    samples = np.array([all_joints(robot) for _ in _moments(robot)])
-    (low, high), now, drift = robot.rig.joint_limits, samples[-1], float(np.ptp(samples, axis=0).max())
-    for joint in np.flatnonzero((now < low - FOLDED) | (now > high + FOLDED)):
-        expect(
-            False, f"joint {joint + 1} is at {now[joint]:.2f} rad, far outside {low[joint]:.2f} to {high[joint]:.2f}"
-        )
+def check_joints(robot: Robot, arrived: float) -> str:
+    """Check that the joints read plausible and steady angles.
+
+    Args:
+        robot: The robot, which must be at rest.
+        arrived: The error of a joint, in radians, at which a motion counts as having arrived. A reading may vary by
+            less than twice this.
+    """
+    samples = []
+    for _ in range(SAMPLE_COUNT):
+        robot.wait(CONTROL_PERIOD)
+        samples.append(all_joints(robot))
+    angles = samples[-1]
+    for number, (angle, low, high) in enumerate(zip(angles, *robot.rig.joint_limits, strict=True), 1):
+        if angle < low - MAX_ANGLE_PAST_LIMIT or angle > high + MAX_ANGLE_PAST_LIMIT:
+            raise NonconformingError(f"joint {number} is at {angle:.2f} rad, far outside {low:.2f} to {high:.2f}")
+    drift = float(np.ptp(samples, axis=0).max())
     expect(drift < 2 * arrived, f"at rest a joint moves by {drift:.4f} rad, and tracking.arrived is {arrived:g}")
-    angles, place = ((each.round(3) + 0).tolist() for each in (now, robot.state(0).pose.position))
-    return f"{angles}, steady to {drift:.4f} rad; the hand is at {place}"
+    hand_position = robot.state(0).pose.position
+    return f"{_rounded(angles, 3)}, steady to {drift:.4f} rad; the hand is at {_rounded(hand_position, 3)}"
 
 
-def bounds(robot: Robot) -> str:
-    text = limits_in_words(robot.rig)
-    expect(not (breach := standing_breach(robot)), f"as it stands, {breach}. {text}")
+def check_limits(robot: Robot) -> str:
+    """Check that the robot, as it stands, is within its workspace and clear of the zones that it must keep out of."""
+    limits = limits_in_words(robot.rig)
+    violation = _describe_limit_violation(robot)
+    expect(not violation, f"as it stands, {violation}. {limits}")
+    return limits
+
+
+def check_resting_wrench(robot: Robot, arm: int, bias: Array) -> str:
+    """Check that a hand which touches nothing senses little force and torque.
+
+    Args:
+        robot: The robot, which must be at rest.
+        arm: The index of the arm.
+        bias: The force and the torque, as six numbers, that the server subtracts from what it reports. They are added
+            back here, so that they cannot hide a wrong payload.
+    """
+    if not robot.rig.arms[arm].senses_force:
+        return "it senses no force, so it notices contact by its tracking error"
+    samples = []
+    for _ in range(SAMPLE_COUNT):
+        robot.wait(CONTROL_PERIOD)
+        state = robot.state(arm)
+        samples.append((state.force, state.torque))
+    force, torque = np.mean(samples, axis=0) + bias.reshape(2, 3)
+    text = f"{_rounded(force, 2)} N and {_rounded(torque, 2)} N·m"
+    is_small = norm(force) < MAX_RESTING_FORCE and norm(torque) < MAX_RESTING_TORQUE
+    expect(is_small, f"{text}. If the hand touches and holds nothing, set tool.payload")
+    if bias.any():
+        return f"{text}, which the server takes out as a bias"
     return text
 
 
-def standing_breach(robot: Robot) -> str | None:
-    """The table is left out, since an arm may rest folded on it."""
-    rig, states = robot.rig, [robot.state(arm) for arm in range(len(robot.rig.arms))]
-    if any(rig.workspace.excess(state.pose.position) > 0.005 for state in states):
+def _describe_limit_violation(robot: Robot) -> str | None:
+    """Say which limit the robot is breaking now, if any. The table is left out, since an arm may rest folded on it."""
+    rig = robot.rig
+    states = [robot.state(arm) for arm in range(len(rig.arms))]
+    if any(rig.workspace.excess(state.pose.position) > WORKSPACE_TOLERANCE for state in states):
         return "the hand is outside the workspace"
-    fence = WorkspaceCollisionChecker(Rig(rig.arms, (), replace(rig.workspace, table_depth=None)))
-    fence.set_widths([state.gripper.width if state.gripper else 0.0 for state in states])
-    breach = fence.breach(all_joints(robot))
-    return breach and breach.replace("would be", "is")
+    workspace_without_table = replace(rig.workspace, table_depth=None)
+    collision_checker = WorkspaceCollisionChecker(Rig(rig.arms, (), workspace_without_table))
+    collision_checker.set_widths([state.gripper.width if state.gripper else 0.0 for state in states])
+    collision = collision_checker.breach(all_joints(robot))
+    if not collision:
+        return None
+    # The checker words its answer for a motion that is only planned.
+    return collision.replace("would be", "is")
 
 
-def resting_wrench(robot: Robot, arm: int, bias: Array) -> str:
-    """`bias` is the force and the torque that have been taken out of what the robot reports."""
-    if not robot.rig.arms[arm].senses_force:
-        return "it senses no force, so it notices contact by its tracking error"
-    states = [robot.state(arm) for _ in _moments(robot)]
-    force, torque = np.mean([(state.force, state.torque) for state in states], axis=0) + bias.reshape(2, 3)
-    text = f"{(force.round(2) + 0).tolist()} N and {(torque.round(2) + 0).tolist()} N·m"
-    is_small = norm(force) < MAX_RESTING_FORCE and norm(torque) < MAX_RESTING_TORQUE
-    expect(is_small, f"{text}. If the hand touches and holds nothing, set tool.payload")
-    return f"{text}, which the server takes out as a bias" if bias.any() else text
-
-
-def _moments(robot: Robot) -> Iterator[None]:
-    for _ in range(SAMPLES):
-        robot.wait(CONTROL_PERIOD)
-        yield
+def _rounded(values: Array, decimals: int) -> list[float]:
+    """Round numbers for printing. Adding 0 turns -0.0 into 0.0."""
+    rounded: list[float] = (values.round(decimals) + 0).tolist()
+    return rounded

@@ -1,4 +1,8 @@
-"""All the checks, in order, on the robot behind a bridge."""
+"""This module runs all the conformance checks, in order, on the robot behind a bridge (the robot's server).
+
+The checks that only read come first. Those that move the arm run only if they are asked for and the readings were
+sound, and they end at the first of them that does not pass, since moving on might not be safe.
+"""
 
 import itertools
 import os
@@ -10,7 +14,7 @@ from typing import Any
 from capgym.errors import CapgymError
 from capgym.hardware.addresses import DEFAULT_ADDRESS, Address
 from capgym.hardware.conformance import InconclusiveError, NonconformingError, bridge, cameras, expect, motion, sensors
-from capgym.hardware.protocol import RefusedError
+from capgym.hardware.protocol import Description, RefusedError
 from capgym.hardware.remote import RemoteRobot
 from capgym.hardware.setup_motions import go_to_joints
 from capgym.hardware.stop_client import stop
@@ -22,14 +26,17 @@ from capgym.robots.robot import Robot
 
 @dataclass(frozen=True)
 class Finding:
+    """This is the result of one check.
+
+    Attributes:
+        subject: What was checked, such as "joints" or "camera front".
+        text: What was measured, or what is wrong and how to mend it.
+        passed: Whether the check passed. It is None if the check could not be made.
+    """
+
     subject: str
     text: str
     passed: bool | None = True
-    """None if the check could not be made."""
-
-
-def _untried(subject: str, why: str = "until the above is mended") -> Finding:
-    return Finding(subject, f"not tried, {why}", passed=None)
 
 
 def check_bridge(
@@ -39,98 +46,160 @@ def check_bridge(
     move: bool = False,
     out: str | os.PathLike[str] | None = None,
 ) -> Iterator[Finding]:
-    """It checks as it is iterated. Without `move` it only reads, and takes no control.
+    """Check a robot's server, its driver and its cameras. Each check is made only as its finding is iterated to.
 
-    Each camera's picture goes into the folder `out`."""
-    place = Address.of(address)
+    Args:
+        address: The server's address.
+        keys: The folder of the client's keys, if the server needs them.
+        move: Whether to make the checks that move the arm too. Without it this only reads, and takes no control.
+        out: A folder in which to save a picture from each camera.
+    """
+    parsed_address = Address.of(address)
     with RemoteRobot(address, keys=keys, control=False) as robot:
-        told = robot.description
-        arms = " and ".join(mount.model.name for mount in told.rig.arms)
-        yield Finding("robot", f"{'a simulated ' * told.simulated}{arms}, on the driver {told.driver}")
-        yield Finding("versions", ", ".join(f"{name} {version}" for name, version in told.versions.items()))
-        yield _try("latency", bridge.latency, place, keys, told.heartbeat)
-        yield (latch := _try("latch", bridge.latch, place, keys))
-        yield _try("refusals", bridge.strangers, place, keys)
-        yield _try("other users", bridge.other_users, place, keys)
-        yield _try("limits", sensors.bounds, robot)
-        senses = list(check_senses(robot, told.arrived, robot.force_bias))
-        yield from senses
-        yield from check_cameras(robot, told.uncalibrated, Path(out).expanduser() if out else None)
-        grippers = [robot.state(arm).gripper for arm, _ in _arms(robot)]
+        description = robot.description
+        yield from _describe_robot(description)
+        yield _try("latency", bridge.check_round_trip, parsed_address, keys, description.heartbeat)
+        latch_finding = _try("latch", bridge.check_no_latched_stop, parsed_address, keys)
+        yield latch_finding
+        yield _try("refusals", bridge.check_refusals, parsed_address, keys)
+        yield _try("other users", bridge.check_other_users, parsed_address, keys)
+        yield _try("limits", sensors.check_limits, robot)
+        sensor_findings = list(check_senses(robot, description.arrived, robot.force_bias))
+        yield from sensor_findings
+        picture_folder = Path(out).expanduser() if out else None
+        yield from check_cameras(robot, description.uncalibrated, picture_folder)
+        grippers = [robot.state(arm).gripper for arm in range(len(robot.rig.arms))]
     if not move:
         return
-    if not all(finding.passed for finding in (latch, *senses)):
-        yield _untried("motion")
+    if not all(finding.passed for finding in (latch_finding, *sensor_findings)):
+        yield _skipped("motion")
         return
     if any(gripper and gripper.holding for gripper in grippers):
-        yield _untried("motion", "since it would drop what the hand holds. Empty that first")
+        yield _skipped("motion", "since it would drop what the hand holds. Empty that first")
         return
     try:
-        with RemoteRobot(address, keys=keys) as robot:
-            robot.end_trial()
-            start = robot.state(0).joints
-            for finding in check_motion(robot, told.arrived):
-                yield finding
-                if not finding.passed:
-                    yield _untried("further motion, heartbeat and stop")
-                    return
-            for name in () if told.simulated else told.rig.camera_names:
-                yield _try(f"camera {name}'s latency", cameras.latency, robot, name)
-        yield (heartbeat := _try("heartbeat", bridge.lost_heartbeat, place, keys))
-        if not heartbeat.passed:
-            yield _untried("stop")
-            return
-        with RemoteRobot(address, keys=keys) as robot:
-            robot.end_trial()
-            go_to_joints(robot, 0, start)
-        yield _try("stop", bridge.stop, place, keys)
+        yield from _check_with_motion(address, keys, description)
     except KeyboardInterrupt:
         stop(address, keys=keys)
         raise
 
 
 def check_senses(robot: Robot, arrived: float, force_bias: Callable[[int], Array]) -> Iterator[Finding]:
-    yield _try("joints", sensors.joints, robot, arrived)
-    for arm, name in _arms(robot):
-        yield _try(f"{name}resting wrench", sensors.resting_wrench, robot, arm, force_bias(arm))
+    """Check the joint readings and the force sensing of any robot at rest.
+
+    Args:
+        robot: The robot, which is not moved.
+        arrived: The error of a joint, in radians, at which a motion counts as having arrived.
+        force_bias: A function that gives, for an arm's index, the wrench that is subtracted from what that arm senses.
+    """
+    yield _try("joints", sensors.check_joints, robot, arrived)
+    for arm in range(len(robot.rig.arms)):
+        subject = _arm_subject(robot, arm, "resting wrench")
+        yield _try(subject, sensors.check_resting_wrench, robot, arm, force_bias(arm))
 
 
 def check_cameras(robot: Robot, uncalibrated: list[str], folder: Path | None) -> Iterator[Finding]:
-    frames: dict[str, Frame] = {}
-    files: dict[str, Path] = {}
+    """Check each camera of any robot by itself, and then each pair of calibrated depth cameras against each other.
 
-    def look(number: int, name: str) -> str:
+    Args:
+        robot: The robot, which is not moved.
+        uncalibrated: The names of the cameras that have no calibration, and so fail.
+        folder: A folder in which to save a picture from each camera, or None.
+    """
+    depth_frames: dict[str, Frame] = {}
+    saved_files: dict[str, Path] = {}
+
+    def capture_and_check(number: int, name: str) -> str:
         frame = robot.capture(name)
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
-            files[name] = folder / f"{name if name.isidentifier() else number}.png"
-            files[name].write_bytes(encode_png(frame.rgb))
+            # The name comes from the server, and is used in a path only if it is plainly safe.
+            file_stem = name if name.isidentifier() else str(number)
+            saved_files[name] = folder / f"{file_stem}.png"
+            saved_files[name].write_bytes(encode_png(frame.rgb))
         expect(name not in uncalibrated, "it is not calibrated: run `capgym bridge calibrate`")
         if robot.rig.camera(name).senses_depth:
-            frames[name] = frame
-        return cameras.picture(robot.rig, name, frame)
+            depth_frames[name] = frame
+        return cameras.check_picture(robot.rig, name, frame)
 
     for number, name in enumerate(robot.rig.camera_names):
-        finding = _try(f"camera {name}", look, number, name)
-        yield replace(finding, text=f"{finding.text}. See {files[name]}") if name in files else finding
-    for (one, first), (other, second) in itertools.combinations(frames.items(), 2):
-        yield _try(f"{one} and {other}", cameras.agreement, first, second, robot.rig.workspace)
+        finding = _try(f"camera {name}", capture_and_check, number, name)
+        if name in saved_files:
+            finding = replace(finding, text=f"{finding.text}. See {saved_files[name]}")
+        yield finding
+    for first, second in itertools.combinations(depth_frames, 2):
+        subject = f"{first} and {second}"
+        yield _try(subject, cameras.agreement, depth_frames[first], depth_frames[second], robot.rig.workspace)
 
 
 def check_motion(robot: Robot, arrived: float) -> Iterator[Finding]:
-    yield _try("bad trajectories", motion.bad_trajectories, robot, arrived)
-    for arm, name in _arms(robot):
-        yield _try(f"{name}arrival", motion.arrival, robot, arm, arrived)
-        yield _try(f"{name}probe", motion.probe, robot, arm)
-        yield _try(f"{name}halts", motion.halts, robot, arm, arrived)
-        yield _try(f"{name}gripper", motion.gripper, robot, arm)
+    """Check any robot by moving each of its arms and grippers a little.
+
+    Args:
+        robot: The robot, whose hands must be empty and clear of obstacles.
+        arrived: The error of a joint, in radians, at which a motion counts as having arrived.
+    """
+    yield _try("bad trajectories", motion.check_bad_trajectories, robot, arrived)
+    for arm in range(len(robot.rig.arms)):
+        yield _try(_arm_subject(robot, arm, "arrival"), motion.check_arrival, robot, arm, arrived)
+        yield _try(_arm_subject(robot, arm, "probe"), motion.check_probe, robot, arm)
+        yield _try(_arm_subject(robot, arm, "halts"), motion.halts, robot, arm, arrived)
+        yield _try(_arm_subject(robot, arm, "gripper"), motion.check_gripper, robot, arm)
 
 
-def _arms(robot: Robot) -> list[tuple[int, str]]:
-    return [(arm, f"arm {arm}: " * (len(robot.rig.arms) > 1)) for arm in range(len(robot.rig.arms))]
+def _describe_robot(description: Description) -> Iterator[Finding]:
+    """Yield the two findings that only say what the robot is, and which versions of software its server runs."""
+    arms = " and ".join(mount.model.name for mount in description.rig.arms)
+    if description.simulated:
+        arms = f"a simulated {arms}"
+    yield Finding("robot", f"{arms}, on the driver {description.driver}")
+    yield Finding("versions", ", ".join(f"{name} {version}" for name, version in description.versions.items()))
+
+
+def _check_with_motion(address: str, keys: bridge.KeysFolder, description: Description) -> Iterator[Finding]:
+    """Make the checks that move the arm: its motions, the cameras' latency, and then the two ways of stopping it.
+
+    `end_trial` keeps a simulated server from judging these motions as an attempt at its task.
+    """
+    with RemoteRobot(address, keys=keys) as robot:
+        robot.end_trial()
+        start_joints = robot.state(0).joints
+        for finding in check_motion(robot, description.arrived):
+            yield finding
+            if not finding.passed:
+                yield _skipped("further motion, heartbeat and stop")
+                return
+        if not description.simulated:
+            for name in description.rig.camera_names:
+                yield _try(f"camera {name}'s latency", cameras.check_latency, robot, name)
+
+    # The next two checks take control themselves, so no other connection may have it while they run.
+    parsed_address = Address.of(address)
+    heartbeat_finding = _try("heartbeat", bridge.check_lost_heartbeat, parsed_address, keys)
+    yield heartbeat_finding
+    if not heartbeat_finding.passed:
+        yield _skipped("stop")
+        return
+    with RemoteRobot(address, keys=keys) as robot:
+        robot.end_trial()
+        go_to_joints(robot, 0, start_joints)
+    yield _try("stop", bridge.check_stop, parsed_address, keys)
+
+
+def _arm_subject(robot: Robot, arm: int, subject: str) -> str:
+    """Return a finding's subject, with the arm's index before it if the robot has several."""
+    if len(robot.rig.arms) > 1:
+        return f"arm {arm}: {subject}"
+    return subject
+
+
+def _skipped(subject: str, reason: str = "until the above is mended") -> Finding:
+    """Return the finding of a check that was not tried."""
+    return Finding(subject, f"not tried, {reason}", passed=None)
 
 
 def _try(subject: str, check: Callable[..., str], *arguments: Any) -> Finding:
+    """Call a check with the arguments, and turn what it returns or raises into a finding."""
     try:
         return Finding(subject, check(*arguments))
     except InconclusiveError as error:

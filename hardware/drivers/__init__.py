@@ -1,1 +1,1 @@
-"""Drivers of real arms. None of them has moved a physical one."""
+"""This package holds the drivers of real arms. None of them has moved a physical arm."""

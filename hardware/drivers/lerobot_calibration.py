@@ -1,4 +1,9 @@
-"""LeRobot's calibration file of an SO-101: finding it, reading it, and refusing one that is flawed."""
+"""This module finds and reads the calibration file that LeRobot makes for an SO-101, and refuses a flawed one.
+
+With `lerobot-calibrate`, the user sweeps each joint by hand from one mechanical stop to the other. The file holds the
+range of encoder counts that each servo covered. A joint's zero angle is the middle of that range, so a sweep that ends
+short of a stop shifts every angle of the joint by half the shortfall.
+"""
 
 import os
 from pathlib import Path
@@ -11,7 +16,7 @@ from capgym.hardware.tables import Section
 from capgym.source_files import read_text
 
 COUNTS_PER_TURN = 4095
-SPANS = {
+PLAUSIBLE_SPANS = {
     "shoulder_pan": (2380, 2900),
     "shoulder_lift": (2200, 2650),
     "elbow_flex": (2080, 2450),
@@ -19,21 +24,38 @@ SPANS = {
     "wrist_roll": (3650, 4000),
     "gripper": (1050, 1900),
 }
-"""For each motor, the least and the most counts between its two stops, as they vary among printed arms.
-
-A joint's zero is the middle of its range. So a sweep that ends short of a stop shifts every angle by half as much.
-"""
-MOTORS = tuple(SPANS)
-SEAM = 30
-"""Counts. A range that ends this near to 0 or 4095 has been cut off where the encoder wraps."""
+"""These are the least and the most counts between each motor's two stops, which vary among 3D-printed arms."""
+MOTOR_NAMES = tuple(PLAUSIBLE_SPANS)
+WRAP_MARGIN = 30
+"""A range that ends within this many counts of 0 or 4095 has been cut off where the encoder wraps."""
 ROBOT_FOLDERS = ("so_follower", "so101_follower", "so100_follower")
-"""What LeRobot's releases have called this arm."""
-ADVICE = "Run lerobot-calibrate again. Begin with each joint in its middle, and then move it from stop to stop."
+"""LeRobot's releases have kept this arm's calibrations in folders of these names."""
+CALIBRATION_FOLDER_BY_VARIABLE = {
+    "HF_LEROBOT_CALIBRATION": "",
+    "HF_LEROBOT_HOME": "calibration",
+    "HF_HOME": "lerobot/calibration",
+    "XDG_CACHE_HOME": "huggingface/lerobot/calibration",
+}
+"""LeRobot heeds these environment variables in this order, and keeps calibrations at this path below each."""
+DEFAULT_CALIBRATION_FOLDER = "~/.cache/huggingface/lerobot/calibration"
+RECALIBRATION_ADVICE = (
+    "Run lerobot-calibrate again. Begin with each joint in its middle, and then move it from stop to stop."
+)
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=COUNTS_PER_TURN)]
 
 
-class Motor(msgspec.Struct):
+class MotorCalibration(msgspec.Struct):
+    """This is one motor's entry in LeRobot's file.
+
+    Attributes:
+        id: The servo's id on the bus.
+        homing_offset: The counts by which the servo shifts its encoder's reading. The servo stores this too.
+        range_min: The lowest count of the sweep.
+        range_max: The highest count of the sweep.
+        drive_mode: LeRobot's flag for a reversed motor, which must be 0 here.
+    """
+
     id: Annotated[int, msgspec.Meta(ge=0, le=253)]
     homing_offset: int
     range_min: Count
@@ -42,75 +64,105 @@ class Motor(msgspec.Struct):
 
     @property
     def spans_whole_turn(self) -> bool:
-        return self.range_min < SEAM and self.range_max > COUNTS_PER_TURN - SEAM
+        """Return whether the range covers the encoder's whole turn."""
+        return self.range_min < WRAP_MARGIN and self.range_max > COUNTS_PER_TURN - WRAP_MARGIN
 
 
-def find_calibration(driver: Section, name: str) -> Path:
-    """`name` is a JSON file's, or the id that LeRobot stored one under."""
+def find_calibration(driver_section: Section, name: str) -> Path:
+    """Return the path of a calibration file.
+
+    Args:
+        driver_section: The `[driver]` table of the robot file, which errors name and relative paths start from.
+        name: The path of a JSON file, or the id that LeRobot stored one under.
+    """
     if name.lower().endswith(".json"):
-        return driver.beside(name)
+        return driver_section.beside(name)
     roots = _calibration_roots()
     for root in roots:
-        files = [root / "robots" / folder / f"{name}.json" for folder in ROBOT_FOLDERS]
-        found = [file for file in files if file.is_file()]
-        if found:
+        candidates = [root / "robots" / folder / f"{name}.json" for folder in ROBOT_FOLDERS]
+        files = [file for file in candidates if file.is_file()]
+        if files:
             # After an upgrade of LeRobot there may be two, and the servos hold the later one.
-            return max(found, key=lambda file: file.stat().st_mtime)
-    ids = sorted({file.stem for root in roots for folder in ROBOT_FOLDERS for file in root.glob(f"robots/{folder}/*")})
-    places = " or ".join(map(str, roots))
-    raise driver.error("calibration", f'LeRobot has no "{name}" in {places}. It has: {", ".join(ids) or "none"}.')
+            return max(files, key=lambda file: file.stat().st_mtime)
+    known_ids = ", ".join(_stored_ids(roots)) or "none"
+    searched = " or ".join(map(str, roots))
+    raise driver_section.error("calibration", f'LeRobot has no "{name}" in {searched}. It has: {known_ids}.')
 
 
-def read_motors(file: Path, names: tuple[str, ...]) -> list[Motor]:
-    try:
-        typed = msgspec.json.decode(read_text(file, "calibration"), type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{file} is no calibration of LeRobot's: {error}.") from None
-    entries = {name.strip().lower(): entry for name, entry in typed.items()}
-    motors: list[Motor] = []
-    for name in names:
+def read_motor_calibrations(file: Path, motor_names: tuple[str, ...]) -> list[MotorCalibration]:
+    """Return the calibrations of the named motors in order, or raise an InputError that names the flawed motors."""
+    entries = _read_entries(file)
+    motors: list[MotorCalibration] = []
+    for name in motor_names:
         if name not in entries:
             raise InputError(f"{file}: {name}: it is missing.")
         try:
-            motor = msgspec.convert(entries[name], Motor, strict=False)
+            motor = msgspec.convert(entries[name], MotorCalibration, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(f"{file}: {name}: {error}.") from None
-        if motor.range_min > motor.range_max or motor.drive_mode or motor.id in [each.id for each in motors]:
+        is_id_taken = any(motor.id == earlier.id for earlier in motors)
+        if motor.range_min > motor.range_max or motor.drive_mode or is_id_taken:
             raise InputError(f"{file}: {name}: it needs range_min under range_max, drive_mode 0, and an id of its own.")
         motors.append(motor)
-    flaws = [_flaw(name, motor) for name, motor in zip(names, motors, strict=True)]
-    if any(flaws):
-        raise InputError(f"{file}: {' '.join(filter(None, flaws))} {ADVICE}")
+    flaws = []
+    for name, motor in zip(motor_names, motors, strict=True):
+        flaw = _describe_range_flaw(name, motor)
+        if flaw:
+            flaws.append(flaw)
+    if flaws:
+        raise InputError(f"{file}: {' '.join(flaws)} {RECALIBRATION_ADVICE}")
     return motors
 
 
-def _flaw(name: str, motor: Motor) -> str | None:
+def _read_entries(file: Path) -> dict[str, Any]:
+    """Return the file's unchecked entries, keyed by the motor's name in lower case."""
+    try:
+        entries = msgspec.json.decode(read_text(file, "calibration"), type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{file} is no calibration of LeRobot's: {error}.") from None
+    return {name.strip().lower(): entry for name, entry in entries.items()}
+
+
+def _describe_range_flaw(name: str, motor: MotorCalibration) -> str | None:
+    """Say why a motor's range cannot be that of a full sweep, or return None if it can."""
     if name == "wrist_roll" and motor.spans_whole_turn:
         # LeRobot gives this joint that range without sweeping it.
         return None
-    (least, most), span = SPANS[name], motor.range_max - motor.range_min
-    counts = f"{name}: its range, {motor.range_min} to {motor.range_max},"
-    if motor.range_min < SEAM or motor.range_max > COUNTS_PER_TURN - SEAM:
-        return f"{counts} runs into the place where the encoder wraps."
+    least, most = PLAUSIBLE_SPANS[name]
+    span = motor.range_max - motor.range_min
+    prefix = f"{name}: its range, {motor.range_min} to {motor.range_max},"
+    if motor.range_min < WRAP_MARGIN or motor.range_max > COUNTS_PER_TURN - WRAP_MARGIN:
+        return f"{prefix} runs into the place where the encoder wraps."
     if span < least:
-        return f"{counts} was not swept in full: it is {_degrees(span)}, and the joint turns {_degrees(least)} or more."
+        return f"{prefix} was not swept in full: it is {_degrees(span)}, and the joint turns {_degrees(least)} or more."
     if span > most:
-        return f"{counts} is {_degrees(span)}, and the joint turns {_degrees(most)} at most."
+        return f"{prefix} is {_degrees(span)}, and the joint turns {_degrees(most)} at most."
     return None
 
 
 def _degrees(counts: int) -> str:
+    """Write a number of encoder counts as whole degrees."""
     return f"{360 * counts / COUNTS_PER_TURN:.0f}°"
 
 
 def _calibration_roots() -> list[Path]:
-    """In the order in which LeRobot heeds its variables. The file may have been made before one of them was set."""
-    below = {
-        "HF_LEROBOT_CALIBRATION": "",
-        "HF_LEROBOT_HOME": "calibration",
-        "HF_HOME": "lerobot/calibration",
-        "XDG_CACHE_HOME": "huggingface/lerobot/calibration",
-    }
-    roots = [Path(os.environ[variable], rest) for variable, rest in below.items() if os.environ.get(variable)]
-    roots.append(Path("~/.cache/huggingface/lerobot/calibration"))
-    return list(dict.fromkeys(root.expanduser() for root in roots))
+    """Return every folder in which LeRobot may have stored calibrations, with its preferred one first.
+
+    All of them are searched, since the file may have been made before one of the variables was set.
+    """
+    roots = []
+    for variable, subfolder in CALIBRATION_FOLDER_BY_VARIABLE.items():
+        if os.environ.get(variable):
+            roots.append(Path(os.environ[variable], subfolder))
+    roots.append(Path(DEFAULT_CALIBRATION_FOLDER))
+    unique_roots = dict.fromkeys(root.expanduser() for root in roots)
+    return list(unique_roots)
+
+
+def _stored_ids(roots: list[Path]) -> list[str]:
+    """Return the sorted ids of all the calibrations of this kind of arm below the given folders."""
+    ids: set[str] = set()
+    for root in roots:
+        for folder in ROBOT_FOLDERS:
+            ids.update(file.stem for file in root.glob(f"robots/{folder}/*"))
+    return sorted(ids)

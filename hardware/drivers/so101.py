@@ -1,4 +1,9 @@
-"""The SO-101, through Feetech's SDK and LeRobot's calibration file. It has never moved a physical arm."""
+"""This module drives the SO-101, through Feetech's SDK and LeRobot's calibration. It has never moved a physical arm.
+
+The SO-101 is a 3D-printed arm with six position servos on one serial bus: five joints, and a gripper with one moving
+jaw. The servos work in encoder counts, and the calibration file gives the count at which each angle is zero. Arrays
+over motors are in the order of `MOTOR_NAMES`, and lack the last entry if the arm has no gripper.
+"""
 
 import math
 from dataclasses import replace
@@ -10,180 +15,241 @@ import numpy as np
 
 from capgym.errors import DriverError, InputError
 from capgym.hardware.driver import Driver, Reading, Takeover
-from capgym.hardware.drivers.feetech import Bus, Register, ServoStates, signed
+from capgym.hardware.drivers.feetech import Register, ServoBus, ServoStates, decode_signed
 from capgym.hardware.drivers.fingers import ServoFingers
-from capgym.hardware.drivers.lerobot_calibration import ADVICE, COUNTS_PER_TURN, MOTORS, find_calibration, read_motors
+from capgym.hardware.drivers.lerobot_calibration import (
+    COUNTS_PER_TURN,
+    MOTOR_NAMES,
+    RECALIBRATION_ADVICE,
+    find_calibration,
+    read_motor_calibrations,
+)
 from capgym.hardware.robot_file import RobotFile
 from capgym.hardware.tables import TomlTable
 from capgym.robots.control import Tracking
 from capgym.robots.pose import Array
 
+# These three are indices into MOTOR_NAMES.
 JOINTS = [0, 1, 2, 3, 4]
-ROLL, GRIPPER = 4, 5
-"""Places in `MOTORS`."""
-SIGNS = np.array([-1.0, 1.0, 1.0, 1.0, -1.0, 1.0])
-"""From LeRobot's angles to ours, whose first axis points up and whose last points out of the hand."""
-ROLL_AT_ZERO = 1.6195
-"""Our last angle where LeRobot's is 0. It puts the moving jaw on the tool's +y side."""
-ROLL_STOPS = (113, 3981)
-"""The counts at which the wrist's housing stops it, if it was in its middle when it was calibrated."""
-ROLL_MARGIN = 60
-"""Counts that are kept from those, since that middle was found by eye."""
-STEP = 2 * math.pi / COUNTS_PER_TURN
-PAST_RANGE = 100
-"""Counts by which a joint may be found beyond its calibrated range, as the printed parts give."""
-MAX_SAG = 100
-"""Counts between a servo and its goal. If there are more, it is not holding that goal."""
-JAW = 0.075
-"""Metres from the moving jaw's pivot to its tip."""
-GRIPPER_TORQUE = 220
-"""Of 1000. LeRobot has the gripper's servo report an overload after 2 s above 250."""
-SQUEEZE = 0.0055
-"""Metres past an object at which the jaw aims. With LeRobot's gain that is 48 counts, and about 200 of 1000."""
+WRIST_ROLL = 4
+GRIPPER = 5
 
-Trim = Annotated[float, msgspec.Meta(ge=-math.pi, le=math.pi)]
+SIGNS = np.array([-1.0, 1.0, 1.0, 1.0, -1.0, 1.0])
+"""These turn LeRobot's angles into capgym's, whose first axis points up and whose last points out of the hand."""
+ROLL_AT_LEROBOT_ZERO = 1.6195
+"""The wrist's roll is this many radians where LeRobot's is 0. That puts the moving jaw on the tool's +y side."""
+ROLL_STOPS = (113, 3981)
+"""The wrist's housing stops it at these counts, if it was in its middle when it was calibrated."""
+ROLL_MARGIN = 60
+"""The wrist keeps this many counts away from those stops, since that middle was judged by eye."""
+RADIANS_PER_COUNT = 2 * math.pi / COUNTS_PER_TURN
+RANGE_TOLERANCE = 100
+"""A joint may be this many counts beyond its calibrated range, since the printed parts flex."""
+MAX_SAG = 100
+"""A servo that is more than this many counts from its goal is not holding that goal."""
+HOMING_OFFSET_SIGN_BIT = 11
+JAW_LENGTH = 0.075
+"""The moving jaw measures this many metres from its pivot to its tip."""
+GRIPPER_TORQUE_LIMIT = 220
+"""This is in thousandths of full torque. LeRobot has the gripper's servo report an overload after 2 s above 250."""
+SQUEEZE_LEAD = 0.0055
+"""The jaw aims this many metres past an object. That is 48 counts, and with LeRobot's gain about 200 thousandths."""
+
+AngleOffset = Annotated[float, msgspec.Meta(ge=-math.pi, le=math.pi)]
 
 
 class SO101(Driver):
+    """This driver sends goal positions to the servos of an SO-101, which senses no force."""
+
     tracking = Tracking(arrived=0.012, still=0.09, delay=0.2, max_lag=0.15, touch_lag=0.005)
     packages = ("feetech-servo-sdk",)
 
     class Settings(TomlTable):
+        """These are this driver's keys in the `[driver]` table of a robot file.
+
+        Attributes:
+            port: The serial port of the servos' bus.
+            calibration: The path of LeRobot's calibration file, or the id that it was made under.
+            offsets: Radians to add to each joint, where the middle of its calibrated range is not its true zero.
+        """
+
         port: str
         calibration: str
-        """LeRobot's file, or the id that it was made under."""
-        offsets: tuple[Trim, Trim, Trim, Trim, Trim] = (0.0,) * 5
-        """Radians to add to each joint, where the middle of its calibrated range is not its true zero."""
+        offsets: tuple[AngleOffset, AngleOffset, AngleOffset, AngleOffset, AngleOffset] = (0.0,) * 5
 
     def __init__(self, file: RobotFile) -> None:
+        """Read the calibration and check it against the servos. Only then switch them on, where they are."""
         settings = file.settings(self.Settings)
-        calibration = find_calibration(file.driver, settings.calibration)
-        self._motors = read_motors(calibration, MOTORS if file.gripper.present else MOTORS[:GRIPPER])
-        self._ranges = np.array([(motor.range_min, motor.range_max) for motor in self._motors], float).T
+        calibration_file = find_calibration(file.driver, settings.calibration)
+        motor_names = MOTOR_NAMES if file.gripper.present else MOTOR_NAMES[:GRIPPER]
+        self._motors = read_motor_calibrations(calibration_file, motor_names)
         self._signs = SIGNS[: len(self._motors)]
-        offsets = np.add(settings.offsets, (0, 0, 0, 0, ROLL_AT_ZERO))
-        middles = self._ranges.mean(axis=0)[JOINTS]
-        self._zero = np.append(middles - offsets * SIGNS[JOINTS] / STEP, self._ranges[0, GRIPPER:])
-        self._travel = self._ranges.copy()
-        """The lowest and the highest count that each servo may be sent to."""
-        if self._motors[ROLL].spans_whole_turn:
-            self._travel[:, ROLL] = ROLL_STOPS[0] + ROLL_MARGIN, ROLL_STOPS[1] - ROLL_MARGIN
-        super().__init__(_within(file, np.sort(self._angles(self._travel), axis=0).T[JOINTS]))
+        # Each array of ranges has two rows: the motors' lowest counts, and their highest.
+        self._calibrated_ranges = np.array([(motor.range_min, motor.range_max) for motor in self._motors], float).T
+        self._zero_counts = self._counts_at_zero_angle(settings.offsets)
+        self._safe_ranges = self._ranges_inside_stops()
+        # A negative sign swaps the two ends of a range, hence the sort.
+        angle_ranges = np.sort(self._to_angles(self._safe_ranges), axis=0).T
+        super().__init__(_with_narrowed_joint_limits(file, angle_ranges[JOINTS]))
         self._fingers: ServoFingers | None = None
         self._last_counts: list[int] = []
-        self._bus = Bus(settings.port, {motor.id: name for motor, name in zip(self._motors, MOTORS, strict=False)})
+        servo_names = {motor.id: name for motor, name in zip(self._motors, motor_names, strict=True)}
+        self._bus = ServoBus(settings.port, servo_names)
         try:
-            self._check_calibration(calibration)
+            self._check_calibration(calibration_file)
             self._switch_on()
         except BaseException:
             self._bus.close()
             raise
 
     def read(self) -> Reading:
-        states = self._sense()
-        for name, is_on in zip(MOTORS, states.torque_on, strict=False):
+        """Read the servos, raise if one has lost its torque, and send the jaw its next target."""
+        states = self._read_states()
+        for name, is_on in zip(MOTOR_NAMES, states.torque_on, strict=False):
             if not is_on:
                 raise DriverError(f"The servo {name} has lost its torque, as it does after a dip in its supply.")
-        angles, speeds = self._angles(states.counts), states.speeds * STEP * self._signs
-        gripper, fingers = None, self._fingers
-        if fingers:
-            sent, gripper = fingers.target, fingers.update(_width(angles[GRIPPER]))
-            if fingers.target != sent:
-                self._send([GRIPPER], np.array([_angle(fingers.target)]))
-        return Reading(angles[JOINTS], speeds[JOINTS], [gripper], bool(fingers and fingers.is_moving))
+        angles = self._to_angles(states.counts)
+        velocities = states.speeds * RADIANS_PER_COUNT * self._signs
+        gripper = None
+        fingers_moving = False
+        if self._fingers:
+            previous_target = self._fingers.target
+            gripper = self._fingers.update(_jaw_width(angles[GRIPPER]))
+            if self._fingers.target != previous_target:
+                self._send_goals([GRIPPER], np.array([_jaw_angle(self._fingers.target)]))
+            fingers_moving = bool(self._fingers.is_moving)
+        return Reading(angles[JOINTS], velocities[JOINTS], [gripper], fingers_moving)
 
     def command(self, joints: Array) -> None:
-        self._send(JOINTS, joints)
+        """Send the five joints their next goals, in radians."""
+        self._send_goals(JOINTS, joints)
 
     def grip(self, arm: int, width: float, force: float) -> None:
-        """It always squeezes alike: with less, the servo's own friction would stop it."""
+        """Begin to move the jaw to `width` metres.
+
+        `force` is ignored. The jaw always squeezes alike, since with any less the servo's friction would stop it.
+        """
         assert self._fingers is not None
         self._fingers.begin(width)
 
     def recover(self) -> None:
+        """Open the port again, and switch every servo on where it is."""
         self._bus.reopen()
         self._switch_on()
 
     def close(self) -> None:
-        """The torque stays on: without it the arm drops."""
+        """Close the port. The torque stays on, since without it the arm drops."""
         self._bus.close()
 
-    def _angles(self, counts: Array) -> Array:
-        angles: Array = (counts - self._zero) * STEP * self._signs
+    def _counts_at_zero_angle(self, offsets: tuple[float, ...]) -> Array:
+        """Return each motor's count at an angle of 0: the middle of a joint's range, and the jaw's closed end."""
+        angles_at_middle = np.add(offsets, (0, 0, 0, 0, ROLL_AT_LEROBOT_ZERO))
+        middles = self._calibrated_ranges.mean(axis=0)[JOINTS]
+        joint_zeros = middles - angles_at_middle * SIGNS[JOINTS] / RADIANS_PER_COUNT
+        return np.append(joint_zeros, self._calibrated_ranges[0, GRIPPER:])
+
+    def _ranges_inside_stops(self) -> Array:
+        """Return the calibrated ranges, with a wrist roll that LeRobot did not sweep cut down to clear its stops."""
+        ranges: Array = self._calibrated_ranges.copy()
+        if self._motors[WRIST_ROLL].spans_whole_turn:
+            ranges[0, WRIST_ROLL] = ROLL_STOPS[0] + ROLL_MARGIN
+            ranges[1, WRIST_ROLL] = ROLL_STOPS[1] - ROLL_MARGIN
+        return ranges
+
+    def _to_angles(self, counts: Array) -> Array:
+        """Convert the encoder counts of all the motors to radians."""
+        angles: Array = (counts - self._zero_counts) * RADIANS_PER_COUNT * self._signs
         return angles
 
-    def _sense(self, tolerant: bool = False) -> ServoStates:
-        states = self._bus.read_states(tolerant)
-        misplaced = self._misplaced(states.counts)
-        for name, before, now in zip(MOTORS, self._last_counts, states.counts, strict=False):
+    def _read_states(self, *, ignore_alarms: bool = False) -> ServoStates:
+        """Read the servos, and raise if a position is outside its range or has jumped since the last read."""
+        states = self._bus.read_states(ignore_alarms=ignore_alarms)
+        problem = self._describe_out_of_range(states.counts)
+        for name, before, now in zip(MOTOR_NAMES, self._last_counts, states.counts, strict=False):
             if abs(now - before) > COUNTS_PER_TURN / 2:
-                misplaced = f"{name} jumped from count {before} to {now}."
-        if misplaced:
-            raise DriverError(f"{misplaced} Its encoder has wrapped, or its horn has slipped. {ADVICE}")
+                problem = f"{name} jumped from count {before} to {now}."
+        if problem:
+            raise DriverError(f"{problem} Its encoder has wrapped, or its horn has slipped. {RECALIBRATION_ADVICE}")
         self._last_counts = states.counts.tolist()
         return states
 
-    def _misplaced(self, counts: Array) -> str | None:
-        for name, count, (low, high) in zip(MOTORS, counts, self._ranges.T, strict=False):
-            if not low - PAST_RANGE <= count <= high + PAST_RANGE:
+    def _describe_out_of_range(self, counts: Array) -> str | None:
+        """Describe the first motor that is well outside its calibrated range, or return None if there is none."""
+        for name, count, (low, high) in zip(MOTOR_NAMES, counts, self._calibrated_ranges.T, strict=False):
+            if not low - RANGE_TOLERANCE <= count <= high + RANGE_TOLERANCE:
                 return f"{name} is at count {count:.0f}, outside its calibrated range of {low:.0f} to {high:.0f}."
         return None
 
-    def _send(self, motors: list[int], angles: Array) -> None:
-        counts = self._zero[motors] + angles * self._signs[motors] / STEP
-        # A servo goes wherever it is told, even through its frame.
-        goals = counts.clip(*self._allowed[:, motors]).round().astype(int).tolist()
-        ids = [self._motors[motor].id for motor in motors]
-        self._bus.write(Register.GOAL_POSITION, dict(zip(ids, goals, strict=True)))
+    def _send_goals(self, motor_indices: list[int], angles: Array) -> None:
+        """Send goal angles in radians to the given motors."""
+        counts = self._zero_counts[motor_indices] + angles * self._signs[motor_indices] / RADIANS_PER_COUNT
+        # The goals are clipped, since a servo goes wherever it is told, even through the arm's frame.
+        lowest, highest = self._allowed_ranges[:, motor_indices]
+        goals = counts.clip(lowest, highest).round().astype(int).tolist()
+        servo_ids = [self._motors[index].id for index in motor_indices]
+        self._bus.write(Register.GOAL_POSITION, dict(zip(servo_ids, goals, strict=True)))
 
     def _check_calibration(self, file: Path) -> None:
-        """LeRobot keeps each offset in its servo too. If they differ, the file is of another arm."""
-        offsets = self._bus.read(Register.HOMING_OFFSET, 1, tolerant=True)
-        for name, motor, (offset,) in zip(MOTORS, self._motors, offsets, strict=False):
-            if signed(offset, 11) != motor.homing_offset:
+        """Raise unless the calibration is this arm's, and each servo is in position mode and within its range."""
+        # LeRobot keeps each homing offset in its servo too. If the two differ, the file belongs to another arm.
+        offset_words = self._bus.read(Register.HOMING_OFFSET, 1, ignore_alarms=True)
+        for name, motor, (word,) in zip(MOTOR_NAMES, self._motors, offset_words, strict=False):
+            servo_offset = decode_signed(word, HOMING_OFFSET_SIGN_BIT)
+            if servo_offset != motor.homing_offset:
                 raise InputError(
-                    f"{file}: {name}.homing_offset is {motor.homing_offset}, and the servo's is {signed(offset, 11)}. "
+                    f"{file}: {name}.homing_offset is {motor.homing_offset}, and the servo's is {servo_offset}. "
                     "Name this arm's own file, or run lerobot-calibrate again."
                 )
-        for name, (mode,) in zip(MOTORS, self._bus.read(Register.MODE, 1, tolerant=True), strict=False):
-            if mode & 0xFF:
+        mode_words = self._bus.read(Register.MODE, 1, ignore_alarms=True)
+        for name, (word,) in zip(MOTOR_NAMES, mode_words, strict=False):
+            # The mode is the low byte, and 0 is position mode.
+            if word & 0xFF:
                 raise DriverError(f"The servo {name} is not in position mode. Run lerobot-calibrate.")
-        misplaced = self._misplaced(self._bus.read_states(tolerant=True).counts)
-        if misplaced:
-            raise InputError(f"{file}: {misplaced} {ADVICE}")
+        problem = self._describe_out_of_range(self._bus.read_states(ignore_alarms=True).counts)
+        if problem:
+            raise InputError(f"{file}: {problem} {RECALIBRATION_ADVICE}")
 
     def _switch_on(self) -> None:
-        """The goals come first, or the arm would leap to old ones."""
-        ids, states = [motor.id for motor in self._motors], self._sense(tolerant=True)
+        """Switch on every servo's torque without moving the arm."""
+        servo_ids = [motor.id for motor in self._motors]
+        states = self._read_states(ignore_alarms=True)
         # A servo that holds its goal keeps it. With its position for a goal, the arm would sink and the jaw let go.
-        is_holding = states.torque_on & (abs(states.goals - states.counts) <= MAX_SAG)
-        counts = np.where(is_holding, states.goals, states.counts)
-        self._allowed = np.array([np.minimum(self._travel[0], counts), np.maximum(self._travel[1], counts)])
-        goals = self._angles(counts)
+        is_holding_goal = states.torque_on & (abs(states.goals - states.counts) <= MAX_SAG)
+        goal_counts = np.where(is_holding_goal, states.goals, states.counts)
+        # A servo that begins outside its safe range may stay there, so that clipping its goal does not move it.
+        lowest = np.minimum(self._safe_ranges[0], goal_counts)
+        highest = np.maximum(self._safe_ranges[1], goal_counts)
+        self._allowed_ranges = np.array([lowest, highest])
+        angles = self._to_angles(states.counts)
+        goal_angles = self._to_angles(goal_counts)
         gripper = self.rig.arms[0].model.hand.gripper
         if gripper:
-            width = _width(self._angles(states.counts)[GRIPPER])
-            self._fingers = ServoFingers(gripper, SQUEEZE, width, target=_width(goals[GRIPPER]))
-        self._bus.write(Register.TORQUE_LIMIT, dict.fromkeys(ids[GRIPPER:], GRIPPER_TORQUE))
-        self._send(list(range(len(ids))), goals)
-        self._bus.write(Register.TORQUE_ENABLE, dict.fromkeys(ids, 1), size=1)
-        self.takeover = Takeover(self._angles(states.counts)[JOINTS], goals[JOINTS])
+            width = _jaw_width(angles[GRIPPER])
+            self._fingers = ServoFingers(gripper, SQUEEZE_LEAD, width, target=_jaw_width(goal_angles[GRIPPER]))
+        self._bus.write(Register.TORQUE_LIMIT, dict.fromkeys(servo_ids[GRIPPER:], GRIPPER_TORQUE_LIMIT))
+        # The goals are sent before the torque goes on, or the arm would leap to old ones.
+        self._send_goals(list(range(len(servo_ids))), goal_angles)
+        self._bus.write(Register.TORQUE_ENABLE, dict.fromkeys(servo_ids, 1), size=1)
+        self.takeover = Takeover(angles[JOINTS], goal_angles[JOINTS])
 
 
-def _within(file: RobotFile, ranges: Array) -> RobotFile:
-    """With its joints' limits narrowed to what was calibrated."""
-    asked = file.limits.joints or ranges.tolist()
-    if len(asked) != len(ranges):
+def _with_narrowed_joint_limits(file: RobotFile, ranges: Array) -> RobotFile:
+    """Return the robot file with its joint limits cut down to `ranges`, whose rows are a low and a high angle."""
+    requested_limits = file.limits.joints or ranges.tolist()
+    if len(requested_limits) != len(ranges):
+        # Building the rig reports that mistake.
         return file
-    joints = tuple(
-        (max(own[0], low), min(own[1], high)) for own, (low, high) in zip(asked, ranges.tolist(), strict=True)
-    )
-    return replace(file, limits=msgspec.structs.replace(file.limits, joints=joints))
+    limits = []
+    for requested, (low, high) in zip(requested_limits, ranges.tolist(), strict=True):
+        limits.append((max(requested[0], low), min(requested[1], high)))
+    return replace(file, limits=msgspec.structs.replace(file.limits, joints=tuple(limits)))
 
 
-def _width(angle: float) -> float:
-    return 2 * JAW * math.sin(angle / 2)
+def _jaw_width(angle: float) -> float:
+    """Return the gap in metres between the jaws' tips, when the moving jaw is open by `angle` radians."""
+    return 2 * JAW_LENGTH * math.sin(angle / 2)
 
 
-def _angle(width: float) -> float:
-    return 2 * math.asin(min(width / (2 * JAW), 1.0))
+def _jaw_angle(width: float) -> float:
+    """Return the radians by which the moving jaw is open, when the gap between the tips is `width` metres."""
+    return 2 * math.asin(min(width / (2 * JAW_LENGTH), 1.0))

@@ -88,8 +88,13 @@ def test_a_distorting_lens_is_found_from_a_poor_guess(seed):
 
 def test_pictures_that_disagree_or_are_few_give_no_calibration():
     seen = list(sightings(rng := np.random.default_rng(0)))
-    slipping = [replace(each, holder=each.holder.shifted(rng.normal(0, 0.03, 3))) for each in seen]
-    for pictures in (seen[:5], slipping, [replace(seen[0], holder=each.holder) for each in seen], seen[:1] * 10):
+    slipping = [replace(each, board_mount=each.board_mount.shifted(rng.normal(0, 0.03, 3))) for each in seen]
+    for pictures in (
+        seen[:5],
+        slipping,
+        [replace(seen[0], board_mount=each.board_mount) for each in seen],
+        seen[:1] * 10,
+    ):
         with pytest.raises(CalibrationError):
             solve(pictures, LENS, fit_lens=False)
 
@@ -100,5 +105,5 @@ def test_the_printed_board_is_the_one_that_is_looked_for(tmp_path):
     assert 'width="200mm" height="150mm" viewBox="-12.5 -12.5 200 150"' in svg
     for x, y, width, height in np.array(re.findall(r"M(\S+) (\S+?)h(\S+?)v(\S+?)h", svg), float) * 4:
         page[round(y + 50) : round(y + height + 50), round(x + 50) : round(x + width + 50)] = 0
-    corners, pixels = Board(0.025).find(page)
+    corners, pixels = Board(0.025).detect(page)
     assert len(corners) == 24 and pixels == pytest.approx(corners[:, :2] * 4000 + 49.5, abs=0.1)

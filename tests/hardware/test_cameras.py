@@ -100,7 +100,7 @@ def test_a_camera_that_is_not_calibrated_is_not_given_to_a_policy(webcam, tmp_pa
 def test_a_picture_is_from_after_the_motion_and_a_frozen_one_is_an_error(
     webcam, tmp_path, opened, connect, monkeypatch
 ):
-    monkeypatch.setattr(stream, "MAX_REPEATING", 1.5)
+    monkeypatch.setattr(stream, "MAX_REPEATING_SECONDS", 1.5)
     server = opened(Server(calibrated(robot_file(tmp_path, ARM + webcam.entry)), ANYWHERE))
     robot, arm = connect(server), server.driver.arm
     webcam.shade = lambda: (
