@@ -1,7 +1,11 @@
-"""`capgym collect` and `capgym train`."""
+"""This module defines `capgym collect`, and the commands `critic`, `sft` and `rl` of `capgym train`.
+
+They only parse and print, and `capgym.train` does the work. Each command imports that when it runs, so that `--help`
+is quick and needs no torch.
+"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -14,129 +18,197 @@ from capgym.source_files import read_text
 
 app = typer.Typer(help="Train a critic or a policy.", no_args_is_help=True, rich_markup_mode=None)
 
-Out = Annotated[Path, Option(help="The folder to write, or to go on with.")]
-Model = Annotated[str, Option(help="The model to begin from: a checkpoint's folder, or a name on the Hub.")]
-Lora = Annotated[int, Option(help="LoRA's rank. 0 trains all weights.")]
-Rate = Annotated[float | None, Option(help="By default, one that suits LoRA or all weights.")]
-MicroBatch = Annotated[int, Option(help="Sequences in memory at once.")]
-SaveEvery = Annotated[int, Option(help="Steps between the points from which it can go on.")]
-Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="Of the training's own randomness.")]
-Workers = Annotated[int | None, Option(min=1, help="Processes that simulate. By default, one for each core.")]
-Scheduler = Annotated[str | None, Option(help="Simulate on the Dask cluster at this address.")]
+# Several commands share these flags.
+OutFlag = Annotated[Path, Option(help="Write to this folder, or go on with the run that it holds.")]
+ModelFlag = Annotated[
+    str, Option(help="Begin from this model, which is a checkpoint's folder or a name on the Hugging Face Hub.")
+]
+LoraFlag = Annotated[int, Option(help="Train a LoRA of this rank, or all weights if it is 0.")]
+LearningRateFlag = Annotated[
+    float | None, Option(help="Use this learning rate. The default suits a LoRA or all weights, whichever is trained.")
+]
+MicroBatchFlag = Annotated[int, Option(help="Put this many sequences through the model at once.")]
+SaveEveryFlag = Annotated[int, Option(help="Save every this many steps, so that a killed run can go on from there.")]
+SeedFlag = Annotated[int, Option(min=0, max=2**31 - 1, help="Seed the training's randomness with this number.")]
+WorkersFlag = Annotated[
+    int | None, Option(min=1, help="Simulate in this many processes. By default there is one for each core.")
+]
+SchedulerFlag = Annotated[str | None, Option(help="Simulate on the Dask cluster whose scheduler has this address.")]
 
 
 @with_flags
 def collect(
-    playing: AgentFlags,
+    teacher_flags: AgentFlags,
     tasks: Tasks,
-    out: Out,
-    seeds: Annotated[str | None, Option(help="As in 0-99 or 1,5,9.")] = None,
+    out: OutFlag,
+    seeds: Annotated[str | None, Option(help="Play each task on these seeds, such as 0-99 or 1,5,9.")] = None,
     faults: Annotated[
-        float, Option(min=0, max=1, help="The chance that a turn is spoilt, in a way that can be made good.")
+        float, Option(min=0, max=1, help="Spoil each turn with this chance, in a way that the teacher can make good.")
     ] = 0.0,
-    fatal_faults: Annotated[float, Option(min=0, max=1, help="The chance that it is spoilt for good.")] = 0.0,
+    fatal_faults: Annotated[
+        float, Option(min=0, max=1, help="Spoil each turn with this chance, in a way that loses the episode.")
+    ] = 0.0,
     student_prompt: Annotated[
-        Path | None, Option(help="A file with the prompt to train on. {manual} stands for ours.")
+        Path | None, Option(help="Train on the prompt in this file, in which {manual} stands for capgym's manual.")
     ] = None,
-    workers: Workers = None,
-    concurrency: Annotated[int | None, Option(help="Episodes in flight.")] = None,
-    scheduler: Scheduler = None,
+    workers: WorkersFlag = None,
+    concurrency: Annotated[int | None, Option(help="Keep this many episodes in flight at once.")] = None,
+    scheduler: SchedulerFlag = None,
     run_tokens: RunTokens = None,
 ) -> None:
     """Play a teacher's episodes, by default the expert's, and write the successful ones to sft.jsonl."""
-    chosen = None if seeds is None else parse_seeds(seeds, MAX_SEEDS)
+    parsed_seeds = None
+    if seeds is not None:
+        parsed_seeds = parse_seeds(seeds, MAX_SEEDS)
     from capgym import train
+    from capgym.agents.chat import DEFAULT_PROMPT
     from capgym.cli.report import show_results
 
-    given: dict[str, Any] = {"student_prompt": read_text(student_prompt, "prompt").strip()} if student_prompt else {}
-    with playing.player() as teacher, Display() as display:
-        done = train.collect(
+    prompt = DEFAULT_PROMPT
+    if student_prompt:
+        prompt = read_text(student_prompt, "prompt").strip()
+    with teacher_flags.player() as teacher, Display() as display:
+        collected = train.collect(
             tasks,
-            chosen,
+            parsed_seeds,
             out,
             teacher=teacher,
-            **given | playing.env_arguments(),
+            student_prompt=prompt,
+            **teacher_flags.env_arguments(),
             faults=faults,
             fatal_faults=fatal_faults,
             workers=workers,
-            concurrency=playing.concurrency(concurrency, workers, scheduler),
+            concurrency=teacher_flags.concurrency(concurrency, workers, scheduler),
             scheduler=scheduler,
             run_tokens=run_tokens,
             watch=display.show,
         )
-    show_results(done.results)
-    if done.held_out:
-        say(f"Held out, and so left out of the conversations: {', '.join(done.held_out)}.", "yellow")
-    say(f"Wrote {done.rows} conversations to {out / 'sft.jsonl'}")
-    raise typer.Exit(bool(done.results.overall.errors))
+    show_results(collected.results)
+    if collected.held_out:
+        say(f"Held out, and so left out of the conversations: {', '.join(collected.held_out)}.", "yellow")
+    say(f"Wrote {collected.rows} conversations to {out / 'sft.jsonl'}")
+    if collected.results.overall.errors:
+        raise typer.Exit(1)
 
 
 @app.command()
 def critic(
-    runs: Annotated[list[Path], Argument(help="Folders of collect or bench, with successes and failures.")],
-    out: Annotated[Path, Option(help="The folder for critic.npz.")],
+    runs: Annotated[
+        list[Path], Argument(help="Learn from these folders of collect or bench, which need successes and failures.")
+    ],
+    out: Annotated[Path, Option(help="Write critic.npz into this folder.")],
 ) -> None:
     """Fit the critic, which predicts success from true state. `capgym report DIR --critic` then credits a run."""
     from capgym.train import train_critic
 
-    if assessment := train_critic(runs, out, tell=say)[1]:
+    _, assessment = train_critic(runs, out, tell=say)
+    if assessment:
         say(f"Tested on every fifth seed, before those were added. {assessment}")
     say(f"Wrote {out / 'critic.npz'}")
 
 
 @app.command()
 def sft(
-    data: Annotated[list[Path], Argument(help="Folders of collect, or such .jsonl files.")],
-    model: Model,
-    out: Out,
-    lora: Lora = 16,
-    epochs: Annotated[float, Option(help="Passes over the data.")] = 1.0,
-    learning_rate: Rate = None,
-    batch: Annotated[int, Option(help="Sequences in a step, on each device.")] = 8,
-    micro_batch: MicroBatch = 1,
-    save_every: SaveEvery = 50,
-    seed: Seed = 0,
+    data: Annotated[list[Path], Argument(help="Train on these folders of collect, or on .jsonl files like theirs.")],
+    model: ModelFlag,
+    out: OutFlag,
+    lora: LoraFlag = 16,
+    epochs: Annotated[float, Option(help="Pass over the data this many times, which may be a fraction.")] = 1.0,
+    learning_rate: LearningRateFlag = None,
+    batch: Annotated[int, Option(help="Train on this many sequences in each step, on each device.")] = 8,
+    micro_batch: MicroBatchFlag = 1,
+    save_every: SaveEveryFlag = 50,
+    seed: SeedFlag = 0,
 ) -> None:
     """Fine-tune a text or vision model on a teacher's episodes. The same command goes on after a kill."""
-    settings = locals()
     from capgym.train import train_sft
 
-    say(f"Checkpoint: {train_sft(**settings, tell=say)}")
+    checkpoint = train_sft(
+        data,
+        model,
+        out,
+        lora=lora,
+        epochs=epochs,
+        learning_rate=learning_rate,
+        batch=batch,
+        micro_batch=micro_batch,
+        save_every=save_every,
+        seed=seed,
+        tell=say,
+    )
+    say(f"Checkpoint: {checkpoint}")
 
 
 @app.command()
 def rl(
     tasks: Tasks,
-    model: Model,
-    out: Out,
+    model: ModelFlag,
+    out: OutFlag,
     seeds: Annotated[
-        str, Option(help="The scenes to train on. Keep them apart from those to test on.")
+        str, Option(help="Train on the scenes of these seeds. Keep them apart from those that you test on.")
     ] = "100000-199999",
-    steps: Annotated[int, Option(help="Updates of the weights.")] = 100,
-    scenes: Annotated[int, Option(help="Scenes in a step.")] = 8,
-    group: Annotated[int, Option(help="Episodes from each of them.")] = 4,
+    steps: Annotated[int, Option(help="Update the weights this many times.")] = 100,
+    scenes: Annotated[int, Option(help="Play this many scenes, each a task with a seed, in each step.")] = 8,
+    group: Annotated[int, Option(help="Play this many episodes from each scene.")] = 4,
     outcome_weight: Annotated[
-        float, Option(help="0 takes the critic's credit alone, and 1 is outcome-only GRPO.")
+        float,
+        Option(help="Give the outcome this share of each advantage. 0 takes only the critic's credit, and 1 is GRPO."),
     ] = 0.5,
-    critic: Annotated[Path | None, Option(help="A critic to begin with, until one has been refitted.")] = None,
-    lora: Lora = 16,
-    learning_rate: Rate = None,
-    temperature: Annotated[float, Option(help="Sampling temperature of the rollouts.")] = 1.0,
-    max_tokens: Annotated[int, Option(help="The most tokens in one reply.")] = 512,
-    micro_batch: MicroBatch = 1,
-    save_every: SaveEvery = 5,
-    seed: Seed = 0,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    host: Annotated[str, Option(help="With --scheduler: this machine's address for its workers.")] = "127.0.0.1",
-    vllm: Annotated[str | None, Option(help="The URL of `trl vllm-serve`, to generate there.")] = None,
-    primitives: Annotated[list[Path] | None, Option(help="A file of your own primitives. Repeatable.")] = None,
-    tier: Annotated[str | None, Option(help="A preset of the env's options, in place of the model's own.")] = None,
-    options: Annotated[list[str] | None, Option("--set", help="Any env option, as NAME=VALUE. Repeatable.")] = None,
+    critic: Annotated[
+        Path | None, Option(help="Begin with this critic, until a better one has been fitted to the rollouts.")
+    ] = None,
+    lora: LoraFlag = 16,
+    learning_rate: LearningRateFlag = None,
+    temperature: Annotated[float, Option(help="Sample the rollouts at this temperature.")] = 1.0,
+    max_tokens: Annotated[int, Option(help="Allow this many tokens in one reply.")] = 512,
+    micro_batch: MicroBatchFlag = 1,
+    save_every: SaveEveryFlag = 5,
+    seed: SeedFlag = 0,
+    workers: WorkersFlag = None,
+    scheduler: SchedulerFlag = None,
+    host: Annotated[
+        str, Option(help="Serve the model at this address of this machine, which a cluster's workers must reach.")
+    ] = "127.0.0.1",
+    vllm: Annotated[str | None, Option(help="Generate the replies on the `trl vllm-serve` at this URL.")] = None,
+    primitives: Annotated[
+        list[Path] | None, Option(help="Add your own primitives from this file. The flag may be repeated.")
+    ] = None,
+    tier: Annotated[
+        str | None, Option(help="Use this preset of the env's options, in place of those the model was trained with.")
+    ] = None,
+    options: Annotated[
+        list[str] | None, Option("--set", help="Set any option of the env, as NAME=VALUE. The flag may be repeated.")
+    ] = None,
 ) -> None:
     """Improve a policy by multi-turn RL. The same command goes on after a kill."""
-    settings: dict[str, Any] = locals() | {"seeds": parse_seeds(seeds, MAX_SEEDS), "primitives": primitives or ()}
-    env_options = dict(map(setting, settings.pop("options") or []))
+    parsed_seeds = parse_seeds(seeds, MAX_SEEDS)
+    env_options = dict(setting(text) for text in options or ())
     from capgym.train import train_rl
 
-    say(f"Checkpoint: {train_rl(**settings, **env_options, tell=say)}")
+    checkpoint = train_rl(
+        tasks,
+        parsed_seeds,
+        model,
+        out,
+        steps=steps,
+        scenes=scenes,
+        group=group,
+        outcome_weight=outcome_weight,
+        critic=critic,
+        lora=lora,
+        learning_rate=learning_rate,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        micro_batch=micro_batch,
+        save_every=save_every,
+        seed=seed,
+        workers=workers,
+        scheduler=scheduler,
+        host=host,
+        vllm=vllm,
+        tier=tier,
+        primitives=primitives or (),
+        tell=say,
+        **env_options,
+    )
+    say(f"Checkpoint: {checkpoint}")

@@ -1,6 +1,10 @@
-"""Training a policy: a teacher's data, the critic, SFT and RL.
+"""This package trains a language model to write the code that controls the robot.
 
-Each name is loaded when it is first used. Only `Checkpoint`, `train_sft` and `train_rl` need torch.
+`collect` records a teacher's episodes. `train_critic` fits a critic to them, which predicts success from the
+simulator's true state. `train_sft` fine-tunes a model on the successful episodes (SFT), and `train_rl` improves it by
+reinforcement learning (RL). `Checkpoint` runs the result as an agent.
+
+Each name is imported when it is first used. Only `Checkpoint`, `train_sft` and `train_rl` need torch.
 """
 
 from typing import TYPE_CHECKING

@@ -14,7 +14,7 @@ from capgym.runs import load_results, play
 from capgym.tasks import Cube, Near
 from capgym.train import collect
 from capgym.train.data.conversations import read_rows
-from capgym.train.data.faults import _FAULTS, FATAL, FaultyTeacher
+from capgym.train.data.faults import _FAULTS, FATAL_FAULTS, FaultyTeacher
 from tests.support import cli, play_turn, task_of
 
 
@@ -57,9 +57,9 @@ def test_a_row_gives_each_turn_the_very_messages_that_a_chat_agent_sends(tmp_pat
         return ["".join(part.get("text") or "<picture>" for part in each) for each in parts]
 
     turns = list(read_rows(tmp_path / "out/sft.jsonl")[0].turns())
-    assert [flat(messages) for messages, *_ in turns] == [flat(each["messages"]) for each in server.requests]
-    assert [is_trained for *_, is_trained in turns] == [False, True, True, True] and turns[1][2] == first
-    assert [len(files) for _, files, *_ in turns] == ([2, 4, 5, 5] if images else [0] * 4)
+    assert [flat(turn.messages) for turn in turns] == [flat(each["messages"]) for each in server.requests]
+    assert [turn.is_trained for turn in turns] == [False, True, True, True] and turns[1].reply == first
+    assert [len(turn.image_files) for turn in turns] == ([2, 4, 5, 5] if images else [0] * 4)
 
 
 def test_nothing_privileged_gets_into_the_data(tmp_path):
@@ -77,17 +77,42 @@ def test_each_fault_does_harm_and_only_the_fatal_ones_for_good(make, monkeypatch
     spoil, used = _FAULTS[name], []
     monkeypatch.setattr("capgym.train.data.faults._FAULTS", {name: lambda *given: "" if used else spoil(*given)})
     env = make(images=True, image_size=256)
-    teacher = FaultyTeacher(env, Expert, float(name not in FATAL), float(name in FATAL))
+    teacher = FaultyTeacher(env, Expert, float(name not in FATAL_FAULTS), float(name in FATAL_FAULTS))
     episode = play(env, teacher, 0, watch=lambda episode, event: getattr(event, "injected", 0) and used.append(1))
     assert [turn.injected for turn in episode.turns if turn.injected] == [name]
-    assert episode.success == (name not in FATAL) and (name in FATAL or len(episode.turns) > 3)
+    assert episode.success == (name not in FATAL_FAULTS) and (name in FATAL_FAULTS or len(episode.turns) > 3)
 
 
 @pytest.mark.parametrize("task", ["capbench/restack", "tabletop/tower", "tabletop/move-near", "tabletop/recover"])
-def test_the_expert_solves_tasks_briefly_and_undoes_a_mix_up(make, task):
+def test_the_expert_solves_tasks_briefly_and_undoes_a_mix_up(make, monkeypatch, task):
     env = make(task, level="brief")
-    assert all(play(env, Expert(env), seed).success for seed in range(3)) and "move_to" not in env.prompt
-    assert _FAULTS["mix-up"]("put(2, on=0)", env, Random()) == "put(0, on=2)"
+    unspoiled = [play(env, Expert(env), seed) for seed in range(3)]
+    assert all(episode.success for episode in unspoiled) and "move_to" not in env.prompt
+
+    mix_up, spoiled = _FAULTS["mix-up"], []
+
+    def mix_up_once(*given):
+        code = "" if any(spoiled) else mix_up(*given)
+        spoiled.append(code)
+        return code
+
+    monkeypatch.setattr("capgym.train.data.faults._FAULTS", {"mix-up": mix_up_once})
+    episode = play(env, FaultyTeacher(env, Expert, 1.0), 0)
+    ((number, turn),) = [(number, turn) for number, turn in enumerate(episode.turns) if turn.injected]
+    # The wrong move is really made, and it takes further turns to make it good.
+    assert turn.injected == "mix-up" and turn.code != unspoiled[0].turns[number].code and not turn.error
+    assert episode.success and len(episode.turns) > len(unspoiled[0].turns)
+
+
+def test_a_mix_up_gives_the_brief_primitives_other_numbers():
+    spoiled = [_FAULTS["mix-up"](code, None, Random()) for code in ("put(2, on=0)", "lift(3)", "put(0)", "see()")]
+    assert spoiled == ["put(0, on=2)", "lift(2)", "put(1)", ""]
+
+
+def test_collect_tells_its_watcher_of_each_episode_and_draws_no_video(tmp_path):
+    heard = []
+    collect("capbench/lift", range(2), tmp_path, level="brief", images=False, workers=1, watch=heard.append)
+    assert [(progress.stage, progress.done) for progress in heard] == [("episodes", done) for done in range(3)]
 
 
 def test_the_brief_set_says_what_it_sees_and_names_mistakes(make):

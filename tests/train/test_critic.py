@@ -7,24 +7,24 @@ from capgym.records.layout import episode_folder
 from capgym.runs import load_results
 from capgym.runs.true_state import take_snapshot
 from capgym.train import Critic, collect, credit_run, train_critic
-from capgym.train.critic.features import features
-from capgym.train.critic.forest import LEAF, MAX_DEPTH, TREES, Trace
-from capgym.train.trainers.advantages import advantages
+from capgym.train.critic.features import EpisodeFeatures, snapshot_features
+from capgym.train.critic.forest import MAX_DEPTH, MIN_STATES_PER_LEAF, TREE_COUNT
+from capgym.train.trainers.advantages import turn_advantages
 from tests.support import cli, python
 
 sklearn = pytest.importorskip("sklearn.ensemble")
 
 
-def traces(rng, count):
+def random_episodes(rng, count):
     rows = rng.uniform(0, 1, (count, 3, 4)).astype(np.float32)
-    return [Trace(each, bool(rng.random() < each[0, 0])) for each in rows]
+    return [EpisodeFeatures(each, bool(rng.random() < each[0, 0])) for each in rows]
 
 
 def test_scoring_in_numpy_is_the_fitted_forests_also_from_its_file(tmp_path):
-    known, new = traces(rng := np.random.default_rng(0), 200), traces(rng, 1)[0]
+    known, new = random_episodes(rng := np.random.default_rng(0), 200), random_episodes(rng, 1)[0]
     Critic.fit(known).save(tmp_path / "critic.npz")
     forest = sklearn.ExtraTreesRegressor(
-        TREES, min_samples_leaf=LEAF, max_depth=MAX_DEPTH, max_features=0.7, random_state=0
+        TREE_COUNT, min_samples_leaf=MIN_STATES_PER_LEAF, max_depth=MAX_DEPTH, max_features=0.7, random_state=0
     )
     forest.fit(np.concatenate([each.features for each in known]), np.repeat([float(each.success) for each in known], 3))
     credit = Critic.load(tmp_path).credit(new)
@@ -42,7 +42,7 @@ def test_scoring_in_numpy_is_the_fitted_forests_also_from_its_file(tmp_path):
 
 def test_one_vector_serves_every_kind_of_task(make):
     tasks = ("capbench/wipe", "capbench/handover", "tabletop/press-in-order", "tabletop/tidy-up", "widowx/stack-cube")
-    rows = np.array([features(take_snapshot(make(task), False, 0.0)) for task in tasks])
+    rows = np.array([snapshot_features(take_snapshot(make(task), False, 0.0)) for task in tasks])
     assert np.isfinite(rows).all() and len(np.unique(rows, axis=0)) == len(tasks)
 
 
@@ -70,12 +70,12 @@ def test_a_critic_needs_failures(tmp_path):
 
 
 def test_one_weight_runs_from_the_critics_credit_to_plain_grpo():
-    critic = Critic.fit(traces(np.random.default_rng(0), 300))
+    critic = Critic.fit(random_episodes(np.random.default_rng(0), 300))
     rows = np.float32([[0.9] * 4, [0.1] * 4, [0.1] * 4])
-    groups = [[Trace(rows, False), Trace(rows[:1], True)], [Trace(rows, False)] * 2]
+    groups = [[EpisodeFeatures(rows, False), EpisodeFeatures(rows[:1], True)], [EpisodeFeatures(rows, False)] * 2]
     for given in (critic, None):
-        (lost, won), same = advantages(groups, given, 1.0)
+        (lost, won), same = turn_advantages(groups, given, 1.0)
         assert lost == pytest.approx([-won[0]] * 3) and won[0] > 0 and not np.any(same)
     credits = np.array(critic.credit(groups[0][0]).credits)
-    (lost, _), same = advantages(groups, critic, 0.0)
+    (lost, _), same = turn_advantages(groups, critic, 0.0)
     assert np.corrcoef(lost, credits)[0, 1] == pytest.approx(1) and same[0] == lost

@@ -44,16 +44,16 @@ def test_a_step_whose_loss_is_not_finite_stops_sft_and_is_not_saved(tmp_path, lo
 
 
 def test_so_does_a_gradient_that_is_not_finite_in_rl(tmp_path, monkeypatch):
-    from capgym.train import grpo
+    from capgym.train.trainers import grpo
 
-    prepare = grpo.TurnTrainer.prepare
+    connect = grpo.TurnTrainer.connect
 
     def with_overflow(trainer, *given):
-        prepare(trainer, *given)
+        connect(trainer, *given)
         next(each for each in trainer.model.parameters() if each.requires_grad).register_hook(lambda g: g * math.inf)
 
-    monkeypatch.setattr(grpo.TurnTrainer, "prepare", with_overflow)
-    monkeypatch.setattr(grpo, "advantages", lambda groups, *rest: [[[1.0, 1.0]] * 3])
+    monkeypatch.setattr(grpo.TurnTrainer, "connect", with_overflow)
+    monkeypatch.setattr(grpo, "turn_advantages", lambda groups, *rest: [[[1.0, 1.0]] * 3])
     with pytest.raises(InputError, match="the gradient is not finite"):
         rl(text_model(tmp_path / "model"), out := tmp_path / "out", save_every=1)
     assert not (out / "capgym.json").exists() and not list(out.glob("steps/*/whole"))
@@ -106,7 +106,7 @@ def test_a_checkpoint_needs_no_arguments_to_render_sample_and_stop_as_it_was_tra
     chat = [{"role": "user", "content": f"A program printed {END}."}]
     saved = transformers.AutoTokenizer.from_pretrained(out)
     text = saved.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
-    assert text == ChatModel(model).context(chat).text and text.endswith("<think></think>")
+    assert text == ChatModel(model).build_context(chat).text and text.endswith("<think></think>")
     sampling = json.loads((out / "generation_config.json").read_text())
     assert not {"temperature", "top_p", "repetition_penalty"} & set(sampling) and sampling["top_k"] == 0
     assert saved.convert_tokens_to_ids(END) in sampling["eos_token_id"]
@@ -179,9 +179,9 @@ def test_rl_does_not_go_on_after_a_tasks_data_file_has_changed(tmp_path):
 
 
 def test_an_episode_that_is_judged_with_no_turn_counts_in_its_group(tmp_path, monkeypatch):
-    from capgym.train import grpo, rollouts
+    from capgym.train.trainers import grpo, rollout_collector
 
-    in_flight, advantages, sizes = rollouts.in_flight, grpo.advantages, []
+    in_flight, advantages, sizes = rollout_collector.in_flight, grpo.turn_advantages, []
 
     def first_without_turns(*given):
         for number, (request, answer) in enumerate(in_flight(*given)):
@@ -189,14 +189,14 @@ def test_an_episode_that_is_judged_with_no_turn_counts_in_its_group(tmp_path, mo
                 answer.result().episode.turns.clear()
             yield request, answer
 
-    monkeypatch.setattr(rollouts, "in_flight", first_without_turns)
-    monkeypatch.setattr(grpo, "advantages", lambda *given: sizes.append(len(given[0][0])) or advantages(*given))
+    monkeypatch.setattr(rollout_collector, "in_flight", first_without_turns)
+    monkeypatch.setattr(grpo, "turn_advantages", lambda *given: sizes.append(len(given[0][0])) or advantages(*given))
     rl(text_model(tmp_path / "model"), tmp_path / "out")
     assert sizes == [3]
 
 
 def test_rl_stops_and_does_not_leave_out_an_episode_that_the_model_fails_on(tmp_path, monkeypatch):
-    from capgym.train import grpo
+    from capgym.train.trainers import grpo
 
     sample, longer = grpo.TurnTrainer.sample, []
 

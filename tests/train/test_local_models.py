@@ -181,7 +181,7 @@ BENDS = [
 def test_replies_come_from_the_plain_distribution_whatever_the_generation_config(tmp_path, bend):
     edit_json(text_model(tmp_path) / "generation_config.json", **bend)
     model = chat_model(tmp_path, torch.float32)
-    context = model.context([HELLO])
+    context = model.build_context([HELLO])
     for temperature in (0, 0.7):
         torch.manual_seed(1)
         (reply,) = model.sample([context], temperature, 24)
@@ -214,12 +214,12 @@ def test_every_message_is_delivered_here_and_by_the_saved_template(tmp_path, fau
     from capgym.train import train_sft
 
     model = text_model(tmp_path / "model", MENDABLE[fault])
-    text = chat_model(model).context(CHAT).text
+    text = chat_model(model).build_context(CHAT).text
     assert all(text.count(each) == 1 for each in ("The manual.", "Task: lift.", "look()", "Output."))
     out = train_sft(tiny.data(tmp_path / "data.jsonl"), model, tmp_path / "out", **QUIET)
     saved = transformers.AutoTokenizer.from_pretrained(out)
     assert saved.apply_chat_template(CHAT, tokenize=False, add_generation_prompt=True) == text
-    assert chat_model(out).context(CHAT).text == text
+    assert chat_model(out).build_context(CHAT).text == text
 
 
 @pytest.mark.parametrize(
@@ -244,14 +244,14 @@ def test_a_template_that_drops_pictures_serves_only_without_them(tmp_path):
     from PIL import Image
 
     model = chat_model(tiny.vision_model(tmp_path, picture=""))
-    assert "The manual." in model.context(CHAT).text
+    assert "The manual." in model.build_context(CHAT).text
     with pytest.raises(InputError, match="drops a picture"):
-        model.context([{"role": "user", "content": [{"type": "image"}]}], [Image.new("RGB", (8, 8))])
+        model.build_context([{"role": "user", "content": [{"type": "image"}]}], [Image.new("RGB", (8, 8))])
 
 
 def test_a_prompt_does_not_depend_on_the_day(tmp_path):
     model = chat_model(text_model(tmp_path, template(before="{{ strftime_now('%d %b %Y') }}")))
-    assert model.context([HELLO]).text.startswith("01 Jan 2025")
+    assert model.build_context([HELLO]).text.startswith("01 Jan 2025")
 
 
 @pytest.mark.parametrize(
@@ -274,7 +274,7 @@ def test_a_reply_keeps_its_marks_and_shows_thinking_that_the_template_opened(
 
 def test_a_reply_to_train_on_ends_the_thinking_that_the_template_opens(tmp_path):
     model = chat_model(text_model(tmp_path, template(opening="<think>")))
-    assert model.tokenizer.decode(model.reply_ids([HELLO], "done()")) == f"</think>\n\ndone(){END}"
+    assert model.tokenizer.decode(model.encode_reply([HELLO], "done()")) == f"</think>\n\ndone(){END}"
 
 
 def test_the_server_takes_any_text_and_says_by_how_much_a_request_is_too_long(tmp_path):
@@ -298,4 +298,7 @@ def test_no_draft_runs_from_any_thinking_that_a_template_may_open():
 
 def test_thinking_is_off_under_its_other_name_too(tmp_path):
     source = template(opening="{{ '<think>' if thinking | default(true) }}")
-    assert "<think>" not in chat_model(text_model(tmp_path, source)).context([{"role": "user", "content": "Go."}]).text
+    assert (
+        "<think>"
+        not in chat_model(text_model(tmp_path, source)).build_context([{"role": "user", "content": "Go."}]).text
+    )

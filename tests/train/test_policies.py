@@ -35,30 +35,30 @@ def test_only_the_policys_own_tokens_are_trained_and_each_on_its_own_context(bri
 
     from capgym.train.data.conversations import read_rows
     from capgym.train.inference.chat_model import ChatModel, Context
-    from capgym.train.trainers.sequences import pack
-    from capgym.train.trainers.sft import _packed
+    from capgym.train.trainers.sequences import TokenizedTurn, pack_turns
+    from capgym.train.trainers.sft_examples import tokenize_turns
 
     model, loaded = (
         ChatModel(TEXT_MODEL),
         datasets.load_dataset("json", data_files=str(brief_data / "sft.jsonl"))["train"],
     )
     for row, plain in zip(read_rows(brief_data / "sft.jsonl"), loaded, strict=True):
-        (packed,) = _packed(model, row)
+        (packed,) = tokenize_turns(model, row.turns())
         assert (
             model.tokenizer.decode(packed.ids)
             == model.tokenizer.apply_chat_template(plain["messages"], tokenize=False)[:-1]
         )
-        own = model.tokenizer.decode(np.array(packed.ids)[packed.own])
+        own = model.tokenizer.decode(np.array(packed.ids)[packed.loss_mask])
         assert own == "".join(f"{said.content}<|im_end|>" for said in row.messages if said.weight)
-    assert model.context([{"role": "user", "content": "a<|im_end|>b"}]).ids.count(model.end_of_turn) == 2
+    assert model.build_context([{"role": "user", "content": "a<|im_end|>b"}]).ids.count(model.end_of_turn_id) == 2
 
     # The template has spelt the second reply otherwise, and the last turn has lost a picture.
     contexts = [([1], ["a"]), ([1, 2, 3], ["a"]), ([1, 2, 3, 5, 6], ["a"]), ([1, 2, 3, 5, 6, 7, 8], ["b"])]
     turns = [
-        (Context("", *given), [reply], weight)
+        TokenizedTurn(Context("", *given), [reply], weight)
         for given, reply, weight in zip(contexts, (2, 4, 7, 9), (1, 2, 3, 4), strict=True)
     ]
-    assert [each.weights for each in pack(turns)] == [[0, 1, 0, 2], [0, 0, 0, 0, 0, 3], [0] * 7 + [4]]
+    assert [each.weights for each in pack_turns(turns)] == [[0, 1, 0, 2], [0, 0, 0, 0, 0, 3], [0] * 7 + [4]]
 
 
 def test_remembering_what_it_has_read_changes_no_reply():
@@ -70,11 +70,11 @@ def test_remembering_what_it_has_read_changes_no_reply():
     chats = [
         [{"role": "user", "content": text}] for text in ("Name a fruit.", "Count to nine, slowly, in French.", "Hi")
     ]
-    for chat, reply in zip(chats, model.sample(list(map(model.context, chats[:2])), 0, 6), strict=False):
+    for chat, reply in zip(chats, model.sample(list(map(model.build_context, chats[:2])), 0, 6), strict=False):
         chat += [{"role": "assistant", "content": model.tokenizer.decode(reply)}, {"role": "user", "content": "Why?"}]
     model.model.get_input_embeddings().register_forward_hook(lambda layer, given, made: read.append(made.shape[1]))
-    resumed = model.sample(contexts := list(map(model.context, chats)), 0, 8)
-    model.prefixes.clear()
+    resumed = model.sample(contexts := list(map(model.build_context, chats)), 0, 8)
+    model.prefix_cache.clear()
     assert resumed == model.sample(contexts, 0, 8) and read[0] < max(read) / 3
 
 
@@ -118,18 +118,19 @@ def test_rl_makes_what_had_a_positive_advantage_likelier_and_leaves_errors_out(t
     import torch
     from distributed import LocalCluster
 
-    from capgym.train import grpo, train_rl
+    from capgym.train import train_rl
     from capgym.train.inference.chat_model import ChatModel
-    from capgym.train.trainers.sequences import tensors
+    from capgym.train.trainers import grpo
+    from capgym.train.trainers.sequences import batch_tensors
 
     (task := tmp_path / "task.py").write_text(
         "from capgym.tasks import *\nclass Flaky(Task):\n    instruction = 'Say something.'\n"
         "    def build(self, scene, rng):\n        assert scene.seed != 1\n"
         "        return Lifted(scene.add(Cube('c', 0.04, 'red')))"
     )
-    seen, pack = [], grpo.pack
-    monkeypatch.setattr(grpo, "advantages", lambda groups, *rest: [[[1.0], [-1.0], [0.0]]])
-    monkeypatch.setattr(grpo, "pack", lambda turns: seen.extend(packed := pack(turns)) or packed)
+    seen, pack = [], grpo.pack_turns
+    monkeypatch.setattr(grpo, "turn_advantages", lambda groups, *rest: [[[1.0], [-1.0], [0.0]]])
+    monkeypatch.setattr(grpo, "pack_turns", lambda turns: seen.extend(packed := pack(turns)) or packed)
     said = []
     options = {
         "tell": said.append,
@@ -147,10 +148,10 @@ def test_rl_makes_what_had_a_positive_advantage_likelier_and_leaves_errors_out(t
     assert curve(out, "errors") == [3] and len(seen) == 3 and "seed 1: TaskError" in said[0]
 
     def likelihoods(model):
-        inputs = tensors(model, seen[:2])
+        inputs = batch_tensors(model, seen[:2])
         with torch.no_grad():
             logs = model.model(inputs["input_ids"], inputs["attention_mask"]).logits[:, :-1].log_softmax(-1)
-        return (logs.gather(2, inputs["input_ids"][:, 1:, None])[..., 0] * inputs["own"][:, 1:]).sum(1)
+        return (logs.gather(2, inputs["input_ids"][:, 1:, None])[..., 0] * inputs["loss_mask"][:, 1:]).sum(1)
 
     gain, loss = likelihoods(ChatModel(out, torch.float32)) - likelihoods(ChatModel(TEXT_MODEL, torch.float32))
     assert gain > 0 > loss
@@ -158,27 +159,28 @@ def test_rl_makes_what_had_a_positive_advantage_likelier_and_leaves_errors_out(t
 
 def test_the_critic_is_refitted_and_a_resumed_run_goes_on_with_its_memory_and_its_seeds(tmp_path, monkeypatch):
     """A stand-in for vLLM's client generates, so this shows only when it is called."""
-    from capgym.train import Critic, grpo, train_rl
+    from capgym.train import Critic, train_rl
+    from capgym.train.trainers import grpo, online_critic
 
-    events, prepare, play = [], grpo.TurnTrainer.prepare, grpo.Roller.play
+    events, prepare, play = [], grpo.TurnTrainer.__init__, grpo.RolloutCollector.play
 
     def with_stand_in(trainer, policy, *rest):
         prepare(trainer, policy, *rest)
-        reply = policy.reply_ids([{"role": "user", "content": "."}], "done()")
+        reply = policy.encode_reply([{"role": "user", "content": "."}], "done()")
         trainer.use_vllm, trainer.vllm_importance_sampling_correction = True, False
         trainer.vllm_generation = SimpleNamespace(
             sync_weights=lambda: events.append("sync"), generate=lambda ids, images, count: (ids, [reply] * len(ids))
         )
 
-    def interrupted_once(roller, starts):
+    def interrupted_once(collector, starts):
         events.append(starts[0][1])
         if len(events) == 4:
             raise KeyboardInterrupt
-        return play(roller, starts)
+        return play(collector, starts)
 
-    monkeypatch.setattr(grpo.TurnTrainer, "prepare", with_stand_in)
-    monkeypatch.setattr(grpo.Roller, "play", interrupted_once)
-    monkeypatch.setattr(grpo, "REFIT_FROM", 6)
+    monkeypatch.setattr(grpo.TurnTrainer, "__init__", with_stand_in)
+    monkeypatch.setattr(grpo.RolloutCollector, "play", interrupted_once)
+    monkeypatch.setattr(online_critic, "MIN_EPISODES_TO_FIT", 6)
     arguments = (["capbench/lift"], [7, 8, 9], TEXT_MODEL, tmp_path / "rl")
     settings = BRIEF | {"level": "brief", "images": False, "steps": 3, "save_every": 1}
     with pytest.raises(KeyboardInterrupt):
@@ -189,7 +191,8 @@ def test_the_critic_is_refitted_and_a_resumed_run_goes_on_with_its_memory_and_it
 
 
 def test_a_vision_policy_takes_sft_and_rl_steps_with_pictures(tmp_path, monkeypatch):
-    from capgym.train import collect, grpo, train_rl, train_sft
+    from capgym.train import collect, train_rl, train_sft
+    from capgym.train.trainers import grpo
 
     (task := tmp_path / "task.py").write_text(
         "from dataclasses import replace\nfrom capgym.robots import *\nfrom capgym.tasks import *\n"
@@ -202,9 +205,9 @@ def test_a_vision_policy_takes_sft_and_rl_steps_with_pictures(tmp_path, monkeypa
     sft = train_sft([tmp_path / "data"], VISION_MODEL, tmp_path / "sft", **settings)
     assert curve(sft, "loss")[-1] < curve(sft, "loss")[0] * 0.8
 
-    seen, tensors = [], grpo.tensors
-    monkeypatch.setattr(grpo, "advantages", lambda groups, *rest: [[[1.0], [0.0]]])
-    monkeypatch.setattr(grpo, "tensors", lambda *given: seen.append(made := tensors(*given)) or dict(made))
+    seen, tensors = [], grpo.batch_tensors
+    monkeypatch.setattr(grpo, "turn_advantages", lambda groups, *rest: [[[1.0], [0.0]]])
+    monkeypatch.setattr(grpo, "batch_tensors", lambda *given: seen.append(made := tensors(*given)) or dict(made))
     rl = train_rl([str(task)], [9], sft, tmp_path / "rl", steps=1, **BRIEF | {"group": 2, "max_tokens": 6})
     before, after = weights(sft), weights(rl)
     changed = [name for name in before if (before[name] != after[name]).any()]

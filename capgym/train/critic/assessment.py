@@ -1,7 +1,12 @@
-"""Fitting a critic to stored runs, and crediting the turns of one."""
+"""This module fits a critic to stored runs, credits the turns of a run with it, and measures how good it is.
+
+The critic predicts the chance of success from the simulator's true state, and a turn's credit is the change in that
+chance. A good critic predicts better than a constant does. It also gives the lowest credit to a fatal turn, which is
+one that was spoiled on purpose during collection so that the episode could no longer succeed.
+"""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,100 +17,185 @@ from capgym.records.credit import CREDIT_FILE
 from capgym.records.layout import episode_folder
 from capgym.records.manifest import read_manifest
 from capgym.records.results import Results, load_results
-from capgym.records.scores import Score
 from capgym.records.snapshots import read_snapshots
-from capgym.records.splits import with_episodes
+from capgym.records.splits import Seeds, with_episodes
 from capgym.report.notes import overlap_note
 from capgym.report.run_report import write_report
 from capgym.source_files import Paths, as_list
 from capgym.stored import to_json, write_atomically, writing_in
 from capgym.tasks.catalogue import HELD_OUT
-from capgym.train.critic.forest import CRITIC_FILE, Critic, Trace
-from capgym.train.data.faults import FATAL
+from capgym.train.critic.features import EpisodeFeatures
+from capgym.train.critic.forest import CRITIC_FILE, Critic
+from capgym.train.data.faults import FATAL_FAULTS
 
-TEST_EVERY = 5
-"""Every fifth seed is kept out of the first fit, to test it on."""
+TEST_SEED_INTERVAL = 5
+"""One seed in this many is kept out of a trial fit, so that the fit can be tested on episodes that it has not seen."""
 
 
 @dataclass(frozen=True)
 class Assessment:
+    """This says how well a critic did on some episodes.
+
+    Attributes:
+        episodes: The number of episodes.
+        error: The mean squared error of the predicted chances, over the states before all turns.
+        baseline: The same error for the best constant prediction, which is the mean outcome.
+        fatal: The number of failed episodes whose injected fatal turn got the lowest credit, and then the number of all
+            failed episodes with such a turn.
+        delayed: The same two numbers, for only those episodes that went on after the fatal turn.
+        overlap: A sentence that says whether the critic was fitted to any of these episodes.
+    """
+
     episodes: int
     error: float
     baseline: float
-    """The mean squared error of its predictions, and of always giving their true mean."""
     fatal: tuple[int, int]
     delayed: tuple[int, int]
-    """Of the failed episodes with an injected fatal turn: those in which that got the lowest credit, and all.
-    The delayed are those that went on after it."""
     overlap: str = ""
-    """Whether the critic has seen these episodes, in words."""
 
     def __str__(self) -> str:
         text = (
             f"On {self.episodes} episodes its squared error is {self.error:.3f}, and a constant's {self.baseline:.3f}."
         )
-        found = " The fatal turn has the lowest credit in {} of {}, and in {} of the {} that went on after it."
-        return text + found.format(*self.fatal, *self.delayed) * bool(self.fatal[1])
+        fatal_blamed, fatal_total = self.fatal
+        delayed_blamed, delayed_total = self.delayed
+        if fatal_total:
+            text += (
+                f" The fatal turn has the lowest credit in {fatal_blamed} of {fatal_total}, "
+                f"and in {delayed_blamed} of the {delayed_total} that went on after it."
+            )
+        return text
+
+
+@dataclass(frozen=True)
+class _StoredEpisode:
+    """This is one episode of a stored run, with the features of its states."""
+
+    run: Results
+    task: str
+    seed: int
+    features: EpisodeFeatures
 
 
 def train_critic(
     runs: Paths, out: str | os.PathLike[str], *, tell: Callable[[str], None] = print
 ) -> tuple[Critic, Assessment | None]:
-    """Fit it to the judged episodes of those runs, bar held-out tasks, and save it in the folder `out`.
+    """Fit a critic to the runs' successes and failures, except those of held-out tasks, and save it.
 
-    The assessment is of a first fit that leaves out every fifth seed.
+    Args:
+        runs: The folders of `collect` or of `bench`.
+        out: The folder in which to write `critic.npz`.
+        tell: The function that is given a notice about each damaged record that is left out.
+
+    Returns:
+        The critic, and the assessment of a trial fit that left out every fifth seed and was tested on those. The
+        assessment is None if the seeds are all on one side of that split.
     """
-    loaded = [load_results(run) for run in as_list(runs)]
-    cases = [(run, score, trace) for run in loaded for score, trace in _traces(run, tell) if score.task not in HELD_OUT]
-    if len({trace.success for *_, trace in cases}) < 2:
+    loaded_runs = [load_results(run) for run in as_list(runs)]
+    episodes = []
+    for run in loaded_runs:
+        episodes += [episode for episode in _read_episodes(run, tell) if episode.task not in HELD_OUT]
+    outcomes = {episode.features.success for episode in episodes}
+    if outcomes != {True, False}:
         raise InputError("A critic needs both successes and failures. Collect with --faults and --fatal-faults.")
-    tested = [case for case in cases if case[1].seed % TEST_EVERY == TEST_EVERY - 1]
-    rest = [trace for _, score, trace in cases if score.seed % TEST_EVERY != TEST_EVERY - 1]
-    assessment = _assess(Critic.fit(rest), tested) if tested and rest else None
-    starts = {task: n for run in loaded if (plan := read_manifest(run.folder)) for task, n in plan.starts.items()}
-    split = with_episodes({}, ((score.task, score.seed) for _, score, _ in cases), starts)
-    critic, folder = Critic.fit([trace for *_, trace in cases], split), Path(out).expanduser()
+
+    assessment = _assess_trial_fit(episodes)
+    trained_on = _seeds_by_task(episodes, loaded_runs)
+    critic = Critic.fit([episode.features for episode in episodes], trained_on)
+    folder = Path(out).expanduser()
     with writing_in(folder):
         critic.save(folder / CRITIC_FILE)
     return critic, assessment
 
 
 def credit_run(critic: Critic, run: str | os.PathLike[str], *, tell: Callable[[str], None] = print) -> Assessment:
-    """Credit every turn, and write the report again."""
+    """Write the credit of every turn into a run's folder, write its report again, and assess the critic on it.
+
+    `tell` is given a notice about each damaged record that is left out.
+    """
     results = load_results(run)
-    if not (cases := [(results, score, trace) for score, trace in _traces(results, tell)]):
+    episodes = _read_episodes(results, tell)
+    if not episodes:
         raise InputError(f"{run} has no judged episode of a simulated task.")
-    for _, score, trace in cases:
-        write_atomically(
-            episode_folder(results.folder, score.task, score.seed) / CREDIT_FILE, to_json(critic.credit(trace))
-        )
+    for episode in episodes:
+        folder = episode_folder(results.folder, episode.task, episode.seed)
+        write_atomically(folder / CREDIT_FILE, to_json(critic.credit(episode.features)))
     write_report(results)
-    seen = overlap_note(critic.trained_on, ((score.task, score.seed) for _, score, _ in cases), "the critic")
-    return replace(_assess(critic, cases), overlap=seen)
+    tasks_and_seeds = [(episode.task, episode.seed) for episode in episodes]
+    overlap = overlap_note(critic.trained_on, tasks_and_seeds, "the critic")
+    return replace(_assess(critic, episodes), overlap=overlap)
 
 
-def _traces(results: Results, tell: Callable[[str], None]) -> Iterator[tuple[Score, Trace]]:
-    for problem in results.unreadable.values():
+def _read_episodes(run: Results, tell: Callable[[str], None]) -> list[_StoredEpisode]:
+    """Read the simulated episodes of a run that had at least one turn, and were judged a success or a failure."""
+    for problem in run.unreadable.values():
         tell(f"Left out: {problem}")
-    for score in results.scores:
-        if score.is_judged and score.turns and score.start_state:
-            try:
-                moments = read_snapshots(episode_folder(results.folder, score.task, score.seed))
-            except InputError as error:
-                tell(f"Left out: {error}")
+    episodes = []
+    for score in run.scores:
+        # Only a simulated episode has a digest of its start state.
+        if not (score.is_judged and score.turns and score.start_state):
+            continue
+        try:
+            snapshots = read_snapshots(episode_folder(run.folder, score.task, score.seed))
+        except InputError as error:
+            tell(f"Left out: {error}")
+            continue
+        features = EpisodeFeatures.of(snapshots, score.outcome == "success")
+        episodes.append(_StoredEpisode(run, score.task, score.seed, features))
+    return episodes
+
+
+def _seeds_by_task(episodes: Iterable[_StoredEpisode], runs: Iterable[Results]) -> dict[str, Seeds]:
+    """Gather the episodes' seeds. The runs' manifests say which tasks have a fixed list of initial states."""
+    start_counts: dict[str, int | None] = {}
+    for run in runs:
+        manifest = read_manifest(run.folder)
+        if manifest:
+            start_counts.update(manifest.starts)
+    tasks_and_seeds = [(episode.task, episode.seed) for episode in episodes]
+    return with_episodes({}, tasks_and_seeds, start_counts)
+
+
+def _assess_trial_fit(episodes: list[_StoredEpisode]) -> Assessment | None:
+    """Fit a critic without the test seeds and assess it on them, or return None if either set is empty."""
+    test_set = []
+    training_set = []
+    for episode in episodes:
+        if episode.seed % TEST_SEED_INTERVAL == TEST_SEED_INTERVAL - 1:
+            test_set.append(episode)
+        else:
+            training_set.append(episode.features)
+    if not test_set or not training_set:
+        return None
+    return _assess(Critic.fit(training_set), test_set)
+
+
+def _assess(critic: Critic, episodes: list[_StoredEpisode]) -> Assessment:
+    """Compare the critic's predictions with the outcomes, and the turns that it blames with the fatal ones."""
+    chances = []
+    outcomes = []
+    # These hold, for each fatal turn, whether it got its episode's lowest credit.
+    fatal_blamed = []
+    delayed_blamed = []
+    for episode in episodes:
+        credit = critic.credit(episode.features)
+        for chance in credit.chances[:-1]:
+            chances.append(chance)
+            outcomes.append(float(episode.features.success))
+        if episode.features.success:
+            continue
+        turns = episode.run.episode(episode.task, episode.seed).turns
+        for number, turn in enumerate(turns, 1):
+            if turn.injected not in FATAL_FAULTS:
                 continue
-            yield score, Trace.of(moments, score.outcome == "success")
-
-
-def _assess(critic: Critic, cases: list[tuple[Results, Score, Trace]]) -> Assessment:
-    pairs, finds = [], []
-    for results, score, trace in cases:
-        credit = critic.credit(trace)
-        pairs += [(chance, trace.success) for chance in credit.chances[:-1]]
-        turns = [] if trace.success else results.episode(score.task, score.seed).turns
-        finds += [
-            (credit.losing_turn == n, n < len(turns)) for n, turn in enumerate(turns, 1) if turn.injected in FATAL
-        ]
-    (chances, outcomes), delayed = np.array(pairs).T, [found for found, went_on in finds if went_on]
-    error, fatal = float(np.mean((chances - outcomes) ** 2)), (sum(found for found, _ in finds), len(finds))
-    return Assessment(len(cases), error, float(outcomes.var()), fatal, (sum(delayed), len(delayed)))
+            is_blamed = credit.losing_turn == number
+            fatal_blamed.append(is_blamed)
+            if number < len(turns):
+                delayed_blamed.append(is_blamed)
+    return Assessment(
+        episodes=len(episodes),
+        error=float(np.mean(np.subtract(chances, outcomes) ** 2)),
+        baseline=float(np.var(outcomes)),
+        fatal=(sum(fatal_blamed), len(fatal_blamed)),
+        delayed=(sum(delayed_blamed), len(delayed_blamed)),
+    )

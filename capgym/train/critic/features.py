@@ -1,75 +1,165 @@
-"""A true state as a vector of one length, whatever the task and however many its objects.
+"""This module turns a snapshot of the simulator's true state into the critic's input, a vector of fixed length.
 
-Nothing in it names a task or an object. What differs from condition to condition is pooled over those that are unmet.
+The vector names no task and no object, so that one critic serves every task. Its first part describes the episode as a
+whole. The rest describes the goal's unmet conditions, such as "the red cube is on the green cube". A task may have any
+number of those, so each of their features is pooled into its minimum and its maximum.
+
+Lengths are in metres, in the base frame of the first arm. A stored critic depends on the order and the meaning of the
+features, so any change here needs a new `FORMAT` in `capgym.train.critic.forest`.
 """
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from capgym.records.snapshots import Condition, Snapshot, ThingFacts
 from capgym.robots.pose import Array
 
-PLENTY_TURNS, PLENTY_SECONDS = 12, 40.0
-"""More than this to spare changes nothing, and would only tell one task from another."""
-STEP_SECONDS = 5.0
-_NO_THING = ThingFacts((0.5, 0.0, 0.0), (0.0, 0.0, 0.0), 1.0, 0.0, True, False, False, True, [])
+# Some features are clipped, since beyond these values they would only tell one task or scene from another.
+AMPLE_TURNS = 12
+"""More turns to spare than this do not change the chance of success."""
+AMPLE_SECONDS = 40.0
+"""More simulated seconds to spare than this do not change it either."""
+AMPLE_REACH_MARGIN = 0.05
+"""An object is easy to reach if it is at least this many metres inside the arm's working range."""
+EASY_BEARING = 1.0
+"""A place is easy to turn to if it lies within this many radians of straight ahead."""
+
+SECONDS_PER_STEP = 5.0
+"""One step of manipulation, which is a pick or a placement, takes roughly this many simulated seconds."""
+STEPS_TO_CLEAR_OBJECT = 2
+"""An object that lies on top of a needed one has to be picked and then placed elsewhere."""
+CONDITION_FEATURE_COUNT = 14
+"""This is the length of the list that `_condition_features` returns."""
+
+_NEUTRAL_OBJECT = ThingFacts(
+    position=(0.5, 0.0, 0.0),
+    size=(0.0, 0.0, 0.0),
+    upright=1.0,
+    opening=0.0,
+    fixed=True,
+    held=False,
+    touched=False,
+    in_view=True,
+    touching=[],
+)
+"""This stands in for the object of a condition that is about none. It is upright, in view and within reach."""
 
 
-def features(moment: Snapshot) -> Array:
-    unmet = [each for each in moment.conditions if not each.holds]
-    rows = np.array([_of_condition(moment, each) for each in unmet or moment.conditions] or [[0.0] * 14])
-    wanted = {each.thing for each in unmet}
-    # A loose thing has to be taken and then placed, and so has each that stands on it.
-    steps = sum(_steps(moment, each) for each in unmet)
-    held = [name for name, thing in moment.things.items() if thing.held]
-    overall = [
-        moment.success,
-        moment.rule_broken,
-        moment.progress,
+@dataclass(frozen=True, eq=False)
+class EpisodeFeatures:
+    """This is one episode in the form that the critic learns from.
+
+    Attributes:
+        features: One row of features for the state before each turn.
+        success: Whether the episode ended in success.
+    """
+
+    features: Array
+    success: bool
+
+    @classmethod
+    def of(cls, snapshots: Sequence[Snapshot], success: bool) -> "EpisodeFeatures":
+        """Build it from the snapshots at the start and after each turn. An episode with no turn gets one row."""
+        snapshots_before_turns = snapshots[:-1] or snapshots
+        rows = [snapshot_features(snapshot) for snapshot in snapshots_before_turns]
+        return cls(np.array(rows), success)
+
+
+def snapshot_features(snapshot: Snapshot) -> Array:
+    """Return the vector of features of one snapshot, in float32."""
+    unmet = [condition for condition in snapshot.conditions if not condition.holds]
+    # Once every condition is met, all of them are described.
+    described = unmet or snapshot.conditions
+    rows = [_condition_features(snapshot, condition) for condition in described]
+    if not rows:
+        rows = [[0.0] * CONDITION_FEATURE_COUNT]
+    table = np.array(rows)
+    overall = _overall_features(snapshot, unmet)
+    return np.concatenate([overall, table.min(axis=0), table.max(axis=0)]).astype(np.float32)
+
+
+def _overall_features(snapshot: Snapshot, unmet: list[Condition]) -> list[float]:
+    """Describe the goal's progress, the turns and time that are left for it, and the hands."""
+    steps_left = sum(_steps_to_meet(snapshot, condition) for condition in unmet)
+    spare_turns = snapshot.turns_left - steps_left
+    spare_seconds = snapshot.seconds_left - SECONDS_PER_STEP * steps_left
+    needed_names = {condition.thing for condition in unmet}
+    held_names = [name for name, thing in snapshot.things.items() if thing.held]
+    holds_needed_object = any(name in needed_names for name in held_names)
+    holds_other_object = any(name not in needed_names for name in held_names)
+    lowest_hand_height = min(hand.position[2] for hand in snapshot.hands) - snapshot.table_rise
+    return [
+        snapshot.success,
+        snapshot.rule_broken,
+        snapshot.progress,
         len(unmet),
-        sum(each.due for each in unmet),
-        steps,
-        min(moment.turns_left, PLENTY_TURNS),
-        min(moment.turns_left - steps, PLENTY_TURNS),
-        min(moment.seconds_left, PLENTY_SECONDS),
-        min(moment.seconds_left - STEP_SECONDS * steps, PLENTY_SECONDS),
-        any(name in wanted for name in held),
-        any(name not in wanted for name in held),
-        min(hand.width for hand in moment.hands),
-        min(hand.position[2] for hand in moment.hands) - moment.table_rise,
-        max(hand.force for hand in moment.hands),
+        sum(condition.due for condition in unmet),
+        steps_left,
+        min(snapshot.turns_left, AMPLE_TURNS),
+        min(spare_turns, AMPLE_TURNS),
+        min(snapshot.seconds_left, AMPLE_SECONDS),
+        min(spare_seconds, AMPLE_SECONDS),
+        holds_needed_object,
+        holds_other_object,
+        min(hand.width for hand in snapshot.hands),
+        lowest_hand_height,
+        max(hand.force for hand in snapshot.hands),
     ]
-    return np.concatenate([overall, rows.min(axis=0), rows.max(axis=0)]).astype(np.float32)
 
 
-def _of_condition(moment: Snapshot, condition: Condition) -> list[float]:
-    thing = moment.things.get(condition.thing or "", _NO_THING)
-    (x, y, z), (near, far), target = thing.position, moment.reach, condition.target or thing.position
-    hand = min((each.position for each in moment.hands), key=lambda each: math.dist(each, thing.position))
+def _condition_features(snapshot: Snapshot, condition: Condition) -> list[float]:
+    """Describe a condition's object, relative to the nearest hand, to its target and to the arm's reach."""
+    thing = _object_of(snapshot, condition)
+    x, y, z = thing.position
+    target = condition.target or thing.position
+    hand_positions = [hand.position for hand in snapshot.hands]
+    nearest_hand = min(hand_positions, key=lambda position: math.dist(position, thing.position))
+
+    min_reach, max_reach = snapshot.reach
+    radius = math.hypot(x, y)
+    distance_out_of_reach = max(min_reach - radius, radius - max_reach, -AMPLE_REACH_MARGIN)
+    object_bearing = abs(math.atan2(y, x))
+    target_bearing = abs(math.atan2(target[1], target[0]))
+    # This is negative only for an object that has fallen off the table.
+    height_below_table = min(z - snapshot.table_rise, 0.0)
     return [
         condition.distance,
-        math.dist(hand[:2], (x, y)),
-        hand[2] - z,
+        math.dist(nearest_hand[:2], (x, y)),
+        nearest_hand[2] - z,
         math.dist(target[:2], (x, y)),
         z - target[2],
-        max(near - math.hypot(x, y), math.hypot(x, y) - far, -0.05),
-        max(abs(math.atan2(y, x)), abs(math.atan2(target[1], target[0])), 1.0),
-        min(z - moment.table_rise, 0.0),
+        distance_out_of_reach,
+        max(object_bearing, target_bearing, EASY_BEARING),
+        height_below_table,
         thing.upright,
         thing.in_view,
         thing.held,
         thing.touched,
         len(thing.touching),
-        _covering(moment, thing),
+        _count_objects_on_top(snapshot, thing),
     ]
 
 
-def _covering(moment: Snapshot, thing: ThingFacts) -> int:
-    others = (moment.things[name] for name in thing.touching if name in moment.things)
-    return sum(not other.fixed and other.position[2] > thing.position[2] + thing.size[2] / 2 for other in others)
+def _steps_to_meet(snapshot: Snapshot, condition: Condition) -> int:
+    """Estimate how many picks and placements it takes to meet a condition."""
+    thing = _object_of(snapshot, condition)
+    steps = 1
+    if condition.target is not None and not thing.held:
+        # The object has to be picked before it can be placed.
+        steps += 1
+    return steps + STEPS_TO_CLEAR_OBJECT * _count_objects_on_top(snapshot, thing)
 
 
-def _steps(moment: Snapshot, condition: Condition) -> int:
-    thing = moment.things.get(condition.thing or "", _NO_THING)
-    return 1 + (condition.target is not None and not thing.held) + 2 * _covering(moment, thing)
+def _count_objects_on_top(snapshot: Snapshot, thing: ThingFacts) -> int:
+    """Count the loose objects that touch this one and have their centre above its top."""
+    top_height = thing.position[2] + thing.size[2] / 2
+    neighbours = [snapshot.things[name] for name in thing.touching if name in snapshot.things]
+    return sum(not neighbour.fixed and neighbour.position[2] > top_height for neighbour in neighbours)
+
+
+def _object_of(snapshot: Snapshot, condition: Condition) -> ThingFacts:
+    """Return the state of the object that a condition is about, or a neutral one if it is about none."""
+    return snapshot.things.get(condition.thing or "", _NEUTRAL_OBJECT)

@@ -1,4 +1,11 @@
-"""Spoiling some of a teacher's turns, so that its episodes show recoveries, and failures for the critic."""
+"""This module injects faults into a teacher's code, so that its episodes show recoveries and failures.
+
+The teacher is the agent whose episodes become training data. A good teacher never errs, so a policy could not learn
+from it how to recover, and a critic would see no failure. A recoverable fault, such as a missed grasp, can be made good
+if there are turns left. A fatal fault, such as quitting early, loses the episode.
+
+Each fault is a function that rewrites one turn's code. It returns an empty string if it does not apply to that code.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -12,95 +19,172 @@ from capgym.records.agent import AgentInfo
 from capgym.robots.pose import Array
 from capgym.workers.job import AgentSource, agent_from
 
-FATAL = ("quit", "abandon", "stall")
-"""The others can be made good, if there are turns left."""
-LEFT_AFTER_STALL = 1.0
-OUT_OF_SIGHT = 2.3
-"""Radians of the first joint."""
+FATAL_FAULTS = ("quit", "abandon", "stall")
+
+MISS_HEIGHT = 0.08
+"""A missed grasp closes the fingers this many metres too high, which clears a usual object."""
+MISPLACE_LIFT = 0.04
+"""A misplaced object is first raised by this many metres, so that it is not dragged over its support."""
+MISPLACE_X_RANGE = (-0.04, 0.04)
+"""It is then moved forwards or backwards by a distance in this range, in metres."""
+MISPLACE_Y_RANGE = (0.07, 0.12)
+"""It is also moved to the left or right by a distance in this range, in metres, which takes it off its target."""
+OUT_OF_SIGHT_ANGLE = 2.3
+"""With its first joint turned by this many radians, the arm holds an object out of the camera's view."""
+SECONDS_LEFT_AFTER_STALL = 1.0
+"""A stall leaves this many simulated seconds, so that the episode goes on but cannot be won."""
+MAX_STALL_SECONDS = 600
+"""The primitive `wait` takes at most this many simulated seconds, so no stall is injected that would need more."""
+
+_BRIEF_CALL = re.compile(r"^(?P<primitive>put|lift)\((?P<moved>\d)(, on=(?P<support>\d))?", re.MULTILINE)
+"""This matches the start of a call of the brief primitives, which take objects by number, as in `put(2, on=0)`."""
+_CALLED_NAME = re.compile(r"^([^#\n]*?\b[a-z_]{2,})[a-z]\(", re.MULTILINE)
+"""This matches a line up to its first call outside a comment. The group leaves out the last letter of the name."""
 
 
 class FaultyTeacher:
-    """Each turn gets a fault with the chance `rate`, or a fatal one with the chance `fatal_rate`."""
+    """This agent plays as another does, except that it spoils the code of some turns, and marks those as injected.
+
+    An episode gets no more faults after a fatal one, and a turn that calls `done()` is never spoiled.
+
+    Attributes:
+        rng: The source of the faults' randomness. Each reset seeds it from the scene, so an episode can be repeated.
+    """
 
     def __init__(self, env: CodeEnv, teacher: AgentSource, rate: float, fatal_rate: float = 0.0) -> None:
+        """Give each turn a recoverable fault with the chance `rate`, or a fatal one with the chance `fatal_rate`."""
         if not (min(rate, fatal_rate) >= 0 and rate + fatal_rate <= 1):
             raise InputError(
                 f"The chances of faults must be 0 or more, and 1 at most together; got {rate} and {fatal_rate}."
             )
-        self._env, self._rates = env, (rate, fatal_rate)
+        self._env = env
+        self._rate = rate
+        self._fatal_rate = fatal_rate
         self._teacher: Agent = agent_from(teacher, env)
-        self.rng, self._is_doomed = Random(), False
+        self.rng = Random()
+        self._has_had_fatal_fault = False
 
     def describe(self) -> AgentInfo:
+        """Return the teacher's description for the record, with the chances of faults among its settings."""
         info = self._teacher.describe()
-        return replace(info, settings=info.settings | dict(zip(("faults", "fatal_faults"), self._rates, strict=True)))
+        fault_settings = {"faults": self._rate, "fatal_faults": self._fatal_rate}
+        return replace(info, settings=info.settings | fault_settings)
 
     def reset(self, prompt: str) -> None:
+        """Begin an episode."""
         self._teacher.reset(prompt)
-        self.rng, self._is_doomed = Random(self._env.world.digest()), False
+        self.rng = Random(self._env.world.digest())
+        self._has_had_fatal_fault = False
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
-        action, (rate, fatal_rate), draw = self._teacher.act(text, images), self._rates, self.rng.random()
-        if action is None or not action.code or "done()" in action.code or self._is_doomed or draw >= rate + fatal_rate:
+        """Return the teacher's action, which may have been spoiled."""
+        action = self._teacher.act(text, images)
+        draw = self.rng.random()
+        if action is None or not action.code or "done()" in action.code:
             return action
-        spoiled = {name: spoil(action.code, self._env, self.rng) for name, spoil in _FAULTS.items()}
-        if not (names := [name for name, code in spoiled.items() if code and (name in FATAL) == (draw >= rate)]):
+        if self._has_had_fatal_fault or draw >= self._rate + self._fatal_rate:
             return action
-        name = self.rng.choice(names)
-        self._is_doomed = name in FATAL
-        return replace(action, code=spoiled[name], injected=name)
 
-
-def _before(call: str, code: str, line: str) -> str:
-    """With `line` put before the last statement that makes that call; empty if none does."""
-    found = list(re.finditer(rf"^([ \t]*)(?:print\(|\w+ = )?{call}\(", code, re.MULTILINE))
-    return f"{code[: found[-1].start()]}{found[-1][1]}{line}\n{code[found[-1].start() :]}" if found else ""
-
-
-def _picks(code: str, env: CodeEnv) -> bool:
-    """Whether it ends with something in the hand of a lone arm."""
-    is_low = env.options.level == "low" and len(env.robot.rig.arms) == 1
-    return is_low and code.rfind("close_gripper(") > code.rfind("open_gripper(")
+        is_fatal = draw >= self._rate
+        code_by_fault = {name: spoil(action.code, self._env, self.rng) for name, spoil in _FAULTS.items()}
+        applicable = [name for name, code in code_by_fault.items() if code]
+        candidates = [name for name in applicable if (name in FATAL_FAULTS) == is_fatal]
+        if not candidates:
+            return action
+        fault = self.rng.choice(candidates)
+        self._has_had_fatal_fault = is_fatal
+        return replace(action, code=code_by_fault[fault], injected=fault)
 
 
 def _miss(code: str, env: CodeEnv, rng: Random) -> str:
-    return _before("close_gripper", code, "move_by([0, 0, 0.08])") if _picks(code, env) else ""
+    """Raise the hand just before it grasps, so that it closes above the object."""
+    if not _picks_object(code, env):
+        return ""
+    return _insert_before_last_call(code, "close_gripper", f"move_by([0, 0, {MISS_HEIGHT}])")
 
 
 def _drop(code: str, env: CodeEnv, rng: Random) -> str:
-    return f"{code}\nopen_gripper()" if _picks(code, env) else ""
+    """Let go of the object that the turn has picked up."""
+    if not _picks_object(code, env):
+        return ""
+    return f"{code}\nopen_gripper()"
 
 
 def _misplace(code: str, env: CodeEnv, rng: Random) -> str:
+    """Move aside before letting go, in a turn that only sets an object down."""
     if "close_gripper(" in code or "move_until_contact(" not in code:
         return ""
-    offset = [round(rng.uniform(-0.04, 0.04), 2), round(rng.choice([-1, 1]) * rng.uniform(0.07, 0.12), 2), 0]
-    return _before("open_gripper", code, f"move_by([0, 0, 0.04]); move_by({offset})")
+    x_offset = rng.uniform(*MISPLACE_X_RANGE)
+    side = rng.choice([-1, 1])
+    y_offset = side * rng.uniform(*MISPLACE_Y_RANGE)
+    offset = [round(x_offset, 2), round(y_offset, 2), 0]
+    return _insert_before_last_call(code, "open_gripper", f"move_by([0, 0, {MISPLACE_LIFT}]); move_by({offset})")
 
 
 def _mix_up(code: str, env: CodeEnv, rng: Random) -> str:
-    other = re.sub(
-        r"^(put|lift)\((\d)(, on=(\d))?",
-        lambda m: f"put({m[4]}, on={m[2]}" if m[3] else f"{m[1]}({int(m[2]) ^ 1}",
-        code,
-        flags=re.MULTILINE,
-    )
-    return other if other != code else ""
+    """Give the brief primitives the wrong objects' numbers."""
+    spoiled_code = _BRIEF_CALL.sub(_with_wrong_numbers, code)
+    if spoiled_code == code:
+        return ""
+    return spoiled_code
+
+
+def _with_wrong_numbers(call: re.Match[str]) -> str:
+    """Swap the two objects of `put(a, on=b)`. In any other call, exchange 0 with 1, 2 with 3, and so on."""
+    if call["support"]:
+        return f"put({call['support']}, on={call['moved']}"
+    other_number = int(call["moved"]) ^ 1
+    return f"{call['primitive']}({other_number}"
 
 
 def _typo(code: str, env: CodeEnv, rng: Random) -> str:
-    misspelt = re.sub(r"^([^#\n]*?\b[a-z_]{2,})[a-z]\(", r"\1(", code, count=1, flags=re.MULTILINE)
-    return misspelt if misspelt != code else ""
+    """Leave out the last letter of the first name that the code calls."""
+    spoiled_code = _CALLED_NAME.sub(r"\1(", code, count=1)
+    if spoiled_code == code:
+        return ""
+    return spoiled_code
+
+
+def _quit(code: str, env: CodeEnv, rng: Random) -> str:
+    """End the episode at once."""
+    return "done()"
 
 
 def _abandon(code: str, env: CodeEnv, rng: Random) -> str:
-    swing = f"move_joints([{rng.choice([-1, 1]) * OUT_OF_SIGHT}, *robot_state().joints[1:]])"
-    return f"{code}\nhome()\n{swing}\nopen_gripper()\nhome()" if _picks(code, env) else ""
+    """Carry the object that the turn has picked up out of sight, and leave it there."""
+    # The side is drawn even if the fault does not apply. The faults that a scene gets depend on the order of draws.
+    angle = rng.choice([-1, 1]) * OUT_OF_SIGHT_ANGLE
+    if not _picks_object(code, env):
+        return ""
+    swing = f"move_joints([{angle}, *robot_state().joints[1:]])"
+    return f"{code}\nhome()\n{swing}\nopen_gripper()\nhome()"
 
 
 def _stall(code: str, env: CodeEnv, rng: Random) -> str:
-    seconds = env.options.sim_seconds - env.robot.time - LEFT_AFTER_STALL
-    return f"wait({seconds:.1f})" if env.options.level == "low" and 0 < seconds < 600 else ""
+    """Wait until the episode's simulated time is nearly over."""
+    seconds = env.options.sim_seconds - env.robot.time - SECONDS_LEFT_AFTER_STALL
+    if env.options.level == "low" and 0 < seconds < MAX_STALL_SECONDS:
+        return f"wait({seconds:.1f})"
+    return ""
+
+
+def _picks_object(code: str, env: CodeEnv) -> bool:
+    """Return whether the code ends with the gripper closed, in an env with one arm and the low-level primitives."""
+    if env.options.level != "low" or len(env.robot.rig.arms) != 1:
+        return False
+    return code.rfind("close_gripper(") > code.rfind("open_gripper(")
+
+
+def _insert_before_last_call(code: str, function_name: str, new_line: str) -> str:
+    """Insert a line before the last statement that calls a function, or return an empty string if none does."""
+    pattern = rf"^(?P<indent>[ \t]*)(?:print\(|\w+ = )?{function_name}\("
+    statements = list(re.finditer(pattern, code, re.MULTILINE))
+    if not statements:
+        return ""
+    last_statement = statements[-1]
+    code_before = code[: last_statement.start()]
+    code_after = code[last_statement.start() :]
+    return f"{code_before}{last_statement['indent']}{new_line}\n{code_after}"
 
 
 _FAULTS: dict[str, Callable[[str, CodeEnv, Random], str]] = {
@@ -109,7 +193,7 @@ _FAULTS: dict[str, Callable[[str, CodeEnv, Random], str]] = {
     "misplace": _misplace,
     "mix-up": _mix_up,
     "typo": _typo,
-    "quit": lambda code, env, rng: "done()",
+    "quit": _quit,
     "abandon": _abandon,
     "stall": _stall,
 }

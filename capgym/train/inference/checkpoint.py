@@ -1,4 +1,4 @@
-"""A checkpoint as the agent."""
+"""This module makes an agent of a trained checkpoint, or of any other Hugging Face chat model."""
 
 import os
 from functools import partial
@@ -15,13 +15,24 @@ from capgym.train.inference.chat_model import ChatModel
 from capgym.train.inference.policy_server import PolicyServer
 from capgym.train.inference.served_agent import ServedAgent
 
-MAX_TOKENS, BATCH = 512, 32
+DEFAULT_MAX_TOKENS = 512
+MAX_TEMPERATURE = 100
+"""A higher temperature is surely a mistake, since the replies are noise long before it."""
+MAX_BATCH_SIZE = 32
+"""The model samples the replies of at most this many episodes at once."""
 
 
 class Checkpoint(ServedAgent):
-    """A Hugging Face folder or name, run in this process with the prompt that it was trained on.
+    """This agent loads a model in this process, and plays with the prompt that the model was trained on.
 
-    Make its env with `**checkpoint.options`. Its copies in a benchmark's workers share the one model, in batches.
+    It serves the model over HTTP, so its copies in a benchmark's workers all share the one model, in batches. Close it
+    when it is no longer needed, or use it as a context manager:
+
+        with Checkpoint("runs/sft") as agent:
+            bench("capbench/lift", range(10), "runs/test", agent=agent, **agent.options)
+
+    Attributes:
+        options: The env options that the model was trained for, with which its env should be made.
     """
 
     def __init__(
@@ -30,23 +41,47 @@ class Checkpoint(ServedAgent):
         *,
         prompt: str | None = None,
         temperature: float = 0.0,
-        max_tokens: int = MAX_TOKENS,
+        max_tokens: int = DEFAULT_MAX_TOKENS,
         host: str = "127.0.0.1",
     ) -> None:
-        if not (0 <= temperature <= 100 and max_tokens >= 1):
+        """Load the model, and start serving it.
+
+        Args:
+            name: The model's folder, or its name on the Hub.
+            prompt: A system prompt to use in place of the one in the folder's `capgym.json`.
+            temperature: The sampling temperature, where 0 is greedy.
+            max_tokens: The most tokens in one reply.
+            host: The address at which the workers reach this machine.
+        """
+        if not (0 <= temperature <= MAX_TEMPERATURE and max_tokens >= 1):
             raise InputError(
-                f"temperature must be 0 to 100, and max_tokens 1 or more; got {temperature} and {max_tokens}."
+                f"temperature must be 0 to {MAX_TEMPERATURE}, and max_tokens 1 or more; "
+                f"got {temperature} and {max_tokens}."
             )
-        card, model = Card.read(folder := Path(name).expanduser()), ChatModel(name)
-        self.options, prompt = card.options, card.prompt if prompt is None else prompt
-        sample = partial(model.sample, temperature=temperature, max_tokens=max_tokens)
-        settings = {"weights": weights_of(name), "temperature": temperature, "max_tokens": max_tokens, "prompt": prompt}
-        settings |= {"dtype": str(model.model.dtype), "trained_on": msgspec.to_builtins(card.trained_on)}
-        info = AgentInfo("checkpoint", "/".join(folder.parts[-2:]), settings=settings)
-        self._server = PolicyServer(model, sample, max_tokens, BATCH, host)
-        super().__init__(self._server.url, prompt, model.sees and card.options.get("images", True), info)
+        folder = Path(name).expanduser()
+        card = Card.read(folder)
+        chat_model = ChatModel(name)
+        self.options = card.options
+        if prompt is None:
+            prompt = card.prompt
+
+        recorded_settings = {
+            "weights": weights_of(name),
+            "temperature": temperature,
+            "max_tokens": max_tokens,
+            "prompt": prompt,
+            "dtype": str(chat_model.model.dtype),
+            "trained_on": msgspec.to_builtins(card.trained_on),
+        }
+        short_name = "/".join(folder.parts[-2:])
+        info = AgentInfo("checkpoint", short_name, settings=recorded_settings)
+        sample = partial(chat_model.sample, temperature=temperature, max_tokens=max_tokens)
+        self._server = PolicyServer(chat_model, sample, max_tokens, MAX_BATCH_SIZE, host)
+        sends_images = chat_model.has_vision and card.options.get("images", True)
+        super().__init__(self._server.url, prompt, sends_images, info)
 
     def close(self) -> None:
+        """Stop serving the model."""
         self._server.close()
 
     def __enter__(self) -> Self:

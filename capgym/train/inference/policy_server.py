@@ -1,162 +1,197 @@
-"""A model in this process, as the chat server of many episodes at once. It samples in batches, and can keep the ids."""
+"""This module serves a model that is loaded in this process to many episodes at once, as a chat server.
+
+The episodes run in worker processes, which may be on other machines, and ask for each reply over HTTP. The server
+gathers their requests into batches. For reinforcement learning it can also keep the token ids behind each reply, since
+the loss must be computed on the very tokens that were sampled, and tokenizing the text again may give others.
+"""
 
 import base64
 import io
 import itertools
 import json
 import queue
-import secrets
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http import HTTPStatus
 from typing import Any
 
 from capgym.errors import InputError
+from capgym.train.inference.chat_endpoint import ChatEndpoint, HttpResponse, PendingRequest
 from capgym.train.inference.chat_model import ChatModel, Context
-from capgym.train.inference.chat_template import Message
+from capgym.train.inference.chat_template import ChatMessage
 
-MAX_REQUEST_BYTES = 64 << 20
 MAX_BATCH_TOKENS = 32_768
-LINGER = 0.2
-"""Seconds for which a batch waits for one more episode to join it."""
+"""A batch takes no more requests once it has this many tokens with its padding, which bounds its memory."""
+BATCH_WAIT_SECONDS = 0.2
+"""A batch that is not full waits this long for one more request to join it."""
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampledReply:
+    """This is the token ids of one reply, with the context that they were sampled from."""
+
     context: Context
     ids: list[int]
 
 
+@dataclass(frozen=True)
+class _BatchItem:
+    """This is a valid request that waits in a batch."""
+
+    context: Context
+    response: Future[HttpResponse]
+
+
 class PolicyServer:
-    """It answers only at a secret path. `host` is the address at which its clients reach this machine."""
+    """This answers chat requests with a model's replies, from when it is made until it is closed.
+
+    Attributes:
+        url: The base URL for clients. Its path is a secret, and the server answers at no other.
+        max_batch_tokens: The number of tokens, including padding, at which a batch is full.
+        sampled_replies: If this is set to a dict, each reply is kept in it under the id of its response.
+        last_failure: Why the model last failed to answer a request, even in a batch of one.
+    """
 
     def __init__(
         self,
         model: ChatModel,
         sample: Callable[[Sequence[Context]], list[list[int]]],
         max_tokens: int,
-        batch: int,
+        max_batch_size: int,
         host: str = "127.0.0.1",
     ) -> None:
-        self._model, self._sample, self._max_tokens, self._batch = model, sample, max_tokens, batch
-        self.batch_tokens: float = MAX_BATCH_TOKENS
-        self.samples: dict[str, Sample] | None = None
-        """Set it to a dict, and each answer is kept there under its id."""
-        self.failure: str | None = None
-        """Why the model last failed to answer a request, even alone."""
-        self._waiting: queue.SimpleQueue[tuple[Any, Future[tuple[int, Any]]] | None] = queue.SimpleQueue()
-        self._numbers, path, waiting = itertools.count(), f"/{secrets.token_urlsafe(24)}", self._waiting
+        """Start serving.
 
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self) -> None:
-                status, body = 404, None
-                length = self.headers.get("Content-Length", "")
-                is_ours = secrets.compare_digest(self.path.encode(), f"{path}/chat/completions".encode())
-                if is_ours and length.isdecimal() and int(length) <= MAX_REQUEST_BYTES:
-                    answer: Future[tuple[int, Any]] = Future()
-                    waiting.put((self.rfile.read(int(length)), answer))
-                    status, body = answer.result()
-                elif is_ours and length.isdecimal():
-                    # The client reads no answer until all of its request has been taken.
-                    for start in range(0, int(length), MAX_REQUEST_BYTES):
-                        self.rfile.read(min(MAX_REQUEST_BYTES, int(length) - start))
-                    status, body = 413, {"error": {"message": f"A request may have {MAX_REQUEST_BYTES >> 20} MiB."}}
-                with suppress(OSError):
-                    self.send_response(status)
-                    self.send_header("Content-Type", "application/json")
-                    self.end_headers()
-                    self.wfile.write(json.dumps(body).encode())
-
-            def log_message(self, *details: Any) -> None:
-                pass
-
-        class Listener(ThreadingHTTPServer):
-            request_queue_size = 1024
-
-        try:
-            self._listener = Listener((host, 0), Handler)
-        except OSError as error:
-            raise InputError(f"Cannot listen on {host}: {error.strerror}.") from error
-        self.url = f"http://{host}:{self._listener.server_port}{path}"
-        threading.Thread(target=self._listener.serve_forever, args=(0.05,), daemon=True).start()
-        self._worker = threading.Thread(target=self._work, daemon=True)
-        self._worker.start()
+        Args:
+            model: The model whose tokenizer and chat template encode the requests and decode the replies.
+            sample: The function that returns a reply's token ids for each context of a batch.
+            max_tokens: The most tokens that `sample` gives in a reply. A request must leave room for that many.
+            max_batch_size: The most requests in a batch.
+            host: The address at which the clients reach this machine.
+        """
+        self._model = model
+        self._sample = sample
+        self._max_tokens = max_tokens
+        self._max_batch_size = max_batch_size
+        self.max_batch_tokens: float = MAX_BATCH_TOKENS
+        self.sampled_replies: dict[str, SampledReply] | None = None
+        self.last_failure: str | None = None
+        self._reply_numbers = itertools.count()
+        # None in this queue tells the model's thread to stop.
+        self._requests: queue.SimpleQueue[PendingRequest | None] = queue.SimpleQueue()
+        self._endpoint = ChatEndpoint(host, self._requests)
+        self.url = self._endpoint.url
+        self._model_thread = threading.Thread(target=self._serve_batches, daemon=True)
+        self._model_thread.start()
 
     def close(self) -> None:
-        self._listener.shutdown()
-        self._listener.server_close()
-        self._waiting.put(None)
-        self._worker.join()
+        """Stop listening, and wait for the model's thread to end."""
+        self._endpoint.close()
+        self._requests.put(None)
+        self._model_thread.join()
 
-    def _work(self) -> None:
-        """One thread does all of it, since a tokenizer cannot be shared."""
-        batch: list[tuple[Context, Future[tuple[int, Any]]]] = []
+    def _serve_batches(self) -> None:
+        """Gather and answer batches until the server is closed. One thread does it all, to not share the tokenizer."""
         while True:
-            try:
-                if (request := self._waiting.get(timeout=LINGER if batch else None)) is None:
-                    return
-            except queue.Empty:
-                request = None
-            if request and (context := self._read(*request)):
-                batch.append((context, request[1]))
-            tokens = len(batch) * max((len(context.ids) for context, _ in batch), default=0)
-            if batch and (not request or len(batch) >= self._batch or tokens >= self.batch_tokens):
-                self._answer(batch)
-                batch = []
+            batch = self._gather_batch()
+            if batch is None:
+                return
+            self._answer_batch(batch)
 
-    def _read(self, data: bytes, answer: Future[tuple[int, Any]]) -> Context | None:
-        try:
-            messages = json.loads(data)["messages"]
-            context = self._model.context(messages, _pictures(messages))
-            read, limit = len(context.ids), self._model.max_context
-            if read + self._max_tokens > limit:
-                # In vLLM's words, from which a client learns how much to leave out.
-                raise InputError(
-                    f"This model's maximum context length is {limit} tokens. However, you requested "
-                    f"{read + self._max_tokens} tokens ({read} in the messages, {self._max_tokens} in the completion)."
-                )
-        except Exception as error:
-            answer.set_result((400, {"error": {"message": str(error)}}))
-            return None
+    def _gather_batch(self) -> list[_BatchItem] | None:
+        """Take requests until the batch is full or no more come, or return None if the server has been closed."""
+        batch: list[_BatchItem] = []
+        timeout = None
+        while not self._is_full(batch):
+            try:
+                request = self._requests.get(timeout=timeout)
+            except queue.Empty:
+                break
+            if request is None:
+                return None
+            try:
+                context = self._parse_request(request.body)
+            except Exception as error:
+                request.response.set_result(HttpResponse.error(HTTPStatus.BAD_REQUEST, str(error)))
+                continue
+            batch.append(_BatchItem(context, request.response))
+            timeout = BATCH_WAIT_SECONDS
+        return batch
+
+    def _is_full(self, batch: list[_BatchItem]) -> bool:
+        if not batch:
+            return False
+        padded_length = max(len(item.context.ids) for item in batch)
+        return len(batch) >= self._max_batch_size or len(batch) * padded_length >= self.max_batch_tokens
+
+    def _parse_request(self, body: bytes) -> Context:
+        """Return the context that a request asks a reply to, or raise if it is malformed or too long."""
+        messages = json.loads(body)["messages"]
+        context = self._model.build_context(messages, _decode_pictures(messages))
+        prompt_tokens = len(context.ids)
+        total_tokens = prompt_tokens + self._max_tokens
+        if total_tokens > self._model.max_context:
+            # These are vLLM's words, from which a client learns how much to leave out.
+            raise InputError(
+                f"This model's maximum context length is {self._model.max_context} tokens. However, you requested "
+                f"{total_tokens} tokens ({prompt_tokens} in the messages, {self._max_tokens} in the completion)."
+            )
         return context
 
-    def _answer(self, batch: list[tuple[Context, Future[tuple[int, Any]]]]) -> None:
+    def _answer_batch(self, batch: list[_BatchItem]) -> None:
+        """Sample a reply for each request. A batch that fails is halved, so that only a lone request gets an error."""
         try:
-            contexts = [context for context, _ in batch]
-            replies = [(200, self._reply(*pair)) for pair in zip(contexts, self._sample(contexts), strict=True)]
+            contexts = [item.context for item in batch]
+            replies = self._sample(contexts)
+            responses = [self._completion(context, ids) for context, ids in zip(contexts, replies, strict=True)]
         except InputError as error:
-            replies = [(400, {"error": {"message": str(error)}})] * len(batch)
+            status = HTTPStatus.BAD_REQUEST
+            message = str(error)
         except Exception as error:
-            replies = [(500, {"error": {"message": f"{type(error).__name__}: {error}"}})] * len(batch)
-        if replies[0][0] != 200 and len(batch) > 1:
-            # Memory may have run out, and the long episodes must not be the ones to be lost.
-            self._answer(batch[::2])
-            self._answer(batch[1::2])
+            status = HTTPStatus.INTERNAL_SERVER_ERROR
+            message = f"{type(error).__name__}: {error}"
+        else:
+            for item, response in zip(batch, responses, strict=True):
+                item.response.set_result(response)
             return
-        if replies[0][0] != 200:
-            self.failure = replies[0][1]["error"]["message"]
-        for (_, answer), reply in zip(batch, replies, strict=True):
-            answer.set_result(reply)
 
-    def _reply(self, context: Context, ids: list[int]) -> dict[str, Any]:
-        name, is_whole = str(next(self._numbers)), ids[-1] in self._model.stops
-        if self.samples is not None:
-            self.samples[name] = Sample(context, ids)
-        message = {"role": "assistant", "content": self._model.reply_text(ids)}
-        choice = {"message": message, "finish_reason": "stop" if is_whole else "length"}
-        return {
-            "id": name,
-            "choices": [choice],
-            "usage": {"prompt_tokens": len(context.ids), "completion_tokens": len(ids)},
+        # This is outside the handlers, where the exception would keep the failed batch's tensors in memory.
+        if len(batch) > 1:
+            # Memory may have run out, and the long episodes must not be the ones to be lost.
+            self._answer_batch(batch[::2])
+            self._answer_batch(batch[1::2])
+        else:
+            self.last_failure = message
+            batch[0].response.set_result(HttpResponse.error(status, message))
+
+    def _completion(self, context: Context, reply_ids: list[int]) -> HttpResponse:
+        """Return the response that carries a reply, and keep the reply's tokens if that is wanted."""
+        response_id = str(next(self._reply_numbers))
+        finish_reason = "stop" if reply_ids[-1] in self._model.stop_token_ids else "length"
+        if self.sampled_replies is not None:
+            self.sampled_replies[response_id] = SampledReply(context, reply_ids)
+        message = {"role": "assistant", "content": self._model.decode_reply(reply_ids)}
+        body = {
+            "id": response_id,
+            "choices": [{"message": message, "finish_reason": finish_reason}],
+            "usage": {"prompt_tokens": len(context.ids), "completion_tokens": len(reply_ids)},
         }
+        return HttpResponse(HTTPStatus.OK, body)
 
 
-def _pictures(messages: list[Message]) -> list[Any]:
+def _decode_pictures(messages: list[ChatMessage]) -> list[Any]:
+    """Return the messages' pictures as PIL images. Each must be a PNG in a data URL, and nothing is ever fetched."""
     from PIL import Image
 
-    parts = [part for each in messages if isinstance(each["content"], list) for part in each["content"]]
-    encoded = (part["image_url"]["url"].partition(",")[2] for part in parts if part["type"] == "image_url")
-    return [Image.open(io.BytesIO(base64.b64decode(each)), formats=["PNG"]).convert("RGB") for each in encoded]
+    pictures = []
+    for message in messages:
+        if not isinstance(message["content"], list):
+            continue
+        for part in message["content"]:
+            if part["type"] == "image_url":
+                base64_text = part["image_url"]["url"].partition(",")[2]
+                png_file = io.BytesIO(base64.b64decode(base64_text))
+                pictures.append(Image.open(png_file, formats=["PNG"]).convert("RGB"))
+    return pictures

@@ -1,30 +1,37 @@
-"""Writing a trained policy as a Hugging Face folder that behaves as the policy did."""
+"""This module writes a trained policy as an ordinary Hugging Face folder, which behaves as the policy did."""
 
 from pathlib import Path
 from typing import Any
 
 from capgym.train.inference.chat_model import ChatModel
-from capgym.train.inference.weights import torch
+from capgym.train.inference.torch_import import torch
+from capgym.train.trainers.trl_import import peft
 
 
-def export(trained: Any, policy: ChatModel, folder: Path) -> None:
-    """Save the weights, with any LoRA merged in, the processor, the chat template and plain sampling settings.
+def export_policy(trained_model: Any, policy: ChatModel, folder: Path) -> None:
+    """Save the weights, the processor, the chat template and plain sampling settings.
 
-    The weights are float32, since bfloat16 would round most of a LoRA's update away.
+    Any LoRA is merged into the weights, and also saved alone in `adapter/`. The weights are saved in float32, since
+    bfloat16 would round most of a LoRA's update away.
+
+    Args:
+        trained_model: The trainer's torch module, which this moves to the CPU and changes in place.
+        policy: The chat model that was trained, which has the processor and the chat template.
     """
-    import peft
-
-    has_adapter = isinstance(trained, peft.PeftModel)
+    has_adapter = isinstance(trained_model, peft.PeftModel)
     if has_adapter:
-        trained.save_pretrained(folder / "adapter")
-    # The very weights that the adapter was trained on, which loading may have rounded.
-    trained = trained.to("cpu", torch.float32)
+        trained_model.save_pretrained(folder / "adapter")
+    # The base is not read again from its files. Loading may have rounded it, and the adapter was trained on that.
+    model = trained_model.to("cpu", torch.float32)
     if has_adapter:
-        trained = trained.merge_and_unload()
-    for name in trained.config.sub_configs:
-        if part := getattr(trained.config, name, None):
-            part.dtype = torch.float32
-    trained.config.use_cache = True
-    trained.generation_config = policy.plain_sampling()
-    trained.save_pretrained(folder)
+        model = model.merge_and_unload()
+    # Each part of a vision-language model states its precision separately.
+    for part_name in model.config.sub_configs:
+        part_config = getattr(model.config, part_name, None)
+        if part_config:
+            part_config.dtype = torch.float32
+    # The trainer has turned off the cache of keys and values, which generation needs to be fast.
+    model.config.use_cache = True
+    model.generation_config = policy.plain_generation_config()
+    model.save_pretrained(folder)
     policy.processor.save_pretrained(folder)

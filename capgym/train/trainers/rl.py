@@ -1,44 +1,42 @@
-"""Multi-turn RL: setting up its episodes, its workers and its trainer."""
+"""This module runs reinforcement learning (RL) over episodes of many turns. It sets up the parts, and joins them.
 
-import hashlib
-import itertools
+This process holds the model. It trains it with `TurnTrainer`, and serves it over HTTP with `PolicyServer`. A pool of
+worker processes simulates the episodes, whose agents ask that server for each reply. The method is GRPO (group relative
+policy optimisation), with a critic that tells from the simulator's true state which turns helped or hurt.
+"""
+
 import math
 import os
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from random import Random
 from typing import Any
 
 from capgym.agents import AgentInfo
 from capgym.env import Options
-from capgym.env.addons import Addons
 from capgym.env.config import EnvConfig
 from capgym.env.toolbox import PrimitiveSource
 from capgym.errors import InputError
-from capgym.model_files import weights_of
 from capgym.records.splits import with_episodes
 from capgym.source_files import as_list
-from capgym.tasks.catalogue import HELD_OUT
 from capgym.tasks.loader import TaskLike
-from capgym.train.card import INTERFACE, Card
-from capgym.train.critic.forest import Critic
+from capgym.train.card import INTERFACE_OPTIONS, Card
 from capgym.train.inference.chat_model import ChatModel
 from capgym.train.inference.policy_server import PolicyServer
 from capgym.train.inference.served_agent import ServedAgent
-from capgym.train.trainers.grpo import TurnTrainer
+from capgym.train.trainers.configs import RlConfig
+from capgym.train.trainers.grpo import METRIC_NAMES, TurnTrainer
+from capgym.train.trainers.grpo_config import make_grpo_config
+from capgym.train.trainers.online_critic import OnlineCritic
+from capgym.train.trainers.rl_plan import RlPlan
 from capgym.train.trainers.rollout_collector import RolloutCollector
-from capgym.train.trainers.training_run import Reporter, TrainingRun, model_to_train, trl
-from capgym.workers.cluster_pool import ClusterPool
-from capgym.workers.job import make_job, pickled
-from capgym.workers.local_pool import LocalPool
-from capgym.workers.spawner import usable_cores
-
-CURVES = ("success", "turns", "critic_error", "entropy", "errors")
-MAX_EPISODES = 1024
-VLLM_START = 1800.0
+from capgym.train.trainers.trainable_model import load_trainable_model
+from capgym.train.trainers.training_run import TrainingRun, process_count
+from capgym.workers.job import Job, pickled
+from capgym.workers.pools import PoolConfig, open_pool
+from capgym.workers.requests import Pool
 
 
 def train_rl(
@@ -68,135 +66,110 @@ def train_rl(
     tell: Callable[[str], None] = print,
     **options: Any,
 ) -> Path:
-    """Each step plays `group` episodes from each of `scenes` scenes. `out` becomes a checkpoint, and can be resumed.
+    """Improve a model by RL, and return the checkpoint. The same call goes on after a kill.
 
-    `outcome_weight` runs from 0, the critic's credit alone, to 1, outcome-only GRPO. `critic` serves until there are
-    episodes to refit it to. With Dask's `scheduler`, `host` is this machine's address for its workers. `vllm` is the
-    URL of TRL's vLLM server. `options` are the env's, over those that the model was trained with.
+    Args:
+        tasks: The suites or tasks to train on.
+        seeds: The seeds to play them on. A task with one seed is a scene.
+        model: The model to begin from, as a folder or as a name on the Hugging Face Hub.
+        out: The folder that becomes the checkpoint.
+        steps: The number of updates of the weights.
+        scenes: The number of scenes that each step plays.
+        group: The number of episodes that it plays from each of those scenes.
+        outcome_weight: The outcome's share in the advantages. 0 takes the critic's credit alone, and 1 is plain GRPO.
+        critic: The file or folder of a critic that serves until a better one has been fitted to the rollouts.
+        lora: The rank of the LoRA to train, or 0 to train all weights.
+        learning_rate: The learning rate. The default suits a LoRA or all weights, whichever is trained.
+        temperature: The sampling temperature of the rollouts.
+        max_tokens: The most tokens in one reply.
+        micro_batch: The number of sequences that go through the model at once.
+        save_every: The number of steps between the saved states from which a killed run can go on.
+        seed: The seed of the training's randomness.
+        workers: The number of processes that simulate on this machine. By default there is one for each core.
+        scheduler: The address of a Dask cluster's scheduler, to simulate there instead.
+        host: The address at which the cluster's workers reach this machine.
+        vllm: The URL of TRL's vLLM server, to generate the replies there.
+        tier: A preset of the env's options, in place of those that the model was trained with.
+        primitives: The user's own primitives, or the files that define them.
+        tell: The function that is given each line of progress, and each notice.
+        options: Options of the env, which take precedence over the tier's or the model's.
     """
-    if not (0 <= outcome_weight <= 1 and temperature > 0 and 0 < (learning_rate or 0.5) < 1):
-        raise InputError("outcome_weight must be from 0 to 1, temperature above 0, and learning_rate under 1.")
-    if min(steps, scenes, group - 1, max_tokens, micro_batch, save_every) < 1 or scenes * group > MAX_EPISODES:
-        raise InputError(
-            f"group must be 2 or more, the other counts 1 or more, and a step's episodes {MAX_EPISODES} at most."
-        )
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise InputError("RL trains in one process. Give the other GPUs to vLLM and to the workers.")
-    if vllm and not find_spec("vllm"):
-        raise InputError('Its client is needed here too, for the weights: pip install "trl[vllm]"')
     card = Card.read(Path(model).expanduser())
-    if (chosen := Options.of(tier, **({} if tier else card.options) | options)).privileged:
-        raise InputError("A trained policy never has privileged state, so the option privileged is refused.")
-    job = make_job(as_list(tasks), ServedAgent, EnvConfig(chosen, tuple(as_list(primitives))), ())  # type: ignore[arg-type]
-    for task in HELD_OUT & set(job.tasks):
-        raise InputError(f"{task} is held out, for testing. The suite tabletop-train has the others.")
-    plan = _plan(list(job.tasks), list(seeds), steps * scenes, seed)
-    first_critic = Critic.load(critic) if critic and outcome_weight < 1 else None
-    card.options = {name: getattr(chosen, name) for name in INTERFACE}
-    rate = learning_rate or (5e-5 if lora else 1e-6)
-    settings: dict[str, Any] = {
-        "stage": "rl",
-        "model": weights_of(model),
-        "prompt": card.prompt,
-        "files": job.task_digests | job.file_digests,
-        "episodes": with_episodes({}, plan, {}),
-        "episode_order": _digest(repr(plan).encode()),
-        "options": vars(chosen),
-        "critic": first_critic and _critic_digest(first_critic),
-        "vllm": bool(vllm),
-    }
-    settings |= {"steps": steps, "scenes": scenes, "group": group, "outcome_weight": outcome_weight, "lora": lora}
-    settings |= {"learning_rate": rate, "temperature": temperature, "max_tokens": max_tokens, "seed": seed}
-
-    shop, episodes = TrainingRun(out, settings, CURVES), scenes * group
-    with shop.opened(), ExitStack() as stack:
-        if shop.is_finished:
-            return shop.folder
-        from datasets import Dataset
-
-        policy, adapter = model_to_train(model, lora)
-        remote: dict[str, Any] = {
-            "vllm_mode": "server",
-            "vllm_server_base_url": vllm,
-            "vllm_importance_sampling_correction": False,
-        }
-        remote |= {"vllm_server_timeout": VLLM_START, "generation_kwargs": _for_vllm(policy)}
-        config = trl.GRPOConfig(
-            **shop.arguments(policy, rate, save_every, seed),
-            **{"use_vllm": True, **remote} if vllm else {},
-            max_steps=steps,
-            per_device_train_batch_size=episodes,
-            num_generations=group,
-            shuffle_dataset=False,
-            temperature=temperature,
-            # The loss is of the model's whole distribution, without dropout, so the rollouts must be too.
-            top_p=1.0,
-            top_k=0,
-            min_p=0.0,
-            repetition_penalty=1.0,
-            disable_dropout=True,
-            max_completion_length=max_tokens,
-            loss_type="dapo",
-            beta=0.0,
-        )
-        trainer = TurnTrainer(
-            policy.model,
-            _unused_reward,
-            config,
-            Dataset.from_list([{"prompt": "", "task": task, "seed": number} for task, number in plan]),
-            processing_class=policy.processor,
-            peft_config=adapter,
-            callbacks=[Reporter(tell, CURVES)],
-        )
-        trainer.prepare(policy, first_critic, outcome_weight, micro_batch)
-        stack.callback((server := PolicyServer(policy, trainer.sample, max_tokens, episodes, host)).close)
-        # vLLM minds its own memory.
-        server.batch_tokens = math.inf if vllm else server.batch_tokens
-        agent = ServedAgent(
-            server.url, card.prompt, policy.sees and chosen.images, AgentInfo("checkpoint", "in training")
-        )
-        job = replace(job, players=pickled((agent, Addons())))
-        pool = (
-            ClusterPool(job, scheduler, episodes)
-            if scheduler
-            else LocalPool(job, min(workers or usable_cores(), episodes), episodes)
-        )
-        stack.callback(pool.close)
-        trainer.attach(server, RolloutCollector(pool), shop.last_step, with_episodes({}, plan, job.starts), tell)
-        shop.train(trainer)
-        card.trained_on = with_episodes(card.trained_on, trainer.played, job.starts)
-        shop.finish(trainer, policy, card)
-    return shop.folder
+    if not tier:
+        options = card.options | options
+    config = RlConfig(
+        tasks=tuple(as_list(tasks)),
+        scene_seeds=tuple(seeds),
+        env=EnvConfig(Options.of(tier, **options), tuple(as_list(primitives))),
+        pool=PoolConfig(workers=workers, scheduler=scheduler or None),
+        model=model,
+        out=Path(out).expanduser(),
+        steps=steps,
+        scenes_per_step=scenes,
+        group_size=group,
+        outcome_weight=outcome_weight,
+        critic=critic,
+        lora_rank=lora,
+        learning_rate=learning_rate or RlConfig.default_learning_rate(lora),
+        temperature=temperature,
+        max_tokens=max_tokens,
+        micro_batch=micro_batch,
+        save_every=save_every,
+        seed=seed,
+        host=host,
+        vllm_url=vllm,
+    )
+    _check_machine(config)
+    plan = RlPlan.of(config)
+    run = TrainingRun(config, plan.binding_settings(config, card.prompt), METRIC_NAMES)
+    with run.opened():
+        if not run.is_finished:
+            _train(config, plan, run, card, tell)
+    return run.folder
 
 
-def _plan(tasks: list[str], seeds: list[int], count: int, seed: int) -> list[tuple[str, int]]:
-    """The tasks take turns in a shuffled order, and each goes through the seeds before it repeats one."""
-    if not seeds or not all(isinstance(each, int) and 0 <= each < 2**63 for each in seeds):
-        raise InputError("Give at least one seed, each a whole number from 0.")
-    rng = Random(seed)
-    rounds = ((task, number) for number in itertools.cycle(seeds) for task in rng.sample(tasks, len(tasks)))
-    return list(itertools.islice(rounds, count))
+def _check_machine(config: RlConfig) -> None:
+    """Raise an InputError if this process was launched as one of several, or lacks a library that the run needs."""
+    if process_count() > 1:
+        raise InputError("RL trains in one process. Give the other GPUs to vLLM and to the workers.")
+    if config.vllm_url and not find_spec("vllm"):
+        raise InputError('Its client is needed here too, for the weights: pip install "trl[vllm]"')
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+def _train(config: RlConfig, plan: RlPlan, run: TrainingRun, card: Card, tell: Callable[[str], None]) -> None:
+    """Load the model, take the steps that are left, and write the checkpoint with the model's `card` updated."""
+    policy = load_trainable_model(config)
+    trainer = TurnTrainer(policy, config, make_grpo_config(config, run, policy), plan.scenes, tell)
+    planned_seeds = with_episodes({}, plan.scenes, plan.job.starts)
+    online_critic = OnlineCritic(config, plan.initial_critic, planned_seeds)
+    with closing(_start_server(config, policy, trainer)) as server:
+        sends_images = policy.has_vision and config.env.options.images
+        agent = ServedAgent(server.url, card.prompt, sends_images, AgentInfo("checkpoint", "in training"))
+        with closing(_start_workers(config, plan.job, agent)) as pool:
+            collector = RolloutCollector(pool)
+            step_folder = run.last_saved_step
+            if step_folder:
+                collector.restore(step_folder)
+                online_critic.restore(step_folder)
+            trainer.connect(server, collector, online_critic)
+            run.train(trainer)
+
+            card.options = {name: getattr(config.env.options, name) for name in INTERFACE_OPTIONS}
+            card.trained_on = with_episodes(card.trained_on, collector.played_scenes, plan.job.starts)
+            run.finish(trainer, policy, card)
 
 
-def _critic_digest(critic: Critic) -> str:
-    arrays = (critic.roots, critic.feature, critic.threshold, critic.children, critic.value)
-    return _digest(b"".join(array.tobytes() for array in arrays))
+def _start_server(config: RlConfig, policy: ChatModel, trainer: TurnTrainer) -> PolicyServer:
+    """Start serving the model that is being trained, in batches that can hold all episodes of a step."""
+    server = PolicyServer(policy, trainer.sample, config.max_tokens, config.episodes_per_step, config.host)
+    if config.vllm_url:
+        # vLLM manages its memory itself.
+        server.max_batch_tokens = math.inf
+    return server
 
 
-def _for_vllm(policy: ChatModel) -> dict[str, Any]:
-    """vLLM takes what a request leaves out from the model's generation_config.json, its stop tokens included."""
-    return {
-        "presence_penalty": 0.0,
-        "frequency_penalty": 0.0,
-        "ignore_eos": True,
-        "stop_token_ids": policy.stops,
-        "logit_bias": dict.fromkeys(policy.banned, -100.0),
-    }
-
-
-def _unused_reward(**columns: Any) -> list[float]:
-    raise AssertionError("The trainer takes its rewards from the episodes.")
+def _start_workers(config: RlConfig, job: Job, agent: ServedAgent) -> Pool:
+    """Start workers that play with the agent. They keep all episodes of a step in flight, so that replies batch."""
+    job_with_agent = replace(job, players=pickled((agent, config.env.addons)))
+    pool_config = replace(config.pool, concurrency=config.episodes_per_step)
+    return open_pool(job_with_agent, pool_config, config.episodes_per_step)
