@@ -99,8 +99,9 @@ def test_the_expert_solves_tasks_briefly_and_undoes_a_mix_up(make, monkeypatch, 
     monkeypatch.setattr("capgym.train.data.faults._FAULTS", {"mix-up": mix_up_once})
     episode = play(env, FaultyTeacher(env, Expert, 1.0), 0)
     ((number, turn),) = [(number, turn) for number, turn in enumerate(episode.turns) if turn.injected]
-    # The wrong move is really made, and it takes further turns to make it good.
-    assert turn.injected == "mix-up" and turn.code != unspoiled[0].turns[number].code and not turn.error
+    assert turn.injected == "mix-up" and turn.code != unspoiled[0].turns[number].code and not turn.success
+    # The wrong move is really made, except where it has become put(1, near=1), which is refused.
+    assert bool(turn.error) == (task == "tabletop/move-near")
     assert episode.success and len(episode.turns) > len(unspoiled[0].turns)
 
 
