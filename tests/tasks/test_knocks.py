@@ -92,6 +92,8 @@ def test_a_state_that_a_rule_keeps_does_not_change(make):
     env.step("wait(0.5)")
     falling = {state.time: state["red cube"].position[2] for state in kept if 0.01 < state.time < 0.1}
     assert len(falling) > 40 and (np.diff(list(falling.values())) < 0).all()
+    assert {state["red cube"].peak_force for state in kept if state.time < 0.1} == {0}
+    assert kept[-1]["red cube"].peak_force > 1
 
 
 def test_the_diagnosis_knows_of_a_brief_knock(make):

@@ -105,6 +105,23 @@ def cube(name="a"):
     return Cube(name, 0.04, "red")
 
 
+@pytest.mark.parametrize("crowded_tries", [19, 20])
+def test_a_scene_with_no_room_is_drawn_again_up_to_twenty_times(make, crowded_tries):
+    draws = []
+
+    def build(scene, rng):
+        draws.append(rng.random())
+        scene.add(cube("a"), at=(0.5, 0 if len(draws) <= crowded_tries else 0.2))
+        scene.add(cube("b"), within=Region((0.5, 0.51), (0, 0.01)))
+
+    if crowded_tries < 20:
+        assert set(make(task_of(build)).privileged_state().things) == {"a", "b"}
+    else:
+        with pytest.raises(TaskError, match="no free place"):
+            make(task_of(build))
+    assert len(set(draws)) == 20
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
