@@ -1,4 +1,9 @@
-"""An arm from a user's MJCF or URDF file, up to the body or the site that is named as its hand or flange."""
+"""This module builds an `ArmModel` from a user's MJCF or URDF file.
+
+The user names a body or a site in the file, and the arm is the chain of revolute joints that leads to it. If the named
+body carries two fingers, it becomes the arm's hand. Otherwise it is taken as the flange, and gets the Panda's gripper.
+A joint's rating is the set of limits that the file states for it.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -12,12 +17,13 @@ import numpy as np
 from capgym.errors import InputError, unknown_name
 from capgym.robots.arm_model import ArmModel, Hand, Link
 from capgym.robots.arms import UR5E
-from capgym.robots.base_frame import base_body, base_frame, is_ur, move_to_origin
-from capgym.robots.couplings import require_independent
+from capgym.robots.base_frame import base_body, base_frame, is_ur_arm, move_to_origin
+from capgym.robots.couplings import require_independent_joints
 from capgym.robots.flange import find_flange
-from capgym.robots.hand_file import NoHandError, load_hand
+from capgym.robots.hand_file import load_hand
+from capgym.robots.hand_fingers import NoHandError
 from capgym.robots.home_posture import with_home
-from capgym.robots.model_file import ancestry, compile_file, naming, read_file, solid_shapes
+from capgym.robots.model_file import ancestry, compile_file, errors_prefixed_with, read_file, solid_shapes
 from capgym.robots.panda import HAND_LENGTH, PANDA, WHITE
 from capgym.robots.pose import IDENTITY, Pose
 from capgym.robots.ratings import Rating, joint_rating
@@ -25,121 +31,187 @@ from capgym.robots.shapes import Shape, sphere
 from capgym.robots.xml_file import urdf_joints
 
 MAX_VELOCITY = 2.0
-"""rad/s. A joint is held to its rating, and to this too, since exporters write 10 or 1000 for one that has none."""
+"""No joint is faster than this, in rad/s, since exporters write 10 or 1000 for a joint that has no rating."""
 SPEED_UP_SECONDS = 0.25
-"""The least time in which a joint gets to its full speed. Few files state an acceleration."""
-TORQUE = 100.0
-"""N·m of a joint for which the file gives none."""
-LEAST_MASS, LEAST_INERTIA = 1e-3, 1e-7
-"""Kilograms and kg·m² of a link that the file gives none, so that its joint can be simulated."""
+"""A joint takes at least this long to reach its full speed. Few files state an acceleration."""
+DEFAULT_TORQUE = 100.0
+"""A joint for which the file states no torque limit gets this one, in N·m."""
+MIN_MASS = 1e-3
+"""A body for which the file states no mass gets this many kilograms, so that its joint can be simulated."""
+MIN_INERTIA = 1e-7
+"""Such a body also gets this inertia, in kg·m²."""
+HUB_RADIUS = 0.005
+"""Each link gets a sphere with this radius in metres at its joint, which carries the mass of a link with no shape."""
+HUB_MASS = 0.01
+"""That sphere adds this many kilograms to the link."""
 MIN_JOINTS = 5
+"""An arm needs this many joints to put its hand at a position and also point it."""
 
 
 def load_arm(path: Path, name: str) -> ArmModel:
-    """The arm that ends in the body or site of this name, in its own base frame and within the file's ratings."""
+    """Load the arm that ends in the body or site `name`, in the arm's base frame and within the file's ratings."""
     file = ArmFile(path, name)
-    model, data, joints = file.model, file.data, file.joints
-    with naming(path):
-        urdf = urdf_joints(path)
-        require_independent(model, joints, urdf)
-        ratings = {each: joint_rating(model, each, urdf.get(model.joint(each).name)) for each in joints + file.fingers}
-        move_to_origin(model, data, file.body, base_frame(model, data, joints))
-        flange = partial(find_flange, model, data, joints, file.body, file.site)
-        arm = file.assemble(ratings, base_body(model, joints[0]), flange)
-        # A UR arm has eight postures for a pose, and can work over the whole table from only some.
-        return with_home(arm, UR5E.home if is_ur(model, joints) else None)
+    model = file.model
+    data = file.data
+    with errors_prefixed_with(path):
+        urdf_elements = urdf_joints(path)
+        require_independent_joints(model, file.joints, urdf_elements)
+        ratings = {}
+        for joint in file.joints + file.finger_joints:
+            ratings[joint] = joint_rating(model, joint, urdf_elements.get(model.joint(joint).name))
+        move_to_origin(model, data, file.end_body, base_frame(model, data, file.joints))
+        locate_flange = partial(find_flange, model, data, file.joints, file.end_body, file.end_site)
+        arm = file.assemble(ratings, base_body(model, file.joints[0]), locate_flange)
+        if is_ur_arm(model, file.joints):
+            # A UR arm has eight postures for a pose, and can work over the whole table from only some of them.
+            return with_home(arm, preferred_posture=UR5E.home)
+        return with_home(arm)
 
 
 class ArmFile:
-    """A compiled file, and the chain of revolute joints in it that leads to one body or site. All of them are at 0."""
+    """This is a compiled MJCF or URDF file, with the chain of revolute joints that leads to one named body or site.
+
+    Attributes:
+        data: The model's state with all revolute joints at 0.
+        end_site: The id of the named site, or None if the name is a body's.
+        end_body: The id of the named body, or of the body that has the named site.
+        chain: The ids of the bodies from the world to `end_body`.
+        joints: The ids of the arm's joints, from the base on.
+        finger_joints: The ids of the joints beyond `end_body`.
+    """
 
     def __init__(self, path: Path, name: str) -> None:
-        self.path, self.name = path, name
-        self.model = model = compile_file(read_file(path), path, LEAST_MASS, LEAST_INERTIA)
-        bodies = [model.body(body).name for body in range(1, model.nbody)]
-        sites = [model.site(site).name for site in range(model.nsite)]
-        if not name or name not in bodies + sites:
-            raise InputError(f"{path}: {unknown_name('body or site', name, filter(None, bodies + sites))}")
-        self.site = None if name in bodies else sites.index(name)
-        self.body = int(model.body(name).id if self.site is None else model.site_bodyid[self.site])
-        self.chain = ancestry(model, self.body)
+        self.path = path
+        self.name = name
+        model = compile_file(read_file(path), path, MIN_MASS, MIN_INERTIA)
+        self.model = model
+        self.end_body, self.end_site = self._find_end()
+        self.chain = ancestry(model, self.end_body)
         self.joints: list[int] = np.flatnonzero(np.isin(model.jnt_bodyid, self.chain)).tolist()
-        for joint in self.joints:
-            if model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_HINGE:
-                raise InputError(f'{path}: the joint "{model.joint(joint).name}" is not revolute.')
-        if len(self.joints) < MIN_JOINTS:
-            raise InputError(
-                f'{path}: from the base to "{name}" there are {len(self.joints)} joints, and an arm needs {MIN_JOINTS}.'
-            )
-        self.fingers = [
-            joint for joint, body in enumerate(model.jnt_bodyid.tolist()) if self.body in ancestry(model, body)[:-1]
-        ]
-        """The joints beyond the body."""
+        self._check_joints()
+        self.finger_joints = []
+        for joint, body in enumerate(model.jnt_bodyid.tolist()):
+            if self.end_body in ancestry(model, body)[:-1]:
+                self.finger_joints.append(joint)
         self.data = mujoco.MjData(model)
-        self.data.qpos[model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE]] = 0
+        is_revolute = model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE
+        self.data.qpos[model.jnt_qposadr[is_revolute]] = 0
         mujoco.mj_kinematics(model, self.data)
 
-    def assemble(self, ratings: Mapping[int, Rating], base: int, flange: Callable[[], Pose]) -> ArmModel:
-        """The arm from the body `base` on, in the model's world frame, and with no home yet.
+    def assemble(self, ratings: Mapping[int, Rating], base: int, locate_flange: Callable[[], Pose]) -> ArmModel:
+        """Build the arm in the model's world frame. Its home and its reach are only placeholders.
 
-        `flange` is asked for the place of a gripper only if the file has no hand.
+        Args:
+            ratings: The rating of each joint of the arm and of its fingers, by the joint's id.
+            base: The id of the first body that belongs to the arm.
+            locate_flange: Returns the pose at which to mount a gripper. It is called only if the file has no hand.
         """
-        model, data = self.model, self.data
-        # With every joint at 0, each link's frame is at its joint and parallel to the base's.
-        base_shapes: list[Shape] = []
-        links: list[Link] = []
-        frame = Pose.of()
-        for body in self.chain[max(self.chain.index(base), 1) :]:
-            for joint in range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body]):
-                links.append(_link(data, joint, frame, ratings[joint]))
-                frame = Pose.of(data.xanchor[joint])
-            if body == self.body:
-                break
-            if links:
-                parts = _with_fixed_branches(model, body, self.chain)
-                shapes = [shape for part in parts for shape in solid_shapes(model, data, part, frame, WHITE)]
-                mass = links[-1].mass + float(model.body_mass[parts].sum())
-                links[-1] = replace(links[-1], shapes=(*links[-1].shapes, *shapes), mass=mass)
-            else:
-                base_shapes += solid_shapes(model, data, body, frame, WHITE)
-
+        base_shapes, links, last_link_frame = self._read_links(ratings, base)
         try:
-            hand = load_hand(model, data, self.body, frame, ratings)
+            hand = load_hand(self.model, self.data, self.end_body, last_link_frame, ratings)
         except NoHandError as error:
             raise InputError(
                 f'"{self.name}" is no hand with two fingers: {error}. Name the hand itself, or a flange that carries '
                 "nothing that moves, which gets the Panda's gripper."
             ) from error
-        hand = hand or _lent_hand(model, data, self.body, flange(), frame)
-        return ArmModel(self.path.stem, tuple(base_shapes), tuple(links), hand, (0.0,) * len(links), PANDA.reach)
+        if hand is None:
+            hand = self._panda_hand(locate_flange(), last_link_frame)
+        home = (0.0,) * len(links)
+        return ArmModel(self.path.stem, tuple(base_shapes), tuple(links), hand, home, PANDA.reach)
+
+    def _find_end(self) -> tuple[int, int | None]:
+        """Return the ids of the body and of the site that the name stands for. A body's name takes precedence."""
+        model = self.model
+        body_names = [model.body(body).name for body in range(1, model.nbody)]
+        site_names = [model.site(site).name for site in range(model.nsite)]
+        known_names = [name for name in body_names + site_names if name]
+        if self.name not in known_names:
+            raise InputError(f"{self.path}: {unknown_name('body or site', self.name, known_names)}")
+        if self.name in body_names:
+            return int(model.body(self.name).id), None
+        site = site_names.index(self.name)
+        return int(model.site_bodyid[site]), site
+
+    def _check_joints(self) -> None:
+        """Raise an InputError unless the chain has enough joints, and all of them are revolute."""
+        for joint in self.joints:
+            if self.model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_HINGE:
+                raise InputError(f'{self.path}: the joint "{self.model.joint(joint).name}" is not revolute.')
+        if len(self.joints) < MIN_JOINTS:
+            raise InputError(
+                f'{self.path}: from the base to "{self.name}" there are {len(self.joints)} joints, '
+                f"and an arm needs {MIN_JOINTS}."
+            )
+
+    def _read_links(self, ratings: Mapping[int, Rating], base: int) -> tuple[list[Shape], list[Link], Pose]:
+        """Walk the chain from the body `base`, and return the base's shapes, the links, and the last link's frame."""
+        model = self.model
+        data = self.data
+        base_shapes: list[Shape] = []
+        links: list[Link] = []
+        # With every joint at 0, each link's frame is at its joint and parallel to the base frame.
+        link_frame = Pose.of()
+        # The chain begins with the world body, which is never a part of the arm.
+        first_index = max(self.chain.index(base), 1)
+        for body in self.chain[first_index:]:
+            first_joint = model.body_jntadr[body]
+            for joint in range(first_joint, first_joint + model.body_jntnum[body]):
+                links.append(_new_link(data, joint, link_frame, ratings[joint]))
+                link_frame = Pose.of(data.xanchor[joint])
+            if body == self.end_body:
+                # This body's shapes and mass go to the hand.
+                break
+            if links:
+                links[-1] = self._with_body(links[-1], link_frame, body)
+            else:
+                base_shapes += solid_shapes(model, data, body, link_frame, WHITE)
+        return base_shapes, links, link_frame
+
+    def _with_body(self, link: Link, link_frame: Pose, body: int) -> Link:
+        """Add to a link the shapes and mass of a body, and of what is fixed beside it, such as a cover or a camera."""
+        model = self.model
+        parts = [body]
+        for other in range(body + 1, model.nbody):
+            if model.body_parentid[other] in parts and other not in self.chain and not model.body_jntnum[other]:
+                parts.append(other)
+        shapes = list(link.shapes)
+        for part in parts:
+            shapes += solid_shapes(model, self.data, part, link_frame, WHITE)
+        return replace(link, shapes=tuple(shapes), mass=link.mass + float(model.body_mass[parts].sum()))
+
+    def _panda_hand(self, flange: Pose, last_link_frame: Pose) -> Hand:
+        """Return the Panda's hand, mounted along the flange's z axis, with the end body's shapes and mass added."""
+        tool_frame = flange @ Pose.of((0, 0, HAND_LENGTH))
+        tool_in_link = last_link_frame.inverse() @ tool_frame
+        end_body_shapes = solid_shapes(self.model, self.data, self.end_body, tool_frame, WHITE)
+        return replace(
+            PANDA.hand,
+            position=tuple(tool_in_link.position.tolist()),
+            quaternion=tuple(tool_in_link.quaternion.tolist()),
+            shapes=(*PANDA.hand.shapes, *end_body_shapes),
+            mass=PANDA.hand.mass + float(self.model.body_mass[self.end_body]),
+        )
 
 
-def _with_fixed_branches(model: mujoco.MjModel, body: int, chain: list[int]) -> list[int]:
-    """A body of the chain, and those beside the chain that are fixed to it, such as a cover or a camera."""
-    parts = [body]
-    for other in range(body + 1, model.nbody):
-        if model.body_parentid[other] in parts and other not in chain and not model.body_jntnum[other]:
-            parts.append(other)
-    return parts
-
-
-def _lent_hand(model: mujoco.MjModel, data: mujoco.MjData, body: int, flange: Pose, link: Pose) -> Hand:
-    """The Panda's, along the z axis of the flange of a body that has no fingers."""
-    tool = flange @ Pose.of((0, 0, HAND_LENGTH))
-    place, shapes = link.inverse() @ tool, (*PANDA.hand.shapes, *solid_shapes(model, data, body, tool, WHITE))
-    position, quaternion = tuple(place.position.tolist()), tuple(place.quaternion.tolist())
-    mass = PANDA.hand.mass + float(model.body_mass[body])
-    return replace(PANDA.hand, position=position, quaternion=quaternion, shapes=shapes, mass=mass)
-
-
-def _link(data: mujoco.MjData, joint: int, parent: Pose, rating: Rating) -> Link:
-    # A joint that turns without end is kept to one turn each way, since its cables may not.
-    low = rating.low if math.isfinite(rating.low) else -2 * math.pi
-    high = rating.high if math.isfinite(rating.high) else 2 * math.pi
+def _new_link(data: mujoco.MjData, joint: int, parent_frame: Pose, rating: Rating) -> Link:
+    """Return the link that a joint turns, with its limits and with no shape yet but its hub."""
+    # A joint that turns without end is kept to one turn in each direction, since its cables may not.
+    low = _finite_or(rating.low, -2 * math.pi)
+    high = _finite_or(rating.high, 2 * math.pi)
     velocity = min(rating.velocity, MAX_VELOCITY)
-    acceleration = min(rating.acceleration, velocity / SPEED_UP_SECONDS)
-    torque = rating.effort if math.isfinite(rating.effort) else TORQUE
-    position, axis = (data.xanchor[joint] - parent.position).tolist(), data.xaxis[joint].tolist()
-    # The small sphere carries the mass of a link that has no shape.
-    hub = (sphere((0, 0, 0), 0.005, WHITE),)
-    return Link(tuple(position), IDENTITY, (low, high), velocity, acceleration, torque, 0.01, hub, tuple(axis))
+    position = data.xanchor[joint] - parent_frame.position
+    return Link(
+        position=tuple(position.tolist()),
+        quaternion=IDENTITY,
+        limits=(low, high),
+        max_velocity=velocity,
+        max_acceleration=min(rating.acceleration, velocity / SPEED_UP_SECONDS),
+        max_torque=_finite_or(rating.effort, DEFAULT_TORQUE),
+        mass=HUB_MASS,
+        shapes=(sphere((0, 0, 0), HUB_RADIUS, WHITE),),
+        axis=tuple(data.xaxis[joint].tolist()),
+    )
+
+
+def _finite_or(value: float, default: float) -> float:
+    return value if math.isfinite(value) else default

@@ -1,4 +1,8 @@
-"""An arm as a table of link frames, limits and shapes."""
+"""This module defines the plain data that describes an arm: its link frames, joint limits, shapes and hand.
+
+The tool frame is fixed to the hand. Its origin, the tool point, lies between the fingertips, and its z axis points out
+of the hand. Lengths are in metres, angles in radians and masses in kilograms.
+"""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +13,18 @@ from capgym.robots.shapes import Shape
 
 @dataclass(frozen=True)
 class Link:
-    """A link and the joint that turns it about `axis`. Its frame is given in its parent's."""
+    """This is one link of an arm, together with the revolute joint that turns it.
+
+    Attributes:
+        position: The origin of the link's frame, where its joint is, in the parent link's frame.
+        quaternion: The orientation of the link's frame in the parent's, when the joint is at 0.
+        limits: The joint's lowest and highest angle.
+        max_velocity: The joint's velocity limit, in rad/s.
+        max_acceleration: The joint's acceleration limit, in rad/s².
+        max_torque: The joint's torque limit, in N·m.
+        shapes: The link's geometry, in its frame.
+        axis: The axis that the joint turns about, in the link's frame.
+    """
 
     position: Triple
     quaternion: Quad
@@ -24,43 +39,68 @@ class Link:
 
 @dataclass(frozen=True)
 class Gripper:
-    """Two fingers that close along the tool's y axis. `finger` is the one on +y, when closed."""
+    """This is a parallel gripper, whose two fingers close along the y axis of the tool frame.
+
+    Attributes:
+        max_width: The gap between the fingers when they are fully open.
+        max_force: The largest force with which the fingers squeeze, in newtons.
+        speed: How fast the gap changes, in m/s.
+        finger_mass: The mass of one finger.
+        finger: The shapes of the finger on the +y side, in the tool frame, when the gripper is closed.
+        finger_width: A finger's extent along x.
+        finger_thickness: A finger's extent along y.
+        tip_reach: How far the fingertips reach beyond the tool point.
+        depth: How far the palm lies behind the tool point.
+        palm_size: The palm's extent along x and along y.
+        least_force: The smallest force with which the fingers can squeeze, in newtons.
+    """
 
     max_width: float
     max_force: float
     speed: float
-    """How fast the gap changes, in m/s."""
     finger_mass: float
     finger: tuple[Shape, ...]
     finger_width: float
     finger_thickness: float
     tip_reach: float
-    """How far the fingertips reach beyond the tool point."""
     depth: float
-    """How far the palm lies behind the tool point."""
     palm_size: tuple[float, float]
     least_force: float = 0.0
-    """The fingers cannot squeeze with less."""
 
 
 @dataclass(frozen=True)
 class WristCamera(Imager):
-    """A camera on the hand. Its place and what it looks at are given in the tool's frame."""
+    """This is a camera that is fixed to the hand.
+
+    Attributes:
+        position: Where the camera is, in the tool frame.
+        target: The point that it looks at, in the tool frame.
+        up: The direction, in the tool frame, that is upwards in its picture.
+        field_of_view: The vertical field of view, in radians.
+    """
 
     position: Triple
     target: Triple
     up: Triple
     field_of_view: float
-    """Vertical, in radians."""
 
     @property
     def pose(self) -> Pose:
+        """Return the camera's pose in the tool frame."""
         return Pose.looking_at(self.position, self.target, self.up)
 
 
 @dataclass(frozen=True)
 class Hand:
-    """What the last link carries, in the tool's frame: z points out of the hand."""
+    """This is the end effector that the arm's last link carries.
+
+    Attributes:
+        position: The tool point, in the last link's frame.
+        quaternion: The orientation of the tool frame, in the last link's frame.
+        mass: The hand's mass without its fingers.
+        shapes: The hand's geometry without its fingers, in the tool frame.
+        description: What the policy's prompt says about a hand that has no gripper.
+    """
 
     position: Triple
     quaternion: Quad
@@ -69,12 +109,20 @@ class Hand:
     gripper: Gripper | None = None
     camera: WristCamera | None = None
     description: str = "no gripper"
-    """For the prompt, if it has no gripper."""
 
 
 @dataclass(frozen=True)
 class ArmModel:
-    """A serial arm with any number of revolute joints."""
+    """This describes a serial arm with any number of revolute joints.
+
+    Attributes:
+        base: The shapes of the fixed base, in the arm's base frame.
+        links: The moving links, in order from the base to the hand.
+        home: The joint angles at which the arm starts an episode.
+        reach: The least and the greatest distance from the base at which the hand can work near the table, pointing
+            down.
+        is_rigid: Whether the simulated wrist has no flex, in which case its force readings have to be smoothed.
+    """
 
     name: str
     base: tuple[Shape, ...] = field(repr=False)
@@ -82,6 +130,4 @@ class ArmModel:
     hand: Hand = field(repr=False)
     home: tuple[float, ...] = field(repr=False)
     reach: tuple[float, float] = field(repr=False)
-    """The distances from the base between which the hand can work near the table, pointing down."""
     is_rigid: bool = field(default=False, repr=False)
-    """Whether its simulated wrist has no flex, so that what it senses has to be smoothed."""

@@ -1,4 +1,9 @@
-"""Keeping every link and the tool above the table and out of the keep-out boxes."""
+"""This module checks that every link and the hand stay above the table and out of the workspace's keep-out boxes.
+
+It runs MuJoCo's collision detection on a model that holds only the arms and those obstacles. It knows nothing of the
+objects in a scene, and self-collision is checked by `Kinematics`. A breach is a part of the robot that penetrates an
+obstacle further than it may.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,85 +13,139 @@ import numpy as np
 
 from capgym.robots import mjcf
 from capgym.robots.pose import Array
-from capgym.robots.rig import Rig
+from capgym.robots.rig import Rig, Workspace
 
-_ROBOT, _FENCE = 1, 2
-"""Collision bits, set so that only the robot against the fence is tested."""
-
-
-@lru_cache(maxsize=8)
-def _compile(rig: Rig, margin: float) -> mujoco.MjModel:
-    spec, workspace = mjcf.new_spec(), rig.workspace
-    spec.memory = 8 << 20
-    geoms = [
-        geom for arm, mount in enumerate(rig.arms) for geom, shape in mjcf.add_arm(spec, arm, mount) if shape.solid
-    ]
-    for geom in geoms:
-        geom.contype, geom.conaffinity = _ROBOT, _FENCE
-    bits = {"contype": _FENCE, "conaffinity": _ROBOT}
-    for number, box in enumerate(workspace.keep_out):
-        low, high = np.array(box.low), np.array(box.high)
-        size, centre = (high - low) / 2 + margin, (high + low) / 2
-        spec.worldbody.add_geom(name=f"{number}", type=mujoco.mjtGeom.mjGEOM_BOX, size=size, pos=centre, **bits)
-    if workspace.table is not None and workspace.table_depth is not None:
-        place = (0, 0, workspace.table + margin)
-        spec.worldbody.add_geom(name="table", type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), pos=place, **bits)
-    return spec.compile()
+# These collision bits make MuJoCo test the robot against the obstacles, and no other pair of geoms.
+_ROBOT_BIT = 1
+_OBSTACLE_BIT = 2
+_ARENA_BYTES = 8 << 20
+"""MuJoCo gets this much working memory for its contacts."""
 
 
 class WorkspaceCollisionChecker:
-    """A part that begins in breach may stay as deep as it is, so that it can be moved out. It serves one thread."""
+    """This checks joint configurations of a rig against the table and the keep-out boxes of its workspace.
+
+    A part that begins a motion inside an obstacle may stay as deep as it is, so that it can be moved out. Wherever a
+    method takes `joints`, that is the vector of all the rig's joint angles. An instance serves one thread.
+    """
 
     def __init__(self, rig: Rig, margin: float = 0.0) -> None:
+        """Build a checker whose obstacles are grown by `margin` metres on every side."""
+        # The cameras are left out of the cache's key, since they play no part.
+        model = _compile_model(Rig(rig.arms, (), rig.workspace), margin)
         self._workspace = rig.workspace
-        self._model = model = _compile(Rig(rig.arms, (), rig.workspace), margin)
+        self._model = model
         self._data = mujoco.MjData(model)
-        arms = range(len(rig.arms))
-        self._joints = [model.joint(name).id for arm in arms for name in mjcf.joint_names(rig, arm)]
-        self._fingers = [[model.joint(name).id for name in mjcf.finger_joint_names(rig, arm)] for arm in arms]
-        self._table = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_GEOM, "table")
-        self._table_depths = [
-            # The first link only spins where it stands, which may be below a raised table.
-            np.inf if name.endswith("link1") else 0.0 if "/link" in name else rig.workspace.table_depth or 0.0
-            for name in (model.body(body).name for body in range(model.nbody))
-        ]
-        self._at_start: dict[tuple[int, int], float] = {}
+        self._joint_ids = mjcf.arm_joint_ids(model, rig)
+        self._finger_joint_ids = mjcf.finger_joint_ids(model, rig)
+        self._table_geom = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_GEOM, "table")
+        body_names = [model.body(body).name for body in range(model.nbody)]
+        self._allowed_table_depths = [_allowed_table_depth(name, rig.workspace) for name in body_names]
+        self._start_depths: dict[tuple[int, int], float] = {}
 
     def begin(self, joints: Array, widths: Sequence[float]) -> None:
-        """Take the place where a motion begins, and how far each gripper is open."""
+        """Set the configuration in which a motion begins, with each gripper's opening in metres."""
         self.set_widths(widths)
-        self._at_start = self._depths(joints)
+        self._start_depths = self._penetration_depths(joints)
 
     def set_widths(self, widths: Sequence[float]) -> None:
-        for fingers, width in zip(self._fingers, widths, strict=True):
+        """Set the opening of each arm's gripper, in metres, for the checks that follow."""
+        for fingers, width in zip(self._finger_joint_ids, widths, strict=True):
             self._data.qpos[fingers] = width / 2
 
     def breach(self, joints: Array, slack: float = 0.0, gain: float = 0.0) -> str | None:
-        """In words, a part that is over `slack` metres deeper than at the start, or has not come out by `gain`."""
-        for (obstacle, body), depth in self._depths(joints).items():
-            if depth > max(self._at_start.get((obstacle, body), 0.0) - gain, 0.0) + slack:
-                part = self._model.body(body).name.replace("_", " ")
-                if obstacle == self._table:
-                    return f"{part} would go into the table"
-                name = self._workspace.keep_out[int(self._model.geom(obstacle).name)].name
-                return f'{part} would be in the keep-out box "{name}"'
+        """Describe the first part that is too deep in an obstacle in this configuration, or return None if none is.
+
+        Args:
+            slack: The metres by which a part may be deeper than is otherwise allowed.
+            gain: The metres by which a part that began inside an obstacle must have come out, unless it is clear of
+                it. With infinity, every penetration is a breach.
+        """
+        for (obstacle, body), depth in self._penetration_depths(joints).items():
+            start_depth = self._start_depths.get((obstacle, body), 0.0)
+            allowed_depth = max(start_depth - gain, 0.0) + slack
+            if depth > allowed_depth:
+                return self._describe_breach(obstacle, body)
         return None
 
     def deepest(self, joints: Array) -> float:
-        """Metres."""
-        return max(self._depths(joints).values(), default=0.0)
+        """Return the deepest penetration of any part into any obstacle, in metres, or 0 if there is none."""
+        return max(self._penetration_depths(joints).values(), default=0.0)
 
-    def _depths(self, joints: Array) -> dict[tuple[int, int], float]:
-        model, data = self._model, self._data
-        data.qpos[self._joints] = joints
+    def _describe_breach(self, obstacle: int, body: int) -> str:
+        part_name = self._model.body(body).name.replace("_", " ")
+        if obstacle == self._table_geom:
+            return f"{part_name} would go into the table"
+        box_index = int(self._model.geom(obstacle).name)
+        box_name = self._workspace.keep_out[box_index].name
+        return f'{part_name} would be in the keep-out box "{box_name}"'
+
+    def _penetration_depths(self, joints: Array) -> dict[tuple[int, int], float]:
+        """Return the metres of penetration for each pair of an obstacle's geom and a robot's body that overlap.
+
+        The depth to which a body may enter the table is not counted.
+        """
+        model = self._model
+        data = self._data
+        data.qpos[self._joint_ids] = joints
         mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
         depths: dict[tuple[int, int], float] = {}
-        if data.ncon:
-            for pair, distance in zip(data.contact.geom.tolist(), data.contact.dist.tolist(), strict=True):
-                # The world's geoms come first.
-                obstacle, body = min(pair), int(model.geom_bodyid[max(pair)])
-                depth = -distance - (self._table_depths[body] if obstacle == self._table else 0.0)
-                if depth > depths.get((obstacle, body), 0.0):
-                    depths[obstacle, body] = depth
+        if not data.ncon:
+            return depths
+        for geoms, distance in zip(data.contact.geom.tolist(), data.contact.dist.tolist(), strict=True):
+            # The obstacles belong to the world body, whose geoms have the lowest ids.
+            obstacle = min(geoms)
+            body = int(model.geom_bodyid[max(geoms)])
+            depth = -distance
+            if obstacle == self._table_geom:
+                depth -= self._allowed_table_depths[body]
+            if depth > depths.get((obstacle, body), 0.0):
+                depths[obstacle, body] = depth
         return depths
+
+
+def _allowed_table_depth(body_name: str, workspace: Workspace) -> float:
+    """Return the metres to which a body of the robot may enter the table."""
+    if body_name.endswith("link1"):
+        # The first link only spins where it stands, which may be below a raised table.
+        return np.inf
+    if "/link" in body_name:
+        return 0.0
+    # The hand and its fingers may be sent a little into the table, to feel for it.
+    return workspace.table_depth or 0.0
+
+
+@lru_cache(maxsize=8)
+def _compile_model(rig: Rig, margin: float) -> mujoco.MjModel:
+    """Build a model of the arms and the obstacles, in which each keep-out box is named by its index."""
+    spec = mjcf.new_spec()
+    spec.memory = _ARENA_BYTES
+    for arm, mount in enumerate(rig.arms):
+        for geom, shape in mjcf.add_arm(spec, arm, mount):
+            if shape.solid:
+                geom.contype = _ROBOT_BIT
+                geom.conaffinity = _OBSTACLE_BIT
+
+    workspace = rig.workspace
+    for index, box in enumerate(workspace.keep_out):
+        low = np.array(box.low)
+        high = np.array(box.high)
+        spec.worldbody.add_geom(
+            name=str(index),
+            type=mujoco.mjtGeom.mjGEOM_BOX,
+            size=(high - low) / 2 + margin,
+            pos=(high + low) / 2,
+            contype=_OBSTACLE_BIT,
+            conaffinity=_ROBOT_BIT,
+        )
+    if workspace.table is not None and workspace.table_depth is not None:
+        spec.worldbody.add_geom(
+            name="table",
+            type=mujoco.mjtGeom.mjGEOM_PLANE,
+            size=(0, 0, 1),
+            pos=(0, 0, workspace.table + margin),
+            contype=_OBSTACLE_BIT,
+            conaffinity=_ROBOT_BIT,
+        )
+    return spec.compile()

@@ -1,6 +1,11 @@
-"""Finding an arm's joints that a file ties to others. Our arms move each joint on its own, so those are refused."""
+"""This module refuses an arm whose URDF or MJCF file couples one of its joints to something else.
+
+capgym's kinematics move each joint independently. They would be wrong for a mimic joint, a closed kinematic loop, or a
+joint that an equality constraint or a tendon restricts. Joints and bodies are given by their ids in the compiled model.
+"""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 import mujoco
@@ -10,58 +15,87 @@ from capgym.errors import InputError
 from capgym.robots.model_file import ancestry
 
 
-def require_independent(model: mujoco.MjModel, joints: list[int], urdf: Mapping[str, Element]) -> None:
-    """Raise an InputError that names the first of an arm's joints that is not free to move on its own."""
-    for joint, tie in _ties(model, joints, urdf):
+class _Coupling(NamedTuple):
+    """This is a joint that is not free, with the words that say why, such as "is in a closed loop"."""
+
+    joint: int
+    description: str
+
+
+def require_independent_joints(model: mujoco.MjModel, joints: list[int], urdf_elements: Mapping[str, Element]) -> None:
+    """Raise an InputError that names the first of an arm's joints that cannot move independently.
+
+    Args:
+        joints: The arm's joints, from the base on.
+        urdf_elements: The <joint> element of each joint that comes from a URDF, by the joint's name.
+    """
+    for joint, description in _couplings(model, joints, urdf_elements):
         if joint in joints:
             raise InputError(
-                f'the joint "{model.joint(joint).name or joint}" {tie}, and each joint between an arm\'s base and its '
-                "hand must move on its own."
+                f'the joint "{model.joint(joint).name or joint}" {description}, and each joint between an arm\'s base '
+                "and its hand must move on its own."
             )
 
 
-def _ties(model: mujoco.MjModel, joints: list[int], urdf: Mapping[str, Element]) -> Iterator[tuple[int, str]]:
-    """Joints that are tied, each with how in words."""
+def _couplings(model: mujoco.MjModel, joints: list[int], urdf_elements: Mapping[str, Element]) -> Iterator[_Coupling]:
+    """Yield the model's coupled joints, which may include some that do not belong to the arm."""
     for joint in joints:
-        element = urdf.get(model.joint(joint).name)
-        mimic = None if element is None else element.find("mimic")
+        element = urdf_elements.get(model.joint(joint).name)
+        if element is None:
+            continue
+        mimic = element.find("mimic")
         if mimic is not None:
-            yield joint, f'mimics "{mimic.get("joint")}"'
+            yield _Coupling(joint, f'mimics "{mimic.get("joint")}"')
     for equality in np.flatnonzero(model.eq_active0).tolist():
-        kind = mujoco.mjtEq(int(model.eq_type[equality]))
-        one, other = int(model.eq_obj1id[equality]), int(model.eq_obj2id[equality])
-        if kind == mujoco.mjtEq.mjEQ_JOINT and other < 0:
-            yield one, "is locked by an equality"
-        elif kind == mujoco.mjtEq.mjEQ_JOINT:
-            # A part beside the arm, such as a counterweight, may follow one of its joints. The hand's may not.
-            yield one, f'follows "{model.joint(other).name}" by an equality'
-            if model.jnt_bodyid[joints[-1]] in ancestry(model, int(model.jnt_bodyid[one])):
-                yield other, f'leads "{model.joint(one).name}" by an equality'
-        elif kind == mujoco.mjtEq.mjEQ_TENDON:
-            for tendon in {one, other} - {-1}:
-                yield from ((joint, "is tied by a tendon's equality") for joint in _tendon_joints(model, tendon))
-        elif kind in (mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtEq.mjEQ_WELD):
-            by_sites = model.eq_objtype[equality] == mujoco.mjtObj.mjOBJ_SITE
-            bodies = model.site_bodyid[[one, other]].tolist() if by_sites else [one, other]
-            # A weld to a mocap body is a way of driving the hand, and no part of the mechanism.
-            if (model.body_mocapid[model.body_rootid[bodies]] < 0).all():
-                yield from ((joint, "is in a closed loop") for joint in _joints_between(model, bodies))
+        yield from _equality_couplings(model, equality, last_arm_joint=joints[-1])
     for tendon in np.flatnonzero(model.tendon_limited).tolist():
-        yield from ((joint, "is held by a tendon's limits") for joint in _tendon_joints(model, tendon))
+        for joint in _tendon_joints(model, tendon):
+            yield _Coupling(joint, "is held by a tendon's limits")
+
+
+def _equality_couplings(model: mujoco.MjModel, equality: int, last_arm_joint: int) -> Iterator[_Coupling]:
+    """Yield the joints that one equality constraint couples."""
+    kind = mujoco.mjtEq(int(model.eq_type[equality]))
+    # These are joints, tendons, bodies or sites, depending on the kind. The second is -1 if there is only one.
+    first = int(model.eq_obj1id[equality])
+    second = int(model.eq_obj2id[equality])
+    if kind == mujoco.mjtEq.mjEQ_JOINT and second < 0:
+        yield _Coupling(first, "is locked by an equality")
+    elif kind == mujoco.mjtEq.mjEQ_JOINT:
+        yield _Coupling(first, f'follows "{model.joint(second).name}" by an equality')
+        # A part beside the arm, such as a counterweight, may follow one of its joints. A joint of the hand may not.
+        if model.jnt_bodyid[last_arm_joint] in ancestry(model, int(model.jnt_bodyid[first])):
+            yield _Coupling(second, f'leads "{model.joint(first).name}" by an equality')
+    elif kind == mujoco.mjtEq.mjEQ_TENDON:
+        for tendon in {first, second} - {-1}:
+            for joint in _tendon_joints(model, tendon):
+                yield _Coupling(joint, "is tied by a tendon's equality")
+    elif kind in (mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtEq.mjEQ_WELD):
+        bodies = [first, second]
+        if model.eq_objtype[equality] == mujoco.mjtObj.mjOBJ_SITE:
+            bodies = model.site_bodyid[[first, second]].tolist()
+        # A weld to a mocap body is a means of driving the hand, and no part of the mechanism.
+        involves_mocap = (model.body_mocapid[model.body_rootid[bodies]] >= 0).any()
+        if not involves_mocap:
+            for joint in _joints_between(model, bodies):
+                yield _Coupling(joint, "is in a closed loop")
 
 
 def _tendon_joints(model: mujoco.MjModel, tendon: int) -> list[int]:
-    """The joints that change a tendon's length."""
-    path = slice(model.tendon_adr[tendon], model.tendon_adr[tendon] + model.tendon_num[tendon])
-    kinds, objects = model.wrap_type[path], model.wrap_objid[path]
-    bodies = model.site_bodyid[objects[kinds == mujoco.mjtWrap.mjWRAP_SITE]].tolist()
-    return [*objects[kinds == mujoco.mjtWrap.mjWRAP_JOINT].tolist(), *_joints_between(model, bodies)]
+    """Return the joints that change a tendon's length: those that it lists, and those between its sites."""
+    first_wrap = model.tendon_adr[tendon]
+    wraps = slice(first_wrap, first_wrap + model.tendon_num[tendon])
+    wrap_types = model.wrap_type[wraps]
+    wrap_objects = model.wrap_objid[wraps]
+    listed_joints = wrap_objects[wrap_types == mujoco.mjtWrap.mjWRAP_JOINT].tolist()
+    sites = wrap_objects[wrap_types == mujoco.mjtWrap.mjWRAP_SITE]
+    return [*listed_joints, *_joints_between(model, model.site_bodyid[sites].tolist())]
 
 
 def _joints_between(model: mujoco.MjModel, bodies: list[int]) -> list[int]:
-    """The joints that move some of these bodies, and not all."""
+    """Return the joints that move some of these bodies but not all of them."""
     chains = [set(ancestry(model, body)) for body in bodies]
     if not chains:
         return []
-    between = set.union(*chains) - set.intersection(*chains)
-    return [joint for joint, body in enumerate(model.jnt_bodyid.tolist()) if body in between]
+    unshared_bodies = set.union(*chains) - set.intersection(*chains)
+    return [joint for joint, body in enumerate(model.jnt_bodyid.tolist()) if body in unshared_bodies]

@@ -1,4 +1,8 @@
-"""What may stop or bend a motion. These rules see only the wrench and the joint encoders."""
+"""This module defines what may stop a motion early (a guard) and how a motion may yield to force (compliance).
+
+These rules use only what a real robot senses: the wrench at the hand and the joint encoders. Forces are those that the
+world exerts on the hand, in newtons in the base frame, unless something else is said.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,81 +11,119 @@ from typing import Literal
 from capgym.robots.pose import Triple
 
 LOAD_ALLOWANCE = 3.0
-"""Newtons by which a load that was there before a motion may grow, so that a loaded arm can move away."""
-ALIGNED = 0.6
-"""The cosine beyond which a hand moves into a load, or away from it. Friction turns a push by up to 45 degrees."""
-EASING_TICKS = 50
-"""Control periods in which a hand that backs away from a load must have shed what is over its limit."""
-MAX_GIVE = (0.05,) * 3 + (5.0,) * 3
-"""The softest compliance, along and about each axis."""
+"""A load that was there before a motion may grow by this many newtons, so that a loaded arm can move away."""
+ALIGNED_COSINE = 0.6
+"""Beyond this cosine a hand moves into a load, or away from it. Friction turns a push by up to 45 degrees."""
+UNLOADING_TICKS = 50
+"""A hand that backs away from a load has this many control periods to get the force within its limit."""
+MAX_GIVE = (0.05, 0.05, 0.05, 5.0, 5.0, 5.0)
+"""This is the softest compliance that is allowed: along each axis in m/N, and then about each axis in rad/(N·m)."""
 
 
 @dataclass(frozen=True)
 class Guard:
-    """The conditions that stop a motion early."""
+    """These are the conditions that stop a motion early.
+
+    Attributes:
+        max_force: A force of more than this many newtons on the hand, in any direction, ends the motion as "contact".
+        touch: The push with which a probing hand feels for a surface, in newtons in the base frame. Once the hand
+            pushes that hard in that direction, besides carrying its load, the motion ends as "contact".
+        max_lag: The arm is "blocked" once its joints trail their setpoints by more than this many radians, taken as
+            the norm over all joints.
+    """
 
     max_force: float = 40.0
-    """Newtons on the hand, in any direction, that end it as "contact"."""
     touch: Triple | None = None
-    """A push, in newtons. Once the hand pushes that hard, besides carrying its load, it is "contact"."""
     max_lag: float = 0.02
-    """Radians by which the joints, taken together, may trail their setpoints before the arm is "blocked"."""
 
 
 @dataclass(frozen=True)
 class Compliance:
-    """How the hand yields to what it feels, along and about the base frame's axes."""
+    """This says how the hand yields to the wrench on it, along and about the axes of the base frame.
+
+    Attributes:
+        linear: The compliance along each axis, in metres per newton. With 0 the hand is stiff along that axis.
+        angular: The compliance about each axis, in radians per newton-metre.
+        press: A force that the hand keeps on a surface, in newtons. In the direction of that force the hand follows
+            the surface and not the path.
+    """
 
     linear: Triple = (0.0, 0.0, 0.0)
-    """Metres per newton; 0 is stiff."""
     angular: Triple = (0.0, 0.0, 0.0)
-    """Radians per newton-metre."""
     press: Triple | None = None
-    """A force to keep on the surface. In its direction the hand follows the surface and not the path."""
 
 
 class GuardCheck:
-    """One arm's guard through one motion. `heading` is the unit direction in which the hand sets off, or zero.
+    """This applies a guard to one arm throughout one motion.
 
-    A hand that starts under a load may move, so that it can get free, unless it pushes on into that load. The motion
-    is still `overloaded`, unless it backs straight away and the load promptly falls within the limit.
+    A hand that starts under a load may move, so that it can get free, unless it pushes on into that load. If the load
+    is over the limit, the motion is still `overloaded`, unless the hand backs straight away and the force promptly
+    falls within the limit.
+
+    Attributes:
+        peak_force: The largest force that the hand has felt, in newtons.
+        counted_peak_force: The same, but without an initial load that the hand promptly backed away from.
     """
 
     def __init__(self, guard: Guard, start_force: Triple, heading: Triple = (0.0, 0.0, 0.0)) -> None:
-        self.peak_force = start = math.hypot(*start_force)
+        """Begin a motion with `start_force` on the hand, which sets off in the unit direction `heading` (or zero)."""
         self._guard = guard
-        along = sum(force * step for force, step in zip(start_force, heading, strict=True))
-        self._ceiling = 0.0 if along < -ALIGNED * start else start + LOAD_ALLOWANCE
-        """The force up to which a loaded hand may go on moving, though it is over the limit."""
-        self._easing_ticks = EASING_TICKS if start > guard.max_force and along > ALIGNED * start else 0
-        self.own_peak_force = start
-        """The peak, without a load from before that the hand promptly backed away from."""
-        # A downward force is the weight of what the hand holds. Any other is a touch that is already there.
-        self._load = min(start_force[2], 0.0)
+        start_magnitude = math.hypot(*start_force)
+        self.peak_force = start_magnitude
+        self.counted_peak_force = start_magnitude
+
+        force_along_heading = sum(force * direction for force, direction in zip(start_force, heading, strict=True))
+        pushes_into_load = force_along_heading < -ALIGNED_COSINE * start_magnitude
+        backs_away_from_load = force_along_heading > ALIGNED_COSINE * start_magnitude
+        # A loaded hand may go on moving up to this force, even where that is over the guard's limit.
+        self._tolerated_force = start_magnitude + LOAD_ALLOWANCE
+        if pushes_into_load:
+            self._tolerated_force = 0.0
+        self._unloading_ticks_left = 0
+        if start_magnitude > guard.max_force and backs_away_from_load:
+            self._unloading_ticks_left = UNLOADING_TICKS
+        # A downward force is the weight of what the hand holds. Any other force is a touch that is already there.
+        self._payload_force_z = min(start_force[2], 0.0)
 
     @property
     def overloaded(self) -> bool:
-        """Whether the motion has felt more than its limit, and so may not end as "reached"."""
-        return self.own_peak_force > self._guard.max_force
+        """Return whether the motion has felt more than its limit, and so may not end as "reached"."""
+        return self.counted_peak_force > self._guard.max_force
 
-    def trip(self, force: Triple, lag: float) -> Literal["contact", "blocked"] | None:
-        guard, magnitude = self._guard, math.hypot(*force)
-        if magnitude > self.own_peak_force:
-            self.own_peak_force = magnitude
+    def update(self, force: Triple, lag: float) -> Literal["contact", "blocked"] | None:
+        """Take one control period's readings, and return the status with which the motion must stop, if it must.
+
+        Args:
+            force: The force on the hand.
+            lag: The norm of the joints' tracking errors, in radians.
+        """
+        guard = self._guard
+        magnitude = math.hypot(*force)
+        if magnitude > self.counted_peak_force:
+            self.counted_peak_force = magnitude
             self.peak_force = max(self.peak_force, magnitude)
-        if self._easing_ticks:
-            self._easing_ticks -= 1
+        if self._unloading_ticks_left:
+            self._unloading_ticks_left -= 1
             if magnitude <= guard.max_force:
-                self._easing_ticks, self.own_peak_force = 0, magnitude
-        if magnitude > guard.max_force and magnitude > self._ceiling:
+                # The hand got free in time, so the initial load no longer counts.
+                self._unloading_ticks_left = 0
+                self.counted_peak_force = magnitude
+        if magnitude > guard.max_force and magnitude > self._tolerated_force:
             return "contact"
         if magnitude + LOAD_ALLOWANCE <= guard.max_force:
             # The load has been shed, and may not be taken up again.
-            self._ceiling = 0.0
-        if guard.touch and self._touched(guard.touch, force):
+            self._tolerated_force = 0.0
+        if guard.touch and self._has_touched(guard.touch, force):
             return "contact"
-        return "blocked" if lag > guard.max_lag else None
+        if lag > guard.max_lag:
+            return "blocked"
+        return None
 
-    def _touched(self, touch: Triple, force: Triple) -> bool:
-        (x, y, z), (felt_x, felt_y, felt_z) = touch, force
-        return x * (felt_x + x) + y * (felt_y + y) + z * (felt_z - self._load + z) < 0
+    def _has_touched(self, touch: Triple, force: Triple) -> bool:
+        """Return whether the force on the hand, less the payload's weight, more than cancels the push `touch`."""
+        push_x, push_y, push_z = touch
+        force_x, force_y, force_z = force
+        net_x = force_x + push_x
+        net_y = force_y + push_y
+        net_z = force_z - self._payload_force_z + push_z
+        return push_x * net_x + push_y * net_y + push_z * net_z < 0

@@ -1,4 +1,9 @@
-"""A home posture and a reach for an arm from a file, which states neither."""
+"""This module chooses a home posture, and measures the reach, for an arm from a URDF or MJCF file, which has neither.
+
+The home posture holds the hand above the table and points it down, with the elbow up and the joints far from their
+limits. It is picked from the solutions that inverse kinematics finds from many starting points. The random numbers
+have a fixed seed, so one file always gives the same home.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,78 +18,128 @@ from capgym.robots.panda import PANDA
 from capgym.robots.pose import DOWN, Array, Pose, about_z, floats
 from capgym.robots.rig import Mount, Rig
 
-HOME_TRIES = 60
+HOME_DISTANCE_SHARE = 0.55
+"""At home the hand is ahead of the base by this share of the arm's length."""
+HOME_HEIGHT_SHARE = 0.38
+"""At home the hand is above the base by this share of the arm's length."""
+RANDOM_GUESSES = 60
+"""Inverse kinematics is started from this many random postures."""
+GUESS_SCALE = 0.7
+"""Each random posture is scaled by this factor towards zero, which keeps it away from the joint limits."""
+HOME_ITERATIONS = 80
+"""Inverse kinematics gets this many iterations from each guess, which may be far from any solution."""
+ELBOW_HEIGHT_WEIGHT = 4
+"""A posture's score counts the height of its highest part this many times, against its joints' nearness to limits."""
+CARRYING_HEIGHT = 0.15
+"""The reach is measured with the hand this many metres above the table."""
+REACH_STEP = 0.02
+"""To measure the reach, the hand is moved from home in steps of this many metres."""
+REACH_ITERATIONS = 60
+"""Inverse kinematics gets this many iterations for each of those steps."""
+MIN_REACH = 0.1
+"""The hand is moved no further once it is within this many metres of the base."""
+NEAR_MARGIN = 0.03
+"""The stated reach begins this many metres beyond the nearest point that the hand got to."""
+FAR_SHARE = 0.95
+"""The stated reach ends at this share of the distance to the furthest point that the hand got to."""
 
 
-def with_home(arm: ArmModel, usual: Sequence[float] | None = None) -> ArmModel:
-    """The arm with a home and a reach. If it can, it takes a posture like the `usual` one."""
-    placed = _with_posture(arm, usual)
-    if placed is None or abs(placed.home[-1] - sum(arm.links[-1].limits) / 2) > math.pi / 2:
-        # The fingers are alike, so either may be the left one. This way the wrist can turn further.
-        placed = _with_posture(replace(arm, hand=_half_turned(arm.hand)), usual) or placed
-    if placed is None:
+def with_home(arm: ArmModel, preferred_posture: Sequence[float] | None = None) -> ArmModel:
+    """Return the arm with a home posture and a reach. If possible, its home resembles `preferred_posture`."""
+    homed_arm = _try_home(arm, preferred_posture)
+    if homed_arm is None or _is_wrist_far_from_centre(homed_arm):
+        # The fingers are alike, so either may be the left one. With them swapped, the wrist can turn further.
+        swapped_arm = replace(arm, hand=_half_turned(arm.hand))
+        homed_arm = _try_home(swapped_arm, preferred_posture) or homed_arm
+    if homed_arm is None:
         raise InputError(
             "within its joints' limits, the arm has no posture that points the hand down at "
             f"{_home_pose(arm).position.round(2).tolist()} in its base's frame, where x is ahead and z is up."
         )
-    return placed
+    return homed_arm
 
 
-def _span(arm: ArmModel) -> float:
-    """Metres from the shoulder to the last joint, with the arm stretched out."""
+def _is_wrist_far_from_centre(arm: ArmModel) -> bool:
+    """Return whether the last joint's home angle is more than a quarter turn from the middle of its range."""
+    middle = sum(arm.links[-1].limits) / 2
+    return abs(arm.home[-1] - middle) > math.pi / 2
+
+
+def _arm_length(arm: ArmModel) -> float:
+    """Return the metres from the shoulder to the last joint when the arm is stretched out."""
     return sum(math.hypot(*link.position) for link in arm.links[2:])
 
 
 def _home_pose(arm: ArmModel) -> Pose:
-    return Pose.of((0.55 * _span(arm), 0, 0.38 * _span(arm)), DOWN)
+    length = _arm_length(arm)
+    return Pose.of((HOME_DISTANCE_SHARE * length, 0, HOME_HEIGHT_SHARE * length), DOWN)
 
 
 def _half_turned(hand: Hand) -> Hand:
-    turn = Pose.of(quaternion=about_z(math.pi))
-    places = (turn @ Pose.of(shape.position, shape.quaternion) for shape in hand.shapes)
-    shapes = tuple(
-        replace(shape, position=tuple(place.position.tolist()), quaternion=tuple(place.quaternion.tolist()))
-        for shape, place in zip(hand.shapes, places, strict=True)
-    )
-    quaternion = tuple((Pose.of(quaternion=hand.quaternion) @ turn).quaternion.tolist())
-    # The Panda's camera has a housing, which must stay behind it.
-    return replace(hand, quaternion=quaternion, shapes=hand.shapes if hand.camera is PANDA.hand.camera else shapes)
+    """Return the hand with its tool frame turned by 180° about z."""
+    half_turn = Pose.of(quaternion=about_z(math.pi))
+    turned_frame = Pose.of(quaternion=hand.quaternion) @ half_turn
+    turned_hand = replace(hand, quaternion=tuple(turned_frame.quaternion.tolist()))
+    if hand.camera is PANDA.hand.camera:
+        # The Panda's camera has a housing, which must stay behind it. So that hand's shapes turn with the frame.
+        return turned_hand
+    # Any other hand stays where it is on the arm, so its shapes are turned back within the new frame.
+    shapes = []
+    for shape in hand.shapes:
+        pose = half_turn @ Pose.of(shape.position, shape.quaternion)
+        position = tuple(pose.position.tolist())
+        shapes.append(replace(shape, position=position, quaternion=tuple(pose.quaternion.tolist())))
+    return replace(turned_hand, shapes=tuple(shapes))
 
 
-def _with_posture(arm: ArmModel, usual: Sequence[float] | None) -> ArmModel | None:
-    """Home is a posture above the table with the hand down, the elbow up and the joints far from their limits."""
-    rig = Rig((Mount(arm),))
-    kinematics, rng = Kinematics(rig), np.random.default_rng(0)
-    span, target = _span(arm), _home_pose(arm)
-    low, high = rig.joint_limits.clip(-math.pi, math.pi)
-
-    def postures_from(guesses: list[Array]) -> list[Array]:
-        solutions = (kinematics.solve(0, target, guess, 80) for guess in guesses)
-        return [joints for joints in solutions if joints is not None and kinematics.collision(joints) is None]
+def _try_home(arm: ArmModel, preferred_posture: Sequence[float] | None) -> ArmModel | None:
+    """Return the arm with its best home posture and its reach, or None if no posture reaches the home pose."""
+    kinematics = Kinematics(Rig((Mount(arm),)))
+    home_pose = _home_pose(arm)
+    low, high = kinematics.rig.joint_limits.clip(-math.pi, math.pi)
 
     postures = []
-    if usual is not None:
-        postures = postures_from([floats((*usual[:-1], roll)) for roll in (-math.pi / 2, math.pi / 2)])
+    if preferred_posture is not None:
+        guesses = [floats((*preferred_posture[:-1], roll)) for roll in (-math.pi / 2, math.pi / 2)]
+        postures = _collision_free_solutions(kinematics, home_pose, guesses)
     if not postures:
-        postures = postures_from([0.7 * (low + (high - low) * rng.random(len(low))) for _ in range(HOME_TRIES)])
+        rng = np.random.default_rng(0)
+        guesses = [GUESS_SCALE * (low + (high - low) * rng.random(len(low))) for _ in range(RANDOM_GUESSES)]
+        postures = _collision_free_solutions(kinematics, home_pose, guesses)
     if not postures:
         return None
 
-    def comfort(joints: Array) -> float:
-        highest = max(position[2] for _, position, _ in kinematics.solids(joints))
-        return float(4 * highest / span - np.square((joints - (low + high) / 2) / (high - low) * 2).sum())
+    def score(joints: Array) -> float:
+        elbow_height = max(position[2] for _, position, _ in kinematics.solids(joints))
+        # This is 0 for a joint in the middle of its range, and 1 or -1 for one at a limit.
+        off_centre = (joints - (low + high) / 2) / (high - low) * 2
+        return float(ELBOW_HEIGHT_WEIGHT * elbow_height / _arm_length(arm) - np.square(off_centre).sum())
 
-    home = max(postures, key=comfort)
+    home = max(postures, key=score)
+    home_x = float(home_pose.position[0])
+    nearest = _last_reachable_x(kinematics, home, home_x, -REACH_STEP)
+    furthest = _last_reachable_x(kinematics, home, home_x, REACH_STEP)
+    reach = (round(nearest + NEAR_MARGIN, 2), round(FAR_SHARE * furthest, 2))
+    return replace(arm, home=tuple(home.tolist()), reach=reach)
 
-    def furthest(step: float) -> float:
-        """How far the hand gets from home along x, at carrying height."""
-        x, joints = float(target.position[0]), home
-        while (moved := kinematics.solve(0, Pose.of((x + step, 0, 0.15), DOWN), joints, 60)) is not None and x > 0.1:
-            if kinematics.collision(moved):
-                break
-            x, joints = x + step, moved
-        return x
 
-    return replace(
-        arm, home=tuple(home.tolist()), reach=(round(furthest(-0.02) + 0.03, 2), round(0.95 * furthest(0.02), 2))
-    )
+def _collision_free_solutions(kinematics: Kinematics, target: Pose, guesses: list[Array]) -> list[Array]:
+    """Solve inverse kinematics from each guess, and return the solutions in which the arm does not hit itself."""
+    solutions = []
+    for guess in guesses:
+        joints = kinematics.solve(0, target, guess, HOME_ITERATIONS)
+        if joints is not None and kinematics.collision(joints) is None:
+            solutions.append(joints)
+    return solutions
+
+
+def _last_reachable_x(kinematics: Kinematics, joints: Array, x: float, step: float) -> float:
+    """Move the hand along the x axis at carrying height, from `x` in steps of `step` metres, and return how far."""
+    while x > MIN_REACH:
+        target = Pose.of((x + step, 0, CARRYING_HEIGHT), DOWN)
+        next_joints = kinematics.solve(0, target, joints, REACH_ITERATIONS)
+        if next_joints is None or kinematics.collision(next_joints):
+            break
+        x += step
+        joints = next_joints
+    return x

@@ -1,4 +1,8 @@
-"""Arms in the frames that capgym 0.1 gave them, for reading the records and calibrations that it stored."""
+"""This module rebuilds arms in the frames that capgym 0.1 gave them, to read the records and calibrations it stored.
+
+In that version the UR5e's base frame was turned by 180°. An arm from a URDF or MJCF file had the file's world frame as
+its base frame, and a gripper that was added to it lay along the named body's z axis.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,7 +16,7 @@ from capgym.robots.arms import UR5E, arm_named, file_and_frame
 from capgym.robots.base_frame import base_frame
 from capgym.robots.home_posture import with_home
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.model_file import naming
+from capgym.robots.model_file import errors_prefixed_with
 from capgym.robots.pose import HALF_TURN, IDENTITY, Pose
 from capgym.robots.ratings import Rating, joint_rating
 from capgym.robots.rig import Mount, Rig
@@ -20,41 +24,56 @@ from capgym.robots.rig import Mount, Rig
 
 @dataclass(frozen=True, eq=False)
 class OldArm:
-    """An arm as it was modelled then."""
+    """This is an arm as capgym 0.1 modelled it.
+
+    Attributes:
+        base: The pose of the arm's present base frame in the old base frame.
+    """
 
     model: ArmModel
     base: Pose
-    """The arm's present base frame, in the old one."""
 
     def tool_in(self, present: ArmModel) -> Pose:
-        """The old tool frame, in the tool frame of the arm's present model."""
-        return (self.base @ _tool(present)).inverse() @ _tool(self.model)
+        """Return the pose of the old tool frame in the tool frame of the arm's present model."""
+        present_tool = self.base @ _tool_pose_at_zero(present)
+        return present_tool.inverse() @ _tool_pose_at_zero(self.model)
 
 
 def old_arm(name: str) -> OldArm:
-    """The UR5e was turned by 180°. A file's arm had the file's world as its base, and a gripper along a body's z."""
-    in_file = file_and_frame(name)
-    if in_file is None:
-        model = arm_named(name)
-        if model is not UR5E:
-            return OldArm(model, Pose.of())
-        links = (replace(model.links[0], quaternion=IDENTITY), *model.links[1:])
-        home = (round(model.home[0] - math.pi, 9), *model.home[1:])
-        return OldArm(replace(model, links=links, home=home), Pose.of(quaternion=HALF_TURN))
+    """Return the arm that a name stood for in capgym 0.1. It is the name of a built-in arm, FILE:BODY or FILE:SITE."""
+    location = file_and_frame(name)
+    if location is None:
+        return _old_built_in_arm(arm_named(name))
 
-    file = ArmFile(*in_file)
-    with naming(file.path):
-        ratings = {joint: _old_rating(file.model, joint) for joint in file.joints + file.fingers}
-        flange = Pose.of(file.data.xpos[file.body], file.data.xquat[file.body])
-        model = with_home(file.assemble(ratings, 0, lambda: flange))
+    file = ArmFile(*location)
+    with errors_prefixed_with(file.path):
+        ratings = {joint: _old_rating(file.model, joint) for joint in file.joints + file.finger_joints}
+        flange = Pose.of(file.data.xpos[file.end_body], file.data.xquat[file.end_body])
+        model = with_home(file.assemble(ratings, base=0, locate_flange=lambda: flange))
     return OldArm(model, base_frame(file.model, file.data, file.joints))
 
 
+def _old_built_in_arm(model: ArmModel) -> OldArm:
+    if model is not UR5E:
+        return OldArm(model, Pose.of())
+    links = (replace(model.links[0], quaternion=IDENTITY), *model.links[1:])
+    # Rounding removes the error of adding pi and subtracting it again, so that old episodes replay exactly.
+    home = (round(model.home[0] - math.pi, 9), *model.home[1:])
+    return OldArm(replace(model, links=links, home=home), Pose.of(quaternion=HALF_TURN))
+
+
 def _old_rating(model: mujoco.MjModel, joint: int) -> Rating:
-    """Of a joint's range, only the hard limits were read. The home, the reach and the tool's frame follow from them."""
-    low, high = model.jnt_range[joint].tolist() if model.jnt_limited[joint] else (-math.inf, math.inf)
-    return Rating(low, high, effort=joint_rating(model, joint, None).effort)
+    """Return a joint's limits as capgym 0.1 read them, which was without soft limits or the ranges of actuators.
+
+    The home posture, the reach and the tool frame all follow from the joints' ranges.
+    """
+    effort = joint_rating(model, joint, None).effort
+    if not model.jnt_limited[joint]:
+        return Rating(effort=effort)
+    low, high = model.jnt_range[joint].tolist()
+    return Rating(low, high, effort=effort)
 
 
-def _tool(model: ArmModel) -> Pose:
+def _tool_pose_at_zero(model: ArmModel) -> Pose:
+    """Return the pose of an arm's tool frame in its base frame, with all its joints at 0."""
     return Kinematics(Rig((Mount(model),))).pose(0, np.zeros(len(model.links)))

@@ -1,4 +1,8 @@
-"""Paths of the tool through space."""
+"""This module defines Cartesian paths for the tool: straight lines, circular arcs and polylines.
+
+A path is only geometry. The planner solves inverse kinematics along it and times it, which makes it a trajectory.
+Poses are in the base frame.
+"""
 
 import itertools
 import math
@@ -11,79 +15,106 @@ from numpy.typing import ArrayLike
 from capgym.robots.pose import Pose, floats, from_rotation_vector, norm, rotation_between, to_matrix, unit
 
 TURN_RADIUS = 0.2
-"""Metres that one radian of turning counts as, so that one speed governs moving and turning."""
+"""One radian of rotation counts as this many metres of travel, so that one speed governs both."""
 SHARP_CORNER = math.radians(20)
-"""The hand comes to rest at a corner sharper than this, and flows through a gentler one."""
+"""The hand comes to rest at a corner that is sharper than this, and moves on through a gentler one."""
+ARC_WAYPOINT_ANGLE = math.pi / 8
+"""An arc's waypoints are at most this many radians apart, so that even a small arc stays round."""
+MIN_SEGMENT_LENGTH = 1e-4
+"""A polyline skips a pose that is within this many metres of the one before it."""
 
 
 @dataclass(frozen=True)
 class Path:
-    """A pose for each fraction from 0 to 1, covered at an even rate."""
+    """This is a curve of tool poses, whose parameter is the fraction of its length from 0 to 1.
+
+    Attributes:
+        at: The function that returns the pose at a fraction.
+        length: The metres that the tool travels, or its rotation times TURN_RADIUS if that is more.
+        waypoints: The fractions that the hand must pass through exactly.
+        stops: The waypoints at which the hand comes to rest.
+    """
 
     at: Callable[[float], Pose]
     length: float
-    """Metres travelled, or the turn's worth in metres if that is more."""
-    knots: tuple[float, ...] = ()
-    """Fractions that the hand must pass through exactly."""
+    waypoints: tuple[float, ...] = ()
     stops: tuple[float, ...] = ()
-    """The knots at which it comes to rest."""
 
 
 def line(start: Pose, end: Pose, *, long_way: bool = False) -> Path:
-    """A straight line, turning evenly. With `long_way` the hand turns the other way round."""
-    shift = end.position - start.position
-    turn = rotation_between(start.quaternion, end.quaternion)
-    if long_way and norm(turn) > 0:
-        turn = turn * (1 - 2 * math.pi / norm(turn))
+    """Return the straight path between two poses, along which the hand rotates at an even rate.
 
-    def at(fraction: float) -> Pose:
-        return Pose(start.position + shift * fraction, start.quaternion).turned(turn * fraction)
+    With `long_way` the hand rotates in the opposite direction, through more than 180°.
+    """
+    translation = end.position - start.position
+    rotation = rotation_between(start.quaternion, end.quaternion)
+    if long_way and norm(rotation) > 0:
+        rotation = rotation * (1 - 2 * math.pi / norm(rotation))
 
-    return Path(at, max(norm(shift), norm(turn) * TURN_RADIUS))
+    def pose_at(fraction: float) -> Pose:
+        position = start.position + translation * fraction
+        return Pose(position, start.quaternion).turned(rotation * fraction)
+
+    return Path(pose_at, length=max(norm(translation), norm(rotation) * TURN_RADIUS))
 
 
 def arc(start: Pose, center: ArrayLike, axis: ArrayLike, angle: float, *, turn_hand: bool = True) -> Path:
-    """A turn by `angle` about `axis` through `center`."""
-    pivot, along = floats(center), unit(axis)
-    spoke = start.position - pivot
-    radius = norm(spoke - along * float(spoke @ along))
+    """Return the path that swings the tool from `start` by `angle` radians about an `axis` through `center`.
 
-    def at(fraction: float) -> Pose:
-        turn = along * (angle * fraction)
-        pose = Pose(pivot + to_matrix(from_rotation_vector(turn)) @ spoke, start.quaternion)
-        return pose.turned(turn) if turn_hand else pose
+    With `turn_hand` the hand rotates by the same angle, as if it held a door. Otherwise it keeps its orientation.
+    """
+    pivot = floats(center)
+    unit_axis = unit(axis)
+    start_offset = start.position - pivot
+    radius = norm(start_offset - unit_axis * float(start_offset @ unit_axis))
 
-    eighths = math.ceil(abs(angle) / (math.pi / 8))
-    knots = tuple(step / eighths for step in range(1, eighths))
-    return Path(at, abs(angle) * max(radius, TURN_RADIUS if turn_hand else 0.0), knots)
+    def pose_at(fraction: float) -> Pose:
+        rotation = unit_axis * (angle * fraction)
+        offset = to_matrix(from_rotation_vector(rotation)) @ start_offset
+        pose = Pose(pivot + offset, start.quaternion)
+        if turn_hand:
+            return pose.turned(rotation)
+        return pose
+
+    metres_per_radian = radius
+    if turn_hand:
+        metres_per_radian = max(radius, TURN_RADIUS)
+    segment_count = math.ceil(abs(angle) / ARC_WAYPOINT_ANGLE)
+    waypoints = tuple(index / segment_count for index in range(1, segment_count))
+    return Path(pose_at, abs(angle) * metres_per_radian, waypoints)
 
 
 def polyline(poses: Sequence[Pose]) -> Path:
-    """Straight lines through the poses in turn."""
-    kept = [poses[0]]
+    """Return the path of straight segments through the poses in turn. The hand stops at each sharp corner."""
+    distinct_poses = [poses[0]]
     for pose in poses[1:]:
-        if line(kept[-1], pose).length > 1e-4:
-            kept.append(pose)
-    legs = [line(start, end) for start, end in itertools.pairwise(kept)]
-    if not legs:
+        if line(distinct_poses[-1], pose).length > MIN_SEGMENT_LENGTH:
+            distinct_poses.append(pose)
+    segments = [line(start, end) for start, end in itertools.pairwise(distinct_poses)]
+    if not segments:
         return line(poses[0], poses[-1])
-    length = sum(leg.length for leg in legs)
-    starts = [0.0, *itertools.accumulate(leg.length / length for leg in legs[:-1])]
+    length = sum(segment.length for segment in segments)
+    waypoints = tuple(itertools.accumulate(segment.length / length for segment in segments[:-1]))
+    segment_starts = [0.0, *waypoints]
 
-    def at(fraction: float) -> Pose:
-        index = max(bisect_right(starts, fraction) - 1, 0)
-        return legs[index].at((fraction - starts[index]) * length / legs[index].length)
+    def pose_at(fraction: float) -> Pose:
+        index = max(bisect_right(segment_starts, fraction) - 1, 0)
+        segment = segments[index]
+        return segment.at((fraction - segment_starts[index]) * length / segment.length)
 
-    corners = zip(starts[1:], itertools.pairwise(legs), strict=True)
-    stops = tuple(start for start, (before, after) in corners if _bend(before, after) > SHARP_CORNER)
-    return Path(at, length, tuple(starts[1:]), stops)
+    stops = []
+    for waypoint, (before, after) in zip(waypoints, itertools.pairwise(segments), strict=True):
+        # The distance between two unit vectors is close to the angle between them, as long as that is small.
+        corner_angle = math.dist(_direction(before), _direction(after))
+        if corner_angle > SHARP_CORNER:
+            stops.append(waypoint)
+    return Path(pose_at, length, waypoints, tuple(stops))
 
 
-def _bend(before: Path, after: Path) -> float:
-    """By how much the hand's velocity, turning included, changes direction between two lines."""
-    changes = []
-    for leg in (before, after):
-        start, end = leg.at(0.0), leg.at(1.0)
-        turn = rotation_between(start.quaternion, end.quaternion) * TURN_RADIUS
-        changes.append([value / leg.length for value in (*(end.position - start.position), *turn)])
-    return math.dist(*changes)
+def _direction(segment: Path) -> list[float]:
+    """Return a straight segment's translation and rotation per metre of its length, as six numbers."""
+    start = segment.at(0.0)
+    end = segment.at(1.0)
+    translation = end.position - start.position
+    rotation = rotation_between(start.quaternion, end.quaternion) * TURN_RADIUS
+    return [component / segment.length for component in (*translation, *rotation)]

@@ -1,4 +1,12 @@
-"""From a path to a trajectory, checked whole for workspace, reach, joint limits and self-collision."""
+"""This module turns a Cartesian path, or a goal in joint space, into a timed trajectory.
+
+It does not search for a route round obstacles. It samples the path that it is given, solves inverse kinematics at each
+sample, and times the joint configurations that result, which are called knots. The whole motion is checked for the
+workspace's bounds, the arm's reach, joint limits and collisions before anything moves. A motion that fails a check is
+refused, with a reason that the policy can read.
+
+In every function, `start` holds the angles of all the rig's joints, and `speed` is the hand's top speed in m/s.
+"""
 
 import itertools
 import math
@@ -11,38 +19,52 @@ from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.paths import TURN_RADIUS, Path, line
 from capgym.robots.pose import Array, Pose, norm
+from capgym.robots.rig import Rig
 from capgym.robots.robot import Status, Trajectory
-from capgym.robots.time_parameterization import time_path
+from capgym.robots.time_parameterization import time_parameterize
 
 KNOT_SPACING = 0.03
-"""Metres between solutions of the inverse kinematics. The curve between them strays under 0.5 mm."""
+"""Inverse kinematics is solved at least every this many metres. The curve between the knots strays under 0.5 mm."""
 MAX_JOINT_STEP = 0.2
-"""Radians between knots. A longer step is halved, since it may hide a swing or a collision."""
-MIN_SPACING = 0.001
-"""Metres. Where even this step needs a joint to jump, the path crosses a singularity."""
+"""A step in which a joint moves by more radians than this is halved, since it may hide a swing or a collision."""
+MIN_KNOT_SPACING = 0.001
+"""No step is halved below this many metres. If a joint still has to jump, the path crosses a singularity."""
 RELAXING_DISTANCE = 0.3
-"""Metres of travel over which spare joints return most of the way to their home angles."""
+"""Redundant joints return most of the distance to their home angles over this many metres of travel."""
 JOINT_KNOT_SPACING = 0.05
-LONG_WAY_FROM = math.radians(60)
+"""A motion through joint space is checked at least every this many radians."""
+MIN_REVERSIBLE_ROTATION = math.radians(60)
+"""A rotation larger than this that cannot be made is tried in the opposite direction too."""
 MAX_DURATION = 300.0
-"""Seconds that one trajectory may last, which bounds its memory."""
+"""One trajectory may last this many seconds, which bounds its memory."""
 MAX_LENGTH = 30.0
-"""Metres of path, which bounds the time spent planning it."""
+"""One path may be this many metres long, which bounds the time that is spent planning it."""
 SPEED_SHARE = 0.95
-"""Of the rig's top speed. Between two knots the hand may be a little faster than on average."""
-FENCE_MARGIN = 0.002
-"""Metres kept from the fence, so that an arm which ends a little off is still inside."""
+"""Plans use this share of the rig's top speed, since between two knots the hand may be a little faster than average."""
+OBSTACLE_MARGIN = 0.002
+"""Plans keep this many metres from the table and the keep-out boxes, so an arm that ends a little off is clear."""
+BOUNDS_TOLERANCE = 1e-9
+"""The tool point may get this many metres further outside the workspace than it starts, which allows for rounding."""
+COLLISION_TOLERANCE = 1e-4
+"""A collision may get this many metres deeper than it is at the start, so that an arm which touches can still move."""
+NEAR_LIMIT = 0.02
+"""A joint that is within this many radians of its limit is named as the reason why a pose cannot be reached."""
 
 
 @dataclass(frozen=True)
 class Refusal:
+    """This says why a motion cannot be made, as a status and as words for the policy."""
+
     status: Status
     reason: str
 
 
 @dataclass(frozen=True)
 class MotionPlan:
-    """A trajectory, or a refusal, or (for a probe) the part that can be done and why the rest cannot."""
+    """This is the result of planning, which is a trajectory or a refusal.
+
+    A partial plan, which a probing motion asks for, may have both: the part that can be done, and why the rest cannot.
+    """
 
     trajectory: Trajectory | None
     refusal: Refusal | None = None
@@ -51,73 +73,265 @@ class MotionPlan:
 def plan_paths(
     kinematics: Kinematics, start: Array, paths: Mapping[int, Path], speed: float, *, partial: bool = False
 ) -> MotionPlan:
-    """Take each arm along its path, all starting and ending together."""
-    length, speed = max(path.length for path in paths.values()), min(speed, SPEED_SHARE * kinematics.rig.max_speed)
-    checks = _Checks(kinematics, start, tuple(paths))
+    """Plan to take each arm along its path, with all arms starting and ending together.
+
+    Args:
+        paths: The path for each arm that moves, by the arm's index.
+        partial: Whether to plan as far as is possible, instead of refusing a path that cannot be finished.
+    """
+    length = max(path.length for path in paths.values())
+    speed = min(speed, SPEED_SHARE * kinematics.rig.max_speed)
+    checker = _MotionChecker(kinematics, start, tuple(paths))
     if not partial:
-        ends = (checks.workspace(arm, path.at(1.0).position) for arm, path in paths.items())
-        if refusal := next(filter(None, ends), None) or _too_long(length, speed):
+        refusal = checker.check_path_ends(paths) or _check_length(length, speed)
+        if refusal:
             return MotionPlan(None, refusal)
 
-    fractions, targets, knots, refusal = _solve_along(checks, start, paths, length)
-    refusal = _too_long(fractions[-1] * length, speed) or refusal
-    if refusal and (not partial or len(knots) == 1 or refusal.status == "timeout"):
+    solved = _solve_paths(checker, start, paths, length)
+    refusal = _check_length(solved.fractions[-1] * length, speed) or solved.refusal
+    if refusal and (not partial or len(solved.knots) == 1 or refusal.status == "timeout"):
         return MotionPlan(None, refusal)
-    stops = {stop for path in paths.values() for stop in path.stops}
-    cuts = [0, *(index for index, fraction in enumerate(fractions[:-1]) if fraction in stops), len(knots) - 1]
-    distances, joints = np.array(fractions) * length, np.array(knots)
-    heights = np.min([_tip_heights(kinematics, arm, [each[arm] for each in targets]) for arm in paths], axis=0)
-    spans = [slice(first, last + 1) for first, last in itertools.pairwise(cuts)]
-    pieces = [time_path(kinematics.rig, distances[span], joints[span], heights[span], speed) for span in spans]
-    return MotionPlan(Trajectory(tuple(paths), np.concatenate(pieces)), refusal)
+    return MotionPlan(_time_paths(kinematics.rig, paths, solved, length, speed), refusal)
 
 
 def plan_lines(kinematics: Kinematics, start: Array, ends: Mapping[int, tuple[Pose, Pose]], speed: float) -> MotionPlan:
-    """Take each arm straight from one pose to another. A large turn that meets a limit goes the other way round."""
-    short = {arm: line(*poses) for arm, poses in ends.items()}
-    plan = plan_paths(kinematics, start, short, speed)
-    turning = {arm: line(*poses, long_way=True) for arm, poses in ends.items() if Pose.angle(*poses) > LONG_WAY_FROM}
-    options = [{arm: path} for arm, path in turning.items()] + ([turning] if len(turning) > 1 else [])
-    for option in options if plan.refusal and plan.refusal.status == "unreachable" else []:
-        if not (other := plan_paths(kinematics, start, short | option, speed)).refusal:
-            return other
-    return plan
+    """Plan to take each arm in a straight line between the two poses that `ends` has for it.
+
+    If that is unreachable, for example because a joint meets its limit, large rotations are tried in the opposite
+    direction: first for one arm at a time, and then for all of them.
+    """
+    direct_paths = {arm: line(*poses) for arm, poses in ends.items()}
+    direct_plan = plan_paths(kinematics, start, direct_paths, speed)
+    if not direct_plan.refusal or direct_plan.refusal.status != "unreachable":
+        return direct_plan
+
+    reversed_paths = {}
+    for arm, (start_pose, end_pose) in ends.items():
+        if start_pose.angle(end_pose) > MIN_REVERSIBLE_ROTATION:
+            reversed_paths[arm] = line(start_pose, end_pose, long_way=True)
+    alternatives = [{arm: path} for arm, path in reversed_paths.items()]
+    if len(reversed_paths) > 1:
+        alternatives.append(reversed_paths)
+    for replacements in alternatives:
+        plan = plan_paths(kinematics, start, direct_paths | replacements, speed)
+        if not plan.refusal:
+            return plan
+    return direct_plan
 
 
 def plan_joints(kinematics: Kinematics, start: Array, arm: int, target: Array, speed: float) -> MotionPlan:
-    """Take one arm straight through joint space, with its hand no faster than `speed`."""
-    own, speed = kinematics.rig.joint_slices[arm], min(speed, SPEED_SHARE * kinematics.rig.max_speed)
-    for number, (angle, low, high) in enumerate(zip(target, *kinematics.rig.joint_limits[:, own], strict=True), 1):
-        if not low <= angle <= high:
-            reason = f"joints: joint {number} turns from {low:g} to {high:g} rad, not to {angle:g}"
-            return MotionPlan(None, Refusal("unreachable", reason))
+    """Plan to take one arm in a straight line through joint space to `target`, which has only that arm's angles."""
+    rig = kinematics.rig
+    speed = min(speed, SPEED_SHARE * rig.max_speed)
+    refusal = _check_joint_limits(rig, arm, target)
+    if refusal:
+        return MotionPlan(None, refusal)
+
     end = start.copy()
-    end[own] = target
-    knots = np.linspace(start, end, math.ceil(abs(end - start).max() / JOINT_KNOT_SPACING) + 2)
-    checks = _Checks(kinematics, start, (arm,))
+    end[rig.joint_slices[arm]] = target
+    knot_count = math.ceil(abs(end - start).max() / JOINT_KNOT_SPACING) + 2
+    knots = np.linspace(start, end, knot_count)
+    checker = _MotionChecker(kinematics, start, (arm,))
     poses = [kinematics.pose(arm, joints) for joints in knots]
     for joints, pose in zip(knots[1:], poses[1:], strict=True):
-        if refusal := checks.workspace(arm, pose.position) or checks.collision(joints):
+        refusal = checker.check_bounds(arm, pose.position) or checker.check_collisions(joints)
+        if refusal:
             return MotionPlan(None, refusal)
-    # The last term gives a length to a swing of the elbow that leaves the hand where it is.
-    least = norm(knots[1] - knots[0]) * TURN_RADIUS / 2
-    steps = [max(a.distance(b), a.angle(b) * TURN_RADIUS, least) for a, b in itertools.pairwise(poses)]
-    distances = np.linspace(0, max(steps) * len(steps), len(knots))
-    if refusal := _too_long(float(distances[-1]), speed):
+
+    # This lower bound gives a length to a swing of the elbow that leaves the hand where it is.
+    min_step_length = norm(knots[1] - knots[0]) * TURN_RADIUS / 2
+    step_lengths = [
+        max(before.distance(after), before.angle(after) * TURN_RADIUS, min_step_length)
+        for before, after in itertools.pairwise(poses)
+    ]
+    # Every step is timed as if it were the longest, so that the hand is too fast in none of them.
+    distances = np.linspace(0, max(step_lengths) * len(step_lengths), len(knots))
+    refusal = _check_length(float(distances[-1]), speed)
+    if refusal:
         return MotionPlan(None, refusal)
-    heights = _tip_heights(kinematics, arm, poses)
-    return MotionPlan(Trajectory((arm,), time_path(kinematics.rig, distances, knots, heights, speed)))
+    heights = _fingertip_heights(rig, arm, poses)
+    return MotionPlan(Trajectory((arm,), time_parameterize(rig, distances, knots, heights, speed)))
 
 
-def _tip_heights(kinematics: Kinematics, arm: int, poses: list[Pose]) -> Array:
-    table, gripper = kinematics.rig.workspace.table, kinematics.rig.arms[arm].model.hand.gripper
-    if table is None:
+class _MotionChecker:
+    """This checks the poses and joint configurations of one motion.
+
+    An arm that starts out of bounds or in collision may still move, as long as that gets no worse.
+    """
+
+    def __init__(self, kinematics: Kinematics, start: Array, arms: tuple[int, ...]) -> None:
+        self.kinematics = kinematics
+        self._workspace = kinematics.rig.workspace
+        self._start_excess = {arm: self._workspace.excess(kinematics.pose(arm, start).position) for arm in arms}
+        self._start_gap = math.inf
+        self_collision = kinematics.collision(start)
+        if self_collision:
+            self._start_gap, _ = self_collision
+        self._collision_checker = None
+        if self._workspace.has_obstacles:
+            self._collision_checker = WorkspaceCollisionChecker(kinematics.rig, OBSTACLE_MARGIN)
+            self._collision_checker.begin(start, kinematics.widths)
+
+    def check_bounds(self, arm: int, position: Array) -> Refusal | None:
+        """Refuse a position of the tool point that is further outside the workspace than the arm starts."""
+        if self._workspace.excess(position) <= self._start_excess[arm] + BOUNDS_TOLERANCE:
+            return None
+        reason = f"position {_format_vector(position)} is outside the workspace ({self._workspace}, in metres)"
+        return Refusal("out_of_bounds", reason)
+
+    def check_path_ends(self, paths: Mapping[int, Path]) -> Refusal | None:
+        """Refuse the first path that ends out of bounds."""
+        for arm, path in paths.items():
+            refusal = self.check_bounds(arm, path.at(1.0).position)
+            if refusal:
+                return refusal
+        return None
+
+    def check_collisions(self, joints: Array) -> Refusal | None:
+        """Refuse a configuration in which the rig collides with itself, the table or a keep-out box."""
+        self_collision = self.kinematics.collision(joints)
+        if self_collision is not None:
+            gap, part_names = self_collision
+            if gap < self._start_gap - COLLISION_TOLERANCE:
+                return Refusal("unreachable", f"{part_names} would collide")
+        if self._collision_checker:
+            breach = self._collision_checker.breach(joints, slack=COLLISION_TOLERANCE)
+            if breach:
+                return Refusal("out_of_bounds", breach)
+        return None
+
+
+@dataclass(frozen=True)
+class _SolvedPaths:
+    """These are the samples of the paths that the arms can reach, from the start on.
+
+    Attributes:
+        fractions: How far along the paths each sample lies, from 0 to 1.
+        poses: For each sample, the pose of each moving arm's tool.
+        knots: For each sample, the angles of all the rig's joints.
+        refusal: Why the arms can go no further, or None if the last sample is the end.
+    """
+
+    fractions: list[float]
+    poses: list[dict[int, Pose]]
+    knots: list[Array]
+    refusal: Refusal | None
+
+
+def _solve_paths(checker: _MotionChecker, start: Array, paths: Mapping[int, Path], length: float) -> _SolvedPaths:
+    """Solve inverse kinematics along the paths for as far as the arms can go, and halve each step that fails."""
+    # This is a stack, with the next sample last.
+    pending = _sample_fractions(paths, length)[::-1]
+    fractions = [0.0]
+    poses = [{arm: path.at(0.0) for arm, path in paths.items()}]
+    knots = [start]
+    joints_per_fraction = np.zeros_like(start)
+    while pending:
+        step = pending[-1] - fractions[-1]
+        targets = {arm: path.at(pending[-1]) for arm, path in paths.items()}
+        result = _solve_knot(checker, targets, knots[-1], joints_per_fraction * step, step * length)
+        if not isinstance(result, Refusal):
+            joints_per_fraction = (result - knots[-1]) / step
+            fractions.append(pending.pop())
+            poses.append(targets)
+            knots.append(result)
+        elif step * length > MIN_KNOT_SPACING:
+            pending.append(fractions[-1] + step / 2)
+        else:
+            return _SolvedPaths(fractions, poses, knots, refusal=result)
+    return _SolvedPaths(fractions, poses, knots, refusal=None)
+
+
+def _sample_fractions(paths: Mapping[int, Path], length: float) -> list[float]:
+    """Return the rising fractions, after 0, at which to solve the paths: their waypoints and even steps between."""
+    waypoints = {0.0, 1.0}
+    for path in paths.values():
+        waypoints.update(path.waypoints)
+    # A path with no waypoints between its ends is also sampled in its middle, however short it is.
+    min_step_count = 1 if len(waypoints) > 2 else 2
+    fractions: list[float] = []
+    for first, last in itertools.pairwise(sorted(waypoints)):
+        distance = min((last - first) * length, MAX_LENGTH)
+        step_count = max(math.ceil(distance / KNOT_SPACING), min_step_count)
+        fractions += [first + (last - first) * step / step_count for step in range(1, step_count)]
+        fractions.append(last)
+    return fractions
+
+
+def _solve_knot(
+    checker: _MotionChecker, targets: Mapping[int, Pose], last_knot: Array, expected_change: Array, distance: float
+) -> Array | Refusal:
+    """Return joint angles near `last_knot + expected_change` that put each arm at its target, `distance` metres on."""
+    kinematics = checker.kinematics
+    joints = last_knot
+    for arm, target in targets.items():
+        refusal = checker.check_bounds(arm, target.position)
+        if refusal:
+            return refusal
+        guess = kinematics.predict(arm, joints, expected_change, distance / RELAXING_DISTANCE)
+        solution = kinematics.solve(arm, target, guess)
+        if solution is None or abs(solution - last_knot).max() > MAX_JOINT_STEP:
+            reason = _explain_unreachable(kinematics, arm, last_knot, target)
+            if len(targets) > 1:
+                reason = f"for arm {arm}, {reason}"
+            return Refusal("unreachable", reason)
+        joints = solution
+    return checker.check_collisions(joints) or joints
+
+
+def _explain_unreachable(kinematics: Kinematics, arm: int, joints: Array, target: Pose) -> str:
+    """Tell the policy why an arm cannot go on from `joints` to `target`."""
+    cause = "the arm runs out of reach"
+    joints_at_limit = kinematics.at_limit(arm, joints, within=NEAR_LIMIT)
+    if joints_at_limit:
+        cause = f"joint {joints_at_limit[0]} meets its limit"
+    position = _format_vector(target.position)
+    direction = _format_vector(target.rotation[:, 2].round(2))
+    return f"{cause} at position {position}, pointing along {direction}. Try another position or orientation"
+
+
+def _time_paths(rig: Rig, paths: Mapping[int, Path], solved: _SolvedPaths, length: float, speed: float) -> Trajectory:
+    """Time the solved samples, in sections that each run from rest to rest between the paths' stops."""
+    stops: set[float] = set()
+    heights_by_arm = []
+    for arm, path in paths.items():
+        stops.update(path.stops)
+        heights_by_arm.append(_fingertip_heights(rig, arm, [poses[arm] for poses in solved.poses]))
+    heights = np.min(heights_by_arm, axis=0)
+    distances = np.array(solved.fractions) * length
+    knots = np.array(solved.knots)
+
+    stop_indices = [index for index, fraction in enumerate(solved.fractions[:-1]) if fraction in stops]
+    sections = []
+    for first, last in itertools.pairwise([0, *stop_indices, len(knots) - 1]):
+        section = slice(first, last + 1)
+        sections.append(time_parameterize(rig, distances[section], knots[section], heights[section], speed))
+    return Trajectory(tuple(paths), np.concatenate(sections))
+
+
+def _fingertip_heights(rig: Rig, arm: int, poses: list[Pose]) -> Array:
+    """Return the metres between the table and the fingertips of a hand that points down, for each tool pose."""
+    if rig.workspace.table is None:
+        # With no known table, any height that is too great to slow the hand will do.
         return np.ones(len(poses))
-    touching = table + (gripper.tip_reach if gripper else 0.0)
-    return np.array([pose.position[2] - touching for pose in poses])
+    gripper = rig.arms[arm].model.hand.gripper
+    tip_reach = gripper.tip_reach if gripper else 0.0
+    touching_height = rig.workspace.table + tip_reach
+    return np.array([pose.position[2] - touching_height for pose in poses])
 
 
-def _too_long(length: float, speed: float) -> Refusal | None:
+def _check_joint_limits(rig: Rig, arm: int, target: Array) -> Refusal | None:
+    """Refuse angles for one arm's joints if any is beyond its limits."""
+    lows, highs = rig.joint_limits[:, rig.joint_slices[arm]]
+    for number, (angle, low, high) in enumerate(zip(target, lows, highs, strict=True), 1):
+        if not low <= angle <= high:
+            reason = f"joints: joint {number} turns from {low:g} to {high:g} rad, not to {angle:g}"
+            return Refusal("unreachable", reason)
+    return None
+
+
+def _check_length(length: float, speed: float) -> Refusal | None:
+    """Refuse a path of this many metres if it is too long, or would take too long."""
     if length > MAX_LENGTH:
         return Refusal("timeout", f"the path is {length:.3g} m long, and the limit is {MAX_LENGTH:g} m")
     if length / speed > MAX_DURATION:
@@ -125,80 +339,8 @@ def _too_long(length: float, speed: float) -> Refusal | None:
     return None
 
 
-def _place(position: Array) -> str:
-    return "[" + ", ".join(f"{round(value, 3) + 0.0:g}" for value in position.tolist()) + "]"
-
-
-class _Checks:
-    """An arm that starts in breach of a rule may still move, so long as the breach gets no worse."""
-
-    def __init__(self, kinematics: Kinematics, start: Array, arms: tuple[int, ...]) -> None:
-        self.kinematics = kinematics
-        self._workspace = kinematics.rig.workspace
-        self._excess = {arm: self._workspace.excess(kinematics.pose(arm, start).position) for arm in arms}
-        collision = kinematics.collision(start)
-        self._gap = collision[0] if collision else math.inf
-        self._fence = WorkspaceCollisionChecker(kinematics.rig, FENCE_MARGIN) if self._workspace.is_fenced else None
-        if self._fence:
-            self._fence.begin(start, kinematics.widths)
-
-    def workspace(self, arm: int, position: Array) -> Refusal | None:
-        if self._workspace.excess(position) <= self._excess[arm] + 1e-9:
-            return None
-        reason = f"position {_place(position)} is outside the workspace ({self._workspace}, in metres)"
-        return Refusal("out_of_bounds", reason)
-
-    def collision(self, joints: Array) -> Refusal | None:
-        collision = self.kinematics.collision(joints)
-        if collision is not None and collision[0] < self._gap - 1e-4:
-            return Refusal("unreachable", f"{collision[1]} would collide")
-        breach = self._fence and self._fence.breach(joints, slack=1e-4)
-        return Refusal("out_of_bounds", breach) if breach else None
-
-    def step(self, targets: Mapping[int, Pose], last: Array, change: Array, distance: float) -> Array | Refusal:
-        """The joints that bring every arm `distance` on to its target, near to `last + change`."""
-        joints = last
-        for arm, target in targets.items():
-            if refusal := self.workspace(arm, target.position):
-                return refusal
-            guess = self.kinematics.predict(arm, joints, change, distance / RELAXING_DISTANCE)
-            solved = self.kinematics.solve(arm, target, guess)
-            if solved is None or abs(solved - last).max() > MAX_JOINT_STEP:
-                stuck = self.kinematics.at_limit(arm, last, within=0.02)
-                cause = f"joint {stuck[0]} meets its limit" if stuck else "the arm runs out of reach"
-                who = f"for arm {arm}, " if len(targets) > 1 else ""
-                where = (
-                    f"at position {_place(target.position)}, pointing along {_place(target.rotation[:, 2].round(2))}"
-                )
-                return Refusal("unreachable", f"{who}{cause} {where}. Try another position or orientation")
-            joints = solved
-        return self.collision(joints) or joints
-
-
-def _solve_along(
-    checks: _Checks, start: Array, paths: Mapping[int, Path], length: float
-) -> tuple[list[float], list[dict[int, Pose]], list[Array], Refusal | None]:
-    """Fractions of the way with the poses and joints at each, as far as the arms can go, and what stopped them."""
-    marks = sorted({0.0, 1.0, *(knot for path in paths.values() for knot in path.knots)})
-    pending: list[float] = []
-    for first, last in itertools.pairwise(marks):
-        count = max(math.ceil(min((last - first) * length, MAX_LENGTH) / KNOT_SPACING), 1 if len(marks) > 2 else 2)
-        pending += [first + (last - first) * step / count for step in range(1, count)] + [last]
-    pending.reverse()
-
-    fractions, knots, slope = [0.0], [start], np.zeros_like(start)
-    poses = [{arm: path.at(0.0) for arm, path in paths.items()}]
-    while pending:
-        step = pending[-1] - fractions[-1]
-        targets = {arm: path.at(pending[-1]) for arm, path in paths.items()}
-        result = checks.step(targets, knots[-1], slope * step, step * length)
-        if not isinstance(result, Refusal):
-            slope = (result - knots[-1]) / step
-            fractions.append(pending.pop())
-            poses.append(targets)
-            knots.append(result)
-        elif step * length > MIN_SPACING:
-            pending.append(fractions[-1] + step / 2)
-        else:
-            return fractions, poses, knots, result
-    return fractions, poses, knots, None
+def _format_vector(vector: Array) -> str:
+    """Write a vector as a list with at most three decimals."""
+    # Adding 0.0 turns a negative zero into a plain one.
+    components = [f"{round(value, 3) + 0.0:g}" for value in vector.tolist()]
+    return f"[{', '.join(components)}]"

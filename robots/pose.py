@@ -1,6 +1,7 @@
-"""Rigid poses and wxyz quaternions.
+"""This module defines rigid poses, and the arithmetic of quaternions in the order w, x, y, z.
 
-The arithmetic is on plain floats: on four numbers that is many times faster than numpy or scipy.
+A rotation vector is a rotation's axis times its angle in radians. The arithmetic is done on plain floats, because on
+four numbers that is many times faster than NumPy or SciPy.
 """
 
 import math
@@ -15,68 +16,86 @@ Triple: TypeAlias = tuple[float, float, float]
 Quad: TypeAlias = tuple[float, float, float, float]
 
 IDENTITY: Quad = (1.0, 0.0, 0.0, 0.0)
+"""This quaternion is no rotation."""
 DOWN: Quad = (0.0, 0.0, 1.0, 0.0)
+"""This is a rotation by 180° about y, which is the orientation of a hand that points straight down."""
 HALF_TURN: Quad = (0.0, 0.0, 0.0, 1.0)
-"""180° about z."""
+"""This is a rotation by 180° about z."""
+_SMALL_ANGLE = 1e-12
+"""Below this many radians, a formula that would divide by the angle is replaced by its limit."""
+_PARALLEL_SINE = 1e-9
+"""Two directions are parallel if their cross product is shorter than this."""
 
 
 def floats(values: ArrayLike) -> Array:
+    """Return the values as a new array of float64."""
     return np.array(values, dtype=np.float64)
 
 
 def norm(vector: Array) -> float:
+    """Return a vector's Euclidean length."""
     return math.hypot(*vector.tolist())
 
 
 def unit(vector: ArrayLike) -> Array:
+    """Return the vector scaled to a length of 1."""
     array = floats(vector)
     return array / norm(array)
 
 
 def multiply(first: Array, second: Array) -> Array:
-    """The rotation `second` followed by `first`."""
-    w, x, y, z = first.tolist()
-    a, b, c, d = second.tolist()
+    """Return the product of two quaternions, which is the rotation `second` followed by `first`."""
+    w1, x1, y1, z1 = first.tolist()
+    w2, x2, y2, z2 = second.tolist()
     return np.array(
         [
-            w * a - x * b - y * c - z * d,
-            w * b + x * a + y * d - z * c,
-            w * c - x * d + y * a + z * b,
-            w * d + x * c - y * b + z * a,
+            w1 * w2 - x1 * x2 - y1 * y2 - z1 * z2,
+            w1 * x2 + x1 * w2 + y1 * z2 - z1 * y2,
+            w1 * y2 - x1 * z2 + y1 * w2 + z1 * x2,
+            w1 * z2 + x1 * y2 - y1 * x2 + z1 * w2,
         ]
     )
 
 
 def conjugate(quaternion: Array) -> Array:
+    """Return a quaternion's conjugate, which is the inverse rotation."""
     w, x, y, z = quaternion.tolist()
     return np.array([w, -x, -y, -z])
 
 
 def from_rotation_vector(vector: Array) -> Array:
+    """Return the quaternion of a rotation vector."""
     x, y, z = vector.tolist()
     angle = math.hypot(x, y, z)
-    scale = math.sin(angle / 2) / angle if angle > 1e-12 else 0.5
+    scale = 0.5
+    if angle > _SMALL_ANGLE:
+        scale = math.sin(angle / 2) / angle
     return np.array([math.cos(angle / 2), x * scale, y * scale, z * scale])
 
 
 def to_rotation_vector(quaternion: Array) -> Array:
-    """Axis times angle, the short way round."""
+    """Return the rotation vector of a quaternion, with an angle of at most 180°."""
     w, x, y, z = quaternion.tolist()
-    sine = math.hypot(x, y, z)
-    scale = math.copysign(2 * math.atan2(sine, abs(w)) / sine if sine > 1e-12 else 2.0, w)
+    half_angle_sine = math.hypot(x, y, z)
+    scale = 2.0
+    if half_angle_sine > _SMALL_ANGLE:
+        scale = 2 * math.atan2(half_angle_sine, abs(w)) / half_angle_sine
+    scale = math.copysign(scale, w)
     return np.array([x * scale, y * scale, z * scale])
 
 
 def rotation_between(start: Array, end: Array) -> Array:
-    """The rotation vector, in the base frame, that turns `start` into `end`."""
+    """Return the rotation vector, in the parent frame, that turns the quaternion `start` into `end`."""
     return to_rotation_vector(multiply(end, conjugate(start)))
 
 
 def about_z(angle: float) -> Array:
+    """Return the quaternion of a rotation by `angle` radians about the z axis."""
     return np.array([math.cos(angle / 2), 0.0, 0.0, math.sin(angle / 2)])
 
 
 def to_matrix(quaternion: Array) -> Array:
+    """Return the 3 x 3 rotation matrix of a unit quaternion."""
     w, x, y, z = quaternion.tolist()
     return np.array(
         [
@@ -88,67 +107,85 @@ def to_matrix(quaternion: Array) -> Array:
 
 
 def from_matrix(matrix: Array) -> Array:
+    """Return the unit quaternion of a 3 x 3 rotation matrix."""
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = matrix.tolist()
-    # Each row is the quaternion times one of its own components: take the best conditioned.
+    # Each row is the quaternion times four times one of its components. The largest of those is the best conditioned.
     rows = [
         [1 + xx + yy + zz, zy - yz, xz - zx, yx - xy],
         [zy - yz, 1 + xx - yy - zz, xy + yx, xz + zx],
         [xz - zx, xy + yx, 1 - xx + yy - zz, yz + zy],
         [yx - xy, xz + zx, yz + zy, 1 - xx - yy + zz],
     ]
-    return unit(rows[max(range(4), key=lambda index: rows[index][index])])
+    best_row = max(range(4), key=lambda index: rows[index][index])
+    return unit(rows[best_row])
 
 
 def canonical(quaternion: Array) -> Array:
-    """Of q and -q, the one whose largest component is positive, so that equal rotations print alike."""
-    return quaternion if max(quaternion.tolist(), key=abs) > 0 else -quaternion
+    """Return whichever of q and -q has a positive largest component, so that equal rotations print alike."""
+    if max(quaternion.tolist(), key=abs) > 0:
+        return quaternion
+    return -quaternion
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Pose:
-    """A position in metres and a unit wxyz quaternion."""
+    """This is the position and orientation of a frame in a parent frame, which is usually the robot's base frame.
+
+    Attributes:
+        position: The frame's origin, in metres.
+        quaternion: The frame's orientation, as a unit quaternion in the order w, x, y, z.
+    """
 
     position: Array
     quaternion: Array
 
     @classmethod
     def of(cls, position: ArrayLike = (0.0, 0.0, 0.0), quaternion: ArrayLike = IDENTITY) -> "Pose":
+        """Make a pose from any sequences of numbers. They are copied, and the quaternion is normalized."""
         return cls(floats(position), unit(quaternion))
 
     @classmethod
     def looking_at(cls, position: ArrayLike, target: ArrayLike, up: ArrayLike = (0.0, 0.0, 1.0)) -> "Pose":
-        """A camera's pose: z towards `target`, x to the right of the picture and y down it."""
+        """Return a camera's pose, with z towards `target`, x to the right of the picture and y down it."""
         forward = unit(floats(target) - floats(position))
         right = np.cross(forward, floats(up))
-        if norm(right) < 1e-9:
+        if norm(right) < _PARALLEL_SINE:
+            # The camera looks along `up`, so the x axis has to stand in for it.
             right = np.cross(forward, (1.0, 0.0, 0.0))
         right = unit(right)
-        return cls(floats(position), from_matrix(np.column_stack([right, np.cross(forward, right), forward])))
+        down = np.cross(forward, right)
+        return cls(floats(position), from_matrix(np.column_stack([right, down, forward])))
 
     @property
     def rotation(self) -> Array:
+        """Return the rotation matrix, whose columns are this frame's axes in the parent frame."""
         return to_matrix(self.quaternion)
 
     def shifted(self, offset: ArrayLike) -> "Pose":
+        """Return this pose moved by an offset that is given in the parent frame."""
         return Pose(self.position + floats(offset), self.quaternion)
 
     def turned(self, rotation_vector: Array) -> "Pose":
-        """Turned in place, about an axis of the base frame."""
+        """Return this pose rotated about its origin, by a rotation vector that is given in the parent frame."""
         return Pose(self.position, multiply(from_rotation_vector(rotation_vector), self.quaternion))
 
     def apply(self, points: Array) -> Array:
-        """Points of this frame, in the parent frame."""
-        moved: Array = points @ self.rotation.T + self.position
-        return moved
+        """Transform one point, or an N x 3 array of them, from this frame into the parent frame."""
+        transformed: Array = points @ self.rotation.T + self.position
+        return transformed
 
     def inverse(self) -> "Pose":
+        """Return the pose of the parent frame in this frame."""
         return Pose(-(self.position @ self.rotation), conjugate(self.quaternion))
 
     def __matmul__(self, other: "Pose") -> "Pose":
+        """Transform a pose that is given in this frame into the parent frame."""
         return Pose(self.apply(other.position), multiply(self.quaternion, other.quaternion))
 
     def distance(self, other: "Pose") -> float:
+        """Return the metres between the two poses' positions."""
         return norm(self.position - other.position)
 
     def angle(self, other: "Pose") -> float:
+        """Return the radians, from 0 to pi, between the two poses' orientations."""
         return norm(rotation_between(self.quaternion, other.quaternion))

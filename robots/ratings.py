@@ -1,4 +1,8 @@
-"""What a URDF or MJCF file lets a joint do: its range, speed, acceleration and effort."""
+"""This module reads a joint's rating from a URDF or MJCF file: its limits on position, speed, acceleration and effort.
+
+A file may state limits in several places, such as the joint, its actuators and a URDF's safety controller. The
+strictest one counts. Joints and actuators are given by their ids in the compiled MuJoCo model.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,15 +13,21 @@ import numpy as np
 
 from capgym.errors import InputError
 
-UNSTATED = (0.0, -1.0)
-"""What exporters write for a speed or an effort that they do not know."""
+UNSTATED_VALUES = (0.0, -1.0)
+"""Exporters write one of these for a speed or an effort that they do not know."""
 MIN_VELOCITY = 1e-3
-"""rad/s or m/s. A slower joint would take hours over one motion, so the number is in some other unit."""
+"""A joint slower than this, in rad/s or m/s, would take hours over one motion, so the number is in some other unit."""
 
 
 @dataclass(frozen=True)
 class Rating:
-    """A joint's limits, in radians or metres. Each is infinite where the file states none."""
+    """These are a joint's limits, in radians or metres and in seconds. Each is infinite where the file states none.
+
+    Attributes:
+        low: The lowest position.
+        high: The highest position.
+        effort: The largest torque in N·m, or for a sliding joint the largest force in newtons.
+    """
 
     low: float = -math.inf
     high: float = math.inf
@@ -26,29 +36,33 @@ class Rating:
     effort: float = math.inf
 
     def narrowed(self, other: "Rating") -> "Rating":
-        """The stricter of the two in each respect."""
+        """Return the rating that has the stricter of the two limits in each respect."""
         return Rating(
-            max(self.low, other.low),
-            min(self.high, other.high),
-            min(self.velocity, other.velocity),
-            min(self.acceleration, other.acceleration),
-            min(self.effort, other.effort),
+            low=max(self.low, other.low),
+            high=min(self.high, other.high),
+            velocity=min(self.velocity, other.velocity),
+            acceleration=min(self.acceleration, other.acceleration),
+            effort=min(self.effort, other.effort),
         )
 
 
-def joint_rating(model: mujoco.MjModel, joint: int, urdf: Element | None) -> Rating:
-    """The strictest of what the joint, its actuators and its <joint> element in a URDF state."""
-    name, rating = model.joint(joint).name, Rating()
+def joint_rating(model: mujoco.MjModel, joint: int, urdf_element: Element | None) -> Rating:
+    """Return the strictest limits that a joint, its actuators, and its <joint> element in a URDF (if any) state."""
+    name = model.joint(joint).name
+    rating = Rating()
     if model.jnt_limited[joint]:
-        rating = Rating(*model.jnt_range[joint].tolist())
-    if urdf is not None:
-        rating = rating.narrowed(_urdf_rating(urdf, name))
+        low, high = model.jnt_range[joint].tolist()
+        rating = Rating(low, high)
+    if urdf_element is not None:
+        rating = rating.narrowed(_urdf_rating(urdf_element, name))
     elif model.jnt_actfrclimited[joint]:
-        rating = rating.narrowed(Rating(effort=_size(model.jnt_actfrcrange[joint].tolist())))
-    drives = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT) & (model.actuator_trnid[:, 0] == joint)
-    for actuator in np.flatnonzero(drives).tolist():
-        rating = rating.narrowed(_actuator_rating(model, actuator))
+        rating = rating.narrowed(Rating(effort=_symmetric_limit(model.jnt_actfrcrange[joint].tolist())))
+    drives_joint = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT) & (model.actuator_trnid[:, 0] == joint)
+    for actuator in np.flatnonzero(drives_joint).tolist():
+        rating = rating.narrowed(_force_range_rating(model, actuator))
+        rating = rating.narrowed(_control_range_rating(model, actuator))
     rating = rating.narrowed(Rating(effort=_tendon_effort(model, joint)))
+
     if rating.low >= rating.high:
         raise InputError(f'the limits of the joint "{name}" leave it no travel. Give it its true lower and upper ones.')
     if rating.velocity < MIN_VELOCITY:
@@ -56,78 +70,123 @@ def joint_rating(model: mujoco.MjModel, joint: int, urdf: Element | None) -> Rat
     return rating
 
 
-def _urdf_rating(joint: Element, name: str) -> Rating:
-    """MuJoCo keeps neither a URDF's speeds nor its soft limits."""
-
-    def number(tag: str, attribute: str, default: float) -> float:
-        element = joint.find(tag)
-        text = None if element is None else element.get(attribute)
-        if text is None or not text.strip():
-            return default
-        try:
-            value = float(text)
-        except ValueError:
-            value = math.nan
-        if math.isnan(value):
-            raise InputError(f'the {attribute} of the joint "{name}" must be a number, got {text[:40]!r}.')
-        return value
-
-    def size(attribute: str) -> float:
-        value = number("limit", attribute, math.inf)
-        if value < 0 and value not in UNSTATED:
-            raise InputError(f'the {attribute} of the joint "{name}" must not be negative, got {value:g}.')
-        return math.inf if value in UNSTATED else value
-
-    acceleration = min(size("acceleration"), size("drake:acceleration"), size("deceleration"))
-    rating = Rating(velocity=size("velocity"), acceleration=acceleration, effort=size("effort"))
+def _urdf_rating(joint: Element, joint_name: str) -> Rating:
+    """Read the limits in a URDF's <joint> element, since MuJoCo keeps neither its speeds nor its soft limits."""
+    limit = joint.find("limit")
+    acceleration = min(
+        _read_magnitude(limit, "acceleration", joint_name),
+        _read_magnitude(limit, "drake:acceleration", joint_name),
+        _read_magnitude(limit, "deceleration", joint_name),
+    )
+    rating = Rating(
+        velocity=_read_magnitude(limit, "velocity", joint_name),
+        acceleration=acceleration,
+        effort=_read_magnitude(limit, "effort", joint_name),
+    )
     if joint.get("type") == "continuous":
         return rating
-    rating = rating.narrowed(Rating(number("limit", "lower", -math.inf), number("limit", "upper", math.inf)))
-    soft = Rating(
-        number("safety_controller", "soft_lower_limit", -math.inf),
-        number("safety_controller", "soft_upper_limit", math.inf),
+
+    hard_limits = Rating(
+        low=_read_number(limit, "lower", joint_name, default=-math.inf),
+        high=_read_number(limit, "upper", joint_name, default=math.inf),
     )
-    # Exporters write two zeros for no soft limits.
-    return rating if soft.low == soft.high == 0 else rating.narrowed(soft)
+    rating = rating.narrowed(hard_limits)
+    safety_controller = joint.find("safety_controller")
+    soft_limits = Rating(
+        low=_read_number(safety_controller, "soft_lower_limit", joint_name, default=-math.inf),
+        high=_read_number(safety_controller, "soft_upper_limit", joint_name, default=math.inf),
+    )
+    # Exporters write two zeros for a joint that has no soft limits.
+    if soft_limits.low == 0 and soft_limits.high == 0:
+        return rating
+    return rating.narrowed(soft_limits)
 
 
-def _actuator_rating(model: mujoco.MjModel, actuator: int) -> Rating:
-    """Its range of force, and its range of control: a torque for a motor, and an angle or a speed for a servo."""
-    gear, gain = float(model.actuator_gear[actuator, 0]), float(model.actuator_gainprm[actuator, 0])
-    rating = Rating()
-    if not gear:
-        return rating
-    if model.actuator_forcelimited[actuator]:
-        rating = Rating(effort=_size((model.actuator_forcerange[actuator] * gear).tolist()))
-    if not model.actuator_ctrllimited[actuator] or model.actuator_gaintype[actuator] != mujoco.mjtGain.mjGAIN_FIXED:
-        return rating
-    controls = model.actuator_ctrlrange[actuator]
-    integrates = model.actuator_dyntype[actuator] == mujoco.mjtDyn.mjDYN_INTEGRATOR
-    if model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE:
-        return rating if integrates else rating.narrowed(Rating(effort=_size((controls * gain * gear).tolist())))
-    offset, stiffness, damping = model.actuator_biasprm[actuator, :3].tolist()
-    ends = sorted((controls / gear).tolist())
-    if not offset and stiffness == -gain:
-        return rating.narrowed(Rating(velocity=_size(ends)) if integrates else Rating(*ends))
-    if not offset and not stiffness and damping == -gain:
-        return rating.narrowed(Rating(velocity=_size(ends)))
-    return rating
+def _read_number(element: Element | None, attribute: str, joint_name: str, default: float) -> float:
+    """Return an attribute's value, or `default` if the element or the attribute is missing or blank."""
+    if element is None:
+        return default
+    text = element.get(attribute, "")
+    if not text.strip():
+        return default
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if math.isnan(value):
+        raise InputError(f'the {attribute} of the joint "{joint_name}" must be a number, got {text[:40]!r}.')
+    return value
+
+
+def _read_magnitude(limit: Element | None, attribute: str, joint_name: str) -> float:
+    """Return a speed, an acceleration or an effort from a <limit> element, or infinity if it is not stated."""
+    value = _read_number(limit, attribute, joint_name, default=math.inf)
+    if value in UNSTATED_VALUES:
+        return math.inf
+    if value < 0:
+        raise InputError(f'the {attribute} of the joint "{joint_name}" must not be negative, got {value:g}.')
+    return value
+
+
+def _force_range_rating(model: mujoco.MjModel, actuator: int) -> Rating:
+    """Return the limit that an actuator's force range puts on its joint's effort."""
+    gear = float(model.actuator_gear[actuator, 0])
+    if not gear or not model.actuator_forcelimited[actuator]:
+        return Rating()
+    return Rating(effort=_symmetric_limit((model.actuator_forcerange[actuator] * gear).tolist()))
+
+
+def _control_range_rating(model: mujoco.MjModel, actuator: int) -> Rating:
+    """Return what an actuator's control range limits: a motor's effort, or a servo's position or speed."""
+    gear = float(model.actuator_gear[actuator, 0])
+    has_fixed_gain = model.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_FIXED
+    if not gear or not model.actuator_ctrllimited[actuator] or not has_fixed_gain:
+        return Rating()
+    gain = float(model.actuator_gainprm[actuator, 0])
+    control_range = model.actuator_ctrlrange[actuator]
+    # Such a control is the rate at which the command changes, and not the command itself.
+    is_integrated = model.actuator_dyntype[actuator] == mujoco.mjtDyn.mjDYN_INTEGRATOR
+
+    is_motor = model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE
+    if is_motor and is_integrated:
+        return Rating()
+    if is_motor:
+        return Rating(effort=_symmetric_limit((control_range * gain * gear).tolist()))
+
+    # MuJoCo's force is gain * control + constant_bias + position_bias * position + velocity_bias * velocity.
+    constant_bias, position_bias, velocity_bias = model.actuator_biasprm[actuator, :3].tolist()
+    is_position_servo = not constant_bias and position_bias == -gain
+    is_velocity_servo = not constant_bias and not position_bias and velocity_bias == -gain
+    low, high = sorted((control_range / gear).tolist())
+    if is_position_servo and not is_integrated:
+        return Rating(low, high)
+    if is_position_servo or is_velocity_servo:
+        return Rating(velocity=_symmetric_limit([low, high]))
+    return Rating()
 
 
 def _tendon_effort(model: mujoco.MjModel, joint: int) -> float:
-    """The joint's share of an actuator that pulls a fixed tendon, as one does that drives both fingers of a hand."""
+    """Return a joint's share of the actuators that pull fixed tendons, such as one that drives both fingers of a hand.
+
+    The result is infinite if no such actuator with a force range acts on the joint.
+    """
     efforts = []
-    pulling = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON) & model.actuator_forcelimited
-    for actuator in np.flatnonzero(pulling):
+    pulls_tendon = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON) & model.actuator_forcelimited
+    for actuator in np.flatnonzero(pulls_tendon):
         tendon = model.actuator_trnid[actuator, 0]
-        path = slice(model.tendon_adr[tendon], model.tendon_adr[tendon] + model.tendon_num[tendon])
-        is_own = (model.wrap_type[path] == mujoco.mjtWrap.mjWRAP_JOINT) & (model.wrap_objid[path] == joint)
-        share = model.wrap_prm[path][is_own].sum() * model.actuator_gear[actuator, 0]
+        first_wrap = model.tendon_adr[tendon]
+        wraps = slice(first_wrap, first_wrap + model.tendon_num[tendon])
+        is_this_joint = (model.wrap_type[wraps] == mujoco.mjtWrap.mjWRAP_JOINT) & (model.wrap_objid[wraps] == joint)
+        coefficient = model.wrap_prm[wraps][is_this_joint].sum()
+        share = coefficient * model.actuator_gear[actuator, 0]
         if share:
-            efforts.append(_size((model.actuator_forcerange[actuator] * share).tolist()))
+            efforts.append(_symmetric_limit((model.actuator_forcerange[actuator] * share).tolist()))
     return sum(efforts) or math.inf
 
 
-def _size(ends: list[float]) -> float:
-    """What a range allows in both directions. An end at 0 belongs to a drive that only pulls, and does not count."""
-    return min((abs(end) for end in ends if end), default=math.inf)
+def _symmetric_limit(range_ends: list[float]) -> float:
+    """Return the magnitude that a range allows in both directions.
+
+    An end at 0 belongs to a drive that only pulls, and does not count.
+    """
+    return min((abs(end) for end in range_ends if end), default=math.inf)

@@ -1,4 +1,8 @@
-"""The one interface through which primitives reach a robot, simulated or real."""
+"""This module defines `Robot`, the one interface through which primitives reach a robot, simulated or real.
+
+Primitives are the functions, such as `move_to`, that a policy's code calls. An arm is named by its index in the rig.
+Poses and wrenches are in the base frame of the first arm.
+"""
 
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
@@ -9,20 +13,31 @@ from capgym.robots.pose import Array, Pose
 from capgym.robots.rig import Rig
 
 CONTROL_PERIOD = 0.01
-"""Seconds between a trajectory's setpoints, and between two checks of its guard."""
+"""This many seconds lie between two setpoints of a trajectory, and between two checks of its guard."""
 
 Status: TypeAlias = Literal["reached", "contact", "blocked", "unreachable", "out_of_bounds", "timeout", "stopped"]
+"""A status says how a motion ended, or why it was refused."""
 
 
 @dataclass(frozen=True, eq=False)
 class GripperState:
+    """This is the gap between a gripper's fingers, in metres, and whether they are squeezing something."""
+
     width: float
     holding: bool
 
 
 @dataclass(frozen=True, eq=False)
 class ArmState:
-    """What an arm senses. The wrench is the world's on the hand, in the base frame, about the tool point."""
+    """This is what one arm senses at one time.
+
+    Attributes:
+        joints: The angles of this arm's joints, in radians.
+        pose: The pose of the tool frame, which lies between the fingertips.
+        force: The force that the world exerts on the hand, in newtons.
+        torque: The torque that the world exerts on the hand about the tool point, in N·m.
+        gripper: The gripper's state, or None if the hand has no gripper.
+    """
 
     joints: Array
     pose: Pose
@@ -33,56 +48,68 @@ class ArmState:
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """Setpoints for all of a rig's joints, one row each control period. Only `arms` follow them."""
+    """This is a timed sequence of joint setpoints.
+
+    Attributes:
+        arms: The arms that follow the setpoints. Any other arm stands still.
+        joints: The angles of ALL the rig's joints in radians, with one row for each control period.
+    """
 
     arms: tuple[int, ...]
     joints: Array
 
     @property
     def duration(self) -> float:
+        """Return the seconds from the first setpoint to the last."""
         return (len(self.joints) - 1) * CONTROL_PERIOD
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a trajectory ended, with the largest force that each of its arms felt.
+    """This says how the execution of a trajectory ended.
 
-    With "reached", none is over the guard's limit, and a load from before that an arm backed away from is left out.
+    Attributes:
+        peak_forces: The largest force that each of the trajectory's arms felt, in newtons. With "reached", none is
+            over the guard's limit, and an initial load that an arm backed away from is left out.
+        reason: An explanation in words, where the status alone does not say enough.
     """
 
     status: Status
     peak_forces: tuple[float, ...]
     reason: str = ""
-    """In words, where the status alone would not tell."""
 
 
 class Robot(Protocol):
-    """One or more arms with their cameras. All that it reports, a real robot can sense."""
+    """This is one or more arms with their cameras. It reports only what a real robot can sense."""
 
     @property
-    def rig(self) -> Rig: ...
+    def rig(self) -> Rig:
+        """Return the description of the arms, the cameras and the workspace."""
 
     @property
     def time(self) -> float:
-        """Seconds since the episode began."""
+        """Return the seconds since the episode began."""
 
-    def state(self, arm: int) -> ArmState: ...
+    def state(self, arm: int) -> ArmState:
+        """Return what an arm senses now."""
 
     def execute(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None = None) -> Outcome:
         """Follow a trajectory that starts where the arms are, until it ends or its guard trips.
 
-        One that starts elsewhere or breaks a joint's limits is an InputError, and moves nothing.
+        A trajectory that starts elsewhere or breaks a joint's limits raises an InputError, and nothing moves.
         """
 
     def grip(self, arm: int, width: float, force: float) -> GripperState:
-        """Move the fingers towards `width`, with at most `force`, and keep pressing if they are stopped."""
+        """Move the fingers towards a gap of `width` metres with at most `force` newtons. If stopped, they press on."""
 
-    def wait(self, seconds: float) -> None: ...
+    def wait(self, seconds: float) -> None:
+        """Let time pass while the arms hold their positions."""
 
     def stop(self) -> None:
         """End the running motion, and every later one, as "stopped". Any thread may call this."""
 
-    def capture(self, camera: str) -> Frame: ...
+    def capture(self, camera: str) -> Frame:
+        """Return an RGB-D frame from the camera that has this name."""
 
     def picture(self, camera: str) -> Array:
-        """The colours of `capture` alone."""
+        """Return only the colour image that `capture` would give."""

@@ -1,1 +1,1 @@
-"""The MuJoCo robot and its cameras."""
+"""This package implements the `Robot` interface in MuJoCo, with simulated servos, grippers, sensors and cameras."""

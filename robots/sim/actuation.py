@@ -1,4 +1,8 @@
-"""The motors, sensors and contact settings that turn a rig's bodies into a working robot."""
+"""This module adds the motors, sensors and contact settings that turn a rig's bodies into a working MuJoCo robot.
+
+Every joint gets a position servo, every gripper gets one servo that drives both fingers, and every hand gets a
+force-torque sensor.
+"""
 
 import mujoco
 
@@ -6,23 +10,38 @@ from capgym.robots import mjcf
 from capgym.robots.rig import Rig
 
 TIMESTEP = 0.002
+"""One physics step takes this many seconds."""
 SATURATION_ERROR = 0.014
-"""Radians of error at which a joint's servo gives its full torque. It sets the stiffness."""
+"""A joint's servo gives its full torque at an error of this many radians, which sets its stiffness."""
 SERVO_LAG = 0.04
-"""Seconds: each servo's damping over its stiffness, close to critical for the heaviest joint."""
+"""This is each servo's damping over its stiffness, in seconds. It damps the heaviest joint almost critically."""
 GRIP_STIFFNESS = 4000.0
-"""N/m of error in the gap."""
+"""A gripper's servo pushes with this many newtons for each metre of error in the gap."""
 FINGER_DAMPING = 40.0
+"""Each finger's joint, and the gripper's servo, has this damping in N·s/m."""
 FINGER_ROTOR_MASS = 0.2
-PAD_FRICTION = (1.0, 0.01, 0.0001)
+"""The gripper's geared motor adds this many kilograms of inertia to each finger."""
+FINGER_FRICTION = (1.0, 0.01, 0.0001)
+"""These are the fingers' coefficients of sliding, torsional and rolling friction."""
+FINGER_CONTACT_DIMENSIONS = 4
+"""With this `condim`, a finger's contacts also resist twisting, so a pinched object does not spin freely."""
 WRIST_STIFFNESS = 20000.0
+"""The wrist flexes along the tool's axis with this stiffness, in N/m.
+
+A perfectly rigid arm would meet the table with over 100 N at 3 cm/s, before any force limit could stop it.
+"""
 WRIST_DAMPING = 120.0
-"""N/m and N·s/m by which the structure flexes along the tool's axis. A perfectly rigid arm would
-meet the table with over 100 N at 3 cm/s, before any guard could act."""
+"""That flex has this damping, in N·s/m."""
+STIFFEST_SOLREF = (2 * TIMESTEP, 1.0)
+"""This time constant and damping ratio give the stiffest constraint that MuJoCo keeps stable."""
+CONTACT_SOLREF = (0.006, 1.0)
+"""Contacts have this time constant in seconds and this damping ratio, which make them stiffer than MuJoCo's default."""
+CONTACT_SOLIMP = (0.95, 0.99, 0.001, 0.5, 2.0)
+"""Contacts have this impedance curve, with which they penetrate less than with MuJoCo's default."""
 
 
 def physics_spec(rig: Rig) -> mujoco.MjSpec:
-    """A model that holds the rig, ready for a scene to be added."""
+    """Return a model specification that holds the actuated rig, and is ready for a scene to be added."""
     spec = mjcf.new_spec()
     spec.option.timestep = TIMESTEP
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
@@ -31,53 +50,65 @@ def physics_spec(rig: Rig) -> mujoco.MjSpec:
     spec.option.impratio = 10.0
     # By default the larger friction of two surfaces wins, and nothing could be slippery.
     spec.option.fricmix = mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC
-    spec.default.geom.solref = (0.006, 1.0)
-    spec.default.geom.solimp = (0.95, 0.99, 0.001, 0.5, 2.0)
+    spec.default.geom.solref = CONTACT_SOLREF
+    spec.default.geom.solimp = CONTACT_SOLIMP
 
     for arm, mount in enumerate(rig.arms):
         mjcf.add_arm(spec, arm, mount)
-        flex = spec.body(mjcf.part_name(arm, "hand")).add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE)
-        flex.stiffness[0], flex.damping[0] = WRIST_STIFFNESS, WRIST_DAMPING
-        for name in mjcf.finger_joint_names(rig, arm):
-            joint = spec.joint(name)
-            joint.armature, joint.damping[0], joint.solref_limit = (
-                FINGER_ROTOR_MASS,
-                FINGER_DAMPING,
-                (2 * TIMESTEP, 1.0),
-            )
-            for geom in spec.body(name).geoms:
-                geom.condim, geom.friction = 4, PAD_FRICTION
+        wrist_flex = spec.body(mjcf.part_name(arm, "hand")).add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE)
+        wrist_flex.stiffness[0] = WRIST_STIFFNESS
+        wrist_flex.damping[0] = WRIST_DAMPING
+        for finger_name in mjcf.finger_joint_names(rig, arm):
+            _configure_finger(spec, finger_name)
     add_controller(spec, rig)
     return spec
 
 
 def add_controller(spec: mujoco.MjSpec, rig: Rig) -> None:
-    """Servos and sensors, for arms whose bodies and joints are named as `mjcf.add_arm` names them."""
-    # By default MuJoCo answers a blow-up by resetting the scene, and the episode would go on unaware.
+    """Add servos and sensors to a model whose arms have the names that `mjcf.add_arm` gives them."""
+    # By default MuJoCo resets the scene when the simulation diverges, and the episode would go on unaware.
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
     for arm, mount in enumerate(rig.arms):
         for name, link in zip(mjcf.joint_names(rig, arm), mount.model.links, strict=True):
-            stiffness, joint = link.max_torque / SATURATION_ERROR, spec.joint(name)
-            joint.actfrcrange, joint.actgravcomp = (-link.max_torque, link.max_torque), True
-            _add_servo(spec, name, name, stiffness, stiffness * SERVO_LAG)
-        for kind, sensor in (
-            ("force", mujoco.mjtSensor.mjSENS_FORCE),
-            ("torque", mujoco.mjtSensor.mjSENS_TORQUE),
-        ):
-            spec.add_sensor(
-                name=mjcf.part_name(arm, kind),
-                type=sensor,
-                objtype=mujoco.mjtObj.mjOBJ_SITE,
-                objname=mjcf.part_name(arm, "tool"),
-            )
-    # Grippers come last, so that the arms' servos are one contiguous run of controls.
+            joint = spec.joint(name)
+            joint.actfrcrange = (-link.max_torque, link.max_torque)
+            # The motor supplies the gravity compensation, which therefore counts against its torque limit.
+            joint.actgravcomp = True
+            stiffness = link.max_torque / SATURATION_ERROR
+            _add_servo(spec, name, joint=name, stiffness=stiffness, damping=stiffness * SERVO_LAG)
+        _add_tool_sensor(spec, arm, "force", mujoco.mjtSensor.mjSENS_FORCE)
+        _add_tool_sensor(spec, arm, "torque", mujoco.mjtSensor.mjSENS_TORQUE)
+    # The grippers come last, so that the arms' servos are one contiguous run of controls.
     for arm, mount in enumerate(rig.arms):
         if mount.model.hand.gripper:
             _add_gripper(spec, rig, arm, mount.model.hand.gripper.max_force)
 
 
+def _configure_finger(spec: mujoco.MjSpec, name: str) -> None:
+    """Set the dynamics of the finger joint that has this name, and the friction of its body."""
+    joint = spec.joint(name)
+    joint.armature = FINGER_ROTOR_MASS
+    joint.damping[0] = FINGER_DAMPING
+    joint.solref_limit = STIFFEST_SOLREF
+    for geom in spec.body(name).geoms:
+        geom.condim = FINGER_CONTACT_DIMENSIONS
+        geom.friction = FINGER_FRICTION
+
+
+def _add_tool_sensor(spec: mujoco.MjSpec, arm: int, name: str, sensor_type: mujoco.mjtSensor) -> None:
+    spec.add_sensor(
+        name=mjcf.part_name(arm, name),
+        type=sensor_type,
+        objtype=mujoco.mjtObj.mjOBJ_SITE,
+        objname=mjcf.part_name(arm, "tool"),
+    )
+
+
 def _add_servo(spec: mujoco.MjSpec, name: str, joint: str, stiffness: float, damping: float) -> mujoco.MjsActuator:
-    """A position servo whose control is its setpoint's rate, so MuJoCo glides between our ticks."""
+    """Add a position servo. Its activation (`act`) is its setpoint, and its control (`ctrl`) is the setpoint's rate.
+
+    MuJoCo integrates the rate at every physics step, so the setpoint moves smoothly through a control period.
+    """
     actuator = spec.add_actuator(
         name=name,
         target=joint,
@@ -91,11 +122,13 @@ def _add_servo(spec: mujoco.MjSpec, name: str, joint: str, stiffness: float, dam
 
 
 def _add_gripper(spec: mujoco.MjSpec, rig: Rig, arm: int, max_force: float) -> None:
+    """Couple an arm's two fingers so that they move alike, and drive them with one servo."""
     left, right = mjcf.finger_joint_names(rig, arm)
-    coupling = spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1=left, name2=right, solref=(2 * TIMESTEP, 1.0))
+    coupling = spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1=left, name2=right, solref=STIFFEST_SOLREF)
+    # These are the coefficients of the polynomial left = right.
     coupling.data[:5] = (0, 1, 0, 0, 0)
     coupling.solimp[:2] = (0.99, 0.999)
-    # With a gear of 2 the servo's length is the whole gap, and its force is each finger's.
     servo = _add_servo(spec, mjcf.part_name(arm, "gripper"), left, GRIP_STIFFNESS, FINGER_DAMPING)
+    # With a gear of 2 the servo's length is the whole gap, and its force is that of each finger.
     servo.gear[0] = 2.0
     servo.forcerange = (-max_force, max_force)

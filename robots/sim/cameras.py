@@ -1,4 +1,7 @@
-"""A simulated rig's cameras. A picture is drawn only when asked for, and once for each moment."""
+"""This module simulates a rig's cameras.
+
+Rendering is slow, so a picture is rendered only when it is asked for, and is kept until the simulation advances.
+"""
 
 import zlib
 from dataclasses import dataclass, replace
@@ -17,61 +20,87 @@ from capgym.robots.sim.renderers import render
 
 @dataclass(frozen=True)
 class CameraSettings:
+    """These settings apply to all the simulated cameras of a rig.
+
+    Attributes:
+        renderer: The name of an OpenGL back end, or "raycast".
+        image_size: The side of a square picture in pixels, for a camera that has no calibrated intrinsics.
+        depth_noise: The level of noise in depth images, where 0 is none and 1 is a typical stereo camera's.
+    """
+
     renderer: str
     image_size: int
     depth_noise: float = 0.0
 
 
 class SimCameras:
+    """This renders the cameras of a simulated rig by their names. The arrays that it returns are read-only."""
+
     def __init__(self, physics: Physics, rig: Rig, settings: CameraSettings) -> None:
-        self._physics, self._rig, self._settings = physics, rig, settings
-        self._moment = -1
+        self._physics = physics
+        self._rig = rig
+        self._settings = settings
+        self._cached_tick = -1
         self._pictures: dict[str, Array] = {}
-        self._frames: dict[str, Frame] = {}
-        self._noisy: dict[str, Frame] = {}
+        self._exact_frames: dict[str, Frame] = {}
+        self._noisy_frames: dict[str, Frame] = {}
 
     def picture(self, camera: str) -> Array:
-        self._forget_the_past()
+        """Return a camera's colour image of the present state."""
+        self._drop_stale_images()
         if camera not in self._pictures:
-            # The main camera's depth is nearly always wanted next, and reading it now saves drawing twice.
-            self._draw(camera, with_depth=camera == self._rig.camera_names[0])
+            # The main camera's depth is nearly always wanted next, and reading it now saves rendering twice.
+            is_main_camera = camera == self._rig.camera_names[0]
+            self._render(camera, with_depth=is_main_camera)
         return self._pictures[camera]
 
     def capture(self, camera: str) -> Frame:
-        self._forget_the_past()
-        if camera not in self._frames:
-            self._draw(camera, with_depth=True)
-        frame, level = self._frames[camera], self._settings.depth_noise
-        if level and camera not in self._noisy:
-            # Seeded by the state: looking more often changes nothing, and the pattern gives no seed away.
-            moment = zlib.crc32(self._physics.data.qpos), self._rig.camera_names.index(camera), self._moment
-            noisy = add_depth_noise(frame.depth, level, np.random.default_rng(moment))
-            self._noisy[camera] = replace(frame, depth=noisy)
-        return self._noisy[camera] if level else frame
+        """Return a camera's RGB-D frame of the present state, with depth noise if the settings ask for it."""
+        self._drop_stale_images()
+        if camera not in self._exact_frames:
+            self._render(camera, with_depth=True)
+        frame = self._exact_frames[camera]
+        if not self._settings.depth_noise:
+            return frame
+        if camera not in self._noisy_frames:
+            # The seed comes from the state. Looking more often then changes nothing, and the pattern of the noise
+            # does not reveal the episode's seed.
+            state_checksum = zlib.crc32(self._physics.data.qpos)
+            rng = np.random.default_rng((state_checksum, self._rig.camera_names.index(camera), self._cached_tick))
+            noisy_depth = add_depth_noise(frame.depth, self._settings.depth_noise, rng)
+            self._noisy_frames[camera] = replace(frame, depth=noisy_depth)
+        return self._noisy_frames[camera]
 
-    def _forget_the_past(self) -> None:
-        if self._moment != self._physics.ticks:
-            self._moment, self._pictures, self._frames, self._noisy = self._physics.ticks, {}, {}, {}
+    def _drop_stale_images(self) -> None:
+        """Empty the caches if the simulation has advanced since they were filled."""
+        if self._cached_tick != self._physics.ticks:
+            self._cached_tick = self._physics.ticks
+            self._pictures = {}
+            self._exact_frames = {}
+            self._noisy_frames = {}
 
-    def _draw(self, camera: str, with_depth: bool) -> None:
-        rig, physics = self._rig, self._physics
-        pose, intrinsics = camera_pose(rig, camera, physics.data), rig.intrinsics(camera, self._settings.image_size)
-        rgb, depth = render(
-            self._settings.renderer, physics.model, physics.data, pose, intrinsics, with_depth=with_depth
-        )
+    def _render(self, camera: str, with_depth: bool) -> None:
+        """Render one camera, and put its picture in the cache, and also its frame if there is depth."""
+        rig = self._rig
+        physics = self._physics
+        pose = camera_pose(rig, camera, physics.data)
+        intrinsics = rig.intrinsics(camera, self._settings.image_size)
+        renderer = self._settings.renderer
+        rgb, depth = render(renderer, physics.model, physics.data, pose, intrinsics, with_depth=with_depth)
         if not rig.camera(camera).senses_depth:
             depth = table_depth(intrinsics, pose, rig.workspace.table or 0.0)
-        # Read-only, since callers share them.
+        # All callers share these arrays.
         rgb.flags.writeable = False
         self._pictures[camera] = rgb
         if depth is not None:
             depth.flags.writeable = False
-            self._frames[camera] = Frame(rgb, depth, intrinsics, pose)
+            self._exact_frames[camera] = Frame(rgb, depth, intrinsics, pose)
 
 
 def camera_pose(rig: Rig, name: str, data: mujoco.MjData) -> Pose:
-    pose = rig.camera(name).pose
+    """Return a camera's pose in the base frame. A wrist camera's follows from where its hand is in `data`."""
+    mounted_pose = rig.camera(name).pose
     if name not in rig.wrist_cameras:
-        return pose
-    tool = data.body(mjcf.part_name(rig.wrist_cameras[name], "hand"))
-    return Pose.of(tool.xpos, tool.xquat) @ pose
+        return mounted_pose
+    hand = data.body(mjcf.part_name(rig.wrist_cameras[name], "hand"))
+    return Pose.of(hand.xpos, hand.xquat) @ mounted_pose

@@ -1,4 +1,7 @@
-"""Stepping MuJoCo: the clock, the time limit, and noticing a blow-up."""
+"""This module steps a MuJoCo simulation, keeps its clock and its time limit, and notices when it diverges.
+
+Time advances in ticks. One tick is one control period, and consists of several physics steps.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -9,88 +12,106 @@ from capgym.errors import PhysicsError
 from capgym.robots.robot import CONTROL_PERIOD
 
 WATCH_TICKS = 5
-"""Control periods between calls of the watchers: every 50 simulated milliseconds."""
+"""The watchers are called once in this many ticks, which is every 50 simulated milliseconds."""
 
 # MuJoCo would otherwise drop a log file into the user's working directory.
-_log = mujoco.MjLogConfig.get()
-_log.logto_file = False
-_log.set()
+_log_config = mujoco.MjLogConfig.get()
+_log_config.logto_file = False
+_log_config.set()
 
 
 class Physics:
-    """A model and its state, advanced in whole control periods."""
+    """This is a MuJoCo model and its state, which advance in whole ticks.
+
+    Attributes:
+        ticks: The number of ticks since the clock was started.
+        watchers: Callbacks that run every WATCH_TICKS ticks.
+        filters: Callbacks that run after every tick, before the watchers, for example to smooth a sensor.
+        step_watchers: Callbacks that get the time after every physics step. They must not change the simulation.
+        engine: If set, this advances another simulator by one tick in place of MuJoCo, and leaves its state in `data`.
+    """
 
     def __init__(self, model: mujoco.MjModel) -> None:
-        self.model, self.data = model, mujoco.MjData(model)
+        self.model = model
+        self.data = mujoco.MjData(model)
         self.ticks = 0
         self.watchers: list[Callable[[], None]] = []
         self.filters: list[Callable[[], None]] = []
-        """Called every control period."""
         self.step_watchers: list[Callable[[float], None]] = []
-        """Called after every physics step, with the time. They must leave the simulator as it is."""
         self.engine: Callable[[], None] | None = None
-        """Another simulator's control period, in place of MuJoCo's. It leaves its state in `data`."""
-        self._last_tick = math.inf
-        self._steps = round(CONTROL_PERIOD / model.opt.timestep)
-        self._warnings = self.data.warning.number.data
-        self._no_warnings = bytes(self._warnings.nbytes)
+        self._tick_limit = math.inf
+        self._steps_per_tick = round(CONTROL_PERIOD / model.opt.timestep)
+        # MuJoCo counts its warnings. Comparing the counters as bytes is cheap enough to do at every step.
+        self._warning_counts = self.data.warning.number.data
+        self._zero_warning_counts = bytes(self._warning_counts.nbytes)
 
     @property
     def time(self) -> float:
+        """Return the simulated seconds since the clock was started."""
         return round(self.ticks * CONTROL_PERIOD, 6)
 
     @property
     def out_of_time(self) -> bool:
-        return self.ticks >= self._last_tick
+        """Return whether the time limit has been reached. It is up to the callers of `tick` to stop then."""
+        return self.ticks >= self._tick_limit
 
     def start_clock(self, time_limit: float) -> None:
-        self.ticks, self.data.time = 0, 0.0
-        self._last_tick = time_limit / CONTROL_PERIOD
+        """Set the clock to zero, and allow `time_limit` simulated seconds from now."""
+        self.ticks = 0
+        self.data.time = 0.0
+        self._tick_limit = time_limit / CONTROL_PERIOD
 
     def contact_forces(self) -> Iterator[tuple[int, int, float]]:
-        """The two geoms of each active contact, and its normal force in newtons."""
-        contacts, forces = self.data.contact, self.data.efc_force.tolist()
-        # With elliptic friction cones, which all of our models have, a contact's first row is its normal force.
-        for (one, other), row in zip(contacts.geom.tolist(), contacts.efc_address.tolist(), strict=True):
+        """Yield the ids of the two geoms of each active contact, and its normal force in newtons."""
+        contacts = self.data.contact
+        constraint_forces = self.data.efc_force.tolist()
+        # With elliptic friction cones, which all of capgym's models have, a contact's first row is its normal force.
+        for (first_geom, second_geom), row in zip(contacts.geom.tolist(), contacts.efc_address.tolist(), strict=True):
             if row >= 0:
-                yield one, other, forces[row]
+                yield first_geom, second_geom, constraint_forces[row]
 
     def clear_watchers(self) -> None:
+        """Remove all watchers and step watchers. The filters stay."""
         self.watchers.clear()
         self.step_watchers.clear()
 
     def tick(self) -> None:
+        """Advance by one control period and run the callbacks that are due. Raise a PhysicsError if MuJoCo fails."""
         try:
-            self._advance()
+            self._simulate_tick()
         except mujoco.FatalError as error:
             raise PhysicsError(f"MuJoCo failed at {self.time:g} s: {error}") from error
         self.ticks += 1
         if self._is_unstable():
-            kind = int(self.data.warning.number.argmax())
-            cause = mujoco.mju_warningText(kind, int(self.data.warning.lastinfo[kind]))
+            warning_kind = int(self.data.warning.number.argmax())
+            cause = mujoco.mju_warningText(warning_kind, int(self.data.warning.lastinfo[warning_kind]))
             raise PhysicsError(f"The simulation became unstable at {self.time:g} s: {cause}")
-        for update in self.filters:
-            update()
+        for update_filter in self.filters:
+            update_filter()
         if self.ticks % WATCH_TICKS == 0:
             for watcher in self.watchers:
                 watcher()
 
-    def _advance(self) -> None:
+    def _simulate_tick(self) -> None:
+        """Run one tick's physics steps, in a single call to MuJoCo unless a step watcher has to see each."""
         if self.engine:
             self.engine()
-            self._watch_step(self.time + CONTROL_PERIOD)
+            self._call_step_watchers(self.time + CONTROL_PERIOD)
         elif self.step_watchers:
-            start, timestep = self.time, CONTROL_PERIOD / self._steps
-            for step in range(1, self._steps + 1):
+            start_time = self.time
+            timestep = CONTROL_PERIOD / self._steps_per_tick
+            for step in range(1, self._steps_per_tick + 1):
                 mujoco.mj_step(self.model, self.data)
-                self._watch_step(start + step * timestep)
+                self._call_step_watchers(start_time + step * timestep)
         else:
-            mujoco.mj_step(self.model, self.data, self._steps)
+            mujoco.mj_step(self.model, self.data, self._steps_per_tick)
 
-    def _watch_step(self, time: float) -> None:
+    def _call_step_watchers(self, time: float) -> None:
+        """Call the step watchers, unless the simulation has diverged and its state means nothing."""
         if not self._is_unstable():
             for watcher in self.step_watchers:
                 watcher(round(time, 6))
 
     def _is_unstable(self) -> bool:
-        return bool(self._warnings.tobytes() != self._no_warnings)
+        """Return whether MuJoCo has given any warning."""
+        return bool(self._warning_counts.tobytes() != self._zero_warning_counts)

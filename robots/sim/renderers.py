@@ -1,4 +1,7 @@
-"""Choosing a renderer, and drawing with it."""
+"""This module chooses a renderer that works on this machine, and renders with it.
+
+A renderer is one of MuJoCo's OpenGL back ends, or "raycast", which is slower and plainer but works everywhere.
+"""
 
 import ctypes.util
 import os
@@ -11,49 +14,73 @@ import mujoco
 from capgym.errors import InputError, RendererError, unknown_name
 from capgym.robots.camera import Intrinsics
 from capgym.robots.pose import Array, Pose
-from capgym.robots.sim import egl_trial, opengl, raycast
+from capgym.robots.sim import egl_probe, opengl, raycast
 
 RAYCAST = "raycast"
 RENDERERS = ("auto", "egl", "osmesa", "glfw", "cgl", RAYCAST)
-_GL_OFF = ("disable", "disabled", "off", "false", "0")
+_GL_DISABLED_VALUES = ("disable", "disabled", "off", "false", "0")
+"""These values of the environment variable MUJOCO_GL switch OpenGL off."""
 _PLATFORM_BACKENDS = {"linux": ("egl", "osmesa", "glfw"), "darwin": ("cgl", "glfw")}
+"""These are the back ends of each platform, with the best first. Any other platform has only GLFW."""
 
 
 def candidate_backends() -> tuple[str, ...]:
-    """The OpenGL back ends that "auto" tries, in order. `MUJOCO_GL` puts one first, or rules all out."""
-    wish = os.environ.get("MUJOCO_GL", "").strip().lower()
-    if wish in _GL_OFF:
+    """Return the OpenGL back ends that "auto" tries, in order. `MUJOCO_GL` puts one first, or rules all out."""
+    preferred = os.environ.get("MUJOCO_GL", "").strip().lower()
+    if preferred in _GL_DISABLED_VALUES:
         return ()
-    return tuple(sorted(_PLATFORM_BACKENDS.get(sys.platform, ("glfw",)), key=lambda backend: backend != wish))
+    backends = _PLATFORM_BACKENDS.get(sys.platform, ("glfw",))
+    if preferred not in backends:
+        return backends
+    others = [backend for backend in backends if backend != preferred]
+    return (preferred, *others)
 
 
-def choose_renderer(wish: str) -> str:
-    """The renderer to use. One that was asked for by name is never swapped for another."""
-    if wish not in RENDERERS:
-        raise InputError(unknown_name("renderer", wish, RENDERERS))
-    if wish == "auto":
-        backends = candidate_backends()
-        if backends[:2] == ("egl", "osmesa") and _osmesa_but_no_egl():
-            backends = backends[1:]
-        return next((backend for backend in backends if not opengl.problem(backend)), RAYCAST)
-    if wish != RAYCAST and (problem := opengl.problem(wish)):
-        raise RendererError(f'The renderer "{wish}" does not work here: {problem}. `capgym doctor` shows what does.')
-    return wish
-
-
-@cache
-def _osmesa_but_no_egl() -> bool:
-    """Once EGL's library is loaded MuJoCo cannot use OSMesa, so where both exist EGL is tried elsewhere first."""
-    if "mujoco.egl" in sys.modules or not ctypes.util.find_library("OSMesa"):
-        return False
-    trial = [sys.executable, "-I", "-S", egl_trial.__file__]
-    return subprocess.run(trial, capture_output=True, stdin=subprocess.DEVNULL).returncode != 0
+def choose_renderer(requested: str) -> str:
+    """Return the renderer to use. "auto" picks one that works, but one that is named is never swapped for another."""
+    if requested not in RENDERERS:
+        raise InputError(unknown_name("renderer", requested, RENDERERS))
+    if requested == "auto":
+        return _first_working_renderer()
+    if requested == RAYCAST:
+        return requested
+    problem = opengl.problem(requested)
+    if problem:
+        raise RendererError(
+            f'The renderer "{requested}" does not work here: {problem}. `capgym doctor` shows what does.'
+        )
+    return requested
 
 
 def render(
     renderer: str, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics, *, with_depth: bool
 ) -> tuple[Array, Array | None]:
-    """An upright RGB image and, if asked for or free, its metric depth, which is NaN where nothing is seen."""
+    """Return the upright RGB image of a camera at `pose`, and its depth in metres, which is NaN where nothing is seen.
+
+    Without `with_depth` the depth is None, unless the renderer gets it at no extra cost.
+    """
     if renderer == RAYCAST:
         return raycast.render(model, data, pose, intrinsics)
     return opengl.render(renderer, model, data, pose, intrinsics, with_depth)
+
+
+def _first_working_renderer() -> str:
+    backends = candidate_backends()
+    if backends[:2] == ("egl", "osmesa") and _has_osmesa_but_no_egl():
+        backends = backends[1:]
+    for backend in backends:
+        if not opengl.problem(backend):
+            return backend
+    return RAYCAST
+
+
+@cache
+def _has_osmesa_but_no_egl() -> bool:
+    """Return whether OSMesa is installed and EGL does not work, without loading EGL into this process.
+
+    MuJoCo cannot use OSMesa once EGL's library has been loaded, so EGL is tried in a subprocess first.
+    """
+    if "mujoco.egl" in sys.modules or not ctypes.util.find_library("OSMesa"):
+        return False
+    command = [sys.executable, "-I", "-S", egl_probe.__file__]
+    return subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL).returncode != 0

@@ -1,4 +1,7 @@
-"""The Robot interface on MuJoCo."""
+"""This module implements the `Robot` interface on a MuJoCo simulation.
+
+Simulated time passes only inside `execute`, `grip` and `wait`, so the world stands still while a policy computes.
+"""
 
 import math
 from typing import cast
@@ -21,52 +24,49 @@ from capgym.robots.sim.servos import SimServos
 
 
 class SimRobot:
-    """A rig in a model made from `physics_spec(rig)`. It starts at `joints`, or at home, with its grippers open."""
+    """This is a simulated rig, in a model that was made from `physics_spec(rig)`.
+
+    Attributes:
+        grippers: Each arm's gripper, or None for an arm that has none.
+    """
 
     def __init__(self, physics: Physics, rig: Rig, cameras: CameraSettings, joints: Array | None = None) -> None:
+        """Put the arms at the angles `joints`, or else at home, with their grippers open."""
         self.rig = rig
         self._physics = physics
         self.kinematics = Kinematics(rig)
-        self.servos = SimServos(physics, rig, rig.home if joints is None else joints)
-        self.grippers = [
-            SimGripper(physics, arm, gripper, mjcf.finger_joint_names(rig, arm)) if gripper else None
-            for arm, gripper in enumerate(mount.model.hand.gripper for mount in rig.arms)
-        ]
+        if joints is None:
+            joints = rig.home
+        self.servos = SimServos(physics, rig, joints)
+        self.grippers = [self._new_gripper(arm) for arm in range(len(rig.arms))]
         self._cameras = SimCameras(physics, rig, cameras)
-        self._sensed_at, self._states = -1, list[ArmState]()
+        self._cached_tick = -1
+        self._cached_states: list[ArmState] = []
         mujoco.mj_forward(physics.model, physics.data)
 
     @property
     def time(self) -> float:
+        """Return the simulated seconds since the episode began."""
         return self._physics.time
 
     def state(self, arm: int) -> ArmState:
-        if self._sensed_at != self._physics.ticks:
-            self._sensed_at, self._states = (
-                self._physics.ticks,
-                [self._sense(each) for each in range(len(self.grippers))],
-            )
-        return self._states[arm]
-
-    def _sense(self, arm: int) -> ArmState:
-        joints, gripper = np.array(self.servos.joints()), self.grippers[arm]
-        felt = self.rig.arms[arm].senses_force
-        return ArmState(
-            joints=joints[self.rig.joint_slices[arm]],
-            pose=self.kinematics.pose(arm, joints),
-            force=np.array(self.servos.force(arm)) if felt else np.zeros(3),
-            torque=np.array(self.servos.torque(arm)) if felt else np.zeros(3),
-            gripper=gripper.state() if gripper else None,
-        )
+        """Return what an arm senses now. All arms are read at most once in a control period."""
+        if self._cached_tick != self._physics.ticks:
+            self._cached_states = [self._read_state(index) for index in range(len(self.rig.arms))]
+            self._cached_tick = self._physics.ticks
+        return self._cached_states[arm]
 
     def execute(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None = None) -> Outcome:
+        """Follow a trajectory that starts where the arms are, until it ends or its guard trips."""
         motion = GuardedMotion(self.servos, self.kinematics, trajectory, guard, compliance)
         try:
             return motion.run()
         finally:
+            # The servos are commanded by rates, so their setpoints would otherwise keep moving.
             self.servos.hold(self.servos.setpoints())
 
     def grip(self, arm: int, width: float, force: float) -> GripperState:
+        """Move an arm's fingers towards a gap of `width` metres with at most `force` newtons, until they are still."""
         gripper = cast(SimGripper, self.grippers[arm])
         if not self.servos.stopped.is_set():
             for _ in gripper.moving(width, force):
@@ -74,16 +74,41 @@ class SimRobot:
         return gripper.state()
 
     def wait(self, seconds: float) -> None:
+        """Simulate this long, rounded up to whole control periods, or until the episode's time runs out."""
+        # The tolerance keeps a whole number of periods from being rounded up to the next.
         for _ in range(math.ceil(seconds / CONTROL_PERIOD - 1e-9)):
             if self._physics.out_of_time:
                 return
             self._physics.tick()
 
     def stop(self) -> None:
+        """End the running motion, and every later one, as "stopped". Any thread may call this."""
         self.servos.stopped.set()
 
     def capture(self, camera: str) -> Frame:
+        """Return an RGB-D frame from the camera that has this name."""
         return self._cameras.capture(camera)
 
     def picture(self, camera: str) -> Array:
+        """Return only the colour image that `capture` would give."""
         return self._cameras.picture(camera)
+
+    def _new_gripper(self, arm: int) -> SimGripper | None:
+        gripper_model = self.rig.arms[arm].model.hand.gripper
+        if gripper_model is None:
+            return None
+        return SimGripper(self._physics, arm, gripper_model, mjcf.finger_joint_names(self.rig, arm))
+
+    def _read_state(self, arm: int) -> ArmState:
+        """Read one arm's sensors. The pose is computed from the joint angles, as it would be on a real arm."""
+        joints = np.array(self.servos.joints())
+        pose = self.kinematics.pose(arm, joints)
+        if self.rig.arms[arm].senses_force:
+            force = np.array(self.servos.force(arm))
+            torque = np.array(self.servos.torque(arm))
+        else:
+            force = np.zeros(3)
+            torque = np.zeros(3)
+        gripper = self.grippers[arm]
+        gripper_state = gripper.state() if gripper else None
+        return ArmState(joints[self.rig.joint_slices[arm]], pose, force, torque, gripper_state)

@@ -1,7 +1,7 @@
-"""The simulated joints and wrist sensors, as the control loop sees them.
+"""This module gives the control loop its `Servos`: the simulated joints and the force-torque sensors at the wrists.
 
-What runs every tick reads MuJoCo through memoryviews. Just after a physics step, one numpy call costs as much as
-all of that.
+The code that runs in every control period reads MuJoCo's arrays through memoryviews (an array's `.data`) and computes
+on plain floats. Just after a physics step, a single NumPy call costs as much as all of that.
 """
 
 import threading
@@ -18,34 +18,137 @@ from capgym.robots.robot import CONTROL_PERIOD, Status
 from capgym.robots.sim.actuation import SERVO_LAG
 from capgym.robots.sim.physics import Physics
 
-LEAD = SERVO_LAG / CONTROL_PERIOD
+LAG_TICKS = SERVO_LAG / CONTROL_PERIOD
+"""A moving joint trails its servo's target by this many control periods."""
+
+
+class SimServos:
+    """These are the position servos and wrist sensors of all the arms of a simulated rig.
+
+    Attributes:
+        stopped: Once this event is set, by any thread, no motion advances any further.
+    """
+
+    def __init__(self, physics: Physics, rig: Rig, start: Array) -> None:
+        """Put all the rig's joints at the angles `start`, and hold them there."""
+        self._physics = physics
+        model = physics.model
+        data = physics.data
+        joint_ids = mjcf.arm_joint_ids(model, rig)
+        qpos_indices = model.jnt_qposadr[joint_ids].tolist()
+        self._read_angles = _fast_reader(data.qpos, qpos_indices)
+        self._read_velocities = _fast_reader(data.qvel, model.jnt_dofadr[joint_ids].tolist())
+        # The arms' servos are the model's first actuators. Each has a target angle, and is controlled by its rate.
+        self._targets = data.act[: len(joint_ids)]
+        self._target_rates = data.ctrl[: len(joint_ids)]
+        self._sensors: list[_WristSensor] = []
+        for arm, mount in enumerate(rig.arms):
+            sensor_class = _SmoothedWristSensor if mount.model.is_rigid else _WristSensor
+            self._sensors.append(sensor_class(physics, arm))
+        # The present setpoints are kept as rows and an index, which saves indexing an array in every control period.
+        self._rows = start[None]
+        self._row_index = 0
+        self.stopped = threading.Event()
+        data.qpos[qpos_indices] = start
+        self.hold(start)
+
+    def setpoints(self) -> Array:
+        """Return the joint angles that were last commanded, in radians."""
+        setpoints: Array = self._rows[self._row_index]
+        return setpoints
+
+    def joints(self) -> Sequence[float]:
+        """Return the angles of all the rig's joints, in radians."""
+        return self._read_angles()
+
+    def velocities(self) -> Sequence[float]:
+        """Return the velocities of all the rig's joints, in rad/s."""
+        return self._read_velocities()
+
+    def force(self, arm: int) -> Triple:
+        """Return the force that the world exerts on an arm's hand, in newtons in the base frame."""
+        return self._sensors[arm].force()
+
+    def torque(self, arm: int) -> Triple:
+        """Return the torque that the world exerts on an arm's hand about its tool point, in N·m in the base frame."""
+        return self._sensors[arm].torque()
+
+    def advance(self, rows: Array) -> Iterator[Status | None]:
+        """Simulate one control period for each row of setpoints and yield None, or yield the status that forbids it."""
+        # Leading the setpoints by the servo's lag is velocity feed-forward: it cancels the drag of the damping.
+        previous_rows = np.concatenate((self.setpoints()[None], rows[:-1]))
+        targets = rows + LAG_TICKS * (rows - previous_rows)
+        previous_targets = np.concatenate((self._targets[None], targets[:-1]))
+        flat_rates = ((targets - previous_targets) / CONTROL_PERIOD).ravel().data
+
+        physics = self._physics
+        controls = self._target_rates.data
+        joint_count = rows.shape[1]
+        is_stopped = self.stopped.is_set
+        for index in range(len(rows)):
+            if is_stopped():
+                yield "stopped"
+                return
+            if physics.out_of_time:
+                yield "timeout"
+                return
+            self._rows = rows
+            self._row_index = index
+            controls[:] = flat_rates[index * joint_count : (index + 1) * joint_count]
+            physics.tick()
+            yield None
+
+    def hold(self, setpoints: Array) -> None:
+        """Command the joints to stand still at these angles, with immediate effect."""
+        self._rows = setpoints[None]
+        self._row_index = 0
+        self._targets[:] = setpoints
+        self._target_rates[:] = 0.0
 
 
 class _WristSensor:
-    """A force-torque sensor at the tool point, with the hand's own weight taken out."""
+    """This is a force-torque sensor at the tool point, which is compensated for the weight of the hand.
+
+    MuJoCo reports what the wrist exerts on the hand, in the tool frame. These methods rotate that into the base frame,
+    negate it and take out the weight, which leaves what the world exerts on the hand.
+    """
 
     def __init__(self, physics: Physics, arm: int) -> None:
-        model, data = physics.model, physics.data
-        hand, tool = model.body(mjcf.part_name(arm, "hand")).id, data.site(mjcf.part_name(arm, "tool"))
-        self._force = data.sensor(mjcf.part_name(arm, "force")).data.data
-        self._torque = data.sensor(mjcf.part_name(arm, "torque")).data
-        self._rotation, self._position, self._axes = tool.xmat.reshape(3, 3), tool.xpos, tool.xmat.data
+        model = physics.model
+        data = physics.data
+        hand = model.body(mjcf.part_name(arm, "hand")).id
+        tool = data.site(mjcf.part_name(arm, "tool"))
+        # All of these are live views of MuJoCo's state.
+        force_reading = data.sensor(mjcf.part_name(arm, "force")).data
+        self._raw_force = force_reading.data
+        self._raw_torque = data.sensor(mjcf.part_name(arm, "torque")).data
+        self._rotation = tool.xmat.reshape(3, 3)
+        self._flat_rotation = tool.xmat.data
+        self._position = tool.xpos
         self._centre_of_mass = data.subtree_com[hand]
         self._weight = float(model.body_subtreemass[hand] * -model.opt.gravity[2])
 
-    # MuJoCo reports what the wrist exerts on the hand, in the tool's frame.
     def force(self) -> Triple:
-        (x, y, z), (xx, xy, xz, yx, yy, yz, zx, zy, zz) = self._force.tolist(), self._axes.tolist()
-        return -xx * x - xy * y - xz * z, -yx * x - yy * y - yz * z, self._weight - zx * x - zy * y - zz * z
+        """Return the force on the hand, in newtons."""
+        x, y, z = self._raw_force.tolist()
+        xx, xy, xz, yx, yy, yz, zx, zy, zz = self._flat_rotation.tolist()
+        force_x = -xx * x - xy * y - xz * z
+        force_y = -yx * x - yy * y - yz * z
+        force_z = self._weight - zx * x - zy * y - zz * z
+        return force_x, force_y, force_z
 
     def torque(self) -> Triple:
-        x, y, z = self._rotation.dot(self._torque).tolist()
-        arm_x, arm_y, _ = (self._centre_of_mass - self._position).tolist()
-        return arm_y * self._weight - x, -arm_x * self._weight - y, -z
+        """Return the torque on the hand about the tool point, in N·m."""
+        x, y, z = self._rotation.dot(self._raw_torque).tolist()
+        lever_x, lever_y, _ = (self._centre_of_mass - self._position).tolist()
+        return lever_y * self._weight - x, -lever_x * self._weight - y, -z
 
 
-class _SmoothedSensor(_WristSensor):
-    """For a rigid wrist. Unsmoothed, every touch reads as a blow, and yielding to a hard surface rings."""
+class _SmoothedWristSensor(_WristSensor):
+    """This is a wrist sensor with a first-order low-pass filter, for an arm whose wrist has no flex.
+
+    Without the filter every touch would read as a blow, and compliance against a hard surface would oscillate.
+    """
 
     def __init__(self, physics: Physics, arm: int) -> None:
         super().__init__(physics, arm)
@@ -53,75 +156,23 @@ class _SmoothedSensor(_WristSensor):
         physics.filters.append(self._update)
 
     def force(self) -> Triple:
-        x, y, z, *_ = self._wrench
+        x, y, z = self._wrench[:3]
         return x, y, z
 
     def torque(self) -> Triple:
-        *_, x, y, z = self._wrench
+        x, y, z = self._wrench[3:]
         return x, y, z
 
     def _update(self) -> None:
-        # As slow as the servos, which cancels their aiming ahead.
-        raw = super().force() + super().torque()
-        self._wrench = [old + (new - old) / (1 + LEAD) for old, new in zip(self._wrench, raw, strict=True)]
+        # The filter is as slow as the servos, which cancels their feed-forward.
+        raw_wrench = (*super().force(), *super().torque())
+        self._wrench = [old + (new - old) / (1 + LAG_TICKS) for old, new in zip(self._wrench, raw_wrench, strict=True)]
 
 
-def _picker(array: Array, indices: list[int]) -> Callable[[], Sequence[float]]:
-    if indices == list(range(indices[0], indices[-1] + 1)):
-        return array[indices[0] : indices[-1] + 1].data.tolist
+def _fast_reader(array: Array, indices: list[int]) -> Callable[[], Sequence[float]]:
+    """Return a function that reads the present values at these indices of an array, without calling NumPy."""
+    start = indices[0]
+    stop = indices[-1] + 1
+    if indices == list(range(start, stop)):
+        return array[start:stop].data.tolist
     return partial(itemgetter(*indices), array.data)
-
-
-class SimServos:
-    def __init__(self, physics: Physics, rig: Rig, start: Array) -> None:
-        self._physics = physics
-        model, data = physics.model, physics.data
-        joints = [model.joint(name) for arm in range(len(rig.arms)) for name in mjcf.joint_names(rig, arm)]
-        positions = [int(joint.qposadr[0]) for joint in joints]
-        self._angles, self._speeds = (
-            _picker(data.qpos, positions),
-            _picker(data.qvel, [int(j.dofadr[0]) for j in joints]),
-        )
-        self._act, self._ctrl = data.act[: len(joints)], data.ctrl[: len(joints)]
-        self._sensors = [
-            (_SmoothedSensor if mount.model.is_rigid else _WristSensor)(physics, arm)
-            for arm, mount in enumerate(rig.arms)
-        ]
-        self._rows, self._row = start[None], 0
-        self.stopped = threading.Event()
-        data.qpos[positions] = start
-        self.hold(start)
-
-    def setpoints(self) -> Array:
-        setpoints: Array = self._rows[self._row]
-        return setpoints
-
-    def joints(self) -> Sequence[float]:
-        return self._angles()
-
-    def velocities(self) -> Sequence[float]:
-        return self._speeds()
-
-    def force(self, arm: int) -> Triple:
-        return self._sensors[arm].force()
-
-    def torque(self, arm: int) -> Triple:
-        return self._sensors[arm].torque()
-
-    def advance(self, rows: Array) -> Iterator[Status | None]:
-        # Aiming ahead by the servo's lag is velocity feed-forward: it cancels the drag of the damping.
-        aims = rows + LEAD * (rows - np.concatenate((self.setpoints()[None], rows[:-1])))
-        rates = ((aims - np.concatenate((self._act[None], aims[:-1]))) / CONTROL_PERIOD).ravel().data
-        physics, control, count, is_stopped = self._physics, self._ctrl.data, rows.shape[1], self.stopped.is_set
-        for row in range(len(rows)):
-            if is_stopped() or physics.out_of_time:
-                yield "stopped" if is_stopped() else "timeout"
-                return
-            self._rows, self._row, control[:] = rows, row, rates[row * count : (row + 1) * count]
-            physics.tick()
-            yield None
-
-    def hold(self, setpoints: Array) -> None:
-        self._rows, self._row = setpoints[None], 0
-        self._act[:] = setpoints
-        self._ctrl[:] = 0.0
