@@ -41,19 +41,26 @@ def test_a_line_is_straight_no_faster_than_asked_and_within_the_limits(seed):
     assert KINEMATICS.pose(0, trajectory.joints[-1]).distance(target) < 1e-4
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_whatever_is_planned_anywhere_keeps_to_the_limits(seed):
+def test_whatever_is_planned_anywhere_keeps_to_the_limits():
     """From and to awkward places, where joints run into their limits and singularities are near."""
-    rng = np.random.default_rng(seed)
-    start = rng.uniform(*RIG.joint_limits)
-    here = KINEMATICS.pose(0, start)
-    there = here.shifted(rng.uniform(-0.3, 0.3, 3)).turned(rng.uniform(-1, 1, 3))
-    plans = [plan_paths(KINEMATICS, start, {0: line(here, there)}, 1.0, partial=True)]
-    plans.append(plan_joints(KINEMATICS, start, 0, rng.uniform(*RIG.joint_limits), 1.0))
-    for plan in plans:
+    path_plans = []
+    joint_plans = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        start = rng.uniform(*RIG.joint_limits)
+        here = KINEMATICS.pose(0, start)
+        there = here.shifted(rng.uniform(-0.3, 0.3, 3)).turned(rng.uniform(-1, 1, 3))
+        path_plans.append(plan_paths(KINEMATICS, start, {0: line(here, there)}, 1.0, partial=True))
+        joint_plans.append(plan_joints(KINEMATICS, start, 0, rng.uniform(*RIG.joint_limits), 1.0))
+    for plan in path_plans + joint_plans:
         assert plan.trajectory or plan.refusal
         if plan.trajectory:
             assert_within_limits(plan.trajectory)
+    # A planner that refused everything would keep to the limits too.
+    whole_paths = [plan for plan in path_plans if not plan.refusal]
+    partial_paths = [plan for plan in path_plans if plan.trajectory and plan.refusal]
+    joint_motions = [plan for plan in joint_plans if plan.trajectory]
+    assert len(whole_paths) >= 10 and len(partial_paths) >= 10 and len(joint_motions) >= 10
 
 
 def test_a_polyline_passes_through_its_corners():
