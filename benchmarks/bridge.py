@@ -1,4 +1,13 @@
-"""The bridge: programs across it, how soon it stops, what it refuses, and how well it calibrates and checks."""
+"""This script measures the bridge, the server through which capgym drives an arm, on simulated arms.
+
+It has five parts, which --part chooses among. docs/measurements.md has the results.
+
+programs: how often example programs succeed across the bridge.
+stops: how soon the arm is told to hold when a motion is interrupted.
+refusals: whether any of 10,000 bad messages is accepted, or reaches the driver.
+calibration: how accurately a camera's pose is calibrated.
+checks: whether `capgym bridge check` notices a camera that has been knocked out of place.
+"""
 
 import argparse
 import math
@@ -9,8 +18,9 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -29,124 +39,196 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT))
 from tests.hardware import abuse, boards, support  # noqa: E402
 
+Interruption = Literal[
+    "client killed", "client frozen", "link cut", "link delayed by 0.5 s", "server restarted", "stop"
+]
+CLIENT_SIGNALS = {"client killed": signal.SIGKILL, "client frozen": signal.SIGSTOP}
+"""These interruptions send a signal to the client's process."""
+LINK_DELAYS = {"link cut": math.inf, "link delayed by 0.5 s": 0.5}
+"""These interruptions delay all traffic between the client and the server by so many seconds."""
+MAX_INTERRUPTION_DELAY = 0.2
+"""An interruption comes up to this many seconds after the motion is under way."""
+WATCH_SECONDS = 1
+"""After an interruption has been undone, the driver is watched for this many seconds, in case the motion resumes."""
+PEG_SEEDS = 5
+"""The peg's insertion is run on only this many of the seeds."""
+BAD_MESSAGES = 10_000
+KNOCK_DISTANCE = 0.025
+"""A knocked camera is this many metres from its calibrated position, along the table."""
 
-def programs(seeds: range, folder: Path) -> None:
-    """In real time, with the default limits, and with a server process for each seed."""
 
-    def trial(driver: str, task: str, program: str, seed: int) -> bool:
-        with support.server_process("--driver", driver, "--task", task, "--seed", seed) as server:
-            with capgym.connect(server.address, "As the program says.") as env:
-                episode = play(env, ProgramAgent(ROOT / "examples/programs" / program), seed)
-            return not episode.fault and support.read_until(server, r"Judged .*: (\w+)")[1] == "success"
+@dataclass(frozen=True)
+class StopMeasurement:
+    """This is the result of interrupting one motion.
 
-    for task, program, own in (
+    Attributes:
+        seconds: The time from the interruption until the driver was told to hold.
+        later_setpoints: How many setpoints any driver got after that, which should be none.
+    """
+
+    seconds: float
+    later_setpoints: int
+
+
+def measure_programs(seeds: range, folder: Path) -> None:
+    """Print how often two example programs succeed on each simulated driver, followed by the seeds that failed."""
+    for task, program, task_seeds in (
         ("capbench/stack", "stack.py", seeds),
-        ("tabletop/insert-peg", "insert_peg.py", seeds[:5]),
+        ("tabletop/insert-peg", "insert_peg.py", seeds[:PEG_SEEDS]),
     ):
         for driver in ("sim", "pybullet"):
-            failed = [seed for seed in own if not trial(driver, task, program, seed)]
-            print(f"{program} on {driver}: {len(own) - len(failed)} of {len(own)}", *failed, flush=True)
+            failed_seeds = [seed for seed in task_seeds if not _program_succeeds(driver, task, program, seed)]
+            successes = len(task_seeds) - len(failed_seeds)
+            print(f"{program} on {driver}: {successes} of {len(task_seeds)}", *failed_seeds, flush=True)
 
 
-def _break_off(blow: str, delay: float) -> tuple[float, int]:
-    """Seconds from the blow until the driver is told to hold, and how many setpoints it gets after that."""
+def _program_succeeds(driver: str, task: str, program: str, seed: int) -> bool:
+    """Play a program in real time, against a new server process with the default limits, and read its verdict."""
+    with support.server_process("--driver", driver, "--task", task, "--seed", seed) as server:
+        with capgym.connect(server.address, "As the program says.") as env:
+            episode = play(env, ProgramAgent(ROOT / "examples/programs" / program), seed)
+        if episode.fault:
+            return False
+        return support.read_until(server, r"Judged .*: (\w+)")[1] == "success"
+
+
+def measure_stops(seeds: range, folder: Path) -> None:
+    """Print, for each kind of interruption, how soon the arm is told to hold, and whether it moves afterwards."""
+    for interruption in get_args(Interruption):
+        delays = [np.random.default_rng(seed).uniform(0, MAX_INTERRUPTION_DELAY) for seed in seeds]
+        measurements = [_interrupt_motion(interruption, delay) for delay in delays]
+        seconds = np.array([measurement.seconds for measurement in measurements])
+        later_setpoints = sum(measurement.later_setpoints for measurement in measurements)
+        worst = f"{1000 * seconds.max():.0f} ms ({seconds.max() / CONTROL_PERIOD:.1f} control periods)"
+        print(f"{interruption}: told to hold after {1000 * np.median(seconds):.0f} ms, at worst {worst}; ", end="")
+        print(f"{later_setpoints} setpoints later, in {len(seeds)} tries", flush=True)
+
+
+def _interrupt_motion(interruption: Interruption, delay: float) -> StopMeasurement:
+    """Start a slow motion, interrupt it `delay` seconds after it is under way, and then undo the interruption."""
     with ExitStack() as stack:
+        # This server's driver notes each call that it gets, and the relay is a link that can be delayed.
         server = stack.enter_context(support.serve(RobotFile()))
-        driver, relay = server.driver, stack.enter_context(support.Relay(server.address))
-        if blow.startswith("client"):
+        relay = stack.enter_context(support.Relay(server.address))
+        if interruption in CLIENT_SIGNALS:
             client = stack.enter_context(support.client_process(server.address))
         else:
             threads = stack.enter_context(ThreadPoolExecutor(1))
-            robot = stack.enter_context(RemoteRobot(relay.address if "link" in blow else server.address))
-            motion = threads.submit(robot.execute, support.shift(robot, [0, 0.3, 0], 0.05), Guard())
-        driver.until_moving()
+            address = relay.address if interruption in LINK_DELAYS else server.address
+            robot = stack.enter_context(RemoteRobot(address))
+            motion = threads.submit(robot.execute, support.shift(robot, [0, 0.3, 0], speed=0.05), Guard())
+        server.driver.until_moving()
         time.sleep(delay)
-        began = time.monotonic()
-        if blow.startswith("client"):
-            client.send_signal(signal.SIGKILL if "killed" in blow else signal.SIGSTOP)
-        elif "link" in blow:
-            relay.delay = math.inf if "cut" in blow else 0.5
-        elif blow == "stop":
+
+        interruption_time = time.monotonic()
+        if interruption in CLIENT_SIGNALS:
+            client.send_signal(CLIENT_SIGNALS[interruption])
+        elif interruption in LINK_DELAYS:
+            relay.delay = LINK_DELAYS[interruption]
+        elif interruption == "stop":
             robot.stop()
         else:
             server.close()
-        held = driver.until_held()
+        hold_time = server.driver.until_held()
 
-        relay.delay, drivers = 0.0, [driver]
-        if blow.startswith("client"):
+        relay.delay = 0.0
+        drivers = [server.driver]
+        if interruption in CLIENT_SIGNALS:
             client.send_signal(signal.SIGCONT)
-        elif blow == "server restarted":
-            drivers.append(stack.enter_context(support.serve(RobotFile(), bind=server.address)).driver)
+        elif interruption == "server restarted":
+            new_server = stack.enter_context(support.serve(RobotFile(), bind=server.address))
+            drivers.append(new_server.driver)
         else:
             with suppress(BridgeError):
                 motion.result()
             clear_stop(server.address)
-        time.sleep(1)
-        return held - began, sum(kind == "command" and at > held for each in drivers for kind, at, _ in each.told)
+        time.sleep(WATCH_SECONDS)
+        later_setpoints = sum(_count_setpoints_after(driver, hold_time) for driver in drivers)
+        return StopMeasurement(hold_time - interruption_time, later_setpoints)
 
 
-def stops(seeds: range, folder: Path) -> None:
-    for blow in ("client killed", "client frozen", "link cut", "link delayed by 0.5 s", "server restarted", "stop"):
-        delays = [np.random.default_rng(seed).uniform(0, 0.2) for seed in seeds]
-        seconds, later = np.array([_break_off(blow, delay) for delay in delays]).T
-        worst = f"{1000 * seconds.max():.0f} ms ({seconds.max() / CONTROL_PERIOD:.1f} control periods)"
-        print(f"{blow}: told to hold after {1000 * np.median(seconds):.0f} ms, at worst {worst}; ", end="")
-        print(f"{later.sum():.0f} setpoints later, in {len(seeds)} tries", flush=True)
+def _count_setpoints_after(driver: support.Spy, start_time: float) -> int:
+    return sum(method == "command" and call_time > start_time for method, call_time, _ in driver.told)
 
 
-def refusals(seeds: range, folder: Path) -> None:
+def measure_refusals(seeds: range, folder: Path) -> None:
+    """Send a server bad messages, print what became of them, and then see whether it still runs a good motion."""
     with support.serve(support.robot_file(folder, abuse.FENCED)) as server:
         with RemoteRobot(server.address, control=False) as watcher:
-            codes = Counter(abuse.abuse(server, watcher, 10_000, seeds[0]))
-        accepted, told = codes.pop(None, 0), len(server.driver.told)
+            refusals = Counter(abuse.abuse(server, watcher, BAD_MESSAGES, seeds[0]))
+        # A message that was accepted has no refusal's code.
+        accepted = refusals.pop(None, 0)
+        driver_calls = len(server.driver.told)
         with RemoteRobot(server.address) as robot:
             status = robot.execute(support.shift(robot, [0, 0, 0.01]), Guard()).status
-    print(f"{codes.total()} refused ({dict(codes)}), {accepted} accepted, {told} driver calls; then a motion {status}")
+    print(
+        f"{refusals.total()} refused ({dict(refusals)}), {accepted} accepted, {driver_calls} driver calls; "
+        f"then a motion {status}"
+    )
 
 
-def calibration(seeds: range, folder: Path) -> None:
-    for camera, depth in (("front", True), ("wrist", True), ("front", False), ("wrist", False)):
-        errors = []
+def measure_calibration(seeds: range, folder: Path) -> None:
+    """Calibrate misplaced cameras, and print the errors. A camera without depth has its lens fitted as well."""
+    for camera, senses_depth in (("front", True), ("wrist", True), ("front", False), ("wrist", False)):
+        millimetres = []
+        degrees = []
+        reported_millimetres = []
         for seed in seeds:
-            server, file, truth = boards.misplaced_camera(Path(tempfile.mkdtemp(dir=folder)), camera, seed, depth)
+            seed_folder = Path(tempfile.mkdtemp(dir=folder))
+            server, file, true_pose = boards.misplaced_camera(seed_folder, camera, seed, senses_depth)
             with server, RemoteRobot(server.address) as robot:
-                found = calibrate(robot, file, camera, tell=lambda text: None)
-            pose = Pose.of(found.position, found.quaternion)
-            errors.append((1000 * pose.distance(truth), math.degrees(pose.angle(truth)), 1000 * found.position_error))
-        (millimetres, degrees, _), (usual, _, reported) = np.max(errors, axis=0), np.median(errors, axis=0)
+                calibration = calibrate(robot, file, camera, tell=lambda text: None)
+            pose = Pose.of(calibration.position, calibration.quaternion)
+            millimetres.append(1000 * pose.distance(true_pose))
+            degrees.append(math.degrees(pose.angle(true_pose)))
+            reported_millimetres.append(1000 * calibration.position_error)
+        lens = "known" if senses_depth else "fitted"
         print(
-            f"{camera}, lens {'known' if depth else 'fitted'}: at worst {millimetres:.2f} mm and {degrees:.2f}°", end=""
+            f"{camera}, lens {lens}: at worst {max(millimetres):.2f} mm and {max(degrees):.2f}° in {len(seeds)}; "
+            f"at the median {np.median(millimetres):.2f} mm, reported as {np.median(reported_millimetres):.2f} mm",
+            flush=True,
         )
-        print(f" in {len(seeds)}; at the median {usual:.2f} mm, reported as {reported:.2f} mm", flush=True)
 
 
-def checks(seeds: range, folder: Path) -> None:
-    """The check that two cameras agree, on exact pictures and with the fixed camera 25 mm off along the table."""
+def measure_checks(seeds: range, folder: Path) -> None:
+    """Print how the check that two cameras agree comes out, on exact pictures and with the fixed camera knocked."""
+    result_names = {True: "passed", False: "failed", None: "not made"}
     for arm in ("panda", "ur5e", "widowx250", "widowxai", "so101"):
-        outcomes: dict[str, Counter[str]] = {"exact": Counter(), "knocked": Counter()}
+        results: dict[str, Counter[str]] = {"exact": Counter(), "knocked": Counter()}
         with capgym.make("capbench/stack", arm=arm, images=False, image_size=512) as env:
             for seed in seeds:
                 env.reset(seed=seed)
-                front, wrist = env.robot.capture("front"), env.robot.capture("wrist")
+                front = env.robot.capture("front")
+                wrist = env.robot.capture("wrist")
                 angle = np.random.default_rng(seed).uniform(0, 2 * math.pi)
-                knocked = replace(front, pose=front.pose.shifted(0.025 * np.array([np.cos(angle), np.sin(angle), 0])))
+                knock = KNOCK_DISTANCE * np.array([np.cos(angle), np.sin(angle), 0])
+                knocked = replace(front, pose=front.pose.shifted(knock))
                 for name, frame in (("exact", front), ("knocked", knocked)):
-                    passed = _try(name, cameras.agreement, frame, wrist, env.robot.rig.workspace).passed
-                    outcomes[name][{True: "passed", False: "failed", None: "not made"}[passed]] += 1
-        print(f"{arm}: exact {dict(outcomes['exact'])}, knocked {dict(outcomes['knocked'])}", flush=True)
+                    finding = _try(name, cameras.agreement, frame, wrist, env.robot.rig.workspace)
+                    results[name][result_names[finding.passed]] += 1
+        print(f"{arm}: exact {dict(results['exact'])}, knocked {dict(results['knocked'])}", flush=True)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (programs, stops, refusals, calibration, checks)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Run the parts that the command line names, or all of them. Each gets the seeds and a temporary folder."""
+    parts = {
+        "programs": measure_programs,
+        "stops": measure_stops,
+        "refusals": measure_refusals,
+        "calibration": measure_calibration,
+        "checks": measure_checks,
+    }
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--part", choices=parts, action="append")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--seeds", type=int, default=20)
-    given = parser.parse_args()
+    arguments = parser.parse_args()
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    # The servers in this process switch threads as often as `capgym bridge serve` does.
     sys.setswitchinterval(SWITCH_INTERVAL)
     with tempfile.TemporaryDirectory() as folder:
-        for name in given.part or parts:
-            parts[name](range(given.first_seed, given.first_seed + given.seeds), Path(folder))
+        for name in arguments.part or parts:
+            parts[name](seeds, Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""The bridge to a real arm: its server and client, and what a driver is written with.
+"""This package is the bridge, which lets the rest of capgym drive a real arm over ZMQ.
+
+`Server` runs beside the arm, and enforces its limits. `RemoteRobot` is the client. `Driver` and `CameraDriver` are the
+base classes for new hardware, and `RobotFile` is the TOML file that describes one robot.
 
 Each name is loaded when it is first used, so that `capgym bridge stop` waits for neither MuJoCo nor OpenCV.
 """

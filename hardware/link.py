@@ -1,4 +1,7 @@
-"""A client's connection to one of a bridge's ports: a request, and then its reply or an error."""
+"""This module is a client's ZMQ connection to one port of a bridge, the server that runs beside a real arm.
+
+It sends one request at a time, and waits for the reply. `capgym.hardware.protocol` defines the messages.
+"""
 
 import itertools
 import os
@@ -13,69 +16,88 @@ import zmq
 from capgym.errors import BridgeError, InputError
 from capgym.hardware import protocol
 from capgym.hardware.addresses import Address
-from capgym.hardware.keys import client_keys
+from capgym.hardware.keys import KeyPair, read_client_keys
 from capgym.hardware.protocol import RefusedError, Reply, Request
 from capgym.hardware.tokens import read_token
 
-R = TypeVar("R", bound=Reply)
-PATIENCE = 3.0
-_HEADERS, _REPLIES = msgspec.msgpack.Decoder(protocol.Header), msgspec.msgpack.Decoder(protocol.AnyReply)
+ReplyT = TypeVar("ReplyT", bound=Reply)
+
+REPLY_TIMEOUT = 3.0
+"""By default a server has this many seconds to reply."""
+MAX_QUEUED_REQUESTS = 2
+MAX_QUEUED_REPLIES = 4
+UNREAD_REQUEST_ID = 0
+"""A reply has this id if the server could not read the id of the request."""
+
+_HEADER_DECODER = msgspec.msgpack.Decoder(protocol.Header)
+_REPLY_DECODER = msgspec.msgpack.Decoder(protocol.AnyReply)
 
 
 class Link:
-    """Any thread may ask. A request runs at most once, and is never kept for a server that is not there."""
+    """This is a connection to one of a bridge's two ports, which any thread may use.
+
+    A request runs at most once, and is never queued for a server that is not there.
+
+    Attributes:
+        address: The port that it is connected to.
+        boot: The id of the server's present run, or "" before the first reply. A reply with another id is an error.
+        seen: The server's clock in the latest reply, in seconds.
+        token: The secret that a server without keys asks for, or "" until one has asked.
+    """
 
     def __init__(self, address: Address, keys: str | os.PathLike[str] | None) -> None:
+        """Begin to connect. `keys` is this client's key folder, which any address but loopback needs."""
         if keys is None and not address.is_loopback:
             raise InputError(f"{address} is on another machine, so it needs --keys: the folder made for this client.")
-        pair, server = (None, b"") if keys is None else client_keys(Path(keys).expanduser())
-        self.address, self.boot, self.seen = address, "", 0.0
+        self.address = address
+        self.boot = ""
+        self.seen = 0.0
         self.token = ""
-        self._lock, self._ids = threading.RLock(), itertools.count(1)
-        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket = socket
-        socket.linger, socket.immediate, socket.sndhwm, socket.rcvhwm = 0, True, 2, 4
-        socket.maxmsgsize, socket.ipv6 = protocol.MAX_REPLY_BYTES, "[" in address.host
-        if pair:
-            socket.curve_publickey, socket.curve_secretkey, socket.curve_serverkey = pair.public, pair.secret, server
-        try:
-            socket.connect(str(address))
-        except zmq.ZMQError as error:
-            socket.close()
-            raise InputError(f"Cannot connect to {address}: {zmq.strerror(error.errno or 0)}.") from error
+        self._lock = threading.RLock()
+        self._request_ids = itertools.count(1)
+        self._socket = _connect(address, keys)
 
-    def ask(self, request: Request, kind: type[R], patience: float = PATIENCE) -> R:
-        """A refusal is a RefusedError."""
+    def ask(self, request: Request, reply_type: type[ReplyT], timeout: float = REPLY_TIMEOUT) -> ReplyT:
+        """Send a request, and return its reply. If the server asks for its token, read that and send the request again.
+
+        Raises:
+            RefusedError: The server refused the request.
+            BridgeError: No reply came within `timeout` seconds, or it was no `reply_type`.
+        """
         with self._lock:
-            reply = self.exchange(request, patience)
+            reply = self.exchange(request, timeout)
             if isinstance(reply, protocol.Refused) and reply.token_file and self.address.is_loopback:
                 self.token = read_token(Path(reply.token_file), self.address)
-                reply = self.exchange(request, patience)
+                reply = self.exchange(request, timeout)
         if isinstance(reply, protocol.Refused):
             raise RefusedError(reply.code, reply.message)
-        if not isinstance(reply, kind):
+        if not isinstance(reply, reply_type):
             raise BridgeError(f"The bridge at {self.address} answered with a {type(reply).__name__}.")
         return reply
 
-    def exchange(self, request: Request, patience: float = PATIENCE) -> Reply:
-        """Whatever the server replies, be it a refusal."""
+    def exchange(self, request: Request, timeout: float = REPLY_TIMEOUT) -> Reply:
+        """Send a request once, and return whatever the server replies, even if that is a refusal."""
         with self._lock:
-            number, deadline = next(self._ids), time.monotonic() + patience
-            message = protocol.encode(msgspec.structs.replace(request, id=number, token=self.token))
-            self._wait(zmq.POLLOUT, deadline, patience)
+            request_id = next(self._request_ids)
+            deadline = time.monotonic() + timeout
+            message = protocol.encode(msgspec.structs.replace(request, id=request_id, token=self.token))
+            self._wait_for(zmq.POLLOUT, deadline, timeout)
             try:
                 self._socket.send(message, zmq.NOBLOCK)
             except zmq.Again:
                 raise BridgeError(f"The link to the bridge at {self.address} is down.") from None
-            # A reply to an earlier request that was given up on is passed over.
-            while (reply := self._receive(deadline, patience)).id not in (number, 0):
-                pass
+            reply = self._receive(deadline, timeout)
+            # Late replies to earlier requests, which timed out, are skipped.
+            while reply.id not in (request_id, UNREAD_REQUEST_ID):
+                reply = self._receive(deadline, timeout)
             if self.boot and reply.boot != self.boot:
                 raise BridgeError(f"The bridge at {self.address} has been restarted. Nothing from before was run.")
-            self.boot, self.seen = reply.boot, reply.clock
+            self.boot = reply.boot
+            self.seen = reply.clock
         return reply
 
     def close(self) -> None:
+        """Close the socket, once the request that is under way has ended."""
         with self._lock:
             self._socket.close()
 
@@ -85,20 +107,54 @@ class Link:
     def __exit__(self, *details: object) -> None:
         self.close()
 
-    def _receive(self, deadline: float, patience: float) -> Reply:
-        self._wait(zmq.POLLIN, deadline, patience)
+    def _receive(self, deadline: float, timeout: float) -> Reply:
+        """Wait for the next reply, and decode it."""
+        self._wait_for(zmq.POLLIN, deadline, timeout)
         data = self._socket.recv_multipart()[0]
         try:
-            if (version := _HEADERS.decode(data).version) != protocol.VERSION:
+            version = _HEADER_DECODER.decode(data).version
+            if version != protocol.VERSION:
                 raise BridgeError(f"The bridge at {self.address} speaks version {version}, and not {protocol.VERSION}.")
-            reply: Reply = _REPLIES.decode(data)
+            reply: Reply = _REPLY_DECODER.decode(data)
         except protocol.UNREADABLE as error:
             raise BridgeError(f"The reply of the bridge at {self.address} cannot be read: {error!s:.200}.") from None
         return reply
 
-    def _wait(self, event: int, deadline: float, patience: float) -> None:
+    def _wait_for(self, event: int, deadline: float, timeout: float) -> None:
+        """Wait until the socket can send or receive, or raise at the `deadline`. `timeout` is only for the message."""
         if self._socket.closed:
             raise BridgeError(f"The link to the bridge at {self.address} is closed.")
-        if not self._socket.poll(max(round((deadline - time.monotonic()) * 1000), 0), event):
-            advice = "" if self.boot else " Is `capgym bridge serve` running there, and do the keys match?"
-            raise BridgeError(f"The bridge at {self.address} has not answered in {patience:g} s.{advice}")
+        milliseconds_left = max(round((deadline - time.monotonic()) * 1000), 0)
+        if self._socket.poll(milliseconds_left, event):
+            return
+        problem = f"The bridge at {self.address} has not answered in {timeout:g} s."
+        has_ever_answered = bool(self.boot)
+        if not has_ever_answered:
+            problem += " Is `capgym bridge serve` running there, and do the keys match?"
+        raise BridgeError(problem)
+
+
+def _connect(address: Address, key_folder: str | os.PathLike[str] | None) -> zmq.Socket[bytes]:
+    """Open a DEALER socket to the address, with CURVE encryption if there is a key folder."""
+    client_keys: KeyPair | None = None
+    server_public_key = b""
+    if key_folder is not None:
+        client_keys, server_public_key = read_client_keys(Path(key_folder).expanduser())
+    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+    # These two keep ZMQ from storing a command and delivering it later, when it may no longer be wanted.
+    socket.linger = 0
+    socket.immediate = True
+    socket.sndhwm = MAX_QUEUED_REQUESTS
+    socket.rcvhwm = MAX_QUEUED_REPLIES
+    socket.maxmsgsize = protocol.MAX_REPLY_BYTES
+    socket.ipv6 = address.is_ipv6
+    if client_keys:
+        socket.curve_publickey = client_keys.public
+        socket.curve_secretkey = client_keys.secret
+        socket.curve_serverkey = server_public_key
+    try:
+        socket.connect(str(address))
+    except zmq.ZMQError as error:
+        socket.close()
+        raise InputError(f"Cannot connect to {address}: {zmq.strerror(error.errno or 0)}.") from error
+    return socket

@@ -1,4 +1,14 @@
-"""The bridge's messages. docs/protocol.md describes them for other languages."""
+"""This module defines the msgpack messages between a client and the bridge, the server that runs beside a real arm.
+
+Each request gets one reply. Commands go to the command port. Signals, which must never wait, go to the stop port.
+
+- A *lease* is the right to move the arm, which one client at a time has.
+- A *beat* is a heartbeat. It keeps the lease alive, and a motion runs only while beats name it.
+- A *latch* is a stop or a fault, which stays in force until the operator clears it.
+
+The names of the fields are the keys on the wire, and a message's `type` is its class's name in lower case unless the
+class gives a `tag`. Units are metres, radians, seconds and newtons. docs/protocol.md has the whole protocol.
+"""
 
 from typing import Annotated, Literal, TypeAlias
 
@@ -16,125 +26,166 @@ MAX_COMMAND_BYTES = 4 << 20
 MAX_SIGNAL_BYTES = 1 << 10
 MAX_REPLY_BYTES = 64 << 20
 COMMAND_LIFE = 1.0
-"""Seconds from the clock that a command quotes to its arrival, and again from its acceptance to its first beat."""
+"""A command has this many seconds from the clock that it quotes to its arrival, and again until its first beat."""
 LEASE_LIFE = 3.0
-"""Seconds that a lease outlasts its last beat while the arm is at rest."""
+"""While the arm is at rest, a lease outlasts its last beat by this many seconds."""
+UNREADABLE = (msgspec.MsgspecError, RecursionError, UnicodeError, ValueError, OverflowError)
+"""Decoding arbitrary bytes may raise any of these."""
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Word: TypeAlias = Annotated[str, Meta(max_length=200)]
-Code: TypeAlias = Literal[
+ShortText: TypeAlias = Annotated[str, Meta(max_length=200)]
+RefusalCode: TypeAlias = Literal[
     "malformed", "version", "invalid", "bounds", "busy", "lease", "stale", "stopped", "forbidden", "fault"
 ]
 
 
 class Request(Struct, tag_field="type", tag=str.lower, kw_only=True, forbid_unknown_fields=True):
-    """An unknown field is refused: it might be a limit that the sender counts on."""
+    """This is the base of all requests. An unknown field is refused, since it might be a limit that the sender needs.
+
+    Attributes:
+        id: A number of the client's choice, which the reply repeats.
+        token: The secret that a server without keys asks of every request but `Stop` and `Query`.
+    """
 
     version: int = VERSION
     id: Count = 0
-    token: Word = ""
-    """What a server without keys asks of every request but `Stop` and `Query`."""
+    token: ShortText = ""
 
 
-class Describe(Request):
-    pass
+class DescribeRobot(Request, tag="describe"):
+    """This command asks for the robot's `Description`."""
 
 
 class Sense(Request):
-    pass
+    """This command asks for the present state of the arms, as `Sensed`."""
 
 
 class Capture(Request):
-    camera: Word
+    """This command asks for a `Picture`, with or without depth. For calibration, `raw` leaves the distortion in."""
+
+    camera: ShortText
     depth: bool = True
     raw: bool = False
-    """With the lens's distortion left in, for calibration."""
 
 
 class Acquire(Request):
-    pass
+    """This command asks for the `Lease`."""
 
 
-class Leased(Request, kw_only=True):
-    lease: Word
+class LeasedRequest(Request, kw_only=True):
+    """This is the base of the requests that move the arm or keep it moving.
+
+    Attributes:
+        sequence: The number of the command, which must rise within a lease. A beat gives that of its command, or 0.
+        seen: The server's clock in the latest reply. It dates the message, though the two sides share no clock.
+    """
+
+    lease: ShortText
     sequence: Count
     seen: float
-    """The server's clock in the latest reply. It dates a message with no clock in common."""
 
 
 class Guarding(Struct, forbid_unknown_fields=True):
+    """This is a `Guard` on the wire: the conditions that end a motion early."""
+
     max_force: float = Guard.max_force
     touch: Triple | None = None
     max_lag: float = Guard.max_lag
 
 
-class Yielding(Struct, forbid_unknown_fields=True):
+class ComplianceSettings(Struct, forbid_unknown_fields=True):
+    """This is a `Compliance` on the wire: how the hand yields to the wrench on it."""
+
     linear: Triple = (0.0, 0.0, 0.0)
     angular: Triple = (0.0, 0.0, 0.0)
     press: Triple | None = None
 
 
-class Execute(Leased, kw_only=True):
+class Execute(LeasedRequest, kw_only=True):
+    """This command submits a trajectory for `arms`. `joints` has a row of little-endian float64 per control period."""
+
     arms: Annotated[tuple[Count, ...], Meta(min_length=1, max_length=16)]
     joints: bytes
     guard: Guarding
-    compliance: Yielding | None = None
+    compliance: ComplianceSettings | None = None
 
 
-class Grip(Leased, kw_only=True):
+class Grip(LeasedRequest, kw_only=True):
+    """This command submits a motion of one arm's fingers to `width`. At 0 they keep squeezing with `force`."""
+
     arm: Count
     width: float
     force: float
 
 
 class Trial(Request):
-    """A trial begins or has ended. A simulated server judges one that has ended before it moves again."""
+    """This signal says that a trial begins or has ended. A simulated server judges an ended one before it moves."""
 
-    lease: Word
+    lease: ShortText
     running: bool
 
 
-class Beat(Leased):
-    pass
+class Beat(LeasedRequest):
+    """This signal keeps the lease alive. It also starts the command that it names, and keeps that running."""
 
 
 class Release(Request):
-    lease: Word
+    """This signal gives up the lease."""
+
+    lease: ShortText
 
 
 class Stop(Request):
-    pass
+    """This signal stops the arm, and latches."""
 
 
 class Query(Request):
-    pass
+    """This signal asks for the server's `State`."""
 
 
 class Clear(Request):
-    latch: Word
+    """This signal, which only the operator may send, clears the latch that has this id."""
+
+    latch: ShortText
 
 
-Command: TypeAlias = Describe | Sense | Capture | Acquire | Execute | Grip
+Command: TypeAlias = DescribeRobot | Sense | Capture | Acquire | Execute | Grip
+"""The command port takes these."""
 Signal: TypeAlias = Beat | Release | Trial | Stop | Query | Clear
-"""What the stop socket takes. None of it has to wait for the arm or a camera."""
+"""The stop port takes these. None of them has to wait for the arm or a camera."""
 
 
 class Reply(Struct, tag_field="type", tag=str.lower, kw_only=True):
+    """This is the base of all replies. `boot` differs each time that a server starts, and `clock` is its seconds."""
+
     version: int = VERSION
     id: int = 0
     boot: str = ""
-    """Differs each time that a server starts."""
     clock: float = 0.0
 
 
 class Refused(Reply):
-    code: Code
+    """This reply says why a request was refused. If it lacked the token, `token_file` says where that is."""
+
+    code: RefusalCode
     message: str
     token_file: str | None = None
-    """Where the token is, if the request lacked it."""
 
 
 class Description(Reply):
+    """This reply describes the robot. It does not change while the server runs.
+
+    Attributes:
+        versions: The versions of capgym and of the drivers' libraries.
+        rig: The arms, the cameras and the workspace.
+        uncalibrated: The cameras that need to be calibrated.
+        unknown_lenses: The cameras whose intrinsics only calibration can tell.
+        heartbeat: The seconds for which a motion goes on without a beat.
+        arrived: The error of each joint within which a motion has arrived.
+        devices: For each camera that can tell, a digest of which physical device it is.
+        judges_trials: Whether the server wants to be sent `Trial`.
+    """
+
     driver: str
     simulated: bool
     versions: dict[str, str]
@@ -144,57 +195,74 @@ class Description(Reply):
     heartbeat: float
     arrived: float
     devices: dict[str, str] = {}
-    """For each camera that can tell, a digest of which physical device it is."""
     judges_trials: bool = False
-    """Whether it wants to be sent `Trial`."""
 
 
 class SensedArm(Struct):
+    """This is one arm's state. `bias`, the wrench that it reads with a free hand, is out of `force` and `torque`."""
+
     joints: list[float]
     force: Triple
     torque: Triple
     gripper: GripperState | None
     bias: tuple[float, float, float, float, float, float] = (0.0,) * 6
-    """The force and torque that the sensor reads with the hand free. They have been taken out of the above."""
 
 
 class Sensed(Reply):
+    """This reply gives the state of every arm."""
+
     arms: list[SensedArm]
 
 
 class Picture(Reply):
+    """This reply is one picture, with the camera's pose in the base frame.
+
+    Attributes:
+        rgb: The pixels row by row, with three bytes each.
+        depth: A little-endian float32 for each pixel, or None.
+        latency: The most seconds by which this camera's pictures are late, once the arm's motions have shown that.
+    """
+
     intrinsics: Intrinsics
     position: Triple
     quaternion: Quad
     rgb: bytes
     depth: bytes | None
     latency: float | None = None
-    """Seconds by which this camera's pictures are late at most, once the arm's motions have shown that."""
 
 
 class Lease(Reply):
+    """This reply grants the lease, as text that cannot be guessed."""
+
     lease: str
 
 
 class Latch(Struct, frozen=True):
+    """This is a stop, or with `fault` a failure of the robot, that is in force. Each new stop has a new `id`."""
+
     id: str
     reason: str
     fault: bool
 
 
 class State(Reply):
+    """This reply says whether a latch is in force, whether a client has the lease, and whether a command runs.
+
+    Attributes:
+        outcome: In the reply to a beat, how the command that the beat names ended. It is None until then.
+    """
+
     latch: Latch | None
     controlled: bool
     moving: bool
     outcome: Outcome | None = None
-    """Of the command that a beat names, once that has ended."""
 
 
 AnyReply: TypeAlias = Refused | Description | Sensed | Picture | Lease | State
 
 
 class Header(Struct):
-    """What every version of every message has."""
+    """These are the keys that every message has in every version, which are decoded before the rest."""
 
     type: str
     version: int | None = None
@@ -202,22 +270,18 @@ class Header(Struct):
 
 
 class RefusedError(Exception):
-    """A `Refused`, on its way to the client or just arrived there."""
+    """This is a `Refused` as an exception: the server raises it to refuse, and the client when it is refused."""
 
-    def __init__(self, code: Code, message: str) -> None:
+    def __init__(self, code: RefusalCode, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
 def encode(message: Request | Reply) -> bytes:
-    """numpy's numbers go as plain ones."""
+    """Encode a message as msgpack, with numpy's numbers as plain ones."""
     fields = msgspec.structs.asdict(message)
     # A server that asks for no token need not know the key.
     if fields.get("token") == "":
         del fields["token"]
-    tagged = {"type": message.__struct_config__.tag, **fields}
-    return msgspec.msgpack.encode(tagged, enc_hook=lambda value: value.tolist())
-
-
-UNREADABLE = (msgspec.MsgspecError, RecursionError, UnicodeError, ValueError, OverflowError)
-"""What decoding arbitrary bytes may raise."""
+    tagged_fields = {"type": message.__struct_config__.tag, **fields}
+    return msgspec.msgpack.encode(tagged_fields, enc_hook=lambda value: value.tolist())

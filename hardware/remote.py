@@ -1,141 +1,166 @@
-"""The Robot interface across the bridge."""
+"""This module implements the `Robot` interface for a robot behind a bridge, the server that runs beside a real arm.
+
+It turns each call into the messages of `capgym.hardware.protocol`, and checks the replies. `ClientSession` takes care
+of the connections, of the lease that gives this client control, and of the heartbeats.
+"""
 
 import math
 import os
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from capgym.errors import BridgeError, InputError
 from capgym.hardware import protocol
 from capgym.hardware.addresses import DEFAULT_ADDRESS, Address
-from capgym.hardware.link import Link
-from capgym.hardware.protocol import RefusedError, State
-from capgym.hardware.stop_client import send_stop
+from capgym.hardware.client_session import IDLE_BEAT_INTERVAL, SLOW_REPLY_TIMEOUT, ClientSession, CommandFactory
 from capgym.robots.camera import Frame, table_depth
 from capgym.robots.guards import Compliance, Guard
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, Pose, floats
-from capgym.robots.robot import CONTROL_PERIOD, ArmState, GripperState, Outcome, Trajectory
+from capgym.robots.robot import ArmState, GripperState, Outcome, Trajectory
 
-RESTING_BEAT = 0.25
-SLOW_REPLY = 20.0
-"""Seconds for a picture, or for a long trajectory to be checked."""
+MAX_TRAJECTORY_BYTES = protocol.MAX_COMMAND_BYTES - 1024
+"""This leaves 1 KiB of a command for its other fields."""
+RGB_BYTES_PER_PIXEL = 3
+DEPTH_BYTES_PER_PIXEL = 4
 
 
 class RemoteRobot:
-    """The robot behind a bridge. Without `control` it can only sense, and stop.
+    """This is the robot behind a bridge.
 
-    Once the link has failed or control has been lost, every call is a BridgeError: it never connects anew by itself.
+    Once the connection has failed or control has been lost, every call is a BridgeError. It never reconnects by itself.
+
+    Attributes:
+        description: What the server says about itself and its robot.
+        rig: The robot's arms, cameras and workspace.
+        time: The seconds spent in motions and waits. The world does not pause in between, but that is not counted.
+        time_limit: The `time` past which no motion or wait may go.
+        camera_latencies: For each camera, the latency in seconds that the server gave with its last picture.
     """
 
     def __init__(
         self, address: str = DEFAULT_ADDRESS, *, keys: str | os.PathLike[str] | None = None, control: bool = True
     ) -> None:
-        place = Address.of(address)
-        self.time, self.time_limit = 0.0, math.inf
-        """Seconds in motions and waits. The world does not pause in between, but that is not counted."""
-        self.is_stopped = False
-        self._lease, self._sequence, self._lost = "", 0, ""
-        self._is_in_trial = False
-        self._closing = threading.Event()
+        """Connect to a bridge.
+
+        Args:
+            address: The bridge's command port.
+            keys: This client's key folder, if the server uses keys.
+            control: Whether to take control of the arm. Without it this client can only sense, and stop the arm.
+        """
+        command_address = Address.of(address)
+        self.time = 0.0
+        self.time_limit = math.inf
         self.camera_latencies: dict[str, float | None] = {}
-        """For each camera, what the server knew of its latency at its last picture."""
+        self._is_in_trial = False
         with ExitStack() as cleanup:
-            # A stop has a connection to itself, so that it never waits behind another request.
-            self._commands, self._beats, self._stops = (
-                cleanup.enter_context(Link(each, keys)) for each in (place, place.for_stops, place.for_stops)
-            )
-            with self._talking():
-                self.description = self._commands.ask(protocol.Describe(), protocol.Description)
-                self.rig = self.description.rig
-                self._kinematics, self._beats.boot = Kinematics(self.rig), self._commands.boot
-                self._beats.token = self._stops.token = self._commands.token
-                if control:
-                    self._lease = self._acquire()
-                    (keeper := threading.Thread(target=self._keep_lease, name="bridge lease", daemon=True)).start()
-                    cleanup.callback(keeper.join)
+            self._session = ClientSession(command_address, keys, cleanup)
+            self.description = self._session.describe_robot()
+            self.rig = self.description.rig
+            self._kinematics = Kinematics(self.rig)
+            if control:
+                self._session.take_control(cleanup)
             self._cleanup = cleanup.pop_all()
 
+    @property
+    def is_stopped(self) -> bool:
+        """Return whether this client has stopped the arm, or has learned that someone else did."""
+        return self._session.is_stopped
+
     def state(self, arm: int) -> ArmState:
-        with self._talking():
-            arms = self._commands.ask(protocol.Sense(), protocol.Sensed).arms
-        if [len(each.joints) for each in arms] != [len(mount.model.links) for mount in self.rig.arms]:
+        """Return what an arm senses now, with the tool's pose computed from its joints."""
+        sensed_arms = self._session.ask(protocol.Sense(), protocol.Sensed).arms
+        joint_counts = [len(sensed.joints) for sensed in sensed_arms]
+        if joint_counts != [len(mount.model.links) for mount in self.rig.arms]:
             raise BridgeError("The bridge's state does not fit the robot that it described.")
-        own, pose = arms[arm], self._kinematics.pose(arm, np.concatenate([each.joints for each in arms]))
-        return ArmState(floats(own.joints), pose, floats(own.force), floats(own.torque), own.gripper)
+        rig_joints = np.concatenate([sensed.joints for sensed in sensed_arms])
+        sensed = sensed_arms[arm]
+        pose = self._kinematics.pose(arm, rig_joints)
+        return ArmState(floats(sensed.joints), pose, floats(sensed.force), floats(sensed.torque), sensed.gripper)
 
     def force_bias(self, arm: int) -> Array:
-        """The force and the torque that the arm reads with its hand free, and that `state` leaves out."""
-        with self._talking():
-            return floats(self._commands.ask(protocol.Sense(), protocol.Sensed).arms[arm].bias)
+        """Return the force and the torque that the arm reads with its hand free, which `state` leaves out."""
+        return floats(self._session.ask(protocol.Sense(), protocol.Sensed).arms[arm].bias)
 
     def execute(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None = None) -> Outcome:
-        rows, arms = np.asarray(trajectory.joints, "<f8"), tuple(map(int, trajectory.arms))
-        if rows.ndim != 2 or rows.shape[1] != len(self.rig.home) or rows.nbytes > protocol.MAX_COMMAND_BYTES - 1024:
-            raise InputError(f"A trajectory needs rows of {len(self.rig.home)} joint angles, and up to 4 MiB of them.")
+        """Follow a trajectory until it ends or its guard trips. One that would pass the time limit is not begun."""
+        setpoints = np.asarray(trajectory.joints, "<f8")
+        arms = tuple(map(int, trajectory.arms))
+        joint_count = len(self.rig.home)
+        if setpoints.ndim != 2 or setpoints.shape[1] != joint_count or setpoints.nbytes > MAX_TRAJECTORY_BYTES:
+            raise InputError(f"A trajectory needs rows of {joint_count} joint angles, and up to 4 MiB of them.")
         if self.time + trajectory.duration > self.time_limit:
-            self.time, outcome = self.time_limit, Outcome("timeout", ())
+            self.time = self.time_limit
+            outcome = Outcome("timeout", ())
         else:
-            yielding = protocol.Yielding(**vars(compliance)) if compliance else None
-            limits: dict[str, Any] = {"guard": protocol.Guarding(**vars(guard)), "compliance": yielding}
-            outcome = self._run(partial(protocol.Execute, arms=arms, joints=rows.tobytes(), **limits))
-        return Outcome(outcome.status, (*outcome.peak_forces, *[0.0] * len(arms))[: len(arms)], outcome.reason)
+            outcome = self._run_command(_execute_command(arms, setpoints, guard, compliance))
+        # A motion that never began has no peak forces, and callers expect one for each arm.
+        padded_forces = outcome.peak_forces + (0.0,) * len(arms)
+        return Outcome(outcome.status, padded_forces[: len(arms)], outcome.reason)
 
     def grip(self, arm: int, width: float, force: float) -> GripperState:
-        outcome = self._run(partial(protocol.Grip, arm=int(arm), width=float(width), force=float(force)))
+        """Move the fingers towards `width` metres with at most `force` newtons, and return how they end up."""
+        outcome = self._run_command(partial(protocol.Grip, arm=int(arm), width=float(width), force=float(force)))
         if outcome.status == "out_of_bounds":
             raise InputError(f"{outcome.reason}.")
         return self.state(arm).gripper or GripperState(0.0, False)
 
     def wait(self, seconds: float) -> None:
+        """Let real time pass. The wait ends early at the time limit, on a stop, or if the connection fails."""
         seconds = max(min(seconds, self.time_limit - self.time), 0.0)
         deadline = time.monotonic() + seconds
-        with self._talking():
-            while (left := deadline - time.monotonic()) > 0 and not self.is_stopped and not self._lost:
-                time.sleep(min(left, RESTING_BEAT))
-        self.time += seconds - max(left, 0.0)
+        with self._session.handling_errors():
+            seconds_left = deadline - time.monotonic()
+            while seconds_left > 0 and not self.is_stopped and not self._session.failure:
+                time.sleep(min(seconds_left, IDLE_BEAT_INTERVAL))
+                seconds_left = deadline - time.monotonic()
+        self.time += seconds - max(seconds_left, 0.0)
         self.check()
 
     def stop(self) -> None:
-        """It stays latched on the server until the operator clears it."""
-        self.is_stopped = True
-        send_stop(self._stops)
+        """Stop the arm, from any thread. The server keeps it stopped until the operator clears the stop."""
+        self._session.stop()
 
     def capture(self, camera: str, *, raw: bool = False) -> Frame:
-        picture, rgb = self._picture(protocol.Capture(camera, raw=raw))
-        pose, lens = Pose.of(picture.position, picture.quaternion), picture.intrinsics
+        """Take a picture with its depth and the camera's pose. `raw` leaves the lens's distortion in.
+
+        If the camera senses no depth, each pixel is taken to lie on the table.
+        """
+        picture, rgb = self._request_picture(protocol.Capture(camera, raw=raw))
+        pose = Pose.of(picture.position, picture.quaternion)
         if picture.depth is None:
-            return Frame(rgb, table_depth(lens, pose, self.rig.workspace.table or 0.0), lens, pose)
-        return Frame(rgb, np.frombuffer(picture.depth, "<f4").reshape(rgb.shape[:2]), lens, pose)
+            depth = table_depth(picture.intrinsics, pose, self.rig.workspace.table or 0.0)
+        else:
+            depth = np.frombuffer(picture.depth, "<f4").reshape(rgb.shape[:2])
+        return Frame(rgb, depth, picture.intrinsics, pose)
 
     def picture(self, camera: str) -> Array:
-        return self._picture(protocol.Capture(camera, depth=False))[1]
+        """Take a picture, and return only its colours."""
+        _, rgb = self._request_picture(protocol.Capture(camera, depth=False))
+        return rgb
 
     def begin_trial(self) -> None:
-        """End the trial that is running, and tell a simulated server that another begins."""
+        """End the running trial, which is one attempt at the task, and tell a simulated server that another begins."""
         if self._is_in_trial:
             self.end_trial()
-        self._tell_of_trial(running=True)
+        self._announce_trial(running=True)
 
     def end_trial(self) -> None:
-        """Have a simulated server judge the trial as it stands. If none was begun, it then judges nothing."""
-        self._tell_of_trial(running=False)
+        """Have a simulated server judge the trial as it stands. If none was begun, the server judges nothing."""
+        self._announce_trial(running=False)
 
-    def check(self) -> State:
-        """Ask how the bridge is, which brings `is_stopped` up to date."""
-        with self._talking():
-            return self._beat(0)
+    def check(self) -> protocol.State:
+        """Ask for the server's state, which brings `is_stopped` up to date. A fault is a BridgeError."""
+        return self._session.poll()
 
     def close(self) -> None:
-        if not self._closing.is_set():
-            self._closing.set()
-            self._release()
+        """Give up control, and disconnect. A second call does nothing."""
+        if not self._session.has_ended:
+            self._session.end()
             self._cleanup.close()
 
     def __enter__(self) -> Self:
@@ -144,112 +169,38 @@ class RemoteRobot:
     def __exit__(self, *details: object) -> None:
         self.close()
 
-    def _tell_of_trial(self, running: bool) -> None:
+    def _announce_trial(self, running: bool) -> None:
         self._is_in_trial = running
         if self.description.judges_trials:
-            # If control has been lost, that has ended the trial, and the next call says so.
-            with suppress(BridgeError), self._talking():
-                self._beats.ask(protocol.Trial(self._lease, running), State)
+            self._session.announce_trial(running)
 
-    def _acquire(self) -> str:
-        """A client that has died keeps its lease for a moment."""
-        deadline = time.monotonic() + protocol.LEASE_LIFE + 0.5
-        while True:
-            try:
-                return self._commands.ask(protocol.Acquire(), protocol.Lease).lease
-            except RefusedError as refusal:
-                if refusal.code != "busy" or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.1)
-
-    def _run(self, command: Any) -> Outcome:
-        if not self._lease:
-            raise InputError("This client was made with control=False, and cannot move the arm.")
-        began = time.monotonic()
-        with self._talking():
-            self._beat(0)
-            if self.is_stopped:
-                return Outcome("stopped", ())
-            try:
-                self._submit(command)
-            except RefusedError as refusal:
-                if refusal.code not in ("bounds", "stopped"):
-                    raise
-                self.is_stopped |= refusal.code == "stopped"
-                return (
-                    Outcome("stopped", ())
-                    if self.is_stopped
-                    else Outcome("out_of_bounds", (), f"{refusal}. Nothing moved")
-                )
-            try:
-                self._beat(0)
-                # The beats come from the caller's own thread: if that hangs, the arm stops.
-                while not (outcome := self._beat(self._sequence).outcome):
-                    time.sleep(CONTROL_PERIOD)
-            except (Exception, SystemExit):
-                self._release()
-                raise
-        self.time += time.monotonic() - began
+    def _run_command(self, make_command: CommandFactory) -> Outcome:
+        """Run a motion of the arm or the fingers, and count its time."""
+        outcome, seconds = self._session.run_command(make_command)
+        self.time += seconds
         return outcome
 
-    def _submit(self, command: Any) -> None:
-        """Once more if it came late, as it does behind another client's picture. Nothing has run then."""
-        for is_last in (False, True):
-            self._sequence += 1
-            try:
-                request = command(
-                    lease=self._lease, sequence=self._sequence, seen=max(self._beats.seen, self._commands.seen)
-                )
-                self._commands.ask(request, State, SLOW_REPLY)
-                return
-            except RefusedError as refusal:
-                if refusal.code != "stale" or is_last:
-                    raise
-
-    def _beat(self, sequence: int) -> State:
-        beat = protocol.Beat(lease=self._lease, sequence=sequence, seen=self._beats.seen or self._commands.seen)
-        state = self._beats.ask(beat if self._lease else protocol.Query(), State)
-        if state.latch and state.latch.fault:
-            raise RefusedError("fault", state.latch.reason)
-        self.is_stopped |= state.latch is not None
-        return state
-
-    def _keep_lease(self) -> None:
-        while not self._closing.wait(RESTING_BEAT) and not self._lost:
-            try:
-                self._beat(0)
-            except (BridgeError, RefusedError) as error:
-                self._lost = self._lost or str(error)
-
-    def _release(self) -> None:
-        if self._lease:
-            with suppress(BridgeError, RefusedError):
-                self._stops.ask(protocol.Release(self._lease), State, 0.5)
-
-    def _picture(self, request: protocol.Capture) -> tuple[protocol.Picture, Array]:
-        with self._talking():
-            picture = self._commands.ask(request, protocol.Picture, SLOW_REPLY)
+    def _request_picture(self, request: protocol.Capture) -> tuple[protocol.Picture, Array]:
+        """Return the server's reply, whose sizes have been checked, and its colours as an array."""
+        picture = self._session.ask(request, protocol.Picture, SLOW_REPLY_TIMEOUT)
         self.camera_latencies[request.camera] = picture.latency
-        height, width = picture.intrinsics.height, picture.intrinsics.width
-        depth_fits = picture.depth is None or len(picture.depth) == 4 * height * width
-        if min(height, width) < 1 or len(picture.rgb) != 3 * height * width or not depth_fits:
+        height = picture.intrinsics.height
+        width = picture.intrinsics.width
+        rgb_fits = len(picture.rgb) == RGB_BYTES_PER_PIXEL * height * width
+        depth_fits = picture.depth is None or len(picture.depth) == DEPTH_BYTES_PER_PIXEL * height * width
+        if min(height, width) < 1 or not rgb_fits or not depth_fits:
             raise BridgeError(f'The bridge\'s picture from "{request.camera}" has the wrong size.')
         return picture, np.frombuffer(picture.rgb, np.uint8).reshape(height, width, 3)
 
-    @contextmanager
-    def _talking(self) -> Iterator[None]:
-        if self._lost:
-            raise BridgeError(self._lost)
-        try:
-            yield
-        except KeyboardInterrupt:
-            if self._lease:
-                self.stop()
-            raise
-        except RefusedError as refusal:
-            if refusal.code == "lease":
-                self._lost = str(refusal)
-            raise (InputError if refusal.code in ("invalid", "malformed") else BridgeError)(str(refusal)) from None
-        except BridgeError as error:
-            self._lost = str(error)
-            raise
+
+def _execute_command(
+    arms: tuple[int, ...], setpoints: Array, guard: Guard, compliance: Compliance | None
+) -> CommandFactory:
+    """Return a factory for the command that follows these setpoints."""
+    wire_guard = protocol.Guarding(guard.max_force, guard.touch, guard.max_lag)
+    wire_compliance = None
+    if compliance:
+        wire_compliance = protocol.ComplianceSettings(compliance.linear, compliance.angular, compliance.press)
+    return partial(
+        protocol.Execute, arms=arms, joints=setpoints.tobytes(), guard=wire_guard, compliance=wire_compliance
+    )

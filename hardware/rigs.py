@@ -1,181 +1,210 @@
-"""From a robot file to a rig: of a real arm, or in place of a task's own."""
+"""This module builds a rig, capgym's description of arms, cameras and workspace, from a robot's TOML file.
+
+`real_rig` builds the rig of a physical robot. `simulated_rig` applies the same file to a task's rig, so that a program
+can be rehearsed in simulation. Poses are in the arm's base frame, except that a wrist camera's is in the tool's frame.
+"""
 
 from dataclasses import replace
 
 from capgym.errors import InputError
+from capgym.hardware.arm_settings import apply_arm_settings, offset_wrist_camera
 from capgym.hardware.calibration.migration import in_present_frames
+from capgym.hardware.calibration.stored import Calibration
 from capgym.hardware.robot_file import WRIST, CameraEntry, RobotFile
-from capgym.hardware.table_height import with_table
-from capgym.robots.arm_model import ArmModel, Hand, Link, WristCamera
+from capgym.hardware.table_height import with_table_height
+from capgym.robots.arm_model import ArmModel, WristCamera
 from capgym.robots.arms import arm_named
 from capgym.robots.camera import Intrinsics
-from capgym.robots.panda import GRAY
 from capgym.robots.pose import Pose, floats, norm
 from capgym.robots.reach import reach_at_table
 from capgym.robots.rig import FixedCamera, KeepOut, Mount, Rig, Workspace
-from capgym.robots.shapes import cylinder
 
-BELOW_TABLE = 0.05
-"""Metres of workspace by default, so that perception keeps a table that it sees a little low."""
+WORKSPACE_BELOW_TABLE = 0.05
+"""The default workspace goes this many metres below the table, so that perception keeps a table that it sees low."""
+MIN_TARGET_DISTANCE = 0.1
+"""The point that a camera looks at is at least this many metres ahead of it."""
+FIXED_CAMERA_UP = (0, 0, 1)
+"""This direction of the base frame is up in the pictures of a fixed camera that is aimed at a target."""
+WRIST_CAMERA_UP = (-1, 0, 0)
+"""This direction of the tool's frame is up in the pictures of a wrist camera that is aimed at a target."""
 
 
 def real_rig(robot: RobotFile, senses_force: bool, least_grip_force: float = 0.0) -> Rig:
-    """`senses_force` is whether the driver can, and `least_grip_force` the gentlest squeeze that it can give."""
+    """Build the rig of a physical robot, which has one arm and only the cameras that its file lists.
+
+    Args:
+        robot: The robot file, which has to name the arm's model.
+        senses_force: Whether the driver can read the force on the hand.
+        least_grip_force: The gentlest squeeze that the driver can give, in newtons.
+    """
     if robot.arm.model is None:
         raise robot.error("arm.model", "this key is needed.")
     if robot.arm.senses_force and not senses_force:
         raise robot.error("arm.senses_force", "this driver reads no force.")
-    model, usual, table = _model(robot, robot.arm.model), Workspace(), robot.limits.table
-    reach = reach_at_table(model, table) or model.reach
+    model = _load_arm_model(robot, robot.arm.model)
+    table_height = robot.limits.table
+    reach = reach_at_table(model, table_height) or model.reach
     if robot.gripper.present and robot.gripper.max_force < least_grip_force:
         raise robot.error("gripper.max_force", f"this gripper cannot squeeze with under {least_grip_force:g} N.")
-    gripper = model.hand.gripper and replace(model.hand.gripper, least_force=least_grip_force)
+    gripper = model.hand.gripper
+    if gripper:
+        gripper = replace(gripper, least_force=least_grip_force)
     hand = replace(model.hand, gripper=gripper, camera=None)
     mount = Mount(replace(model, hand=hand, reach=reach), senses_force=senses_force)
-    workspace = Workspace((*usual.low[:2], table - BELOW_TABLE), (*usual.high[:2], table + usual.high[2]), table)
-    return _fitted(robot, Rig((mount,), (), workspace), model.hand.camera)
+    bare_rig = Rig((mount,), (), _default_workspace(table_height))
+    return _apply_robot_file(robot, bare_rig, model.hand.camera)
 
 
 def simulated_rig(robot: RobotFile, rig: Rig) -> Rig:
-    """What the file does not name stays as the task's `rig` has it."""
+    """Apply a robot file to a task's `rig`. What the file does not mention stays as the task has it."""
     if robot.arm.model is not None:
-        rig = rig.with_arm(_model(robot, robot.arm.model))
+        rig = rig.with_arm(_load_arm_model(robot, robot.arm.model))
     for entry in robot.cameras:
-        if entry.name != WRIST and not _is_placed(entry):
+        if entry.name != WRIST and not _has_pose(entry):
             raise entry.section.error("position", "a simulation needs it, or the camera's calibration.")
-    return _fitted(robot, with_table(robot, rig), rig.arms[0].model.hand.camera)
+    return _apply_robot_file(robot, with_table_height(robot, rig), rig.arms[0].model.hand.camera)
 
 
 def arm_name(robot: RobotFile, model: str) -> str:
-    """A robot file's `arm.model`, with any file in it found beside the robot file."""
+    """Return the name under which to load `arm.model`. In "FILE:FRAME", the file is relative to the robot file."""
     file, colon, frame = model.rpartition(":")
-    return f"{robot.driver.beside(file)}:{frame}" if colon else model
+    if not colon:
+        return model
+    return f"{robot.driver.beside(file)}:{frame}"
 
 
-def _model(robot: RobotFile, name: str) -> ArmModel:
+def _load_arm_model(robot: RobotFile, name: str) -> ArmModel:
+    """Load an arm's model, and blame any error on the robot file's key."""
     try:
         return arm_named(arm_name(robot, name))
     except InputError as error:
         raise robot.error("arm.model", str(error)) from None
 
 
-def _fitted(robot: RobotFile, rig: Rig, usual_wrist: WristCamera | None) -> Rig:
-    mounts = []
-    for mount in rig.arms:
-        links = tuple(_limited(robot, mount.model, number) for number in range(len(mount.model.links)))
-        model = replace(mount.model, links=links, hand=_hand(robot, mount.model.hand), home=_home(robot, mount, links))
-        mounts.append(
-            replace(mount, model=model, senses_force=mount.senses_force and robot.arm.senses_force is not False)
-        )
-    fixed = rig.cameras
+def _default_workspace(table_height: float) -> Workspace:
+    """Return the default workspace, moved up or down with the table."""
+    default = Workspace()
+    low = (*default.low[:2], table_height - WORKSPACE_BELOW_TABLE)
+    high = (*default.high[:2], table_height + default.high[2])
+    return Workspace(low, high, table_height)
+
+
+def _apply_robot_file(robot: RobotFile, rig: Rig, default_wrist_camera: WristCamera | None) -> Rig:
+    """Give a rig the file's limits, tool and workspace. If the file lists any cameras, they replace the rig's."""
+    mounts = [apply_arm_settings(robot, mount) for mount in rig.arms]
+    fixed_cameras = rig.cameras
     if robot.cameras:
-        fixed = tuple(_fixed_camera(robot, entry) for entry in robot.cameras if entry.name != WRIST)
-        wrist = next((_wrist_camera(robot, each, usual_wrist) for each in robot.cameras if each.name == WRIST), None)
+        fixed_cameras = tuple(_fixed_camera(robot, entry) for entry in robot.cameras if entry.name != WRIST)
         model = mounts[0].model
-        mounts[0] = replace(mounts[0], model=replace(model, hand=replace(model.hand, camera=wrist)))
-    limits, usual = robot.limits, rig.workspace
-    boxes = tuple(KeepOut(box.name or f"keep_out[{n}]", box.low, box.high) for n, box in enumerate(robot.keep_out))
-    workspace = Workspace(limits.low or usual.low, limits.high or usual.high, usual.table, limits.table_depth, boxes)
-    if any(low >= high for low, high in zip(workspace.low, workspace.high, strict=True)):
-        raise robot.error("limits.high" if limits.high else "limits.low", f"it leaves no workspace ({workspace}).")
-    return Rig(tuple(mounts), fixed, workspace, rig.drawn_for, limits.speed, limits.force, rig.table_rise)
-
-
-def _limited(robot: RobotFile, model: ArmModel, number: int) -> Link:
-    """A file can narrow the maker's limits, and never widen them."""
-    link, limits = model.links[number], robot.limits
-    if limits.joints is not None and len(limits.joints) != len(model.links):
-        raise robot.error("limits.joints", f"the {model.name} needs {len(model.links)} pairs of low and high.")
-    asked = limits.joints[number] if limits.joints else link.limits
-    low, high = max(asked[0], link.limits[0]), min(asked[1], link.limits[1])
-    if high - low < 0.05:
-        span = f"{link.limits[0]:.3f} to {link.limits[1]:.3f}"
-        raise robot.error(f"limits.joints[{number}]", f"it leaves nothing of this joint's {span} rad.")
-    speed, acceleration = min(link.max_velocity, limits.joint_speed), limits.joint_acceleration
-    return replace(
-        link, limits=(low, high), max_velocity=speed, max_acceleration=min(link.max_acceleration, acceleration)
+        hand = replace(model.hand, camera=_wrist_camera(robot, default_wrist_camera))
+        mounts[0] = replace(mounts[0], model=replace(model, hand=hand))
+    return Rig(
+        arms=tuple(mounts),
+        cameras=fixed_cameras,
+        workspace=_limit_workspace(robot, rig.workspace),
+        drawn_for=rig.drawn_for,
+        max_speed=robot.limits.speed,
+        max_force=robot.limits.force,
+        table_rise=rig.table_rise,
     )
 
 
-def _home(robot: RobotFile, mount: Mount, links: tuple[Link, ...]) -> tuple[float, ...]:
-    home = mount.model.home if robot.arm.home is None else robot.arm.home
-    if len(home) != len(links):
-        raise robot.error("arm.home", f"the {mount.model.name} needs {len(links)} angles.")
-    for number, (angle, link) in enumerate(zip(home, links, strict=True)):
-        if not link.limits[0] <= angle <= link.limits[1]:
-            span = f"{link.limits[0]:.3f} to {link.limits[1]:.3f}"
-            raise robot.error(f"arm.home[{number}]", f"{angle:.3f} is outside the joint's limits, {span} rad.")
-    return home
+def _limit_workspace(robot: RobotFile, default: Workspace) -> Workspace:
+    """Return the workspace with the file's corners, where it gives them, and with its keep-out boxes."""
+    limits = robot.limits
+    boxes = []
+    for index, box in enumerate(robot.keep_out):
+        boxes.append(KeepOut(box.name or f"keep_out[{index}]", box.low, box.high))
+    workspace = Workspace(
+        low=limits.low or default.low,
+        high=limits.high or default.high,
+        table=default.table,
+        table_depth=limits.table_depth,
+        keep_out=tuple(boxes),
+    )
+    if any(low >= high for low, high in zip(workspace.low, workspace.high, strict=True)):
+        key = "limits.high" if limits.high else "limits.low"
+        raise robot.error(key, f"it leaves no workspace ({workspace}).")
+    return workspace
 
 
-def _hand(robot: RobotFile, hand: Hand) -> Hand:
-    """The tool point moves by the offset, and the fingertips with it. The rest of the hand stays where it is."""
-    offset, gripper = floats(robot.tool.offset), hand.gripper if robot.gripper.present else None
-    shapes = [replace(shape, position=tuple((shape.position - offset).tolist())) for shape in hand.shapes]
-    if gripper:
-        if gripper.depth + offset[2] <= 0:
-            raise robot.error("tool.offset", "it puts the fingertips inside the palm.")
-        stems = [cylinder((0, 0.008, -gripper.depth - offset[2]), (0, 0.008, -0.02), 0.006, GRAY)] * bool(offset[2] > 0)
-        gripper = replace(
-            gripper,
-            max_width=robot.gripper.max_width or gripper.max_width,
-            max_force=min(gripper.max_force, robot.gripper.max_force),
-            depth=gripper.depth + float(offset[2]),
-            finger=(*gripper.finger, *stems),
-        )
-    elif norm(palm := -offset - (0, 0, hand.gripper.depth if hand.gripper else 0)) > 1e-3:
-        shapes.append(cylinder(tuple(palm.tolist()), (0, 0, 0), robot.tool.radius, GRAY))
-    camera = hand.camera and _shifted(robot, hand.camera)
-    position = tuple(Pose.of(hand.position, hand.quaternion).apply(offset).tolist())
-    mass = hand.mass + robot.tool.payload
-    return replace(hand, position=position, mass=mass, shapes=tuple(shapes), gripper=gripper, camera=camera)
-
-
-def _shifted(robot: RobotFile, camera: WristCamera) -> WristCamera:
-    position, target = (floats([camera.position, camera.target]) - robot.tool.offset).tolist()
-    return replace(camera, position=tuple(position), target=tuple(target))
-
-
-def _is_placed(entry: CameraEntry) -> bool:
+def _has_pose(entry: CameraEntry) -> bool:
+    """Return whether a calibration or the robot file says where the camera is."""
     return entry.calibration is not None or entry.table.position is not None
 
 
-def _pose(robot: RobotFile, entry: CameraEntry) -> Pose | None:
-    table, on_hand = entry.table, entry.name == WRIST
-    if found := entry.calibration:
-        pose = Pose.of(found.position, found.quaternion)
-        if on_hand:
-            pose = pose.shifted(found.tool_offset)
-        if found.format == 1 and robot.arm.model is not None:
-            pose = in_present_frames(pose, arm_name(robot, robot.arm.model), on_hand=on_hand)
-        return pose.shifted(-floats(robot.tool.offset)) if on_hand else pose
-    if table.position and table.quaternion:
-        return Pose.of(table.position, table.quaternion)
-    if table.position and table.target:
-        return Pose.looking_at(table.position, table.target, (-1, 0, 0) if on_hand else (0, 0, 1))
+def _camera_pose(robot: RobotFile, entry: CameraEntry) -> Pose | None:
+    """Return the camera's pose from its calibration, or else from the robot file, or None if neither has it."""
+    is_on_hand = entry.name == WRIST
+    calibration = entry.calibration
+    if calibration:
+        return _calibrated_pose(robot, calibration, is_on_hand)
+    settings = entry.table
+    if settings.position and settings.quaternion:
+        return Pose.of(settings.position, settings.quaternion)
+    if settings.position and settings.target:
+        up = WRIST_CAMERA_UP if is_on_hand else FIXED_CAMERA_UP
+        return Pose.looking_at(settings.position, settings.target, up)
     return None
 
 
+def _calibrated_pose(robot: RobotFile, calibration: Calibration, is_on_hand: bool) -> Pose:
+    """Return a calibrated pose in the present frames. The tool's offset may have changed since the calibration."""
+    pose = Pose.of(calibration.position, calibration.quaternion)
+    if is_on_hand:
+        pose = pose.shifted(calibration.tool_offset)
+    if calibration.format == 1 and robot.arm.model is not None:
+        # Some arms had other base and tool frames under that format.
+        pose = in_present_frames(pose, arm_name(robot, robot.arm.model), on_hand=is_on_hand)
+    if is_on_hand:
+        pose = pose.shifted(-floats(robot.tool.offset))
+    return pose
+
+
 def _fixed_camera(robot: RobotFile, entry: CameraEntry) -> FixedCamera:
-    pose = _pose(robot, entry) or Rig().cameras[0].pose
+    """Build a camera from its entry. One with no known pose stands where the default rig's main camera does."""
+    pose = _camera_pose(robot, entry) or Rig().cameras[0].pose
     field_of_view = entry.table.field_of_view or FixedCamera.field_of_view
-    size, found = entry.table.size, entry.calibration
-    # What it looks at is as far as the arm's base: scenes that shift a camera turn it about that point.
-    ahead = pose.apply(floats((0, 0, max(norm(pose.position), 0.1))))
-    position, target, up = map(tuple, floats([pose.position, ahead, -pose.rotation[:, 1]]).tolist())
-    lens = found.intrinsics if found else Intrinsics.from_field_of_view(*size, field_of_view)
-    has_depth = (
-        (entry.table.driver or "").strip().lower() != "opencv"
-        if entry.table.senses_depth is None
-        else entry.table.senses_depth
+    # The target is as far away as the arm's base, since scenes that shift a camera turn it about its target.
+    target_distance = max(norm(pose.position), MIN_TARGET_DISTANCE)
+    target = pose.apply(floats((0, 0, target_distance)))
+    # A camera's y axis points down its pictures.
+    up = -pose.rotation[:, 1]
+    calibration = entry.calibration
+    intrinsics = calibration.intrinsics if calibration else Intrinsics.from_field_of_view(*entry.size, field_of_view)
+    return FixedCamera(
+        name=entry.name,
+        position=tuple(pose.position.tolist()),
+        target=tuple(target.tolist()),
+        field_of_view=field_of_view,
+        up=tuple(up.tolist()),
+        intrinsics=intrinsics,
+        senses_depth=_senses_depth(entry),
     )
-    return FixedCamera(entry.name, position, target, field_of_view, up, intrinsics=lens, senses_depth=has_depth)
 
 
-def _wrist_camera(robot: RobotFile, entry: CameraEntry, usual: WristCamera | None) -> WristCamera:
-    given = _fixed_camera(robot, entry)
-    place = _shifted(robot, usual) if usual and not _is_placed(entry) else given
-    lens, has_depth = given.intrinsics, given.senses_depth
+def _senses_depth(entry: CameraEntry) -> bool:
+    """Return whether a camera senses depth. Unless the file says, all do but those that OpenCV reads."""
+    if entry.table.senses_depth is not None:
+        return entry.table.senses_depth
+    driver_name = entry.table.driver or ""
+    return driver_name.strip().lower() != "opencv"
+
+
+def _wrist_camera(robot: RobotFile, default: WristCamera | None) -> WristCamera | None:
+    """Build the file's wrist camera, if it lists one. With no known pose, it is where the `default` one is."""
+    entry = next((entry for entry in robot.cameras if entry.name == WRIST), None)
+    if entry is None:
+        return None
+    camera = _fixed_camera(robot, entry)
+    placement: FixedCamera | WristCamera = camera
+    if default and not _has_pose(entry):
+        placement = offset_wrist_camera(robot, default)
     return WristCamera(
-        place.position, place.target, place.up, given.field_of_view, intrinsics=lens, senses_depth=has_depth
+        placement.position,
+        placement.target,
+        placement.up,
+        camera.field_of_view,
+        intrinsics=camera.intrinsics,
+        senses_depth=camera.senses_depth,
     )

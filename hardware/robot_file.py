@@ -1,91 +1,53 @@
-"""The TOML file that describes one robot. docs/robot-file.md lists its keys."""
+"""This module reads a robot file: the TOML file that describes one robot's driver, arm, limits and cameras.
+
+The same file serves a real robot and a simulation of it. Each mistake in it is an InputError that names its key.
+`capgym.hardware.robot_tables` defines the keys, and docs/robot-file.md explains them.
+"""
 
 import hashlib
 import os
 import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
-
-from msgspec import Meta
+from typing import Any
 
 from capgym.errors import InputError, unknown_name
 from capgym.hardware.calibration.stored import Calibration, read_calibrations
-from capgym.hardware.tables import Section, T, TomlTable
+from capgym.hardware.robot_tables import (
+    ArmTable,
+    CameraTable,
+    GripperTable,
+    KeepOutTable,
+    Limits,
+    Point,
+    ToolTable,
+    TrackingTable,
+)
+from capgym.hardware.tables import Section, TableT
 from capgym.source_files import read_text
 
 FORMAT = 1
 WRIST = "wrist"
-"""The name of the camera on the hand."""
-MAX_BOXES, MAX_CAMERAS = 64, 8
-_TABLES = ("format", "driver", "arm", "gripper", "tool", "limits", "tracking", "keep_out", "cameras")
-
-Metres: TypeAlias = Annotated[float, Meta(ge=-10, le=10)]
-Point: TypeAlias = tuple[Metres, Metres, Metres]
-Near: TypeAlias = Annotated[float, Meta(ge=-0.5, le=0.5)]
-Angle: TypeAlias = Annotated[float, Meta(ge=-7, le=7)]
-Side: TypeAlias = Annotated[int, Meta(ge=32, le=2048)]
-Unit: TypeAlias = Annotated[float, Meta(ge=-1, le=1)]
-
-
-class ArmTable(TomlTable):
-    model: str | None = None
-    home: tuple[Angle, ...] | None = None
-    senses_force: bool | None = None
-
-
-class GripperTable(TomlTable):
-    present: bool = True
-    max_width: Annotated[float, Meta(ge=0.005, le=0.3)] | None = None
-    max_force: Annotated[float, Meta(ge=2, le=200)] = 40.0
-
-
-class ToolTable(TomlTable):
-    offset: tuple[Near, Near, Near] = (0.0, 0.0, 0.0)
-    radius: Annotated[float, Meta(ge=0.001, le=0.3)] = 0.02
-    payload: Annotated[float, Meta(ge=0, le=20)] = 0.0
-    payload_center: tuple[Near, Near, Near] = (0.0, 0.0, 0.0)
-
-
-class Limits(TomlTable):
-    speed: Annotated[float, Meta(ge=0.005, le=2)] = 0.25
-    joint_speed: Annotated[float, Meta(ge=0.01, le=6)] = 1.0
-    joint_acceleration: Annotated[float, Meta(ge=0.1, le=30)] = 5.0
-    force: Annotated[float, Meta(ge=2, le=200)] = 30.0
-    heartbeat: Annotated[float, Meta(ge=0.05, le=5)] = 0.22
-    joints: tuple[tuple[Angle, Angle], ...] | None = None
-    low: Point | None = None
-    high: Point | None = None
-    table: Annotated[float, Meta(ge=-2, le=2)] = 0.0
-    table_depth: Annotated[float, Meta(ge=0, le=0.05)] = 0.01
-
-
-class TrackingTable(TomlTable):
-    arrived: Annotated[float, Meta(ge=1e-4, le=0.1)] | None = None
-    still: Annotated[float, Meta(ge=1e-3, le=0.5)] | None = None
-    delay: Annotated[float, Meta(ge=0, le=0.5)] | None = None
-    max_lag: Annotated[float, Meta(ge=0.005, le=0.5)] | None = None
-    touch_lag: Annotated[float, Meta(ge=2e-4, le=0.03)] | None = None
-
-
-class BoxTable(TomlTable):
-    low: Point
-    high: Point
-    name: Annotated[str, Meta(max_length=80)] = ""
-
-
-class CameraTable(TomlTable):
-    driver: str | None = None
-    size: tuple[Side, Side] = (640, 480)
-    position: Point | None = None
-    target: Point | None = None
-    quaternion: tuple[Unit, Unit, Unit, Unit] | None = None
-    field_of_view: Annotated[float, Meta(ge=0.1, le=2.8)] | None = None
-    senses_depth: bool | None = None
+"""The camera with this name is on the hand, and all others are fixed."""
+MAX_BOXES = 64
+MAX_CAMERAS = 8
+MAX_CAMERA_NAME_LENGTH = 40
+QUATERNION_TOLERANCE = 0.02
+"""A quaternion's squared length may be this far from 1, since people round the numbers that they type."""
+_TOP_LEVEL_KEYS = ("format", "driver", "arm", "gripper", "tool", "limits", "tracking", "keep_out", "cameras")
 
 
 @dataclass(frozen=True)
 class CameraEntry:
+    """This is one camera of a robot file.
+
+    Attributes:
+        name: The NAME of its table [cameras.NAME].
+        table: The keys that every camera has, checked and typed.
+        section: The whole table as it was written, with the keys of the camera's driver.
+        stored: What the calibration file has under this name, which may be of an earlier camera.
+    """
+
     name: str
     table: CameraTable
     section: Section
@@ -93,28 +55,43 @@ class CameraEntry:
 
     @property
     def size(self) -> tuple[int, int]:
-        """The width and the height that are asked for."""
+        """Return the width and the height in pixels that the file asks for."""
         return self.table.size
 
-    def settings(self, kind: type[T]) -> T:
-        """The keys that are its driver's own."""
-        return self.section.read(kind, also=CameraTable.__struct_fields__)
+    def settings(self, kind: type[TableT]) -> TableT:
+        """Read the keys that belong to the camera's driver into the driver's own type of table."""
+        return self.section.read(kind, other_keys=CameraTable.__struct_fields__)
 
     @property
     def identity(self) -> str:
-        """A digest of what tells this camera from another that may take its name. A URL may hold a password."""
-        own = self.section.without("fps", *CameraTable.__struct_fields__).values
-        words = [self.table.driver or "", *(f"{key}={value}" for key, value in sorted(own.items()))]
-        return hashlib.sha256(" ".join(map(str.strip, words)).lower().encode(errors="replace")).hexdigest()[:16]
+        """Return a digest of the driver and its keys, which tells this camera from another that takes its name.
+
+        It is a digest because it is stored, and a camera's URL may hold a password.
+        """
+        driver_keys = self.section.without("fps", *CameraTable.__struct_fields__).values
+        words = [self.table.driver or ""]
+        words += [f"{key}={value}" for key, value in sorted(driver_keys.items())]
+        text = " ".join(word.strip() for word in words).lower()
+        return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
     @property
     def calibration(self) -> Calibration | None:
-        return self.stored if self.stored and self.stored.identity == self.identity else None
+        """Return the stored calibration, if it was made with the same driver and keys."""
+        if self.stored and self.stored.identity == self.identity:
+            return self.stored
+        return None
 
 
 @dataclass(frozen=True)
 class RobotFile:
-    """`RobotFile()` has the default limits and nothing else, which is enough for a simulated driver."""
+    """This is the content of a robot file, with a field for each of its tables.
+
+    `RobotFile()` has the default limits and nothing else, which is enough for a simulated driver.
+
+    Attributes:
+        path: The file that was read, if there was one.
+        driver: The table [driver] as it was written. Only the driver knows its keys, and reads them with `settings`.
+    """
 
     path: Path | None = None
     driver: Section = field(default=Section("--driver", "driver"))
@@ -123,87 +100,129 @@ class RobotFile:
     tool: ToolTable = field(default_factory=ToolTable)
     limits: Limits = field(default_factory=Limits)
     tracking: TrackingTable = field(default_factory=TrackingTable)
-    keep_out: tuple[BoxTable, ...] = ()
+    keep_out: tuple[KeepOutTable, ...] = ()
     cameras: tuple[CameraEntry, ...] = ()
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "RobotFile":
+        """Read and check a robot file, together with the calibration file beside it."""
         path = Path(path).expanduser()
-        try:
-            # Text copied from a web page has no-break spaces.
-            top = Section(str(path), "").child("", tomllib.loads(read_text(path, "robot file").replace("\xa0", " ")))
-        except (ValueError, RecursionError) as error:
-            raise error if isinstance(error, InputError) else InputError(f"{path} is not TOML: {error}.") from None
-        if str(version := top.values.get("format", 1)) != str(FORMAT):
-            raise top.error("format", f"it is {version!s:.20}, and this capgym reads format {FORMAT}.")
-        for key in top.values.keys() - set(_TABLES):
-            raise top.error(key[:80], unknown_name("table", key, _TABLES))
-        if not any(value for key, value in top.values.items() if key != "format"):
-            raise InputError(f"{path} describes no robot. It needs at least one key, such as model in the table [arm].")
-
-        def table(key: str) -> Section:
-            return top.child(key, top.values.get(key, {}))
-
-        limits = table("limits").read(Limits)
-        _check_corners(table("limits"), limits.low, limits.high)
+        root = _parse_toml(path)
+        _check_top_level(root)
+        limits_section = root.table("limits")
+        limits = limits_section.read(Limits)
+        _check_corners(limits_section, limits.low, limits.high)
         return cls(
             path=path,
-            driver=table("driver"),
-            arm=table("arm").read(ArmTable),
-            gripper=table("gripper").read(GripperTable),
-            tool=table("tool").read(ToolTable),
+            driver=root.table("driver"),
+            arm=root.table("arm").read(ArmTable),
+            gripper=root.table("gripper").read(GripperTable),
+            tool=root.table("tool").read(ToolTable),
             limits=limits,
-            tracking=table("tracking").read(TrackingTable),
-            keep_out=_boxes(top, top.values.get("keep_out", [])),
-            cameras=_cameras(table("cameras"), read_calibrations(path)),
+            tracking=root.table("tracking").read(TrackingTable),
+            keep_out=_read_keep_out_boxes(root),
+            cameras=_read_cameras(root.table("cameras"), read_calibrations(path)),
         )
 
-    def settings(self, kind: type[T]) -> T:
-        """The keys of [driver] besides its name."""
-        return self.driver.read(kind, also=("name",))
+    def settings(self, kind: type[TableT]) -> TableT:
+        """Read the keys of [driver], besides its name, into the driver's own type of table."""
+        return self.driver.read(kind, other_keys=("name",))
 
     def with_driver(self, name: str | None = None, **settings: Any) -> "RobotFile":
-        """With another driver, whose keys start afresh; or with some of its keys replaced."""
-        own = self.driver.values
-        kept = own if name is None or name.strip().lower() == str(own.get("name")).strip().lower() else {"name": name}
-        return replace(self, driver=replace(self.driver, values={**kept, **settings}))
+        """Return a copy with these keys of [driver] replaced. If `name` is another driver, the old keys are dropped."""
+        values = dict(self.driver.values)
+        old_name = str(values.get("name"))
+        if name is not None and name.strip().lower() != old_name.strip().lower():
+            values = {"name": name}
+        values.update(settings)
+        return replace(self, driver=replace(self.driver, values=values))
 
     def error(self, key: str, problem: str) -> InputError:
+        """Return an error to raise, which names this file and a key such as "arm.model"."""
         return InputError(f"{self.path or 'The robot file'}: {key}: {problem}")
 
 
+def _parse_toml(path: Path) -> Section:
+    """Return the top level of a TOML file."""
+    try:
+        # Text copied from a web page has no-break spaces.
+        text = read_text(path, "robot file").replace("\xa0", " ")
+        return Section(str(path), "").child("", tomllib.loads(text))
+    except InputError as error:
+        raise error from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML: {error}.") from None
+
+
+def _check_top_level(root: Section) -> None:
+    """Refuse a file that has another format, an unknown table, or no settings at all."""
+    version = root.values.get("format", 1)
+    if str(version) != str(FORMAT):
+        raise root.error("format", f"it is {version!s:.20}, and this capgym reads format {FORMAT}.")
+    unknown_keys = root.values.keys() - set(_TOP_LEVEL_KEYS)
+    if unknown_keys:
+        key = next(iter(unknown_keys))
+        raise root.error(key[:80], unknown_name("table", key, _TOP_LEVEL_KEYS))
+    if not any(value for key, value in root.values.items() if key != "format"):
+        raise InputError(
+            f"{root.file} describes no robot. It needs at least one key, such as model in the table [arm]."
+        )
+
+
 def _check_corners(section: Section, low: Point | None, high: Point | None) -> None:
-    if low and high and any(one >= other for one, other in zip(low, high, strict=True)):
+    """Refuse a box whose `high` corner is not above its `low` one on every axis."""
+    if not low or not high:
+        return
+    if any(low_value >= high_value for low_value, high_value in zip(low, high, strict=True)):
         raise section.error("high", f"each of x, y and z must be above that of low, {list(low)}; got {list(high)}.")
 
 
-def _boxes(top: Section, entries: object) -> tuple[BoxTable, ...]:
-    entries = entries if isinstance(entries, list) else [entries]
+def _read_keep_out_boxes(root: Section) -> tuple[KeepOutTable, ...]:
+    """Read the tables [[keep_out]]. A single table [keep_out] is accepted too."""
+    entries = root.values.get("keep_out", [])
+    if not isinstance(entries, list):
+        entries = [entries]
     if len(entries) > MAX_BOXES:
-        raise top.error("keep_out", f"there may be {MAX_BOXES} boxes.")
+        raise root.error("keep_out", f"there may be {MAX_BOXES} boxes.")
     boxes = []
     for index, entry in enumerate(entries):
-        boxes.append(box := (section := top.child(f"keep_out[{index}]", entry)).read(BoxTable))
+        section = root.child(f"keep_out[{index}]", entry)
+        box = section.read(KeepOutTable)
         _check_corners(section, box.low, box.high)
+        boxes.append(box)
     return tuple(boxes)
 
 
-def _cameras(cameras: Section, calibrations: dict[str, Calibration]) -> tuple[CameraEntry, ...]:
+def _read_cameras(cameras: Section, calibrations: dict[str, Calibration]) -> tuple[CameraEntry, ...]:
+    """Read the tables [cameras.NAME], and pair each with the calibration that is stored under its name."""
     if len(cameras.values) > MAX_CAMERAS:
         raise cameras.error("", f"there may be {MAX_CAMERAS} cameras.")
     entries = []
     for name, value in cameras.values.items():
-        if not name.isidentifier() or len(name) > 40:
-            raise cameras.error(name[:80], "a camera's name is one word of up to 40 letters.")
+        if not name.isidentifier() or len(name) > MAX_CAMERA_NAME_LENGTH:
+            raise cameras.error(name[:80], f"a camera's name is one word of up to {MAX_CAMERA_NAME_LENGTH} letters.")
         section = cameras.child(name, value)
-        # Other keys can only be a driver's own.
-        drivers_own = section.values.keys() - set(CameraTable.__struct_fields__) if "driver" in section.values else ()
-        table = section.without(*drivers_own).read(CameraTable)
-        if (table.position is not None) != (table.target is not None) + (table.quaternion is not None):
-            raise section.error("position", "give it with either a target or a quaternion, or none of the three.")
-        if table.target and table.target == table.position:
-            raise section.error("target", "it must differ from the position.")
-        if table.quaternion and abs(sum(each**2 for each in table.quaternion) - 1) > 0.02:
-            raise section.error("quaternion", "its length must be 1.")
+        common_section = section
+        if "driver" in section.values:
+            # The driver checks the other keys when it is loaded. With no driver, they can only be mistakes.
+            driver_keys = section.values.keys() - set(CameraTable.__struct_fields__)
+            common_section = section.without(*driver_keys)
+        table = common_section.read(CameraTable)
+        _check_camera_pose(section, table)
         entries.append(CameraEntry(name, table, section, calibrations.get(name)))
     return tuple(entries)
+
+
+def _check_camera_pose(section: Section, table: CameraTable) -> None:
+    """Refuse a pose that is incomplete, given in two ways, or impossible."""
+    orientations = [value for value in (table.target, table.quaternion) if value is not None]
+    has_no_pose = table.position is None and not orientations
+    has_one_pose = table.position is not None and len(orientations) == 1
+    if not has_no_pose and not has_one_pose:
+        raise section.error("position", "give it with either a target or a quaternion, or none of the three.")
+    if table.target and table.target == table.position:
+        raise section.error("target", "it must differ from the position.")
+    if table.quaternion:
+        squared_length = sum(part**2 for part in table.quaternion)
+        if abs(squared_length - 1) > QUATERNION_TOLERANCE:
+            raise section.error("quaternion", "its length must be 1.")

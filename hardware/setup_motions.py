@@ -1,4 +1,4 @@
-"""The slow, guarded motions of setting a robot up."""
+"""This module has the slow, guarded motions with which a robot is checked, calibrated and sent back between trials."""
 
 import numpy as np
 
@@ -9,32 +9,40 @@ from capgym.robots.pose import Array, Pose
 from capgym.robots.robot import Outcome, Robot
 
 SPEED = 0.12
+"""In these motions the hand moves at up to this many metres a second."""
 GUARD = Guard(max_force=20.0)
+"""These motions end if the hand feels this many newtons."""
 
 
 def all_joints(robot: Robot) -> Array:
+    """Return the measured angles of all the robot's arms, in one vector."""
     return np.concatenate([robot.state(arm).joints for arm in range(len(robot.rig.arms))])
 
 
 def plan_to_joints(robot: Robot, arm: int, joints: Array, speed: float = SPEED) -> MotionPlan:
+    """Plan a motion of one arm from where it is to `joints`, which are first clipped to its limits."""
     low, high = robot.rig.joint_limits[:, robot.rig.joint_slices[arm]]
-    return plan_joints(*_sensed(robot), arm, joints.clip(low, high), speed)
+    kinematics = Kinematics(robot.rig)
+    start_joints = sense(robot, kinematics)
+    return plan_joints(kinematics, start_joints, arm, joints.clip(low, high), speed)
 
 
 def go_to_joints(robot: Robot, arm: int, joints: Array) -> Outcome:
-    return _go(robot, plan_to_joints(robot, arm, joints))
+    """Move one arm to these joint angles."""
+    return _execute_plan(robot, plan_to_joints(robot, arm, joints))
 
 
 def go_to_pose(robot: Robot, arm: int, pose: Pose) -> Outcome:
-    return _go(robot, plan_lines(*_sensed(robot), {arm: (robot.state(arm).pose, pose)}, SPEED))
-
-
-def _sensed(robot: Robot) -> tuple[Kinematics, Array]:
+    """Move one arm's tool along a straight line to a pose in the base frame."""
     kinematics = Kinematics(robot.rig)
-    return kinematics, sense(robot, kinematics)
+    start_joints = sense(robot, kinematics)
+    start_pose = robot.state(arm).pose
+    plan = plan_lines(kinematics, start_joints, {arm: (start_pose, pose)}, SPEED)
+    return _execute_plan(robot, plan)
 
 
-def _go(robot: Robot, plan: MotionPlan) -> Outcome:
+def _execute_plan(robot: Robot, plan: MotionPlan) -> Outcome:
+    """Follow a plan. If the planner refused it, return that as the outcome, and move nothing."""
     if plan.refusal:
         return Outcome(plan.refusal.status, (), plan.refusal.reason)
     assert plan.trajectory is not None

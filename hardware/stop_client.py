@@ -1,4 +1,8 @@
-"""The operator's side of the stop socket."""
+"""This module stops the arm behind a bridge, and clears that stop, for `capgym bridge stop`.
+
+A stop or a fault *latches*: the server refuses all motion until the operator clears it. These functions use the
+bridge's stop port, so they never wait behind a picture or a trajectory.
+"""
 
 import os
 import time
@@ -7,18 +11,22 @@ from capgym.errors import BridgeError
 from capgym.hardware import protocol
 from capgym.hardware.addresses import DEFAULT_ADDRESS, Address
 from capgym.hardware.link import Link
-from capgym.hardware.protocol import RefusedError, State
+from capgym.hardware.protocol import Latch, RefusedError, State
 
-RECOVERY_SECONDS = 30.0
+RECOVERY_TIMEOUT = 30.0
+"""A driver has this many seconds to recover from a fault."""
+RECOVERY_POLL_INTERVAL = 0.02
+"""Meanwhile the server is queried after each this many seconds."""
 
 
 def stop(address: str = DEFAULT_ADDRESS, *, keys: str | os.PathLike[str] | None = None) -> None:
-    """Stop the arm, and keep it stopped until `clear_stop`. It returns once the server has latched."""
+    """Stop the arm, and keep it stopped until `clear_stop`. This returns once the server has latched the stop."""
     with Link(Address.of(address).for_stops, keys) as link:
         send_stop(link)
 
 
 def send_stop(link: Link) -> None:
+    """Send a stop over an open connection, and raise a BridgeError unless the server confirms it."""
     try:
         link.ask(protocol.Stop(), State)
     except (BridgeError, RefusedError) as error:
@@ -28,17 +36,33 @@ def send_stop(link: Link) -> None:
 
 
 def clear_stop(address: str = DEFAULT_ADDRESS, *, keys: str | os.PathLike[str] | None = None) -> str | None:
-    """Clear a stop or a fault, and return what it was. The client that was stopped has to connect anew."""
+    """Clear a stop or a fault, and return its reason, or None if there was none.
+
+    The client that was stopped has to connect anew. On a server with keys, `keys` must be the server's own folder.
+    """
     with Link(Address.of(address).for_stops, keys) as link:
         try:
-            if (latch := link.ask(protocol.Query(), State).latch) is None:
+            latch = _query_latch(link)
+            if latch is None:
                 return None
             link.ask(protocol.Clear(latch.id), State)
-            deadline = time.monotonic() + RECOVERY_SECONDS
-            while (now := link.ask(protocol.Query(), State).latch) == latch and time.monotonic() < deadline:
-                time.sleep(0.02)
+            remaining_latch = _wait_for_change(link, latch)
         except RefusedError as refusal:
             raise BridgeError(str(refusal)) from None
-    if now:
-        raise BridgeError(f"It is not cleared. {now.reason}")
+    if remaining_latch:
+        raise BridgeError(f"It is not cleared. {remaining_latch.reason}")
     return latch.reason
+
+
+def _wait_for_change(link: Link, old_latch: Latch) -> Latch | None:
+    """Poll until the old latch is gone or replaced, or the time is up, and return the one that is then in force."""
+    deadline = time.monotonic() + RECOVERY_TIMEOUT
+    latch = _query_latch(link)
+    while latch == old_latch and time.monotonic() < deadline:
+        time.sleep(RECOVERY_POLL_INTERVAL)
+        latch = _query_latch(link)
+    return latch
+
+
+def _query_latch(link: Link) -> Latch | None:
+    return link.ask(protocol.Query(), State).latch

@@ -1,4 +1,8 @@
-"""A task's rig, with its table at the height that a robot file gives."""
+"""This module moves a simulated task's table to the height that a robot file gives in `limits.table`.
+
+The arm's base stays at z = 0. The table, the fixed cameras and the workspace move up or down together, and the arm's
+reach is worked out anew for that height. The "rig" is the description of all these.
+"""
 
 from dataclasses import replace
 
@@ -11,37 +15,46 @@ from capgym.robots.rig import Mount, Rig
 from capgym.robots.shapes import cylinder
 
 RISER_RADIUS = 0.05
-"""Metres. A robot file does not say what the base stands on, so a slim column stands for it."""
+"""A robot file does not say what the base stands on, so a slim column with this radius in metres stands for it."""
 
 
-def with_table(robot: RobotFile, rig: Rig) -> Rig:
-    """The rig with its table, its cameras and its workspace moved up or down to `limits.table`."""
-    table, usual = robot.limits.table, rig.workspace
-    rise = table - (usual.table or 0.0)
+def with_table_height(robot: RobotFile, rig: Rig) -> Rig:
+    """Return a task's rig with its table, its cameras and its workspace moved up or down to `limits.table`."""
+    table_height = robot.limits.table
+    old_workspace = rig.workspace
+    rise = table_height - (old_workspace.table or 0.0)
     # A file that leaves the key out has 0, and the task keeps its own table.
-    if table == 0 or rise == 0:
+    if table_height == 0 or rise == 0:
         return rig
-    mounts = tuple(replace(mount, model=_arm_at(robot, mount)) for mount in rig.arms)
+    mounts = tuple(replace(mount, model=_arm_at_table(robot, mount)) for mount in rig.arms)
     if len(mounts) == 1 and mounts[0].model.hand.gripper:
-        drawn_for = rig.drawn_for or rig.arms[0].model.reach
-        rig = replace(rig.with_arm(mounts[0].model), drawn_for=drawn_for)
+        # The scene is moved into the new reach, from the reach that the task was first written for.
+        task_reach = rig.drawn_for or rig.arms[0].model.reach
+        rig = replace(rig.with_arm(mounts[0].model), drawn_for=task_reach)
+    cameras = []
+    for camera in rig.cameras:
+        cameras.append(replace(camera, position=_raised(camera.position, rise), target=_raised(camera.target, rise)))
+    low = _raised(old_workspace.low, rise)
+    high = _raised(old_workspace.high, rise)
+    workspace = replace(old_workspace, low=low, high=high, table=table_height)
+    return replace(rig, arms=mounts, cameras=tuple(cameras), workspace=workspace, table_rise=rise)
 
-    def raised(point: Triple) -> Triple:
-        return point[0], point[1], round(point[2] + rise, 9)
 
-    cameras = tuple(replace(each, position=raised(each.position), target=raised(each.target)) for each in rig.cameras)
-    workspace = replace(usual, low=raised(usual.low), high=raised(usual.high), table=table)
-    return replace(rig, arms=mounts, cameras=cameras, workspace=workspace, table_rise=rise)
+def _raised(point: Triple, rise: float) -> Triple:
+    """Return a point moved up by `rise` metres, without floating-point noise in its last digits."""
+    x, y, z = point
+    return x, y, round(z + rise, 9)
 
 
-def _arm_at(robot: RobotFile, mount: Mount) -> ArmModel:
-    """The arm with the reach that it has at the table, and with a riser if the table is below its base."""
-    model, table = mount.model, robot.limits.table - mount.position[2]
-    reach = reach_at_table(model, table)
+def _arm_at_table(robot: RobotFile, mount: Mount) -> ArmModel:
+    """Return the arm with the reach that it has at the table, and with a riser if the table is below its base."""
+    model = mount.model
+    height_above_base = robot.limits.table - mount.position[2]
+    reach = reach_at_table(model, height_above_base)
     if reach is None:
         raise robot.error("limits.table", f"the {model.name} cannot work on a table at z = {robot.limits.table:g}.")
-    if table >= 0:
+    if height_above_base >= 0:
         return replace(model, reach=reach)
-    # As a part of the base it is left out of what the cameras find, and motions keep clear of it.
-    riser = cylinder((0, 0, table), (0, 0, 0), RISER_RADIUS, DARK)
+    # As a part of the base, the riser is left out of what the cameras detect, and motions keep clear of it.
+    riser = cylinder((0, 0, height_above_base), (0, 0, 0), RISER_RADIUS, DARK)
     return replace(model, reach=reach, base=(*model.base, riser))

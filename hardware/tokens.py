@@ -1,7 +1,8 @@
-"""The token that keeps a bridge without keys to the user who started it.
+"""This module defines the token that restricts a bridge without keys to the user who started it.
 
-Any local user can connect to a loopback port. So the server writes a secret into a file that only its own user can
-read, and tells whoever asks where that file is. A client needs neither a flag nor an environment variable to find it.
+The bridge is the server that runs beside a real arm, and any local user can connect to its loopback port. So the server
+writes a secret into a file that only its own user can read, and tells whoever asks where that file is. A client sends
+the secret with each request, and needs neither a flag nor an environment variable to find it.
 """
 
 import ipaddress
@@ -14,43 +15,52 @@ from pathlib import Path
 from capgym.errors import BridgeError
 from capgym.hardware.addresses import Address
 
-PREFIX, SUFFIX = "capgym-bridge-", ".token"
+FILE_PREFIX = "capgym-bridge-"
+FILE_SUFFIX = ".token"
 TOKEN_LENGTH = 64
-ESTABLISHED = "01"
-ROOT = 0
-"""The user id that can read any file anyway. Linux also lists a socket under it while it is opened or closed."""
+"""A token has this many hexadecimal digits."""
+TCP_ESTABLISHED = "01"
+"""This is the state of an open connection in /proc/net/tcp."""
+ROOT_USER_ID = 0
+"""This user can read any file anyway. Linux also lists a socket under it while the socket is opened or closed."""
 
 
-class Token:
-    """The server's side. A token lasts as long as its server."""
+class ServerToken:
+    """This is a server's secret and the file that holds it. It lasts as long as the server."""
 
     def __init__(self) -> None:
         self._secret = secrets.token_hex(TOKEN_LENGTH // 2)
-        self._file = self._write()
+        self._file = self._write_file()
 
-    def admits(self, offered: str) -> bool:
+    def matches(self, offered: str) -> bool:
+        """Return whether a request's token is the secret. The comparison takes constant time."""
         return secrets.compare_digest(offered.encode(), self._secret.encode())
 
     def file(self) -> Path:
-        """Where it is. The file is written anew if it is gone, since systems clean out old temporary files."""
+        """Return the file's path. It is written anew if it is gone, since systems clean out old temporary files."""
         if not _is_own_token_file(self._file):
-            self._file = self._write()
+            self._file = self._write_file()
         return self._file
 
     def close(self) -> None:
+        """Delete the file."""
         if _is_own_token_file(self._file):
             self._file.unlink()
 
-    def _write(self) -> Path:
-        # This makes a file that only its owner can read.
-        with tempfile.NamedTemporaryFile("w", prefix=PREFIX, suffix=SUFFIX, delete=False) as file:
+    def _write_file(self) -> Path:
+        # `tempfile` makes a file that only its owner can read.
+        with tempfile.NamedTemporaryFile("w", prefix=FILE_PREFIX, suffix=FILE_SUFFIX, delete=False) as file:
             file.write(self._secret)
         return Path(file.name)
 
 
 def read_token(file: Path, address: Address) -> str:
-    """The client's side: the token in the file that the server at `address` has named."""
-    if not _is_own_token_file(file) or _socket_owners(address) - {os.geteuid(), ROOT}:
+    """Read, for a client, the token in the file that the server at `address` has named.
+
+    Both the file and the server have to be this user's. Another user's program could otherwise listen at the address,
+    name the token file of this user's own server, and so be sent that token.
+    """
+    if not _is_own_token_file(file) or _is_served_by_another_user(address):
         raise BridgeError(
             f"The bridge at {address} was started by another user, or behind a tunnel, so you can only stop its arm. "
             "To share it, that user serves it with --keys and gives you a key."
@@ -59,30 +69,28 @@ def read_token(file: Path, address: Address) -> str:
 
 
 def _is_own_token_file(file: Path) -> bool:
-    """A server must not get a client to send it any other file."""
-    is_named_right = file.name.startswith(PREFIX) and file.name.endswith(SUFFIX)
+    """Return whether this is a token file of this user's. A server must not get a client to send it any other file."""
+    is_named_right = file.name.startswith(FILE_PREFIX) and file.name.endswith(FILE_SUFFIX)
     if not is_named_right or not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises in another's folder)
         return False
     return not file.is_symlink() and file.stat().st_uid == os.geteuid()
 
 
-def _socket_owners(address: Address) -> set[int]:
-    """The users whose programs have accepted a connection at `address`, as far as Linux tells.
-
-    Another user's program could listen there, name the token file of our own server, and so be sent its token.
-    """
-    host, owners = ipaddress.ip_address(address.host.strip("[]")), set()
+def _is_served_by_another_user(address: Address) -> bool:
+    """Return whether another user's program has accepted a connection at `address`, as far as Linux tells."""
+    host = ipaddress.ip_address(address.host.strip("[]"))
+    user_ids = set()
     for table in Path("/proc/net").glob("tcp*"):
         for row in table.read_text().splitlines()[1:]:
-            columns = row.split()
-            listed_host, listed_port = columns[1].split(":")
-            if columns[3] == ESTABLISHED and int(listed_port, 16) == address.port and _parse_host(listed_host) == host:
-                owners.add(int(columns[7]))
-    return owners
+            _, local_address, _, state, _, _, _, user_id, *_ = row.split()
+            local_host, local_port = local_address.split(":")
+            if state == TCP_ESTABLISHED and int(local_port, 16) == address.port and _parse_host(local_host) == host:
+                user_ids.add(int(user_id))
+    return bool(user_ids - {os.geteuid(), ROOT_USER_ID})
 
 
 def _parse_host(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    """Linux prints an address as 32-bit words in the machine's byte order."""
+    """Parse an IP address of /proc/net/tcp, where Linux prints 32-bit words in hexadecimal, in the machine's order."""
     words = [int(text[start : start + 8], 16) for start in range(0, len(text), 8)]
     host = ipaddress.ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words))
     return getattr(host, "ipv4_mapped", None) or host

@@ -1,4 +1,9 @@
-"""Where the arm may be: for setpoints, and for the measured joints."""
+"""This module checks that the arm stays in bounds, both in its setpoints and in its measured joints.
+
+An arm is in *breach* of its bounds if its tool point is outside the workspace, if it collides with itself, or if any
+part of it is in the table or a keep-out box. An arm that is already in breach has to be able to come out, so both
+checks here refuse only a breach that gets deeper. All depths are in metres.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,64 +16,97 @@ from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array
 
-SLACK = 0.001
-"""Metres by which a curve may stray past the workspace, or a part that is in breach get deeper on its way out."""
+PATH_TOLERANCE = 0.001
+"""A curve may stray this many metres past the workspace, and a part in breach may go so much deeper on its way out."""
+_BREACH_KINDS = ("outside its workspace", "inside a keep-out box or the table", "into itself")
 
 
-class Bounds:
-    """The workspace, the fence and the robot's own body, for a motion that begins at `start`."""
+class MotionBounds:
+    """This checks the setpoints of one motion against the bounds, allowing for any breach that it begins in."""
 
     def __init__(
-        self, kinematics: Kinematics, fence: WorkspaceCollisionChecker, arms: Sequence[int], start: Array, now: Reading
+        self,
+        kinematics: Kinematics,
+        collision_checker: WorkspaceCollisionChecker,
+        arms: Sequence[int],
+        start_joints: Array,
+        reading: Reading,
     ) -> None:
-        self._kinematics, self._fence, self._workspace = kinematics, fence, kinematics.rig.workspace
-        kinematics.set_widths(widths(now))
-        fence.begin(start, widths(now))
-        self._excess = {arm: self._workspace.excess(kinematics.pose(arm, start).position) for arm in arms}
-        self._overlap = max(-(kinematics.collision(start) or (0.0, ""))[0], 0.0)
-        self._fence_slack = SLACK if fence.breach(start, gain=math.inf) else 0.0
+        """Measure how deep any breach is at `start_joints`, with the fingers as far open as in the `reading`."""
+        self._kinematics = kinematics
+        self._collision_checker = collision_checker
+        self._workspace = kinematics.rig.workspace
+        kinematics.set_widths(gripper_widths(reading))
+        collision_checker.begin(start_joints, gripper_widths(reading))
+        self._start_excesses = {arm: _workspace_excess(kinematics, arm, start_joints) for arm in arms}
+        self._start_overlap = _self_overlap(kinematics, start_joints)
+        starts_in_obstacle = collision_checker.breach(start_joints, gain=math.inf)
+        self._obstacle_tolerance = PATH_TOLERANCE if starts_in_obstacle else 0.0
 
-    def breach(self, joints: Array, slack: float = 0.0, gain: float = 0.0) -> str | None:
-        """With a `gain`, what began in breach must have come out by that much."""
-        for arm, excess in self._excess.items():
-            if (
-                self._workspace.excess(self._kinematics.pose(arm, joints).position)
-                > max(excess - gain, 0) + SLACK + slack
-            ):
+    def breach(self, joints: Array, tolerance: float = 0.0, required_retreat: float = 0.0) -> str | None:
+        """Describe the first breach that is too deep at these joints, or return None if there is none.
+
+        Args:
+            joints: The angles of all the rig's joints.
+            tolerance: The metres by which any breach may be deeper than it otherwise could.
+            required_retreat: The metres by which a breach from the start must have shrunk. With infinity, the start
+                excuses nothing.
+        """
+        for arm, start_excess in self._start_excesses.items():
+            allowed_excess = max(start_excess - required_retreat, 0) + PATH_TOLERANCE + tolerance
+            if _workspace_excess(self._kinematics, arm, joints) > allowed_excess:
                 return f"the hand would be outside the workspace ({self._workspace}, in metres)"
         gap, parts = self._kinematics.collision(joints) or (0.0, "")
-        if -gap > max(self._overlap - gain, 0) + SLACK + slack:
+        allowed_overlap = max(self._start_overlap - required_retreat, 0) + PATH_TOLERANCE + tolerance
+        if -gap > allowed_overlap:
             return f"{parts} would collide"
-        return self._fence.breach(joints, self._fence_slack + slack, gain)
+        return self._collision_checker.breach(joints, self._obstacle_tolerance + tolerance, required_retreat)
 
 
-class Backstop:
-    """On the measured joints. A breach may only shrink, or motions that each go a little deeper would add up."""
+class BoundsWatchdog:
+    """This checks the measured joints against the bounds, in case the arm goes where its setpoints did not.
+
+    It remembers the least depth of each kind of breach from one motion to the next. A breach may only shrink, since
+    motions that each go a little deeper would otherwise add up.
+    """
 
     def __init__(self, kinematics: Kinematics, tolerance: float) -> None:
-        self._kinematics, self._fence, self._tolerance = (
-            kinematics,
-            WorkspaceCollisionChecker(kinematics.rig),
-            tolerance,
-        )
-        self.forget()
+        """Make a watchdog that trips when a breach has grown by more than `tolerance` metres."""
+        self._kinematics = kinematics
+        self._collision_checker = WorkspaceCollisionChecker(kinematics.rig)
+        self._tolerance = tolerance
+        self.reset()
 
-    def forget(self) -> None:
-        """The operator accepts where the arm is."""
-        self._least = np.full(3, np.inf)
+    def reset(self) -> None:
+        """Accept wherever the arm is at the next check, as the operator does by clearing a stop."""
+        self._least_depths = np.full(len(_BREACH_KINDS), np.inf)
 
-    def check(self, now: Reading) -> None:
-        kinematics, rig = self._kinematics, self._kinematics.rig
-        kinematics.set_widths(widths(now))
-        self._fence.set_widths(widths(now))
-        outside = max(rig.workspace.excess(kinematics.pose(arm, now.joints).position) for arm in range(len(rig.arms)))
-        overlap = max(-(kinematics.collision(now.joints) or (0.0, ""))[0], 0.0)
-        depths = np.array([outside, self._fence.deepest(now.joints), overlap])
-        self._least = np.minimum(self._least, depths)
-        for kind in np.flatnonzero(depths > self._least + self._tolerance):
-            where = ("outside its workspace", "inside a keep-out box or the table", "into itself")[kind]
-            raise DriverError(f"It has got {1000 * depths[kind]:.0f} mm {where}.")
+    def check(self, reading: Reading) -> None:
+        """Raise a DriverError, which is a fault, if a breach has grown by more than the tolerance."""
+        kinematics = self._kinematics
+        kinematics.set_widths(gripper_widths(reading))
+        self._collision_checker.set_widths(gripper_widths(reading))
+        excess = max(_workspace_excess(kinematics, arm, reading.joints) for arm in range(len(kinematics.rig.arms)))
+        overlap = _self_overlap(kinematics, reading.joints)
+        obstacle_depth = self._collision_checker.deepest(reading.joints)
+        depths = np.array([excess, obstacle_depth, overlap])
+        self._least_depths = np.minimum(self._least_depths, depths)
+        for kind, depth, least_depth in zip(_BREACH_KINDS, depths, self._least_depths, strict=True):
+            if depth > least_depth + self._tolerance:
+                raise DriverError(f"It has got {1000 * depth:.0f} mm {kind}.")
 
 
-def widths(reading: Reading) -> list[float]:
+def gripper_widths(reading: Reading) -> list[float]:
+    """Return the gap between each arm's fingers, or 0 for an arm that has no gripper."""
     return [gripper.width if gripper else 0.0 for gripper in reading.grippers]
+
+
+def _workspace_excess(kinematics: Kinematics, arm: int, joints: Array) -> float:
+    """Return how far an arm's tool point is outside the workspace, or 0 if it is inside."""
+    return kinematics.rig.workspace.excess(kinematics.pose(arm, joints).position)
+
+
+def _self_overlap(kinematics: Kinematics, joints: Array) -> float:
+    """Return how deeply two parts of the robot overlap, or 0 if none do."""
+    gap, _ = kinematics.collision(joints) or (0.0, "")
+    return max(-gap, 0.0)

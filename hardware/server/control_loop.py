@@ -1,16 +1,21 @@
-"""The one thread that touches the driver: it reads each control period, and runs what the interlock lets through."""
+"""This module is the server's control thread, the only thread that reads and commands the arm's driver.
+
+It reads the arm in every control period of 10 ms. It runs a *job*, which is an accepted motion of the arm or the
+fingers, when the interlock releases one, and for as long as the interlock permits. Any exception becomes a *latched*
+fault, which holds off all motion until the operator clears it.
+"""
 
 import math
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from capgym.errors import CapgymError, InputError
+from capgym.errors import InputError
 from capgym.hardware.protocol import Latch
-from capgym.hardware.server.bounds import Backstop
+from capgym.hardware.server.bounds import BoundsWatchdog
+from capgym.hardware.server.error_text import describe_error
 from capgym.hardware.server.force_bias import ForceBias
 from capgym.hardware.server.interlock import Interlock, MotionJob
 from capgym.hardware.server.paced_driver import PacedDriver
@@ -22,134 +27,169 @@ from capgym.robots.guards import Compliance, Guard
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.robot import CONTROL_PERIOD, GripperState, Outcome, Trajectory
 
-GRIP_PATIENCE = 10.0
-"""Seconds that fingers get, besides the time of their whole stroke."""
-STALLED_TICKS, STALLED_WIDTH = 12, 0.0005
-STRAY = 0.005
-"""Metres out of bounds that are a fault, besides a joint's tolerance on a lever of a metre."""
+GRIP_TIMEOUT = 10.0
+"""Fingers get this many seconds to come to rest, besides the time that their whole stroke takes."""
+STALL_READINGS = 12
+"""Fingers have stalled if they have hardly closed over this many readings."""
+STALL_TRAVEL = 0.0005
+"""They have hardly closed if it was by less than this many metres."""
+MAX_STRAY = 0.005
+"""It is a fault if the arm strays this many metres out of bounds, besides a joint's tolerance on a lever of a metre."""
 
 
 class ControlLoop:
-    def __init__(self, paced: PacedDriver, interlock: Interlock, tell: Callable[[str], None]) -> None:
-        self._paced, self._interlock, self._tell = paced, interlock, tell
-        self._kinematics, self._fence = Kinematics(paced.driver.rig), WorkspaceCollisionChecker(paced.driver.rig)
-        self._backstop = Backstop(Kinematics(paced.driver.rig), STRAY + paced.tracking.arrived)
-        self._setpoints = Setpoints(paced, self._kinematics)
-        self.bias = ForceBias(paced)
-        self._is_broken = False
-        self._is_free = True
-        """Whether the hands touch nothing, as far as can be told. Only then is the sag measured."""
+    """This runs the jobs that the interlock releases, and recovers the driver when the operator clears a fault.
+
+    Attributes:
+        force_bias: The offset of the arm's force sensing, which the loop keeps up to date.
+    """
+
+    def __init__(self, paced_driver: PacedDriver, interlock: Interlock, log: Callable[[str], None]) -> None:
+        """Take hold of the arm, and measure its sag under gravity and its force bias. `log` takes a line of text."""
+        self._paced_driver = paced_driver
+        self._interlock = interlock
+        self._log = log
+        rig = paced_driver.driver.rig
+        self._kinematics = Kinematics(rig)
+        self._collision_checker = WorkspaceCollisionChecker(rig)
+        self._watchdog = BoundsWatchdog(Kinematics(rig), MAX_STRAY + paced_driver.tracking.arrived)
+        self._setpoints = Setpoints(paced_driver, self._kinematics)
+        self.force_bias = ForceBias(paced_driver)
+        self._has_failed = False
+        self._are_hands_free = True
+        """This says whether the hands touch nothing, as far as can be told. Only then is the sag measured."""
 
     def run(self, closing: threading.Event) -> None:
+        """Run the loop until `closing` is set. After an exception it leaves the driver alone, until a clear."""
         while not closing.is_set():
-            if latch := self._interlock.take_clearing():
-                self._clear(latch)
-            job, outcome = self._interlock.take_job(), Outcome("stopped", ())
+            latch_to_clear = self._interlock.take_clear_request()
+            if latch_to_clear:
+                self._clear(latch_to_clear)
+            job = self._interlock.running_job()
+            outcome = Outcome("stopped", ())
             try:
-                if self._is_broken:
+                if self._has_failed:
                     closing.wait(CONTROL_PERIOD)
                 else:
-                    self._follow_trials()
+                    self._handle_trial_events()
                     if job:
                         outcome = job.run(job)
                     else:
-                        self._paced.tick()
+                        self._paced_driver.tick()
             except Exception as error:
-                self._is_broken = True
-                self._interlock.stop(f"The arm has a fault. {in_words(error)}", fault=True)
+                self._has_failed = True
+                self._interlock.stop(f"The arm has a fault. {describe_error(error)}", fault=True)
             if job:
-                self._interlock.finish(job, outcome)
+                self._interlock.finish_job(job, outcome)
 
     def move(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None, job: MotionJob) -> Outcome:
-        permitted = partial(self._interlock.permits, job)
+        """Run the job of following a trajectory that has been checked, and leave the arm holding its position."""
+        is_permitted = partial(self._interlock.permits, job)
         try:
-            self._setpoints.prepare(permitted)
-            if self._is_free:
-                self._setpoints.take_up_sag()
-            outcome = self._run_motion(trajectory, guard, compliance, permitted)
+            self._setpoints.prepare_for_motion(is_permitted)
+            if self._are_hands_free:
+                self._setpoints.measure_sag()
+            outcome = self._follow_trajectory(trajectory, guard, compliance, is_permitted)
         except Exception:
-            self._is_free = False
+            self._are_hands_free = False
             with suppress(Exception):
-                self._setpoints.hold(self._paced.reading.joints)
+                self._setpoints.hold(self._paced_driver.reading.joints)
             raise
         if outcome.status == "reached":
             self._setpoints.hold(self._setpoints.joints)
         else:
-            self._setpoints.come_to_rest()
-        may_press = outcome.status == "contact" or compliance is not None
-        self.bias.end_motion(may_press)
-        self._is_free = not may_press or self.bias.feels_nothing()
-        if self._is_free:
+            self._setpoints.wait_until_still()
+        may_be_in_contact = outcome.status == "contact" or compliance is not None
+        self.force_bias.end_motion(may_be_in_contact)
+        self._are_hands_free = not may_be_in_contact or self.force_bias.feels_no_contact()
+        if self._are_hands_free:
             # A fault may come before the next motion, and clearing it needs the sag.
-            self._setpoints.take_up_sag()
+            self._setpoints.measure_sag()
         return outcome
 
     def grip(self, arm: int, width: float, force: float, job: MotionJob) -> Outcome:
-        paced = self._paced
+        """Run the job of moving an arm's fingers to `width` metres. It is a fault if they never come to rest."""
+        paced_driver = self._paced_driver
         if not self._interlock.permits(job):
             return Outcome("stopped", ())
-        seen = [paced.reading.grippers[arm] or GripperState(0.0, False)]
-        paced.driver.grip(arm, width, force)
-        gripper = paced.driver.rig.arms[arm].model.hand.gripper
+        history = [paced_driver.reading.grippers[arm] or GripperState(0.0, False)]
+        paced_driver.driver.grip(arm, width, force)
+        gripper = paced_driver.driver.rig.arms[arm].model.hand.gripper
         assert gripper is not None
-        patience = GRIP_PATIENCE + gripper.max_width / gripper.speed
-        for _ in range(round(patience / CONTROL_PERIOD)):
-            paced.tick()
-            if not paced.reading.fingers_moving:
+        timeout = GRIP_TIMEOUT + gripper.max_width / gripper.speed
+        for _ in range(round(timeout / CONTROL_PERIOD)):
+            paced_driver.tick()
+            if not paced_driver.reading.fingers_moving:
                 return Outcome("reached", ())
-            seen.append(paced.reading.grippers[arm] or seen[0])
+            history.append(paced_driver.reading.grippers[arm] or history[0])
             if not self._interlock.permits(job):
-                paced.driver.stop_fingers(arm, seen[-1].width, force, has_gripped=not width and _has_gripped(seen))
+                has_gripped = width == 0 and _has_gripped(history)
+                paced_driver.driver.stop_fingers(arm, history[-1].width, force, has_gripped=has_gripped)
                 return Outcome("stopped", ())
-        raise TimeoutError(f"The fingers were still moving after {patience:.0f} s.")
+        raise TimeoutError(f"The fingers were still moving after {timeout:.0f} s.")
 
-    def _run_motion(
-        self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None, permitted: Callable[[], bool]
+    def _follow_trajectory(
+        self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None, is_permitted: Callable[[], bool]
     ) -> Outcome:
-        limits = self._kinematics, self._fence, self._backstop
-        servos = CheckedServos(self._paced, self._setpoints, self.bias, *limits, trajectory.arms, guard, permitted)
-        # The servos watch the lag, since they know the arm's delay.
-        unlagged = replace(guard, max_lag=math.inf)
+        """Follow a trajectory with the same loop as a simulated robot, on servos that check each setpoint."""
+        servos = CheckedServos(
+            paced_driver=self._paced_driver,
+            setpoints=self._setpoints,
+            force_bias=self.force_bias,
+            kinematics=self._kinematics,
+            collision_checker=self._collision_checker,
+            watchdog=self._watchdog,
+            arms=trajectory.arms,
+            guard=guard,
+            is_permitted=is_permitted,
+        )
+        # The servos watch the lag in the guard's place, since they know the arm's delay.
+        force_guard = replace(guard, max_lag=math.inf)
+        tracking = self._paced_driver.tracking
         try:
-            motion = GuardedMotion(servos, self._kinematics, trajectory, unlagged, compliance, self._paced.tracking)
+            motion = GuardedMotion(servos, self._kinematics, trajectory, force_guard, compliance, tracking)
         except InputError:
-            if not permitted():
+            if not is_permitted():
                 return Outcome("stopped", ())
             return Outcome("blocked", (), "the arm had moved since this motion was planned")
         outcome = motion.run()
-        return replace(outcome, reason=servos.reason or outcome.reason)
+        return replace(outcome, reason=servos.halt_reason or outcome.reason)
 
-    def _follow_trials(self) -> None:
-        """A trial is judged before the next command runs, since that may be the return to the start."""
-        events, driver = self._interlock.trial_events, self._paced.driver
+    def _handle_trial_events(self) -> None:
+        """Tell a simulated driver which trials have begun or ended, and log its verdicts.
+
+        This comes before the next job, which may be the return to the start and so would undo the trial's result.
+        """
+        events = self._interlock.trial_events
+        driver = self._paced_driver.driver
         while events:
-            if events.popleft():
+            if events.popleft() == "began":
                 driver.begin_trial()
-            elif verdict := driver.judge_trial(self._paced.tick):
-                self._tell(verdict)
+                continue
+            verdict = driver.judge_trial(self._paced_driver.tick)
+            if verdict:
+                self._log(verdict)
 
     def _clear(self, latch: Latch) -> None:
+        """Clear a stop or a fault for the operator. After a fault, the driver first has to recover and be read."""
         try:
             if latch.fault:
-                self._paced.driver.recover()
-                self._paced.tick()
+                self._paced_driver.driver.recover()
+                self._paced_driver.tick()
                 self._setpoints.hold_after_recovery()
         except Exception as error:
-            self._interlock.cleared(latch, f"The arm has not recovered. {in_words(error)}")
+            self._interlock.fail_to_clear(f"The arm has not recovered. {describe_error(error)}")
         else:
-            self._is_broken = False
-            self._backstop.forget()
-            self._interlock.cleared(latch)
+            self._has_failed = False
+            self._watchdog.reset()
+            self._interlock.clear(latch)
 
 
-def _has_gripped(seen: list[GripperState]) -> bool:
-    """Whether closing fingers have met something, which a stop must not drop."""
-    first, lately, last = seen[0], seen[-STALLED_TICKS:][0], seen[-1]
-    return first.holding or last.holding or first.width - last.width > STALLED_WIDTH > lately.width - last.width
-
-
-def in_words(error: Exception) -> str:
-    text = " ".join(str(error).split()).encode(errors="replace").decode()[:600].rstrip(".")
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{text}." if isinstance(error, CapgymError) else f"{type(error).__name__}: {text}{place}."
+def _has_gripped(history: list[GripperState]) -> bool:
+    """Guess from their states so far whether closing fingers have met an object, which a stop must not drop."""
+    first = history[0]
+    recent = history[-STALL_READINGS:][0]
+    last = history[-1]
+    has_closed = first.width - last.width > STALL_TRAVEL
+    has_stalled = recent.width - last.width < STALL_TRAVEL
+    return first.holding or last.holding or (has_closed and has_stalled)

@@ -1,4 +1,11 @@
-"""What a real arm's force sensing reads when the hand touches nothing."""
+"""This module estimates the bias of a real arm's force sensing: the wrench that it reads while it touches nothing.
+
+The bias depends on the posture, so it is measured at the start and again after motions. A contact must never be taken
+for a bias, since the arm would then push harder than it should. So a new measurement is believed only if the motion
+ended in free air, and if the result is small and close to the last one.
+
+A wrench is six numbers in the base frame, whose z is up: the force on the hand in newtons, and then the torque in N·m.
+"""
 
 import math
 from collections import deque
@@ -9,91 +16,127 @@ from capgym.hardware.driver import Reading
 from capgym.hardware.server.paced_driver import STILL_TICKS, PacedDriver
 from capgym.robots.pose import Array, norm
 
-MAX_FORCE, MAX_TORQUE = 10.0, 2.5
-"""Newtons and N·m. A larger reading is no bias, but a load or a wrong payload."""
-NOISE = 1.0
-"""Newtons by which the bias may seem to have changed, though the arm has not moved."""
-DRIFT = 10.0
-"""Newtons by which it may change with each radian that the arm moves, since it depends on the posture."""
-LAST_STRETCH, STEADY = 0.02, 2.0
-"""Radians, which is about a centimetre at the hand, and newtons. A hand whose force changed by less than that over the
-last stretch of its motion has not run into anything."""
+MAX_BIAS_FORCE = 10.0
+"""A reading of this many newtons or more is no bias, but a load or a wrong payload."""
+MAX_BIAS_TORQUE = 2.5
+"""The same holds for a reading of this many N·m."""
+FORCE_NOISE = 1.0
+"""The bias may seem to have changed by this many newtons, though the arm has not moved."""
+DRIFT_PER_RADIAN = 10.0
+"""The bias may change by this many newtons with each radian that the arm moves."""
+FINAL_APPROACH = 0.02
+"""A motion's final approach is its last this many radians, which is about a centimetre at the hand."""
+MAX_APPROACH_CHANGE = 2.0
+"""A hand whose force changed by more than this many newtons in the final approach may have run into something."""
 READINGS_KEPT = 1000
+"""This many of a motion's latest readings are searched for the start of its final approach."""
 
 
 class ForceBias:
-    """It is taken out of what the arm feels. Only the control thread measures it, and any thread may ask for it.
+    """This keeps each arm's bias, and takes it out of readings. Only the control thread measures it.
 
-    A touch must never be taken for a bias. So it is measured anew only after a motion that ended in free air.
+    Attributes:
+        wrenches: The bias of each arm, one in a row. Any thread may read it, since it is only ever replaced whole.
     """
 
-    def __init__(self, paced: PacedDriver) -> None:
-        self._paced = paced
-        self._arms = range(len(paced.driver.rig.arms))
-        self._is_biased = not paced.driver.simulated and paced.reading.wrenches is not None
+    def __init__(self, paced_driver: PacedDriver) -> None:
+        """Measure the first bias, if the arm is real and senses force. Otherwise the bias stays zero."""
+        self._paced_driver = paced_driver
+        self._arms = range(len(paced_driver.driver.rig.arms))
+        self._has_bias = not paced_driver.driver.simulated and paced_driver.reading.wrenches is not None
         self.wrenches = np.zeros((len(self._arms), 6))
-        self._measured_at = [paced.reading.joints for _ in self._arms]
-        self._motion: deque[Reading] = deque(maxlen=READINGS_KEPT)
-        if self._is_biased:
-            self._measure(earlier=None)
+        self._joints_at_measurement = [paced_driver.reading.joints for _ in self._arms]
+        self._motion_readings: deque[Reading] = deque(maxlen=READINGS_KEPT)
+        if self._has_bias:
+            self._measure(before_approach=None)
 
-    def felt(self, reading: Reading, arm: int) -> Array:
-        """The wrench on the hand, which is zero for an arm that senses none."""
-        felt: Array = self.raw(reading, arm) - self.wrenches[arm]
-        return felt
+    def corrected_wrench(self, reading: Reading, arm: int) -> Array:
+        """Return the wrench on a hand with the bias taken out, or zeros for an arm that senses no force."""
+        wrench: Array = self.raw_wrench(reading, arm) - self.wrenches[arm]
+        return wrench
 
-    def raw(self, reading: Reading, arm: int) -> Array:
-        if reading.wrenches is None or not self._paced.driver.rig.arms[arm].senses_force:
+    def raw_wrench(self, reading: Reading, arm: int) -> Array:
+        """Return the wrench on a hand as the driver read it, or zeros for an arm that senses no force."""
+        if reading.wrenches is None or not self._paced_driver.driver.rig.arms[arm].senses_force:
             return np.zeros(6)
         return reading.wrenches[arm]
 
-    def feels_nothing(self) -> bool:
-        """Whether every hand senses force, and feels no more than the weight of what it holds."""
-        reading = self._paced.reading
-        for arm, mount in enumerate(self._paced.driver.rig.arms):
-            force = self.felt(reading, arm)[:3]
-            if _holds(reading, arm):
+    def feels_no_contact(self) -> bool:
+        """Return whether every hand senses force, and feels no more than the weight of what it holds."""
+        reading = self._paced_driver.reading
+        for arm, mount in enumerate(self._paced_driver.driver.rig.arms):
+            force = self.corrected_wrench(reading, arm)[:3]
+            if is_holding(reading, arm):
                 force[2] = max(force[2], 0.0)
-            if not mount.senses_force or norm(force) > NOISE:
+            if not mount.senses_force or norm(force) > FORCE_NOISE:
                 return False
         return True
 
-    def watch(self) -> None:
-        """Call it each control period of a motion."""
-        self._motion.append(self._paced.reading)
+    def record_reading(self) -> None:
+        """Keep the newest reading. Call this in each control period of a motion."""
+        self._motion_readings.append(self._paced_driver.reading)
 
-    def end_motion(self, may_press: bool) -> None:
-        """Call it once the arm is at rest. `may_press` is whether the motion met something, or was meant to."""
-        now = self._paced.reading
-        far_enough = (each for each in reversed(self._motion) if math.dist(each.joints, now.joints) > LAST_STRETCH)
-        earlier = next(far_enough, None)
-        self._motion.clear()
-        if self._is_biased and earlier and not may_press:
-            self._measure(earlier)
+    def end_motion(self, may_be_in_contact: bool) -> None:
+        """Measure the bias anew, once the arm is at rest, unless the motion was too short to judge.
 
-    def _measure(self, earlier: Reading | None) -> None:
-        """`earlier` is a reading from before the motion's last stretch, or None at the start."""
+        Args:
+            may_be_in_contact: Whether the motion met something, or was meant to. Nothing is measured then.
+        """
+        before_approach = self._reading_before_final_approach()
+        self._motion_readings.clear()
+        if self._has_bias and before_approach and not may_be_in_contact:
+            self._measure(before_approach)
+
+    def _reading_before_final_approach(self) -> Reading | None:
+        """Return the motion's last reading from before its final approach, or None if it was shorter than that."""
+        final_joints = self._paced_driver.reading.joints
+        for reading in reversed(self._motion_readings):
+            if math.dist(reading.joints, final_joints) > FINAL_APPROACH:
+                return reading
+        return None
+
+    def _measure(self, before_approach: Reading | None) -> None:
+        """Average a few readings, and take that as each arm's bias if it is believable.
+
+        Args:
+            before_approach: A reading from before the motion's final approach, or None for the first measurement.
+        """
         readings = []
         for _ in range(STILL_TICKS):
-            self._paced.tick()
-            readings.append(self._paced.reading)
-        wrenches, now = self.wrenches.copy(), readings[-1]
+            self._paced_driver.tick()
+            readings.append(self._paced_driver.reading)
+        latest = readings[-1]
+        biases = self.wrenches.copy()
         for arm in self._arms:
-            old, new = wrenches[arm], np.mean([self.raw(reading, arm) for reading in readings], axis=0)
-            if earlier and norm((new - self.raw(earlier, arm))[:3]) > STEADY:
-                continue
-            if _holds(now, arm):
-                # The weight of what it holds is a true load, and so are that weight's moments.
-                new[2], new[3:] = max(new[2], old[2]), old[3:]
-            is_small = norm(new[:3]) < MAX_FORCE and norm(new[3:]) < MAX_TORQUE
-            allowance = NOISE + DRIFT * math.dist(now.joints, self._measured_at[arm])
-            # A smaller bias is always believed, so that a touch which was taken for one does not stay.
-            is_plausible = earlier is None or norm((new - old)[:3]) < allowance or norm(new[:3]) < norm(old[:3])
+            old_bias = biases[arm]
+            new_bias = np.mean([self.raw_wrench(reading, arm) for reading in readings], axis=0)
+            if before_approach:
+                approach_change = new_bias - self.raw_wrench(before_approach, arm)
+                if norm(approach_change[:3]) > MAX_APPROACH_CHANGE:
+                    continue
+            if is_holding(latest, arm):
+                # The weight of a held object is a real load, and so are that weight's moments.
+                new_bias[2] = max(new_bias[2], old_bias[2])
+                new_bias[3:] = old_bias[3:]
+            is_small = norm(new_bias[:3]) < MAX_BIAS_FORCE and norm(new_bias[3:]) < MAX_BIAS_TORQUE
+            joint_distance = math.dist(latest.joints, self._joints_at_measurement[arm])
+            is_plausible = before_approach is None or _is_plausible_change(old_bias, new_bias, joint_distance)
             if is_small and is_plausible:
-                wrenches[arm], self._measured_at[arm] = new, now.joints
-        self.wrenches = wrenches
+                biases[arm] = new_bias
+                self._joints_at_measurement[arm] = latest.joints
+        self.wrenches = biases
 
 
-def _holds(reading: Reading, arm: int) -> bool:
+def is_holding(reading: Reading, arm: int) -> bool:
+    """Return whether an arm has a gripper that holds an object."""
     gripper = reading.grippers[arm]
     return gripper is not None and gripper.holding
+
+
+def _is_plausible_change(old_bias: Array, new_bias: Array, joint_distance: float) -> bool:
+    """Return whether the bias can have changed so much while the arm moved by `joint_distance` radians."""
+    max_change = FORCE_NOISE + DRIFT_PER_RADIAN * joint_distance
+    if norm((new_bias - old_bias)[:3]) < max_change:
+        return True
+    # A smaller bias is always believed, so that a contact which was taken for one does not stay.
+    return norm(new_bias[:3]) < norm(old_bias[:3])

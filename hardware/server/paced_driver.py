@@ -1,4 +1,8 @@
-"""Running a driver in real time, and sharing its newest reading."""
+"""This module runs an arm's driver in real time, checks its readings, and shares the newest one among threads.
+
+A *tick* waits out one control period and then reads the arm. The module also notes when the arm moved, so that a
+camera can wait for a picture that was exposed after the arm came to rest.
+"""
 
 import threading
 import time
@@ -11,102 +15,149 @@ from capgym.hardware.cameras.latency import Movement
 from capgym.hardware.driver import Driver, Reading
 from capgym.robots.control import Tracking
 from capgym.robots.pose import Array
+from capgym.robots.rig import Rig
 
-FRESH = 0.03
-"""Seconds for which a reading counts as the present."""
-MAX_WIDTH = 0.5
+MAX_READING_AGE = 0.03
+"""A reading counts as the present for this many seconds."""
+MAX_GRIPPER_WIDTH = 0.5
+"""No gripper opens by more than this many metres, so a greater width is in another unit."""
 STILL_TICKS = 5
-SETTLING = 3.0
-"""Seconds that an arm gets to stand still for a picture."""
-MAX_JUMP, MAX_JOINT_SPEED = 0.5, 10.0
-"""Radians, and rad/s besides, by which a joint can have moved since the last reading. More is a wrapped encoder."""
+"""The arm is still once it has neither moved nor been commanded for this many ticks."""
+SETTLING_TIMEOUT = 3.0
+"""An arm gets this many seconds to stand still for a picture."""
+MAX_JUMP = 0.5
+"""A joint can move by this many radians between two readings, besides what its speed allows. More is a wrap."""
+MAX_JOINT_SPEED = 10.0
+"""That speed is this many radians a second."""
 MOVEMENTS_KEPT = 200
 
 
 class PacedDriver:
-    """The control thread ticks it and commands it. Any thread may ask what it senses."""
+    """This wraps a driver. Only the control thread ticks and commands it, and any thread may ask what it senses.
 
-    def __init__(self, driver: Driver, tracking: Tracking, patience: float) -> None:
-        self.driver, self.tracking, self._patience = driver, tracking, patience
-        self._changed = threading.Condition()
-        self._still_ticks, self._was_commanded = 0, False
+    Attributes:
+        driver: The driver itself.
+        tracking: How closely the arm follows its setpoints.
+        reading: The newest reading that passed the checks.
+    """
+
+    def __init__(self, driver: Driver, tracking: Tracking, reading_timeout: float) -> None:
+        """Take the first reading. The driver has stalled whenever it gives none for `reading_timeout` seconds."""
+        self.driver = driver
+        self.tracking = tracking
+        self._reading_timeout = reading_timeout
+        self._new_reading = threading.Condition()
+        self._still_ticks = 0
+        self._was_commanded = False
         self._movements: deque[Movement] = deque(maxlen=MOVEMENTS_KEPT)
         self.reading = self._read()
-        self._due = self._read_at = time.monotonic()
+        self._reading_time = time.monotonic()
+        self._tick_time = self._reading_time
 
     @property
     def is_still(self) -> bool:
+        """Return whether the arm and its fingers have been at rest for the last few ticks."""
         return self._still_ticks >= STILL_TICKS
 
-    @property
-    def stall(self) -> str | None:
-        late = time.monotonic() - self._read_at > self._patience
-        return f"The driver has given no reading for {self._patience:g} s." if late else None
+    def describe_stall(self) -> str | None:
+        """Return a message if the driver has given no reading for too long, and otherwise None."""
+        if time.monotonic() - self._reading_time > self._reading_timeout:
+            return self._stall_message()
+        return None
 
     def command(self, joints: Array) -> None:
+        """Send the driver its next setpoint."""
         self.driver.command(joints)
         self._was_commanded = True
 
     def tick(self) -> None:
-        """Let the control period pass, and read."""
-        now, period = time.monotonic(), self.driver.period
+        """Let the control period pass, read the arm, and wake the threads that wait for a reading."""
+        now = time.monotonic()
+        period = self.driver.period
         # Time that was lost stays lost: making up for it would move the arm faster than was checked.
-        self._due = max(self._due + period, now + period / 4)
-        time.sleep(self._due - now)
+        self._tick_time = max(self._tick_time + period, now + period / 4)
+        time.sleep(self._tick_time - now)
         reading = self._read()
         self._check_continuity(reading)
         is_moving = reading.fingers_moving or abs(reading.velocities).max() >= self.tracking.still
-        with self._changed:
-            self.reading, self._read_at = reading, time.monotonic()
-            # A crawling arm is slower than `still`, and its cameras see it move all the same.
+        with self._new_reading:
+            self._reading_time = time.monotonic()
+            self.reading = reading
+            # A commanded arm may crawl more slowly than `still`, and its cameras see it move all the same.
             if is_moving or self._was_commanded:
                 self._note_movement()
-                self._still_ticks, self._was_commanded = 0, False
+                self._still_ticks = 0
+                self._was_commanded = False
             else:
                 self._still_ticks += 1
-            self._changed.notify_all()
+            self._new_reading.notify_all()
 
-    def fresh(self) -> Reading:
-        earliest = time.monotonic() - FRESH
-        with self._changed:
-            if not self._changed.wait_for(lambda: self._read_at > earliest, self._patience):
-                raise DriverError(f"The driver has given no reading for {self._patience:g} s.")
+    def fresh_reading(self) -> Reading:
+        """Return a reading that counts as the present, and wait for the control thread to take one if need be."""
+        earliest_time = time.monotonic() - MAX_READING_AGE
+        with self._new_reading:
+            if not self._new_reading.wait_for(lambda: self._reading_time > earliest_time, self._reading_timeout):
+                raise DriverError(self._stall_message())
             return self.reading
 
-    def settled(self) -> list[Movement]:
-        """Wait for the arm to stand still, and give its latest movements."""
-        self.fresh()
-        with self._changed:
-            if not self._changed.wait_for(lambda: self.is_still, SETTLING):
-                raise DriverError(f"The arm has not stood still for a picture in {SETTLING:g} s. See tracking.still.")
+    def wait_until_settled(self) -> list[Movement]:
+        """Wait, on another thread than the control thread, for the arm to be still. Return when it has lately moved."""
+        self.fresh_reading()
+        with self._new_reading:
+            if not self._new_reading.wait_for(lambda: self.is_still, SETTLING_TIMEOUT):
+                raise DriverError(
+                    f"The arm has not stood still for a picture in {SETTLING_TIMEOUT:g} s. See tracking.still."
+                )
             return list(self._movements)
 
+    def _stall_message(self) -> str:
+        return f"The driver has given no reading for {self._reading_timeout:g} s."
+
     def _note_movement(self) -> None:
-        goes_on = self._movements and not self.is_still
-        began = self._movements.pop().began if goes_on else self._read_at
-        self._movements.append(Movement(began, self._read_at))
+        """Extend the last movement to the present, or begin a new one if the arm had been still."""
+        start_time = self._reading_time
+        if self._movements and not self.is_still:
+            start_time = self._movements.pop().began
+        self._movements.append(Movement(start_time, self._reading_time))
 
     def _read(self) -> Reading:
-        rig, reading = self.driver.rig, self.driver.read()
-        shapes = [np.shape(each) for each in (reading.joints, reading.velocities, *(reading.wrenches or ()))]
-        feeling = reading.wrenches is not None or any(mount.senses_force for mount in rig.arms)
-        if shapes != [rig.home.shape] * 2 + [(6,)] * len(rig.arms) * feeling or len(reading.grippers) != len(rig.arms):
-            got = f"arrays of the shapes {shapes}, and {len(reading.grippers)} grippers"
-            raise DriverError(f"The driver reads {got}, and the {rig.arms[0].model.name} has {len(rig.home)} joints.")
-        gaps = [gripper.width for gripper in reading.grippers if gripper]
-        if not np.isfinite(np.concatenate([reading.joints, reading.velocities, gaps, *(reading.wrenches or ())])).all():
-            raise DriverError("The driver's reading is not a number.")
-        if max(gaps, default=0.0) > MAX_WIDTH:
-            raise DriverError(f"The driver gives a gripper's width as {max(gaps):g}, which cannot be in metres.")
+        """Read the driver, and refuse a reading that cannot be right."""
+        reading = self.driver.read()
+        _check_shapes(reading, self.driver.rig)
+        _check_values(reading)
         return reading
 
     def _check_continuity(self, reading: Reading) -> None:
-        """A wrapped reading is never kept, since holding the arm there would send the joint round a whole turn."""
-        possible = min(MAX_JUMP + MAX_JOINT_SPEED * (time.monotonic() - self._read_at), np.pi)
+        """Refuse a reading in which an encoder has wrapped. Holding the arm there would turn the joint right round."""
+        elapsed = time.monotonic() - self._reading_time
+        max_jump = min(MAX_JUMP + MAX_JOINT_SPEED * elapsed, np.pi)
         jumps = abs(reading.joints - self.reading.joints)
         joint = int(jumps.argmax())
-        if jumps[joint] > possible:
+        if jumps[joint] > max_jump:
             raise DriverError(
                 f"Joint {joint + 1} jumped from {self.reading.joints[joint]:.2f} to {reading.joints[joint]:.2f} rad, "
                 "as it does when its encoder wraps. Turn it back, or calibrate it and restart the server."
             )
+
+
+def _check_shapes(reading: Reading, rig: Rig) -> None:
+    """Refuse a reading that does not have the rig's numbers of joints, wrenches and grippers."""
+    wrenches = reading.wrenches or ()
+    shapes = [np.shape(array) for array in (reading.joints, reading.velocities, *wrenches)]
+    expected_shapes = [rig.home.shape, rig.home.shape]
+    if reading.wrenches is not None or any(mount.senses_force for mount in rig.arms):
+        expected_shapes += [(6,) for _ in rig.arms]
+    if shapes != expected_shapes or len(reading.grippers) != len(rig.arms):
+        contents = f"arrays of the shapes {shapes}, and {len(reading.grippers)} grippers"
+        raise DriverError(f"The driver reads {contents}, and the {rig.arms[0].model.name} has {len(rig.home)} joints.")
+
+
+def _check_values(reading: Reading) -> None:
+    """Refuse a reading that has NaN or infinity in it, or a gripper's width that is not in metres."""
+    wrenches = reading.wrenches or ()
+    widths = [gripper.width for gripper in reading.grippers if gripper]
+    numbers = np.concatenate([reading.joints, reading.velocities, widths, *wrenches])
+    if not np.isfinite(numbers).all():
+        raise DriverError("The driver's reading is not a number.")
+    if max(widths, default=0.0) > MAX_GRIPPER_WIDTH:
+        raise DriverError(f"The driver gives a gripper's width as {max(widths):g}, which cannot be in metres.")

@@ -1,4 +1,9 @@
-"""What the server does about each request."""
+"""This module carries out the requests that the bridge's server has decoded and authenticated.
+
+*Commands* come from the command port, and may take long, as a picture or the check of a trajectory does. *Signals*,
+such as stops and heartbeats, come from the stop port, and never wait. Neither moves the arm here: a motion that passes
+its checks is left with the interlock, and the control loop runs it once its client's heartbeat has started it.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,53 +16,66 @@ import numpy as np
 from capgym.errors import DriverError, unknown_name
 from capgym.hardware import protocol
 from capgym.hardware.driver import Driver, Reading
-from capgym.hardware.plugins import versions
-from capgym.hardware.protocol import RefusedError, Reply
+from capgym.hardware.plugins import installed_versions
+from capgym.hardware.protocol import Latch, RefusedError, Reply
 from capgym.hardware.robot_file import RobotFile
-from capgym.hardware.server.command_checks import vet_grip, vet_motion
+from capgym.hardware.server.command_checks import check_grip_command, check_motion_command
 from capgym.hardware.server.control_loop import ControlLoop
 from capgym.hardware.server.interlock import HOW_TO_CLEAR, Interlock
 from capgym.hardware.server.paced_driver import PacedDriver
-from capgym.hardware.server.views import Views
+from capgym.hardware.server.views import CalibratedCameras
 from capgym.robots.collision_checker import WorkspaceCollisionChecker
+from capgym.robots.control import Tracking
 from capgym.robots.guards import Compliance
 from capgym.robots.kinematics import Kinematics
 
-STALL_BEATS = 2.5
-"""A driver that gives no reading for this many times the heartbeat's limit has a fault."""
+STALL_HEARTBEATS = 2.5
+"""A driver has a fault if it gives no reading for this many times the robot file's `limits.heartbeat`."""
+MIN_STALL_SECONDS = 0.5
+"""However short the heartbeat is, a driver gets at least this many seconds."""
 
 
 class BridgeRequestHandler:
-    """One thread calls `command`, another `signal`, and a third runs the `loop`."""
+    """This answers requests. One thread calls `handle_command`, another `handle_signal`, and a third runs the loop.
 
-    def __init__(self, robot: RobotFile, driver: Driver, tell: Callable[[str], None], cleanup: ExitStack) -> None:
-        given = {key: value for key, value in msgspec.structs.asdict(robot.tracking).items() if value is not None}
-        # A real arm's slowness is no fact about its simulation.
-        tracking = driver.tracking if driver.simulated else replace(driver.tracking, **given)
+    Attributes:
+        interlock: What decides which client may move the arm, and keeps a stop or a fault latched.
+        control_loop: The loop that reads and commands the driver. The caller has to run it.
+        description: The reply that describes this robot.
+    """
+
+    def __init__(self, robot: RobotFile, driver: Driver, log: Callable[[str], None], cleanup: ExitStack) -> None:
+        """Take hold of the arm, and open the cameras, which `cleanup` closes. `log` takes a line of text."""
+        tracking = _tracking_for(robot, driver)
         heartbeat = robot.limits.heartbeat
-        self.interlock = Interlock(heartbeat, tell)
-        # Before anything slow, so that the arm is read before it can have sunk.
-        self._paced = PacedDriver(driver, tracking, max(STALL_BEATS * heartbeat, 0.5))
-        self.loop = ControlLoop(self._paced, self.interlock, tell)
-        self._views = Views(robot, driver, tell, cleanup)
-        self._kinematics, self._fence = Kinematics(driver.rig), WorkspaceCollisionChecker(driver.rig)
+        self.interlock = Interlock(heartbeat, log)
+        reading_timeout = max(STALL_HEARTBEATS * heartbeat, MIN_STALL_SECONDS)
+        # This comes before anything slow, so that the arm is read before it can have sunk.
+        self._paced_driver = PacedDriver(driver, tracking, reading_timeout)
+        self.control_loop = ControlLoop(self._paced_driver, self.interlock, log)
+        self._cameras = CalibratedCameras(robot, driver, log, cleanup)
+        # These two serve one thread each, so the command thread cannot share the control loop's.
+        self._kinematics = Kinematics(driver.rig)
+        self._collision_checker = WorkspaceCollisionChecker(driver.rig)
         self.description = protocol.Description(
             driver=str(robot.driver.values.get("name", type(driver).__name__)).strip(),
             simulated=driver.simulated,
-            versions=versions(["capgym", *driver.packages, *self._views.packages]),
-            rig=self._views.rig,
-            uncalibrated=self._views.uncalibrated,
-            unknown_lenses=self._views.unknown_lenses,
+            versions=installed_versions(["capgym", *driver.packages, *self._cameras.packages]),
+            rig=self._cameras.rig,
+            uncalibrated=self._cameras.uncalibrated,
+            unknown_lenses=self._cameras.unknown_lenses,
             heartbeat=heartbeat,
             arrived=tracking.arrived,
-            devices=self._views.devices,
+            devices=self._cameras.devices,
             judges_trials=driver.simulated,
         )
-        self._paced.tick()
+        # Opening the cameras took time, and an old reading would look like a stalled driver.
+        self._paced_driver.tick()
 
-    def command(self, request: protocol.Command) -> Reply:
+    def handle_command(self, request: protocol.Command) -> Reply:
+        """Answer a request from the command port, or raise a RefusedError."""
         match request:
-            case protocol.Describe():
+            case protocol.DescribeRobot():
                 return self.description
             case protocol.Sense():
                 return self._sense()
@@ -66,77 +84,131 @@ class BridgeRequestHandler:
             case protocol.Acquire():
                 return protocol.Lease(self.interlock.acquire())
             case protocol.Execute():
-                self.interlock.admit(request)
-                trajectory, guard = vet_motion(request, self._kinematics, self._fence, self._now())
-                compliance = Compliance(**msgspec.structs.asdict(request.compliance)) if request.compliance else None
-                self.interlock.arm(request, partial(self.loop.move, trajectory, guard, compliance))
+                self._accept_motion(request)
             case protocol.Grip():
-                self.interlock.admit(request)
-                width, force = vet_grip(request, self._kinematics, self._fence, self._now())
-                self.interlock.arm(request, partial(self.loop.grip, request.arm, width, force))
+                self._accept_grip(request)
         return self.interlock.state()
 
-    def signal(self, request: protocol.Signal, from_operator: bool) -> Reply:
-        self._notice_stall()
+    def handle_signal(self, request: protocol.Signal, from_operator: bool) -> Reply:
+        """Answer a request from the stop port, or raise a RefusedError. Only the operator may clear a stop."""
+        self._latch_if_stalled()
         match request:
             case protocol.Beat():
                 return self.interlock.beat(request)
             case protocol.Release():
                 self.interlock.release(request.lease)
             case protocol.Trial():
-                self.interlock.trial(request.lease, request.running)
+                self.interlock.announce_trial(request.lease, request.running)
             case protocol.Stop():
                 self.interlock.stop("The arm has been stopped.")
             case protocol.Clear() if from_operator:
-                self.interlock.ask_to_clear(request.latch)
+                self.interlock.request_clear(request.latch)
             case protocol.Clear():
                 raise RefusedError("forbidden", "Only the operator clears a stop, with the server's own keys folder.")
         return self.interlock.state()
 
-    def _notice_stall(self) -> None:
-        if (stall := self._paced.stall) and not ((latch := self.interlock.state().latch) and latch.fault):
+    def _accept_motion(self, request: protocol.Execute) -> None:
+        """Check a trajectory, and leave it with the interlock to wait for its first heartbeat."""
+        self.interlock.admit(request)
+        reading = self._fresh_reading()
+        trajectory, guard = check_motion_command(request, self._kinematics, self._collision_checker, reading)
+        compliance = None
+        if request.compliance:
+            settings = request.compliance
+            compliance = Compliance(linear=settings.linear, angular=settings.angular, press=settings.press)
+        self.interlock.create_job(request, partial(self.control_loop.move, trajectory, guard, compliance))
+
+    def _accept_grip(self, request: protocol.Grip) -> None:
+        """Check a motion of the fingers, and leave it with the interlock to wait for its first heartbeat."""
+        self.interlock.admit(request)
+        reading = self._fresh_reading()
+        width, force = check_grip_command(request, self._kinematics, self._collision_checker, reading)
+        self.interlock.create_job(request, partial(self.control_loop.grip, request.arm, width, force))
+
+    def _latch_if_stalled(self) -> None:
+        """Latch a fault if the driver hangs. The control thread cannot notice that, since it is the one that hangs."""
+        stall = self._paced_driver.describe_stall()
+        if stall and not self._latched_fault():
             self.interlock.stop(f"The arm has a fault. {stall}", fault=True)
 
-    def _now(self) -> Reading:
+    def _fresh_reading(self) -> Reading:
+        """Return what the arm senses now, or refuse the request if the arm has a fault."""
         try:
             self._refuse_after_fault()
-            return self._paced.fresh()
+            return self._paced_driver.fresh_reading()
         except DriverError:
-            self._notice_stall()
+            self._latch_if_stalled()
             self._refuse_after_fault()
             raise
 
     def _refuse_after_fault(self) -> None:
-        if (latch := self.interlock.state().latch) and latch.fault:
-            raise RefusedError("fault", f"{latch.reason} {HOW_TO_CLEAR}")
+        fault = self._latched_fault()
+        if fault:
+            raise RefusedError("fault", f"{fault.reason} {HOW_TO_CLEAR}")
+
+    def _latched_fault(self) -> Latch | None:
+        """Return the latch if it is a fault, and None if there is none or it is a plain stop."""
+        latch = self.interlock.state().latch
+        if latch and latch.fault:
+            return latch
+        return None
 
     def _sense(self) -> protocol.Sensed:
-        now, rig, arms = self._now(), self._views.rig, []
+        """Return each arm's state, with the force bias taken out of its wrench."""
+        reading = self._fresh_reading()
+        rig = self._cameras.rig
+        force_bias = self.control_loop.force_bias
+        sensed_arms = []
         for arm in range(len(rig.arms)):
-            force, torque = map(tuple, self.loop.bias.felt(now, arm).reshape(2, 3).tolist())
-            gripper = now.grippers[arm]
-            gripper = gripper and replace(gripper, width=float(gripper.width), holding=bool(gripper.holding))
-            joints, bias = now.joints[rig.joint_slices[arm]].tolist(), tuple(self.loop.bias.wrenches[arm].tolist())
-            arms.append(protocol.SensedArm(joints, force, torque, gripper, bias))
-        return protocol.Sensed(arms)
+            wrench = force_bias.corrected_wrench(reading, arm)
+            gripper = reading.grippers[arm]
+            if gripper:
+                # A driver may give numpy's types, or an integer for a flag.
+                gripper = replace(gripper, width=float(gripper.width), holding=bool(gripper.holding))
+            sensed_arm = protocol.SensedArm(
+                joints=reading.joints[rig.joint_slices[arm]].tolist(),
+                force=tuple(wrench[:3].tolist()),
+                torque=tuple(wrench[3:].tolist()),
+                gripper=gripper,
+                bias=tuple(force_bias.wrenches[arm].tolist()),
+            )
+            sensed_arms.append(sensed_arm)
+        return protocol.Sensed(sensed_arms)
 
     def _capture(self, request: protocol.Capture) -> protocol.Picture:
-        rig, name = self._views.rig, request.camera
+        """Take a picture once the arm has settled, and return it with the camera's pose in the base frame."""
+        rig = self._cameras.rig
+        name = request.camera
         if name not in rig.camera_names:
             raise RefusedError("invalid", unknown_name("camera", name, rig.camera_names))
-        self._now()
+        # This refuses the picture if the arm has a fault.
+        self._fresh_reading()
         if self.interlock.has_job:
             raise RefusedError("busy", "The arm is moving, and pictures are taken only when it has settled.")
-        movements = self._paced.settled()
-        shot, pose = self._views.take(name, movements, request.raw), rig.camera(name).pose
+        movements = self._paced_driver.wait_until_settled()
+        shot = self._cameras.take_picture(name, movements, request.raw)
+        camera = rig.camera(name)
+        pose = camera.pose
         if name in rig.wrist_cameras:
-            pose = self._kinematics.pose(rig.wrist_cameras[name], self._now().joints) @ pose
-        depth = shot.depth if request.depth and rig.camera(name).senses_depth else None
+            tool_pose = self._kinematics.pose(rig.wrist_cameras[name], self._fresh_reading().joints)
+            pose = tool_pose @ pose
+        depth = None
+        if request.depth and camera.senses_depth and shot.depth is not None:
+            depth = shot.depth.astype("<f4", copy=False).tobytes()
         return protocol.Picture(
-            intrinsics=rig.intrinsics(name, 0),
+            intrinsics=self._cameras.intrinsics(name),
             position=tuple(pose.position.tolist()),
             quaternion=tuple(pose.quaternion.tolist()),
             rgb=shot.rgb.astype(np.uint8, copy=False).tobytes(),
-            depth=None if depth is None else depth.astype("<f4", copy=False).tobytes(),
-            latency=self._views.latency(name, movements),
+            depth=depth,
+            latency=self._cameras.latency(name, movements),
         )
+
+
+def _tracking_for(robot: RobotFile, driver: Driver) -> Tracking:
+    """Return how closely the arm follows its setpoints: as the driver says, unless the robot file overrides that."""
+    if driver.simulated:
+        # A real arm's slowness is no fact about its simulation.
+        return driver.tracking
+    overrides = {key: value for key, value in msgspec.structs.asdict(robot.tracking).items() if value is not None}
+    return replace(driver.tracking, **overrides)

@@ -1,121 +1,155 @@
-"""The arm's setpoints, and the sag that has to be added to them."""
+"""This module keeps the arm's joint setpoints, and compensates for the arm's sag under gravity.
+
+A real arm under position control hangs a little below the goal that it is sent. That steady-state error is its *sag*.
+Whenever its measured position became its new goal, as at a stop or at the start of a motion, it would sink by that much
+again. So the rest of the server deals in measured positions, and the sag is added here to all that is sent:
+
+    goal sent to the driver = setpoints + sag
+
+All three are vectors of joint angles, in radians.
+"""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from capgym.hardware.server.force_bias import MAX_FORCE
+from capgym.hardware.server.force_bias import MAX_BIAS_FORCE, is_holding
 from capgym.hardware.server.paced_driver import PacedDriver
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, norm
 from capgym.robots.robot import CONTROL_PERIOD
 
-CORRECTIONS = 2
-"""The first may itself make an arm dip, if its driver was holding it at a goal that we did not know."""
-NOTABLE_SINKING = 0.25
-"""Of `Tracking.arrived`. Less is taken for the encoders' noise."""
-DOWNWARDS = 0.3
-"""The least share of a hand's shift that is downwards, if it has sunk and not been pushed back by something."""
+SAG_CORRECTIONS = 2
+"""The first correction may itself make the arm dip, if its driver was holding it at a goal that was not known."""
+NOISE_SHARE = 0.25
+"""A joint error under this share of `Tracking.arrived` is taken for the encoder's noise."""
+MIN_DOWNWARD_SHARE = 0.3
+"""At least this share of a hand's shift is downwards, if it has sunk and has not been pushed back by something."""
 MAX_REST_SECONDS = 1.0
+"""The arm is given this many seconds to come to rest."""
 
 
 class Setpoints:
-    """Where the arm is meant to be. Only the control thread uses this.
+    """This sends the driver its goals, with the sag added. Only the control thread uses it.
 
-    A real arm hangs below what it is sent. Whenever its measured position became its goal it would sink by that much
-    again. So the rest of the server deals in measured positions, and the sag is added here to all that is sent.
+    An error beyond `Tracking.max_lag` is too large to be sag, and is never compensated.
+
+    Attributes:
+        joints: The setpoints, which are where the arm is meant to be.
     """
 
-    def __init__(self, paced: PacedDriver, kinematics: Kinematics) -> None:
-        self._paced, self._kinematics = paced, kinematics
-        self.joints = paced.reading.joints
+    def __init__(self, paced_driver: PacedDriver, kinematics: Kinematics) -> None:
+        """Take the arm's position as the setpoints, and bring a real arm back up if it sinks from there."""
+        self._paced_driver = paced_driver
+        self._kinematics = kinematics
+        self._tracking = paced_driver.tracking
+        self.joints = paced_driver.reading.joints
         self._sag = np.zeros_like(self.joints)
         # A simulated arm begins exactly at its setpoints, and sags only under what it picks up.
-        self._is_sag_known = paced.driver.simulated
-        takeover = paced.driver.takeover
-        if takeover and math.dist(takeover.goal, self.joints) < paced.tracking.max_lag:
-            self.joints, self._sag, self._is_sag_known = takeover.joints, takeover.goal - takeover.joints, True
-        if not paced.driver.simulated:
+        self._is_sag_known = paced_driver.driver.simulated
+        takeover = paced_driver.driver.takeover
+        if takeover and math.dist(takeover.goal, self.joints) < self._tracking.max_lag:
+            # The driver has said which goal holds the arm where.
+            self.joints = takeover.joints
+            self._sag = takeover.goal - takeover.joints
+            self._is_sag_known = True
+        if not paced_driver.driver.simulated:
             # Many controllers take hold at the measured position, and so have just begun to sink.
-            self._undo_sinking(permitted=lambda: True)
-            self.take_up_sag()
+            self._undo_sinking(is_permitted=lambda: True)
+            self.measure_sag()
 
     def command(self, joints: Array) -> None:
-        self._paced.command(self._with_sag(joints))
+        """Move the arm to these setpoints within one control period."""
+        self._paced_driver.command(self._with_sag(joints))
         self.joints = joints
 
     def hold(self, joints: Array) -> None:
-        self._paced.driver.hold(self._with_sag(joints))
+        """Stop the arm now, and have it stand at these setpoints."""
+        self._paced_driver.driver.hold(self._with_sag(joints))
         self.joints = joints
 
     def hold_after_recovery(self) -> None:
-        """Hold the arm where it is. If it then gives way it is left to, since the fault may have been a collision."""
-        takeover = self._paced.driver.takeover
-        joints = takeover.joints if takeover else self._paced.reading.joints
-        if self._is_sag_known or math.dist(joints, self.joints) > self._paced.tracking.arrived:
+        """Hold the arm where it is after a fault. If it then yields, let it: the fault may have been a collision."""
+        joints = self._paced_driver.reading.joints
+        takeover = self._paced_driver.driver.takeover
+        if takeover:
+            joints = takeover.joints
+        # If the sag is unknown and the arm has not moved, the driver's own goal holds it there, and no new goal would.
+        if self._is_sag_known or math.dist(joints, self.joints) > self._tracking.arrived:
             self.hold(joints)
-        # Otherwise the driver's own goal still holds it there, which anything that we could send would not.
 
-    def prepare(self, permitted: Callable[[], bool]) -> None:
-        """Call it before a motion, which is planned from the measured position."""
-        measured = self._paced.reading.joints
-        if math.dist(self.joints, measured) > self._paced.tracking.max_lag:
-            # It has been guided by hand.
+    def prepare_for_motion(self, is_permitted: Callable[[], bool]) -> None:
+        """Get ready for a motion that was planned from the measured position. The arm moves only while permitted."""
+        measured = self._paced_driver.reading.joints
+        if math.dist(self.joints, measured) > self._tracking.max_lag:
+            # The arm has been guided by hand.
             self.hold(measured)
-        elif not self._is_sag_known and permitted():
-            # The motion's first setpoint would make it dip anyway. This way it comes back up before it sets off.
+        elif not self._is_sag_known and is_permitted():
+            # The motion's first setpoint would make the arm dip anyway. This way it comes back up before it sets off.
             self.command(measured)
-            self._undo_sinking(permitted)
+            self._undo_sinking(is_permitted)
             self._is_sag_known = True
 
-    def take_up_sag(self) -> None:
-        """With the hand free, take the setpoints to be where the arm is. What is sent to the driver stays the same."""
-        measured = self._paced.reading.joints
+    def measure_sag(self) -> None:
+        """Count the arm's present error as sag, and make its measured position the setpoints. The goal stays the same.
+
+        Call this only while the hand touches nothing.
+        """
+        measured = self._paced_driver.reading.joints
         sag = self._sag + self.joints - measured
-        if norm(sag) < self._paced.tracking.max_lag:
-            self.joints, self._sag = measured, sag
+        if norm(sag) < self._tracking.max_lag:
+            self.joints = measured
+            self._sag = sag
 
-    def come_to_rest(self) -> None:
+    def wait_until_still(self) -> None:
+        """Let control periods pass until the arm is at rest, or its time is up."""
         for _ in range(round(MAX_REST_SECONDS / CONTROL_PERIOD)):
-            if self._paced.is_still:
+            if self._paced_driver.is_still:
                 return
-            self._paced.tick()
+            self._paced_driver.tick()
 
-    def _undo_sinking(self, permitted: Callable[[], bool]) -> None:
-        """Watch the arm settle, and if it sinks from its setpoints, send it what brings it back to them."""
-        self._let_it_follow()
-        for _ in range(CORRECTIONS):
-            sag = self._sag + self.joints - self._paced.reading.joints
-            if not self._has_sunk() or norm(sag) > self._paced.tracking.max_lag or not permitted():
+    def _undo_sinking(self, is_permitted: Callable[[], bool]) -> None:
+        """Watch the arm settle, and if it sinks from its setpoints, send it the goal that brings it back to them."""
+        self._wait_for_response()
+        for _ in range(SAG_CORRECTIONS):
+            sag = self._sag + self.joints - self._paced_driver.reading.joints
+            if not self._has_sunk() or norm(sag) > self._tracking.max_lag or not is_permitted():
                 return
-            self._sag, self._is_sag_known = sag, True
+            self._sag = sag
+            self._is_sag_known = True
             self.command(self.joints)
-            self._let_it_follow()
+            self._wait_for_response()
 
     def _has_sunk(self) -> bool:
-        """Whether the arm has left its setpoints under its own weight, and not because something pushes on it."""
-        reading = self._paced.reading
-        if abs(self.joints - reading.joints).max() < NOTABLE_SINKING * self._paced.tracking.arrived:
+        """Return whether the arm has left its setpoints under its own weight, and not because something pushes it."""
+        reading = self._paced_driver.reading
+        if abs(self.joints - reading.joints).max() < NOISE_SHARE * self._tracking.arrived:
             return False
         for arm in range(len(self._kinematics.rig.arms)):
-            meant, actual = (self._kinematics.pose(arm, each).position for each in (self.joints, reading.joints))
-            if meant[2] - actual[2] < DOWNWARDS * norm(meant - actual):
+            intended_position = self._kinematics.pose(arm, self.joints).position
+            measured_position = self._kinematics.pose(arm, reading.joints).position
+            drop = intended_position[2] - measured_position[2]
+            if drop < MIN_DOWNWARD_SHARE * norm(intended_position - measured_position):
                 return False
-            gripper = reading.grippers[arm]
-            force = reading.wrenches[arm][:3].copy() if reading.wrenches else np.zeros(3)
-            if gripper and gripper.holding:
+            force = np.zeros(3)
+            if reading.wrenches:
+                force = reading.wrenches[arm][:3].copy()
+            if is_holding(reading, arm):
+                # A downward force is then the held object's weight, and no push.
                 force[2] = max(force[2], 0.0)
-            if norm(force) > MAX_FORCE:
+            if norm(force) > MAX_BIAS_FORCE:
                 return False
         return True
 
-    def _let_it_follow(self) -> None:
-        for _ in range(1 + round(2 * self._paced.tracking.delay / CONTROL_PERIOD)):
-            self._paced.tick()
-        self.come_to_rest()
+    def _wait_for_response(self) -> None:
+        """Wait out twice the servos' delay, so that the arm has begun to follow its goal, and let it come to rest."""
+        for _ in range(1 + round(2 * self._tracking.delay / CONTROL_PERIOD)):
+            self._paced_driver.tick()
+        self.wait_until_still()
 
     def _with_sag(self, joints: Array) -> Array:
-        low, high = self._paced.driver.rig.joint_limits
-        sent: Array = (joints + self._sag).clip(np.minimum(low, joints), np.maximum(high, joints))
-        return sent
+        """Return the goal for these setpoints. The sag never takes a joint past its limit, or further past it."""
+        low, high = self._paced_driver.driver.rig.joint_limits
+        goal: Array = (joints + self._sag).clip(np.minimum(low, joints), np.maximum(high, joints))
+        return goal

@@ -19,7 +19,7 @@ from capgym.hardware import Reading, RemoteRobot, RobotFile, Server, clear_stop,
 from capgym.hardware.addresses import Address
 from capgym.hardware.keys import KeyPair
 from capgym.hardware.rigs import simulated_rig
-from capgym.hardware.server.command_checks import vet_motion
+from capgym.hardware.server.command_checks import check_motion_command
 from capgym.hardware.setup_motions import all_joints
 from capgym.robots import Compliance, Guard, Pose, Rig
 from capgym.robots.collision_checker import WorkspaceCollisionChecker
@@ -177,7 +177,7 @@ def test_the_server_takes_whatever_the_planner_gives(seed):
         command = protocol.Execute(
             lease="", sequence=1, seen=0, arms=(0,), joints=rows.tobytes(), guard=protocol.Guarding()
         )
-        trajectory, guard = vet_motion(command, kinematics, WorkspaceCollisionChecker(RIG), now)
+        trajectory, guard = check_motion_command(command, kinematics, WorkspaceCollisionChecker(RIG), now)
         assert (trajectory.joints[: len(rows)] == rows).all() and guard.max_force == 30
 
 

@@ -102,7 +102,7 @@ def test_the_check_finds_a_server_that_lets_its_arm_sink_or_feel_the_air(bench, 
         careless.setattr(Setpoints, "_with_sag", lambda self, joints: joints)
         assert failures(bench.serve().address, move=True)[0].subject == "halts"
     bench.device.bias = np.array([3.4, 3.4, -3.4])
-    monkeypatch.setattr("capgym.hardware.server.force_bias.MAX_FORCE", 0)
+    monkeypatch.setattr("capgym.hardware.server.force_bias.MAX_BIAS_FORCE", 0)
     monkeypatch.setattr("capgym.hardware.conformance.motion.PROBE_FORCE", 1.0)
     assert failures(bench.serve().address, move=True)[0].subject == "probe"
 
