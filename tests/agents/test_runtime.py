@@ -235,7 +235,8 @@ def test_the_preset_turns_all_on_and_a_flag_takes_one_away(server, tmp_path):
 
 def test_settings_that_make_no_sense_are_refused(make):
     model = Model("m", "http://127.0.0.1:9/v1")
-    for settings in ({"keep_turns": 0}, {"keep_images": None}, {"candidates": [model] * 17}, {"rehearse_in": make()}):
+    limits = ({"keep_turns": 0}, {"keep_images": None}, {"episode_tokens": 0})
+    for settings in (*limits, {"candidates": [model] * 17}, {"rehearse_in": make()}):
         with pytest.raises(InputError):
             ChatAgent(model, **settings)
     for settings in ({"marks": True}, {"describer": ModelDescriber(model)}, {"segmenter": "sam"}):

@@ -7,6 +7,7 @@ from capgym.errors import InputError
 from capgym.runs import load_results, replay, run
 from capgym.skills import gather_skills
 from capgym.skills.extraction import Program
+from capgym.skills.library import SkillLibrary
 from tests.support import Scripted, cli, counts, play_turn, value
 
 GOOD = '''
@@ -154,6 +155,18 @@ def test_extraction_takes_the_last_version_and_no_scenes_numbers():
         with pytest.raises(ValueError, match=words):
             program.closure(name)
     assert program.turns_without(["f", "g", "h", "home"])[0] == "x = 0.41\nf()"
+
+
+def test_of_two_functions_with_one_name_the_first_stays():
+    first, reworded, different = (
+        Program([code], []).closure("f")
+        for code in ("def f(): return 1", "def f():\n  'Doc.'\n  return 1  # one", "def f(): return 2")
+    )
+    library = SkillLibrary("low")
+    library.add("f", first, ["a"])
+    assert library.conflicting_name(different) == "f" and library.conflicting_name(reworded) is None
+    library.add("f", reworded, ["b"])
+    assert library.source().endswith("# From: a, b\ndef f(): return 1\n")
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
