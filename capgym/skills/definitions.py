@@ -112,6 +112,9 @@ def _import_definitions(statement: ast.Import | ast.ImportFrom) -> dict[str, Def
     """Return a separate import for each name that the statement binds, unless that name is predefined."""
     keywords = "import"
     if isinstance(statement, ast.ImportFrom):
+        # A policy's code is in no package, so a relative import can only have failed.
+        if statement.level:
+            return {}
         keywords = f"from {statement.module} import"
     definitions = {}
     for alias in statement.names:

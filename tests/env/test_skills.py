@@ -157,6 +157,11 @@ def test_extraction_takes_the_last_version_and_no_scenes_numbers():
     assert program.turns_without(["f", "g", "h", "home"])[0] == "x = 0.41\nf()"
 
 
+def test_a_function_that_needs_a_relative_import_cannot_stand_alone():
+    with pytest.raises(ValueError, match="variable x"):
+        Program(["from . import x", "def f(): return x"], []).closure("f")
+
+
 def test_of_two_functions_with_one_name_the_first_stays():
     first, reworded, different = (
         Program([code], []).closure("f")
