@@ -48,6 +48,17 @@ def test_inverse_kinematics_finds_a_nearby_pose_within_the_limits(seed):
     assert (RIG.joint_limits[0] < solved).all() and (solved < RIG.joint_limits[1]).all()
 
 
+@pytest.mark.parametrize(("side", "overshoot"), [(0, -0.1), (1, 0.1)], ids=["low", "high"])
+def test_inverse_kinematics_stops_a_joint_at_its_limit_and_the_others_make_up_for_it(side, overshoot):
+    kinematics = Kinematics(RIG)
+    beyond = RIG.home.copy()
+    beyond[0] = RIG.joint_limits[side, 0] + overshoot
+    target = kinematics.pose(0, beyond)
+    solved = kinematics.solve(0, target, beyond.clip(*RIG.joint_limits), iterations=30)
+    assert kinematics.pose(0, solved).distance(target) < 1e-4
+    assert (RIG.joint_limits[0] < solved).all() and (solved < RIG.joint_limits[1]).all()
+
+
 def test_a_folded_arm_collides_with_itself_and_one_at_home_does_not():
     kinematics = Kinematics(RIG)
     assert kinematics.collision(RIG.home) is None

@@ -100,6 +100,12 @@ def test_a_path_that_cannot_be_done_is_refused_whole(position, status, cause):
     assert any(words in plan.refusal.reason for words in cause.split("|"))
 
 
+def test_a_motion_that_folds_the_arm_into_itself_is_refused():
+    plan = plan_joints(KINEMATICS, RIG.home, 0, np.array([0, 0.3, 0, -3.0, 0, 1.0, 0]), 0.3)
+    assert plan.trajectory is None and plan.refusal.status == "unreachable"
+    assert "would collide" in plan.refusal.reason
+
+
 def test_spare_joints_do_not_wind_up_over_many_motions():
     rng, joints = np.random.default_rng(0), RIG.home
     for target in [*(random_pose(rng) for _ in range(60)), HOME.shifted([0, 0.3, 0]), HOME]:
