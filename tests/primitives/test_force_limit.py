@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from capgym.robots import Rig
 from capgym.tasks import Box
 from tests.support import PICK_RED, hand, one_cube, play_turn, task_of, value
 
@@ -98,3 +99,9 @@ def test_the_peak_of_a_high_level_motion_includes_its_approach(make):
     env = make(level="high")
     status, peak, felt = watched(env, "goto_pose([0.5, 0.3, 0.3], [0, 0, 1, 0], z_approach=0.001)")
     assert status == "reached" and peak == pytest.approx(felt, abs=0.01)
+
+
+def test_the_rigs_limit_holds_where_the_policy_asks_for_a_higher_one(make):
+    env = make(one_cube(Rig(max_force=12)))
+    text = play_turn(env, "move_to([0.4, 0.25, 0.03])\nmove_by([0, 0, -0.04], max_force=60).peak_force")
+    assert "over the limit of 12 N" in text and float(text.split()[-1]) < 60

@@ -197,3 +197,10 @@ def test_a_bowl_too_wide_to_span_is_grasped_by_its_rim():
     spoke = best.pose.position - [0.5, 0, best.pose.position[2]]
     assert np.linalg.norm(spoke) == pytest.approx(0.067, abs=0.004) and best.width < 0.015
     assert abs(best.pose.rotation[:, 1] @ spoke) / np.linalg.norm(spoke) > 0.97
+
+
+def test_a_grasp_of_a_flat_object_keeps_the_fingertips_off_the_table():
+    tile = box_surface(np.random.default_rng(0), (0.04, 0.04, 0.01), 4000) + np.array([0.5, 0, 0.005])
+    table, gripper = Support(np.array([0, 0, 1.0]), 0.0, 0.0), PANDA.hand.gripper
+    candidates, _ = candidate_grasps(tile, tile, table, np.array([0, 0, -1.0]), gripper)
+    assert candidates and all(0.002 < each.pose.position[2] - gripper.tip_reach < 0.01 for each in candidates)
