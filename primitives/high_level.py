@@ -134,4 +134,6 @@ def _approach_and_move(arms: list[Arm], targets: list[Pose], approach_distance: 
     for poses in stages:
         results = Arm.move_together(arms, poses, speed=SPEED, guard=Guard(), compliance=None)
         peak_forces = [max(peak, result.peak_force) for peak, result in zip(peak_forces, results, strict=True)]
+        if not all(results):
+            break
     return [replace(result, peak_force=peak) for result, peak in zip(results, peak_forces, strict=True)]
