@@ -89,12 +89,11 @@ def test_a_distorting_lens_is_found_from_a_poor_guess(seed):
 def test_pictures_that_disagree_or_are_few_give_no_calibration():
     seen = list(sightings(rng := np.random.default_rng(0)))
     slipping = [replace(each, board_mount=each.board_mount.shifted(rng.normal(0, 0.03, 3))) for each in seen]
-    for pictures in (
-        seen[:5],
-        slipping,
-        [replace(seen[0], board_mount=each.board_mount) for each in seen],
-        seen[:1] * 10,
-    ):
+    with pytest.raises(CalibrationError, match="do not agree on where the camera is"):
+        solve(slipping, LENS, fit_lens=False)
+    with pytest.raises(CalibrationError, match="seen in 5 pictures"):
+        solve(seen[:5], LENS, fit_lens=False)
+    for pictures in ([replace(seen[0], board_mount=each.board_mount) for each in seen], seen[:1] * 10):
         with pytest.raises(CalibrationError):
             solve(pictures, LENS, fit_lens=False)
 

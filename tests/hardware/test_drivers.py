@@ -1,6 +1,7 @@
 """The conformance suite itself, and the simulated drivers on it."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ import capgym
 from capgym.agents import ProgramAgent
 from capgym.hardware import RemoteRobot, RobotFile, Server, check_bridge
 from capgym.hardware.conformance.motion import halts
+from capgym.hardware.conformance.suite import check_motion
 from capgym.hardware.robot_file import Limits
+from capgym.robots import Rig
 from capgym.runs import play
 from capgym.sim_drivers.bullet_driver import BulletDriver
 from capgym.sim_drivers.mujoco_driver import MujocoDriver
@@ -90,6 +93,17 @@ def test_the_suite_finds_a_driver_that_is_wrong(bridge):
     wrong, skipped = failures(bridge(kind=Deaf).address, move=True)
     assert wrong.subject == "arrival" and "heartbeat and stop" in skipped.subject and skipped.passed is None
     assert [each.subject for each in failures(bridge(kind=Heavy).address, move=True)] == ["resting wrench", "motion"]
+
+
+def test_the_suite_finds_a_robot_that_accepts_a_bad_trajectory():
+    rig = Rig()
+    careless = SimpleNamespace(
+        rig=rig,
+        state=lambda arm: SimpleNamespace(joints=rig.home),
+        execute=lambda trajectory, guard: SimpleNamespace(status="reached"),
+    )
+    finding = next(check_motion(careless, arrived=0.001))
+    assert finding.passed is False and "was not refused" in finding.text
 
 
 def test_a_check_that_is_not_asked_to_move_takes_no_control(bridge, tmp_path):

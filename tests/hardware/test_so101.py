@@ -2,11 +2,14 @@
 
 import os
 import threading
+from contextlib import closing
 
+import numpy as np
 import pytest
 
 from capgym.errors import BridgeError, DriverError, InputError
 from capgym.hardware import Server, clear_stop
+from capgym.hardware.drivers.so101 import SO101
 from capgym.robots import SO_101, Guard, line
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.planner import plan_paths
@@ -119,6 +122,23 @@ def test_a_flawed_calibration_is_refused_by_joint_and_switches_nothing_on(bench,
     with pytest.raises(InputError, match=f"arm.json: {joint}.*{words}"):
         Server(bench.file, ANYWHERE)
     assert not bus.torque_writes and not bus.goals
+
+
+def test_each_servo_is_given_a_goal_where_it_stands_before_its_torque_goes_on(bench, bus):
+    # With one list for both logs, the writes are in the order in which they came.
+    bus.goals = bus.torque_writes
+    with closing(SO101(bench.file)) as driver:
+        # The servos answer a read only after the writes before it.
+        driver.read()
+    assert bus.goals == [*enumerate(servo_bus.FOLDED), *((servo, 1) for servo in range(6))]
+
+
+def test_a_goal_beyond_a_joints_range_is_cut_to_that_range(bench, bus):
+    with closing(SO101(bench.file)) as driver:
+        driver.command(np.array([2.5, 0, 0, -2.5, 0]))
+        driver.read()
+    last_goals = dict(bus.goals)
+    assert (last_goals[0], last_goals[3]) == (servo_bus.RANGES[0][0], servo_bus.RANGES[3][0])
 
 
 def test_a_roll_that_was_swept_is_taken_too(bench, tmp_path):
