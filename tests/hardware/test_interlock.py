@@ -187,7 +187,7 @@ def test_a_stop_halts_the_fingers_and_ends_the_episode(bridge, opened):
     observation, reward, _, truncated, info = turn.result()
     assert truncated and info["error"] == "Stopped" and info["success"] is None and not reward
     assert "operator" in observation["text"] and server.driver.kinds() == ["grip", "grip"]
-    assert until(lambda: not server.driver._fingers) and env.robot.state(0).gripper.width > 0.01
+    assert until(lambda: not server.driver._finger_motions) and env.robot.state(0).gripper.width > 0.01
 
 
 def test_ctrl_c_in_a_client_latches_a_stop(bridge, connect):
