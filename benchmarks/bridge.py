@@ -30,7 +30,7 @@ from capgym.cli.bridge import SWITCH_INTERVAL
 from capgym.errors import BridgeError
 from capgym.hardware import RemoteRobot, RobotFile, calibrate, clear_stop
 from capgym.hardware.conformance import cameras
-from capgym.hardware.conformance.suite import _try
+from capgym.hardware.conformance.suite import run_check
 from capgym.robots import Guard, Pose
 from capgym.robots.robot import CONTROL_PERIOD
 from capgym.runs import play
@@ -204,7 +204,7 @@ def measure_checks(seeds: range, folder: Path) -> None:
                 knock = KNOCK_DISTANCE * np.array([np.cos(angle), np.sin(angle), 0])
                 knocked = replace(front, pose=front.pose.shifted(knock))
                 for name, frame in (("exact", front), ("knocked", knocked)):
-                    finding = _try(name, cameras.agreement, frame, wrist, env.robot.rig.workspace)
+                    finding = run_check(name, cameras.check_agreement, frame, wrist, env.robot.rig.workspace)
                     results[name][result_names[finding.passed]] += 1
         print(f"{arm}: exact {dict(results['exact'])}, knocked {dict(results['knocked'])}", flush=True)
 

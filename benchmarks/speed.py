@@ -33,7 +33,7 @@ ROBOSUITE = ("robosuite==1.5.2", "mujoco==3.3.7")
 WARM_UP, ROUNDS = 5, 3
 PARTS = ENGINE | {
     "IK and timing": [(arm, "plan_paths"), (arm, "plan_lines"), (arm, "plan_joints"), (arm.Arm, "can_reach")],
-    "perception and grasps": [(camera, "survey"), (geometry, "candidate_grasps")],
+    "perception and grasps": [(camera, "segment_frame"), (geometry, "candidate_grasps")],
     "control loop and guards": [(SimRobot, "execute"), (SimRobot, "grip")],
 }
 

@@ -50,7 +50,7 @@ class Address:
         return "[" in self.host
 
     @property
-    def for_stops(self) -> "Address":
+    def stop_address(self) -> "Address":
         """Return the address of the stop port that goes with this command port."""
         return Address(self.host, self.port + 1)
 

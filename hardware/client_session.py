@@ -15,7 +15,7 @@ from typing import Protocol
 from capgym.errors import BridgeError, InputError
 from capgym.hardware import protocol
 from capgym.hardware.addresses import Address
-from capgym.hardware.link import REPLY_TIMEOUT, Link, ReplyT
+from capgym.hardware.connection import REPLY_TIMEOUT, Connection, ReplyT
 from capgym.hardware.protocol import RefusedError, State
 from capgym.hardware.stop_client import send_stop
 from capgym.robots.robot import CONTROL_PERIOD, Outcome
@@ -55,10 +55,10 @@ class ClientSession:
         self._lease = ""
         self._sequence = 0
         self._closing = threading.Event()
-        self._command_link = cleanup.enter_context(Link(address, keys))
-        self._beat_link = cleanup.enter_context(Link(address.for_stops, keys))
+        self._command_connection = cleanup.enter_context(Connection(address, keys))
+        self._beat_connection = cleanup.enter_context(Connection(address.stop_address, keys))
         # A stop has a connection to itself, so that it never waits behind another request.
-        self._stop_link = cleanup.enter_context(Link(address.for_stops, keys))
+        self._stop_connection = cleanup.enter_context(Connection(address.stop_address, keys))
 
     @property
     def has_ended(self) -> bool:
@@ -68,9 +68,9 @@ class ClientSession:
     def describe_robot(self) -> protocol.Description:
         """Make the session's first request, and share what it learns of the server among the connections."""
         description = self.ask(protocol.DescribeRobot(), protocol.Description)
-        self._beat_link.boot = self._command_link.boot
-        self._beat_link.token = self._command_link.token
-        self._stop_link.token = self._command_link.token
+        self._beat_connection.boot_id = self._command_connection.boot_id
+        self._beat_connection.token = self._command_connection.token
+        self._stop_connection.token = self._command_connection.token
         return description
 
     def take_control(self, cleanup: ExitStack) -> None:
@@ -84,7 +84,7 @@ class ClientSession:
     def ask(self, request: protocol.Command, reply_type: type[ReplyT], timeout: float = REPLY_TIMEOUT) -> ReplyT:
         """Send a command that needs no lease, and return its reply."""
         with self.handling_errors():
-            return self._command_link.ask(request, reply_type, timeout)
+            return self._command_connection.ask(request, reply_type, timeout)
 
     def poll(self) -> State:
         """Return the server's state, and bring `is_stopped` up to date."""
@@ -121,12 +121,12 @@ class ClientSession:
         """Tell the server that a trial begins, or that it has ended."""
         # If control has been lost, that has ended the trial, and the next call raises the error.
         with suppress(BridgeError), self.handling_errors():
-            self._beat_link.ask(protocol.Trial(self._lease, running), State)
+            self._beat_connection.ask(protocol.AnnounceTrial(self._lease, running), State)
 
     def stop(self) -> None:
         """Stop the arm. Any thread may call this, even after a failure."""
         self.is_stopped = True
-        send_stop(self._stop_link)
+        send_stop(self._stop_connection)
 
     def end(self) -> None:
         """Stop the background beats, and give up the lease."""
@@ -159,7 +159,7 @@ class ClientSession:
         deadline = time.monotonic() + ACQUIRE_TIMEOUT
         while True:
             try:
-                return self._command_link.ask(protocol.Acquire(), protocol.Lease).lease
+                return self._command_connection.ask(protocol.Acquire(), protocol.Lease).lease
             except RefusedError as refusal:
                 if refusal.code != "busy" or time.monotonic() > deadline:
                     raise
@@ -178,9 +178,9 @@ class ClientSession:
 
     def _submit_once(self, make_command: CommandFactory) -> None:
         self._sequence += 1
-        server_clock = max(self._beat_link.seen, self._command_link.seen)
+        server_clock = max(self._beat_connection.server_clock, self._command_connection.server_clock)
         command = make_command(lease=self._lease, sequence=self._sequence, seen=server_clock)
-        self._command_link.ask(command, State, SLOW_REPLY_TIMEOUT)
+        self._command_connection.ask(command, State, SLOW_REPLY_TIMEOUT)
 
     def _beat_until_done(self) -> Outcome:
         """Start the submitted command and keep it running, from the caller's thread: if that hangs, the arm stops."""
@@ -194,11 +194,11 @@ class ClientSession:
 
     def _beat(self, sequence: int) -> State:
         """Send a beat for that command, or a query if there is no lease, and raise if a fault is latched."""
-        request: protocol.Request = protocol.Query()
+        request: protocol.BridgeRequest = protocol.Query()
         if self._lease:
-            server_clock = self._beat_link.seen or self._command_link.seen
+            server_clock = self._beat_connection.server_clock or self._command_connection.server_clock
             request = protocol.Beat(lease=self._lease, sequence=sequence, seen=server_clock)
-        state = self._beat_link.ask(request, State)
+        state = self._beat_connection.ask(request, State)
         if state.latch and state.latch.fault:
             raise RefusedError("fault", state.latch.reason)
         if state.latch:
@@ -216,4 +216,4 @@ class ClientSession:
     def _release_lease(self) -> None:
         if self._lease:
             with suppress(BridgeError, RefusedError):
-                self._stop_link.ask(protocol.Release(self._lease), State, RELEASE_TIMEOUT)
+                self._stop_connection.ask(protocol.Release(self._lease), State, RELEASE_TIMEOUT)

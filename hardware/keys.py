@@ -76,14 +76,14 @@ def make_keys(folder: str | os.PathLike[str], client: str = "client") -> Path:
     return client_folder
 
 
-def is_operators(folder: str | os.PathLike[str]) -> bool:
+def is_server_key_folder(folder: str | os.PathLike[str]) -> bool:
     """Return whether a key folder is the server's own, which makes the client that uses it the operator."""
     return (Path(folder).expanduser() / SERVER_SECRET_FILE).exists()
 
 
 def read_client_keys(folder: Path) -> tuple[KeyPair, bytes]:
     """Return a client's key pair and its server's public key. The operator connects with the server's own pair."""
-    if is_operators(folder):
+    if is_server_key_folder(folder):
         server_keys = KeyPair.read(folder / SERVER_SECRET_FILE)
         return server_keys, server_keys.public
     return KeyPair.read(folder / CLIENT_SECRET_FILE), _read_key(folder / SERVER_PUBLIC_FILE, "public")

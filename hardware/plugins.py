@@ -32,7 +32,7 @@ def load_class(section: Section, key: str, group: str, base: type) -> Any:
     file, _, class_name = name.strip().rpartition(":")
     entry_point_name = name.strip().lower()
     if file.lower().endswith(".py"):
-        module = import_file(section.beside(file), "driver")
+        module = import_file(section.resolve_path(file), "driver")
         driver_class = getattr(module, class_name, None)
     elif entry_point_name in entry_points:
         driver_class = entry_points[entry_point_name].load()

@@ -39,7 +39,7 @@ RefusalCode: TypeAlias = Literal[
 ]
 
 
-class Request(Struct, tag_field="type", tag=str.lower, kw_only=True, forbid_unknown_fields=True):
+class BridgeRequest(Struct, tag_field="type", tag=str.lower, kw_only=True, forbid_unknown_fields=True):
     """This is the base of all requests. An unknown field is refused, since it might be a limit that the sender needs.
 
     Attributes:
@@ -52,15 +52,15 @@ class Request(Struct, tag_field="type", tag=str.lower, kw_only=True, forbid_unkn
     token: ShortText = ""
 
 
-class DescribeRobot(Request, tag="describe"):
+class DescribeRobot(BridgeRequest, tag="describe"):
     """This command asks for the robot's `Description`."""
 
 
-class Sense(Request):
+class Sense(BridgeRequest):
     """This command asks for the present state of the arms, as `Sensed`."""
 
 
-class Capture(Request):
+class Capture(BridgeRequest):
     """This command asks for a `Picture`, with or without depth. For calibration, `raw` leaves the distortion in."""
 
     camera: ShortText
@@ -68,11 +68,11 @@ class Capture(Request):
     raw: bool = False
 
 
-class Acquire(Request):
+class Acquire(BridgeRequest):
     """This command asks for the `Lease`."""
 
 
-class LeasedRequest(Request, kw_only=True):
+class LeasedRequest(BridgeRequest, kw_only=True):
     """This is the base of the requests that move the arm or keep it moving.
 
     Attributes:
@@ -85,7 +85,7 @@ class LeasedRequest(Request, kw_only=True):
     seen: float
 
 
-class Guarding(Struct, forbid_unknown_fields=True):
+class GuardSettings(Struct, forbid_unknown_fields=True):
     """This is a `Guard` on the wire: the conditions that end a motion early."""
 
     max_force: float = Guard.max_force
@@ -106,11 +106,11 @@ class Execute(LeasedRequest, kw_only=True):
 
     arms: Annotated[tuple[Count, ...], Meta(min_length=1, max_length=16)]
     joints: bytes
-    guard: Guarding
+    guard: GuardSettings
     compliance: ComplianceSettings | None = None
 
 
-class Grip(LeasedRequest, kw_only=True):
+class MoveGripper(LeasedRequest, tag="grip", kw_only=True):
     """This command submits a motion of one arm's fingers to `width`. At 0 they keep squeezing with `force`."""
 
     arm: Count
@@ -118,7 +118,7 @@ class Grip(LeasedRequest, kw_only=True):
     force: float
 
 
-class Trial(Request):
+class AnnounceTrial(BridgeRequest, tag="trial"):
     """This signal says that a trial begins or has ended. A simulated server judges an ended one before it moves."""
 
     lease: ShortText
@@ -129,29 +129,29 @@ class Beat(LeasedRequest):
     """This signal keeps the lease alive. It also starts the command that it names, and keeps that running."""
 
 
-class Release(Request):
+class Release(BridgeRequest):
     """This signal gives up the lease."""
 
     lease: ShortText
 
 
-class Stop(Request):
+class Stop(BridgeRequest):
     """This signal stops the arm, and latches."""
 
 
-class Query(Request):
+class Query(BridgeRequest):
     """This signal asks for the server's `State`."""
 
 
-class Clear(Request):
+class Clear(BridgeRequest):
     """This signal, which only the operator may send, clears the latch that has this id."""
 
     latch: ShortText
 
 
-Command: TypeAlias = DescribeRobot | Sense | Capture | Acquire | Execute | Grip
+Command: TypeAlias = DescribeRobot | Sense | Capture | Acquire | Execute | MoveGripper
 """The command port takes these."""
-Signal: TypeAlias = Beat | Release | Trial | Stop | Query | Clear
+Signal: TypeAlias = Beat | Release | AnnounceTrial | Stop | Query | Clear
 """The stop port takes these. None of them has to wait for the arm or a camera."""
 
 
@@ -183,7 +183,7 @@ class Description(Reply):
         heartbeat: The seconds for which a motion goes on without a beat.
         arrived: The error of each joint within which a motion has arrived.
         devices: For each camera that can tell, a digest of which physical device it is.
-        judges_trials: Whether the server wants to be sent `Trial`.
+        judges_trials: Whether the server wants to be sent `AnnounceTrial`.
     """
 
     driver: str
@@ -277,7 +277,7 @@ class RefusedError(Exception):
         self.code = code
 
 
-def encode(message: Request | Reply) -> bytes:
+def encode(message: BridgeRequest | Reply) -> bytes:
     """Encode a message as msgpack, with numpy's numbers as plain ones."""
     fields = msgspec.structs.asdict(message)
     # A server that asks for no token need not know the key.

@@ -104,7 +104,7 @@ class RemoteRobot:
 
     def grip(self, arm: int, width: float, force: float) -> GripperState:
         """Move the fingers towards `width` metres with at most `force` newtons, and return how they end up."""
-        outcome = self._run_command(partial(protocol.Grip, arm=int(arm), width=float(width), force=float(force)))
+        outcome = self._run_command(partial(protocol.MoveGripper, arm=int(arm), width=float(width), force=float(force)))
         if outcome.status == "out_of_bounds":
             raise InputError(f"{outcome.reason}.")
         return self.state(arm).gripper or GripperState(0.0, False)
@@ -197,7 +197,7 @@ def _execute_command(
     arms: tuple[int, ...], setpoints: Array, guard: Guard, compliance: Compliance | None
 ) -> CommandFactory:
     """Return a factory for the command that follows these setpoints."""
-    wire_guard = protocol.Guarding(guard.max_force, guard.touch, guard.max_lag)
+    wire_guard = protocol.GuardSettings(guard.max_force, guard.touch, guard.max_lag)
     wire_compliance = None
     if compliance:
         wire_compliance = protocol.ComplianceSettings(compliance.linear, compliance.angular, compliance.press)

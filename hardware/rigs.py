@@ -65,18 +65,18 @@ def simulated_rig(robot: RobotFile, rig: Rig) -> Rig:
     return _apply_robot_file(robot, with_table_height(robot, rig), rig.arms[0].model.hand.camera)
 
 
-def arm_name(robot: RobotFile, model: str) -> str:
+def resolve_arm_name(robot: RobotFile, model: str) -> str:
     """Return the name under which to load `arm.model`. In "FILE:FRAME", the file is relative to the robot file."""
     file, colon, frame = model.rpartition(":")
     if not colon:
         return model
-    return f"{robot.driver.beside(file)}:{frame}"
+    return f"{robot.driver.resolve_path(file)}:{frame}"
 
 
 def _load_arm_model(robot: RobotFile, name: str) -> ArmModel:
     """Load an arm's model, and blame any error on the robot file's key."""
     try:
-        return arm_named(arm_name(robot, name))
+        return arm_named(resolve_arm_name(robot, name))
     except InputError as error:
         raise robot.error("arm.model", str(error)) from None
 
@@ -155,7 +155,7 @@ def _calibrated_pose(robot: RobotFile, calibration: Calibration, is_on_hand: boo
         pose = pose.shifted(calibration.tool_offset)
     if calibration.format == 1 and robot.arm.model is not None:
         # Some arms had other base and tool frames under that format.
-        pose = in_present_frames(pose, arm_name(robot, robot.arm.model), on_hand=is_on_hand)
+        pose = in_present_frames(pose, resolve_arm_name(robot, robot.arm.model), on_hand=is_on_hand)
     if is_on_hand:
         pose = pose.shifted(-floats(robot.tool.offset))
     return pose

@@ -18,7 +18,7 @@ from capgym.hardware.robot_tables import (
     CameraTable,
     GripperTable,
     KeepOutTable,
-    Limits,
+    LimitsTable,
     Point,
     ToolTable,
     TrackingTable,
@@ -98,7 +98,7 @@ class RobotFile:
     arm: ArmTable = field(default_factory=ArmTable)
     gripper: GripperTable = field(default_factory=GripperTable)
     tool: ToolTable = field(default_factory=ToolTable)
-    limits: Limits = field(default_factory=Limits)
+    limits: LimitsTable = field(default_factory=LimitsTable)
     tracking: TrackingTable = field(default_factory=TrackingTable)
     keep_out: tuple[KeepOutTable, ...] = ()
     cameras: tuple[CameraEntry, ...] = ()
@@ -110,7 +110,7 @@ class RobotFile:
         root = _parse_toml(path)
         _check_top_level(root)
         limits_section = root.table("limits")
-        limits = limits_section.read(Limits)
+        limits = limits_section.read(LimitsTable)
         _check_corners(limits_section, limits.low, limits.high)
         return cls(
             path=path,

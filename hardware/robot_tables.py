@@ -57,7 +57,7 @@ class ToolTable(TomlTable):
     payload_center: ToolVector = (0.0, 0.0, 0.0)
 
 
-class Limits(TomlTable):
+class LimitsTable(TomlTable):
     """This is the table [limits]. It can narrow the maker's limits, and never widens them.
 
     Attributes:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from capgym.robots.guards import Guard
-from capgym.robots.kinematics import Kinematics, sense
+from capgym.robots.kinematics import Kinematics, read_joints
 from capgym.robots.planner import MotionPlan, plan_joints, plan_lines
 from capgym.robots.pose import Array, Pose
 from capgym.robots.robot import Outcome, Robot
 
-SPEED = 0.12
+SETUP_SPEED = 0.12
 """In these motions the hand moves at up to this many metres a second."""
-GUARD = Guard(max_force=20.0)
+SETUP_GUARD = Guard(max_force=20.0)
 """These motions end if the hand feels this many newtons."""
 
 
@@ -19,11 +19,11 @@ def all_joints(robot: Robot) -> Array:
     return np.concatenate([robot.state(arm).joints for arm in range(len(robot.rig.arms))])
 
 
-def plan_to_joints(robot: Robot, arm: int, joints: Array, speed: float = SPEED) -> MotionPlan:
+def plan_to_joints(robot: Robot, arm: int, joints: Array, speed: float = SETUP_SPEED) -> MotionPlan:
     """Plan a motion of one arm from where it is to `joints`, which are first clipped to its limits."""
     low, high = robot.rig.joint_limits[:, robot.rig.joint_slices[arm]]
     kinematics = Kinematics(robot.rig)
-    start_joints = sense(robot, kinematics)
+    start_joints = read_joints(robot, kinematics)
     return plan_joints(kinematics, start_joints, arm, joints.clip(low, high), speed)
 
 
@@ -35,9 +35,9 @@ def go_to_joints(robot: Robot, arm: int, joints: Array) -> Outcome:
 def go_to_pose(robot: Robot, arm: int, pose: Pose) -> Outcome:
     """Move one arm's tool along a straight line to a pose in the base frame."""
     kinematics = Kinematics(robot.rig)
-    start_joints = sense(robot, kinematics)
+    start_joints = read_joints(robot, kinematics)
     start_pose = robot.state(arm).pose
-    plan = plan_lines(kinematics, start_joints, {arm: (start_pose, pose)}, SPEED)
+    plan = plan_lines(kinematics, start_joints, {arm: (start_pose, pose)}, SETUP_SPEED)
     return _execute_plan(robot, plan)
 
 
@@ -46,4 +46,4 @@ def _execute_plan(robot: Robot, plan: MotionPlan) -> Outcome:
     if plan.refusal:
         return Outcome(plan.refusal.status, (), plan.refusal.reason)
     assert plan.trajectory is not None
-    return robot.execute(plan.trajectory, GUARD)
+    return robot.execute(plan.trajectory, SETUP_GUARD)

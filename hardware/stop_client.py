@@ -10,7 +10,7 @@ import time
 from capgym.errors import BridgeError
 from capgym.hardware import protocol
 from capgym.hardware.addresses import DEFAULT_ADDRESS, Address
-from capgym.hardware.link import Link
+from capgym.hardware.connection import Connection
 from capgym.hardware.protocol import Latch, RefusedError, State
 
 RECOVERY_TIMEOUT = 30.0
@@ -21,14 +21,14 @@ RECOVERY_POLL_INTERVAL = 0.02
 
 def stop(address: str = DEFAULT_ADDRESS, *, keys: str | os.PathLike[str] | None = None) -> None:
     """Stop the arm, and keep it stopped until `clear_stop`. This returns once the server has latched the stop."""
-    with Link(Address.of(address).for_stops, keys) as link:
-        send_stop(link)
+    with Connection(Address.of(address).stop_address, keys) as connection:
+        send_stop(connection)
 
 
-def send_stop(link: Link) -> None:
+def send_stop(connection: Connection) -> None:
     """Send a stop over an open connection, and raise a BridgeError unless the server confirms it."""
     try:
-        link.ask(protocol.Stop(), State)
+        connection.ask(protocol.Stop(), State)
     except (BridgeError, RefusedError) as error:
         raise BridgeError(
             f"The stop is NOT confirmed: use the arm's emergency stop. {error} Stops use the port after the bridge's."
@@ -40,13 +40,13 @@ def clear_stop(address: str = DEFAULT_ADDRESS, *, keys: str | os.PathLike[str] |
 
     The client that was stopped has to connect anew. On a server with keys, `keys` must be the server's own folder.
     """
-    with Link(Address.of(address).for_stops, keys) as link:
+    with Connection(Address.of(address).stop_address, keys) as connection:
         try:
-            latch = _query_latch(link)
+            latch = _query_latch(connection)
             if latch is None:
                 return None
-            link.ask(protocol.Clear(latch.id), State)
-            remaining_latch = _wait_for_change(link, latch)
+            connection.ask(protocol.Clear(latch.id), State)
+            remaining_latch = _wait_for_change(connection, latch)
         except RefusedError as refusal:
             raise BridgeError(str(refusal)) from None
     if remaining_latch:
@@ -54,15 +54,15 @@ def clear_stop(address: str = DEFAULT_ADDRESS, *, keys: str | os.PathLike[str] |
     return latch.reason
 
 
-def _wait_for_change(link: Link, old_latch: Latch) -> Latch | None:
+def _wait_for_change(connection: Connection, old_latch: Latch) -> Latch | None:
     """Poll until the old latch is gone or replaced, or the time is up, and return the one that is then in force."""
     deadline = time.monotonic() + RECOVERY_TIMEOUT
-    latch = _query_latch(link)
+    latch = _query_latch(connection)
     while latch == old_latch and time.monotonic() < deadline:
         time.sleep(RECOVERY_POLL_INTERVAL)
-        latch = _query_latch(link)
+        latch = _query_latch(connection)
     return latch
 
 
-def _query_latch(link: Link) -> Latch | None:
-    return link.ask(protocol.Query(), State).latch
+def _query_latch(connection: Connection) -> Latch | None:
+    return connection.ask(protocol.Query(), State).latch

@@ -43,7 +43,7 @@ class Section:
         """Return an error to raise, which names the file and one of this table's keys."""
         return InputError(f"{self.file}: {self._dotted_name(key)}: {problem}")
 
-    def beside(self, name: str) -> Path:
+    def resolve_path(self, name: str) -> Path:
         """Resolve a path that the file gives, which is relative to the file's folder."""
         return Path(self.file).parent / Path(name).expanduser()
 

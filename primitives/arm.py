@@ -14,13 +14,13 @@ from capgym.primitives.reasons import CallError, MotionReason
 from capgym.primitives.results import short_text
 from capgym.robots.arm_model import Gripper
 from capgym.robots.guards import Compliance, Guard
-from capgym.robots.kinematics import Kinematics, sense
+from capgym.robots.kinematics import Kinematics, read_joints
 from capgym.robots.paths import Path
 from capgym.robots.planner import MotionPlan, Refusal, plan_joints, plan_lines, plan_paths
 from capgym.robots.pose import Array, Pose, canonical, norm
 from capgym.robots.robot import ArmState, Robot, Status, Trajectory
 
-SPEED = 0.3
+DEFAULT_SPEED = 0.3
 """The hand moves at this many metres a second, unless it is given another speed."""
 NOTABLE_DEFLECTION = 0.01
 """A compliant motion is reported as deflected if it ends more than this many metres from its target."""
@@ -85,7 +85,11 @@ class Arm:
         joints = self._joint_angles()
         for pose in poses:
             solved = self._kinematics.solve(self.index, pose, joints, IK_ITERATIONS)
-            if solved is None or self._robot.rig.workspace.excess(pose.position) or self._kinematics.collision(solved):
+            if (
+                solved is None
+                or self._robot.rig.workspace.distance_outside(pose.position)
+                or self._kinematics.self_collision(solved)
+            ):
                 return False
             if pose is poses[0] and self._kinematics.pose(self.index, solved).angle(pose) > NOTABLE_TILT:
                 return False
@@ -96,7 +100,7 @@ class Arm:
         self,
         path: Path,
         *,
-        speed: float = SPEED,
+        speed: float = DEFAULT_SPEED,
         guard: Guard = DEFAULT_GUARD,
         compliance: Compliance | None = None,
         if_untouched: str = "",
@@ -112,7 +116,7 @@ class Arm:
             plan = MotionPlan(plan.trajectory, Refusal("unreachable", if_untouched))
         return self._run([self], [path.at(1.0)], plan, guard, compliance)[0]
 
-    def check_path(self, path: Path, speed: float = SPEED) -> Motion | None:
+    def check_path(self, path: Path, speed: float = DEFAULT_SPEED) -> Motion | None:
         """Plan a path without moving. Return the refusal that `follow` would give, or None if it would go ahead."""
         plan = plan_paths(self._kinematics, self._joint_angles(), {self.index: path}, speed)
         if not plan.refusal:
@@ -132,7 +136,7 @@ class Arm:
         self,
         target: Pose,
         *,
-        speed: float = SPEED,
+        speed: float = DEFAULT_SPEED,
         guard: Guard = DEFAULT_GUARD,
         compliance: Compliance | None = None,
     ) -> Motion:
@@ -155,7 +159,7 @@ class Arm:
         plan = plan_lines(first._kinematics, start, lines, speed)
         return first._run(arms, targets, plan, guard, compliance)
 
-    def move_joints(self, joints: Array, *, speed: float = SPEED, guard: Guard = DEFAULT_GUARD) -> Motion:
+    def move_joints(self, joints: Array, *, speed: float = DEFAULT_SPEED, guard: Guard = DEFAULT_GUARD) -> Motion:
         """Move straight through joint space to these angles, in radians."""
         if joints.shape != (len(self.model.links),):
             raise CallError(f"joints must be {len(self.model.links)} angles in radians, got {short_text(joints)}.")
@@ -279,7 +283,7 @@ class Arm:
 
     def _joint_angles(self) -> Array:
         """Read the joint angles of all the rig's arms, since a plan has to avoid the others."""
-        return sense(self._robot, self._kinematics)
+        return read_joints(self._robot, self._kinematics)
 
     def _notify(self, text: str) -> None:
         """Send a notice, which names this arm if there are several."""

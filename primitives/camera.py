@@ -8,7 +8,7 @@ from capgym.errors import FaultError, InputError, with_place
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.vision.segmentation import Segmentation, segment_frame
 from capgym.robots.camera import Frame
-from capgym.robots.kinematics import Kinematics, sense
+from capgym.robots.kinematics import Kinematics, read_joints
 from capgym.robots.pose import Array
 from capgym.robots.robot import Robot
 
@@ -60,7 +60,7 @@ class Camera:
 
     def _segment(self, frame: Frame) -> Segmentation:
         """Segment a frame, leaving out the robot as its joint encoders now place it."""
-        joints = sense(self._robot, self._kinematics)
+        joints = read_joints(self._robot, self._kinematics)
         rig = self._robot.rig
         hand_positions = [self._kinematics.pose(arm, joints).position for arm in range(len(rig.arms))]
         try:

@@ -130,7 +130,7 @@ def check_description(description: str) -> None:
         raise CallError(f"object_name must be at most {MAX_DESCRIPTION_LENGTH} characters.")
 
 
-def choose(description: str, candidates: Sequence[DescribedObject]) -> tuple[int, list[str]]:
+def choose_object(description: str, candidates: Sequence[DescribedObject]) -> tuple[int, list[str]]:
     """Return the index of the one candidate that fits the description, and the words that could not be checked.
 
     It never guesses. It raises `NotFoundError` if none fits, and InputError if several do or the words are unclear.

@@ -27,7 +27,7 @@ from capgym.primitives.grasp_sampler import candidate_grasps
 from capgym.primitives.reasons import CallError, CallReason
 from capgym.primitives.results import Result, rounded
 from capgym.primitives.session import Session
-from capgym.primitives.vision.support import Support
+from capgym.primitives.vision.support import SupportPlane
 from capgym.robots import pose as rotations
 from capgym.robots.pose import DOWN, Array, Pose, canonical, floats
 
@@ -174,7 +174,7 @@ def grasps(session: Session, arm: Arm, camera: Camera, points: Points, approach:
 
 
 def reachable_grasps(
-    arm: Arm, points: Array, obstacles: Array, support: Support, approach: Array
+    arm: Arm, points: Array, obstacles: Array, support: SupportPlane, approach: Array
 ) -> tuple[list[Grasp], GraspFailure | None]:
     """Return the best grasps that the arm can reach and None, or else an empty list and the reason.
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from capgym.primitives.antipodal import CELL_SIZE, ContactPair, best_contact_pairs
 from capgym.primitives.shape_fits import subsample, tool_frame
-from capgym.primitives.vision.support import Support
+from capgym.primitives.vision.support import SupportPlane
 from capgym.robots.arm_model import Gripper
 from capgym.robots.pose import Array, Pose, about_z
 
@@ -83,7 +83,7 @@ class GraspCandidate:
 
 
 def candidate_grasps(
-    points: Array, obstacles: Array, support: Support, approach: Array, gripper: Gripper
+    points: Array, obstacles: Array, support: SupportPlane, approach: Array, gripper: Gripper
 ) -> tuple[list[GraspCandidate], str]:
     """Return the collision-free grasps, best first, and a message that says why if there is none.
 
@@ -116,7 +116,9 @@ def candidate_grasps(
 class _GraspScene:
     """This holds the object and its surroundings in the approach frame, and fits the hand to pairs of contacts."""
 
-    def __init__(self, points: Array, obstacles: Array, support: Support, approach: Array, gripper: Gripper) -> None:
+    def __init__(
+        self, points: Array, obstacles: Array, support: SupportPlane, approach: Array, gripper: Gripper
+    ) -> None:
         self._support = support
         self._approach = approach
         self._gripper = gripper

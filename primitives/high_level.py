@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypeAlias
 from capgym.errors import InputError
 from capgym.primitives import geometry, motion
 from capgym.primitives.arguments import Between, Quaternion, Vector
-from capgym.primitives.arm import SPEED, Arm
+from capgym.primitives.arm import DEFAULT_SPEED, Arm
 from capgym.primitives.definition import Primitive, primitive
 from capgym.primitives.locators import Locator
 from capgym.primitives.motion_results import Grip, Motion
@@ -132,7 +132,7 @@ def _approach_and_move(arms: list[Arm], targets: list[Pose], approach_distance: 
         stages.insert(0, approach_poses)
     peak_forces = [0.0] * len(arms)
     for poses in stages:
-        results = Arm.move_together(arms, poses, speed=SPEED, guard=Guard(), compliance=None)
+        results = Arm.move_together(arms, poses, speed=DEFAULT_SPEED, guard=Guard(), compliance=None)
         peak_forces = [max(peak, result.peak_force) for peak, result in zip(peak_forces, results, strict=True)]
         if not all(results):
             break

@@ -17,7 +17,7 @@ from capgym.primitives.descriptions import (
     DescribedObject,
     NotFoundError,
     check_description,
-    choose,
+    choose_object,
     shape_words,
     words_of,
 )
@@ -26,7 +26,7 @@ from capgym.primitives.vision.bounding_boxes import visible_box
 from capgym.primitives.vision.features import find_marks, find_protrusion, is_handle
 from capgym.primitives.vision.regions import ImageRegion, region_color
 from capgym.primitives.vision.segmentation import POINTING_SLACK, Detection, Segmentation
-from capgym.primitives.vision.support import Support
+from capgym.primitives.vision.support import SupportPlane
 from capgym.primitives.vision.tops import find_top
 from capgym.robots.pose import Array, Pose, about_z
 
@@ -58,7 +58,7 @@ class LocatedObject:
     size: Array
     points: Array
     obstacles: Array
-    support: Support
+    support: SupportPlane
 
 
 Locator: TypeAlias = Callable[[Session, str], LocatedObject]
@@ -116,12 +116,12 @@ def locate_by_pointing(grounder: Grounder, session: Session, description: str) -
         raise InputError(f'the vision model cannot tell where "{description}" is.')
     # Handles and marks come last, so going backwards prefers a handle to the object that it is a part of.
     for detection, _ in reversed(_candidates(session, segmentation, description)):
-        if detection.part.pixel_distance(*pixel) <= POINTING_SLACK:
+        if detection.region.pixel_distance(*pixel) <= POINTING_SLACK:
             return _to_located_object(detection, segmentation)
     raise InputError(f'the vision model pointed at no object for "{description}".')
 
 
-def rightwards(session: Session) -> Array:
+def camera_right_direction(session: Session) -> Array:
     """Return the base-frame direction that is to the right in the main camera's picture."""
     fixed_cameras = session.robot.rig.cameras
     pose = fixed_cameras[0].pose if fixed_cameras else session.camera().frame().pose
@@ -132,7 +132,7 @@ def _match_in_camera(session: Session, camera_name: str, description: str) -> _M
     """Return what fits the description in this camera's picture, or raise `NotFoundError` if nothing does."""
     segmentation = session.camera(camera_name).segmentation()
     candidates = _candidates(session, segmentation, description)
-    index, unchecked_words = choose(description, [described for _, described in candidates])
+    index, unchecked_words = choose_object(description, [described for _, described in candidates])
     detection, _ = candidates[index]
     return _Match(segmentation, detection, _hidden_share(segmentation, detection), unchecked_words)
 
@@ -140,7 +140,7 @@ def _match_in_camera(session: Session, camera_name: str, description: str) -> _M
 def _to_located_object(detection: Detection, segmentation: Segmentation) -> LocatedObject:
     box = detection.box
     pose = Pose(box.centre, about_z(box.yaw))
-    return LocatedObject(pose, box.size, detection.part.points, segmentation.obstacles(), segmentation.support)
+    return LocatedObject(pose, box.size, detection.region.points, segmentation.obstacles(), segmentation.support)
 
 
 def _candidates(
@@ -148,14 +148,14 @@ def _candidates(
 ) -> list[tuple[Detection, DescribedObject]]:
     """Return each object with the words that fit it. Handles and a spill follow, if the description names them."""
     asked_words = words_of(description)
-    right = rightwards(session)
+    right = camera_right_direction(session)
     candidates = []
     for detection in segmentation.objects:
         candidates.append((detection, _describe(detection, _shape_words_for(detection, segmentation), right)))
     if "handle" in asked_words:
         for detection in segmentation.objects:
             # A handle of another colour is detected by itself. One of its object's colour is found as a protrusion.
-            region = detection.part if is_handle(detection, segmentation) else find_protrusion(detection.part)
+            region = detection.region if is_handle(detection, segmentation) else find_protrusion(detection.region)
             if region:
                 handle = _detection_of(region, segmentation)
                 candidates.append((handle, _describe(handle, {"handle"}, right, is_part=True)))
@@ -189,7 +189,7 @@ def _detection_of(region: ImageRegion, segmentation: Segmentation) -> Detection:
 def _shape_words_for(detection: Detection, segmentation: Segmentation) -> set[str]:
     """Return the nouns that fit an object, judged by its outline from above, its top, and whether it is hollow."""
     box = detection.box
-    points = detection.part.points
+    points = detection.region.points
     outline_area = cv2.contourArea(cv2.convexHull(points[:, :2].astype(np.float32)))
     outline = "square" if outline_area > SQUARE_FILL * math.prod(box.size[:2]) else "round"
 
@@ -205,7 +205,7 @@ def _shape_words_for(detection: Detection, segmentation: Segmentation) -> set[st
     if is_covered:
         # Its outline does not show, so it may be of any shape that has a flat top.
         return shape_words(box.size, "square") | shape_words(box.size, "round")
-    _, on_top = find_top(detection.part)
+    _, on_top = find_top(detection.region)
     if on_top is None:
         return shape_words(box.size, "dome")
     return shape_words(box.size, outline)
@@ -216,7 +216,7 @@ def _hidden_share(segmentation: Segmentation, detection: Detection) -> float:
     # With a depth of 0, what lies beyond the picture's edge counts as being in front.
     depth = np.pad(segmentation.frame.depth, OUTLINE_PIXELS, constant_values=0.0)
     mask = np.zeros(depth.shape, np.uint8)
-    mask[detection.part.v + OUTLINE_PIXELS, detection.part.u + OUTLINE_PIXELS] = 1
+    mask[detection.region.v + OUTLINE_PIXELS, detection.region.u + OUTLINE_PIXELS] = 1
     kernel_side = 2 * OUTLINE_PIXELS + 1
     outline_depths = depth[cv2.dilate(mask, np.ones((kernel_side, kernel_side), np.uint8)) > mask]
     nearest_depth = np.nanmin(depth[mask > 0])

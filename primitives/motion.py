@@ -12,7 +12,7 @@ import numpy as np
 
 from capgym.errors import InputError
 from capgym.primitives.arguments import Angle, Between, Direction, Quaternion, Vector
-from capgym.primitives.arm import SPEED, Arm
+from capgym.primitives.arm import DEFAULT_SPEED, Arm
 from capgym.primitives.definition import primitive
 from capgym.primitives.motion_arguments import ComplianceArgument, Force, Speed, Waypoints
 from capgym.primitives.motion_results import Grip, Motion
@@ -57,7 +57,7 @@ def move_to(
     arm: Arm,
     position: Vector,
     quaternion: Quaternion | None = None,
-    speed: Speed = SPEED,
+    speed: Speed = DEFAULT_SPEED,
     max_force: Force = MAX_FORCE,
     compliance: ComplianceArgument | None = None,
 ) -> Motion:
@@ -71,7 +71,7 @@ def move_to(
 def move_by(
     arm: Arm,
     offset: Vector,
-    speed: Speed = SPEED,
+    speed: Speed = DEFAULT_SPEED,
     max_force: Force = MAX_FORCE,
     compliance: ComplianceArgument | None = None,
 ) -> Motion:
@@ -137,7 +137,7 @@ def _press_along(
     forward = waypoints[0].rotation[:, 2]
     # Stop short, since the first waypoint may lie a little inside the surface.
     standoff = waypoints[0].shifted(-forward * SURFACE_STANDOFF)
-    approach = arm.move_to(standoff, speed=max(speed, SPEED), guard=guard)
+    approach = arm.move_to(standoff, speed=max(speed, DEFAULT_SPEED), guard=guard)
     if approach.status != "reached":
         return approach
 
@@ -184,7 +184,7 @@ def move_arc(
 
 
 @primitive
-def move_joints(arm: Arm, joints: np.ndarray, speed: Speed = SPEED, max_force: Force = MAX_FORCE) -> Motion:
+def move_joints(arm: Arm, joints: np.ndarray, speed: Speed = DEFAULT_SPEED, max_force: Force = MAX_FORCE) -> Motion:
     """Move straight through joint space to these angles. The hand's path is curved."""
     return arm.move_joints(joints, speed=speed, guard=Guard(max_force))
 
@@ -201,7 +201,7 @@ def move_arms(
     session: Session,
     positions: list[Vector | None],
     quaternions: list[Quaternion | None] | None = None,
-    speed: Speed = SPEED,
+    speed: Speed = DEFAULT_SPEED,
     max_force: Force = MAX_FORCE,
     compliance: ComplianceArgument | None = None,
 ) -> list[Motion]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from capgym.primitives.arguments import MIN_NORM, Between, Convert, MismatchError, finite_array
-from capgym.robots.guards import MAX_GIVE, Compliance
+from capgym.robots.guards import MAX_COMPLIANCE, Compliance
 from capgym.robots.pose import Array, norm
 
 MAX_WAYPOINTS = 1000
@@ -13,9 +13,9 @@ MAX_WAYPOINTS = 1000
 
 def _to_compliance(value: Any) -> Compliance:
     """Return the compliance for one linear value, one for each of x, y and z, or those and three angular ones."""
-    expected = f"1 or 3 numbers from 0 to {MAX_GIVE[0]:g} m/N, or 6 with the last 3 up to {MAX_GIVE[3]:g} rad per N·m"
+    expected = f"1 or 3 numbers from 0 to {MAX_COMPLIANCE[0]:g} m/N, or 6 with the last 3 up to {MAX_COMPLIANCE[3]:g} rad per N·m"
     values = finite_array(value, expected, (), (3,), (6,))
-    if (values < 0).any() or (values > MAX_GIVE[: values.size]).any():
+    if (values < 0).any() or (values > MAX_COMPLIANCE[: values.size]).any():
         raise MismatchError(expected)
     if values.size == 6:
         x, y, z, roll, pitch, yaw = values.tolist()

@@ -94,7 +94,7 @@ def look(camera: Camera) -> View:
 def deproject(session: Session, camera: Camera, u: float, v: float) -> Array:
     """The [x, y, z] of the surface seen at a pixel."""
     point = camera.point(u, v)
-    if session.robot.rig.workspace.excess(point):
+    if session.robot.rig.workspace.distance_outside(point):
         session.notify(f"the pixel {camera.pixels.ordered(u, v)} shows the background, outside the workspace")
     return rounded(point)
 
@@ -163,8 +163,8 @@ def segment(
     _notify_if_doubtful(session, camera, mask, window)
 
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
-    top_left = camera.pixels.whole(left, top, frame.intrinsics)
-    bottom_right = camera.pixels.whole(left + width - 1, top + height - 1, frame.intrinsics)
+    top_left = camera.pixels.from_pixels_rounded(left, top, frame.intrinsics)
+    bottom_right = camera.pixels.from_pixels_rounded(left + width - 1, top + height - 1, frame.intrinsics)
     points_mask = without_background_fringe(frame, mask) if session.segmenter else mask
     return Segment(mask, frame.points(points_mask), (*top_left, *bottom_right))
 
@@ -263,6 +263,6 @@ def _segmentation_with_depth(camera: Camera) -> Segmentation:
 
 def _to_object(camera: Camera, segmentation: Segmentation, detection: Detection) -> Object:
     """Return a detection in the form that the policy gets."""
-    pixel = camera.pixels.whole(*detection.pixel, segmentation.frame.intrinsics)
+    pixel = camera.pixels.from_pixels_rounded(*detection.pixel, segmentation.frame.intrinsics)
     box = detection.box
-    return Object(detection.color, box.centre, box.size, box.yaw, pixel, detection.part.points.astype(np.float32))
+    return Object(detection.color, box.centre, box.size, box.yaw, pixel, detection.region.points.astype(np.float32))

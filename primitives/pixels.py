@@ -11,7 +11,7 @@ from capgym.primitives.reasons import CallError
 from capgym.robots.camera import Intrinsics
 
 CONVENTIONS = ("uv", "vu", "uv1000", "vu1000")
-SCALE = 1000
+SCALED_RANGE = 1000
 """In a scaled convention, this is the coordinate of the image's right edge and of its bottom edge."""
 
 
@@ -32,7 +32,7 @@ class PixelConvention:
         """Return the convention that has one of the names in `CONVENTIONS`."""
         if name not in CONVENTIONS:
             raise InputError(unknown_name("pixel convention", name, CONVENTIONS))
-        return cls(v_first=name.startswith("vu"), scaled=name.endswith(str(SCALE)))
+        return cls(v_first=name.startswith("vu"), scaled=name.endswith(str(SCALED_RANGE)))
 
     def ordered(self, u: float, v: float) -> tuple[float, float]:
         """Put (u, v) into the policy's order. The same call puts a pair in the policy's order back into (u, v)."""
@@ -43,10 +43,10 @@ class PixelConvention:
     def to_pixels(self, u: float, v: float, image: Intrinsics) -> tuple[float, float]:
         """Return the column and row for a u and v in the policy's units, or raise CallError if it is off the image."""
         if self.scaled:
-            _check_on_image("u", u, SCALE, slack=0.0)
-            _check_on_image("v", v, SCALE, slack=0.0)
-            u = u * image.width / SCALE - 0.5
-            v = v * image.height / SCALE - 0.5
+            _check_on_image("u", u, SCALED_RANGE, slack=0.0)
+            _check_on_image("v", v, SCALED_RANGE, slack=0.0)
+            u = u * image.width / SCALED_RANGE - 0.5
+            v = v * image.height / SCALED_RANGE - 0.5
         else:
             # The image reaches half a pixel beyond the centres of its outermost pixels.
             _check_on_image("u", u, image.width - 1, slack=0.5)
@@ -58,11 +58,11 @@ class PixelConvention:
     def from_pixels(self, u: float, v: float, image: Intrinsics) -> tuple[float, float]:
         """Return a column and row in the policy's units and order, rounded to two decimals."""
         if self.scaled:
-            u = (u + 0.5) * SCALE / image.width
-            v = (v + 0.5) * SCALE / image.height
+            u = (u + 0.5) * SCALED_RANGE / image.width
+            v = (v + 0.5) * SCALED_RANGE / image.height
         return self.ordered(round(float(u), 2), round(float(v), 2))
 
-    def whole(self, u: float, v: float, image: Intrinsics) -> tuple[int, int]:
+    def from_pixels_rounded(self, u: float, v: float, image: Intrinsics) -> tuple[int, int]:
         """Return a column and row in the policy's units and order, rounded to whole numbers."""
         first, second = self.from_pixels(u, v, image)
         return round(first), round(second)

@@ -16,7 +16,7 @@ from capgym.robots.pose import Array, Pose
 
 Window: TypeAlias = tuple[slice, slice]
 """A window selects the rows and then the columns of a rectangle in a picture."""
-WHOLE: Window = (slice(None), slice(None))
+WHOLE_PICTURE: Window = (slice(None), slice(None))
 """This window covers the whole picture."""
 MAX_DEPTH = 10.0
 """A camera sees nothing that is further away than this many metres."""
@@ -112,7 +112,7 @@ class Frame:
         projected[..., :2] /= np.maximum(projected[..., 2:], _MIN_PROJECTION_DEPTH)
         return projected
 
-    def distances_along(self, direction: Array, window: Window = WHOLE, origin: Array | float = 0.0) -> Array:
+    def distances_along(self, direction: Array, window: Window = WHOLE_PICTURE, origin: Array | float = 0.0) -> Array:
         """Return, for every pixel of the window, how far its point lies from `origin` along the unit `direction`.
 
         With the z axis as the direction, for example, the result is a map of heights. No point cloud is built for it.

@@ -53,22 +53,22 @@ class WorkspaceCollisionChecker:
         for fingers, width in zip(self._finger_joint_ids, widths, strict=True):
             self._data.qpos[fingers] = width / 2
 
-    def breach(self, joints: Array, slack: float = 0.0, gain: float = 0.0) -> str | None:
+    def breach(self, joints: Array, slack: float = 0.0, min_retreat: float = 0.0) -> str | None:
         """Describe the first part that is too deep in an obstacle in this configuration, or return None if none is.
 
         Args:
             slack: The metres by which a part may be deeper than is otherwise allowed.
-            gain: The metres by which a part that began inside an obstacle must have come out, unless it is clear of
-                it. With infinity, every penetration is a breach.
+            min_retreat: The metres by which a part that began inside an obstacle must have come out, unless it is
+                clear of it. With infinity, every penetration is a breach.
         """
         for (obstacle, body), depth in self._penetration_depths(joints).items():
             start_depth = self._start_depths.get((obstacle, body), 0.0)
-            allowed_depth = max(start_depth - gain, 0.0) + slack
+            allowed_depth = max(start_depth - min_retreat, 0.0) + slack
             if depth > allowed_depth:
                 return self._describe_breach(obstacle, body)
         return None
 
-    def deepest(self, joints: Array) -> float:
+    def deepest_penetration(self, joints: Array) -> float:
         """Return the deepest penetration of any part into any obstacle, in metres, or 0 if there is none."""
         return max(self._penetration_depths(joints).values(), default=0.0)
 

@@ -16,7 +16,7 @@ ALIGNED_COSINE = 0.6
 """Beyond this cosine a hand moves into a load, or away from it. Friction turns a push by up to 45 degrees."""
 UNLOADING_TICKS = 50
 """A hand that backs away from a load has this many control periods to get the force within its limit."""
-MAX_GIVE = (0.05, 0.05, 0.05, 5.0, 5.0, 5.0)
+MAX_COMPLIANCE = (0.05, 0.05, 0.05, 5.0, 5.0, 5.0)
 """This is the softest compliance that is allowed: along each axis in m/N, and then about each axis in rad/(N·m)."""
 
 

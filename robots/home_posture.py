@@ -128,7 +128,7 @@ def _collision_free_solutions(kinematics: Kinematics, target: Pose, guesses: lis
     solutions = []
     for guess in guesses:
         joints = kinematics.solve(0, target, guess, HOME_ITERATIONS)
-        if joints is not None and kinematics.collision(joints) is None:
+        if joints is not None and kinematics.self_collision(joints) is None:
             solutions.append(joints)
     return solutions
 
@@ -138,7 +138,7 @@ def _last_reachable_x(kinematics: Kinematics, joints: Array, x: float, step: flo
     while x > MIN_REACH:
         target = Pose.of((x + step, 0, CARRYING_HEIGHT), DOWN)
         next_joints = kinematics.solve(0, target, joints, REACH_ITERATIONS)
-        if next_joints is None or kinematics.collision(next_joints):
+        if next_joints is None or kinematics.self_collision(next_joints):
             break
         x += step
         joints = next_joints

@@ -27,7 +27,7 @@ MAX_STEP = 0.4
 """One iteration moves the joints by at most this many radians, since the Jacobian says little about longer steps."""
 LIMIT_MARGIN = 0.01
 """Solutions keep this many radians clear of each joint limit, which leaves the servo room to overshoot."""
-FULL_FREEDOM = 6
+FULL_POSE_JOINTS = 6
 """An arm needs this many joints to choose both the position and the orientation of its tool."""
 MAX_TILT = 0.9
 """An arm with fewer joints gets as near to the orientation as it can, if that is within this many radians."""
@@ -119,7 +119,7 @@ class Kinematics:
             unclamped = angles + clamped_step + free_step
             new_angles = np.minimum(np.maximum(unclamped, low), high)
 
-        may_stay_tilted = is_in_position and len(angles) < FULL_FREEDOM and norm(rotation_error) < MAX_TILT
+        may_stay_tilted = is_in_position and len(angles) < FULL_POSE_JOINTS and norm(rotation_error) < MAX_TILT
         if may_stay_tilted and norm(new_angles - angles) < CONVERGED_STEP:
             return True
         joints[arm_joints] = new_angles
@@ -159,7 +159,7 @@ class Kinematics:
         is_near_limit = distances[self.rig.joint_slices[arm]] < within
         return [int(index) + 1 for index in np.flatnonzero(is_near_limit)]
 
-    def collision(self, joints: Array) -> tuple[float, str] | None:
+    def self_collision(self, joints: Array) -> tuple[float, str] | None:
         """Find the two parts of the rig that are closest to each other, or return None if all have their clearance.
 
         Returns:
@@ -200,7 +200,7 @@ class Kinematics:
     def _least_squares_step(self, jacobian: Array, error: Array) -> Array:
         """Return the change in joint angles, of at most MAX_STEP, that best removes an error in the tool's pose."""
         step: Array
-        if jacobian.shape[1] < FULL_FREEDOM:
+        if jacobian.shape[1] < FULL_POSE_JOINTS:
             step = _position_first_step(jacobian, error)
         else:
             # The step is Jᵀ (J Jᵀ + damping)⁻¹ error.
@@ -231,7 +231,7 @@ def _position_first_step(jacobian: Array, error: Array) -> Array:
     return step
 
 
-def sense(robot: Robot, kinematics: Kinematics) -> Array:
+def read_joints(robot: Robot, kinematics: Kinematics) -> Array:
     """Read the robot's state, set the grippers' openings in `kinematics` from it, and return all its joint angles."""
     states = [robot.state(arm) for arm in range(len(robot.rig.arms))]
     kinematics.set_widths([state.gripper.width if state.gripper else 0.0 for state in states])

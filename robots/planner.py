@@ -162,9 +162,11 @@ class _MotionChecker:
     def __init__(self, kinematics: Kinematics, start: Array, arms: tuple[int, ...]) -> None:
         self.kinematics = kinematics
         self._workspace = kinematics.rig.workspace
-        self._start_excess = {arm: self._workspace.excess(kinematics.pose(arm, start).position) for arm in arms}
+        self._start_excess = {
+            arm: self._workspace.distance_outside(kinematics.pose(arm, start).position) for arm in arms
+        }
         self._start_gap = math.inf
-        self_collision = kinematics.collision(start)
+        self_collision = kinematics.self_collision(start)
         if self_collision:
             self._start_gap, _ = self_collision
         self._collision_checker = None
@@ -174,7 +176,7 @@ class _MotionChecker:
 
     def check_bounds(self, arm: int, position: Array) -> Refusal | None:
         """Refuse a position of the tool point that is further outside the workspace than the arm starts."""
-        if self._workspace.excess(position) <= self._start_excess[arm] + BOUNDS_TOLERANCE:
+        if self._workspace.distance_outside(position) <= self._start_excess[arm] + BOUNDS_TOLERANCE:
             return None
         reason = f"position {_format_vector(position)} is outside the workspace ({self._workspace}, in metres)"
         return Refusal("out_of_bounds", reason)
@@ -189,7 +191,7 @@ class _MotionChecker:
 
     def check_collisions(self, joints: Array) -> Refusal | None:
         """Refuse a configuration in which the rig collides with itself, the table or a keep-out box."""
-        self_collision = self.kinematics.collision(joints)
+        self_collision = self.kinematics.self_collision(joints)
         if self_collision is not None:
             gap, part_names = self_collision
             if gap < self._start_gap - COLLISION_TOLERANCE:

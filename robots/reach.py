@@ -54,7 +54,7 @@ def _reachable_distances(kinematics: Kinematics, table: float) -> set[float]:
         for distance in distances:
             target = Pose.of((distance, 0, table + height), DOWN)
             joints = kinematics.solve(0, target, guess, IK_ITERATIONS)
-            if joints is None or kinematics.collision(joints):
+            if joints is None or kinematics.self_collision(joints):
                 reachable.discard(distance)
             else:
                 guess = joints

@@ -111,7 +111,7 @@ class Workspace:
         """Return whether there is a keep-out box or a table that motions have to be checked against."""
         return bool(self.keep_out) or self.table_depth is not None
 
-    def excess(self, position: Array) -> float:
+    def distance_outside(self, position: Array) -> float:
         """Return the most metres by which a position lies outside the box along any axis, or 0 if it is inside."""
         axes = zip(self.low, position.tolist(), self.high, strict=True)
         return float(max(max(low - value, value - high, 0.0) for low, value, high in axes))
@@ -162,13 +162,13 @@ class Rig:
         cameras = []
         for camera in self.cameras:
             x, y, z = camera.target
-            target = (*rig.within_reach(x, y), z * scale)
+            target = (*rig.scale_to_reach(x, y), z * scale)
             offset_from_target = np.subtract(camera.position, camera.target) * scale
             position = np.add(target, offset_from_target)
             cameras.append(replace(camera, position=tuple(position.tolist()), target=target))
         return replace(rig, cameras=tuple(cameras))
 
-    def within_reach(self, x: float, y: float) -> tuple[float, float]:
+    def scale_to_reach(self, x: float, y: float) -> tuple[float, float]:
         """Move a task's position on the table to where this rig's arm reaches it as the original arm would."""
         if self.drawn_for is None:
             return x, y
@@ -239,7 +239,7 @@ class Rig:
         return [link for mount in self.arms for link in mount.model.links]
 
 
-def limits_in_words(rig: Rig) -> str:
+def describe_rig_limits(rig: Rig) -> str:
     """Describe a rig's speed limit, force limit, workspace and keep-out boxes in one line for a person to read."""
     force_limit = ", with no limit of force"
     if all(mount.senses_force for mount in rig.arms):

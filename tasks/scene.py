@@ -205,10 +205,10 @@ class Scene:
         elif inside is not None:
             x, y, floor_z = self._floor_point(inside)
             if at is not None:
-                x, y = self.rig.within_reach(*at)
+                x, y = self.rig.scale_to_reach(*at)
             placement = self._stood_at(draft, x, y, floor_z, yaw)
         elif at is not None:
-            x, y = self.rig.within_reach(*at)
+            x, y = self.rig.scale_to_reach(*at)
             placement = self._stood_at(draft, x, y, self.rig.table_rise, yaw)
         else:
             placement = self._draw_free_placement(draft, within or NEAR, yaw, gap)
@@ -292,7 +292,7 @@ class Scene:
         for _ in range(PLACEMENT_TRIES):
             x = self._rng.uniform(*region.x)
             y = self._rng.uniform(*region.y)
-            x, y = self.rig.within_reach(x, y)
+            x, y = self.rig.scale_to_reach(x, y)
             candidate = self._stood_at(draft, x, y, self.rig.table_rise, yaw)
             if self._is_free(candidate, gap):
                 return candidate

@@ -20,7 +20,7 @@ from capgym.robots.camera import Intrinsics
 from capgym.robots.rig import Rig
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
-from capgym.skills.extraction import Program
+from capgym.skills.extraction import EpisodeCode
 from capgym.tasks.suites.libero.bddl import read_problem
 from tests.support import ROOT
 
@@ -54,10 +54,13 @@ def bddl(data):
 
 
 def skills(data):
-    program = Program([source := data.decode(errors="replace")], ["home"])
+    program = EpisodeCode([source := data.decode(errors="replace")], ["home"])
     for name in program.functions:
         with suppress(ValueError):
-            assert all(each.meaning for each in program.closure(name).values()) and program.definitions[name].hollowed
+            assert (
+                all(each.normalized_ast for each in program.closure(name).values())
+                and program.definitions[name].stub_source
+            )
     with suppress(InputError):
         Skills("s", source).manual()
 
@@ -69,7 +72,7 @@ def _call(*values):
 
 _BRIDGE = [
     protocol.Stop(),
-    protocol.Execute(arms=(0,), joints=bytes(56), guard=protocol.Guarding(), lease="a", sequence=1, seen=0.5),
+    protocol.Execute(arms=(0,), joints=bytes(56), guard=protocol.GuardSettings(), lease="a", sequence=1, seen=0.5),
     protocol.Description("sim", True, {"capgym": "1"}, Rig(), [], ["front"], 0.2, 0.01),
     protocol.Picture(Intrinsics.from_field_of_view(1, 1, 45), (0, 0, 1), (1, 0, 0, 0), bytes(3), bytes(4)),
 ]

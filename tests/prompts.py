@@ -101,7 +101,11 @@ def check_reach(env):
     for radius in np.linspace(far, near + 0.01, 8):
         target = Pose.of((radius * np.cos(0.4), radius * np.sin(0.4), rig.workspace.table + 0.02), DOWN)
         joints = kinematics.solve(0, target, joints, 200)
-        assert joints is not None and not kinematics.collision(joints) and not rig.workspace.excess(target.position)
+        assert (
+            joints is not None
+            and not kinematics.self_collision(joints)
+            and not rig.workspace.distance_outside(target.position)
+        )
         assert kinematics.pose(0, joints).angle(target) < 0.05
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from capgym.agents.agent import Action, DeadEndError, TokenLimitError
 from capgym.agents.config import AgentConfig
-from capgym.agents.conversation import KEEP_IMAGES, Conversation, observation_text
+from capgym.agents.conversation import DEFAULT_KEEP_IMAGES, Conversation, observation_text
 from capgym.agents.ensemble import Ensemble
 from capgym.agents.meter import running_meter
 from capgym.agents.model import Model
@@ -27,10 +27,10 @@ from capgym.robots.pose import Array
 if TYPE_CHECKING:
     from capgym.env import CodeEnv
 
-MANUAL = "{manual}"
+MANUAL_PLACEHOLDER = "{manual}"
 """In the template of a system prompt, this placeholder stands for the env's manual."""
-DEFAULT_PROMPT = f"{MANUAL}\nEach turn, think briefly and then reply with one ```python block."
-TOOL_PROMPT = f"{MANUAL}\nEach turn, think briefly and then call the python tool once."
+DEFAULT_PROMPT = f"{MANUAL_PLACEHOLDER}\nEach turn, think briefly and then reply with one ```python block."
+TOOL_PROMPT = f"{MANUAL_PLACEHOLDER}\nEach turn, think briefly and then call the python tool once."
 """This takes the place of the default prompt for a model that is offered the `python` tool."""
 UNKNOWN_REFUSAL_PAUSES = (0.5, 2.0)
 """A request that is refused for no known cause is sent again after these seconds, as gateways report outages so."""
@@ -58,7 +58,7 @@ class ChatAgent:
         *,
         candidates: Sequence[Model] = (),
         rehearse_in: "CodeEnv | None" = None,
-        keep_images: int = KEEP_IMAGES,
+        keep_images: int = DEFAULT_KEEP_IMAGES,
         keep_turns: int | None = None,
         episode_tokens: int | None = None,
     ) -> None:
@@ -73,9 +73,6 @@ class ChatAgent:
             keep_turns=keep_turns,
             episode_tokens=episode_tokens,
         )
-        # `ServedAgent`, a subclass, pickles these two.
-        self._model = model
-        self._template = prompt
         self._requester = TurnRequester(model)
         self._ensemble: Ensemble | None = None
         if candidates:
@@ -109,7 +106,7 @@ class ChatAgent:
 
     def reset(self, prompt: str) -> None:
         """Begin a new conversation. `prompt` is the env's manual."""
-        system_prompt = self._config.prompt.replace(MANUAL, prompt)
+        system_prompt = self._config.prompt.replace(MANUAL_PLACEHOLDER, prompt)
         budget = self._config.episode_tokens
         if budget is not None:
             system_prompt += (

@@ -12,13 +12,13 @@ from capgym.agents.config import AgentConfig
 from capgym.agents.messages import Message, Part, cut_middle, data_url, image_part, text_part, user_message
 from capgym.robots.pose import Array
 
-KEEP_IMAGES = 2
+DEFAULT_KEEP_IMAGES = 2
 """By default, only this many of the latest observations keep their pictures."""
 LONG_TEXT_LENGTH = 2000
 """Replies and outputs are shortened to this many characters before any old turn is left out."""
 SHORT_TEXT_LENGTH = 200
 """Replies and outputs are shortened to this many characters if leaving out old turns was not enough."""
-SHOWN = "shown-"
+SHOWN_PICTURE_PREFIX = "shown-"
 """This begins the name of a picture that the policy's code has passed to `show`, as opposed to a camera's."""
 LEFT_OUT = "(left out)"
 """This takes the place of a reply or an output that had to go entirely."""
@@ -142,7 +142,7 @@ class Conversation:
         has_dropped = False
         for round_ in self._rounds:
             for name in list(round_.images):
-                if name.startswith(SHOWN):
+                if name.startswith(SHOWN_PICTURE_PREFIX):
                     del round_.images[name]
                     has_dropped = True
         return has_dropped
@@ -181,8 +181,8 @@ class Conversation:
             return set()
         drop_order: list[_PictureId] = []
         for index, round_ in enumerate(self._rounds):
-            camera_names = [name for name in round_.images if not name.startswith(SHOWN)]
-            shown_names = [name for name in round_.images if name.startswith(SHOWN)]
+            camera_names = [name for name in round_.images if not name.startswith(SHOWN_PICTURE_PREFIX)]
+            shown_names = [name for name in round_.images if name.startswith(SHOWN_PICTURE_PREFIX)]
             # The main camera is listed first, and should be the last of the cameras to go.
             drop_order += [(index, name) for name in reversed(camera_names)]
             drop_order += [(index, name) for name in shown_names]

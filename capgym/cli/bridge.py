@@ -74,12 +74,12 @@ def serve(
 
 def _announce(server: "Server") -> None:
     """Print what is being served, under which limits, and which cameras still need calibrating."""
-    from capgym.robots.rig import limits_in_words
+    from capgym.robots.rig import describe_rig_limits
 
     description = server.description
     arms = " and ".join(mount.model.name for mount in description.rig.arms)
     say(f"Serving {'a simulated' if description.simulated else 'the'} {arms} on {server.address}", "bold")
-    say(f"{limits_in_words(description.rig)}.")
+    say(f"{describe_rig_limits(description.rig)}.")
     for name in description.uncalibrated:
         say(f'The camera "{name}" is not calibrated. See `capgym bridge calibrate --help`.', "yellow")
 

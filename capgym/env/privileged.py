@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capgym.primitives import Primitive, Result, Session, primitive
-from capgym.primitives.descriptions import DescribedObject, choose, shape_words, words_of
-from capgym.primitives.locators import LocatedObject, Locator, rightwards
+from capgym.primitives.descriptions import DescribedObject, choose_object, shape_words, words_of
+from capgym.primitives.locators import LocatedObject, Locator, camera_right_direction
 from capgym.primitives.shape_fits import level_box
-from capgym.primitives.vision.support import Support
+from capgym.primitives.vision.support import SupportPlane
 from capgym.robots.pose import Array, Pose, canonical, floats
 from capgym.robots.shapes import Shape
 from capgym.tasks.objects import HANDLE
@@ -67,7 +67,7 @@ def true_locator(read_state: Callable[[], PrivilegedState]) -> Locator:
         all_points = np.concatenate([np.empty((0, 3)), *surfaces])
         in_box_frame = pose.inverse().apply(all_points)
         is_on_object = (abs(in_box_frame) < described.size / 2 + BOX_TOLERANCE).all(axis=1)
-        table = Support(floats((0, 0, 1)), session.robot.rig.workspace.table or 0.0, 0.0)
+        table = SupportPlane(floats((0, 0, 1)), session.robot.rig.workspace.table or 0.0, 0.0)
         return LocatedObject(pose, described.size, all_points[is_on_object], all_points, table)
 
     return locate
@@ -75,7 +75,7 @@ def true_locator(read_state: Callable[[], PrivilegedState]) -> Locator:
 
 def _named_object(session: Session, state: PrivilegedState, description: str) -> _Nameable:
     """Return the object whose name is the description, or else the one that its words fit best."""
-    nameables = list(_nameables(state, rightwards(session)))
+    nameables = list(_nameables(state, camera_right_direction(session)))
     words = words_of(description)
     if HANDLE not in words:
         # A cabinet's drawer and that drawer's handle are both parts, and the handle's name has all the drawer's words.
@@ -84,7 +84,7 @@ def _named_object(session: Session, state: PrivilegedState, description: str) ->
     exact_matches = [nameable for nameable in nameables if words_of(nameable.described.label) == words]
     if len(exact_matches) == 1:
         return exact_matches[0]
-    index, unchecked_words = choose(description, [nameable.described for nameable in nameables])
+    index, unchecked_words = choose_object(description, [nameable.described for nameable in nameables])
     if unchecked_words:
         session.notify(f'no object is called "{description}"; this is the {nameables[index].described.label}')
     return nameables[index]

@@ -49,7 +49,7 @@ class Pointer:
         survey = session.camera().segmentation()
         if not (pixel := pixel_on(self._env.world, survey.frame, target)) or not (found := survey.object_at(*pixel)):
             return "", []
-        points = found.part.points.astype(np.float32).astype(np.float64)
+        points = found.region.points.astype(np.float32).astype(np.float64)
         offered, _ = reachable_grasps(session.arm(0), points, survey.obstacles(), survey.support, floats((0, 0, -1)))
         return self._call("object_at", pixel, session.camera().name, survey.frame), offered
 
@@ -83,7 +83,7 @@ class Pointer:
         return min(options)[1]
 
     def _call(self, name: str, pixel: tuple[float, float], camera: str, frame: Frame) -> str:
-        first, second = self._env.pixels.whole(*pixel, frame.intrinsics)
+        first, second = self._env.pixels.from_pixels_rounded(*pixel, frame.intrinsics)
         choice = "" if camera == self._env.world.robot.rig.camera_names[0] else f', "{camera}"'
         return f"{name}({first}, {second}{choice})"
 

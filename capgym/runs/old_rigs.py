@@ -27,12 +27,12 @@ def with_old_rig(task: TaskLike, arm: str) -> Task:
 
 def _with_robot_file(rig: Rig, path: str) -> Rig:
     """Apply a robot file to a task's rig, with the arm in its old frames and the table left where the task has it."""
-    from capgym.hardware.rigs import arm_name, simulated_rig
+    from capgym.hardware.rigs import resolve_arm_name, simulated_rig
     from capgym.hardware.robot_file import RobotFile
 
     robot_file = RobotFile.read(path)
     if robot_file.arm.model is not None:
-        rig = rig.with_arm(old_arm(arm_name(robot_file, robot_file.arm.model)).model)
+        rig = rig.with_arm(old_arm(resolve_arm_name(robot_file, robot_file.arm.model)).model)
     # A file that names no model keeps the rig's arm, which is now the old one.
     arm_table = msgspec.structs.replace(robot_file.arm, model=None)
     limits = msgspec.structs.replace(robot_file.limits, table=0.0)

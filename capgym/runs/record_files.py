@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from capgym.agents.conversation import SHOWN
+from capgym.agents.conversation import SHOWN_PICTURE_PREFIX
 from capgym.env.call_log import Exchange
 from capgym.png import encode_png
 from capgym.records.layout import safe_name
@@ -43,7 +43,7 @@ class RecordFiles:
         file_names = {}
         for number, (name, image) in enumerate(images.items()):
             file_names[name] = f"turn-{turn:02}-{number}-{safe_name(name)}.png"
-            png = self._encode_shown(image) if name.startswith(SHOWN) else encode_png(image)
+            png = self._encode_shown(image) if name.startswith(SHOWN_PICTURE_PREFIX) else encode_png(image)
             self._save_file(file_names[name], png)
         return file_names
 

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from capgym.agents.agent import Action
-from capgym.agents.conversation import SHOWN
+from capgym.agents.conversation import SHOWN_PICTURE_PREFIX
 from capgym.agents.meter import metered
 from capgym.env import BridgeEnv, CodeEnv
 from capgym.env.call_log import Exchange
@@ -242,7 +242,7 @@ def fault_text(error: BaseException) -> str:
 
 def _agent_view(observation: Observation, info: Info) -> AgentView:
     """Join an observation's pictures with those that the policy's code has shown."""
-    shown = {f"{SHOWN}{number}": image for number, image in enumerate(info["shown"], 1)}
+    shown = {f"{SHOWN_PICTURE_PREFIX}{number}": image for number, image in enumerate(info["shown"], 1)}
     return AgentView(observation["text"], observation["images"] | shown)
 
 

@@ -35,7 +35,7 @@ class MujocoDriver(SimulatedDriver):
         """Begin to move an arm's fingers to `width` metres, with at most `force` newtons."""
         gripper = self._grippers[arm]
         if gripper:
-            self._finger_motions[arm] = gripper.moving(width, force)
+            self._finger_motions[arm] = gripper.move_ticks(width, force)
 
     def _step(self) -> Reading:
         """Simulate one control period, and return what the robot senses after it."""

@@ -16,7 +16,7 @@ from msgspec import Meta
 from capgym.errors import InputError
 from capgym.hardware import Driver, Reading, RobotFile, Shot, TomlTable, Tracking
 from capgym.hardware.rigs import simulated_rig
-from capgym.hardware.server.views import SIMULATED_SIZE
+from capgym.hardware.server.calibrated_cameras import SIMULATED_IMAGE_SIZE
 from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.cameras import CameraSettings, camera_pose
 from capgym.robots.sim.renderers import choose_renderer, render
@@ -63,7 +63,7 @@ class SimulatedDriver(Driver):
         self._scene_name = f"{loaded.id}, seed {settings.seed}"
         no_time_limit = float("inf")
         self.world = World(
-            task_with_robot, settings.seed, CameraSettings(self._renderer, SIMULATED_SIZE), no_time_limit
+            task_with_robot, settings.seed, CameraSettings(self._renderer, SIMULATED_IMAGE_SIZE), no_time_limit
         )
         self.world.stop_recording()
         self.rig = self.world.scene.rig
@@ -113,6 +113,6 @@ class SimulatedDriver(Driver):
         with self._physics_lock:
             mujoco.mj_copyData(self._render_data, model, self.world.physics.data)
         pose = camera_pose(self.rig, camera, self._render_data)
-        lens = self.rig.intrinsics(camera, SIMULATED_SIZE)
+        lens = self.rig.intrinsics(camera, SIMULATED_IMAGE_SIZE)
         rgb, depth = render(self._renderer, model, self._render_data, pose, lens, with_depth=True)
         return Shot(rgb, depth)

@@ -48,7 +48,7 @@ class Definition:
     is_function: bool = False
 
     @property
-    def meaning(self) -> str:
+    def normalized_ast(self) -> str:
         """Return a dump of the syntax tree, which is equal for definitions that differ only in documentation."""
         (node,) = parse_statements(self.source)
         if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) is not None:
@@ -56,7 +56,7 @@ class Definition:
         return ast.dump(node)
 
     @property
-    def hollowed(self) -> str:
+    def stub_source(self) -> str:
         """Return the source of a stub: a function of the same name that does nothing.
 
         The stub returns as many null objects as the function returns values. So code that only unpacks and prints them

@@ -23,7 +23,7 @@ class _ParsedTurn:
     statements: list[ast.stmt]
 
 
-class Program:
+class EpisodeCode:
     """This is the parsed code of all the turns of an episode. A turn that does not parse is left out.
 
     Args:

@@ -29,7 +29,7 @@ class SkillLibrary:
     def conflicting_name(self, closure: Mapping[str, Definition]) -> str | None:
         """Return the first name in a closure that the library already has with different code, or None."""
         for name, definition in closure.items():
-            if name in self.definitions and self.definitions[name].meaning != definition.meaning:
+            if name in self.definitions and self.definitions[name].normalized_ast != definition.normalized_ast:
                 return name
         return None
 

@@ -13,7 +13,7 @@ from capgym.env import Skills
 from capgym.env.toolbox import PrimitiveSource
 from capgym.errors import InputError
 from capgym.runs import Episode, Results, load_results
-from capgym.skills.extraction import Program
+from capgym.skills.extraction import EpisodeCode
 from capgym.skills.library import SkillLibrary
 from capgym.skills.validation import MIN_ABLATION_FAILURES, SkillValidator, Verdict, episode_code
 from capgym.source_files import Paths, as_list
@@ -96,7 +96,7 @@ def _episodes_to_try(run: Results, max_per_task: int) -> Iterator[Episode]:
                 continue
             episode = run.episode(task, score.seed)
             code = tuple(episode_code(episode))
-            if code in tried_code or not Program(code, primitives=()).functions:
+            if code in tried_code or not EpisodeCode(code, primitives=()).functions:
                 continue
             tried_code.add(code)
             yield episode

@@ -18,7 +18,7 @@ from capgym.records.layout import episode_folder
 from capgym.runs import Episode, Results
 from capgym.runs.recorded_env import recorded_env
 from capgym.skills.definitions import Definition
-from capgym.skills.extraction import Program
+from capgym.skills.extraction import EpisodeCode
 from capgym.skills.library import SkillLibrary
 
 FIRST_FRESH_SEED = 1_000_000
@@ -76,7 +76,7 @@ class SkillValidator:
     def add_skills_to(self, library: SkillLibrary, seed_count: int) -> Iterator[Verdict]:
         """Test each function on up to `seed_count` fresh seeds, add those that pass, and yield a verdict on each."""
         with self._make_env("") as env:
-            program = Program(episode_code(self._episode), env.primitive_names)
+            program = EpisodeCode(episode_code(self._episode), env.primitive_names)
             seeds = self._find_fresh_seeds(env, seed_count)
         closures = {}
         for name in program.functions[-MAX_FUNCTIONS:]:
@@ -89,7 +89,7 @@ class SkillValidator:
 
     def _test_functions(
         self,
-        program: Program,
+        program: EpisodeCode,
         closures: Mapping[str, Mapping[str, Definition]],
         seeds: Sequence[int],
         library: SkillLibrary,
@@ -117,7 +117,7 @@ class SkillValidator:
                 yield self._rejection(name, f"another {conflicting_name} has been kept already")
                 continue
             # The stub comes last in the library, and so replaces the function.
-            ablated_source = trial_source + closure[name].hollowed
+            ablated_source = trial_source + closure[name].stub_source
             if self._fails_often_enough(ablated_source, turns, solved_seeds):
                 library.add(name, closure, self._source_tasks)
                 yield Verdict(name, self._episode.task, self._episode.seed, kept=True, reason=f"it works on {score}")

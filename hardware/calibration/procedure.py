@@ -13,7 +13,7 @@ import numpy as np
 from capgym.errors import BridgeError, CalibrationError, InputError, unknown_name
 from capgym.hardware.calibration.board import Board
 from capgym.hardware.calibration.hand_eye import Sighting, solve
-from capgym.hardware.calibration.recognition import view_of
+from capgym.hardware.calibration.recognition import make_view
 from capgym.hardware.calibration.stored import Calibration, store_calibration
 from capgym.hardware.remote import RemoteRobot
 from capgym.hardware.robot_file import WRIST, RobotFile
@@ -85,7 +85,7 @@ def calibrate(
         tool_offset=file.tool.offset,
         device=robot.description.devices.get(name, ""),
         # A wrist camera moves, so it cannot be recognised by what it sees.
-        view=b"" if name == WRIST else view_of(first_frame.rgb),
+        view=b"" if name == WRIST else make_view(first_frame.rgb),
     )
     path = store_calibration(file.path, name, calibration)
     tell(f"Wrote {path}. Restart the server to use it.")

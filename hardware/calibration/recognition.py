@@ -29,13 +29,15 @@ def device_digest(device_id: str) -> str:
     return hashlib.sha256(device_id.encode(errors="replace")).hexdigest()[:16]
 
 
-def view_of(rgb: Array) -> bytes:
+def make_view(rgb: Array) -> bytes:
     """Return a picture's view: a grey copy that is so small that only the layout of the room is left."""
     grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
     return cv2.resize(grey, VIEW_SIZE, interpolation=cv2.INTER_AREA).tobytes()
 
 
-def doubts(entries: Sequence[CameraEntry], devices: Mapping[str, str], views: Mapping[str, bytes]) -> dict[str, str]:
+def find_mismatched_calibrations(
+    entries: Sequence[CameraEntry], devices: Mapping[str, str], views: Mapping[str, bytes]
+) -> dict[str, str]:
     """Find the cameras whose calibration may be another camera's, and return the reason for each by its name.
 
     Args:

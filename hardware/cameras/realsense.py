@@ -94,7 +94,7 @@ def _stream_config(rs: Any, entry: CameraEntry, settings: RealSense.Settings) ->
     """Return the library's configuration that picks the camera or the recording, and asks for colour and depth."""
     config = rs.config()
     if settings.recording:
-        config.enable_device_from_file(str(entry.section.beside(settings.recording)), repeat_playback=False)
+        config.enable_device_from_file(str(entry.section.resolve_path(settings.recording)), repeat_playback=False)
     elif settings.serial is None:
         raise entry.section.error("serial", f"this key is needed. {_describe_connected_cameras(rs)}")
     else:

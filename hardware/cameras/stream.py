@@ -38,7 +38,7 @@ PAUSE_AFTER_REPEAT_SECONDS = 0.005
 """It rests for this long after a picture that was a repeat or was refused."""
 
 
-class Stream:
+class CameraStream:
     """This reads one camera all the time, since a camera that is left alone queues up old pictures.
 
     Attributes:
@@ -70,19 +70,19 @@ class Stream:
             change_times = list(self._changes.times)
         return latency_bound(change_times, movements)
 
-    def take(self, movements: Sequence[Movement], patience: float = MAX_SILENT_SECONDS) -> Shot:
+    def take(self, movements: Sequence[Movement], timeout: float = MAX_SILENT_SECONDS) -> Shot:
         """Wait for a recent picture that was exposed after the arm last moved, and return it in standard form.
 
         Args:
             movements: When the arm has moved, in order of time.
-            patience: The seconds for which the camera may send nothing before this raises a DriverError.
+            timeout: The seconds for which the camera may send nothing before this raises a DriverError.
         """
         earliest_arrival = time.monotonic() - MAX_AGE_SECONDS
         if movements:
-            earliest_arrival = max(earliest_arrival, self._wait_until_caught_up(movements, patience))
+            earliest_arrival = max(earliest_arrival, self._wait_until_caught_up(movements, timeout))
         with self._updated:
             while self._latest is None or self._new_picture_at <= earliest_arrival:
-                self._check_working(patience)
+                self._check_working(timeout)
                 self._updated.wait(POLL_SECONDS)
             shot = self._latest
         if shot.depth is None:
@@ -90,9 +90,9 @@ class Stream:
         try:
             return Shot(shot.rgb, standard_depth(shot.depth, shot.rgb.shape[:2]))
         except DriverError as error:
-            raise self.unusable(str(error)) from None
+            raise self.unusable_error(str(error)) from None
 
-    def unusable(self, cause: str) -> DriverError:
+    def unusable_error(self, cause: str) -> DriverError:
         """Return the error which says that this camera cannot be used, and why."""
         return DriverError(f'The camera "{self._name}" cannot be used: {cause.rstrip(".")}.')
 
@@ -101,7 +101,7 @@ class Stream:
         self._closing.set()
         self._thread.join(MAX_SILENT_SECONDS + 1)
 
-    def _wait_until_caught_up(self, movements: Sequence[Movement], patience: float) -> float:
+    def _wait_until_caught_up(self, movements: Sequence[Movement], timeout: float) -> float:
         """Wait until the arriving pictures are from after the last movement, and return the time at which they were."""
         last_movement = movements[-1]
         while True:
@@ -110,7 +110,7 @@ class Stream:
                 latency = ASSUMED_LATENCY
             expected_at = last_movement.ended + LATENCY_MARGIN + latency
             with self._updated:
-                self._check_working(patience)
+                self._check_working(timeout)
                 changed_at = self._changes.times[-1] if self._changes.times else -math.inf
             # A stream can fall further behind than it was, so it also has to show this movement and then settle.
             # That wait has a limit, since the movement may be out of sight, or the scene never still.
@@ -123,12 +123,12 @@ class Stream:
             seconds_left = max(caught_up_at - time.monotonic(), 0.0)
             time.sleep(min(seconds_left, POLL_SECONDS))
 
-    def _check_working(self, patience: float) -> None:
+    def _check_working(self, timeout: float) -> None:
         """Raise if the camera's pictures cannot be converted, have stopped, or have been the same for too long."""
         now = time.monotonic()
         if self._format_error:
-            raise self.unusable(self._format_error)
-        if now - self._any_picture_at > patience:
+            raise self.unusable_error(self._format_error)
+        if now - self._any_picture_at > timeout:
             raise DriverError(f'The camera "{self._name}" is frozen: {self._reason_for_silence}.')
         if self._latest is not None and self._any_picture_at - self._new_picture_at > MAX_REPEATING_SECONDS:
             raise DriverError(f'The camera "{self._name}" is frozen: it sends the same picture again and again.')

@@ -50,7 +50,7 @@ def check_picture(rig: Rig, camera: str, frame: Frame) -> str:
     return f"{size}, with depth in {depth_coverage:.0%}; {_check_table(frame, rig.workspace)}"
 
 
-def agreement(first: Frame, second: Frame, workspace: Workspace) -> str:
+def check_agreement(first: Frame, second: Frame, workspace: Workspace) -> str:
     """Check that two cameras see the same surfaces in the same places, wherever both can see them."""
     medians = []
     object_quartiles = []

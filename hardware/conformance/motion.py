@@ -11,7 +11,7 @@ import numpy as np
 
 from capgym.errors import InputError
 from capgym.hardware.conformance import InconclusiveError, expect
-from capgym.hardware.setup_motions import GUARD, SPEED, all_joints, go_to_joints, plan_to_joints
+from capgym.hardware.setup_motions import SETUP_GUARD, SETUP_SPEED, all_joints, go_to_joints, plan_to_joints
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array, norm, unit
 from capgym.robots.robot import CONTROL_PERIOD, Robot, Trajectory
@@ -28,7 +28,7 @@ CRAWL_SPEED = 0.01
 """A motion that is to be stopped moves the hand at this many m/s, so that it is still going on by then."""
 HALT_COUNT = 4
 MAX_CREEP = 0.005
-"""Even an exact arm may go this many radians, in all, before the motions of `halts` are halted."""
+"""Even an exact arm may go this many radians, in all, before the motions of `check_halts` are halted."""
 GRIP_FORCE = 20.0
 """The fingers are tested with this many newtons, or as near to that as the gripper allows."""
 WIDTH_TOLERANCE = 0.004
@@ -41,7 +41,7 @@ WRONG_START_OFFSET = 0.03
 """The trajectory that starts in the wrong place has one joint this many radians from where it is."""
 
 
-def plan_small_motion(robot: Robot, arm: int, speed: float = SPEED) -> Trajectory:
+def plan_small_motion(robot: Robot, arm: int, speed: float = SETUP_SPEED) -> Trajectory:
     """Plan a short test motion from where the arm is, with the hand at `speed` m/s.
 
     An arm that is far from home, as one that rests folded is, moves towards home if it can. Otherwise every joint
@@ -67,7 +67,7 @@ def check_arrival(robot: Robot, arm: int, arrived: float) -> str:
     start_joints = robot.state(arm).joints
     trajectory = plan_small_motion(robot, arm)
     start_time = robot.time
-    outcome = robot.execute(trajectory, GUARD)
+    outcome = robot.execute(trajectory, SETUP_GUARD)
     expect(outcome.status == "reached", f'a motion through free air ended as "{outcome.status}" {outcome.reason}')
     error = float(abs(all_joints(robot) - trajectory.joints[-1]).max())
     seconds = robot.time - start_time
@@ -93,7 +93,7 @@ def check_probe(robot: Robot, arm: int) -> str:
     return f"a probe of {PROBE_FORCE:g} N through free air felt nothing"
 
 
-def halts(robot: Robot, arm: int, arrived: float) -> str:
+def check_halts(robot: Robot, arm: int, arrived: float) -> str:
     """Check that the arm stays in place when several motions are each halted as they begin.
 
     A real arm hangs a little below its setpoints. If a halt made its measured position the new setpoint, the arm
@@ -102,7 +102,7 @@ def halts(robot: Robot, arm: int, arrived: float) -> str:
     start = robot.state(arm)
     for _ in range(HALT_COUNT):
         # No real arm follows this closely, so the motion is halted as soon as it begins.
-        outcome = robot.execute(plan_small_motion(robot, arm, CRAWL_SPEED), replace(GUARD, max_lag=1e-9))
+        outcome = robot.execute(plan_small_motion(robot, arm, CRAWL_SPEED), replace(SETUP_GUARD, max_lag=1e-9))
         if outcome.status == "reached":
             go_to_joints(robot, arm, start.joints)
             return "its joints read exactly what they are sent, so it cannot sink"
@@ -137,7 +137,7 @@ def check_bad_trajectories(robot: Robot, arrived: float) -> str:
     start_joints = all_joints(robot)
     for flaw, rows in _bad_trajectories(robot, start_joints).items():
         try:
-            is_refused = robot.execute(Trajectory((0,), rows), GUARD).status == "out_of_bounds"
+            is_refused = robot.execute(Trajectory((0,), rows), SETUP_GUARD).status == "out_of_bounds"
         except InputError:
             is_refused = True
         expect(is_refused, f"a trajectory {flaw} was not refused")
@@ -150,7 +150,7 @@ def _expect_no_contact(robot: Robot, arm: int, kinematics: Kinematics, trajector
     start_position = kinematics.pose(arm, trajectory.joints[0]).position
     end_position = kinematics.pose(arm, trajectory.joints[-1]).position
     touch_force = PROBE_FORCE * unit(end_position - start_position)
-    status = robot.execute(trajectory, replace(GUARD, touch=tuple(touch_force.tolist()))).status
+    status = robot.execute(trajectory, replace(SETUP_GUARD, touch=tuple(touch_force.tolist()))).status
     expect(status == "reached", f'a probe of {PROBE_FORCE:g} N through free air ended as "{status}"')
 
 

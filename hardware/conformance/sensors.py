@@ -8,7 +8,7 @@ from capgym.hardware.conformance import NonconformingError, expect
 from capgym.hardware.setup_motions import all_joints
 from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.pose import Array, norm
-from capgym.robots.rig import Rig, limits_in_words
+from capgym.robots.rig import Rig, describe_rig_limits
 from capgym.robots.robot import CONTROL_PERIOD, Robot
 
 SAMPLE_COUNT = 20
@@ -47,7 +47,7 @@ def check_joints(robot: Robot, arrived: float) -> str:
 
 def check_limits(robot: Robot) -> str:
     """Check that the robot, as it stands, is within its workspace and clear of the zones that it must keep out of."""
-    limits = limits_in_words(robot.rig)
+    limits = describe_rig_limits(robot.rig)
     violation = _describe_limit_violation(robot)
     expect(not violation, f"as it stands, {violation}. {limits}")
     return limits
@@ -82,7 +82,7 @@ def _describe_limit_violation(robot: Robot) -> str | None:
     """Say which limit the robot is breaking now, if any. The table is left out, since an arm may rest folded on it."""
     rig = robot.rig
     states = [robot.state(arm) for arm in range(len(rig.arms))]
-    if any(rig.workspace.excess(state.pose.position) > WORKSPACE_TOLERANCE for state in states):
+    if any(rig.workspace.distance_outside(state.pose.position) > WORKSPACE_TOLERANCE for state in states):
         return "the hand is outside the workspace"
     workspace_without_table = replace(rig.workspace, table_depth=None)
     collision_checker = WorkspaceCollisionChecker(Rig(rig.arms, (), workspace_without_table))

@@ -58,12 +58,12 @@ def check_bridge(
     with RemoteRobot(address, keys=keys, control=False) as robot:
         description = robot.description
         yield from _describe_robot(description)
-        yield _try("latency", bridge.check_round_trip, parsed_address, keys, description.heartbeat)
-        latch_finding = _try("latch", bridge.check_no_latched_stop, parsed_address, keys)
+        yield run_check("latency", bridge.check_round_trip, parsed_address, keys, description.heartbeat)
+        latch_finding = run_check("latch", bridge.check_no_latched_stop, parsed_address, keys)
         yield latch_finding
-        yield _try("refusals", bridge.check_refusals, parsed_address, keys)
-        yield _try("other users", bridge.check_other_users, parsed_address, keys)
-        yield _try("limits", sensors.check_limits, robot)
+        yield run_check("refusals", bridge.check_refusals, parsed_address, keys)
+        yield run_check("other users", bridge.check_other_users, parsed_address, keys)
+        yield run_check("limits", sensors.check_limits, robot)
         sensor_findings = list(check_senses(robot, description.arrived, robot.force_bias))
         yield from sensor_findings
         picture_folder = Path(out).expanduser() if out else None
@@ -92,10 +92,10 @@ def check_senses(robot: Robot, arrived: float, force_bias: Callable[[int], Array
         arrived: The error of a joint, in radians, at which a motion counts as having arrived.
         force_bias: A function that gives, for an arm's index, the wrench that is subtracted from what that arm senses.
     """
-    yield _try("joints", sensors.check_joints, robot, arrived)
+    yield run_check("joints", sensors.check_joints, robot, arrived)
     for arm in range(len(robot.rig.arms)):
         subject = _arm_subject(robot, arm, "resting wrench")
-        yield _try(subject, sensors.check_resting_wrench, robot, arm, force_bias(arm))
+        yield run_check(subject, sensors.check_resting_wrench, robot, arm, force_bias(arm))
 
 
 def check_cameras(robot: Robot, uncalibrated: list[str], folder: Path | None) -> Iterator[Finding]:
@@ -123,13 +123,15 @@ def check_cameras(robot: Robot, uncalibrated: list[str], folder: Path | None) ->
         return cameras.check_picture(robot.rig, name, frame)
 
     for number, name in enumerate(robot.rig.camera_names):
-        finding = _try(f"camera {name}", capture_and_check, number, name)
+        finding = run_check(f"camera {name}", capture_and_check, number, name)
         if name in saved_files:
             finding = replace(finding, text=f"{finding.text}. See {saved_files[name]}")
         yield finding
     for first, second in itertools.combinations(depth_frames, 2):
         subject = f"{first} and {second}"
-        yield _try(subject, cameras.agreement, depth_frames[first], depth_frames[second], robot.rig.workspace)
+        yield run_check(
+            subject, cameras.check_agreement, depth_frames[first], depth_frames[second], robot.rig.workspace
+        )
 
 
 def check_motion(robot: Robot, arrived: float) -> Iterator[Finding]:
@@ -139,12 +141,12 @@ def check_motion(robot: Robot, arrived: float) -> Iterator[Finding]:
         robot: The robot, whose hands must be empty and clear of obstacles.
         arrived: The error of a joint, in radians, at which a motion counts as having arrived.
     """
-    yield _try("bad trajectories", motion.check_bad_trajectories, robot, arrived)
+    yield run_check("bad trajectories", motion.check_bad_trajectories, robot, arrived)
     for arm in range(len(robot.rig.arms)):
-        yield _try(_arm_subject(robot, arm, "arrival"), motion.check_arrival, robot, arm, arrived)
-        yield _try(_arm_subject(robot, arm, "probe"), motion.check_probe, robot, arm)
-        yield _try(_arm_subject(robot, arm, "halts"), motion.halts, robot, arm, arrived)
-        yield _try(_arm_subject(robot, arm, "gripper"), motion.check_gripper, robot, arm)
+        yield run_check(_arm_subject(robot, arm, "arrival"), motion.check_arrival, robot, arm, arrived)
+        yield run_check(_arm_subject(robot, arm, "probe"), motion.check_probe, robot, arm)
+        yield run_check(_arm_subject(robot, arm, "halts"), motion.check_halts, robot, arm, arrived)
+        yield run_check(_arm_subject(robot, arm, "gripper"), motion.check_gripper, robot, arm)
 
 
 def _describe_robot(description: Description) -> Iterator[Finding]:
@@ -171,11 +173,11 @@ def _check_with_motion(address: str, keys: bridge.KeysFolder, description: Descr
                 return
         if not description.simulated:
             for name in description.rig.camera_names:
-                yield _try(f"camera {name}'s latency", cameras.check_latency, robot, name)
+                yield run_check(f"camera {name}'s latency", cameras.check_latency, robot, name)
 
     # The next two checks take control themselves, so no other connection may have it while they run.
     parsed_address = Address.of(address)
-    heartbeat_finding = _try("heartbeat", bridge.check_lost_heartbeat, parsed_address, keys)
+    heartbeat_finding = run_check("heartbeat", bridge.check_lost_heartbeat, parsed_address, keys)
     yield heartbeat_finding
     if not heartbeat_finding.passed:
         yield _skipped("stop")
@@ -183,7 +185,7 @@ def _check_with_motion(address: str, keys: bridge.KeysFolder, description: Descr
     with RemoteRobot(address, keys=keys) as robot:
         robot.end_trial()
         go_to_joints(robot, 0, start_joints)
-    yield _try("stop", bridge.check_stop, parsed_address, keys)
+    yield run_check("stop", bridge.check_stop, parsed_address, keys)
 
 
 def _arm_subject(robot: Robot, arm: int, subject: str) -> str:
@@ -198,7 +200,7 @@ def _skipped(subject: str, reason: str = "until the above is mended") -> Finding
     return Finding(subject, f"not tried, {reason}", passed=None)
 
 
-def _try(subject: str, check: Callable[..., str], *arguments: Any) -> Finding:
+def run_check(subject: str, check: Callable[..., str], *arguments: Any) -> Finding:
     """Call a check with the arguments, and turn what it returns or raises into a finding."""
     try:
         return Finding(subject, check(*arguments))

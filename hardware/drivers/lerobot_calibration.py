@@ -76,7 +76,7 @@ def find_calibration(driver_section: Section, name: str) -> Path:
         name: The path of a JSON file, or the id that LeRobot stored one under.
     """
     if name.lower().endswith(".json"):
-        return driver_section.beside(name)
+        return driver_section.resolve_path(name)
     roots = _calibration_roots()
     for root in roots:
         candidates = [root / "robots" / folder / f"{name}.json" for folder in ROBOT_FOLDERS]

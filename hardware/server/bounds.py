@@ -40,7 +40,7 @@ class MotionBounds:
         collision_checker.begin(start_joints, gripper_widths(reading))
         self._start_excesses = {arm: _workspace_excess(kinematics, arm, start_joints) for arm in arms}
         self._start_overlap = _self_overlap(kinematics, start_joints)
-        starts_in_obstacle = collision_checker.breach(start_joints, gain=math.inf)
+        starts_in_obstacle = collision_checker.breach(start_joints, min_retreat=math.inf)
         self._obstacle_tolerance = PATH_TOLERANCE if starts_in_obstacle else 0.0
 
     def breach(self, joints: Array, tolerance: float = 0.0, required_retreat: float = 0.0) -> str | None:
@@ -56,7 +56,7 @@ class MotionBounds:
             allowed_excess = max(start_excess - required_retreat, 0) + PATH_TOLERANCE + tolerance
             if _workspace_excess(self._kinematics, arm, joints) > allowed_excess:
                 return f"the hand would be outside the workspace ({self._workspace}, in metres)"
-        gap, parts = self._kinematics.collision(joints) or (0.0, "")
+        gap, parts = self._kinematics.self_collision(joints) or (0.0, "")
         allowed_overlap = max(self._start_overlap - required_retreat, 0) + PATH_TOLERANCE + tolerance
         if -gap > allowed_overlap:
             return f"{parts} would collide"
@@ -88,7 +88,7 @@ class BoundsWatchdog:
         self._collision_checker.set_widths(gripper_widths(reading))
         excess = max(_workspace_excess(kinematics, arm, reading.joints) for arm in range(len(kinematics.rig.arms)))
         overlap = _self_overlap(kinematics, reading.joints)
-        obstacle_depth = self._collision_checker.deepest(reading.joints)
+        obstacle_depth = self._collision_checker.deepest_penetration(reading.joints)
         depths = np.array([excess, obstacle_depth, overlap])
         self._least_depths = np.minimum(self._least_depths, depths)
         for kind, depth, least_depth in zip(_BREACH_KINDS, depths, self._least_depths, strict=True):
@@ -103,10 +103,10 @@ def gripper_widths(reading: Reading) -> list[float]:
 
 def _workspace_excess(kinematics: Kinematics, arm: int, joints: Array) -> float:
     """Return how far an arm's tool point is outside the workspace, or 0 if it is inside."""
-    return kinematics.rig.workspace.excess(kinematics.pose(arm, joints).position)
+    return kinematics.rig.workspace.distance_outside(kinematics.pose(arm, joints).position)
 
 
 def _self_overlap(kinematics: Kinematics, joints: Array) -> float:
     """Return how deeply two parts of the robot overlap, or 0 if none do."""
-    gap, _ = kinematics.collision(joints) or (0.0, "")
+    gap, _ = kinematics.self_collision(joints) or (0.0, "")
     return max(-gap, 0.0)

@@ -12,11 +12,11 @@ import numpy as np
 
 from capgym.errors import InputError
 from capgym.hardware.driver import Reading
-from capgym.hardware.protocol import ComplianceSettings, Execute, Grip, Guarding, RefusedError
+from capgym.hardware.protocol import ComplianceSettings, Execute, GuardSettings, MoveGripper, RefusedError
 from capgym.hardware.server.bounds import PATH_TOLERANCE, MotionBounds, gripper_widths
 from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.control import RELEASE_TICKS, check_trajectory
-from capgym.robots.guards import MAX_GIVE, Guard
+from capgym.robots.guards import MAX_COMPLIANCE, Guard
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.planner import MAX_DURATION
 from capgym.robots.pose import Array, norm
@@ -72,7 +72,7 @@ def check_motion_command(
 
 
 def check_grip_command(
-    command: Grip, kinematics: Kinematics, collision_checker: WorkspaceCollisionChecker, reading: Reading
+    command: MoveGripper, kinematics: Kinematics, collision_checker: WorkspaceCollisionChecker, reading: Reading
 ) -> tuple[float, float]:
     """Check a motion of the fingers, and return its width and its force, which is lowered to the gripper's limit."""
     mounts = kinematics.rig.arms
@@ -108,7 +108,7 @@ def _decode_setpoints(data: bytes, joint_count: int) -> Array:
     return np.frombuffer(data, "<f8").reshape(row_count, joint_count).copy()
 
 
-def _checked_guard(settings: Guarding) -> Guard:
+def _checked_guard(settings: GuardSettings) -> Guard:
     """Check the conditions on which the client wants the motion to end early, and return them as a Guard."""
     guard = Guard(max_force=settings.max_force, touch=settings.touch, max_lag=settings.max_lag)
     _require(guard.max_force > 0 and guard.max_lag > 0, "The guard's max_force and max_lag must be above 0.")
@@ -122,8 +122,8 @@ def _checked_guard(settings: Guarding) -> Guard:
 
 def _check_compliance(compliance: ComplianceSettings, max_force: float) -> None:
     """Refuse a compliance that is negative or too soft, or that presses with more than `max_force` newtons."""
-    for softness, limit in zip((*compliance.linear, *compliance.angular), MAX_GIVE, strict=True):
-        _require(0 <= softness <= limit, f"compliance must be from 0 to {MAX_GIVE}.")
+    for softness, limit in zip((*compliance.linear, *compliance.angular), MAX_COMPLIANCE, strict=True):
+        _require(0 <= softness <= limit, f"compliance must be from 0 to {MAX_COMPLIANCE}.")
     if compliance.press:
         press_force = norm(np.array(compliance.press))
         _require(0 < press_force <= max_force, f"press must be above 0 and at most {max_force:g} N.")

@@ -19,11 +19,11 @@ from capgym.hardware.driver import Driver, Reading
 from capgym.hardware.plugins import installed_versions
 from capgym.hardware.protocol import Latch, RefusedError, Reply
 from capgym.hardware.robot_file import RobotFile
+from capgym.hardware.server.calibrated_cameras import CalibratedCameras
 from capgym.hardware.server.command_checks import check_grip_command, check_motion_command
 from capgym.hardware.server.control_loop import ControlLoop
 from capgym.hardware.server.interlock import HOW_TO_CLEAR, Interlock
 from capgym.hardware.server.paced_driver import PacedDriver
-from capgym.hardware.server.views import CalibratedCameras
 from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.control import Tracking
 from capgym.robots.guards import Compliance
@@ -85,7 +85,7 @@ class BridgeRequestHandler:
                 return protocol.Lease(self.interlock.acquire())
             case protocol.Execute():
                 self._accept_motion(request)
-            case protocol.Grip():
+            case protocol.MoveGripper():
                 self._accept_grip(request)
         return self.interlock.state()
 
@@ -97,7 +97,7 @@ class BridgeRequestHandler:
                 return self.interlock.beat(request)
             case protocol.Release():
                 self.interlock.release(request.lease)
-            case protocol.Trial():
+            case protocol.AnnounceTrial():
                 self.interlock.announce_trial(request.lease, request.running)
             case protocol.Stop():
                 self.interlock.stop("The arm has been stopped.")
@@ -118,7 +118,7 @@ class BridgeRequestHandler:
             compliance = Compliance(linear=settings.linear, angular=settings.angular, press=settings.press)
         self.interlock.create_job(request, partial(self.control_loop.move, trajectory, guard, compliance))
 
-    def _accept_grip(self, request: protocol.Grip) -> None:
+    def _accept_grip(self, request: protocol.MoveGripper) -> None:
         """Check a motion of the fingers, and leave it with the interlock to wait for its first heartbeat."""
         self.interlock.admit(request)
         reading = self._fresh_reading()

@@ -141,7 +141,7 @@ class Server:
                 command_socket.bind(str(address))
                 _, _, port = command_socket.get_string(zmq.LAST_ENDPOINT).rpartition(":")
                 bound_address = Address(address.host, int(port))
-                stop_socket.bind(str(bound_address.for_stops))
+                stop_socket.bind(str(bound_address.stop_address))
                 return command_socket, stop_socket, bound_address
             except zmq.ZMQError as error:
                 command_socket.close()

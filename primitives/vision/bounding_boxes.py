@@ -11,7 +11,7 @@ import numpy as np
 
 from capgym.primitives.shape_fits import footprint_yaw
 from capgym.primitives.vision.regions import EMPTY, NEGLIGIBLE_POINT_NOISE, ImageRegion, visibility
-from capgym.primitives.vision.support import Support, quantile
+from capgym.primitives.vision.support import SupportPlane, quantile
 from capgym.primitives.vision.tops import find_top
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, about_z, to_matrix, unit
@@ -125,7 +125,7 @@ def _noisy_upper_bound(coordinates: Array, side_coordinates: Array, noise: float
     return outermost
 
 
-def extend_over_hidden_parts(frame: Frame, objects: list[BoxedRegion], support: Support) -> None:
+def extend_over_hidden_parts(frame: Frame, objects: list[BoxedRegion], support: SupportPlane) -> None:
     """Extend each box, in place, down to what it stands on, and complete those that have something on them."""
     lowest_first = sorted(objects, key=lambda boxed: boxed.box.high[2])
     for index, upper in enumerate(lowest_first):

@@ -16,7 +16,7 @@ from capgym.primitives.vision.segmentation import Detection, Segmentation
 from capgym.primitives.vision.sightings import Sighting, fullest_sighting, match_sightings, whole_object_sightings
 from capgym.robots.pose import Array
 
-MOVED = 0.01
+MIN_MOVE_DISTANCE = 0.01
 """An object has moved if its centre has by more than this. Less is within the error for one that is seen in part."""
 MIN_TURN = math.radians(15)
 """An object has turned if its long side has by more than this."""
@@ -35,13 +35,13 @@ class Change:
     Attributes:
         before: The object as it was last seen, or None if it is new.
         after: The object as it is now, or None if it has left its place and cannot be seen.
-        support: The object that it now rests on or is in, if there is one.
+        resting_on: The object that it now rests on or is in, if there is one.
         is_held: Whether, having left its place, it seems to be in a hand.
     """
 
     before: Detection | None
     after: Detection | None
-    support: Detection | None = None
+    resting_on: Detection | None = None
     is_held: bool = False
 
 
@@ -157,7 +157,7 @@ def _long_side_heading(box: BoundingBox) -> float:
 
 
 def _has_moved(before: Detection, after: Detection) -> bool:
-    return math.dist(before.box.centre, after.box.centre) > MOVED or turn_between(before, after) != 0
+    return math.dist(before.box.centre, after.box.centre) > MIN_MOVE_DISTANCE or turn_between(before, after) != 0
 
 
 def _unmatched(new_sightings: list[Sighting], matches: dict[Sighting, Sighting]) -> list[Sighting]:
@@ -178,15 +178,15 @@ def _nearest_to_hands(sightings: list[Sighting], hands: Sequence[Array]) -> list
 def _is_part_of(part: Change, whole: Change) -> bool:
     """Return whether one is a much smaller thing, such as a cap, that touches the other and has moved with it."""
     assert part.before and part.after and whole.before and whole.after
-    is_much_smaller = len(whole.after.part) > 2 * len(part.after.part)
+    is_much_smaller = len(whole.after.region) > 2 * len(part.after.region)
     stays_in_touch = _touches(part.before, whole.before) and _touches(part.after, whole.after)
     distance_before = math.dist(part.before.box.centre, whole.before.box.centre)
     distance_after = math.dist(part.after.box.centre, whole.after.box.centre)
-    return is_much_smaller and stays_in_touch and abs(distance_before - distance_after) < MOVED
+    return is_much_smaller and stays_in_touch and abs(distance_before - distance_after) < MIN_MOVE_DISTANCE
 
 
 def _touches(smaller: Detection, larger: Detection) -> bool:
-    return bool(larger.box.contains(smaller.part.points, TOUCHING_DISTANCE).any())
+    return bool(larger.box.contains(smaller.region.points, TOUCHING_DISTANCE).any())
 
 
 def _object_beneath(detection: Detection, segmentation: Segmentation) -> Detection | None:
@@ -201,6 +201,6 @@ def _is_on_or_in(box: BoundingBox, other: BoundingBox) -> bool:
     x, y, z = box.centre
     is_over = other.contains(np.array([[x, y, other.centre[2]]]), margin=0.0)[0]
     is_within_height = other.low[2] < z and box.low[2] < other.high[2] + RESTING_GAP
-    is_other_lower = other.centre[2] < z - MOVED
+    is_other_lower = other.centre[2] < z - MIN_MOVE_DISTANCE
     is_other_wider = other.size[:2].min() > box.size[:2].max()
     return bool(is_over and is_within_height and (is_other_lower or is_other_wider))

@@ -28,7 +28,7 @@ TABLE_COLOR_STRIDE = 50
 
 def is_handle(detection: Detection, segmentation: Segmentation) -> bool:
     """Return whether a detection is thin, and attached to the side of an object that is tall or is much shorter."""
-    points = detection.part.points
+    points = detection.region.points
     if np.ptp(points[:, 2]) > MAX_HANDLE_THICKNESS:
         return False
     for other in segmentation.objects:

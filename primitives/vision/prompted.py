@@ -28,7 +28,7 @@ def mask_at(segmentation: Segmentation, u: float, v: float) -> Array:
     """Return the mask of the object at a pixel, or else of the region there, or else of the patch of its colour."""
     detection = segmentation.object_at(u, v, slack=PIXEL_SLACK)
     if detection:
-        return _object_mask(segmentation, detection.part)
+        return _object_mask(segmentation, detection.region)
     column = round(u)
     row = round(v)
     labels = _label_whole_frame(segmentation)
@@ -54,7 +54,7 @@ def mask_in_box(segmentation: Segmentation, window: Window) -> Array:
     """
     enclosed_masks = []
     for detection in segmentation.objects:
-        mask = _object_mask(segmentation, detection.part)
+        mask = _object_mask(segmentation, detection.region)
         if np.count_nonzero(mask[window]) > MAJORITY_SHARE * np.count_nonzero(mask):
             enclosed_masks.append(mask)
     if enclosed_masks:

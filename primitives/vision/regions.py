@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from capgym.primitives.vision.colors import color_features, color_word, is_same_color
-from capgym.robots.camera import WHOLE, Frame, Window
+from capgym.robots.camera import WHOLE_PICTURE, Frame, Window
 from capgym.robots.pose import Array
 
 # These are the answers of `visibility`.
@@ -133,7 +133,7 @@ def find_regions(frame: Frame, mask: Array, noise: float) -> Iterator[ImageRegio
             yield _region_from_mask(frame, labels == label, window, noise)
 
 
-def label_regions(frame: Frame, mask: Array, noise: float, window: Window = WHOLE) -> Array:
+def label_regions(frame: Frame, mask: Array, noise: float, window: Window = WHOLE_PICTURE) -> Array:
     """Return the number of each pixel's region in the window, or 0 outside `mask`, which is of the window's size."""
     depth = frame.depth[window]
     colors = color_features(frame.rgb[window])

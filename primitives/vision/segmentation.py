@@ -18,7 +18,7 @@ from capgym.primitives.vision.merging import is_scrap, merge_fragments
 from capgym.primitives.vision.regions import ImageRegion, find_regions, region_color
 from capgym.primitives.vision.self_filter import Solid, remove_robot
 from capgym.primitives.vision.separation import split_touching_objects
-from capgym.primitives.vision.support import NEGLIGIBLE_NOISE, Support, find_support
+from capgym.primitives.vision.support import NEGLIGIBLE_NOISE, SupportPlane, find_support
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 from capgym.robots.rig import Workspace
@@ -44,13 +44,13 @@ class Detection:
     """This is one object that has been found in a picture.
 
     Attributes:
-        part: The region of the picture that shows it, with its visible points.
+        region: The region of the picture that shows it, with its visible points.
         box: The level box around it, including what is hidden.
         color: The name of its colour.
         pixel: The pixel (u, v) that lies deepest inside its region.
     """
 
-    part: ImageRegion
+    region: ImageRegion
     box: BoundingBox
     color: str
     pixel: tuple[int, int]
@@ -72,13 +72,13 @@ class Segmentation:
     frame: Frame
     workspace: Workspace
     robot_solids: Sequence[Solid]
-    support: Support
+    support: SupportPlane
     regions: list[ImageRegion]
     objects: list[Detection]
 
     def object_at(self, u: float, v: float, slack: float = POINTING_SLACK) -> Detection | None:
         """Return the object that is nearest to a pixel, or None if there is none within `slack` pixels of it."""
-        distances = [detection.part.pixel_distance(u, v) for detection in self.objects]
+        distances = [detection.region.pixel_distance(u, v) for detection in self.objects]
         if distances and min(distances) <= slack:
             return self.objects[int(np.argmin(distances))]
         return None
@@ -138,7 +138,7 @@ def segment_frame(
     return Segmentation(frame, workspace, robot_solids, support, regions, detections)
 
 
-def _mask_above_table(frame: Frame, support: Support) -> Array:
+def _mask_above_table(frame: Frame, support: SupportPlane) -> Array:
     """Return the mask of the pixels that lie above the table by more than the depth's noise could explain."""
     heights = frame.distances_along(support.normal)
     if support.noise > NEGLIGIBLE_NOISE:
@@ -157,7 +157,7 @@ def _crop_to_workspace(mask: Array, frame: Frame, workspace: Workspace, axes: Se
 
 
 def _moves_with_robot(
-    boxed: BoxedRegion, support: Support, robot_solids: Sequence[Solid], hand_positions: Sequence[Array]
+    boxed: BoxedRegion, support: SupportPlane, robot_solids: Sequence[Solid], hand_positions: Sequence[Array]
 ) -> bool:
     """Return whether it is off the table, and is held or clings to an arm, as an unmodelled cable would."""
     centre = boxed.box.centre

@@ -44,9 +44,9 @@ class Sighting:
     @classmethod
     def of(cls, detection: Detection, frame: Frame) -> "Sighting":
         """Sample a detection in the frame in which it was made."""
-        u = subsample(detection.part.u, SURFACE_SAMPLES)
-        v = subsample(detection.part.v, SURFACE_SAMPLES)
-        points = subsample(detection.part.points, SURFACE_SAMPLES)
+        u = subsample(detection.region.u, SURFACE_SAMPLES)
+        v = subsample(detection.region.v, SURFACE_SAMPLES)
+        points = subsample(detection.region.points, SURFACE_SAMPLES)
         return cls(detection, points, color_features(frame.rgb[v, u]))
 
     @property
@@ -56,7 +56,7 @@ class Sighting:
 
     def is_present_in(self, frame: Frame) -> bool | None:
         """Return whether another picture shows the object in this same place, or None if it would be hidden there."""
-        answers = visibility(frame, self.points, self.detection.part)
+        answers = visibility(frame, self.points, self.detection.region)
         height, width = frame.depth.shape
         u, v = np.rint(frame.project(self.points)[:, :2]).clip(0, (width - 1, height - 1)).astype(np.intp).T
         has_same_depth = (answers == ON_SURFACE) & np.isfinite(frame.depth[v, u])
@@ -116,7 +116,7 @@ def match_sightings(
 def fullest_sighting(old: Sighting, later: Sequence[Sighting]) -> Sighting:
     """Return whichever has the most pixels, of an earlier sighting and the later ones of that object in that place."""
     same_object = [new for new in later if new.overlaps(old) and new.length < MAX_GROWTH * old.length]
-    return max([old, *same_object], key=lambda sighting: len(sighting.detection.part))
+    return max([old, *same_object], key=lambda sighting: len(sighting.detection.region))
 
 
 def _log_growth(old: Sighting, new: Sighting) -> float:
@@ -126,9 +126,9 @@ def _log_growth(old: Sighting, new: Sighting) -> float:
 
 def _is_piece_of(piece: Detection, whole: Detection) -> bool:
     """Return whether a much smaller detection lies at the sides of the other's box, and not in its middle."""
-    if len(whole.part) <= PIECE_RATIO * len(piece.part):
+    if len(whole.region) <= PIECE_RATIO * len(piece.region):
         return False
-    points = piece.part.points
+    points = piece.region.points
     points_at_mid_height = points * (1, 1, 0) + (0, 0, whole.box.centre[2])
     is_in_middle = whole.box.contains(points_at_mid_height, -2 * WALL_THICKNESS).any()
     return bool(whole.box.contains(points, WALL_THICKNESS).all() and not is_in_middle)

@@ -26,7 +26,7 @@ NEGLIGIBLE_NOISE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Support:
+class SupportPlane:
     """This is the plane that objects stand on: the base-frame points for which `point @ normal == offset`.
 
     Attributes:
@@ -48,7 +48,7 @@ class Support:
         return float((self.offset - self.normal[0] * x - self.normal[1] * y) / self.normal[2])
 
 
-def find_support(frame: Frame, workspace: Workspace) -> Support:
+def find_support(frame: Frame, workspace: Workspace) -> SupportPlane:
     """Return the plane through the commonest height that is seen in the workspace.
 
     If too little of it shows, or it slopes too much, return a level plane at the table's stated height, with no noise.
@@ -57,7 +57,7 @@ def find_support(frame: Frame, workspace: Workspace) -> Support:
     points = points[((points >= workspace.low) & (points <= workspace.high)).all(axis=-1)]
     if workspace.table is not None:
         points = points[abs(points[:, 2] - workspace.table) < TABLE_SEARCH_DISTANCE]
-    stated_plane = Support(np.array([0.0, 0.0, 1.0]), workspace.table or 0.0, 0.0)
+    stated_plane = SupportPlane(np.array([0.0, 0.0, 1.0]), workspace.table or 0.0, 0.0)
     if len(points) < MIN_SAMPLES:
         return stated_plane
 
@@ -74,7 +74,7 @@ def find_support(frame: Frame, workspace: Workspace) -> Support:
     height_error_per_noise = abs(rays[:, 2]) * depths
     noise = SIGMAS_PER_MEDIAN * median(abs(height_errors) / np.maximum(height_error_per_noise, 1e-3))
     normal = unit((-x_slope, -y_slope, 1.0))
-    return Support(normal, float(height_at_origin * normal[2]), noise)
+    return SupportPlane(normal, float(height_at_origin * normal[2]), noise)
 
 
 def _fit_heights(points: Array, initial_height: float) -> tuple[Array, Array]:

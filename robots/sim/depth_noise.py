@@ -11,7 +11,7 @@ import numpy as np
 
 from capgym.robots.pose import Array
 
-GRAIN = 0.002
+PIXEL_NOISE = 0.002
 """Each pixel has an independent error with this standard deviation in metres, at a range of 1 m."""
 RIPPLE = 0.001
 """Neighbouring pixels share an error of this many metres at a range of 1 m, which averaging does not remove."""
@@ -35,7 +35,7 @@ def add_depth_noise(depth: Array, level: float, rng: np.random.Generator) -> Arr
 
     coarse_ripple = rng.standard_normal(_grid_shape(depth, RIPPLE_PIXELS), np.float32)
     ripple = cv2.resize(coarse_ripple, (width, height), interpolation=cv2.INTER_CUBIC)
-    error_at_one_metre = rng.standard_normal(depth.shape, np.float32) * GRAIN + ripple * RIPPLE
+    error_at_one_metre = rng.standard_normal(depth.shape, np.float32) * PIXEL_NOISE + ripple * RIPPLE
     measured = depth + error_at_one_metre * level * depth * depth
     noisy: Array = np.round(measured / DEPTH_RESOLUTION) * DEPTH_RESOLUTION
 

@@ -50,7 +50,7 @@ class SimGripper:
         is_squeezing = self._servo.force[0] < self._force_range[0] / 2
         return GripperState(width, holding=bool(is_squeezing and width > EMPTY_WIDTH))
 
-    def moving(self, width: float, force: float) -> Iterator[None]:
+    def move_ticks(self, width: float, force: float) -> Iterator[None]:
         """Move the fingers towards a gap of `width` metres with at most `force` newtons.
 
         This is a generator, and the caller must advance the simulation by one control period each time that it yields.

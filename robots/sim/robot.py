@@ -69,7 +69,7 @@ class SimRobot:
         """Move an arm's fingers towards a gap of `width` metres with at most `force` newtons, until they are still."""
         gripper = cast(SimGripper, self.grippers[arm])
         if not self.servos.stopped.is_set():
-            for _ in gripper.moving(width, force):
+            for _ in gripper.move_ticks(width, force):
                 self._physics.tick()
         return gripper.state()
 

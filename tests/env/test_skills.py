@@ -6,7 +6,7 @@ from capgym.env import Skills
 from capgym.errors import InputError
 from capgym.runs import load_results, replay, run
 from capgym.skills import gather_skills
-from capgym.skills.extraction import Program
+from capgym.skills.extraction import EpisodeCode
 from capgym.skills.library import SkillLibrary
 from tests.support import Scripted, cli, counts, play_turn, value
 
@@ -149,7 +149,7 @@ def test_extraction_takes_the_last_version_and_no_scenes_numbers():
         "def f(:",
         "x = 0.41\r\ndef f():\r\n# From: nowhere\r\n  return 2\r\ndef g(): return x\r\nf()",
     ]
-    program = Program([*turns, "def home(): pass\ndef h(): home()", MUTABLE], ["home"])
+    program = EpisodeCode([*turns, "def home(): pass\ndef h(): home()", MUTABLE], ["home"])
     assert program.closure("f")["f"].source == "def f():\n  'Called as: f()'\n # From: nowhere\n  return 2"
     for name, words in (("g", "variable x"), ("h", "primitive home"), ("i", "variable OFF"), ("j", "variable max")):
         with pytest.raises(ValueError, match=words):
@@ -159,12 +159,12 @@ def test_extraction_takes_the_last_version_and_no_scenes_numbers():
 
 def test_a_function_that_needs_a_relative_import_cannot_stand_alone():
     with pytest.raises(ValueError, match="variable x"):
-        Program(["from . import x", "def f(): return x"], []).closure("f")
+        EpisodeCode(["from . import x", "def f(): return x"], []).closure("f")
 
 
 def test_of_two_functions_with_one_name_the_first_stays():
     first, reworded, different = (
-        Program([code], []).closure("f")
+        EpisodeCode([code], []).closure("f")
         for code in ("def f(): return 1", "def f():\n  'Doc.'\n  return 1  # one", "def f(): return 2")
     )
     library = SkillLibrary("low")

@@ -75,7 +75,7 @@ def abuse(server, watcher, count, seed):
         return protocol.encode(msgspec.structs.replace(request, token=client.commands.token))
 
     def bad_field():
-        grip = protocol.Grip(**client.leased(), arm=0, width=0.02, force=10)
+        grip = protocol.MoveGripper(**client.leased(), arm=0, width=0.02, force=10)
         request = client.execute(good) if rng.random() < 0.7 else grip
         fields = msgspec.msgpack.decode(encode(request))
         name = pick([name for name in NEVER_RIGHT if name in fields or name == "unheard_of"])
@@ -99,7 +99,7 @@ def abuse(server, watcher, count, seed):
 
     with RawClient(server.address) as client, zmq.Context() as context:
         commands, signals = sockets = [context.socket(zmq.DEALER) for _ in range(2)]
-        for socket, address in zip(sockets, (server.address, Address.of(server.address).for_stops), strict=True):
+        for socket, address in zip(sockets, (server.address, Address.of(server.address).stop_address), strict=True):
             socket.linger, socket.rcvtimeo = 0, 30_000
             socket.connect(str(address))
         for _ in range(count):

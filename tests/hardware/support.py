@@ -13,7 +13,7 @@ import numpy as np
 
 from capgym.hardware import RobotFile, Server, check_bridge, protocol
 from capgym.hardware.addresses import Address
-from capgym.hardware.link import Link
+from capgym.hardware.connection import Connection
 from capgym.hardware.setup_motions import all_joints
 from capgym.robots import line
 from capgym.robots.kinematics import Kinematics
@@ -99,25 +99,28 @@ class RawClient:
     """It does nothing by itself."""
 
     def __init__(self, address, keys=None):
-        self.commands, self.signals = Link(Address.of(address), keys), Link(Address.of(address).for_stops, keys)
+        self.commands, self.signals = (
+            Connection(Address.of(address), keys),
+            Connection(Address.of(address).stop_address, keys),
+        )
         self.lease, self.sequence = self.commands.ask(protocol.Acquire(), protocol.Lease).lease, 0
 
     def leased(self):
         self.sequence += 1
         self.beat(0)
-        return {"lease": self.lease, "sequence": self.sequence, "seen": self.signals.seen}
+        return {"lease": self.lease, "sequence": self.sequence, "seen": self.signals.server_clock}
 
     def execute(self, trajectory, **changes):
         rows = np.asarray(trajectory.joints, "<f8").tobytes()
         return protocol.Execute(
-            **self.leased() | {"arms": (0,), "joints": rows, "guard": protocol.Guarding()} | changes
+            **self.leased() | {"arms": (0,), "joints": rows, "guard": protocol.GuardSettings()} | changes
         )
 
     def send(self, request):
         return self.commands.ask(request, protocol.State, 30)
 
     def beat(self, sequence):
-        seen = max(self.signals.seen, self.commands.seen)
+        seen = max(self.signals.server_clock, self.commands.server_clock)
         return self.signals.ask(protocol.Beat(lease=self.lease, sequence=sequence, seen=seen), protocol.State)
 
     def finish(self):

@@ -81,7 +81,7 @@ def test_a_second_user_can_stop_the_arm_and_do_nothing_else(may_change_user, tmp
 
 def test_without_the_token_only_stops_and_queries_are_taken(bridge):
     server = bridge()
-    commands, signals = server.address, Address.of(server.address).for_stops
+    commands, signals = server.address, Address.of(server.address).stop_address
     latch = raw(commands, type="stop")["latch"]
     assert raw(signals, type="stop")["latch"] != latch
     latch = raw(signals, type="query")["latch"]

@@ -9,9 +9,9 @@ import pytest
 import capgym
 from capgym.agents import ProgramAgent
 from capgym.hardware import RemoteRobot, RobotFile, Server, check_bridge
-from capgym.hardware.conformance.motion import halts
+from capgym.hardware.conformance.motion import check_halts
 from capgym.hardware.conformance.suite import check_motion
-from capgym.hardware.robot_file import Limits
+from capgym.hardware.robot_tables import LimitsTable
 from capgym.robots import Rig
 from capgym.runs import play
 from capgym.sim_drivers.bullet_driver import BulletDriver
@@ -63,7 +63,7 @@ class TestEachEngine:
         env.reset()
         play_turn(env, f"{PICK_RED}assert move_by([0, 0, 0.1]); wait(0.3)")
         before = env.robot.state(0).pose.position[2]
-        halts(env.remote, 0, server.description.arrived)
+        check_halts(env.remote, 0, server.description.arrived)
         assert env.robot.state(0).gripper.holding
         assert env.robot.state(0).pose.position[2] == pytest.approx(before, abs=0.002)
 
@@ -74,7 +74,7 @@ class TestEachEngine:
 
 def test_the_example_driver_conforms():
     robot = RobotFile.read(ROOT / "examples/robots/own.toml")
-    with Server(replace(robot, limits=Limits(heartbeat=BRISK)), ANYWHERE) as server:
+    with Server(replace(robot, limits=LimitsTable(heartbeat=BRISK)), ANYWHERE) as server:
         assert not failures(server.address, move=True) and robot.limits.heartbeat < 0.25
 
 

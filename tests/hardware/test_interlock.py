@@ -102,7 +102,7 @@ def test_a_lease_from_a_killed_server_means_nothing_to_the_next(tmp_path, bridge
         command = client.execute(shift(watcher, [0, 0.1, 0]))
     second = bridge(bind=first.address)
     with client:
-        client.commands.boot = ""
+        client.commands.boot_id = ""
         assert refusal(client, command) == "lease"
     with pytest.raises(BridgeError, match="restarted"):
         watcher.state(0)
@@ -130,7 +130,7 @@ def test_no_command_is_run_twice_or_late_or_queued_or_without_its_beats(bridge, 
     assert refusal(client, client.execute(trajectory, lease="another")) == "lease"
 
     client.send(command := client.execute(trajectory))
-    assert refusal(client, msgspec.structs.replace(command, seen=client.commands.seen)) == "stale"
+    assert refusal(client, msgspec.structs.replace(command, seen=client.commands.server_clock)) == "stale"
     client.beat(0)
     client.beat(command.sequence + 1)
     time.sleep(0.1)

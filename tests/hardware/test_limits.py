@@ -175,7 +175,7 @@ def test_the_server_takes_whatever_the_planner_gives(seed):
     for plan in filter(lambda plan: plan.trajectory, (lines, plan_joints(kinematics, start, 0, end, 1.0))):
         rows = plan.trajectory.joints
         command = protocol.Execute(
-            lease="", sequence=1, seen=0, arms=(0,), joints=rows.tobytes(), guard=protocol.Guarding()
+            lease="", sequence=1, seen=0, arms=(0,), joints=rows.tobytes(), guard=protocol.GuardSettings()
         )
         trajectory, guard = check_motion_command(command, kinematics, WorkspaceCollisionChecker(RIG), now)
         assert (trajectory.joints[: len(rows)] == rows).all() and guard.max_force == 30

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import capgym
 from capgym.errors import BridgeError, DriverError, InputError
 from capgym.hardware import Calibration, CameraDriver, RobotFile, Server, Shot, check_bridge
-from capgym.hardware.calibration.recognition import device_digest, view_of
+from capgym.hardware.calibration.recognition import device_digest, make_view
 from capgym.hardware.calibration.stored import calibration_path, store_calibration
 from capgym.hardware.cameras import video_devices
 from capgym.hardware.cameras.latency import Movement, latency_bound
@@ -53,7 +53,7 @@ def camera(tmp_path, opened, monkeypatch):
                 time.sleep(1 / 30)
                 return self._picture()
 
-        monkeypatch.setattr("capgym.hardware.server.views.load_class", lambda *details: Own)
+        monkeypatch.setattr("capgym.hardware.server.calibrated_cameras.load_class", lambda *details: Own)
         keys = f'driver = "own"\nsize = [160, 120]\nposition = {list(PLACE)}\ntarget = {list(TARGET)}\n'
         file = robot_file(tmp_path, ARM + "".join(f"[cameras.{name}]\n{keys}" for name in pictures))
         return opened(Server(file, ANYWHERE))
@@ -268,7 +268,7 @@ def test_two_cameras_whose_pictures_have_swapped_lose_their_calibration(camera, 
     rooms = {"front": lambda: Shot(room(1)), "side": lambda: Shot(room(2))}
     camera(**rooms)
     for name, shot in rooms.items():
-        calibrate_as(RobotFile.read(tmp_path / "robot.toml"), name, view=view_of(shot().rgb))
+        calibrate_as(RobotFile.read(tmp_path / "robot.toml"), name, view=make_view(shot().rgb))
     assert not camera(**rooms).description.uncalibrated
     assert not camera(front=lambda: Shot(room(3)), side=rooms["side"]).description.uncalibrated
     swapped = camera(front=rooms["side"], side=rooms["front"])

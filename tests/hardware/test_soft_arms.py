@@ -7,7 +7,7 @@ import pytest
 
 from capgym.errors import BridgeError
 from capgym.hardware import check_bridge, clear_stop, stop
-from capgym.hardware.conformance.motion import halts
+from capgym.hardware.conformance.motion import check_halts
 from capgym.hardware.server.setpoints import Setpoints
 from tests.hardware.devices.benches import Bench
 from tests.hardware.devices.soft_arm import DROOP
@@ -79,7 +79,7 @@ def test_a_load_that_it_does_not_hold_does_not_make_it_sink_with_each_halt(bench
     arm.set(weight=12, droop=2 * arm.droop)
     play_turn(env, "move_by([0, 0.02, 0])")
     before = arm.angles.copy()
-    halts(env.remote, 0, 0.004)
+    check_halts(env.remote, 0, 0.004)
     assert arm.angles == pytest.approx(before, abs=0.005)
 
 

@@ -61,8 +61,8 @@ def test_inverse_kinematics_stops_a_joint_at_its_limit_and_the_others_make_up_fo
 
 def test_a_folded_arm_collides_with_itself_and_one_at_home_does_not():
     kinematics = Kinematics(RIG)
-    assert kinematics.collision(RIG.home) is None
-    gap, parts = kinematics.collision(np.array([0, 0.3, 0, -3.0, 0, 1.0, 0]))
+    assert kinematics.self_collision(RIG.home) is None
+    gap, parts = kinematics.self_collision(np.array([0, 0.3, 0, -3.0, 0, 1.0, 0]))
     assert gap < 0 and "arm0/" in parts
 
 

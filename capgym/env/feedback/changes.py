@@ -10,7 +10,7 @@ from capgym.env.addons import Describer
 from capgym.errors import InputError
 from capgym.primitives import Session
 from capgym.primitives.results import short_text
-from capgym.primitives.vision.changes import MOVED, Change, ChangeTracker, turn_between
+from capgym.primitives.vision.changes import MIN_MOVE_DISTANCE, Change, ChangeTracker, turn_between
 from capgym.primitives.vision.segmentation import Detection
 from capgym.robots.rig import Rig
 
@@ -81,20 +81,20 @@ def _change_text(change: Change, numbered: Sequence[Detection]) -> str:
         assert before is not None
         fate = "seems to be in the hand" if change.is_held else "cannot be seen"
         return f"{_object_name(before)} has left its place, and {fate}"
-    place = _place_text(after, change.support, numbered)
+    place = _place_text(after, change.resting_on, numbered)
     if before is None:
         return f"something {after.color}, which may be a part, has come into view at {place}"
 
     distance = math.dist(before.box.centre, after.box.centre)
     degrees = math.degrees(turn_between(before, after))
-    if distance < MOVED and not degrees:
+    if distance < MIN_MOVE_DISTANCE and not degrees:
         return f"{_object_name(before)} is back in its place"
     old_height = before.box.size[2]
     new_height = after.box.size[2]
-    has_tipped = max(old_height, new_height) > TIPPED_HEIGHT_RATIO * min(old_height, new_height) + MOVED
+    has_tipped = max(old_height, new_height) > TIPPED_HEIGHT_RATIO * min(old_height, new_height) + MIN_MOVE_DISTANCE
     rotation = ""
     # An object that lies in or on another may only seem to have another height.
-    if has_tipped and not change.support:
+    if has_tipped and not change.resting_on:
         rotation = f" is now {new_height * 100:.0f} cm tall and not {old_height * 100:.0f}, and"
     elif degrees:
         rotation = f" turned {abs(degrees):.0f} degrees and"
@@ -106,7 +106,7 @@ def _place_text(detection: Detection, support: Detection | None, numbered: Seque
     place = short_text(detection.box.centre) + _number_text(detection, numbered)
     if support is None:
         return place
-    is_inside = detection.box.low[2] < support.box.high[2] - 2 * MOVED
+    is_inside = detection.box.low[2] < support.box.high[2] - 2 * MIN_MOVE_DISTANCE
     relation = "is in" if is_inside else "rests on"
     return f"{place}, and now {relation} the {support.color} one{_number_text(support, numbered)}"
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from capgym.primitives.pixels import SCALE, PixelConvention
+from capgym.primitives.pixels import SCALED_RANGE, PixelConvention
 from capgym.primitives.vision.segmentation import Detection
 from capgym.robots.pose import Array
 
@@ -42,7 +42,7 @@ def with_marks(rgb: Array, detections: Sequence[Detection], pixels: PixelConvent
     occupied = (picture != rgb).any(axis=2).astype(np.uint8)
     for detection in detections:
         _draw_outline(picture, rgb, detection)
-        occupied[detection.part.v, detection.part.u] = 1
+        occupied[detection.region.v, detection.region.u] = 1
     for number, detection in enumerate(detections):
         _draw_number(picture, occupied, str(number), detection.pixel, NUMBER_ENLARGEMENT * font_scale)
     return picture
@@ -50,8 +50,8 @@ def with_marks(rgb: Array, detections: Sequence[Detection], pixels: PixelConvent
 
 def _draw_outline(picture: Array, rgb: Array, detection: Detection) -> None:
     """Outline the largest visible piece of an object, in a shade that stands out against it."""
-    rows = detection.part.v
-    columns = detection.part.u
+    rows = detection.region.v
+    columns = detection.region.u
     mask = np.zeros(rgb.shape[:2], np.uint8)
     mask[rows, columns] = 1
     outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
@@ -84,10 +84,10 @@ def _draw_axis(picture: Array, axis: str, pixels: PixelConvention, font_scale: f
     # In this view of the picture the axis runs along the rows, whichever axis it is.
     view = picture if axis == "u" else picture.swapaxes(0, 1)
     side = view.shape[1]
-    span = SCALE if pixels.scaled else side
+    span = SCALED_RANGE if pixels.scaled else side
     step = next(step for step in TICK_STEPS if span / step <= max_ticks)
     for value in range(step, span, step):
-        position = round(value * side / SCALE - 0.5) if pixels.scaled else value
+        position = round(value * side / SCALED_RANGE - 0.5) if pixels.scaled else value
         # Both edges get ticks, since the far one is nearer to half of the picture.
         for edge in (view[:tick_length], view[-tick_length:]):
             edge[:, position - 1 : position + 2] = BLACK

@@ -9,7 +9,7 @@ from capgym.primitives.results import short_text
 from capgym.robots.guards import Guard
 from capgym.robots.pose import Array
 from capgym.robots.rig import Rig
-from capgym.robots.sim.depth_noise import GRAIN
+from capgym.robots.sim.depth_noise import PIXEL_NOISE
 
 _CONVENTIONS = """\
 # Conventions
@@ -90,7 +90,7 @@ def _describe_pixels(rig: Rig, image_size: int, pixels: PixelConvention) -> str:
 def _describe_noise(level: float) -> str:
     if not level:
         return ""
-    return f"- Depth is noisy, by about {level * GRAIN * 1000:.2g} mm at a range of 1 m, and has holes.\n"
+    return f"- Depth is noisy, by about {level * PIXEL_NOISE * 1000:.2g} mm at a range of 1 m, and has holes.\n"
 
 
 def _describe_sides(rig: Rig) -> str:

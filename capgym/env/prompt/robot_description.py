@@ -4,7 +4,7 @@ import math
 
 from capgym.primitives.results import short_text
 from capgym.robots.arm_model import ArmModel, Gripper, Hand
-from capgym.robots.kinematics import FULL_FREEDOM
+from capgym.robots.kinematics import FULL_POSE_JOINTS
 from capgym.robots.rig import Rig
 
 MIN_OVERHANG = 0.005
@@ -69,7 +69,7 @@ def _describe_arm(model: ArmModel, fingers_start_open: bool) -> str:
         f"A {model.name} arm with {len(model.links)} joints. Pointing down just above the table, it reaches from "
         f"about {nearest:g} to {farthest:g} from its base; higher up or tilted it may reach less."
     )
-    if len(model.links) < FULL_FREEDOM:
+    if len(model.links) < FULL_POSE_JOINTS:
         text += (
             " Where it cannot hold an orientation, such as straight down when high up, it tilts the hand and says so."
         )

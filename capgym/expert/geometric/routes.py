@@ -9,7 +9,7 @@ import numpy as np
 from capgym.expert.geometric.rests import UP
 from capgym.expert.geometric.rough import Turn, plus, vector, whole_centimetres
 from capgym.expert.geometric.trial import Trial
-from capgym.primitives.arm import SPEED
+from capgym.primitives.arm import DEFAULT_SPEED
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.paths import Path, line
 from capgym.robots.planner import MotionPlan, plan_joints, plan_lines, plan_paths
@@ -93,9 +93,9 @@ class Router:
         """The joints at the end, or None if the way is barred."""
         self.kinematics.set_widths([load.width])
         if isinstance(to, Path):
-            return self._check(plan_paths(self.kinematics, joints, {0: to}, SPEED), load, gap)
+            return self._check(plan_paths(self.kinematics, joints, {0: to}, DEFAULT_SPEED), load, gap)
         ends = {0: (self.kinematics.pose(0, joints), to)}
-        end = self._check(plan_lines(self.kinematics, joints, ends, SPEED), load, gap)
+        end = self._check(plan_lines(self.kinematics, joints, ends, DEFAULT_SPEED), load, gap)
         # The code will aim a few millimetres off, which must still be in reach.
         beyond = to.shifted(unit(to.position) * SPARE_REACH)
         return None if end is None or self.kinematics.solve(0, beyond, end) is None else end
@@ -147,7 +147,10 @@ class Router:
                     break
                 there, lines, step = moved, [*lines, f"move_by({vector(step)})"], UP * 0.1
                 fallback = fallback or lines
-                if self._check(plan_joints(self.kinematics, there, 0, self._rig.home, SPEED), load, 0.003) is not None:
+                if (
+                    self._check(plan_joints(self.kinematics, there, 0, self._rig.home, DEFAULT_SPEED), load, 0.003)
+                    is not None
+                ):
                     return [*lines, "home()"]
         return fallback
 

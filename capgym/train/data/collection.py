@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from capgym.agents import FileAgent
-from capgym.agents.chat import DEFAULT_PROMPT, MANUAL
+from capgym.agents.chat import DEFAULT_PROMPT, MANUAL_PLACEHOLDER
 from capgym.agents.conversation import observation_text, picture_label
 from capgym.bench.benchmark import Progress, run_benchmark
 from capgym.bench.config import BenchmarkConfig
@@ -141,7 +141,7 @@ def _write_conversations(
 def _conversation_row(episode: Episode, prompt: str, has_images: bool) -> dict[str, Any]:
     """Return the conversation that a chat agent with this prompt would have had in the episode, as a JSON object."""
     builder = _RowBuilder(episode, has_images)
-    system_text = prompt.replace(MANUAL, episode.prompt)
+    system_text = prompt.replace(MANUAL_PLACEHOLDER, episode.prompt)
     if system_text.strip():
         builder.add_message("system", system_text)
     asks_for_code_blocks = "```" in prompt

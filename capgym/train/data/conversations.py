@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from capgym.agents.conversation import KEEP_IMAGES, picture_label
+from capgym.agents.conversation import DEFAULT_KEEP_IMAGES, picture_label
 from capgym.errors import InputError
 
 SFT_FILE = "sft.jsonl"
@@ -83,7 +83,7 @@ class ConversationRow(msgspec.Struct):
         """Return the turn of one reply. As in a chat agent, only the latest observations keep their pictures."""
         history = self.messages[:reply_index]
         observation_indices = [index for index, message in enumerate(history) if message.role == "user"]
-        recent_indices = observation_indices[-KEEP_IMAGES:]
+        recent_indices = observation_indices[-DEFAULT_KEEP_IMAGES:]
         remaining_files = iter(self.images or ())
         kept_files = []
         chat_messages = []

@@ -14,19 +14,19 @@ import cv2
 import numpy as np
 
 from capgym.errors import DriverError
-from capgym.hardware.calibration.recognition import device_digest, doubts, view_of
+from capgym.hardware.calibration.recognition import device_digest, find_mismatched_calibrations, make_view
 from capgym.hardware.calibration.stored import Calibration
 from capgym.hardware.cameras.camera import CameraDriver, Shot
 from capgym.hardware.cameras.conventions import check_intrinsics
 from capgym.hardware.cameras.latency import Movement
-from capgym.hardware.cameras.stream import Stream
+from capgym.hardware.cameras.stream import CameraStream
 from capgym.hardware.driver import Driver
 from capgym.hardware.plugins import CAMERA_DRIVERS, load_class
 from capgym.hardware.robot_file import CameraEntry, RobotFile
 from capgym.robots.camera import Intrinsics
 from capgym.robots.pose import Array
 
-SIMULATED_SIZE = 512
+SIMULATED_IMAGE_SIZE = 512
 """A simulated camera with no intrinsics of its own renders a square of this many pixels a side."""
 FIRST_PICTURE_TIMEOUT = 10.0
 """A camera gets this many seconds to start."""
@@ -46,7 +46,7 @@ class CalibratedCameras:
     def __init__(self, robot: RobotFile, driver: Driver, log: Callable[[str], None], cleanup: ExitStack) -> None:
         """Open the robot file's cameras, which `cleanup` closes, and wait for a first picture from each."""
         self._driver = driver
-        self._streams: dict[str, Stream] = {}
+        self._streams: dict[str, CameraStream] = {}
         self._undistortion_maps: dict[str, tuple[Array, Array]] = {}
         self.rig = driver.rig
         self.uncalibrated: list[str] = []
@@ -58,7 +58,7 @@ class CalibratedCameras:
             if driver.simulated and not senses_depth:
                 # It stands for a webcam, which does not know its own lens.
                 self.unknown_lenses.append(name)
-            self._update_rig(name, self.rig.intrinsics(name, SIMULATED_SIZE), senses_depth)
+            self._update_rig(name, self.rig.intrinsics(name, SIMULATED_IMAGE_SIZE), senses_depth)
         if driver.simulated:
             _check_camera_keys(robot.cameras)
         else:
@@ -67,7 +67,7 @@ class CalibratedCameras:
 
     def intrinsics(self, name: str) -> Intrinsics:
         """Return the intrinsics of a camera's pictures."""
-        return self.rig.intrinsics(name, SIMULATED_SIZE)
+        return self.rig.intrinsics(name, SIMULATED_IMAGE_SIZE)
 
     def take_picture(self, name: str, movements: Sequence[Movement], raw: bool) -> Shot:
         """Return a picture that was exposed after the arm's last movement. `raw` leaves the lens's distortion in."""
@@ -96,7 +96,7 @@ class CalibratedCameras:
         """Open each camera, and begin to read it in the background."""
         for entry in entries:
             driver_class = load_class(entry.section, "driver", CAMERA_DRIVERS, CameraDriver)
-            stream = Stream(entry.name, driver_class(entry))
+            stream = CameraStream(entry.name, driver_class(entry))
             self._streams[entry.name] = stream
             cleanup.callback(stream.close)
             self.devices[entry.name] = device_digest(stream.driver.device_id)
@@ -104,8 +104,8 @@ class CalibratedCameras:
     def _apply_calibrations(self, entries: Sequence[CameraEntry], log: Callable[[str], None]) -> None:
         """Set each camera up from its first picture, and from its calibration unless that seems to be another's."""
         first_shots = {name: stream.take((), FIRST_PICTURE_TIMEOUT) for name, stream in self._streams.items()}
-        thumbnails = {name: view_of(shot.rgb) for name, shot in first_shots.items()}
-        distrust_reasons = doubts(entries, self.devices, thumbnails)
+        thumbnails = {name: make_view(shot.rgb) for name, shot in first_shots.items()}
+        distrust_reasons = find_mismatched_calibrations(entries, self.devices, thumbnails)
         for entry in entries:
             calibration = entry.calibration
             if entry.name in distrust_reasons:
@@ -152,7 +152,7 @@ class CalibratedCameras:
             try:
                 check_intrinsics(stream.driver.intrinsics, width, height)
             except DriverError as error:
-                raise stream.unusable(str(error)) from None
+                raise stream.unusable_error(str(error)) from None
 
     def _update_rig(self, name: str, intrinsics: Intrinsics, senses_depth: bool) -> None:
         """Replace `rig` with a copy in which one camera, fixed or on a hand, has these properties."""

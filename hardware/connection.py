@@ -17,7 +17,7 @@ from capgym.errors import BridgeError, InputError
 from capgym.hardware import protocol
 from capgym.hardware.addresses import Address
 from capgym.hardware.keys import KeyPair, read_client_keys
-from capgym.hardware.protocol import RefusedError, Reply, Request
+from capgym.hardware.protocol import BridgeRequest, RefusedError, Reply
 from capgym.hardware.tokens import read_token
 
 ReplyT = TypeVar("ReplyT", bound=Reply)
@@ -33,15 +33,15 @@ _HEADER_DECODER = msgspec.msgpack.Decoder(protocol.Header)
 _REPLY_DECODER = msgspec.msgpack.Decoder(protocol.AnyReply)
 
 
-class Link:
+class Connection:
     """This is a connection to one of a bridge's two ports, which any thread may use.
 
     A request runs at most once, and is never queued for a server that is not there.
 
     Attributes:
         address: The port that it is connected to.
-        boot: The id of the server's present run, or "" before the first reply. A reply with another id is an error.
-        seen: The server's clock in the latest reply, in seconds.
+        boot_id: The id of the server's present run, or "" before the first reply. A reply with another id is an error.
+        server_clock: The server's clock in the latest reply, in seconds.
         token: The secret that a server without keys asks for, or "" until one has asked.
     """
 
@@ -50,14 +50,14 @@ class Link:
         if keys is None and not address.is_loopback:
             raise InputError(f"{address} is on another machine, so it needs --keys: the folder made for this client.")
         self.address = address
-        self.boot = ""
-        self.seen = 0.0
+        self.boot_id = ""
+        self.server_clock = 0.0
         self.token = ""
         self._lock = threading.RLock()
         self._request_ids = itertools.count(1)
         self._socket = _connect(address, keys)
 
-    def ask(self, request: Request, reply_type: type[ReplyT], timeout: float = REPLY_TIMEOUT) -> ReplyT:
+    def ask(self, request: BridgeRequest, reply_type: type[ReplyT], timeout: float = REPLY_TIMEOUT) -> ReplyT:
         """Send a request, and return its reply. If the server asks for its token, read that and send the request again.
 
         Raises:
@@ -75,7 +75,7 @@ class Link:
             raise BridgeError(f"The bridge at {self.address} answered with a {type(reply).__name__}.")
         return reply
 
-    def exchange(self, request: Request, timeout: float = REPLY_TIMEOUT) -> Reply:
+    def exchange(self, request: BridgeRequest, timeout: float = REPLY_TIMEOUT) -> Reply:
         """Send a request once, and return whatever the server replies, even if that is a refusal."""
         with self._lock:
             request_id = next(self._request_ids)
@@ -90,10 +90,10 @@ class Link:
             # Late replies to earlier requests, which timed out, are skipped.
             while reply.id not in (request_id, UNREAD_REQUEST_ID):
                 reply = self._receive(deadline, timeout)
-            if self.boot and reply.boot != self.boot:
+            if self.boot_id and reply.boot != self.boot_id:
                 raise BridgeError(f"The bridge at {self.address} has been restarted. Nothing from before was run.")
-            self.boot = reply.boot
-            self.seen = reply.clock
+            self.boot_id = reply.boot
+            self.server_clock = reply.clock
         return reply
 
     def close(self) -> None:
@@ -128,7 +128,7 @@ class Link:
         if self._socket.poll(milliseconds_left, event):
             return
         problem = f"The bridge at {self.address} has not answered in {timeout:g} s."
-        has_ever_answered = bool(self.boot)
+        has_ever_answered = bool(self.boot_id)
         if not has_ever_answered:
             problem += " Is `capgym bridge serve` running there, and do the keys match?"
         raise BridgeError(problem)
