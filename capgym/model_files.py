@@ -41,7 +41,7 @@ def digest_files(files: Iterable[Path]) -> str:
     return digest.hexdigest()[:DIGEST_LENGTH]
 
 
-def weights_of(model: str | os.PathLike[str]) -> str:
+def model_identity(model: str | os.PathLike[str]) -> str:
     """Return a model's identity, which is a digest of its folder's files, or its name on the Hub with its commit.
 
     The identity covers the weights, the configuration, the tokenizer, the processor and the chat template. An adapter's
@@ -59,7 +59,7 @@ def weights_of(model: str | os.PathLike[str]) -> str:
         cause = " ".join(str(error).split())
         raise InputError(f'Cannot load the model "{model}": {cause[:MAX_CAUSE_CHARACTERS]}') from error
     if base:
-        return f"{identity} on {weights_of(base)}"
+        return f"{identity} on {model_identity(base)}"
     return identity
 
 
@@ -79,7 +79,7 @@ def adapter_base(name: str) -> str | None:
     return str(base)
 
 
-def load_whole(model_class: Any, name: str, **keywords: Any) -> Any:
+def load_strictly(model_class: Any, name: str, **keywords: Any) -> Any:
     """Load a model with `model_class.from_pretrained`, which is given the `keywords`, and check all of its tensors.
 
     Raises:

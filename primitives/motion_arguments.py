@@ -13,7 +13,9 @@ MAX_WAYPOINTS = 1000
 
 def _to_compliance(value: Any) -> Compliance:
     """Return the compliance for one linear value, one for each of x, y and z, or those and three angular ones."""
-    expected = f"1 or 3 numbers from 0 to {MAX_COMPLIANCE[0]:g} m/N, or 6 with the last 3 up to {MAX_COMPLIANCE[3]:g} rad per N·m"
+    max_linear = MAX_COMPLIANCE[0]
+    max_angular = MAX_COMPLIANCE[3]
+    expected = f"1 or 3 numbers from 0 to {max_linear:g} m/N, or 6 with the last 3 up to {max_angular:g} rad per N·m"
     values = finite_array(value, expected, (), (3,), (6,))
     if (values < 0).any() or (values > MAX_COMPLIANCE[: values.size]).any():
         raise MismatchError(expected)

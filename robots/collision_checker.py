@@ -7,6 +7,7 @@ obstacle further than it may.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -20,6 +21,13 @@ _ROBOT_BIT = 1
 _OBSTACLE_BIT = 2
 _ARENA_BYTES = 8 << 20
 """MuJoCo gets this much working memory for its contacts."""
+
+
+class Penetration(NamedTuple):
+    """This names a part of the robot, and the keep-out box that it is in. With no box, it is in the table."""
+
+    part: str
+    box: str | None
 
 
 class WorkspaceCollisionChecker:
@@ -54,7 +62,16 @@ class WorkspaceCollisionChecker:
             self._data.qpos[fingers] = width / 2
 
     def breach(self, joints: Array, slack: float = 0.0, min_retreat: float = 0.0) -> str | None:
-        """Describe the first part that is too deep in an obstacle in this configuration, or return None if none is.
+        """Say why a motion to this configuration is refused, or return None if it is not. See `penetration`."""
+        penetration = self.penetration(joints, slack, min_retreat)
+        if penetration is None:
+            return None
+        if penetration.box is None:
+            return f"{penetration.part} would go into the table"
+        return f'{penetration.part} would be in the keep-out box "{penetration.box}"'
+
+    def penetration(self, joints: Array, slack: float = 0.0, min_retreat: float = 0.0) -> Penetration | None:
+        """Return the first part that is too deep in an obstacle in this configuration, or None if none is.
 
         Args:
             slack: The metres by which a part may be deeper than is otherwise allowed.
@@ -65,20 +82,19 @@ class WorkspaceCollisionChecker:
             start_depth = self._start_depths.get((obstacle, body), 0.0)
             allowed_depth = max(start_depth - min_retreat, 0.0) + slack
             if depth > allowed_depth:
-                return self._describe_breach(obstacle, body)
+                return self._name_penetration(obstacle, body)
         return None
 
     def deepest_penetration(self, joints: Array) -> float:
         """Return the deepest penetration of any part into any obstacle, in metres, or 0 if there is none."""
         return max(self._penetration_depths(joints).values(), default=0.0)
 
-    def _describe_breach(self, obstacle: int, body: int) -> str:
+    def _name_penetration(self, obstacle: int, body: int) -> Penetration:
         part_name = self._model.body(body).name.replace("_", " ")
         if obstacle == self._table_geom:
-            return f"{part_name} would go into the table"
+            return Penetration(part_name, box=None)
         box_index = int(self._model.geom(obstacle).name)
-        box_name = self._workspace.keep_out[box_index].name
-        return f'{part_name} would be in the keep-out box "{box_name}"'
+        return Penetration(part_name, self._workspace.keep_out[box_index].name)
 
     def _penetration_depths(self, joints: Array) -> dict[tuple[int, int], float]:
         """Return the metres of penetration for each pair of an obstacle's geom and a robot's body that overlap.

@@ -40,7 +40,7 @@ class Job:
         starts: The number of each task's initial states, or None if they are not a fixed list.
         options: The env's options, in which any path is absolute.
         primitives: The user's primitives, and the absolute paths of files of them.
-        players: The agent and the add-ons. They stay pickled, so that each episode in flight gets a copy.
+        pickled_policy: The agent and the add-ons. They stay pickled, so that each episode in flight gets a copy.
         files: The contents of the user's files, by absolute path.
         file_digests: A digest of each of those files that is no task's code, and of each of the user's objects. Their
             names here are the same wherever the files lie.
@@ -55,7 +55,7 @@ class Job:
     starts: dict[str, int | None]
     options: Options
     primitives: tuple[PrimitiveSource, ...]
-    players: bytes
+    pickled_policy: bytes
     files: dict[str, bytes]
     file_digests: dict[str, str]
     sources: tuple[str, ...]
@@ -126,7 +126,7 @@ def make_job(
 
     # A worker loads an agent's file from its own copy, so only its name is sent.
     sent_agent = f"{agent.file}:{agent.name}" if isinstance(agent, FileAgent) else agent
-    players = pickled((sent_agent, env.addons))
+    pickled_policy = pickled((sent_agent, env.addons))
     return Job(
         tasks=task_list.sources,
         task_digests=task_list.digests,
@@ -134,7 +134,7 @@ def make_job(
         starts=task_list.starts,
         options=options,
         primitives=primitives,
-        players=players,
+        pickled_policy=pickled_policy,
         files=files.contents,
         file_digests=file_digests | _object_digests(agent, env.addons, primitives),
         sources=tuple(str(path) for path in (*task_list.files, *inputs) if path.is_file()),

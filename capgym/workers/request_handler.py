@@ -41,7 +41,7 @@ class _EpisodeSlot:
     """
 
     def __init__(self, job: Job) -> None:
-        agent, self.addons = pickle.loads(job.players)
+        agent, self.addons = pickle.loads(job.pickled_policy)
         self._agent_source: AgentSource = FileAgent(job.local_path(agent)) if isinstance(agent, str) else agent
         self.envs: dict[tuple[str, str], CodeEnv] = {}
         """These are the envs that have been made, by task and renderer."""

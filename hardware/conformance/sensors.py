@@ -87,11 +87,10 @@ def _describe_limit_violation(robot: Robot) -> str | None:
     workspace_without_table = replace(rig.workspace, table_depth=None)
     collision_checker = WorkspaceCollisionChecker(Rig(rig.arms, (), workspace_without_table))
     collision_checker.set_widths([state.gripper.width if state.gripper else 0.0 for state in states])
-    collision = collision_checker.breach(all_joints(robot))
-    if not collision:
+    penetration = collision_checker.penetration(all_joints(robot))
+    if penetration is None:
         return None
-    # The checker words its answer for a motion that is only planned.
-    return collision.replace("would be", "is")
+    return f'{penetration.part} is in the keep-out box "{penetration.box}"'
 
 
 def _rounded(values: Array, decimals: int) -> list[float]:

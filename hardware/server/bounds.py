@@ -43,24 +43,24 @@ class MotionBounds:
         starts_in_obstacle = collision_checker.breach(start_joints, min_retreat=math.inf)
         self._obstacle_tolerance = PATH_TOLERANCE if starts_in_obstacle else 0.0
 
-    def breach(self, joints: Array, tolerance: float = 0.0, required_retreat: float = 0.0) -> str | None:
+    def breach(self, joints: Array, tolerance: float = 0.0, min_retreat: float = 0.0) -> str | None:
         """Describe the first breach that is too deep at these joints, or return None if there is none.
 
         Args:
             joints: The angles of all the rig's joints.
             tolerance: The metres by which any breach may be deeper than it otherwise could.
-            required_retreat: The metres by which a breach from the start must have shrunk. With infinity, the start
+            min_retreat: The metres by which a breach from the start must have shrunk. With infinity, the start
                 excuses nothing.
         """
         for arm, start_excess in self._start_excesses.items():
-            allowed_excess = max(start_excess - required_retreat, 0) + PATH_TOLERANCE + tolerance
+            allowed_excess = max(start_excess - min_retreat, 0) + PATH_TOLERANCE + tolerance
             if _workspace_excess(self._kinematics, arm, joints) > allowed_excess:
                 return f"the hand would be outside the workspace ({self._workspace}, in metres)"
         gap, parts = self._kinematics.self_collision(joints) or (0.0, "")
-        allowed_overlap = max(self._start_overlap - required_retreat, 0) + PATH_TOLERANCE + tolerance
+        allowed_overlap = max(self._start_overlap - min_retreat, 0) + PATH_TOLERANCE + tolerance
         if -gap > allowed_overlap:
             return f"{parts} would collide"
-        return self._collision_checker.breach(joints, self._obstacle_tolerance + tolerance, required_retreat)
+        return self._collision_checker.breach(joints, self._obstacle_tolerance + tolerance, min_retreat)
 
 
 class BoundsWatchdog:

@@ -62,7 +62,7 @@ def check_motion_command(
         _check_hand_speed(kinematics, arm, setpoints)
     bounds = MotionBounds(kinematics, collision_checker, arms, reading.joints, reading)
     if command.compliance:
-        breach = bounds.breach(reading.joints, required_retreat=math.inf)
+        breach = bounds.breach(reading.joints, min_retreat=math.inf)
         if breach:
             raise RefusedError("bounds", f"{breach} as it is now, and may only be moved out, with no compliance")
     _check_bounds(bounds, setpoints)
@@ -154,7 +154,7 @@ def _check_bounds(bounds: MotionBounds, setpoints: Array) -> None:
         breach = bounds.breach(joints)
         if breach:
             raise RefusedError("bounds", breach)
-    breach = bounds.breach(setpoints[-1], required_retreat=MIN_RETREAT)
+    breach = bounds.breach(setpoints[-1], min_retreat=MIN_RETREAT)
     if breach:
         raise RefusedError("bounds", f"{breach} as it is now, and may only be moved out")
 

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from capgym.errors import InputError, MissingExtraError, ModelSetupError
-from capgym.model_files import load_whole, weights_of
+from capgym.model_files import load_strictly, model_identity
 from capgym.primitives.vision.prompted import BACKGROUND_SHARE
 from capgym.robots.pose import Array
 
@@ -106,7 +106,7 @@ class _LoadedModel:
 def _weights_identity(name: str) -> str:
     """Return what identifies the model's weights. It is found once in a process, as the weights are loaded once."""
     try:
-        return weights_of(name)
+        return model_identity(name)
     except InputError as error:
         raise _setup_error(name, error.__cause__) from error
 
@@ -126,7 +126,7 @@ def _load(name: str, size: int) -> _LoadedModel:
         config = transformers.Sam2Config.from_dict(stored_config)
         config.prompt_encoder_config.image_size = size
         config.vision_config.backbone_feature_sizes = [[size // stride, size // stride] for stride in FEATURE_STRIDES]
-        model = load_whole(transformers.Sam2Model, name, config=config, dtype=torch.float32)
+        model = load_strictly(transformers.Sam2Model, name, config=config, dtype=torch.float32)
     except (OSError, ValueError) as error:
         raise _setup_error(name, error) from error
     device = "cuda" if torch.cuda.is_available() else "cpu"

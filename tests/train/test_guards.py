@@ -31,7 +31,7 @@ def test_a_card_gives_only_the_options_of_the_interface(tmp_path):
         ({"scenes": 300}, "1024 at most"),
         ({"lora": -1}, "rank must"),
         ({"seeds": []}, "at least one seed"),
-        ({"workers": 2, "scheduler": "no address"}, "Leave out workers"),
+        ({"workers": -1}, "workers must be"),
     ],
 )
 def test_rl_refuses_bad_settings_before_it_touches_the_folder(tmp_path, settings, words):

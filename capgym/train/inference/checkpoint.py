@@ -9,7 +9,7 @@ import msgspec
 
 from capgym.agents import AgentInfo
 from capgym.errors import InputError
-from capgym.model_files import weights_of
+from capgym.model_files import model_identity
 from capgym.train.card import Card
 from capgym.train.inference.chat_model import ChatModel
 from capgym.train.inference.policy_server import PolicyServer
@@ -66,7 +66,7 @@ class Checkpoint(ServedAgent):
             prompt = card.prompt
 
         recorded_settings = {
-            "weights": weights_of(name),
+            "weights": model_identity(name),
             "temperature": temperature,
             "max_tokens": max_tokens,
             "prompt": prompt,

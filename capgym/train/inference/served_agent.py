@@ -42,7 +42,7 @@ class ServedAgent(ChatAgent):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the client, so that a worker gets a plain `ServedAgent` even from a subclass that has a model."""
-        return ServedAgent, (self._model.base_url, self._template, self._model.images, self._info)
+        return ServedAgent, (self._config.model.base_url, self._config.prompt, self._config.model.images, self._info)
 
     def describe(self) -> AgentInfo:
         """Return the model's settings for the record, without the address, which is secret and new in each run."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from capgym.errors import InputError, MissingExtraError
-from capgym.model_files import abbreviate_names, adapter_base, check_finite, load_whole
+from capgym.model_files import abbreviate_names, adapter_base, check_finite, load_strictly
 from capgym.train.inference.torch_import import torch, transformers
 
 # A library's error message may run to pages, so it is cut to these many characters.
@@ -90,7 +90,7 @@ def _load_without_adapter(name: str, dtype: torch.dtype) -> Any:
     if is_vision_model(name):
         model_class = transformers.AutoModelForImageTextToText
     blank_sampling = transformers.GenerationConfig()
-    return load_whole(model_class, name, dtype=dtype, generation_config=blank_sampling, trust_remote_code=False)
+    return load_strictly(model_class, name, dtype=dtype, generation_config=blank_sampling, trust_remote_code=False)
 
 
 def _load_with_adapter(name: str) -> Any:

@@ -35,7 +35,7 @@ from capgym.train.trainers.rollout_collector import RolloutCollector
 from capgym.train.trainers.trainable_model import load_trainable_model
 from capgym.train.trainers.training_run import TrainingRun, process_count
 from capgym.workers.job import Job, pickled
-from capgym.workers.pools import PoolConfig, open_pool
+from capgym.workers.pools import MAX_CONCURRENCY, PoolConfig, open_pool
 from capgym.workers.requests import Pool
 
 
@@ -101,7 +101,7 @@ def train_rl(
         tasks=tuple(as_list(tasks)),
         scene_seeds=tuple(seeds),
         env=EnvConfig(Options.of(tier, **options), tuple(as_list(primitives))),
-        pool=PoolConfig(workers=workers, scheduler=scheduler or None),
+        pool=_pool_config(workers, scheduler),
         model=model,
         out=Path(out).expanduser(),
         steps=steps,
@@ -170,6 +170,15 @@ def _start_server(config: RlConfig, policy: ChatModel, trainer: TurnTrainer) -> 
 
 def _start_workers(config: RlConfig, job: Job, agent: ServedAgent) -> Pool:
     """Start workers that play with the agent. They keep all episodes of a step in flight, so that replies batch."""
-    job_with_agent = replace(job, players=pickled((agent, config.env.addons)))
+    job_with_agent = replace(job, pickled_policy=pickled((agent, config.env.addons)))
     pool_config = replace(config.pool, concurrency=config.episodes_per_step)
     return open_pool(job_with_agent, pool_config, config.episodes_per_step)
+
+
+def _pool_config(workers: int | None, scheduler: str | None) -> PoolConfig:
+    """Say where the rollouts are played. A cluster has its own workers, so with a `scheduler` ours do not count."""
+    if scheduler:
+        return PoolConfig(scheduler=scheduler)
+    if not workers:
+        return PoolConfig()
+    return PoolConfig(workers=min(workers, MAX_CONCURRENCY))

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from capgym.errors import InputError
-from capgym.model_files import DIGEST_LENGTH, weights_of
+from capgym.model_files import DIGEST_LENGTH, model_identity
 from capgym.records.splits import Seeds, with_episodes
 from capgym.tasks.catalogue import HELD_OUT
 from capgym.train.critic.forest import Critic
@@ -88,7 +88,7 @@ class RlPlan:
     def binding_settings(self, config: RlConfig, prompt: str) -> RlBindingSettings:
         """Return the settings of a run that follows this plan, with this system prompt."""
         return RlBindingSettings(
-            model=weights_of(config.model),
+            model=model_identity(config.model),
             prompt=prompt,
             files=self.job.task_digests | self.job.file_digests,
             episodes=with_episodes({}, self.scenes, {}),

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from capgym.errors import InputError
-from capgym.model_files import weights_of
+from capgym.model_files import model_identity
 from capgym.source_files import Paths, as_list
 from capgym.tasks.catalogue import HELD_OUT
 from capgym.train.card import Card
@@ -117,7 +117,7 @@ def _check_dataset(dataset: SftDataset, tell: Callable[[str], None]) -> None:
 
 def _binding_settings(config: SftConfig, dataset: SftDataset, card: Card) -> _SftBindingSettings:
     return _SftBindingSettings(
-        model=weights_of(config.model),
+        model=model_identity(config.model),
         prompt=card.prompt,
         options=card.options,
         data=dataset.digest(),
