@@ -352,6 +352,15 @@ def test_a_wrong_file_from_the_hub_is_refused(hosts, tmp_path, monkeypatch, name
     assert not (tmp_path / "cache/libero-pro" / name).exists()
 
 
+@pytest.mark.usefixtures("one_pro_suite")
+def test_a_file_that_the_hub_lists_as_too_large_is_never_asked_for(hosts, monkeypatch):
+    monkeypatch.setattr(file_cache, "MAX_FILE_BYTES", 1 << 20)
+    hosts.hub_files[HUB_FILE] = bytes(2 << 20)
+    with pytest.raises(FaultError, match=r"pruned_init is larger than 1 MiB"):
+        fetch("libero-pro")
+    assert not hosts.asked("file")
+
+
 @pytest.mark.parametrize("name", ["top/libero/libero/assets/../../../out.xml", "{folder}/out.xml"])
 def test_an_archive_with_an_unsafe_path_is_refused(hosts, tmp_path, name):
     hosts.archives[LIBERO] = archive_of(LIBERO, tarfile.TarInfo(name.format(folder=tmp_path)))

@@ -129,6 +129,7 @@ def test_a_users_own_file_is_a_task_with_drawn_starts(make):
         ("0.0 -0.02 0.05 0.05", "50 0 51 1", "line 7: .*off the table"),
         ("0.0 -0.02 0.05 0.05", "-0.66 0 -0.65 0.01", "line 7: .*the arm's base"),
         ("(:init", "(:init (On plate_1 kitchen_table_bowl_region)", "line 20: plate_1 has a place already"),
+        ("0.0 -0.02 0.05 0.05", "-0.24 0.21 -0.24 0.21", r"line \d+: found no free place for plate_1"),
         ("Kitchen_Tabletop", "Garage", "line 2: "),
     ],
 )

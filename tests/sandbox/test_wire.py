@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from capgym.sandbox.inside import messages
-from capgym.sandbox.inside.values import Packer, WireError
+from capgym.sandbox.inside.values import ArrayNode, Packer, RecordNode, Unpacker, WireError
 from capgym.sandbox.output import OutputBuffer
 
 ARRAYS = arrays.arrays(
@@ -51,6 +51,18 @@ def test_a_damaged_frame_raises_only_wire_error(value, damage, cut):
         frame[place % len(frame)] = byte
     with suppress(WireError):
         assert isinstance(value_of(bytes(frame[: len(frame) - cut])), list)
+
+
+def test_two_arrays_cannot_share_their_bytes():
+    unpacker = Unpacker(memoryview(bytes(8)))
+    assert unpacker.unpack(ArrayNode("u1", (8,), 0)).shape == (8,)
+    with pytest.raises(WireError, match="does not match"):
+        unpacker.unpack(ArrayNode("u1", (8,), 0))
+
+
+def test_a_record_cannot_bring_a_private_field():
+    with pytest.raises(WireError, match="underscore"):
+        Unpacker(memoryview(b"")).unpack(RecordNode("Grasp", "", {"_fields": 1}, True))
 
 
 def test_a_value_that_contains_itself_is_refused():
