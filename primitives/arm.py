@@ -15,8 +15,9 @@ from capgym.primitives.results import short_text
 from capgym.robots.arm_model import Gripper
 from capgym.robots.guards import Compliance, Guard
 from capgym.robots.kinematics import Kinematics, read_joints
+from capgym.robots.motion_checker import Refusal
 from capgym.robots.paths import Path
-from capgym.robots.planner import MotionPlan, Refusal, plan_joints, plan_lines, plan_paths
+from capgym.robots.planner import MotionPlan, plan_joints, plan_lines, plan_paths
 from capgym.robots.pose import Array, Pose, canonical, norm
 from capgym.robots.robot import ArmState, Robot, Status, Trajectory
 

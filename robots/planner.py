@@ -15,12 +15,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.kinematics import Kinematics
+from capgym.robots.motion_checker import (
+    MotionChecker,
+    Refusal,
+    format_vector,
+)
 from capgym.robots.paths import TURN_RADIUS, Path, line
 from capgym.robots.pose import Array, Pose, norm
 from capgym.robots.rig import Rig
-from capgym.robots.robot import Status, Trajectory
+from capgym.robots.robot import Trajectory
 from capgym.robots.time_parameterization import time_parameterize
 
 KNOT_SPACING = 0.03
@@ -41,22 +45,8 @@ MAX_LENGTH = 30.0
 """One path may be this many metres long, which bounds the time that is spent planning it."""
 SPEED_SHARE = 0.95
 """Plans use this share of the rig's top speed, since between two knots the hand may be a little faster than average."""
-OBSTACLE_MARGIN = 0.002
-"""Plans keep this many metres from the table and the keep-out boxes, so an arm that ends a little off is clear."""
-BOUNDS_TOLERANCE = 1e-9
-"""The tool point may get this many metres further outside the workspace than it starts, which allows for rounding."""
-COLLISION_TOLERANCE = 1e-4
-"""A collision may get this many metres deeper than it is at the start, so that an arm which touches can still move."""
 NEAR_LIMIT = 0.02
 """A joint that is within this many radians of its limit is named as the reason why a pose cannot be reached."""
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """This says why a motion cannot be made, as a status and as words for the policy."""
-
-    status: Status
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -81,7 +71,7 @@ def plan_paths(
     """
     length = max(path.length for path in paths.values())
     speed = min(speed, SPEED_SHARE * kinematics.rig.max_speed)
-    checker = _MotionChecker(kinematics, start, tuple(paths))
+    checker = MotionChecker(kinematics, start, tuple(paths))
     if not partial:
         refusal = checker.check_path_ends(paths) or _check_length(length, speed)
         if refusal:
@@ -131,7 +121,7 @@ def plan_joints(kinematics: Kinematics, start: Array, arm: int, target: Array, s
     end[rig.joint_slices[arm]] = target
     knot_count = math.ceil(abs(end - start).max() / JOINT_KNOT_SPACING) + 2
     knots = np.linspace(start, end, knot_count)
-    checker = _MotionChecker(kinematics, start, (arm,))
+    checker = MotionChecker(kinematics, start, (arm,))
     poses = [kinematics.pose(arm, joints) for joints in knots]
     for joints, pose in zip(knots[1:], poses[1:], strict=True):
         refusal = checker.check_bounds(arm, pose.position) or checker.check_collisions(joints)
@@ -153,56 +143,6 @@ def plan_joints(kinematics: Kinematics, start: Array, arm: int, target: Array, s
     return MotionPlan(Trajectory((arm,), time_parameterize(rig, distances, knots, heights, speed)))
 
 
-class _MotionChecker:
-    """This checks the poses and joint configurations of one motion.
-
-    An arm that starts out of bounds or in collision may still move, as long as that gets no worse.
-    """
-
-    def __init__(self, kinematics: Kinematics, start: Array, arms: tuple[int, ...]) -> None:
-        self.kinematics = kinematics
-        self._workspace = kinematics.rig.workspace
-        self._start_excess = {
-            arm: self._workspace.distance_outside(kinematics.pose(arm, start).position) for arm in arms
-        }
-        self._start_gap = math.inf
-        self_collision = kinematics.self_collision(start)
-        if self_collision:
-            self._start_gap, _ = self_collision
-        self._collision_checker = None
-        if self._workspace.has_obstacles:
-            self._collision_checker = WorkspaceCollisionChecker(kinematics.rig, OBSTACLE_MARGIN)
-            self._collision_checker.begin(start, kinematics.widths)
-
-    def check_bounds(self, arm: int, position: Array) -> Refusal | None:
-        """Refuse a position of the tool point that is further outside the workspace than the arm starts."""
-        if self._workspace.distance_outside(position) <= self._start_excess[arm] + BOUNDS_TOLERANCE:
-            return None
-        reason = f"position {_format_vector(position)} is outside the workspace ({self._workspace}, in metres)"
-        return Refusal("out_of_bounds", reason)
-
-    def check_path_ends(self, paths: Mapping[int, Path]) -> Refusal | None:
-        """Refuse the first path that ends out of bounds."""
-        for arm, path in paths.items():
-            refusal = self.check_bounds(arm, path.at(1.0).position)
-            if refusal:
-                return refusal
-        return None
-
-    def check_collisions(self, joints: Array) -> Refusal | None:
-        """Refuse a configuration in which the rig collides with itself, the table or a keep-out box."""
-        self_collision = self.kinematics.self_collision(joints)
-        if self_collision is not None:
-            gap, part_names = self_collision
-            if gap < self._start_gap - COLLISION_TOLERANCE:
-                return Refusal("unreachable", f"{part_names} would collide")
-        if self._collision_checker:
-            breach = self._collision_checker.breach(joints, slack=COLLISION_TOLERANCE)
-            if breach:
-                return Refusal("out_of_bounds", breach)
-        return None
-
-
 @dataclass(frozen=True)
 class _SolvedPaths:
     """These are the samples of the paths that the arms can reach, from the start on.
@@ -220,7 +160,7 @@ class _SolvedPaths:
     refusal: Refusal | None
 
 
-def _solve_paths(checker: _MotionChecker, start: Array, paths: Mapping[int, Path], length: float) -> _SolvedPaths:
+def _solve_paths(checker: MotionChecker, start: Array, paths: Mapping[int, Path], length: float) -> _SolvedPaths:
     """Solve inverse kinematics along the paths for as far as the arms can go, and halve each step that fails."""
     # This is a stack, with the next sample last.
     pending = _sample_fractions(paths, length)[::-1]
@@ -261,7 +201,7 @@ def _sample_fractions(paths: Mapping[int, Path], length: float) -> list[float]:
 
 
 def _solve_knot(
-    checker: _MotionChecker, targets: Mapping[int, Pose], last_knot: Array, expected_change: Array, distance: float
+    checker: MotionChecker, targets: Mapping[int, Pose], last_knot: Array, expected_change: Array, distance: float
 ) -> Array | Refusal:
     """Return joint angles near `last_knot + expected_change` that put each arm at its target, `distance` metres on."""
     kinematics = checker.kinematics
@@ -287,8 +227,8 @@ def _explain_unreachable(kinematics: Kinematics, arm: int, joints: Array, target
     joints_at_limit = kinematics.at_limit(arm, joints, within=NEAR_LIMIT)
     if joints_at_limit:
         cause = f"joint {joints_at_limit[0]} meets its limit"
-    position = _format_vector(target.position)
-    direction = _format_vector(target.rotation[:, 2].round(2))
+    position = format_vector(target.position)
+    direction = format_vector(target.rotation[:, 2].round(2))
     return f"{cause} at position {position}, pointing along {direction}. Try another position or orientation"
 
 
@@ -339,10 +279,3 @@ def _check_length(length: float, speed: float) -> Refusal | None:
     if length / speed > MAX_DURATION:
         return Refusal("timeout", f"at this speed it takes {length / speed:.0f} s; the limit is {MAX_DURATION:g} s")
     return None
-
-
-def _format_vector(vector: Array) -> str:
-    """Write a vector as a list with at most three decimals."""
-    # Adding 0.0 turns a negative zero into a plain one.
-    components = [f"{round(value, 3) + 0.0:g}" for value in vector.tolist()]
-    return f"[{', '.join(components)}]"

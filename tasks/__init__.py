@@ -7,8 +7,9 @@ such as `On(cube, plate)`. Success, progress and the scripted expert's plan all 
 from capgym.tasks.file_object import FromFile
 from capgym.tasks.fixtures import Button, Door, Drawer, Knob
 from capgym.tasks.goals import All, Goal, Never, Predicate
+from capgym.tasks.joint_predicates import Closed, Open, Pressed, TurnedOn
 from capgym.tasks.objects import Bin, Bowl, Box, Cube, Cylinder, Nut, Peg, Plate, Sphere
-from capgym.tasks.predicates import Around, Closed, Held, In, Lifted, Near, On, Open, Pressed, TurnedOn, Upright, Wiped
+from capgym.tasks.predicates import Around, Held, In, Lifted, Near, On, Upright, Wiped
 from capgym.tasks.region import NEAR, Region
 from capgym.tasks.scene import Scene
 from capgym.tasks.stages import InOrder

@@ -8,7 +8,7 @@ import math
 
 from capgym.robots.pose import Triple
 from capgym.robots.shapes import Shape, box, cylinder
-from capgym.tasks.objects import HANDLE, WALL, tray_inside, tray_shapes
+from capgym.tasks.objects import HANDLE, WALL_THICKNESS, tray_inside, tray_shapes
 from capgym.tasks.thing import COLORS, Joint, Part, Thing, rgb_of
 
 HANDLE_RGB = COLORS["black"]
@@ -27,10 +27,14 @@ class Drawer(Thing):
         depth, width, height = size
         tray_centre = (0.006, 0.0, -0.007)
         tray_size = (depth - 0.012, width - 0.018, 0.044)
-        handle = Part(HANDLE, (depth / 2 + WALL + HANDLE_LENGTH / 2, 0, height / 2 - HANDLE_DROP), HANDLE_SIZE)
+        handle = Part(
+            HANDLE, (depth / 2 + WALL_THICKNESS + HANDLE_LENGTH / 2, 0, height / 2 - HANDLE_DROP), HANDLE_SIZE
+        )
 
         tray = tray_shapes(tray_centre, tray_size, COLORS["white"])
-        front_panel = box(((depth + WALL) / 2, 0, -0.001), (WALL, width - 0.004, height - 0.006), COLORS["white"])
+        front_panel = box(
+            ((depth + WALL_THICKNESS) / 2, 0, -0.001), (WALL_THICKNESS, width - 0.004, height - 0.006), COLORS["white"]
+        )
         moving_shapes = (*tray, front_panel, box(handle.position, handle.size, HANDLE_RGB))
         joint = Joint(
             "slide", axis=(1, 0, 0), anchor=(0, 0, 0), travel=0.15, shapes=moving_shapes, friction=1.5, damping=10.0
@@ -50,13 +54,13 @@ class Door(Thing):
     def __init__(self, name: str, color: str = "brown") -> None:
         size = (0.12, 0.16, 0.11)
         depth, width, height = size
-        panel_x = depth / 2 + WALL
-        handle_x = panel_x + WALL / 2 + HANDLE_LENGTH / 2
+        panel_x = depth / 2 + WALL_THICKNESS
+        handle_x = panel_x + WALL_THICKNESS / 2 + HANDLE_LENGTH / 2
         handle = Part(HANDLE, (handle_x, width / 2 - 0.02, height / 2 - HANDLE_DROP), HANDLE_SIZE)
         hinge_bottom = (panel_x, -width / 2, -0.05)
         hinge_top = (panel_x, -width / 2, height / 2 + 0.003)
 
-        panel = box((panel_x, 0, 0.002), (WALL, width, height - 0.004), COLORS["white"])
+        panel = box((panel_x, 0, 0.002), (WALL_THICKNESS, width, height - 0.004), COLORS["white"])
         hinge_pin = cylinder(hinge_bottom, hinge_top, 0.007, COLORS["gray"])
         moving_shapes = (panel, hinge_pin, box(handle.position, handle.size, HANDLE_RGB))
         joint = Joint(
@@ -105,7 +109,18 @@ class Button(Thing):
 def _cabinet_shapes(size: Triple, rgb: Triple) -> list[Shape]:
     """Return the top, the back and the two sides of a cabinet that is open towards +x."""
     depth, width, height = size
-    top = box((0, 0, (height - WALL) / 2), (depth, width, WALL), rgb)
-    back = box(((WALL - depth) / 2, 0, -WALL / 2), (WALL, width - 2 * WALL, height - WALL), rgb)
-    sides = [box((0, sign * (width - WALL) / 2, -WALL / 2), (depth, WALL, height - WALL), rgb) for sign in (-1, 1)]
+    top = box((0, 0, (height - WALL_THICKNESS) / 2), (depth, width, WALL_THICKNESS), rgb)
+    back = box(
+        ((WALL_THICKNESS - depth) / 2, 0, -WALL_THICKNESS / 2),
+        (WALL_THICKNESS, width - 2 * WALL_THICKNESS, height - WALL_THICKNESS),
+        rgb,
+    )
+    sides = [
+        box(
+            (0, sign * (width - WALL_THICKNESS) / 2, -WALL_THICKNESS / 2),
+            (depth, WALL_THICKNESS, height - WALL_THICKNESS),
+            rgb,
+        )
+        for sign in (-1, 1)
+    ]
     return [top, back, *sides]

@@ -257,7 +257,7 @@ class FirstMoment(Goal):
 
     def __init__(self, goal: Goal) -> None:
         self.goal = goal
-        self.about = frozenset(thing.name for predicate in goal.predicates for thing in predicate.named_things)
+        self.thing_names = frozenset(thing.name for predicate in goal.predicates for thing in predicate.named_things)
         self._has_held = False
 
     def begin(self, state: PrivilegedState) -> None:

@@ -4,6 +4,7 @@ A task may be named by its id, such as "capbench/stack", which is that of a buil
 package declares. It may also be in a file: "file.py", "file.py:Class", or a data file of a kind that some suite reads.
 """
 
+import copy
 import inspect
 import os
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from capgym.errors import TaskError, unknown_name, with_place
 from capgym.robots.rig import Rig
 from capgym.source_files import import_file
 from capgym.tasks.author_errors import author_errors
-from capgym.tasks.catalogue import BUILT_IN, FILE_LOADERS, SUITES, TASKS, installed_tasks
+from capgym.tasks.catalogue import BUILT_IN, FILE_LOADERS, SUITES, TASKS, installed_tasks, suite_of
+from capgym.tasks.success_rule import AT_REST
 from capgym.tasks.task import Task
 
 TaskLike: TypeAlias = str | os.PathLike[str] | Task | type[Task]
@@ -53,7 +55,7 @@ def load_task(task: TaskLike) -> LoadedTask:
     if task_id in BUILT_IN:
         return load_task(BUILT_IN[task_id])
     if task_id in TASKS:
-        return LoadedTask(task_id, TASKS[task_id](), source=task_id)
+        return _in_suite(task_id, TASKS[task_id]())
     file, class_name = split_source(name)
     if file is None:
         return _load_installed(name)
@@ -111,8 +113,17 @@ def _load_instance(task: Task) -> LoadedTask:
     _check_attributes(task)
     for task_id, task_class in BUILT_IN.items():
         if type(task) is task_class and not vars(task):
-            return LoadedTask(task_id, task, source=task_id)
+            return _in_suite(task_id, task)
     return LoadedTask(type(task).__name__, task, source=None)
+
+
+def _in_suite(task_id: str, task: Task) -> LoadedTask:
+    """Name a task of a built-in suite, and have it judged by that suite's own success rule, if there is one."""
+    suite = suite_of(task_id)
+    if suite and suite.success_rule not in (AT_REST, task.success_rule):
+        task = copy.copy(task)
+        task.success_rule = suite.success_rule
+    return LoadedTask(task_id, task, source=task_id)
 
 
 def _load_file(file: Path, class_name: str) -> LoadedTask:

@@ -34,7 +34,7 @@ class Monitor:
         # None stands for all of the scene's things.
         self._observed_names: frozenset[str] | None = None
         if isinstance(goal, FirstMoment):
-            self._observed_names = goal.about
+            self._observed_names = goal.thing_names
         self._pending_disturbances = list(scene.disturbances)
         # This has the time at which the push ends, for the id of each body that is being pushed.
         self._push_end_times: dict[int, float] = {}

@@ -16,7 +16,7 @@ from capgym.robots.shapes import Shape, box, cylinder, hull, sphere
 from capgym.tasks.thing import Material, Part, Thing, rgb_of
 from capgym.tasks.validation import MAX_LENGTH, checked_length, checked_number, checked_size
 
-WALL = 0.006
+WALL_THICKNESS = 0.006
 """The walls and the floor of a hollow object are this many metres thick."""
 BOWL_SEGMENTS = 16
 """A bowl's round wall is made of this many convex pieces."""
@@ -83,7 +83,7 @@ class Bowl(Thing):
         height = checked_number(name, "height", height, 0.01, 1.0, "m")
         shapes = _bowl_shapes(radius, height, rgb_of(name, color))
         # Parts are boxes, so the inside is a square that is somewhat narrower than the rim.
-        inside = Part(INSIDE, (0, 0, WALL / 2), (1.6 * radius, 1.6 * radius, height - WALL))
+        inside = Part(INSIDE, (0, 0, WALL_THICKNESS / 2), (1.6 * radius, 1.6 * radius, height - WALL_THICKNESS))
         super().__init__(name, (2 * radius, 2 * radius, height), color, shapes, [inside], **material)
 
     @property
@@ -112,7 +112,7 @@ class Bin(Thing):
     ) -> None:
         size = checked_size(name, size)
         # There must be some room between two walls.
-        checked_number(name, "size", min(size), 3 * WALL, MAX_LENGTH, "m")
+        checked_number(name, "size", min(size), 3 * WALL_THICKNESS, MAX_LENGTH, "m")
         shapes = tray_shapes((0, 0, 0), size, rgb_of(name, color))
         inside = tray_inside((0, 0, 0), size)
         super().__init__(name, size, color, shapes, [inside], **material)
@@ -140,8 +140,8 @@ def tray_shapes(centre: Triple, size: Triple, rgb: Triple) -> list[Shape]:
     """Return the floor and the four walls of an open box that has this centre and outer size."""
     x, y, z = centre
     depth, width, height = size
-    floor = box((x, y, z + (WALL - height) / 2), (depth, width, WALL), rgb)
-    walls = _four_walls((x, y, z + WALL / 2), (depth, width, height - WALL), WALL, rgb)
+    floor = box((x, y, z + (WALL_THICKNESS - height) / 2), (depth, width, WALL_THICKNESS), rgb)
+    walls = _four_walls((x, y, z + WALL_THICKNESS / 2), (depth, width, height - WALL_THICKNESS), WALL_THICKNESS, rgb)
     return [floor, *walls]
 
 
@@ -149,7 +149,11 @@ def tray_inside(centre: Triple, size: Triple) -> Part:
     """Return the "inside" part of an open box that has this centre and outer size."""
     x, y, z = centre
     depth, width, height = size
-    return Part(INSIDE, (x, y, z + WALL / 2), (depth - 2 * WALL, width - 2 * WALL, height - WALL))
+    return Part(
+        INSIDE,
+        (x, y, z + WALL_THICKNESS / 2),
+        (depth - 2 * WALL_THICKNESS, width - 2 * WALL_THICKNESS, height - WALL_THICKNESS),
+    )
 
 
 def _four_walls(centre: Triple, size: Triple, thickness: float, rgb: Triple) -> list[Shape]:
@@ -168,10 +172,15 @@ def _bowl_shapes(radius: float, height: float, rgb: Triple) -> list[Shape]:
     base_radius = max(radius - 0.6 * height, radius / 2)
     bottom = -height / 2
     top = height / 2
-    shapes = [cylinder((0, 0, bottom), (0, 0, bottom + WALL), base_radius, rgb)]
+    shapes = [cylinder((0, 0, bottom), (0, 0, bottom + WALL_THICKNESS), base_radius, rgb)]
 
     # These are the corners of the wall's cross-section, as (distance from the axis, z).
-    profile = [(base_radius, bottom), (base_radius - WALL, bottom + WALL), (radius, top), (radius - WALL, top)]
+    profile = [
+        (base_radius, bottom),
+        (base_radius - WALL_THICKNESS, bottom + WALL_THICKNESS),
+        (radius, top),
+        (radius - WALL_THICKNESS, top),
+    ]
     for segment in range(BOWL_SEGMENTS):
         start_angle = 2 * math.pi * segment / BOWL_SEGMENTS
         end_angle = 2 * math.pi * (segment + 1) / BOWL_SEGMENTS

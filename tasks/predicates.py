@@ -1,4 +1,4 @@
-"""This module defines the standard predicates, which are the conditions that a task's goal is made of.
+"""This module defines the standard predicates on where objects are. A task's goal is made of such conditions.
 
 Each says whether it `holds` in a true state of the scene. Each also gives a `distance`: a rough estimate of the metres
 that the hand has yet to travel, from which an episode's progress is computed. A "thing" is an object of the scene, and
@@ -6,23 +6,18 @@ a thing is "let go" when no arm touches it. Records store the names of these cla
 """
 
 import math
-from abc import abstractmethod
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 
 import numpy as np
 
-from capgym.errors import TaskError
 from capgym.robots.pose import Array, floats, norm
 from capgym.tasks.goals import Predicate
-from capgym.tasks.objects import HANDLE, HOLE, INSIDE, Bowl
+from capgym.tasks.objects import HOLE, INSIDE, Bowl
 from capgym.tasks.scene import TABLE
 from capgym.tasks.state import PrivilegedState, ThingState
 from capgym.tasks.thing import Thing
+from capgym.tasks.thing_predicate import ThingPredicate
 
-GRASP_COST = 0.05
-"""In a distance, grasping something counts as this many metres, and so does letting go of it."""
-JOINT_TRAVEL_COST = 4 * GRASP_COST
-"""In a distance, the whole travel of a fixture's joint counts as this many metres."""
 MARK_COST = 0.004
 """In a distance, each mark of a spill that is left counts as this many metres."""
 UPRIGHT_TILT = math.radians(10)
@@ -33,66 +28,10 @@ PART_MARGIN = 0.015
 """A hand is on a part, such as a handle, if it is within this many metres of that part's box."""
 DROPPED_HEIGHT = 0.05
 """A nut has dropped if its hole is under this many metres above the table. That leaves room for a nut below it."""
-OPEN_SHARE = 0.7
-"""A joint is open once it has covered this share of its travel."""
-SHUT_SHARE = 0.03
-"""A joint is shut within this share of its travel."""
-PRESSED_SHARE = 0.7
-"""A button is pressed once it has covered this share of its travel."""
-RELEASED_SHARE = PRESSED_SHARE / 2
-"""A button has been released, and can be pressed anew, once it is back within this share of its travel."""
 
 
 @dataclass(eq=False)
-class About(Predicate):
-    """This is the base of the predicates that ask for something to be done with one `thing`.
-
-    They look only at the present state, unless a subclass says otherwise. A subclass defines `holds` and `_remaining`.
-    """
-
-    thing: Thing
-    needs_monitoring = False
-
-    def __post_init__(self) -> None:
-        for argument in fields(self):
-            if argument.type is Thing:
-                value = getattr(self, argument.name)
-                self._require(isinstance(value, Thing), f"an object as its {argument.name}, not {value!r}")
-
-    @property
-    def named_things(self) -> tuple[Thing, ...]:
-        """Return only the thing to be moved."""
-        return (self.thing,)
-
-    def distance(self, state: PrivilegedState) -> float:
-        """Return the metres that it takes to reach and grasp the thing, to move it, and to let go of it."""
-        if self.holds(state):
-            return 0.0
-        return self._distance_to_grasp(state) + self._remaining(state) + GRASP_COST
-
-    @abstractmethod
-    def _remaining(self, state: PrivilegedState) -> float:
-        """Return the metres that the thing itself has yet to move."""
-
-    def _distance_to_grasp(self, state: PrivilegedState) -> float:
-        """Return the metres for the nearest hand to reach and grasp the thing, by its handle if it has one."""
-        thing_state = state[self.thing]
-        if thing_state.held_by:
-            return 0.0
-        grasp_point = thing_state.position
-        if self.thing.part(HANDLE):
-            handle_pose, _ = thing_state.part(HANDLE)
-            grasp_point = handle_pose.position
-        return min(norm(hand.pose.position - grasp_point) for hand in state.hands) + GRASP_COST
-
-    def _require(self, condition: object, need: str) -> None:
-        """Raise a TaskError that says what the predicate needs, unless the condition is true."""
-        if not condition:
-            raise TaskError(f"{type(self).__name__} needs {need}.")
-
-
-@dataclass(eq=False)
-class On(About):
+class On(ThingPredicate):
     """This holds when `thing` rests on top of `support`, and the robot has let go of both."""
 
     support: Thing
@@ -120,7 +59,7 @@ class On(About):
         is_above = bool((abs(offset[:2]) <= half_extent[:2]).all() and offset[2] > half_extent[2])
         return is_above and not upper.touched_by and not lower.held_by
 
-    def _remaining(self, state: PrivilegedState) -> float:
+    def _remaining_distance(self, state: PrivilegedState) -> float:
         upper = state[self.thing]
         lower = state[self.support]
         stacked_position = lower.position + floats((0, 0, (lower.extent[2] + upper.extent[2]) / 2))
@@ -128,7 +67,7 @@ class On(About):
 
 
 @dataclass(eq=False)
-class In(About):
+class In(ThingPredicate):
     """This holds when `thing` is let go within the walls of `container`, and reaches down past half their height."""
 
     container: Thing
@@ -161,13 +100,13 @@ class In(About):
         lowest_z = z - thing_height / 2
         return is_within_walls and lowest_z < 0 and not thing_state.touched_by
 
-    def _remaining(self, state: PrivilegedState) -> float:
+    def _remaining_distance(self, state: PrivilegedState) -> float:
         inside_pose, _ = state[self.container].part(INSIDE)
         return norm(inside_pose.position - state[self.thing].position)
 
 
 @dataclass(eq=False)
-class Near(About):
+class Near(ThingPredicate):
     """This holds when `thing` is let go beside `other`, with their centres `within` this many metres in x and y."""
 
     other: Thing
@@ -184,16 +123,16 @@ class Near(About):
         other_state = state[self.other]
         other_top = other_state.position[2] + other_state.extent[2] / 2
         is_on_top = self.other.name in thing_state.touching and thing_state.position[2] > other_top
-        is_close = self._remaining(state) == 0
+        is_close = self._remaining_distance(state) == 0
         return is_close and not thing_state.touched_by and not is_on_top and not _has_fallen(thing_state, state)
 
-    def _remaining(self, state: PrivilegedState) -> float:
+    def _remaining_distance(self, state: PrivilegedState) -> float:
         offset = state[self.thing].position - state[self.other].position
         return max(norm(offset[:2]) - self.within, 0.0)
 
 
 @dataclass(eq=False)
-class Around(About):
+class Around(ThingPredicate):
     """This holds when the nut `thing` has dropped over `peg`."""
 
     peg: Thing
@@ -220,7 +159,7 @@ class Around(About):
         is_axis_in_hole = (abs(axis_in_hole_frame[:2]) < hole_size[:2] / 2).all()
         return bool(is_axis_in_hole and hole_offset[2] < DROPPED_HEIGHT and not nut.touched_by)
 
-    def _remaining(self, state: PrivilegedState) -> float:
+    def _remaining_distance(self, state: PrivilegedState) -> float:
         return norm(self._hole_offset(state))
 
     def _hole_offset(self, state: PrivilegedState) -> Array:
@@ -232,7 +171,7 @@ class Around(About):
 
 
 @dataclass(eq=False)
-class Upright(About):
+class Upright(ThingPredicate):
     """This holds when `thing` stands with its z axis up."""
 
     def holds(self, state: PrivilegedState) -> bool:
@@ -240,7 +179,7 @@ class Upright(About):
         thing_state = state[self.thing]
         return self._tilt(state) < UPRIGHT_TILT and not thing_state.touched_by and not _has_fallen(thing_state, state)
 
-    def _remaining(self, state: PrivilegedState) -> float:
+    def _remaining_distance(self, state: PrivilegedState) -> float:
         # This is the length of the arc along which its top has to swing.
         return self._tilt(state) * self.thing.size[2]
 
@@ -250,7 +189,7 @@ class Upright(About):
 
 
 @dataclass(eq=False)
-class Lifted(About):
+class Lifted(ThingPredicate):
     """This holds when at least `arms` arms hold `thing`, with its centre more than `height` metres above the table."""
 
     height: float = 0.1
@@ -262,12 +201,12 @@ class Lifted(About):
         is_high_enough = thing_state.position[2] > state.table_rise + self.height
         return bool(is_high_enough and len(thing_state.held_by) >= self.arms)
 
-    def _remaining(self, state: PrivilegedState) -> float:
+    def _remaining_distance(self, state: PrivilegedState) -> float:
         return max(state.table_rise + self.height - float(state[self.thing].position[2]), 0.0)
 
 
 @dataclass(eq=False)
-class Held(About):
+class Held(ThingPredicate):
     """This holds when a hand has both fingers on `thing`.
 
     Attributes:
@@ -300,87 +239,10 @@ class Held(About):
         hand_in_part_frame = part_pose.inverse().apply(hand_position)
         return bool((abs(hand_in_part_frame) < part_size / 2 + PART_MARGIN).all())
 
-    def _remaining(self, state: PrivilegedState) -> float:
+    def _remaining_distance(self, state: PrivilegedState) -> float:
         if self.arm is None:
             return 0.0
         return norm(state.hands[self.arm].pose.position - state[self.thing].position)
-
-
-@dataclass(eq=False)
-class _JointPredicate(About):
-    """This is the base of the predicates that compare a joint with `target_opening`, a share of its travel."""
-
-    target_opening = OPEN_SHARE
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require(self.thing.joint, f"a fixture with a joint, and {self.thing.name} has none")
-
-    def holds(self, state: PrivilegedState) -> bool:
-        """Return whether the joint is open at least as far as the target."""
-        return state[self.thing].opening >= self.target_opening
-
-    def _remaining(self, state: PrivilegedState) -> float:
-        return abs(state[self.thing].opening - self.target_opening) * JOINT_TRAVEL_COST
-
-
-class Open(_JointPredicate):
-    """This holds when a drawer or a door is at least 70% open."""
-
-
-class TurnedOn(_JointPredicate):
-    """This holds when a knob is turned through at least 70% of its travel."""
-
-
-class Closed(_JointPredicate):
-    """This holds when a drawer, a door or a knob is within 3% of shut."""
-
-    target_opening = SHUT_SHARE
-
-    def holds(self, state: PrivilegedState) -> bool:
-        """Return whether the joint is open no further than the target."""
-        return state[self.thing].opening <= self.target_opening
-
-
-@dataclass(eq=False)
-class Pressed(_JointPredicate):
-    """This holds once a button has been pushed 70% of the way in, at any moment of this predicate's stage.
-
-    Attributes:
-        pressed_at: The simulated time of the first press that counts, or infinity.
-        was_released: Whether the button has been up since the stage began. No press counts until it has.
-    """
-
-    pressed_at: float = field(default=math.inf, init=False)
-    was_released: bool = field(default=True, init=False)
-    target_opening = PRESSED_SHARE
-    needs_monitoring = True
-
-    def holds(self, state: PrivilegedState) -> bool:
-        """Return whether the button was pressed by the time of this state, or is being pressed in it."""
-        if state.time >= self.pressed_at:
-            return True
-        return self.was_released and super().holds(state)
-
-    def begin(self, state: PrivilegedState) -> None:
-        """Forget earlier presses. A press that is still going on belongs to the stage before."""
-        self.pressed_at = math.inf
-        self.was_released = not super().holds(state)
-
-    def observe(self, state: PrivilegedState) -> None:
-        """Note a press or a release, as `glance` does."""
-        self.glance(state)
-
-    def glance(self, state: PrivilegedState) -> bool:
-        """Note the first press or the first release, and return whether this state shows one."""
-        opening = state[self.thing].opening
-        if self.was_released and opening >= self.target_opening and state.time < self.pressed_at:
-            self.pressed_at = state.time
-            return True
-        if not self.was_released and opening < RELEASED_SHARE:
-            self.was_released = True
-            return True
-        return False
 
 
 class Wiped(Predicate):

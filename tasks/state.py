@@ -101,7 +101,7 @@ class PrivilegedState:
     marks: Array
     table_rise: float = 0.0
 
-    def is_part(self, thing_state: ThingState) -> bool:
+    def is_fixture_joint(self, thing_state: ThingState) -> bool:
         """Return whether this thing stands for just one joint of a larger fixture, such as one drawer of a cabinet.
 
         A thing has at most one joint. A fixture that may have several is therefore one thing for its housing, and
@@ -112,13 +112,13 @@ class PrivilegedState:
             return False
         return any(not other.thing.joint and other.thing.shapes == thing.shapes for other in self.things.values())
 
-    def box(self, thing_state: ThingState) -> tuple[Pose, Array]:
+    def bounding_box(self, thing_state: ThingState) -> tuple[Pose, Array]:
         """Return the pose and the size of the bounding box of what a thing's name stands for.
 
         For one joint of a larger fixture, that is only what moves, such as the drawer without its cabinet.
         """
         joint = thing_state.thing.joint
-        if not joint or not self.is_part(thing_state):
+        if not joint or not self.is_fixture_joint(thing_state):
             return thing_state.pose, floats(thing_state.thing.size)
         corners = np.concatenate([shape.corners for shape in joint.shapes])
         centre = (corners.min(axis=0) + corners.max(axis=0)) / 2

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from capgym.robots.pose import Triple
 from capgym.tasks.goals import Goal, Predicate
-from capgym.tasks.predicates import PRESSED_SHARE, Around, Closed, Lifted, Near, On, Open, TurnedOn
+from capgym.tasks.joint_predicates import PRESSED_SHARE, Closed, Open, TurnedOn
+from capgym.tasks.predicates import Around, Lifted, Near, On
 from capgym.tasks.scene import TABLE
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.thing import Thing
@@ -52,7 +53,7 @@ class Raised(Lifted):
         thing_state = state[self.thing]
         return len(thing_state.held_by) >= self.arms and thing_state.bottom > state.table_rise + self.clearance
 
-    def _remaining(self, state: PrivilegedState) -> float:
+    def _remaining_distance(self, state: PrivilegedState) -> float:
         return max(state.table_rise + self.clearance - state[self.thing].bottom, 0.0)
 
 

@@ -22,7 +22,7 @@ class Task(ABC):
         solution: A reference program, which the scripted expert plays in place of planning.
         starts: The number of initial states, if the task has a fixed list of them. Seeds beyond that repeat them.
         digest: A hash of the data files that define the task, if it has any. Each episode's record keeps it.
-        success_rule: This says when the goal has to hold. A benchmark that has an official rule names that here.
+        success_rule: This says when the goal has to hold. A suite that has an official rule sets that here.
     """
 
     instruction: str = ""

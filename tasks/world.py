@@ -26,7 +26,7 @@ from capgym.tasks.spill import Spill
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.task import Task
 
-MAX_SETTLING = 3.0
+MAX_SETTLING_SECONDS = 3.0
 """A scene gets this many simulated seconds to come to rest."""
 
 
@@ -66,7 +66,7 @@ class World:
             has_disturbances=bool(self.scene.disturbances),
             has_stiff_contacts=self.compiled.has_stiff_contacts,
         )
-        self.at_rest = self._rest_detector.run_until_rest(MAX_SETTLING)
+        self.at_rest = self._rest_detector.run_until_rest(MAX_SETTLING_SECONDS)
         self.physics.start_clock(time_limit)
         self._settled_at_tick = 0
         self.start = self.state()
@@ -128,7 +128,7 @@ class World:
         """Let time pass until the objects are at rest. One instant cannot show that, since they may start to fall."""
         if self.at_rest and self._settled_at_tick == self.physics.ticks:
             return
-        self.at_rest = self._rest_detector.run_until_rest(MAX_SETTLING)
+        self.at_rest = self._rest_detector.run_until_rest(MAX_SETTLING_SECONDS)
         self._settled_at_tick = self.physics.ticks
 
     def judge(self) -> tuple[bool, float, bool]:

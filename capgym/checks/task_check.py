@@ -100,7 +100,7 @@ def _check_scene(world: World) -> Iterator[_Problem]:
         yield _Problem("at rest", "the scene does not come to rest")
     for name, placement in world.scene.placements.items():
         # A suite with an official rule sets objects about as mere scenery, some of them far away.
-        if isinstance(world.goal, FirstMoment) and name not in world.goal.about:
+        if isinstance(world.goal, FirstMoment) and name not in world.goal.thing_names:
             continue
         thing = world.start[name]
         drift = math.dist(thing.position, placement.position)

@@ -8,7 +8,7 @@ from capgym.env.options import Options
 from capgym.env.toolbox import PrimitiveSource
 from capgym.env.turn_env import MAX_INSTRUCTION, EpisodeStart, TurnEnv, Verdict
 from capgym.errors import InputError
-from capgym.sandbox.sandbox import Ending
+from capgym.sandbox.turn import Ending
 from capgym.source_files import valid_text
 
 SIMULATION_OPTIONS = ("arm", "image_size", "depth_noise", "privileged", "renderer")

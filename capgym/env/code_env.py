@@ -18,7 +18,7 @@ from capgym.robots.arms import arm_named
 from capgym.robots.rig import Rig
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.renderers import choose_renderer
-from capgym.sandbox.sandbox import Ending
+from capgym.sandbox.turn import Ending
 from capgym.tasks.loader import LoadedTask
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.world import World

@@ -10,7 +10,7 @@ from msgspec import Meta
 from capgym.errors import InputError, unknown_name
 from capgym.primitives.pixels import PixelConvention
 from capgym.records.tiers import TIERS
-from capgym.sandbox.sandbox import SandboxLimits
+from capgym.sandbox.turn import SandboxLimits
 
 LEVELS = ("low", "high", "brief")
 _TYPE_NAMES: dict[Any, str] = {bool: "True or False", int: "a whole number", float: "a number", str: "a string"}

@@ -50,7 +50,7 @@ def privileged_primitives(read_state: Callable[[], PrivilegedState]) -> list[Pri
         state = read_state()
         objects = {}
         for name, thing in state.things.items():
-            pose, size = state.box(thing)
+            pose, size = state.bounding_box(thing)
             objects[name] = TrueObject(pose.position, canonical(pose.quaternion), size)
         return objects
 
@@ -79,7 +79,7 @@ def _named_object(session: Session, state: PrivilegedState, description: str) ->
     words = words_of(description)
     if HANDLE not in words:
         # A cabinet's drawer and that drawer's handle are both parts, and the handle's name has all the drawer's words.
-        prefixes = tuple(f"{name}'s " for name, thing in state.things.items() if state.is_part(thing))
+        prefixes = tuple(f"{name}'s " for name, thing in state.things.items() if state.is_fixture_joint(thing))
         nameables = [nameable for nameable in nameables if not nameable.described.label.startswith(prefixes)]
     exact_matches = [nameable for nameable in nameables if words_of(nameable.described.label) == words]
     if len(exact_matches) == 1:
@@ -100,11 +100,11 @@ def _nameables(state: PrivilegedState, right: Array) -> Iterator[_Nameable]:
 
     for name, thing_state in state.things.items():
         thing = thing_state.thing
-        pose, size = state.box(thing_state)
+        pose, size = state.bounding_box(thing_state)
         words = {thing.color}
         if len(thing.shapes) == 1 and thing.shapes[0].kind in _OUTLINE_BY_SHAPE:
             words.update(shape_words(size, _OUTLINE_BY_SHAPE[thing.shapes[0].kind]))
-        yield nameable(name, words, pose, size, state.is_part(thing_state))
+        yield nameable(name, words, pose, size, state.is_fixture_joint(thing_state))
         for part in thing.parts:
             part_pose, part_size = thing_state.part(part.name)
             yield nameable(f"{name}'s {part.name}", set(), part_pose, part_size, is_part=True)

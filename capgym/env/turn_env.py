@@ -32,7 +32,8 @@ from capgym.robots.pose import Array
 from capgym.robots.rig import Rig
 from capgym.robots.robot import Robot
 from capgym.sandbox.inside import messages
-from capgym.sandbox.sandbox import Ending, Sandbox, TurnResult
+from capgym.sandbox.sandbox import Sandbox, TurnResult
+from capgym.sandbox.turn import Ending
 from capgym.tasks.success_rule import SuccessRule
 
 Observation: TypeAlias = dict[str, Any]

@@ -13,10 +13,11 @@ from capgym.expert.rules import Rules, on_table, opened
 from capgym.expert.skill import Skill
 from capgym.robots.pose import floats
 from capgym.tasks.goals import Predicate
+from capgym.tasks.joint_predicates import Closed, Open, Pressed, TurnedOn
 from capgym.tasks.objects import HANDLE, INSIDE
-from capgym.tasks.predicates import Around, Closed, Held, In, Lifted, Near, Open, Pressed, TurnedOn, Wiped
+from capgym.tasks.predicates import Around, Held, In, Lifted, Near, Wiped
 from capgym.tasks.state import PrivilegedState, ThingState
-from capgym.tasks.two_arms import HandedOver
+from capgym.tasks.two_arm_predicates import HandedOver
 from capgym.tasks.world import World
 
 

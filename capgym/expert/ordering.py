@@ -6,7 +6,8 @@ from capgym.errors import TaskError
 from capgym.expert.geometric.steps import GEOMETRIC
 from capgym.expert.planning import things_named
 from capgym.tasks.goals import Goal, Predicate
-from capgym.tasks.predicates import Around, Closed, Held, In, Lifted, Near, On, Open, Pressed, TurnedOn, Upright, Wiped
+from capgym.tasks.joint_predicates import Closed, Open, Pressed, TurnedOn
+from capgym.tasks.predicates import Around, Held, In, Lifted, Near, On, Upright, Wiped
 
 ORDER = (Upright, On, In, Near, Around, Wiped, Closed, Open, TurnedOn, Pressed, Held, Lifted)
 """Things move first, and a drawer is opened as that needs. Last comes what has to stay in the hand."""

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from capgym.robots.pose import Array, Pose, floats
 from capgym.tasks.goals import Goal, Predicate
+from capgym.tasks.joint_predicates import Closed, Open, Pressed, TurnedOn
 from capgym.tasks.objects import INSIDE
-from capgym.tasks.predicates import Closed, Held, In, Lifted, On, Open, Pressed, TurnedOn
+from capgym.tasks.predicates import Held, In, Lifted, On
 from capgym.tasks.scene import TABLE
 from capgym.tasks.state import PrivilegedState, ThingState
 

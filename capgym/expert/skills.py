@@ -14,7 +14,7 @@ from capgym.expert.planning import CARRY_CLEARANCE, Move, whole_lift
 from capgym.expert.pointing import Pointer
 from capgym.robots.pose import floats, norm
 from capgym.robots.rig import Mount
-from capgym.tasks.objects import HANDLE, INSIDE, WALL, Bowl
+from capgym.tasks.objects import HANDLE, INSIDE, WALL_THICKNESS, Bowl
 from capgym.tasks.predicates import In
 from capgym.tasks.state import PrivilegedState, ThingState
 
@@ -65,7 +65,7 @@ def put_in(
         (slot for slot in SLOTS if abs(slot) + max(true.thing.size[:2]) * 0.75 < size[1] / 2 or not slot), key=space
     )
     # In a drawer, the middle of what has come out.
-    ahead, half = (size[0] / 6 if container.thing.joint else 0.0), (size[1] + WALL) / 2
+    ahead, half = (size[0] / 6 if container.thing.joint else 0.0), (size[1] + WALL_THICKNESS) / 2
     if isinstance(container.thing, Bowl):
         # Its inside has no straight rim to point at. The fingers open along y, so the row runs along x.
         side = math.copysign(1, room.position[0] - others[0].position[0]) if others else -float(company)

@@ -15,7 +15,8 @@ from capgym.records.episode import Call, Cause, Failure, Turn
 from capgym.records.motion import FRAME_RATE
 from capgym.robots.pose import Array, floats, norm
 from capgym.tasks.goals import Predicate
-from capgym.tasks.predicates import Held, Lifted, Pressed
+from capgym.tasks.joint_predicates import Pressed
+from capgym.tasks.predicates import Held, Lifted
 from capgym.tasks.state import PrivilegedState, ThingState
 from capgym.tasks.world import World
 

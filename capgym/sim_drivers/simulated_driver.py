@@ -21,7 +21,7 @@ from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.cameras import CameraSettings, camera_pose
 from capgym.robots.sim.renderers import choose_renderer, render
 from capgym.tasks.loader import TaskLike, load_task
-from capgym.tasks.world import MAX_SETTLING, World
+from capgym.tasks.world import MAX_SETTLING_SECONDS, World
 
 
 class SimulatedDriver(Driver):
@@ -92,7 +92,7 @@ class SimulatedDriver(Driver):
     def judge_trial(self, read: Callable[[], None]) -> str:
         """Let the objects come to rest, and return the verdict for the log. `read` lets one control period pass."""
         world = self.world
-        deadline = world.physics.time + MAX_SETTLING
+        deadline = world.physics.time + MAX_SETTLING_SECONDS
         while not world.is_still and world.physics.time < deadline:
             read()
         with self._physics_lock:

@@ -19,10 +19,10 @@ from capgym.tasks.strict_predicates import AroundOnTable, Raised
 from capgym.tasks.suite import Suite
 from capgym.tasks.task import Task
 from capgym.tasks.thing import COLORS, Part, Thing
-from capgym.tasks.two_arms import CarriedByHandles, HandedOver
+from capgym.tasks.two_arm_predicates import CarriedByHandles, HandedOver
 
 LIFT_REGION = Region.around(0.5, 0.0, dx=0.03, dy=0.03)
-WIDE = Region.around(0.5, 0.0, dx=0.18, dy=0.12)
+STACK_REGION = Region.around(0.5, 0.0, dx=0.18, dy=0.12)
 """The two cubes that are to be stacked start in this region."""
 RESTACK_REGION = Region(x=(0.38, 0.66), y=(-0.12, 0.12))
 
@@ -61,8 +61,8 @@ class Stack(Task):
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         """Add the two cubes at random places."""
-        red = scene.add(Cube("red cube", size=0.04, color="red"), within=WIDE)
-        green = scene.add(Cube("green cube", size=0.05, color="green"), within=WIDE)
+        red = scene.add(Cube("red cube", size=0.04, color="red"), within=STACK_REGION)
+        green = scene.add(Cube("green cube", size=0.05, color="green"), within=STACK_REGION)
         return On(red, green)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from capgym.tasks import COLORS, Bin, Box, Cube
-from capgym.tasks.suites.capbench import WIDE
+from capgym.tasks.suites.capbench import STACK_REGION
 from tests.support import CUBE_TASKS, PICK_RED, TWO_ARMS, one_cube, play_turn, task_of, value
 
 
@@ -76,7 +76,7 @@ def test_touching_and_stacked_objects_are_told_apart(make, task, within, noise):
 @pytest.mark.parametrize("seed", [1085, 1110, 1175, 1274])
 def test_a_side_seen_edge_on_under_an_overhang_is_no_object_of_its_own(make, seed):
     def build(scene, rng):
-        scene.add(Cube("upper", 0.04, "green"), on=scene.add(Cube("lower", 0.04, "red"), within=WIDE))
+        scene.add(Cube("upper", 0.04, "green"), on=scene.add(Cube("lower", 0.04, "red"), within=STACK_REGION))
 
     assert_finds_all(make(task_of(build), seed), 0.003)
 

@@ -11,7 +11,8 @@ import pytest
 from capgym.errors import SandboxError
 from capgym.sandbox.inside.confinement import Confinement
 from capgym.sandbox.launcher import Launcher, shared_launcher
-from capgym.sandbox.sandbox import Sandbox, SandboxLimits
+from capgym.sandbox.sandbox import Sandbox
+from capgym.sandbox.turn import SandboxLimits
 from tests.support import ROOT, python
 
 LIMITS = SandboxLimits(cpu_seconds=5, memory_bytes=1 << 30, source_bytes=1 << 18, output_bytes=1 << 14, calls=10)

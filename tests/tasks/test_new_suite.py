@@ -23,7 +23,6 @@ class Dip(Task):
 
     instruction = "Move the hand."
     solution = "move_by([0, 0, -0.1])"
-    success_rule = RULE
 
     def build(self, scene, rng):
         return IsEarly()

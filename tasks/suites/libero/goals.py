@@ -7,10 +7,10 @@ they do not ask that an object be released or at rest. Lengths are in metres.
 from dataclasses import dataclass
 
 from capgym.robots.pose import Array, Pose, norm
-from capgym.tasks.predicates import About
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.suites.libero.object_kinds import Mechanism
 from capgym.tasks.thing import Thing
+from capgym.tasks.thing_predicate import ThingPredicate
 
 # The class names of the predicates (OnObject, OnRegion, InRegion and Worked) are stored in every episode's states.json,
 # so they must not be renamed.
@@ -51,7 +51,7 @@ class Place:
 
 
 @dataclass(eq=False)
-class Put(About):
+class Put(ThingPredicate):
     """This is the base of the predicates that ask for an object, `thing`, to be at some place.
 
     Attributes:
@@ -77,7 +77,7 @@ class Put(About):
         """Return whether the object touches any part of the object that the place is on."""
         return bool(self.place.parts & state[self.thing].touching)
 
-    def _remaining(self, state: PrivilegedState) -> float:
+    def _remaining_distance(self, state: PrivilegedState) -> float:
         return self.origin.at(state).distance(self.place.at(state))
 
 
@@ -119,7 +119,7 @@ class InRegion(Put):
 
 
 @dataclass(eq=False)
-class Worked(About):
+class Worked(ThingPredicate):
     """This is BDDL's `Open`, `Close`, `TurnOn` or `TurnOff`: a drawer, a door or a knob has been operated.
 
     Attributes:
@@ -155,7 +155,7 @@ class Worked(About):
             return [opening_sign * self.mechanism.opens_at - opening for opening in openings]
         return [opening - opening_sign * self.mechanism.shuts_at for opening in openings]
 
-    def _remaining(self, state: PrivilegedState) -> float:
+    def _remaining_distance(self, state: PrivilegedState) -> float:
         assert self.thing.joint is not None
         travels = self._remaining_travels(state)
         deciding_travel = min(travels) if self.opening else max(travels)

@@ -11,8 +11,9 @@ from numpy.random import Generator
 from capgym.robots import box
 from capgym.tasks.fixtures import Button, Drawer
 from capgym.tasks.goals import Goal, Never
+from capgym.tasks.joint_predicates import Pressed
 from capgym.tasks.objects import INSIDE, Bowl, Box, Plate, Sphere
-from capgym.tasks.predicates import In, On, Pressed
+from capgym.tasks.predicates import In, On
 from capgym.tasks.scene import Scene
 from capgym.tasks.stages import InOrder
 from capgym.tasks.strict_predicates import Forced, PushedUnless, Raised, ShutWithin
