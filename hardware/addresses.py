@@ -28,7 +28,7 @@ class Address:
         match = _ADDRESS_PATTERN.fullmatch(str(text).strip().lower())
         if not match or int(match["port"]) > MAX_COMMAND_PORT:
             raise InputError(
-                f'A bridge\'s address is like {DEFAULT_ADDRESS}, with a port under 65535; got "{text:.80}".'
+                f'A bridge\'s address is like {DEFAULT_ADDRESS}, with a port under 65535; got "{text!s:.80}".'
             )
         host = match["host"]
         if host == "localhost":

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -31,8 +32,11 @@ CREDENTIAL_NAME = re.compile(
     r"(key|key_id|token|secret|passw(or)?d|auth|authorization|signature|credentials?)$|^(sig|code)$", re.IGNORECASE
 )
 """This matches the names of query parameters and environment variables that hold a secret."""
-_CREDENTIAL_FIELD = re.compile("api_?key|secret|password", re.IGNORECASE)
-"""This matches the request fields that hold a secret. Those that end in "token" or "cache_key" are plain settings."""
+_CREDENTIAL_FIELD = re.compile("api[_-]?key|secret|password|authorization|(access|auth|api)[_-]?token", re.IGNORECASE)
+"""This matches the request fields that hold a secret.
+
+It is narrower than `CREDENTIAL_NAME`, because fields such as `eos_token` and `prompt_cache_key` are plain settings.
+"""
 
 
 @dataclass(frozen=True)
@@ -137,16 +141,14 @@ class Model:
         password = urlsplit(self.url).password or ""
         values = [self.key, openai_key, password, unquote(password)]
         values += [value for name, value in self.query if CREDENTIAL_NAME.search(name)]
-        for name, value in self.extra.items():
-            if isinstance(value, str) and _CREDENTIAL_FIELD.search(str(name)):
-                values.append(value)
+        values += _credentials_in(self.extra)
         return [value for value in values if len(value) >= MIN_SECRET_LENGTH]
 
     def redact(self, value: Any) -> Any:
         """Return text or JSON data with the secrets taken out. Servers quote them in their errors."""
         if isinstance(value, dict):
             return {name: self.redact(item) for name, item in value.items()}
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return [self.redact(item) for item in value]
         if isinstance(value, str):
             for secret in self.secrets:
@@ -208,3 +210,18 @@ def _is_json_object(value: object) -> bool:
         return json.dumps(value, allow_nan=False).startswith("{")
     except (TypeError, ValueError, RecursionError):
         return False
+
+
+def _credentials_in(fields: object) -> list[str]:
+    """Return the values of the request fields that hold secrets, however deeply they are nested."""
+    if isinstance(fields, list | tuple):
+        return [secret for item in fields for secret in _credentials_in(item)]
+    if not isinstance(fields, Mapping):
+        return []
+    secrets = []
+    for name, value in fields.items():
+        if isinstance(value, str) and _CREDENTIAL_FIELD.search(str(name)):
+            secrets.append(value)
+        else:
+            secrets += _credentials_in(value)
+    return secrets

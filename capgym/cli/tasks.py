@@ -29,7 +29,9 @@ class CubeInBowl(Task):
     """Put the cube that is named in the bowl."""
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
+        # NEAR is a region of the table in easy reach of the arm. Lengths are in metres.
         bowl = scene.add(Bowl("white bowl"), within=NEAR)
+        # Each cube has sides of 0.035, and is placed at least 0.04 from the other objects.
         cubes = [scene.add(Cube(f"{color} cube", 0.035, color), within=NEAR, gap=0.04) for color in ("red", "blue")]
         wanted = cubes[rng.integers(2)]
         self.instruction = f"Put the {wanted.name} in the bowl."

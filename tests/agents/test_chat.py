@@ -200,3 +200,16 @@ def test_a_bad_setting_is_refused_without_being_echoed(settings):
     with pytest.raises(InputError) as caught:
         Model("m", **settings)
     assert KEY not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"access_token": "hunter2-hunter2"},
+        {"auth": {"api_key": "hunter2-hunter2"}},
+        {"fallbacks": [{"headers": {"Authorization": "Bearer hunter2-hunter2"}}]},
+    ],
+)
+def test_a_credential_anywhere_in_the_extra_fields_stays_out_of_the_record(extra):
+    settings = Model("m", "http://127.0.0.1:1/v1", extra=extra | {"eos_token": "<|end_of_text|>"}).settings()
+    assert "hunter2" not in str(settings) and settings["extra"]["eos_token"] == "<|end_of_text|>"
