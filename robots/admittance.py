@@ -2,7 +2,8 @@
 
 The wrench that is measured at the hand drives a virtual spring and damper. Their deflection is added to the planned
 pose of the hand, and inverse kinematics turns the result into joint setpoints. Each vector of six numbers has three
-linear components and then three angular ones, in the base frame.
+linear components and then three angular ones, in the base frame. That is the frame of the first arm of the rig, which
+is the whole setup of one or more arms.
 """
 
 import numpy as np
@@ -49,6 +50,7 @@ class Admittance:
             self._selection = across_press @ self._selection @ across_press + along_press
             self._decay = across_press @ self._decay @ across_press + along_press
         self._deflection = np.zeros(6)
+        # This is what the deflection adds to the planned joint angles.
         self._joint_offset = np.zeros_like(kinematics.rig.home)
         self._max_joint_change = JOINT_VELOCITY_SHARE * CONTROL_PERIOD * kinematics.rig.max_velocities
         self.deflection_speed = 0.0
@@ -75,6 +77,7 @@ class Admittance:
         planned_pose = self._kinematics.pose(self._arm, planned_joints)
         target = planned_pose.shifted(deflection[:3]).turned(deflection[3:])
         joints: Array = planned_joints + self._joint_offset
+        # This changes `joints` in place. It takes only one iteration, and the next period goes on from there.
         self._kinematics.step_towards(self._arm, target, joints)
 
         # If any joint would move too fast, all are slowed alike, so that the hand keeps its direction.

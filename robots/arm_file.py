@@ -1,8 +1,9 @@
 """This module builds an `ArmModel` from a user's MJCF or URDF file.
 
 The user names a body or a site in the file, and the arm is the chain of revolute joints that leads to it. If the named
-body carries two fingers, it becomes the arm's hand. Otherwise it is taken as the flange, and gets the Panda's gripper.
-A joint's rating is the set of limits that the file states for it.
+body carries two fingers, it becomes the arm's hand. If it carries nothing that moves, it is taken as the flange, and
+gets the Panda's gripper. Anything else is refused. A joint's rating is the set of limits that the file states for it.
+The tool frame lies between the fingertips, with z pointing out of the hand.
 """
 
 import math
@@ -99,11 +100,14 @@ class ArmFile:
         mujoco.mj_kinematics(model, self.data)
 
     def assemble(self, ratings: Mapping[int, Rating], base: int, locate_flange: Callable[[], Pose]) -> ArmModel:
-        """Build the arm in the model's world frame. Its home and its reach are only placeholders.
+        """Build the arm in the model's world frame.
+
+        Its `home` (the starting joint angles) and its `reach` (the distances at which it can work) are only
+        placeholders, which `with_home` replaces.
 
         Args:
             ratings: The rating of each joint of the arm and of its fingers, by the joint's id.
-            base: The id of the first body that belongs to the arm.
+            base: The id of the first body that belongs to the arm. With 0, the whole chain does.
             locate_flange: Returns the pose at which to mount a gripper. It is called only if the file has no hand.
         """
         base_shapes, links, last_link_frame = self._read_links(ratings, base)

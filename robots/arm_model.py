@@ -16,7 +16,8 @@ class Link:
     """This is one link of an arm, together with the revolute joint that turns it.
 
     Attributes:
-        position: The origin of the link's frame, where its joint is, in the parent link's frame.
+        position: The origin of the link's frame, where its joint is, in the parent link's frame. The first link's
+            parent is the arm's base.
         quaternion: The orientation of the link's frame in the parent's, when the joint is at 0.
         limits: The joint's lowest and highest angle.
         max_velocity: The joint's velocity limit, in rad/s.
@@ -99,7 +100,7 @@ class Hand:
         quaternion: The orientation of the tool frame, in the last link's frame.
         mass: The hand's mass without its fingers.
         shapes: The hand's geometry without its fingers, in the tool frame.
-        description: What the policy's prompt says about a hand that has no gripper.
+        description: What the prompt of the language model in control says about a hand that has no gripper.
     """
 
     position: Triple
@@ -119,8 +120,8 @@ class ArmModel:
         base: The shapes of the fixed base, in the arm's base frame.
         links: The moving links, in order from the base to the hand.
         home: The joint angles at which the arm starts an episode.
-        reach: The least and the greatest distance from the base at which the hand can work near the table, pointing
-            down.
+        reach: The least and the greatest horizontal distance from the base's origin at which the tool point can work
+            near the table, with the hand pointing down.
         is_rigid: Whether the simulated wrist has no flex, in which case its force readings have to be smoothed.
     """
 

@@ -1,6 +1,8 @@
 """This module holds the building blocks that the descriptions of the UR5e, the WidowX arms and the SO-101 share.
 
 Units are SI. A cylinder or a capsule is given by its two ends and its radius, and a box by its centre and its sides.
+Quaternions are in the order w, x, y, z. A hand's shapes and camera are in the tool frame. Its origin, the tool point,
+is between the fingertips, its z axis points out of the hand, and the fingers close along its y axis.
 """
 
 import math
@@ -31,7 +33,10 @@ def parallel_link(
     mass: float,
     shapes: list[Shape],
 ) -> Link:
-    """Return a link whose frame is parallel to its parent's when its joint is at 0."""
+    """Return a link whose frame is parallel to its parent's when its joint is at 0.
+
+    `position` is where the joint is in the parent's frame. The joint's `axis` and the `shapes` are in the link's frame.
+    """
     low, high = limit_degrees
     limits = (math.radians(low), math.radians(high))
     return Link(position, IDENTITY, limits, MAX_VELOCITY, MAX_ACCELERATION, max_torque, mass, tuple(shapes), axis)

@@ -4,6 +4,10 @@ The UR5e's link lengths, joint limits and torques are those that its maker publi
 capgym's approximations. It is sold with no gripper, so it gets the Panda's.
 
 Units are SI. A cylinder or a capsule is given by its two ends and its radius, and a box by its centre and its sides.
+
+A link's `position` is that of its joint, in the frame of the link before it, or of the base for the first link. Its
+`axis` and its shapes are in its own frame. `parallel_link` makes a link whose frame has the same orientation as its
+parent's when its joint is at 0.
 """
 
 import math
@@ -27,7 +31,8 @@ UR5E = ArmModel(
     name="UR5e",
     base=(cylinder((0, 0, 0), (0, 0, 0.095), 0.07, GRAY),),
     links=(
-        # In the base frame of UR's controller and teach pendant, the arm lies along -x with all its joints at 0.
+        # In the base frame of UR's controller and teach pendant, the arm lies along -x with all its joints at 0. The
+        # links are written along +x, so HALF_TURN turns the first one, and with it all the rest, by 180° about z.
         replace(
             parallel_link(
                 position=(0, 0, 0.1625),
@@ -94,8 +99,12 @@ UR5E = ArmModel(
             shapes=[cylinder((0, 0.055, 0), (0, 0.0996, 0), 0.036, GRAY)],
         ),
     ),
+    # The position is that of the point between the fingertips, in the last link's frame. The flange is 0.0996 m along
+    # that frame's y axis, and the hand points the same way.
     hand=replace(PANDA.hand, position=(0.0, 0.0996 + HAND_LENGTH, 0.0), quaternion=TOOL_ALONG_Y),
+    # The arm starts an episode at these joint angles, in radians.
     home=(math.pi - 0.3, -1.75, 1.75, -math.pi / 2, -math.pi / 2, -0.3 - math.pi / 2),
+    # Pointing down near the table, the hand can work between these horizontal distances from the base's origin.
     reach=(0.3, 0.78),
 )
 

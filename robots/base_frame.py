@@ -1,7 +1,8 @@
 """This module finds an arm's base frame, wherever its URDF or MJCF file has placed the arm in the file's world.
 
-Positions are reported to a policy in the base frame, so it should be the frame that the arm's maker uses. Bodies and
-joints are given by their ids in the compiled MuJoCo model, and `joints` lists the arm's joints from the base on.
+Positions are reported to the code that controls the robot in the base frame, so it should be the frame that the arm's
+maker uses. Bodies and joints are given by their ids in the compiled MuJoCo model, and `joints` lists the arm's joints
+from the base on.
 """
 
 import re

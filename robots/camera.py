@@ -1,8 +1,8 @@
 """This module defines the pinhole camera model and the RGB-D frames that cameras capture.
 
 A pixel has the coordinates (u, v), where u is its column and v is its row, and whole numbers are pixel centres. A
-camera looks along its z axis, with x to the right of the picture and y down it. Depth is measured along that z axis,
-in metres. The base frame is that of the rig's first arm.
+camera looks along its z axis, with x to the right of the picture and y down it. Depth is measured along that z axis, in
+metres. The base frame is that of the robot's first arm, with z pointing up.
 """
 
 import math
@@ -67,7 +67,7 @@ class Imager:
     """This holds the properties of the sensor that a fixed camera and a wrist camera have in common.
 
     Attributes:
-        intrinsics: A real camera's calibration. Without it a picture is square, and as large as the env's options say.
+        intrinsics: A real camera's calibration. Without it a picture is square, and its size is a setting of the run.
         senses_depth: Whether the camera measures depth. If it does not, each pixel is taken to show the table.
     """
 

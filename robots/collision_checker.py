@@ -2,7 +2,11 @@
 
 It runs MuJoCo's collision detection on a model that holds only the arms and those obstacles. It knows nothing of the
 objects in a scene, and self-collision is checked by `Kinematics`. A breach is a part of the robot that penetrates an
-obstacle further than it may.
+obstacle further than it may. The table counts as an obstacle only if the workspace has both its height and a
+`table_depth`, which is how far the hand may be sent into it.
+
+A rig is a setup of one or more arms, with their cameras and their workspace. A keep-out box is a region of the
+workspace that no part of the robot may enter.
 """
 
 from collections.abc import Sequence
@@ -122,7 +126,7 @@ class WorkspaceCollisionChecker:
 
 
 def _allowed_table_depth(body_name: str, workspace: Workspace) -> float:
-    """Return the metres to which a body of the robot may enter the table."""
+    """Return the metres to which a body of the robot may enter the table. Its name is like "arm0/link3"."""
     if body_name.endswith("link1"):
         # The first link only spins where it stands, which may be below a raised table.
         return np.inf

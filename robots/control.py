@@ -4,6 +4,9 @@ A motion has up to three phases. The servos first follow the trajectory's setpoi
 one, while an integral term, the trim, takes out the steady error. If the motion ends early, a third phase brings the
 arm to rest. Throughout, the motion's guard (its limits on force and on tracking error) is checked once a tick, which
 is one control period.
+
+The rig is the whole setup of one or more arms. A probing motion is one that is meant to end on contact, and its guard
+has a `touch`. A compliant motion lets the hand yield to force, and an `Admittance` computes its deflection.
 """
 
 import math
@@ -33,13 +36,13 @@ STRAINED_TOLERANCE = 3e-3
 STILL_DEFLECTION_SPEED = 0.001
 """A compliant hand has settled when its deflection changes by less than this, in m/s."""
 SETTLING_TICKS = 100
-"""An arm that has not settled after this many ticks is blocked. Servos with a delay get longer."""
+"""An arm that has not settled after this many ticks is blocked, unless it is compliant. Delayed servos get longer."""
 TRIM_GAIN = 0.12
 """Each tick, this share of the remaining error is added to the setpoints. It takes out a payload's sag."""
 TRIM_DELAY_TICKS = 6
 """The servos get this many ticks to finish by themselves before trimming starts."""
 RELEASE_TICKS = 10
-"""The preload that the previous motion left in the setpoints is faded out over this many ticks."""
+"""The preload, which is the setpoints' offset from the trajectory's start, is faded out over this many ticks."""
 REST_TICKS = 15
 """An arm that was stopped early gets this many ticks to come to rest."""
 HEADING_DISTANCE = 0.002
@@ -51,6 +54,8 @@ KEPT_PRESSURE_SHARE = 0.3
 @dataclass(frozen=True)
 class Tracking:
     """This says how closely an arm follows its setpoints. The defaults are the simulator's.
+
+    `max_lag` and `touch_lag` are not read here. The server of a real arm checks them in its `Servos`.
 
     Attributes:
         arrived: A motion has arrived when each joint is within this many radians of its goal. The default is half a
@@ -88,7 +93,10 @@ class Servos(Protocol):
         """Return the torque that the world exerts on an arm's hand about its tool point, in N·m in the base frame."""
 
     def advance(self, rows: Array) -> Iterator[Status | None]:
-        """Move to each row of setpoints in one control period and yield None, or yield the status that forbids it."""
+        """Move to each row of setpoints in one control period and yield None.
+
+        If the motion may not go on, yield instead the status with which it ends, such as "stopped" or "timeout".
+        """
 
     def hold(self, setpoints: Array) -> None:
         """Command the joints to stand still at these angles, with immediate effect."""
@@ -153,7 +161,7 @@ class GuardedMotion:
 
     def _new_guard_check(self, kinematics: Kinematics, trajectory: Trajectory, arm: int) -> GuardCheck:
         force = self._servos.force(arm)
-        # The hand's heading matters only under a load, and it takes time to compute.
+        # The hand's heading takes time to compute, and matters only if the force is already near its limit or over it.
         if math.hypot(*force) + LOAD_ALLOWANCE <= self._guard.max_force:
             return GuardCheck(self._guard, force)
         return GuardCheck(self._guard, force, _initial_heading(kinematics, trajectory, arm))
@@ -162,6 +170,7 @@ class GuardedMotion:
         """Command all of the trajectory's setpoints. Return the status that stopped it, or None if nothing did."""
         rows = self._rows.copy()
         release_ticks = min(RELEASE_TICKS, len(rows))
+        # The motion before may have left a trim in the setpoints, or a pressure on a surface.
         preload = self._servos.setpoints() - rows[0]
         rows[:release_ticks] += np.linspace(1, 0, release_ticks)[:, None] * preload
         if not self._admittances:

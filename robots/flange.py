@@ -52,6 +52,7 @@ class _LastLink:
         """
         centre = _box_centre(self.corners, default_centre)
         axial_offset = float((centre - self.previous_link_centre) @ self.axis)
+        # A link that lies over twice as far beside the axis as along it does not count as extending along it.
         if abs(axial_offset) < max(MIN_OFFSET, norm(self.radial_offset(centre)) / 2):
             return None
         if axial_offset > 0:
@@ -94,7 +95,7 @@ def find_flange(model: mujoco.MjModel, data: mujoco.MjData, joints: list[int], b
 
     Args:
         body: The body that the user named, or the one that has the named site.
-        site: The site that the user named, if any. It is used as it is.
+        site: The site that the user named, if any. It is used as it is, provided that it points outwards.
 
     Raises:
         InputError: The model leaves the outward direction in doubt. The message names the frames that would do.
@@ -204,7 +205,10 @@ def _is_same_flange(first: Pose, second: Pose) -> bool:
 
 
 def _with_z_along(frame: Pose, direction: Array) -> Pose | None:
-    """Turn a frame so that z takes the place of its axis that points along `direction`. Return None if none does."""
+    """Turn a frame by a quarter or a half turn, so that its z axis points along `direction`.
+
+    Return None unless ±x, ±y or -z points that way already.
+    """
     x, y, z = frame.rotation.T
     axes_and_rotations = [
         (y, -x * np.pi / 2),

@@ -1,7 +1,8 @@
 """This module defines what may stop a motion early (a guard) and how a motion may yield to force (compliance).
 
 These rules use only what a real robot senses: the wrench at the hand and the joint encoders. Forces are those that the
-world exerts on the hand, in newtons in the base frame, unless something else is said.
+world exerts on the hand, in newtons in the base frame, unless something else is said. A load is a force that is already
+on the hand when a motion begins. A probing hand is one that moves in order to find a surface by touch.
 """
 
 import math
@@ -13,7 +14,10 @@ from capgym.robots.pose import Triple
 LOAD_ALLOWANCE = 3.0
 """A load that was there before a motion may grow by this many newtons, so that a loaded arm can move away."""
 ALIGNED_COSINE = 0.6
-"""Beyond this cosine a hand moves into a load, or away from it. Friction turns a push by up to 45 degrees."""
+"""A hand moves into a load, or away from it, if the cosine between its heading and that force is beyond ± this.
+
+The angle is this wide because friction turns a push by up to 45 degrees.
+"""
 UNLOADING_TICKS = 50
 """A hand that backs away from a load has this many control periods to get the force within its limit."""
 MAX_COMPLIANCE = (0.05, 0.05, 0.05, 5.0, 5.0, 5.0)
@@ -75,7 +79,8 @@ class GuardCheck:
         force_along_heading = sum(force * direction for force, direction in zip(start_force, heading, strict=True))
         pushes_into_load = force_along_heading < -ALIGNED_COSINE * start_magnitude
         backs_away_from_load = force_along_heading > ALIGNED_COSINE * start_magnitude
-        # A loaded hand may go on moving up to this force, even where that is over the guard's limit.
+        # A loaded hand may go on moving up to this force, even where that is over the guard's limit. With 0, only
+        # that limit counts.
         self._tolerated_force = start_magnitude + LOAD_ALLOWANCE
         if pushes_into_load:
             self._tolerated_force = 0.0

@@ -1,8 +1,10 @@
 """This module converts the two-finger hand in a user's MJCF or URDF file into a parallel gripper.
 
-The shapes, masses, stroke, speed and force come from the file. Whatever linkage the real hand has, the simulated
-fingertips slide in a straight line. The result is in the tool frame, which lies between the fingertips, with z pointing
-out of the hand and y along the stroke. Bodies and joints are given by their ids in the compiled model.
+The shapes, masses, stroke, speed and force come from the file, though the last two are capped. A joint's rating is the
+set of limits that the file states for it. Whatever linkage the real hand has, the simulated fingertips slide in a
+straight line. The result is in the tool frame, which lies between the fingertips, with z pointing out of the hand and y
+along the stroke. Its origin is the tool point, and the left finger is the one on its +y side. Bodies and joints are
+given by their ids in the compiled model.
 """
 
 import math
@@ -38,6 +40,8 @@ def load_hand(
 ) -> Hand | None:
     """Return the hand that `body` and all its descendants form, or None if none of them can move.
 
+    Measuring a hand changes `model`, which is then no longer fit to simulate.
+
     Args:
         link_frame: The frame of the arm's last link, in which the hand's pose is given.
         ratings: The limits that the file states for each joint.
@@ -50,6 +54,7 @@ def load_hand(
     if not joints.size:
         return None
 
+    # A rating may be narrower than the joint's own range, and the stroke is measured within it.
     for joint in joints[model.jnt_limited[joints]].tolist():
         model.jnt_range[joint] = (ratings[joint].low, ratings[joint].high)
     ends = stroke_ends(model, data, joints)

@@ -15,7 +15,7 @@ from capgym.robots.model_file import solid_corners
 from capgym.robots.pose import Array, Pose, from_matrix, norm, unit
 
 TIP_REACH = 0.009
-"""The tool point is put this many metres behind the ends of the fingers."""
+"""The tool point, which is the tool frame's origin, is put this many metres behind the ends of the fingers."""
 SYMMETRY_TOLERANCE = 0.005
 """The two fingers may differ by this many metres in their length, and in how far they move."""
 MIN_STROKE = 0.01
@@ -124,6 +124,7 @@ def find_tool_frame(model: mujoco.MjModel, forward: Array, left: Finger, right: 
     def tip_points(finger: Finger, data: mujoco.MjData) -> Array:
         points = solid_corners(model, data, finger.bodies)
         reaches = points @ forward
+        # The tip is the part of the finger that lies within TIP_REACH of the tool point, on either side.
         tip: Array = points[reaches > reaches.max() - 2 * TIP_REACH]
         return tip
 

@@ -3,6 +3,9 @@
 The home posture holds the hand above the table and points it down, with the elbow up and the joints far from their
 limits. It is picked from the solutions that inverse kinematics finds from many starting points. The random numbers
 have a fixed seed, so one file always gives the same home.
+
+The reach is the least and the greatest distance ahead of the base at which the hand can work, pointing down. Positions
+are in the arm's base frame, where x is ahead, z is up, and the table is at z = 0.
 """
 
 import math
@@ -67,6 +70,7 @@ def _is_wrist_far_from_centre(arm: ArmModel) -> bool:
 
 def _arm_length(arm: ArmModel) -> float:
     """Return the metres from the shoulder to the last joint when the arm is stretched out."""
+    # A link's position is its joint's offset from the joint before, and the shoulder is the second joint.
     return sum(math.hypot(*link.position) for link in arm.links[2:])
 
 
@@ -96,10 +100,12 @@ def _try_home(arm: ArmModel, preferred_posture: Sequence[float] | None) -> ArmMo
     """Return the arm with its best home posture and its reach, or None if no posture reaches the home pose."""
     kinematics = Kinematics(Rig((Mount(arm),)))
     home_pose = _home_pose(arm)
+    # The guesses and the score consider only half a turn each way, even for a joint that can go further.
     low, high = kinematics.rig.joint_limits.clip(-math.pi, math.pi)
 
     postures = []
     if preferred_posture is not None:
+        # The last joint's angle depends on how the hand is mounted, so a quarter turn each way is tried for it.
         guesses = [floats((*preferred_posture[:-1], roll)) for roll in (-math.pi / 2, math.pi / 2)]
         postures = _collision_free_solutions(kinematics, home_pose, guesses)
     if not postures:
@@ -134,7 +140,7 @@ def _collision_free_solutions(kinematics: Kinematics, target: Pose, guesses: lis
 
 
 def _last_reachable_x(kinematics: Kinematics, joints: Array, x: float, step: float) -> float:
-    """Move the hand along the x axis at carrying height, from `x` in steps of `step` metres, and return how far."""
+    """Move the hand along the x axis at carrying height, from `x` in steps of `step` metres. Return its last x."""
     while x > MIN_REACH:
         target = Pose.of((x + step, 0, CARRYING_HEIGHT), DOWN)
         next_joints = kinematics.solve(0, target, joints, REACH_ITERATIONS)

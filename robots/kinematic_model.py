@@ -1,6 +1,7 @@
 """This module compiles the MuJoCo model that `Kinematics` works on, which holds a rig's arms and no scene.
 
-Compiling is slow, so all instances of `Kinematics` for the same arms share one model.
+A rig is a setup of one or more arms, with their cameras and their workspace. Compiling is slow, so all instances of
+`Kinematics` for the same arms share one model.
 """
 
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ class KinematicModel:
     Attributes:
         joint_ids: The ids of the revolute joints of all arms, in the order of the rig's joint vector.
         finger_joint_ids: For each arm, the ids of its fingers' joints.
-        tool_sites: For each arm, the id of the site at its tool frame.
+        tool_sites: For each arm, the id of the site at its tool frame, which lies between the fingertips.
         unused_data: The MjData that deleted instances of `Kinematics` have left for reuse. Allocating one takes as
             long as planning a motion.
         solids: The shapes that collide.

@@ -1,8 +1,8 @@
 """This module computes forward kinematics, inverse kinematics and self-collision for the arms of a rig.
 
-It uses a MuJoCo model that holds the arms and no scene, so it serves a real robot as well as a simulated one. Inverse
-kinematics is solved by damped least squares. Poses are those of an arm's tool frame, which lies between the
-fingertips, in the base frame of the rig's first arm.
+A rig is a setup of one or more arms. The module uses a MuJoCo model that holds the arms and no scene, so it serves a
+real robot as well as a simulated one. Inverse kinematics is solved by damped least squares. Poses are those of an arm's
+tool frame, which lies between the fingertips, in the base frame of the rig's first arm.
 """
 
 import weakref
@@ -55,6 +55,7 @@ class Kinematics:
         self._compiled = compiled
         self._model = compiled.model
         try:
+            # Allocating an MjData is slow, so each instance leaves its own behind for a later one.
             self._data = compiled.unused_data.pop()
         except IndexError:
             self._data = mujoco.MjData(compiled.model)
@@ -73,7 +74,7 @@ class Kinematics:
         self._high = rig.joint_limits[1] - LIMIT_MARGIN
 
     def set_widths(self, widths: Sequence[float]) -> None:
-        """Set the opening of each arm's gripper, in metres, for `collision` and `solids`."""
+        """Set the opening of each arm's gripper, in metres, for `self_collision` and `solids`."""
         self.widths = widths
         for fingers, width in zip(self._compiled.finger_joint_ids, widths, strict=True):
             self._qpos[fingers] = width / 2
@@ -85,7 +86,10 @@ class Kinematics:
         return Pose(self._data.site_xpos[site].copy(), self._data.site_xquat[site].copy())
 
     def solve(self, arm: int, target: Pose, guess: Array, iterations: int = 20) -> Array | None:
-        """Return joint angles near `guess` and within the limits that put the tool at `target`, or None on failure."""
+        """Return joint angles near `guess` and within the limits that put the tool at `target`, or None on failure.
+
+        An arm with fewer than six joints meets the position, but may miss the orientation by up to MAX_TILT.
+        """
         joints = guess.copy()
         for _ in range(iterations):
             has_converged = self.step_towards(arm, target, joints)
@@ -128,8 +132,8 @@ class Kinematics:
     def predict(self, arm: int, joints: Array, change: Array, relax: float) -> Array:
         """Return a guess for `solve` that moves the tool as `joints + change` would, and drifts towards home.
 
-        The drift is in the Jacobian's null space, so it does not move the tool. Without it a redundant arm winds up,
-        motion after motion, until it is against its limits.
+        Home is the posture in which the arm starts. The drift is in the Jacobian's null space, so it does not move the
+        tool. Without it a redundant arm winds up, motion after motion, until it is against its limits.
 
         Args:
             change: The expected change in all the rig's joint angles.
@@ -160,7 +164,9 @@ class Kinematics:
         return [int(index) + 1 for index in np.flatnonzero(is_near_limit)]
 
     def self_collision(self, joints: Array) -> tuple[float, str] | None:
-        """Find the two parts of the rig that are closest to each other, or return None if all have their clearance.
+        """Find the two parts of the rig that are closest to each other, or return None if none are too close.
+
+        Parts are too close when they come within the margin `kinematic_model.CLEARANCE` that each has around it.
 
         Returns:
             The gap between them in metres, which is negative if they overlap, and their names joined by "and".

@@ -1,7 +1,8 @@
 """This module builds a rig's arms as bodies and joints in a MuJoCo model specification.
 
-The simulator, the kinematics and the collision checker all build their models with it, so they agree on the geometry
-and on the names of the parts. A name has the form "arm0/link3". Actuators and sensors are added in `sim/actuation.py`.
+A rig is a setup of one or more arms, and `arm` is an index into them. The simulator, the kinematics and the collision
+checker all build their models with this module, so they agree on the geometry and on the names of the parts. A name has
+the form "arm0/link3". Actuators and sensors are added in `sim/actuation.py`.
 """
 
 import itertools
@@ -123,6 +124,7 @@ def add_arm(spec: mujoco.MjSpec, arm: int, mount: Mount) -> list[tuple[mujoco.Mj
 
     geoms_with_shapes: list[tuple[mujoco.MjsGeom, Shape]] = []
     for part in parts:
+        # The arm's own weight is compensated, as a real arm's controller does.
         part.body.gravcomp = 1.0
         geoms = add_shapes(spec, part.body, part.shapes, part.mass)
         geoms_with_shapes += zip(geoms, part.shapes, strict=True)
@@ -158,6 +160,7 @@ def _add_bodies(spec: mujoco.MjSpec, arm: int, mount: Mount) -> list[_Part]:
 
     hand = model.hand
     hand_body = body.add_body(name=part_name(arm, "hand"), pos=hand.position, quat=hand.quaternion)
+    # This site is the tool frame, which lies between the fingertips with z pointing out of the hand.
     hand_body.add_site(name=part_name(arm, "tool"), group=_HIDDEN_GROUP)
     parts.append(_Part(hand_body, hand.shapes, hand.mass))
     if hand.gripper:

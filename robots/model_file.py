@@ -1,7 +1,8 @@
 """This module reads a user's mesh, MJCF or URDF file with MuJoCo, and converts its geoms into plain `Shape`s.
 
 It serves both arms and the objects of a task. It fills the gaps in MuJoCo's readers, such as ROS package paths and
-meshes of several objects, and it reports every problem with a file as an InputError that names the file.
+meshes of several objects, and it reports every problem with a file as an InputError. Reading and compiling name the
+file in it, and `errors_prefixed_with` adds the name for the other functions.
 """
 
 from collections.abc import Iterator
@@ -63,6 +64,7 @@ def compile_file(spec: mujoco.MjSpec, path: Path, least_mass: float, least_inert
     spec.compiler.fusestatic = False
     spec.compiler.boundmass = least_mass
     spec.compiler.boundinertia = least_inertia
+    # An inertia that no real body could have is evened out, and not refused.
     spec.compiler.balanceinertia = True
     with _as_input_errors(path):
         model = spec.compile()
@@ -162,6 +164,7 @@ def _as_input_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError:
+        # It is a ValueError too, and must not be wrapped by the last clause.
         raise
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error

@@ -1,4 +1,8 @@
-"""This module checks each configuration of a motion that is being planned, and says why an unsafe one is refused."""
+"""This module checks each configuration of a motion that is being planned, and says why an unsafe one is refused.
+
+The rig is the whole setup of one or more arms. Its workspace has a box within which each tool point (between the
+fingertips) must stay, and may have keep-out boxes that no part may enter. Positions are in the first arm's base frame.
+"""
 
 import math
 from collections.abc import Mapping
@@ -20,7 +24,7 @@ COLLISION_TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Refusal:
-    """This says why a motion cannot be made, as a status and as words for the policy."""
+    """This says why a motion cannot be made, as a status and as words for the language model that asked for it."""
 
     status: Status
     reason: str
@@ -33,11 +37,13 @@ class MotionChecker:
     """
 
     def __init__(self, kinematics: Kinematics, start: Array, arms: tuple[int, ...]) -> None:
+        """Prepare for a motion of the arms with these indices. `start` has the angles of all the rig's joints."""
         self.kinematics = kinematics
         self._workspace = kinematics.rig.workspace
         self._start_excess = {
             arm: self._workspace.distance_outside(kinematics.pose(arm, start).position) for arm in arms
         }
+        # This is the gap in metres between the two closest parts, if they already start too close.
         self._start_gap = math.inf
         self_collision = kinematics.self_collision(start)
         if self_collision:

@@ -1,7 +1,8 @@
-"""This module rebuilds arms in the frames that capgym 0.1 gave them, to read the records and calibrations it stored.
+"""This module rebuilds arms in the frames that capgym 0.1 gave them, to read the episodes and calibrations it stored.
 
 In that version the UR5e's base frame was turned by 180°. An arm from a URDF or MJCF file had the file's world frame as
-its base frame, and a gripper that was added to it lay along the named body's z axis.
+its base frame, and a gripper that was added to it lay along the named body's z axis. The tool frame lies between the
+fingertips.
 """
 
 import math
@@ -49,6 +50,7 @@ def old_arm(name: str) -> OldArm:
     with errors_prefixed_with(file.path):
         ratings = {joint: _old_rating(file.model, joint) for joint in file.joints + file.finger_joints}
         flange = Pose.of(file.data.xpos[file.end_body], file.data.xquat[file.end_body])
+        # With `base=0`, every body from the file's world on counts as a part of the arm.
         model = with_home(file.assemble(ratings, base=0, locate_flange=lambda: flange))
     return OldArm(model, base_frame(file.model, file.data, file.joints))
 

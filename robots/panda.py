@@ -3,6 +3,13 @@
 The link frames and the limits are those that the maker publishes, and the masses are the commonly used identified ones.
 The shapes are capgym's approximations, and each link's inertia follows from them. Units are SI, with angles in radians.
 A cylinder or a capsule is given by its two ends and its radius, and a box by its centre and its sides.
+
+A link's `position` and `quaternion` (w, x, y, z) give its frame in that of the link before it, with its joint at 0. The
+joint turns about that frame's z axis, and the link's shapes are in that frame. The hand's shapes, fingers and camera
+are in the tool frame, which lies between the fingertips, with z out of the hand and the fingers closing along y.
+
+`home` has the joint angles at which the arm starts, in radians. `reach` has the least and the greatest horizontal
+distance from the base's origin at which the hand can work near the table, pointing down.
 """
 
 import math
@@ -138,7 +145,8 @@ HAND_LENGTH = 0.1034
 _TOOL_TURN = 3 * math.pi / 4
 """The tool frame is turned by this many radians about the flange's z axis.
 
-The hand is bolted on at -45°. A further half turn makes (0, 0, 1, 0) the wrist's natural downward orientation.
+The hand is bolted on at -45°. With a further half turn, the tool frame of the arm at `home`, which points down, has the
+quaternion (0, 0, 1, 0) in the base frame.
 """
 
 _CAMERA_HOUSING = box((-0.043, 0, -0.068), (0.04, 0.042, 0.022), DARK)

@@ -1,7 +1,7 @@
 """This module defines Cartesian paths for the tool: straight lines, circular arcs and polylines.
 
-A path is only geometry. The planner solves inverse kinematics along it and times it, which makes it a trajectory.
-Poses are in the base frame.
+A path is only geometry. The planner solves inverse kinematics along it and times it, which makes it a trajectory. Poses
+are those of the tool frame, which lies between the hand's fingertips, in the robot's base frame.
 """
 
 import itertools

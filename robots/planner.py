@@ -1,11 +1,12 @@
 """This module turns a Cartesian path, or a goal in joint space, into a timed trajectory.
 
 It does not search for a route round obstacles. It samples the path that it is given, solves inverse kinematics at each
-sample, and times the joint configurations that result, which are called knots. The whole motion is checked for the
+sample, and times the joint configurations that result, which are called knots. Every knot is checked for the
 workspace's bounds, the arm's reach, joint limits and collisions before anything moves. A motion that fails a check is
-refused, with a reason that the policy can read.
+refused, with a reason that the policy (the language model that controls the robot) can read.
 
-In every function, `start` holds the angles of all the rig's joints, and `speed` is the hand's top speed in m/s.
+A rig is a setup of one or more arms, and an arm's tool is the frame between its fingertips. In every function, `start`
+holds the angles of all the rig's joints, and `speed` is the hand's top speed in m/s.
 """
 
 import itertools
@@ -53,7 +54,8 @@ NEAR_LIMIT = 0.02
 class MotionPlan:
     """This is the result of planning, which is a trajectory or a refusal.
 
-    A partial plan, which a probing motion asks for, may have both: the part that can be done, and why the rest cannot.
+    A partial plan may have both: the part that can be done, and why the rest cannot. It serves a motion that is meant
+    to end on contact, and so may never need the rest.
     """
 
     trajectory: Trajectory | None
@@ -67,7 +69,8 @@ def plan_paths(
 
     Args:
         paths: The path for each arm that moves, by the arm's index.
-        partial: Whether to plan as far as is possible, instead of refusing a path that cannot be finished.
+        partial: Whether to plan as far as is possible, instead of refusing a path that cannot be finished. It is still
+            refused if not even one step is possible, or if the possible part is too long or too slow.
     """
     length = max(path.length for path in paths.values())
     speed = min(speed, SPEED_SHARE * kinematics.rig.max_speed)

@@ -18,7 +18,11 @@ Quad: TypeAlias = tuple[float, float, float, float]
 IDENTITY: Quad = (1.0, 0.0, 0.0, 0.0)
 """This quaternion is no rotation."""
 DOWN: Quad = (0.0, 0.0, 1.0, 0.0)
-"""This is a rotation by 180° about y, which is the orientation of a hand that points straight down."""
+"""This is a rotation by 180° about y, which is the orientation of a hand that points straight down.
+
+A hand's z axis points out between its fingertips, and its fingers close along its y axis. The base frame has z up. So
+here the hand's z is the base's -z, its x is the base's -x, and its y is the base's y.
+"""
 HALF_TURN: Quad = (0.0, 0.0, 0.0, 1.0)
 """This is a rotation by 180° about z."""
 _SMALL_ANGLE = 1e-12
@@ -146,7 +150,10 @@ class Pose:
 
     @classmethod
     def looking_at(cls, position: ArrayLike, target: ArrayLike, up: ArrayLike = (0.0, 0.0, 1.0)) -> "Pose":
-        """Return a camera's pose, with z towards `target`, x to the right of the picture and y down it."""
+        """Return a camera's pose, with z towards `target`, x to the right of the picture and y down it.
+
+        `up` is the direction that is to appear upwards in the picture. All three arguments are in the parent frame.
+        """
         forward = unit(floats(target) - floats(position))
         right = np.cross(forward, floats(up))
         if norm(right) < _PARALLEL_SINE:

@@ -53,6 +53,7 @@ def joint_rating(model: mujoco.MjModel, joint: int, urdf_element: Element | None
     if model.jnt_limited[joint]:
         low, high = model.jnt_range[joint].tolist()
         rating = Rating(low, high)
+    # A URDF's effort is read from the element, where a 0 or a -1 can be recognized as unstated.
     if urdf_element is not None:
         rating = rating.narrowed(_urdf_rating(urdf_element, name))
     elif model.jnt_actfrclimited[joint]:

@@ -1,6 +1,8 @@
 """This module estimates how near and how far an arm can work on a table that is above or below its base.
 
-It tries inverse kinematics, with the hand pointing down, at a row of points straight ahead of the base.
+It tries inverse kinematics, with the hand pointing down, at a row of points straight ahead of the base. An arm's
+`reach` is the least and the greatest horizontal distance from its base at which it can work. Distances and heights are
+in metres, in the arm's base frame.
 """
 
 import numpy as np

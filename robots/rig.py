@@ -1,7 +1,8 @@
 """This module describes a rig: which arms stand where, which cameras watch them, and where their hands may go.
 
 A rig is plain, hashable data that serves a simulated robot and a real one alike. Positions are in metres in the base
-frame, which is that of the rig's first arm, with z pointing up.
+frame, which is that of the rig's first arm, with x ahead and z up. An arm's tool point lies between its fingertips. Its
+reach is the least and the greatest horizontal distance from its base at which it can work on the table.
 """
 
 import itertools
@@ -131,7 +132,8 @@ class Rig:
         drawn_for: If another arm has been swapped in, the reach of the arm that the task's layout was designed for.
         max_speed: The speed limit of each hand in m/s, whatever a motion asks for.
         max_force: The force limit of each hand in newtons, whatever a motion asks for.
-        table_rise: The metres by which a robot file has moved a task's table up from z = 0, with all that is on it.
+        table_rise: The metres by which a task's table has been moved up from z = 0, with all that is on it, to match
+            the table in a user's description of their own robot.
     """
 
     arms: tuple[Mount, ...] = (Mount(),)
@@ -158,6 +160,7 @@ class Rig:
             raise InputError("The option arm is only for tasks with one arm and a gripper.")
         new_mount = Mount(model, senses_force=old_mount.senses_force)
         rig = replace(self, arms=(new_mount,), drawn_for=old_mount.model.reach)
+        # The cameras' heights and distances change by the factor that `scale_to_reach` uses sideways.
         scale = math.sqrt(model.reach[1] / old_mount.model.reach[1])
         cameras = []
         for camera in self.cameras:

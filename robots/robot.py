@@ -1,7 +1,8 @@
 """This module defines `Robot`, the one interface through which primitives reach a robot, simulated or real.
 
-Primitives are the functions, such as `move_to`, that a policy's code calls. An arm is named by its index in the rig.
-Poses and wrenches are in the base frame of the first arm.
+Primitives are the functions, such as `move_to`, with which a language model's code controls the robot. The rig
+describes the arms, cameras and workspace, and an arm is named by its index in it. A guard is the set of limits on force
+and on tracking error that may stop a motion early. Poses and wrenches are in the base frame of the first arm.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,16 @@ CONTROL_PERIOD = 0.01
 """This many seconds lie between two setpoints of a trajectory, and between two checks of its guard."""
 
 Status: TypeAlias = Literal["reached", "contact", "blocked", "unreachable", "out_of_bounds", "timeout", "stopped"]
-"""A status says how a motion ended, or why it was refused."""
+"""A status says how a motion ended, or why it was refused.
+
+- "reached": The arm arrived at the end.
+- "contact": The hand felt more force than its guard allows, or the touch that it was feeling for.
+- "blocked": The arm was held back from its setpoints, or pushed too far off its path.
+- "unreachable": The arm cannot take a pose on the way, or the robot would hit itself.
+- "out_of_bounds": The motion would leave the workspace, or enter the table or a keep-out box.
+- "timeout": The episode's time ran out, or the motion would be too long.
+- "stopped": The robot was told to stop.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +105,8 @@ class Robot(Protocol):
 
     def execute(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None = None) -> Outcome:
         """Follow a trajectory that starts where the arms are, until it ends or its guard trips.
+
+        With `compliance`, the hand yields to the forces on it along the way.
 
         A trajectory that starts elsewhere or breaks a joint's limits raises an InputError, and nothing moves.
         """

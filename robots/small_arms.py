@@ -4,6 +4,15 @@ The link lengths, joint limits and torques are those that the makers publish. Th
 grippers are capgym's approximations. All three grippers are parallel, although the real SO-101 has a pivoting jaw.
 
 Units are SI. A cylinder or a capsule is given by its two ends and its radius, and a box by its centre and its sides.
+
+A link's `position` is that of its joint, in the frame of the link before it, or of the base for the first link. Its
+`axis` and its shapes are in its own frame. `parallel_link` makes a link whose frame has the same orientation as its
+parent's when its joint is at 0.
+
+A hand's `position` is the point between its fingertips, in the last link's frame. Its shapes, fingers and camera are in
+the tool frame, which lies at that point with z out of the hand and the fingers closing along y. `home` has the joint
+angles at which the arm starts, in radians. `reach` has the least and the greatest horizontal distance from the base's
+origin at which the hand can work near the table, pointing down.
 """
 
 import math

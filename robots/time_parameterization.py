@@ -3,6 +3,9 @@
 The path is given as knots, which are joint configurations at known distances along the tool's path. A cubic spline is
 laid through them. A forward and a backward pass over a grid of points then find the fastest speed profile from rest to
 rest. Finally that profile is sampled at the control period and smoothed, to bound the jerk.
+
+The rig is the whole setup of one or more arms, and supplies the limits. The tool is the point between a hand's
+fingertips.
 """
 
 import math
@@ -18,7 +21,7 @@ VELOCITY_SHARE = 0.9
 ACCELERATION_SHARE = 0.4
 """This share of each joint's acceleration limit is for speeding up along the path, and as much again for its bends."""
 TOOL_ACCELERATION = 2.0
-"""The hand accelerates by at most this, in m/s². Its inertia then reads as under 2 N, well below any force limit."""
+"""The hand speeds up or slows down by at most this, in m/s². Its inertia then reads as under 2 N of force."""
 SMOOTHING_TICKS = 6
 """Acceleration builds up over this many control periods, which bounds the jerk."""
 SAMPLES_PER_KNOT = 8
@@ -110,6 +113,7 @@ def _moving_average(values: Array) -> Array:
 
 def _landing_speeds(grid: Array, heights: Array) -> Array:
     """Return, for each inner point of the grid, the highest tool speed at which the fingertips land gently."""
+    # A level or rising path gets a tiny descent, and so in effect no limit.
     descent_per_metre = np.maximum((heights[:-2] - heights[2:]) / (grid[2:] - grid[:-2]), _EPSILON)
     is_landing = heights[2:] < LANDING_HEIGHT
     return np.where(is_landing, LANDING_SPEED / descent_per_metre, np.inf)

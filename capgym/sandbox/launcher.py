@@ -1,8 +1,9 @@
 """This module starts the warm parent, and asks it to fork and to kill sandbox processes.
 
-The warm parent is a helper process that has already imported numpy, scipy and OpenCV, so that a sandbox process forked
-from it starts quickly. The host, which is the process that runs the simulator, cannot be forked instead: its memory
-holds the true state of the scene and perhaps an API key. Each host process shares one warm parent among its episodes.
+A sandbox process runs policy code, which is the Python that a language model writes to control the robot. The warm
+parent is a helper process that has already imported numpy, scipy and OpenCV, so that a sandbox process forked from it
+starts quickly. The host, which is the process that runs the simulator, cannot be forked instead: its memory holds the
+true state of the scene and perhaps an API key. Each host process shares one warm parent among its episodes.
 `inside/warm_parent.py` is the other end of the control socket.
 """
 
@@ -52,7 +53,7 @@ PYTHON_FLAGS = ("-B", "-P", "-S")
 """With these, Python writes no bytecode, and has neither the working folder nor site-packages on its path."""
 
 # This is the warm parent's main program. Each sandbox process gives descriptors 0 to 3 a fixed meaning, so the control
-# socket is moved out of their way, and 3 is kept occupied.
+# socket is moved out of their way, to 16 or above, and 3 is kept occupied.
 _BOOTSTRAP = """
 import fcntl, json, os, sys
 control, paths, *settings = json.loads(sys.argv.pop())
@@ -87,7 +88,10 @@ class Launcher:
     """
 
     def __init__(self, use_landlock: bool = True) -> None:
-        """Start the warm parent, and return without waiting for its imports."""
+        """Start the warm parent, and return without waiting for its imports.
+
+        Without `use_landlock`, its children are confined as on a kernel that has no Landlock, and can open no file.
+        """
         if not hasattr(os, "fork"):
             raise SandboxError("The sandbox cannot run on Windows. Use WSL 2.")
         self._lock = threading.Lock()

@@ -1,4 +1,7 @@
-"""This module collects the text that a turn of policy code prints, within a size limit, and makes it safe to show."""
+"""This module collects the text that a turn of policy code prints, within a size limit, and makes it safe to show.
+
+The policy is the language model that controls the robot, and a turn is one block of its Python, which is not trusted.
+"""
 
 import re
 

@@ -1,8 +1,9 @@
 """This module talks to one sandbox process, in such a way that the process can never hold the host up.
 
-The host is the process that runs the simulator. It exchanges framed messages with the sandbox process over a socket,
-called the channel, and reads what the process prints from a pipe. Every read and write is non-blocking, and every wait
-has a deadline. The module also measures how long the process has computed and how long it has slept.
+A sandbox process runs untrusted code, and the host is the process that runs the simulator. The two exchange frames,
+which are encoded messages that begin with their size, over a socket called the channel. The host also reads what the
+process prints from a pipe. Every read and write is non-blocking, and every wait has a deadline. The module also
+measures how long the process has computed and how long it has slept.
 """
 
 import os
@@ -80,7 +81,7 @@ class SandboxProcess:
         self._finalizer = weakref.finalize(self, _abandon, self._channel, self._pipe.close, launcher, self.pid)
 
     def cpu_seconds(self) -> float:
-        """Return the CPU time that it has used, by the kernel's count. Off Linux, all its time counts as sleep."""
+        """Return the CPU time that it has used. On any system but Linux this is 0, and all its time counts as sleep."""
         if sys.platform == "linux":
             # This is the id of another process's CPU clock, as clock_getcpuclockid(3) computes it.
             clock_id = (~self.pid << 3) | 2
@@ -97,7 +98,7 @@ class SandboxProcess:
         return bool(int(fields[FLAGS_FIELD]) & EXITING_FLAG)
 
     def send(self, frame: bytes) -> None:
-        """Queue a frame. It goes out during the next `receive`."""
+        """Queue a frame, in place of any that is unsent. It goes out during the next `receive`."""
         self._outgoing = memoryview(frame)
 
     def receive(self, output: OutputBuffer, seconds_left: Callable[[], float]) -> bytes:

@@ -1,7 +1,9 @@
 """This module defines the sandbox of one episode, which starts a confined process and runs turns of policy code in it.
 
-A turn is one block of Python from the policy. Its variables last into the next turn, as in a notebook. If a turn's
-process has to be killed, the next turn gets a new one. `capgym.sandbox.turn` holds each turn to its limits.
+The policy is the language model, or other program, that controls the robot. It does so with Python that calls
+primitives, which are the robot's functions, such as `move_to`. A turn is one block of that code. Its variables last
+into the next turn, as in a notebook. If a turn's process has to be killed, the next turn gets a new one.
+`capgym.sandbox.turn` holds each turn to its limits.
 """
 
 import time
@@ -62,9 +64,10 @@ class Sandbox:
             primitives: The name and the docstring of each function that policy code may call.
             seed: The seed of the random generators in the process.
             limits: The limits on each turn.
-            confined: If this is False, the code runs with the user's own rights.
+            confined: If this is False, the code runs with the user's own rights. The `limits` still apply.
             launcher: This returns the launcher that forks the process.
-            prelude: Code, such as a library of skills, that each new process runs first. It may call no primitive.
+            prelude: Code that each new process runs first, such as a user's library of functions for the policy
+                ("skills"). Its functions may call primitives, but its top level may not.
         """
         self._prelude = prelude
         self._start_message = messages.Start(list(primitives), seed, limits.memory_bytes, confined)
@@ -90,7 +93,8 @@ class Sandbox:
             source: The policy's code.
             filename: The name that tracebacks give to that code.
             respond: This carries out each call of a primitive.
-            closing_lines: This is called when the code has ended, and returns lines to add to the turn's text.
+            closing_lines: This is called when the code has ended, and returns lines to add to the turn's text. The
+                default, `list`, returns none.
         """
         output = OutputBuffer(self._limits.output_bytes)
         self.last_output = output

@@ -1,6 +1,8 @@
 """This module keeps track of how much longer a sandbox process may compute, and how much longer it may sleep.
 
-The two are counted apart, and neither is time on the wall clock, so that a busy machine costs a policy nothing.
+The process runs a policy's code. That code calls primitives (the robot's functions, such as `move_to`), which are
+carried out in the host, the process that runs the simulator. Time spent waiting for a core or for the host counts as
+neither computing nor sleep, so a busy machine costs a policy nothing.
 """
 
 from capgym.sandbox.process import SandboxProcess

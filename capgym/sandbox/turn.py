@@ -1,8 +1,12 @@
 """This module watches over one turn of policy code in a sandbox process, and holds it to its limits.
 
-Each time that the code calls a primitive, such as `move_to`, the process sends the call here and waits for the reply.
-At a limit, the code is first interrupted, so that its variables survive. If it does not stop, its process is killed.
-All that comes back from the process is treated as hostile, since policy code can write any bytes to the channel.
+The policy is the language model, or other program, that controls the robot, and a turn is one block of its Python. This
+module runs in the host, the process that has the simulator. A frame is one encoded message between the two processes.
+
+Each time that the code calls a primitive (one of the robot's functions, such as `move_to`), the process sends the call
+here and waits for the reply. At a limit, the code is first interrupted, so that its variables survive. If it does not
+stop, its process is killed. All that comes back from the process is treated as hostile, since policy code can write any
+bytes to its socket.
 """
 
 import signal
@@ -22,7 +26,7 @@ from capgym.sandbox.time_budget import TimeBudget
 GRACE_CPU_SECONDS = 0.3
 GRACE_SLEEP_SECONDS = 2.0
 TIME_LIMIT_ERRORS = ("CpuLimit", "WallClockLimit", "PrimitiveTimeLimit")
-"""These errors depend on the machine's speed, and so may not repeat in a replay."""
+"""These errors depend on the machine's speed, and so may not repeat when a saved episode is run again."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +49,12 @@ class SandboxLimits:
 
     @property
     def sleep_seconds(self) -> float:
-        """Return how long a turn's code may sleep or block."""
+        """Return how long a turn's code may sleep or block. It has no setting, and grows with `cpu_seconds`."""
         return 3 * self.cpu_seconds + 2
 
     @property
     def primitive_seconds(self) -> float:
-        """Return the CPU time that the host may spend on a turn's calls of primitives."""
+        """Return the CPU time that the host may spend on a turn's calls of primitives, which grows likewise."""
         return max(12 * self.cpu_seconds, 60.0)
 
 
@@ -103,6 +107,7 @@ class RunningTurn:
 
     def run(self, run_frame: bytes) -> Ending:
         """Send the encoded `Run` message, and serve the process until its code has ended."""
+        # `_finish` paused the process at the end of the turn before.
         self._process.send_signal(signal.SIGCONT)
         outgoing_frame = run_frame
         try:
@@ -183,13 +188,17 @@ class RunningTurn:
         elif self._forced_ending.error:
             ending = Ending(self._forced_ending.error, message.traceback + self._forced_ending.text)
         else:
+            # The code was stopped with no error, as by `done()`, so its traceback is not shown.
             ending = Ending(self._forced_ending.error)
         if self.process_survived:
             return ending
         return self._discard_process(ending)
 
     def _discard_process(self, ending: Ending | None) -> Ending:
-        """Kill the process, and tell the policy that its variables are lost. With no `ending`, it has crashed."""
+        """Kill the process. If the turn ends in an error, tell the policy that its variables are lost.
+
+        With no `ending`, the process has crashed.
+        """
         self._process.read_output(self._output)
         if not self._process.launcher.alive:
             raise SandboxError("The sandbox's parent process was ended from outside.")

@@ -1,7 +1,8 @@
 """This module defines the driver `pybullet`, which simulates a task's scene in a second physics engine.
 
-It shows whether a policy works only because of MuJoCo's physics. PyBullet moves everything. After each control period
-its state is copied into MuJoCo, which only draws the pictures and judges the goal.
+A driver is the part of the robot's server that moves one kind of arm, by one setpoint in each control period of 10 ms.
+This one shows whether a policy works only because of MuJoCo's physics. PyBullet moves everything. After each control
+period its state is copied into MuJoCo, which only draws the pictures and judges the goal.
 """
 
 from dataclasses import dataclass
@@ -69,6 +70,7 @@ class BulletDriver(SimulatedDriver):
         """Build the task's scene in MuJoCo, copy it into PyBullet, and let PyBullet take over the stepping."""
         pybullet = vendor_library("pybullet", "pybullet")
         super().__init__(file, task)
+        # This is set for a scene that brings a ready-made MuJoCo model, and is not built from capgym's shapes.
         if self.world.scene.compiled:
             raise InputError(
                 "The pybullet driver cannot build a scene with its own model, such as LIBERO's. Use the driver sim."
@@ -123,6 +125,7 @@ class BulletDriver(SimulatedDriver):
         model = self.world.physics.model
         hand_link = bullet.links[self._hand_bodies[arm]]
         finger_links = [bullet.links[model.body(name).id] for name in mjcf.finger_joint_names(self.rig, arm)]
+        # In MuJoCo the hand is on a sprung sliding joint. Here that is locked, and soft contacts give the flex.
         bullet.drive(hand_link, 0.0, HAND_MOUNT_FORCE)
         for link in (hand_link, *finger_links):
             bullet.call(
@@ -164,7 +167,7 @@ class BulletDriver(SimulatedDriver):
     def _simulate_period(self) -> None:
         """Step PyBullet through one control period, while the motors' targets ramp to the next setpoints."""
         velocities = (self._next_setpoints - self._setpoints) / CONTROL_PERIOD
-        # The sensed wrenches are the mean over the period's steps.
+        # The sensed wrenches are the mean over the period's steps. Each is a force and a torque, in the world frame.
         self._wrenches[:] = 0.0
         for step in range(SUBSTEPS):
             targets = self._setpoints + velocities * (CONTROL_PERIOD * step / SUBSTEPS)

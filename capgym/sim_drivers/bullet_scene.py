@@ -78,14 +78,18 @@ class BulletScene:
         )
 
     def apply_mujoco_forces(self) -> None:
-        """Apply, for one step, the scene's disturbances and the forces of each fixture's spring and damper."""
+        """Apply, for one step, the forces that PyBullet does not model.
+
+        They are the task's pushes on objects, which are in `xfrc_applied`, and the counterweight, spring and damper of
+        each fixture, which is a piece of furniture with a moving part.
+        """
         model = self._model
         data = self._data
         for body, link in self.links.items():
             is_fixture = link.link_index != BASE_LINK and model.body(body).name.startswith(FIXTURE_PREFIX)
             force = data.xfrc_applied[body, :3]
             if is_fixture:
-                # A fixture's moving part is counterweighted.
+                # The counterweight cancels gravity on the moving part.
                 force = force - model.body_mass[body] * model.opt.gravity
             if force.any():
                 self.call("applyExternalForce", *link, force, data.xipos[body], self.pybullet.WORLD_FRAME)
@@ -150,6 +154,7 @@ class BulletScene:
             # The URDF file names each link by its MuJoCo body's id.
             bodies.append(int(self.call("getJointInfo", body_id, link_index)[_LINK_NAME]))
         for link_index, body in enumerate(bodies, BASE_LINK):
+            # The count starts at -1, so the root gets the index of the base link.
             self.links[body] = BulletLink(body_id, link_index)
             self._copy_friction(body)
             if link_index != BASE_LINK:

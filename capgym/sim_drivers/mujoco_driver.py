@@ -1,4 +1,8 @@
-"""This module defines the driver `sim`, which puts the env's MuJoCo robot behind the robot's server, in real time."""
+"""This module defines the driver `sim`, which puts capgym's MuJoCo robot behind the robot's server, in real time.
+
+That server is the program between a client and the hardware. A driver is the part of it that moves one kind of arm, by
+one setpoint in each control period of 10 ms. A robot file is the TOML file that describes the setup.
+"""
 
 from collections.abc import Iterator
 
@@ -11,7 +15,7 @@ from capgym.tasks.loader import TaskLike
 
 
 class MujocoDriver(SimulatedDriver):
-    """This driver moves the same simulated servos and grippers as the env does, one control period at a time."""
+    """This driver moves the same simulated servos and grippers as an episode without the server does."""
 
     def __init__(self, file: RobotFile, task: TaskLike | None = None) -> None:
         """Build the scene of `task`, or else of the robot file's task, with the arm at rest."""

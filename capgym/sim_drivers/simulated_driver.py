@@ -1,7 +1,9 @@
 """This module holds what the simulated drivers share: a task's scene, its cameras, and the judging of its goal.
 
-With such a driver, the bridge (the robot's server) serves a simulated arm exactly as it would a real one, so that a
-user can rehearse without hardware. A "trial" is one attempt at the task by a client.
+The robot's server is the program between a client and the hardware. A driver is the part of it that moves one kind of
+arm, and a robot file is the TOML file that describes the setup. With a simulated driver, the server serves a simulated
+arm exactly as it would a real one, so that a user can rehearse without hardware. A "trial" is one attempt at the task
+by a client.
 """
 
 import copy
@@ -31,10 +33,13 @@ class SimulatedDriver(Driver):
 
     Attributes:
         world: The task's simulated scene and its goal.
+        rig: The arms, cameras and workspace of that scene.
+        period: The wall-clock seconds that one control period takes.
     """
 
     senses_force = True
     simulated = True
+    # An arm that is set to sense no force has made contact once its hand is held back by this many metres.
     tracking = Tracking(touch_lag=0.0005)
     packages: tuple[str, ...] = ("mujoco",)
 
@@ -65,6 +70,7 @@ class SimulatedDriver(Driver):
         self.world = World(
             task_with_robot, settings.seed, CameraSettings(self._renderer, SIMULATED_IMAGE_SIZE), no_time_limit
         )
+        # A server may run for hours, and a recording of the motion would fill the memory.
         self.world.stop_recording()
         self.rig = self.world.scene.rig
         self.period = CONTROL_PERIOD / settings.pace

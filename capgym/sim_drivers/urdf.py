@@ -112,6 +112,7 @@ def _add_joint(model: mujoco.MjModel, body: int, robot: Element) -> None:
     if model.jnt_limited[joint_id]:
         low, high = model.jnt_range[joint_id].tolist()
     SubElement(joint, "axis", xyz=_format_numbers(model.jnt_axis[joint_id]))
+    # The effort and the velocity are only placeholders. Each motor gets its force limit when it is commanded.
     SubElement(joint, "limit", lower=repr(low), upper=repr(high), effort="1000", velocity="100")
 
 

@@ -1,7 +1,8 @@
 """This module adds the motors, sensors and contact settings that turn a rig's bodies into a working MuJoCo robot.
 
-Every joint gets a position servo, every gripper gets one servo that drives both fingers, and every hand gets a
-force-torque sensor.
+A rig is a setup of one or more arms. Every joint gets a position servo, every gripper gets one servo that drives both
+fingers, and every hand gets a force-torque sensor at its tool frame, which lies between the fingertips with z pointing
+out of the hand.
 """
 
 import mujoco
@@ -127,6 +128,7 @@ def _add_gripper(spec: mujoco.MjSpec, rig: Rig, arm: int, max_force: float) -> N
     coupling = spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1=left, name2=right, solref=STIFFEST_SOLREF)
     # These are the coefficients of the polynomial left = right.
     coupling.data[:5] = (0, 1, 0, 0, 0)
+    # This impedance, close to 1, makes the coupling nearly rigid.
     coupling.solimp[:2] = (0.99, 0.999)
     servo = _add_servo(spec, mjcf.part_name(arm, "gripper"), left, GRIP_STIFFNESS, FINGER_DAMPING)
     # With a gear of 2 the servo's length is the whole gap, and its force is that of each finger.

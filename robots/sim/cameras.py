@@ -1,6 +1,7 @@
-"""This module simulates a rig's cameras.
+"""This module simulates the cameras of a rig, which is a setup of one or more arms with fixed and wrist cameras.
 
-Rendering is slow, so a picture is rendered only when it is asked for, and is kept until the simulation advances.
+Rendering is slow, so a picture is rendered only when it is asked for, and is kept until the simulation advances by a
+tick, which is one control period. The base frame is the first arm's, and is also MuJoCo's world frame.
 """
 
 import zlib
@@ -88,6 +89,7 @@ class SimCameras:
         renderer = self._settings.renderer
         rgb, depth = render(renderer, physics.model, physics.data, pose, intrinsics, with_depth=with_depth)
         if not rig.camera(camera).senses_depth:
+            # As with a real camera that measures no depth, each pixel is taken to show the table.
             depth = table_depth(intrinsics, pose, rig.workspace.table or 0.0)
         # All callers share these arrays.
         rgb.flags.writeable = False

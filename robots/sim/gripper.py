@@ -1,6 +1,7 @@
 """This module simulates a parallel gripper. Like a real one, it senses only its gap and its motor's force.
 
-One position servo drives both fingers. Its length is the gap in metres, and its force is negative when it squeezes.
+One position servo drives both fingers. Its `length`, as MuJoCo calls an actuator's position, is the gap in metres, and
+its force is negative when it squeezes.
 """
 
 import math
@@ -33,6 +34,7 @@ class SimGripper:
         self._servo = physics.data.actuator(name)
         self._force_range = physics.model.actuator(name).forcerange
         self._gap = self._servo.length.data
+        # The servo's activation (`act`) is its setpoint, and its control (`ctrl`) is that setpoint's rate.
         setpoint_index = physics.model.actuator(name).actadr[0]
         self._setpoint = physics.data.act[setpoint_index : setpoint_index + 1]
         self._setpoint[0] = model.max_width
@@ -83,5 +85,6 @@ class SimGripper:
                 still_ticks += 1
             else:
                 still_ticks = 0
+        # The setpoint stays at the goal from now on, so fingers that were stopped short keep pressing.
         servo.ctrl[0] = 0.0
         self._setpoint[0] = goal

@@ -1,4 +1,4 @@
-"""This module renders MuJoCo scenes through OpenGL, with one context for each process, which every env shares.
+"""This module renders MuJoCo scenes through OpenGL, with one context that all simulations in a process share.
 
 A back end is one of MuJoCo's means of getting a context: "egl", "osmesa", "glfw" or "cgl". Each is opened when it is
 first needed, and a failure to open it is remembered. A lock lets any thread render.
@@ -57,6 +57,7 @@ class _Renderer:
         # The least recently used upload comes first.
         self._uploads: OrderedDict[bytes, _Upload] = OrderedDict()
         self._options = mujoco.MjvOption()
+        # Sites only mark frames, and must not appear in a picture.
         self._options.sitegroup[:] = 0
         self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_USER

@@ -12,7 +12,7 @@ from capgym.errors import PhysicsError
 from capgym.robots.robot import CONTROL_PERIOD
 
 WATCH_TICKS = 5
-"""The watchers are called once in this many ticks, which is every 50 simulated milliseconds."""
+"""The callbacks in `Physics.watchers` run once in this many ticks, which is every 50 simulated milliseconds."""
 
 # MuJoCo would otherwise drop a log file into the user's working directory.
 _log_config = mujoco.MjLogConfig.get()
@@ -25,7 +25,7 @@ class Physics:
 
     Attributes:
         ticks: The number of ticks since the clock was started.
-        watchers: Callbacks that run every WATCH_TICKS ticks.
+        watchers: Callbacks that run every WATCH_TICKS ticks, for example to record the motion or to check a goal.
         filters: Callbacks that run after every tick, before the watchers, for example to smooth a sensor.
         step_watchers: Callbacks that get the time after every physics step. They must not change the simulation.
         engine: If set, this advances another simulator by one tick in place of MuJoCo, and leaves its state in `data`.

@@ -1,6 +1,10 @@
 """This module implements the `Robot` interface on a MuJoCo simulation.
 
-Simulated time passes only inside `execute`, `grip` and `wait`, so the world stands still while a policy computes.
+Simulated time passes only inside `execute`, `grip` and `wait`, so the world stands still while the code that controls
+the robot computes.
+
+A rig describes the arms, cameras and workspace, and `arm` is an index into its arms. A guard is the set of limits on
+force and on tracking error that may stop a motion early. A tick is one control period.
 """
 
 import math
@@ -24,7 +28,7 @@ from capgym.robots.sim.servos import SimServos
 
 
 class SimRobot:
-    """This is a simulated rig, in a model that was made from `physics_spec(rig)`.
+    """This is a simulated rig, in a model that has the servos and sensors which `actuation.add_controller` adds.
 
     Attributes:
         grippers: Each arm's gripper, or None for an arm that has none.
@@ -66,7 +70,10 @@ class SimRobot:
             self.servos.hold(self.servos.setpoints())
 
     def grip(self, arm: int, width: float, force: float) -> GripperState:
-        """Move an arm's fingers towards a gap of `width` metres with at most `force` newtons, until they are still."""
+        """Move an arm's fingers towards a gap of `width` metres with at most `force` newtons, until they are still.
+
+        The arm must have a gripper. After `stop`, the fingers are left as they are.
+        """
         gripper = cast(SimGripper, self.grippers[arm])
         if not self.servos.stopped.is_set():
             for _ in gripper.move_ticks(width, force):

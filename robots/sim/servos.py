@@ -1,5 +1,9 @@
 """This module gives the control loop its `Servos`: the simulated joints and the force-torque sensors at the wrists.
 
+The rig is the whole setup of one or more arms, and the base frame is that of the first. A hand's tool frame lies
+between its fingertips, at the tool point. A setpoint is the angle at which a joint should be, and its target is what
+the servo is given, which leads the setpoint while the joint moves.
+
 The code that runs in every control period reads MuJoCo's arrays through memoryviews (an array's `.data`) and computes
 on plain floats. Just after a physics step, a single NumPy call costs as much as all of that.
 """
@@ -74,7 +78,7 @@ class SimServos:
         return self._sensors[arm].torque()
 
     def advance(self, rows: Array) -> Iterator[Status | None]:
-        """Simulate one control period for each row of setpoints and yield None, or yield the status that forbids it."""
+        """Simulate one control period for each row of setpoints and yield None, or end with "stopped" or "timeout"."""
         # Leading the setpoints by the servo's lag is velocity feed-forward: it cancels the drag of the damping.
         previous_rows = np.concatenate((self.setpoints()[None], rows[:-1]))
         targets = rows + LAG_TICKS * (rows - previous_rows)

@@ -1,6 +1,7 @@
 """This module is a sandbox process's end of the channel, the socket over which it exchanges messages with the host.
 
-The host is the process that runs the simulator. Here every read and write blocks, and the host is trusted.
+A sandbox process runs untrusted code, and the host is the process that runs the simulator. A frame is one encoded
+message, which begins with a header that gives its size. Here every read and write blocks, and the host is trusted.
 """
 
 import os
@@ -9,6 +10,7 @@ from . import messages
 from .messages import FromHost
 from .values import Unpacker
 
+# A new sandbox process puts its socket on this descriptor, before it reads anything.
 CHANNEL_DESCRIPTOR = 3
 DISCARD_READ_BYTES = 4096
 """A frame that does not fit in memory is read and thrown away in pieces of this size."""
@@ -26,6 +28,7 @@ def receive() -> tuple[FromHost, Unpacker]:
     """Wait for the host's next message, and return it with the unpacker for its values."""
     header = bytearray(messages.HEADER.size)
     _read_into(header, start=0)
+    # The limit on a frame's size applies only to what the sandbox sends.
     size = messages.frame_size(header, limited=False)
     try:
         frame = bytearray(size)

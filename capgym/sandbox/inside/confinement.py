@@ -1,6 +1,7 @@
 """This module asks the Linux kernel to confine the calling process, before that process runs any policy code.
 
-Three mechanisms are used, and none of them can be undone from within the process:
+Policy code is the Python that a language model writes to control the robot. Three mechanisms are used, and none of them
+can be undone from within the process:
 
 - Resource limits bound its memory and its open files, and forbid core dumps.
 - Landlock lets it read only the standard library and a few packages, and write no file.
@@ -22,7 +23,7 @@ from typing import Any
 MAX_OPEN_FILES = 32
 """An import needs only a few descriptors at a time."""
 FIRST_UNNEEDED_DESCRIPTOR = 4
-"""A sandbox process keeps only standard input, output and error, and its channel to the host."""
+"""A sandbox process keeps only standard input, output and error, and its socket to the simulator's process."""
 DESCRIPTOR_BOUND = 256
 """Every descriptor that it inherits is below this."""
 
@@ -65,7 +66,10 @@ class Confinement:
     """
 
     def __init__(self, readable_paths: list[str], use_landlock: bool) -> None:
-        """Prepare rules under which only the standard library and the `readable_paths` can be read."""
+        """Prepare rules under which only the standard library and the `readable_paths` can be read.
+
+        Without `use_landlock`, the rules are those for a kernel that has no Landlock, and no file can be opened.
+        """
         self.problem: str | None = None
         self._landlock_ruleset: Any = None
         self._seccomp_filter: Any = None
@@ -95,7 +99,8 @@ class Confinement:
 
         Args:
             memory_bytes: How much address space the process may map beyond what it has now.
-            confined: If this is False, the process keeps its access to files and to system calls.
+            confined: If this is False, the process keeps its access to files and to system calls. The limits on memory
+                and on core dumps are set all the same.
         """
         _set_resource_limit(resource.RLIMIT_CORE, 0)
         if sys.platform == "linux":

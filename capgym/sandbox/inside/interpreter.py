@@ -1,8 +1,9 @@
 """This module runs turns of policy code inside a sandbox process, as a notebook runs cells.
 
-A turn is one block of Python. All turns share one namespace, and the value of a last expression is printed. Each
-primitive, such as `move_to`, is a stub that sends its arguments to the host, the process that runs the simulator, and
-waits for the result.
+The policy is the language model, or other program, that controls the robot. A turn is one block of Python from it. All
+turns share one namespace, and the value of a last expression is printed. Each primitive (one of the robot's functions,
+such as `move_to`) is a stub that sends its arguments to the host, the process that runs the simulator, and waits for
+the result.
 
 Policy code runs in this same process and can tamper with all that is here. So nothing here is a defence: the kernel
 confines the process, and the host checks every message.
@@ -199,7 +200,7 @@ def _error_name(error: BaseException) -> str | None:
 
 
 def _encode_call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-    """Return the frame for a call of a primitive, or raise a `ValueError` that names the argument at fault."""
+    """Return the encoded message for a call of a primitive, or raise a `ValueError` that names the bad argument."""
     packer = Packer()
     call = Call(name, [], {})
     culprit = "its arguments"
@@ -245,8 +246,10 @@ def _help(thing: object) -> None:
 def _seed(seed: int) -> None:
     """Make the randomness of policy code repeatable. OpenCV needs nothing, since its generator starts at a constant."""
     random.seed(seed)
+    # NumPy's global generator takes a seed of at most 32 bits.
     np.random.seed(seed % 2**32)  # noqa: NPY002
     # A generator that is made with no seed asks the system for entropy. From here on it gets that from this one.
+    # Its own seed differs by 1, so that it does not repeat the numbers of the `random` module.
     entropy = random.Random(seed + 1)
     np.random.bit_generator.randbits = entropy.getrandbits  # type: ignore[attr-defined]
     original_seed_method = random.Random.seed

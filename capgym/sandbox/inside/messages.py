@@ -1,5 +1,8 @@
 """This module defines the messages between the host, which runs the simulator, and a sandbox process.
 
+The sandbox process runs policy code, which is the Python that a language model writes to control the robot. A turn is
+one block of that code, and a primitive is one of the robot's functions, such as `move_to`.
+
 The host sends `Start`, and the process answers `Ready`. For each turn of policy code the host then sends `Run`. The
 process sends a `Call` whenever the code calls a primitive, and the host replies with `Returned`, `Raised` or `EndTurn`.
 When the code has ended, the process sends `Finished`.
@@ -29,8 +32,8 @@ MAX_QUOTED_ERROR_LENGTH = 100
 class _Message(msgspec.Struct, array_like=True, forbid_unknown_fields=True, tag=True):
     """This is the base of all messages. Each is encoded as an array of its class name and then its fields, in order.
 
-    So the class names are tags on the wire. An episode's record keeps `Call`, `Returned` and `Raised` as they were
-    sent, which makes them a stored format: do not rename these classes, or change their fields.
+    So the class names are tags on the wire. The saved record of an episode keeps `Call`, `Returned` and `Raised` as
+    they were sent, which makes them a stored format: do not rename these classes, or change their fields.
     """
 
 

@@ -1,8 +1,9 @@
 """This module imports what policy code may use, once, in the parent from which every sandbox process is forked.
 
-Where the kernel has no Landlock, a sandbox process can open no file at all, so it has only the modules that are loaded
-here. With Landlock it can import the rest of the standard library too, except for modules that link to system
-libraries, since those libraries stay unreadable. So such modules are loaded here for every kernel.
+Policy code is the Python that a language model writes to control the robot. Where the kernel has no Landlock (Linux's
+means of limiting which files a process may open), a sandbox process can open no file at all, so it has only the modules
+that are loaded here. With Landlock it can import the rest of the standard library too, except for modules that link to
+system libraries, since those libraries stay unreadable. So such modules are loaded here for every kernel.
 """
 
 import importlib

@@ -1,8 +1,12 @@
-"""This module converts the arguments and results of primitives to and from a form that can cross the sandbox's wall.
+"""This module converts the arguments and results of primitives to and from a form that can pass between processes.
+
+A primitive is one of the robot's functions, such as `move_to`. Untrusted code (the policy's) calls it in a sandbox
+process, and it is carried out in the host, the process that runs the simulator.
 
 A packed value is a tree of typed nodes, which msgspec encodes as msgpack. Unlike a pickle, it can be unpacked only into
-plain data: numbers, strings, lists, tuples, dicts, numpy arrays and records. So unpacking is safe on hostile input.
-The nodes' tags and fields are stored in episodes' records, and must not change.
+plain data: numbers, strings, lists, tuples, dicts, numpy arrays, and `Record`s, which stand in for dataclasses. So
+unpacking is safe on hostile input. The nodes' tags and fields are also stored in the files of saved episodes, and must
+not change.
 """
 
 import dataclasses

@@ -1,6 +1,7 @@
 """This module is the main program of the warm parent, the process that forks one sandbox process for each episode.
 
-It is "warm" because it has already done the slow imports. It never runs policy code itself.
+It is "warm" because it has already done the slow imports. Only its children run policy code, which is the Python that a
+language model writes to control the robot.
 
 It serves the host, the process that runs the simulator, over a control socket. First it sends one line of JSON that
 says how the kernel can confine a process. After that, each request and each reply is one number:
@@ -83,7 +84,16 @@ def _kill_and_reap(pid: int) -> int:
 
 
 def _become_sandbox(channel_descriptor: int, output_descriptor: int, *, confinement: Confinement) -> NoReturn:
-    """Turn a newly forked child into a sandbox process. It reads policy code only after it has confined itself."""
+    """Turn a newly forked child into a sandbox process, which applies the confinement before it reads policy code.
+
+    The host's `Start` message says how. `start.memory` is the bytes that the code may map beyond what the process has
+    already. If `start.confined` is False, as with `--unconfined`, the process keeps its access to files and to system
+    calls.
+
+    Args:
+        channel_descriptor: The socket over which the process exchanges messages with the host.
+        output_descriptor: The pipe from which the host reads what the process prints.
+    """
     try:
         os.dup2(output_descriptor, STDOUT_DESCRIPTOR)
         os.dup2(output_descriptor, STDERR_DESCRIPTOR)
