@@ -17,7 +17,11 @@ _ADDRESS_PATTERN = re.compile(r"(?:tcp://)?(?P<host>[a-z0-9.*_-]{1,253}|\[[0-9a-
 
 @dataclass(frozen=True)
 class Address:
-    """This is a TCP endpoint of a bridge. An IPv6 `host` keeps its square brackets."""
+    """This is a TCP endpoint of a bridge. An IPv6 `host` keeps its square brackets.
+
+    Two values make sense only for a server to listen on: the host "*" means every network interface, and port 0 means
+    any free pair of ports.
+    """
 
     host: str
     port: int

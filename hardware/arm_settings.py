@@ -1,7 +1,8 @@
 """This module applies a robot file's joint limits, home position, gripper and tool to the model of one arm.
 
-A hand is modelled in the tool's frame, whose origin is the tool point, with z out of the hand and the fingers closing
-along y. The file's `tool.offset` moves that origin. Units are metres and radians.
+The robot file is the TOML file that describes one robot. A hand is modelled in the tool's frame, with z out of the hand
+and the fingers closing along y. Its origin is the tool point, which is the point that motions are planned for. The
+file's `tool.offset` moves that origin. Units are metres and radians.
 """
 
 from dataclasses import replace
@@ -86,6 +87,7 @@ def _range_text(link: Link) -> str:
 def _fit_hand(robot: RobotFile, hand: Hand) -> Hand:
     """Move the tool point and the fingertips by the offset, and add the payload. The rest of the hand stays put."""
     offset = floats(robot.tool.offset)
+    # The origin moves by the offset, so whatever stays put gets the opposite shift.
     shapes = [replace(shape, position=tuple((shape.position - offset).tolist())) for shape in hand.shapes]
     gripper = None
     if hand.gripper and robot.gripper.present:
@@ -111,6 +113,7 @@ def _fit_hand(robot: RobotFile, hand: Hand) -> Hand:
 def _fit_gripper(robot: RobotFile, gripper: Gripper, offset: Array) -> Gripper:
     """Return the gripper with the file's width and force, and with fingers that reach the moved tool point."""
     extension = offset[2]
+    # `depth` is how far the palm lies behind the tool point.
     if gripper.depth + extension <= 0:
         raise robot.error("tool.offset", "it puts the fingertips inside the palm.")
     finger_shapes = list(gripper.finger)

@@ -2,7 +2,8 @@
 
 A client needs the *lease* to move the arm, and keeps it with heartbeats (*beats*). The server only checks a command
 that is submitted. The command starts with the first beat that names it, and the arm stops if those beats stop. A stop
-or a fault *latches*: it stays in force until the operator clears it. `RemoteRobot` is built on this module.
+or a fault *latches*: it stays in force until the operator, who watches over the arm, clears it. `RemoteRobot` is built
+on this module.
 """
 
 import os
@@ -35,7 +36,7 @@ NO_COMMAND = 0
 
 
 class CommandFactory(Protocol):
-    """This makes an `Execute` or a `Grip` from the fields that only the session knows."""
+    """This makes an `Execute` or a `MoveGripper` from the fields that only the session knows."""
 
     def __call__(self, *, lease: str, sequence: int, seen: float) -> protocol.LeasedRequest: ...
 
@@ -45,7 +46,8 @@ class ClientSession:
 
     Attributes:
         is_stopped: Whether this client has sent a stop, or has seen one latched.
-        failure: Why the connection or the lease was lost, or "". Once it is set, every request is a BridgeError.
+        failure: Why the connection or the lease was lost, or "". Once it is set, nothing more can be sensed or moved,
+            and trying is a BridgeError. A stop can still be sent.
     """
 
     def __init__(self, address: Address, keys: str | os.PathLike[str] | None, cleanup: ExitStack) -> None:
@@ -70,6 +72,7 @@ class ClientSession:
         description = self.ask(protocol.DescribeRobot(), protocol.Description)
         self._beat_connection.boot_id = self._command_connection.boot_id
         self._beat_connection.token = self._command_connection.token
+        # The stop connection gets no boot id, so that it accepts the confirmation of a restarted server too.
         self._stop_connection.token = self._command_connection.token
         return description
 
@@ -92,7 +95,10 @@ class ClientSession:
             return self._beat(NO_COMMAND)
 
     def run_command(self, make_command: CommandFactory) -> tuple[Outcome, float]:
-        """Run a motion to its end, and return its outcome and the seconds that it took, which are 0 if it never ran."""
+        """Run a motion to its end, and return its outcome and the seconds that it took, which are 0 if it never ran.
+
+        An outcome that is made here has `()` for its peak forces, since nothing moved.
+        """
         if not self._lease:
             raise InputError("This client was made with control=False, and cannot move the arm.")
         start_time = time.monotonic()
@@ -113,12 +119,13 @@ class ClientSession:
             try:
                 outcome = self._beat_until_done()
             except (Exception, SystemExit):
+                # Giving up the lease halts the arm. Ctrl-C is left to `handling_errors`, which latches a stop.
                 self._release_lease()
                 raise
         return outcome, time.monotonic() - start_time
 
     def announce_trial(self, running: bool) -> None:
-        """Tell the server that a trial begins, or that it has ended."""
+        """Tell a simulated server that a trial, which is one attempt at its task, begins or has ended."""
         # If control has been lost, that has ended the trial, and the next call raises the error.
         with suppress(BridgeError), self.handling_errors():
             self._beat_connection.ask(protocol.AnnounceTrial(self._lease, running), State)
@@ -178,6 +185,7 @@ class ClientSession:
 
     def _submit_once(self, make_command: CommandFactory) -> None:
         self._sequence += 1
+        # A command quotes the latest clock that the server has sent, which tells the server how old it is.
         server_clock = max(self._beat_connection.server_clock, self._command_connection.server_clock)
         command = make_command(lease=self._lease, sequence=self._sequence, seen=server_clock)
         self._command_connection.ask(command, State, SLOW_REPLY_TIMEOUT)

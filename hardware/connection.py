@@ -40,9 +40,10 @@ class Connection:
 
     Attributes:
         address: The port that it is connected to.
-        boot_id: The id of the server's present run, or "" before the first reply. A reply with another id is an error.
+        boot_id: The random id that the server drew when it started, or "" before the first reply. A reply with another
+            id is an error, since the server has been restarted.
         server_clock: The server's clock in the latest reply, in seconds.
-        token: The secret that a server without keys asks for, or "" until one has asked.
+        token: The secret by which a server without keys knows the user who started it. It is "" until asked for.
     """
 
     def __init__(self, address: Address, keys: str | os.PathLike[str] | None) -> None:

@@ -1,8 +1,9 @@
 """This module defines `Driver`, the base class that connects the bridge's server to one kind of arm.
 
-The server does the planning checks, the safety checks and the timing. A driver only reads the arm, and passes joint
-setpoints on to it, once in each control period of 10 ms. Units are metres, radians, seconds and newtons. The "rig" is
-capgym's description of a robot's arms, cameras and workspace.
+The server runs beside the arm, takes commands from clients over the network, and does the safety checks and the timing.
+A driver only reads the arm, and passes joint setpoints on to it, once in each control period of 10 ms. Units are
+metres, radians, seconds and newtons. The "rig" is capgym's description of a robot's arms, cameras and workspace, which
+is built from the "robot file", a TOML file. The "operator" is the person who watches over the arm.
 """
 
 from abc import ABC, abstractmethod
@@ -124,7 +125,7 @@ class Driver(ABC):
         """Note that a trial, which is one attempt at the simulated task, begins now."""
 
     def judge_trial(self, read: Callable[[], None]) -> str | None:
-        """Return a verdict on the trial that has ended, for the server's log. `read` lets a control period pass."""
+        """Return a verdict on the trial that has ended, for the server's log. Calling `read` waits for one period."""
         return None
 
     def picture(self, camera: str) -> Shot:

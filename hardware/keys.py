@@ -1,6 +1,7 @@
 """This module makes and reads the CURVE keys with which a bridge's server and its clients authenticate each other.
 
-The keys are kept in ZMQ's own certificate format, in a folder like this:
+The bridge is the server that runs beside a real arm, and CURVE is ZMQ's public-key encryption. The keys are kept in
+ZMQ's own certificate format, in a folder like this:
 
     server.key_secret                 The server's key pair. Whoever has it is the operator, and may clear a stop.
     allowed/NAME.key                  The public key of a client that may connect.

@@ -1,4 +1,8 @@
-"""This module loads the driver of an arm or a camera that a robot file names, and the vendor's library for it."""
+"""This module loads the driver of an arm or a camera that a robot file names, and the vendor's library for it.
+
+The robot file is the TOML file that describes one robot. Vendors' libraries are optional, and each is installed by one
+of capgym's pip extras.
+"""
 
 import importlib
 from collections.abc import Iterable

@@ -5,6 +5,7 @@ Each request gets one reply. Commands go to the command port. Signals, which mus
 - A *lease* is the right to move the arm, which one client at a time has.
 - A *beat* is a heartbeat. It keeps the lease alive, and a motion runs only while beats name it.
 - A *latch* is a stop or a fault, which stays in force until the operator clears it.
+- The *operator* is a client with the server's own key, or on a server without keys any client with the token.
 
 The names of the fields are the keys on the wire, and a message's `type` is its class's name in lower case unless the
 class gives a `tag`. Units are metres, radians, seconds and newtons. docs/protocol.md has the whole protocol.
@@ -26,7 +27,10 @@ MAX_COMMAND_BYTES = 4 << 20
 MAX_SIGNAL_BYTES = 1 << 10
 MAX_REPLY_BYTES = 64 << 20
 COMMAND_LIFE = 1.0
-"""A command has this many seconds from the clock that it quotes to its arrival, and again until its first beat."""
+"""A command must arrive within this many seconds of the clock that it quotes as `seen`.
+
+Once it has been accepted, it has as long again to get its first beat.
+"""
 LEASE_LIFE = 3.0
 """While the arm is at rest, a lease outlasts its last beat by this many seconds."""
 UNREADABLE = (msgspec.MsgspecError, RecursionError, UnicodeError, ValueError, OverflowError)
@@ -44,7 +48,8 @@ class BridgeRequest(Struct, tag_field="type", tag=str.lower, kw_only=True, forbi
 
     Attributes:
         id: A number of the client's choice, which the reply repeats.
-        token: The secret that a server without keys asks of every request but `Stop` and `Query`.
+        token: The secret that a server without keys asks of every request but `Stop` and `Query`. Only the user who
+            started the server can read it.
     """
 
     version: int = VERSION
@@ -102,7 +107,10 @@ class ComplianceSettings(Struct, forbid_unknown_fields=True):
 
 
 class Execute(LeasedRequest, kw_only=True):
-    """This command submits a trajectory for `arms`. `joints` has a row of little-endian float64 per control period."""
+    """This command submits a trajectory for `arms`. `joints` has a row of little-endian float64 per control period.
+
+    A period is 10 ms. A row has the joints of all the robot's arms, and those of an arm not in `arms` are ignored.
+    """
 
     arms: Annotated[tuple[Count, ...], Meta(min_length=1, max_length=16)]
     joints: bytes
@@ -119,7 +127,10 @@ class MoveGripper(LeasedRequest, tag="grip", kw_only=True):
 
 
 class AnnounceTrial(BridgeRequest, tag="trial"):
-    """This signal says that a trial begins or has ended. A simulated server judges an ended one before it moves."""
+    """This signal says that a trial, which is one attempt at a simulated server's task, begins or has ended.
+
+    The server judges a trial that has ended before it runs the next motion.
+    """
 
     lease: ShortText
     running: bool
@@ -156,7 +167,12 @@ Signal: TypeAlias = Beat | Release | AnnounceTrial | Stop | Query | Clear
 
 
 class Reply(Struct, tag_field="type", tag=str.lower, kw_only=True):
-    """This is the base of all replies. `boot` differs each time that a server starts, and `clock` is its seconds."""
+    """This is the base of all replies.
+
+    Attributes:
+        boot: A random id that differs each time that a server starts, by which a client notices a restart.
+        clock: The seconds since the server started.
+    """
 
     version: int = VERSION
     id: int = 0
@@ -199,7 +215,10 @@ class Description(Reply):
 
 
 class SensedArm(Struct):
-    """This is one arm's state. `bias`, the wrench that it reads with a free hand, is out of `force` and `torque`."""
+    """This is one arm's state, with the force and the torque that the world exerts on its hand, in the base frame.
+
+    `bias` is the force and the torque that the arm reads while it touches nothing. It has already been subtracted.
+    """
 
     joints: list[float]
     force: Triple
@@ -215,11 +234,11 @@ class Sensed(Reply):
 
 
 class Picture(Reply):
-    """This reply is one picture, with the camera's pose in the base frame.
+    """This reply is one picture, with the camera's pose in the base frame. The quaternion has w first.
 
     Attributes:
         rgb: The pixels row by row, with three bytes each.
-        depth: A little-endian float32 for each pixel, or None.
+        depth: A little-endian float32 for each pixel, along the camera's axis and NaN where unknown, or None.
         latency: The most seconds by which this camera's pictures are late, once the arm's motions have shown that.
     """
 
@@ -280,7 +299,7 @@ class RefusedError(Exception):
 def encode(message: BridgeRequest | Reply) -> bytes:
     """Encode a message as msgpack, with numpy's numbers as plain ones."""
     fields = msgspec.structs.asdict(message)
-    # A server that asks for no token need not know the key.
+    # An empty token is left out, since a server of capgym 0.1.0 would refuse the unknown field.
     if fields.get("token") == "":
         del fields["token"]
     tagged_fields = {"type": message.__struct_config__.tag, **fields}

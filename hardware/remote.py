@@ -32,7 +32,8 @@ DEPTH_BYTES_PER_PIXEL = 4
 class RemoteRobot:
     """This is the robot behind a bridge.
 
-    Once the connection has failed or control has been lost, every call is a BridgeError. It never reconnects by itself.
+    Once the connection has failed or control has been lost, every call that senses, waits or moves is a BridgeError. It
+    never reconnects by itself. `stop` and `close` can still be called.
 
     Attributes:
         description: What the server says about itself and its robot.
@@ -87,7 +88,11 @@ class RemoteRobot:
         return floats(self._session.ask(protocol.Sense(), protocol.Sensed).arms[arm].bias)
 
     def execute(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None = None) -> Outcome:
-        """Follow a trajectory until it ends or its guard trips. One that would pass the time limit is not begun."""
+        """Follow a trajectory until it ends or its guard trips. One that would pass the time limit is not begun.
+
+        The guard has the forces and the tracking error at which the motion ends early. With `compliance` the hand
+        yields to the forces on it.
+        """
         setpoints = np.asarray(trajectory.joints, "<f8")
         arms = tuple(map(int, trajectory.arms))
         joint_count = len(self.rig.home)
@@ -103,7 +108,10 @@ class RemoteRobot:
         return Outcome(outcome.status, padded_forces[: len(arms)], outcome.reason)
 
     def grip(self, arm: int, width: float, force: float) -> GripperState:
-        """Move the fingers towards `width` metres with at most `force` newtons, and return how they end up."""
+        """Move the fingers towards `width` metres with `force` newtons, and return how they end up.
+
+        The server lowers the force to the gripper's limit. A gripper with no force control ignores it.
+        """
         outcome = self._run_command(partial(protocol.MoveGripper, arm=int(arm), width=float(width), force=float(force)))
         if outcome.status == "out_of_bounds":
             raise InputError(f"{outcome.reason}.")
@@ -122,7 +130,7 @@ class RemoteRobot:
         self.check()
 
     def stop(self) -> None:
-        """Stop the arm, from any thread. The server keeps it stopped until the operator clears the stop."""
+        """Stop the arm, from any thread. It stays stopped until its operator clears the stop on the server."""
         self._session.stop()
 
     def capture(self, camera: str, *, raw: bool = False) -> Frame:

@@ -43,12 +43,15 @@ def real_rig(robot: RobotFile, senses_force: bool, least_grip_force: float = 0.0
         raise robot.error("arm.senses_force", "this driver reads no force.")
     model = _load_arm_model(robot, robot.arm.model)
     table_height = robot.limits.table
+    # The reach is the least and the greatest distance from the base at which the hand can work on the table. If the
+    # table's height leaves too little of it, the model's own is kept.
     reach = reach_at_table(model, table_height) or model.reach
     if robot.gripper.present and robot.gripper.max_force < least_grip_force:
         raise robot.error("gripper.max_force", f"this gripper cannot squeeze with under {least_grip_force:g} N.")
     gripper = model.hand.gripper
     if gripper:
         gripper = replace(gripper, least_force=least_grip_force)
+    # A real hand has a camera only if the file lists one. The model's camera then serves as a guess at its pose.
     hand = replace(model.hand, gripper=gripper, camera=None)
     mount = Mount(replace(model, hand=hand, reach=reach), senses_force=senses_force)
     bare_rig = Rig((mount,), (), _default_workspace(table_height))
@@ -66,7 +69,10 @@ def simulated_rig(robot: RobotFile, rig: Rig) -> Rig:
 
 
 def resolve_arm_name(robot: RobotFile, model: str) -> str:
-    """Return the name under which to load `arm.model`. In "FILE:FRAME", the file is relative to the robot file."""
+    """Return the name under which to load `arm.model`. In "FILE:FRAME", the file is relative to the robot file.
+
+    That form names an arm by its URDF or MJCF file, and by the frame in it that is the arm's end.
+    """
     file, colon, frame = model.rpartition(":")
     if not colon:
         return model
@@ -152,9 +158,10 @@ def _calibrated_pose(robot: RobotFile, calibration: Calibration, is_on_hand: boo
     """Return a calibrated pose in the present frames. The tool's offset may have changed since the calibration."""
     pose = Pose.of(calibration.position, calibration.quaternion)
     if is_on_hand:
+        # The old offset is taken out of the tool's frame here, and the present one is put in at the end.
         pose = pose.shifted(calibration.tool_offset)
     if calibration.format == 1 and robot.arm.model is not None:
-        # Some arms had other base and tool frames under that format.
+        # Some arms had other base and tool frames in capgym 0.1, which wrote that format.
         pose = in_present_frames(pose, resolve_arm_name(robot, robot.arm.model), on_hand=is_on_hand)
     if is_on_hand:
         pose = pose.shifted(-floats(robot.tool.offset))
@@ -196,6 +203,7 @@ def _wrist_camera(robot: RobotFile, default: WristCamera | None) -> WristCamera 
     entry = next((entry for entry in robot.cameras if entry.name == WRIST), None)
     if entry is None:
         return None
+    # The lens and the pose are worked out as for a fixed camera, though this pose is in the tool's frame.
     camera = _fixed_camera(robot, entry)
     placement: FixedCamera | WristCamera = camera
     if default and not _has_pose(entry):

@@ -66,7 +66,9 @@ class CameraEntry:
     def identity(self) -> str:
         """Return a digest of the driver and its keys, which tells this camera from another that takes its name.
 
-        It is a digest because it is stored, and a camera's URL may hold a password.
+        It is a digest because it is stored, and a camera's URL may hold a password. It leaves out the keys that can
+        change while the device stays the same: `fps`, and general ones such as `size` and `position`. The server
+        checks the size itself before it uses a calibrated lens.
         """
         driver_keys = self.section.without("fps", *CameraTable.__struct_fields__).values
         words = [self.table.driver or ""]
@@ -94,6 +96,7 @@ class RobotFile:
     """
 
     path: Path | None = None
+    # With no file the driver is chosen on the command line, so its errors name the flag in place of a path.
     driver: Section = field(default=Section("--driver", "driver"))
     arm: ArmTable = field(default_factory=ArmTable)
     gripper: GripperTable = field(default_factory=GripperTable)
@@ -149,6 +152,7 @@ def _parse_toml(path: Path) -> Section:
         text = read_text(path, "robot file").replace("\xa0", " ")
         return Section(str(path), "").child("", tomllib.loads(text))
     except InputError as error:
+        # It is a ValueError too, and already says what is wrong, so it must not be reworded below.
         raise error from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not TOML: {error}.") from None

@@ -23,7 +23,7 @@ class ArmTable(TomlTable):
     """This is the table [arm].
 
     Attributes:
-        model: The name of a built-in arm, or "FILE:FRAME" for an arm from a model file.
+        model: The name of a built-in arm, or "FILE:FRAME" for a URDF or MJCF file and the frame at the arm's end.
         home: The joint angles of the home position, in place of the model's.
         senses_force: False turns force sensing off, and None leaves it to the driver.
     """
@@ -45,7 +45,8 @@ class ToolTable(TomlTable):
     """This is the table [tool]. Its vectors are in the tool's frame: z out of the hand, with the fingers along y.
 
     Attributes:
-        offset: How far the tool point, and the fingertips with it, are moved from where the model has them.
+        offset: How far the tool point, which motions are planned for, is moved from where the model has it. The
+            fingertips move with it.
         radius: The radius of the rod that stands for the tool, on a hand with no gripper.
         payload: The mass that is always on the hand, besides the maker's gripper.
         payload_center: The centre of that mass.
@@ -63,7 +64,7 @@ class LimitsTable(TomlTable):
     Attributes:
         speed: The greatest speed of the tool point.
         force: The force on the hand at which any motion ends.
-        heartbeat: The seconds for which a motion goes on without a heartbeat from its client.
+        heartbeat: The seconds for which a motion goes on after the program that sent it has fallen silent.
         joints: The lowest and the highest angle of each joint.
         low: The lowest corner of the box that the tool point stays in.
         high: The opposite corner.
@@ -90,8 +91,9 @@ class TrackingTable(TomlTable):
         arrived: The error of each joint within which a motion has arrived.
         still: The speed under which a joint stands still.
         delay: The time by which the joints may trail their setpoints.
-        max_lag: The angle, of all joints together and beyond that delay, at which the arm is blocked.
-        touch_lag: The distance by which a probing hand that senses no force is held back when it has made contact.
+        max_lag: The tracking error at which the arm counts as blocked. It is the norm over all joints, and does not
+            count what the delay explains.
+        touch_lag: A hand that feels for a surface and senses no force has made contact once it is held back this far.
     """
 
     arrived: Annotated[float, Meta(ge=1e-4, le=0.1)] | None = None

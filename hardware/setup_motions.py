@@ -1,4 +1,8 @@
-"""This module has the slow, guarded motions with which a robot is checked, calibrated and sent back between trials."""
+"""This module has the slow motions with which a robot is checked, calibrated, and sent back to where it began.
+
+An arm is sent back between trials, which are attempts at a task. Each motion runs under a guard, which ends it early if
+the hand meets something. Angles are in radians, and `arm` is an index into the robot's arms.
+"""
 
 import numpy as np
 

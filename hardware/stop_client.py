@@ -1,7 +1,8 @@
 """This module stops the arm behind a bridge, and clears that stop, for `capgym bridge stop`.
 
-A stop or a fault *latches*: the server refuses all motion until the operator clears it. These functions use the
-bridge's stop port, so they never wait behind a picture or a trajectory.
+The bridge is the server that runs beside a real arm. A stop or a fault *latches*: the server refuses all motion until
+the operator, who watches over the arm, clears it. These functions use the bridge's stop port, so they never wait behind
+a picture or a trajectory. `keys` is the client's key folder, if the server uses keys.
 """
 
 import os
@@ -16,7 +17,7 @@ from capgym.hardware.protocol import Latch, RefusedError, State
 RECOVERY_TIMEOUT = 30.0
 """A driver has this many seconds to recover from a fault."""
 RECOVERY_POLL_INTERVAL = 0.02
-"""Meanwhile the server is queried after each this many seconds."""
+"""Meanwhile the server is queried at intervals of this many seconds."""
 
 
 def stop(address: str = DEFAULT_ADDRESS, *, keys: str | os.PathLike[str] | None = None) -> None:

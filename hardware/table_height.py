@@ -1,7 +1,9 @@
 """This module moves a simulated task's table to the height that a robot file gives in `limits.table`.
 
 The arm's base stays at z = 0. The table, the fixed cameras and the workspace move up or down together, and the arm's
-reach is worked out anew for that height. The "rig" is the description of all these.
+reach is worked out anew for that height. The "rig" is the description of all these. The robot file is the TOML file
+that describes one robot. The reach is the least and the greatest distance from the base at which the hand can work on
+the table.
 """
 
 from dataclasses import replace
@@ -28,7 +30,7 @@ def with_table_height(robot: RobotFile, rig: Rig) -> Rig:
         return rig
     mounts = tuple(replace(mount, model=_arm_at_table(robot, mount)) for mount in rig.arms)
     if len(mounts) == 1 and mounts[0].model.hand.gripper:
-        # The scene is moved into the new reach, from the reach that the task was first written for.
+        # `drawn_for` is the reach that the task was laid out for, from which its objects are moved into the new one.
         task_reach = rig.drawn_for or rig.arms[0].model.reach
         rig = replace(rig.with_arm(mounts[0].model), drawn_for=task_reach)
     cameras = []

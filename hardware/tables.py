@@ -1,6 +1,7 @@
 """This module reads a table of a TOML file into a typed struct, and names the key of each mistake.
 
-msgspec does the checking. Its messages are reworded here for someone who edits a robot file and knows no Python.
+msgspec does the checking. Its messages are reworded here for someone who knows no Python, and is editing a robot file:
+the TOML file that describes one robot.
 """
 
 import re
@@ -67,7 +68,7 @@ class Section:
         return Section(self.file, self.key, {key: value for key, value in self.values.items() if key not in keys})
 
     def read(self, table_type: type[TableT], other_keys: tuple[str, ...] = ()) -> TableT:
-        """Check the values, and return them as a `table_type`. Another reader takes `other_keys`, so they may stay."""
+        """Check the values, and return them as a `table_type`. `other_keys` are read elsewhere, and so are no error."""
         known_keys = (*table_type.__struct_fields__, *other_keys)
         unknown_keys = self.values.keys() - set(known_keys)
         if unknown_keys:

@@ -2,7 +2,8 @@
 
 The bridge is the server that runs beside a real arm, and any local user can connect to its loopback port. So the server
 writes a secret into a file that only its own user can read, and tells whoever asks where that file is. A client sends
-the secret with each request, and needs neither a flag nor an environment variable to find it.
+the secret with each request, and needs neither a flag nor an environment variable to find it. A stop needs no token.
+A bridge that has keys authenticates its clients by those, and has no token.
 """
 
 import ipaddress

@@ -112,7 +112,7 @@ class _ReprojectionProblem:
 
 
 def solve(sightings: Sequence[Sighting], lens: Intrinsics, *, fit_lens: bool) -> tuple[Calibration, Pose]:
-    """Return the camera's calibration, and the board's pose on its mount.
+    """Return the camera's calibration, which has its pose on its mount, and the board's pose on the other mount.
 
     Args:
         sightings: The views of the board, from varied poses of the hand.
@@ -128,6 +128,7 @@ def solve(sightings: Sequence[Sighting], lens: Intrinsics, *, fit_lens: bool) ->
         lens = _with_estimated_focal_length(sightings, lens)
     problem = _ReprojectionProblem(sightings, _first_guess(sightings, lens), fit_lens)
     fit = _robust_least_squares(problem.residuals, np.zeros(problem.parameter_count))
+    # The fitted scale is only a check on the printed board. The result keeps to the stated size.
     board_scale = _fit_board_scale(problem, fit.x)
     standard_errors = _standard_errors(fit.jac, fit.fun, [sighting.pixels.size for sighting in sightings])
     position_error = norm(standard_errors[_CAMERA_POSITION])

@@ -43,9 +43,11 @@ def calibrate(
     square: float = Board.square,
     tell: Callable[[str], None] = print,
 ) -> Calibration:
-    """Calibrate a camera, and store the result beside the robot file. The arm moves near its pose, and comes back.
+    """Calibrate a camera, and store the result beside the robot file. The arm moves near its present pose.
 
-    For a fixed camera, the board must be fixed to the hand. For the wrist camera, it must lie on the table.
+    For a fixed camera, the board must be fixed to the hand. For the wrist camera, it must lie on the table. Only arm 0
+    moves, since a robot file describes one arm. After the last pose it is sent back to where it began. If a motion on
+    the way is stopped or meets something, this raises a BridgeError and leaves the arm there.
 
     Args:
         robot: A connection that has control of the robot.
@@ -59,9 +61,11 @@ def calibrate(
     if entry is None or file.path is None:
         raise InputError(f"{unknown_name('camera', camera, entries)} It must be in the robot file and on the bridge.")
     name = entry.name
+    # A simulated server would otherwise judge these motions as an attempt at its task.
     robot.end_trial()
     board = Board(square)
     start = robot.state(0)
+    # `raw` leaves the lens's distortion in, so that the fit does not build on an earlier calibration.
     first_frame = robot.capture(name, raw=True)
     if board.detect(first_frame.rgb) is None:
         raise CalibrationError(f'"{name}" does not see the board. Bring it into view, well lit and facing the camera.')
@@ -69,13 +73,16 @@ def calibrate(
     # The hand turns about a point near the board, which keeps the board in view.
     pivot = start.pose.position
     if name == WRIST:
+        # Until now the camera's pose is only a guess or an earlier calibration, which is close enough for a pivot.
         pivot = _point_ahead_on_table(first_frame.pose, robot.rig.workspace.table)
+    # `reach` is the least and the greatest distance from the base at which the hand can work.
     shift = SHIFT_PER_REACH * robot.rig.arms[0].model.reach[1]
     sightings = _collect_sightings(robot, name, board, _hand_poses(start.pose, pivot, shift), tell)
     return_status = go_to_joints(robot, 0, start.joints).status
     if return_status != "reached":
         tell(f'The way back to the start ended as "{return_status}".')
 
+    # The lens is fitted only for a camera that does not know its own intrinsics, such as a webcam.
     fitted, board_pose = solve(sightings, first_frame.intrinsics, fit_lens=name in robot.description.unknown_lenses)
     if name == WRIST:
         tell(_describe_board_height(board_pose, sightings))
@@ -120,8 +127,9 @@ def _look_at_board(robot: RemoteRobot, camera: str, board: Board) -> Sighting | 
     if detection is None:
         return None
     corners, pixels = detection
+    # `board_mount` is the pose of what carries the board, in the frame of what carries the camera.
     if camera == WRIST:
-        # The board is fixed to the base, so its mount's pose is that of the base in the hand's frame.
+        # The table, and so the base, carries the board, and the hand carries the camera.
         return Sighting(corners, pixels, board_mount=hand_pose.inverse())
     return Sighting(corners, pixels, board_mount=hand_pose)
 
@@ -146,7 +154,7 @@ def _hand_poses(start: Pose, pivot: Array, shift: float) -> Iterator[Pose]:
     """Yield the poses to visit. Each is `start`, turned about `pivot` and moved `shift` metres sideways.
 
     The tilt's axis goes round twice, while the twist and the shifts cycle at other rates, so that the poses are varied.
-    No shift is downwards.
+    The shifts also raise the hand by up to `shift`, and never lower it, though the turn about `pivot` may.
     """
     for phase in np.linspace(0, 2 * np.pi, POSE_COUNT, endpoint=False):
         rotation_vector = np.array([TILT * np.cos(2 * phase), TILT * np.sin(2 * phase), MAX_TWIST * np.sin(3 * phase)])

@@ -41,7 +41,7 @@ def find_mismatched_calibrations(
     """Find the cameras whose calibration may be another camera's, and return the reason for each by its name.
 
     Args:
-        entries: The cameras of the robot file, with their stored calibrations.
+        entries: The cameras that the robot's TOML file lists, with their stored calibrations.
         devices: For each camera's name, the digest of the device that is now open under it.
         views: For each camera's name, the view of what it sees now.
     """
@@ -56,7 +56,7 @@ def find_mismatched_calibrations(
         if calibration.device and calibration.device != devices.get(name):
             reasons[name] = "it is another device than the one that was calibrated"
         elif calibration.format == 1 and could_swap_numbers:
-            # That format stored neither clue.
+            # That format, which capgym 0.1 wrote, stored neither clue.
             reasons[name] = "its number may have changed, and its calibration does not say which device it is of"
         elif calibration.view and not calibration.device:
             other_name = _other_camera_with_view(calibration.view, name, views)

@@ -15,6 +15,7 @@ from capgym.source_files import read_text
 from capgym.stored import check_format, to_json, write_atomically
 
 FORMAT = 2
+"""This is the version of the file's layout. Format 1, which capgym 0.1 wrote, can still be read."""
 VIEW_SIZE = (16, 12)
 """This is the width and the height, in pixels, of the tiny picture that a calibration keeps in `view`."""
 QUATERNION_LENGTH_TOLERANCE = 0.02
@@ -25,8 +26,8 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
     """This is one camera's measured pose and lens, with their accuracy and the means to recognise the camera.
 
     Attributes:
-        identity: A digest of the camera's driver and its keys in the robot file. If those change, this calibration is
-            taken to be of another camera.
+        identity: A digest of the camera's driver, and of the keys in the robot file that pick the device, such as its
+            serial. If those change, this calibration is taken to be of another camera.
         position: The camera's position in metres, in the base frame, or for the wrist camera in the tool frame.
         quaternion: The camera's orientation in the same frame, with w first.
         tool_offset: The robot file's `tool.offset` at the time, on which the tool frame depends.

@@ -1,4 +1,8 @@
-"""This module defines the interface that a camera's driver implements, and the picture that it returns."""
+"""This module defines the interface that a camera's driver implements, and the picture that it returns.
+
+Drivers are loaded by the server that runs beside the real arm. It opens the cameras that are listed in the robot file,
+the TOML file that describes the robot.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

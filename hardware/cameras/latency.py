@@ -1,8 +1,9 @@
 """This module measures how late a camera's pictures arrive, from when they show the arm's movements.
 
-The server knows when the arm moved, and notes when a picture arrives that has visibly changed. A latency "explains" a
-change if the arm was moving that long before the change arrived. The estimate tries every latency on a grid, and takes
-the longest of those that explain about the most changes. All times are seconds of `time.monotonic`.
+The server that runs beside the arm knows when the arm moved, and notes when a picture arrives that has visibly changed.
+A latency "explains" a change if the arm was moving that long before the change arrived. The estimate tries every
+latency on a grid, keeps those that explain nearly as many changes as the best one, and takes the longest of them. All
+times are seconds of `time.monotonic`.
 """
 
 from collections import deque

@@ -1,6 +1,7 @@
 """This module reads any camera that OpenCV can open, such as a USB webcam or a network stream.
 
-Such a camera has no depth, and its intrinsics are known only from calibration.
+Such a camera has no depth, and its intrinsics are known only from calibration. Its settings come from the robot file,
+the TOML file that describes the robot.
 """
 
 import cv2
@@ -68,6 +69,7 @@ class OpenCVCamera(CameraDriver):
             # A camera that was unplugged may come back under another number, and another camera under its old one.
             numbers = [number for number, device_id in device_ids().items() if device_id == self.device_id]
             if not numbers:
+                # This capture is not open, so `read` fails and tries again.
                 return cv2.VideoCapture()
             self._source = numbers[0]
         width, height = self._size

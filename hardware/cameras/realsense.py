@@ -1,4 +1,8 @@
-"""This module reads RealSense cameras through pyrealsense2, with the depth aligned to the colour picture."""
+"""This module reads RealSense cameras through pyrealsense2, with the depth aligned to the colour picture.
+
+A camera's settings come from the robot file, the TOML file that describes the robot. `rs` is the pyrealsense2 module,
+which is optional and so is imported only when a camera is opened.
+"""
 
 import time
 from typing import Annotated, Any
@@ -30,7 +34,7 @@ class RealSense(CameraDriver):
         Attributes:
             serial: The camera's serial number, which is needed unless there is a recording.
             recording: A file to play in place of a camera.
-            fps: The pictures a second of both the colour and the depth.
+            fps: The frame rate of both the colour and the depth.
         """
 
         serial: str | int | None = None

@@ -73,6 +73,8 @@ class CameraStream:
     def take(self, movements: Sequence[Movement], timeout: float = MAX_SILENT_SECONDS) -> Shot:
         """Wait for a recent picture that was exposed after the arm last moved, and return it in standard form.
 
+        That form is a byte each for red, green and blue, and depth as float32 metres with NaN where it is unknown.
+
         Args:
             movements: When the arm has moved, in order of time.
             timeout: The seconds for which the camera may send nothing before this raises a DriverError.

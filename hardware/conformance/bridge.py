@@ -5,6 +5,7 @@ it stays in force until it is cleared. Stops and heartbeats go to a second socke
 speak the protocol directly, so that they can break its rules and see that the server refuses.
 
 Each check takes the server's address, and `keys`, which is the folder of the client's keys if the server needs them.
+A server with no keys asks for a token instead: a secret that only the user who started it can read.
 """
 
 import os
@@ -55,7 +56,10 @@ class _SlowMotion:
     trajectory: Trajectory
 
     def heartbeat(self) -> Beat:
-        """Return a heartbeat message for this motion."""
+        """Return a heartbeat message for this motion.
+
+        The motion is command 1 of its lease. `seen` quotes the server's clock, which shows that the beat is fresh.
+        """
         return Beat(lease=self.lease, sequence=1, seen=self.stop_connection.server_clock)
 
 
@@ -88,6 +92,7 @@ def check_no_latched_stop(address: Address, keys: KeysFolder) -> str:
 def check_refusals(address: Address, keys: KeysFolder) -> str:
     """Check that the server refuses a command with no lease, and a message of another version of the protocol."""
     with Connection(address, keys) as connection:
+        # This fetches the token and the server's clock, so that only the intended flaws are left in the requests.
         connection.ask(protocol.Sense(), protocol.Sensed)
         # The trajectory is empty, in case the server does run it.
         command = protocol.Execute(
@@ -134,6 +139,7 @@ def check_stop(address: Address, keys: KeysFolder) -> str:
         _expect_refusal(command_connection, grip, "stopped", "a command after the stop")
         radians_left = _expect_stopped_early(motion)
         text = f"the arm stopped, {radians_left:.3f} rad short of its goal, and stayed stopped"
+        # Only the operator, who has the server's own key, may clear a stop on a server with keys.
         if keys is not None and not is_server_key_folder(keys):
             return f"{text}. It still is, until the operator clears that"
         # Clearing by id leaves alone any stop that someone else has sent meanwhile.
@@ -151,6 +157,7 @@ def _slow_motion_in_progress(address: Address, keys: KeysFolder) -> Iterator[_Sl
         Connection(address.stop_address, keys) as stop_connection,
     ):
         trajectory = plan_small_motion(robot, 0, CRAWL_SPEED)
+        # This makes the connection now, so that the first heartbeat is not held up by that.
         stop_connection.ask(protocol.Query(), State)
         lease = command_connection.ask(protocol.Acquire(), protocol.Lease).lease
         joint_bytes = trajectory.joints.astype("<f8").tobytes()
@@ -182,6 +189,7 @@ def _expect_stopped_early(motion: _SlowMotion) -> float:
     robot = motion.robot
     _wait_for(lambda: not robot.check().moving)
     joints_before = all_joints(robot)
+    # `arrived` is the error of a joint, in radians, within which a motion has arrived.
     tolerance = 2 * robot.description.arrived
     time.sleep(REST_SECONDS)
     joints_after = all_joints(robot)

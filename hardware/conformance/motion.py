@@ -1,8 +1,9 @@
 """This module holds the conformance checks that move a robot, whether it is simulated or real.
 
-They move the fingers, and no joint by more than a quarter of a radian. The argument `arrived` is the driver's
-`Tracking.arrived`: the error of a joint, in radians, at which a motion counts as having arrived. The checks allow
-twice that.
+They move the fingers too. No single motion turns a joint by more than about a quarter of a radian, and each runs under
+`SETUP_GUARD`, which ends it early if the hand meets a force or the joints fall behind. The argument `arrived` is the
+driver's `Tracking.arrived`: the error of a joint, in radians, at which a motion counts as having arrived. The checks
+allow twice that.
 """
 
 from dataclasses import replace
@@ -21,7 +22,7 @@ SMALL_TURN = 0.08
 UNFOLDING_TURN = 0.25
 """An arm with a joint more than this many radians from home moves towards home instead, by that much."""
 PROBE_FORCE = 5.0
-"""A probing motion ends when it feels this many newtons, as `move_until_contact` does by default."""
+"""A probe is a motion that feels for a surface. It ends at this many newtons, the default of `move_until_contact`."""
 PROBE_SPEED = 0.05
 """A probing motion moves the hand at this many m/s."""
 CRAWL_SPEED = 0.01
@@ -72,7 +73,7 @@ def check_arrival(robot: Robot, arm: int, arrived: float) -> str:
     error = float(abs(all_joints(robot) - trajectory.joints[-1]).max())
     seconds = robot.time - start_time
     expect(error < 2 * arrived, f"it ended {error:.4f} rad from its goal")
-    # An arm that began folded cannot be sent back there, so "unreachable" is no failure.
+    # The planner may refuse to fold an arm up again as it began, so "unreachable" is no failure.
     back = go_to_joints(robot, arm, start_joints)
     expect(back.status in ("reached", "unreachable"), f'the way back ended as "{back.status}" {back.reason}')
     return f"it arrived within {error:.4f} rad, in {seconds:.2f} s for a trajectory of {trajectory.duration:.2f} s"
@@ -87,7 +88,7 @@ def check_probe(robot: Robot, arm: int) -> str:
     kinematics = Kinematics(robot.rig)
     _expect_no_contact(robot, arm, kinematics, plan_small_motion(robot, arm, PROBE_SPEED))
     return_trajectory = plan_to_joints(robot, arm, start_joints, PROBE_SPEED).trajectory
-    # An arm that began folded cannot be sent back there.
+    # The planner may refuse to fold an arm up again as it began.
     if return_trajectory is not None:
         _expect_no_contact(robot, arm, kinematics, return_trajectory)
     return f"a probe of {PROBE_FORCE:g} N through free air felt nothing"

@@ -1,4 +1,8 @@
-"""This module holds the conformance checks that only read a robot at rest: its joints, its limits and its forces."""
+"""This module holds the conformance checks that only read a robot at rest: its joints, its limits and its forces.
+
+A check that passes returns a phrase that says what it measured, and `expect` raises if it fails. `robot.rig` describes
+the robot's arms and its workspace.
+"""
 
 from dataclasses import replace
 
@@ -59,8 +63,8 @@ def check_resting_wrench(robot: Robot, arm: int, bias: Array) -> str:
     Args:
         robot: The robot, which must be at rest.
         arm: The index of the arm.
-        bias: The force and the torque, as six numbers, that the server subtracts from what it reports. They are added
-            back here, so that they cannot hide a wrong payload.
+        bias: The force and the torque, as six numbers, that the robot's server takes for the sensor's offset and
+            subtracts from what it reports. They are added back here, so that they cannot hide a wrong payload.
     """
     if not robot.rig.arms[arm].senses_force:
         return "it senses no force, so it notices contact by its tracking error"
@@ -84,6 +88,7 @@ def _describe_limit_violation(robot: Robot) -> str | None:
     states = [robot.state(arm) for arm in range(len(rig.arms))]
     if any(rig.workspace.distance_outside(state.pose.position) > WORKSPACE_TOLERANCE for state in states):
         return "the hand is outside the workspace"
+    # With no `table_depth`, the checker ignores the table.
     workspace_without_table = replace(rig.workspace, table_depth=None)
     collision_checker = WorkspaceCollisionChecker(Rig(rig.arms, (), workspace_without_table))
     collision_checker.set_widths([state.gripper.width if state.gripper else 0.0 for state in states])

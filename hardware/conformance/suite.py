@@ -1,7 +1,8 @@
 """This module runs all the conformance checks, in order, on the robot behind a bridge (the robot's server).
 
-The checks that only read come first. Those that move the arm run only if they are asked for and the readings were
-sound, and they end at the first of them that does not pass, since moving on might not be safe.
+The checks that only read come first. Those that move the arm run only if they are asked for, no earlier stop is still
+in force ("latched"), the joints and the forces read soundly, and the hands are empty. They end at the first motion that
+does not pass, since moving on might not be safe.
 """
 
 import itertools

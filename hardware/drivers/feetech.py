@@ -73,6 +73,7 @@ class ServoBus:
         """
         self._sdk = vendor_library("scservo_sdk", "so101")
         self._port = self._sdk.PortHandler(port)
+        # The 0 chooses little-endian words, which STS servos use.
         self._packets = self._sdk.PacketHandler(0)
         self._servo_names = servo_names
         self.reopen()
@@ -126,6 +127,7 @@ class ServoBus:
         for servo_id, value in values.items():
             data.append(servo_id)
             data.extend(value.to_bytes(size, "little"))
+        # An exchange that failed may have left the SDK's busy flag set.
         self._port.is_using = False
         if not data:
             return

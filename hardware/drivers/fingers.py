@@ -16,7 +16,7 @@ STILL_WIDTH = 0.0005
 STILL_PERIODS = 25
 """The gap is watched over this many control periods."""
 SQUEEZING_FRACTION = 0.75
-"""A servo is squeezing something if its target is further in than the fingers by more than this part of the lead."""
+"""A servo is found squeezing something if its target is further in than the fingers by this part of `max_lead`."""
 
 
 class ServoFingers:

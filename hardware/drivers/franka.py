@@ -2,7 +2,8 @@
 
 franky is a Python wrapper of libfranka. It runs a joint impedance controller in a 1 kHz loop of its own, and this
 driver only updates that controller's target. A "reflex" is the stop that the arm makes by itself when it detects a
-collision, and Desk is its web interface.
+collision, and Desk is its web interface. The robot file is the TOML file that describes the robot, and "the server" is
+the program beside the arm that calls this driver.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -41,7 +42,7 @@ MIN_SINGULAR_VALUE = 0.02
 HANDOVER_SECONDS = 0.01
 """The arm, which is at rest, is handed back to its built-in stiff controller in this time."""
 FLANGE_TO_TOOL = Pose.of((0.0, 0.0, HAND_LENGTH), (np.cos(3 * np.pi / 8), 0.0, 0.0, np.sin(3 * np.pi / 8)))
-"""This is the pose of capgym's tool frame in the frame of the arm's flange."""
+"""This is the pose of capgym's tool frame in the frame of the arm's flange. It is turned by 135° about z."""
 
 
 class Franka(Driver):
@@ -137,7 +138,7 @@ class Franka(Driver):
         self._realtime_thread.shutdown()
 
     def _set_reflex_thresholds(self) -> None:
-        """Set the reflex above the server's force guard, so that it is a second line of defence."""
+        """Set the reflex above the force at which the server ends a motion, so that it is a second line of defence."""
         force = max(2 * self.rig.max_force, MIN_REFLEX_FORCE)
         self._arm.set_collision_behavior(REFLEX_JOINT_TORQUES, [force] * 3 + [REFLEX_HAND_TORQUE] * 3)
 
@@ -174,6 +175,7 @@ class Franka(Driver):
     def _start_control(self) -> None:
         """Start franky's impedance controller, which takes the measured position for its first target."""
         joints = floats(self._arm.state.q)
+        # This tells the server the measured angles and the goal that holds them, from which it learns the sag.
         self.takeover = Takeover(joints, joints)
         # franky's JointMotion would not do: it plans anew for each target, and overshoots a stream of them.
         starting = self._realtime_thread.submit(
@@ -196,7 +198,8 @@ class Franka(Driver):
 def _estimates_force(state: Any) -> bool:
     """Return whether one of franky's robot states holds an estimate of the external forces.
 
-    A simulator may give no wrench, and for the external joint torques either zeros or the motors' whole torques.
+    A simulator may give a wrench of zeros. For the external joint torques it then gives either zeros or the motors'
+    whole torques, `tau_J`.
     """
     if np.any(state.K_F_ext_hat_K):
         return True

@@ -2,7 +2,8 @@
 
 With `lerobot-calibrate`, the user sweeps each joint by hand from one mechanical stop to the other. The file holds the
 range of encoder counts that each servo covered. A joint's zero angle is the middle of that range, so a sweep that ends
-short of a stop shifts every angle of the joint by half the shortfall.
+short of a stop shifts every angle of the joint by half the shortfall. The exception is `wrist_roll`, which LeRobot may
+leave unswept and give the encoder's whole turn as its range.
 """
 
 import os
@@ -16,6 +17,7 @@ from capgym.hardware.tables import Section
 from capgym.source_files import read_text
 
 COUNTS_PER_TURN = 4095
+"""The encoder has 4096 counts, from 0 to this. LeRobot takes this number for a whole turn, and so does capgym."""
 PLAUSIBLE_SPANS = {
     "shoulder_pan": (2380, 2900),
     "shoulder_lift": (2200, 2650),
@@ -72,7 +74,8 @@ def find_calibration(driver_section: Section, name: str) -> Path:
     """Return the path of a calibration file.
 
     Args:
-        driver_section: The `[driver]` table of the robot file, which errors name and relative paths start from.
+        driver_section: The `[driver]` table of the robot's TOML file. Errors name that table, and a relative path
+            starts from that file's folder.
         name: The path of a JSON file, or the id that LeRobot stored one under.
     """
     if name.lower().endswith(".json"):

@@ -2,7 +2,8 @@
 
 The SO-101 is a 3D-printed arm with six position servos on one serial bus: five joints, and a gripper with one moving
 jaw. The servos work in encoder counts, and the calibration file gives the count at which each angle is zero. Arrays
-over motors are in the order of `MOTOR_NAMES`, and lack the last entry if the arm has no gripper.
+over motors are in the order of `MOTOR_NAMES`, and lack the last entry if the arm has no gripper. The driver's settings
+come from the robot file, the TOML file that describes the robot.
 """
 
 import math
@@ -35,7 +36,7 @@ WRIST_ROLL = 4
 GRIPPER = 5
 
 SIGNS = np.array([-1.0, 1.0, 1.0, 1.0, -1.0, 1.0])
-"""These turn LeRobot's angles into capgym's, whose first axis points up and whose last points out of the hand."""
+"""These turn LeRobot's angles into capgym's, whose base axis points up and whose roll axis points out of the hand."""
 ROLL_AT_LEROBOT_ZERO = 1.6195
 """The wrist's roll is this many radians where LeRobot's is 0. That puts the moving jaw on the tool's +y side."""
 ROLL_STOPS = (113, 3981)
@@ -53,7 +54,7 @@ JAW_LENGTH = 0.075
 GRIPPER_TORQUE_LIMIT = 220
 """This is in thousandths of full torque. LeRobot has the gripper's servo report an overload after 2 s above 250."""
 SQUEEZE_LEAD = 0.0055
-"""The jaw aims this many metres past an object. That is 48 counts, and with LeRobot's gain about 200 thousandths."""
+"""The jaw aims this many metres past an object, or 48 counts. With LeRobot's gain that is a fifth of full torque."""
 
 AngleOffset = Annotated[float, msgspec.Meta(ge=-math.pi, le=math.pi)]
 
@@ -146,6 +147,7 @@ class SO101(Driver):
         angles_at_middle = np.add(offsets, (0, 0, 0, 0, ROLL_AT_LEROBOT_ZERO))
         middles = self._calibrated_ranges.mean(axis=0)[JOINTS]
         joint_zeros = middles - angles_at_middle * SIGNS[JOINTS] / RADIANS_PER_COUNT
+        # The slice is empty if there is no gripper.
         return np.append(joint_zeros, self._calibrated_ranges[0, GRIPPER:])
 
     def _ranges_inside_stops(self) -> Array:
@@ -190,7 +192,11 @@ class SO101(Driver):
         self._bus.write(Register.GOAL_POSITION, dict(zip(servo_ids, goals, strict=True)))
 
     def _check_calibration(self, file: Path) -> None:
-        """Raise unless the calibration is this arm's, and each servo is in position mode and within its range."""
+        """Raise unless the calibration is this arm's, and each servo is in position mode and within its range.
+
+        Alarms are ignored here and in `_switch_on`, since an overload lasts until the servo gets a new goal. `read`
+        raises for any that remains.
+        """
         # LeRobot keeps each homing offset in its servo too. If the two differ, the file belongs to another arm.
         offset_words = self._bus.read(Register.HOMING_OFFSET, 1, ignore_alarms=True)
         for name, motor, (word,) in zip(MOTOR_NAMES, self._motors, offset_words, strict=False):
@@ -230,6 +236,7 @@ class SO101(Driver):
         # The goals are sent before the torque goes on, or the arm would leap to old ones.
         self._send_goals(list(range(len(servo_ids))), goal_angles)
         self._bus.write(Register.TORQUE_ENABLE, dict.fromkeys(servo_ids, 1), size=1)
+        # From the measured angles and the goals that hold them, the server learns how far the arm sags.
         self.takeover = Takeover(angles[JOINTS], goal_angles[JOINTS])
 
 

@@ -2,7 +2,8 @@
 
 The library talks to the arm's controller over the network, and all the joints run in position mode. It treats the
 gripper as one more joint, whose position is the travel of one finger, and so half the width between the two. "Effort"
-is its word for a joint's torque, or for the gripper's force in newtons.
+is its word for a joint's torque, or for the gripper's force in newtons. The robot file is the TOML file that describes
+the robot, and "the server" is the program beside the arm that calls this driver.
 """
 
 from collections.abc import Iterator
@@ -147,6 +148,7 @@ class Trossen(Driver):
         joints = floats(self._arm.get_arm_positions())
         # The library takes the measured position for its first goal.
         self._arm.set_all_modes(library.Mode.position)
+        # This tells the server the measured angles and the goal that holds them, from which it learns the sag.
         self.takeover = Takeover(joints, joints)
         self._watchdog = StaleStateWatchdog()
         if self._gripper:

@@ -1,7 +1,7 @@
 """This module notices that a device has stopped sending its state.
 
-A vendor's library may then return the last state again and again, without any error. The server would take that for an
-arm that has run into something.
+A vendor's library may then return the last state again and again, without any error. Joints that no longer follow their
+setpoints would then be taken for an arm that has run into something.
 """
 
 import time

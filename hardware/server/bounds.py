@@ -40,6 +40,7 @@ class MotionBounds:
         collision_checker.begin(start_joints, gripper_widths(reading))
         self._start_excesses = {arm: _workspace_excess(kinematics, arm, start_joints) for arm in arms}
         self._start_overlap = _self_overlap(kinematics, start_joints)
+        # An infinite retreat excuses nothing, so this asks whether any part is in an obstacle at all.
         starts_in_obstacle = collision_checker.breach(start_joints, min_retreat=math.inf)
         self._obstacle_tolerance = PATH_TOLERANCE if starts_in_obstacle else 0.0
 
@@ -56,6 +57,7 @@ class MotionBounds:
             allowed_excess = max(start_excess - min_retreat, 0) + PATH_TOLERANCE + tolerance
             if _workspace_excess(self._kinematics, arm, joints) > allowed_excess:
                 return f"the hand would be outside the workspace ({self._workspace}, in metres)"
+        # The gap between the two closest parts is negative if they overlap.
         gap, parts = self._kinematics.self_collision(joints) or (0.0, "")
         allowed_overlap = max(self._start_overlap - min_retreat, 0) + PATH_TOLERANCE + tolerance
         if -gap > allowed_overlap:
@@ -78,11 +80,11 @@ class BoundsWatchdog:
         self.reset()
 
     def reset(self) -> None:
-        """Accept wherever the arm is at the next check, as the operator does by clearing a stop."""
+        """Accept wherever the arm is at the next check. This is called when the arm's operator clears a stop."""
         self._least_depths = np.full(len(_BREACH_KINDS), np.inf)
 
     def check(self, reading: Reading) -> None:
-        """Raise a DriverError, which is a fault, if a breach has grown by more than the tolerance."""
+        """Raise a DriverError if a breach has grown by more than the tolerance. That stops the arm as a fault."""
         kinematics = self._kinematics
         kinematics.set_widths(gripper_widths(reading))
         self._collision_checker.set_widths(gripper_widths(reading))

@@ -2,7 +2,8 @@
 
 A camera's intrinsics come from its driver, or else from its stored calibration, or else from a guess at its field of
 view. If they come from a calibration that found distortion, the pictures are undistorted here. With a simulated arm, no
-camera is opened, and the arm's driver renders the pictures.
+camera is opened, and the arm's driver renders the pictures. The server runs beside the arm, and the robot file is the
+TOML file that lists the cameras.
 """
 
 import math
@@ -103,6 +104,7 @@ class CalibratedCameras:
 
     def _apply_calibrations(self, entries: Sequence[CameraEntry], log: Callable[[str], None]) -> None:
         """Set each camera up from its first picture, and from its calibration unless that seems to be another's."""
+        # There are no movements of the arm to wait for yet.
         first_shots = {name: stream.take((), FIRST_PICTURE_TIMEOUT) for name, stream in self._streams.items()}
         thumbnails = {name: make_view(shot.rgb) for name, shot in first_shots.items()}
         distrust_reasons = find_mismatched_calibrations(entries, self.devices, thumbnails)

@@ -1,8 +1,8 @@
 """This module checks a client's whole command against the robot's limits, before anything moves.
 
-The server trusts no client's planner. A failed check raises a RefusedError, which is sent to the client. Its code is
-"bounds" if the robot would leave its workspace or hit the table, a keep-out box or itself, and otherwise "invalid".
-Comparisons are written as what must hold, so that NaN fails them.
+It runs in the server beside the arm, which trusts no client's planner. A failed check raises a RefusedError, which is
+sent to the client. Its code is "bounds" if the robot would leave its workspace or hit the table, a keep-out box or
+itself, and otherwise "invalid". Comparisons are written as what must hold, so that NaN fails them.
 """
 
 import math
@@ -27,7 +27,7 @@ MAX_SETPOINTS = round(2 * MAX_DURATION / CONTROL_PERIOD)
 """This is enough for the planner's longest motion, with as long again for slowing down at its bends."""
 FLOAT64_BYTES = 8
 MIN_TOUCH_FORCE = 0.01
-"""The push at which a probe has made contact must be over this many newtons, so that it has a direction."""
+"""The push with which a hand feels for a surface must be over this many newtons, so that it has a direction."""
 MAX_TOUCH_FORCE = 1000
 """That push must be under this many newtons."""
 MIN_GRIP_FORCE = 1
@@ -54,6 +54,7 @@ def check_motion_command(
         _require(all(rig.arms[arm].senses_force for arm in arms), "This arm senses no force, so it cannot give way.")
         _check_compliance(command.compliance, rig.max_force)
 
+    # An arm that the command does not name stays where it is, whatever its columns say.
     for resting_arm in set(range(len(rig.arms))) - set(arms):
         columns = rig.joint_slices[resting_arm]
         setpoints[:, columns] = reading.joints[columns]
@@ -62,6 +63,7 @@ def check_motion_command(
         _check_hand_speed(kinematics, arm, setpoints)
     bounds = MotionBounds(kinematics, collision_checker, arms, reading.joints, reading)
     if command.compliance:
+        # A hand that yields may leave its path, so it must begin in bounds. An infinite retreat excuses no breach.
         breach = bounds.breach(reading.joints, min_retreat=math.inf)
         if breach:
             raise RefusedError("bounds", f"{breach} as it is now, and may only be moved out, with no compliance")

@@ -1,8 +1,9 @@
 """This module is the server's control thread, the only thread that reads and commands the arm's driver.
 
-It reads the arm in every control period of 10 ms. It runs a *job*, which is an accepted motion of the arm or the
-fingers, when the interlock releases one, and for as long as the interlock permits. Any exception becomes a *latched*
-fault, which holds off all motion until the operator clears it.
+The server runs beside a real arm, and takes motions from clients. This thread reads the arm in every control period of
+10 ms, which is a *tick*. It runs a *job*, which is an accepted motion of the arm or the fingers, when the *interlock*
+releases one. The interlock permits the job for as long as its client sends heartbeats and nobody stops the arm. Any
+exception becomes a *latched* fault, which holds off all motion until the operator, who watches over the arm, clears it.
 """
 
 import math
@@ -34,7 +35,10 @@ STALL_READINGS = 12
 STALL_TRAVEL = 0.0005
 """They have hardly closed if it was by less than this many metres."""
 MAX_STRAY = 0.005
-"""It is a fault if the arm strays this many metres out of bounds, besides a joint's tolerance on a lever of a metre."""
+"""It is a fault if the arm strays this many metres out of bounds.
+
+`Tracking.arrived`, a joint's tolerance in radians, is added to this as the metres that it makes on a lever of a metre.
+"""
 
 
 class ControlLoop:
@@ -66,6 +70,7 @@ class ControlLoop:
             if latch_to_clear:
                 self._clear(latch_to_clear)
             job = self._interlock.running_job()
+            # This is the job's outcome if a fault keeps it from running or cuts it short. It has no peak forces.
             outcome = Outcome("stopped", ())
             try:
                 if self._has_failed:
@@ -143,12 +148,13 @@ class ControlLoop:
             guard=guard,
             is_permitted=is_permitted,
         )
-        # The servos watch the lag in the guard's place, since they know the arm's delay.
+        # The guard ends a motion on force or on lag. The servos watch the lag instead, since they know the arm's delay.
         force_guard = replace(guard, max_lag=math.inf)
         tracking = self._paced_driver.tracking
         try:
             motion = GuardedMotion(servos, self._kinematics, trajectory, force_guard, compliance, tracking)
         except InputError:
+            # The trajectory passed these same checks when it was accepted, so only the arm's position has changed.
             if not is_permitted():
                 return Outcome("stopped", ())
             return Outcome("blocked", (), "the arm had moved since this motion was planned")
@@ -156,7 +162,7 @@ class ControlLoop:
         return replace(outcome, reason=servos.halt_reason or outcome.reason)
 
     def _handle_trial_events(self) -> None:
-        """Tell a simulated driver which trials have begun or ended, and log its verdicts.
+        """Tell a simulated driver which trials, or attempts at its task, have begun or ended, and log its verdicts.
 
         This comes before the next job, which may be the return to the start and so would undo the trial's result.
         """

@@ -2,7 +2,7 @@
 
 The bias depends on the posture, so it is measured at the start and again after motions. A contact must never be taken
 for a bias, since the arm would then push harder than it should. So a new measurement is believed only if the motion
-ended in free air, and if the result is small and close to the last one.
+ended in free air, and if the result is small, and either close to the last one or smaller than it.
 
 A wrench is six numbers in the base frame, whose z is up: the force on the hand in newtons, and then the torque in N·m.
 """
@@ -67,6 +67,7 @@ class ForceBias:
         for arm, mount in enumerate(self._paced_driver.driver.rig.arms):
             force = self.corrected_wrench(reading, arm)[:3]
             if is_holding(reading, arm):
+                # A downward force is then the held object's weight.
                 force[2] = max(force[2], 0.0)
             if not mount.senses_force or norm(force) > FORCE_NOISE:
                 return False

@@ -1,9 +1,10 @@
-"""This module decides who may move the arm behind a bridge, and until when.
+"""This module decides who may move the arm behind a bridge, the server beside a real arm, and until when.
 
 - The *lease* is the right to move the arm. One client at a time has it, and keeps it with heartbeats (*beats*).
 - A command that has been accepted becomes a *job*, which does not move the arm yet. It starts with a fresh beat that
   names it, and runs only while such beats go on. So nothing runs that a living client does not want at that instant.
-- A stop or a fault sets the *latch*, which holds off all motion until the operator clears it.
+- A stop or a fault sets the *latch*, which holds off all motion until the operator clears it. The operator is the
+  person who watches over the arm.
 
 Times are seconds on the server's clock. Each reply carries that clock, and a client quotes the latest one as `seen`.
 """
@@ -70,6 +71,7 @@ class Interlock:
         self._latch: Latch | None = None
         self._latch_to_clear: Latch | None = None
         self._trial: Literal["implied", "announced"] | None = None
+        """This says whether the lease implies its trial or the client announced one. An announced end makes it None."""
         self.trial_events: deque[TrialEvent] = deque(maxlen=MAX_TRIAL_EVENTS)
 
     @property

@@ -26,7 +26,7 @@ STILL_TICKS = 5
 SETTLING_TIMEOUT = 3.0
 """An arm gets this many seconds to stand still for a picture."""
 MAX_JUMP = 0.5
-"""A joint can move by this many radians between two readings, besides what its speed allows. More is a wrap."""
+"""A joint's encoder has wrapped if it jumps by more than this many radians, besides what its speed allows."""
 MAX_JOINT_SPEED = 10.0
 """That speed is this many radians a second."""
 MOVEMENTS_KEPT = 200
@@ -74,7 +74,8 @@ class PacedDriver:
         """Let the control period pass, read the arm, and wake the threads that wait for a reading."""
         now = time.monotonic()
         period = self.driver.period
-        # Time that was lost stays lost: making up for it would move the arm faster than was checked.
+        # Time that was lost stays lost: making up for it would move the arm faster than was checked. Even a
+        # late tick waits for a quarter of a period, so that no setpoint follows hard on the one before.
         self._tick_time = max(self._tick_time + period, now + period / 4)
         time.sleep(self._tick_time - now)
         reading = self._read()
@@ -101,7 +102,10 @@ class PacedDriver:
             return self.reading
 
     def wait_until_settled(self) -> list[Movement]:
-        """Wait, on another thread than the control thread, for the arm to be still. Return when it has lately moved."""
+        """Wait for the arm to be still, and return the intervals in which it has lately moved.
+
+        The control thread must not call this, since it waits for that thread's ticks.
+        """
         self.fresh_reading()
         with self._new_reading:
             if not self._new_reading.wait_for(lambda: self.is_still, SETTLING_TIMEOUT):

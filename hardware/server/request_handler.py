@@ -3,6 +3,10 @@
 *Commands* come from the command port, and may take long, as a picture or the check of a trajectory does. *Signals*,
 such as stops and heartbeats, come from the stop port, and never wait. Neither moves the arm here: a motion that passes
 its checks is left with the interlock, and the control loop runs it once its client's heartbeat has started it.
+
+The server runs beside a real arm. Its *interlock* decides which client may move the arm, and keeps a stop or a fault in
+force (*latched*) until the operator clears it. The operator is a client with the server's own key, or on a server
+without keys the user who started it.
 """
 
 from collections.abc import Callable

@@ -3,6 +3,10 @@
 It has two sockets and three threads. One thread listens on the command port. Another listens on the stop port, so that
 a stop or a heartbeat never waits behind a picture. The third runs the control loop. This module deals with the sockets,
 with decoding, and with who may ask. `BridgeRequestHandler` carries out the requests.
+
+A server with keys answers only the clients whose keys it lists. One without keys asks for a *token*, a secret that only
+the user who started it can read. The *operator* is the client that may clear a stop or a fault, and has no other
+privilege. Requests to the command port are called *commands*, and those to the stop port *signals*.
 """
 
 import os
@@ -84,6 +88,7 @@ class Server:
         if keys is not None:
             self._allow_list = AllowList(Path(keys).expanduser())
         self._token: ServerToken | None = None
+        # Every reply carries this id, by which a client notices that the server has been restarted.
         self._boot_id = secrets.token_hex(8)
         self._closing = threading.Event()
         self.log: deque[str] = deque(maxlen=LOG_LINES_KEPT)
@@ -99,6 +104,7 @@ class Server:
                 cleanup.callback(self.driver.close)
                 self._handler = BridgeRequestHandler(file, self.driver, self.log.append, cleanup)
             except CapgymError:
+                # These already say what is wrong. Only other errors, such as a vendor library's, are reworded.
                 raise
             except Exception as error:
                 raise DriverError(f"The robot cannot be started. {describe_error(error)}") from error
@@ -108,6 +114,8 @@ class Server:
 
     def close(self) -> None:
         """Stop the arm, leave it holding its position, and stop serving."""
+        # A fault reaches the client as an error with this reason, where a plain stop would only end its motion.
+        # `quietly` keeps it out of the log, which would explain how to clear it.
         self._handler.interlock.stop("The bridge is shutting down.", fault=True, quietly=True)
         self._closing.set()
         self._cleanup.close()
@@ -205,7 +213,11 @@ class Server:
                 socket.send_multipart([client_id, reply], zmq.NOBLOCK)
 
     def _encode_reply(self, reply: Reply, request_id: int) -> bytes:
-        """Stamp a reply with its request's id, this server's boot id and the clock, and encode it."""
+        """Stamp a reply with its request's id, this server's boot id and the clock, and encode it.
+
+        The clock is the seconds since the server started. A client quotes it in its motions and heartbeats, which shows
+        how old they are.
+        """
         stamped = msgspec.structs.replace(reply, id=request_id, boot=self._boot_id, clock=self._handler.interlock.clock)
         return protocol.encode(stamped)
 
@@ -217,6 +229,8 @@ class Server:
         if header.version != protocol.VERSION:
             raise RefusedError("version", f"This bridge speaks version {protocol.VERSION}, and not {header.version}.")
         request = _decode(decoder, frame)
+        # A query needs no token. It only tells whether the arm is stopped, controlled or moving, which anyone who may
+        # stop the arm has reason to ask.
         if self._token and not isinstance(request, protocol.Query) and not self._token.matches(request.token):
             return Refused("forbidden", NO_TOKEN_MESSAGE, str(self._token.file()))
         if isinstance(request, protocol.Command):
@@ -227,6 +241,7 @@ class Server:
         """Return whether the sender has the server's own key. With no keys, anyone with the token is the operator."""
         if not self._allow_list:
             return True
+        # ZMQ's authenticator labels each frame with its sender's public key.
         return frame.get("User-Id") == self._allow_list.server_keys.public.decode()
 
 

@@ -1,7 +1,8 @@
 """This module puts the last safety checks between `GuardedMotion`, the loop that follows a trajectory, and a driver.
 
-The trajectory has been checked in advance, but the loop changes it as it runs: compliance bends it, and at the end the
-loop trims the setpoints to take out the remaining error. So each setpoint is checked again here, in this order:
+The trajectory has been checked in advance, but the loop changes it as it runs: compliance bends it to yield to forces,
+and at the end the loop trims the setpoints to take out the remaining error. "In bounds" means inside the workspace, and
+clear of the table, the keep-out boxes and the robot itself. Each setpoint is checked again here, in this order:
 
 1. The measured arm is in bounds, and is keeping up with its setpoints.
 2. The step is clipped to the joints' limits, and scaled down to the joints' and the hand's speed limits.
@@ -49,7 +50,10 @@ class CheckedServos:
         guard: Guard,
         is_permitted: Callable[[], bool],
     ) -> None:
-        """Begin a motion of `arms` from the present setpoints. `is_permitted` says whether it may still go on."""
+        """Begin a motion of `arms` from the present setpoints. `is_permitted` says whether it may still go on.
+
+        `guard` has the client's conditions for ending the motion early. Only its lag and its touch are used here.
+        """
         self._paced_driver = paced_driver
         self._setpoints = setpoints
         self._force_bias = force_bias
@@ -163,7 +167,8 @@ class CheckedServos:
     def _pushes_past_force_limit(self, arm: int, hand_shift: Array) -> bool:
         """Return whether a hand would move against a force that is already over the robot's limit.
 
-        A motion's guard lets a load that is already there grow a little, which one motion after another would add up.
+        A motion's guard lets a load that is already there grow a little. Without this check, that growth would add up
+        from one motion to the next.
         """
         # The raw reading counts too, so that a contact that was taken for a bias cannot loosen the limit.
         for wrench in (self._wrench(arm), self._force_bias.raw_wrench(self._paced_driver.reading, arm)):

@@ -21,11 +21,14 @@ from capgym.robots.pose import Array, norm
 from capgym.robots.robot import CONTROL_PERIOD
 
 SAG_CORRECTIONS = 2
-"""The first correction may itself make the arm dip, if its driver was holding it at a goal that was not known."""
+"""An arm that sinks gets up to this many corrections.
+
+One is not always enough: if the driver was holding the arm at an unknown goal, the first may itself make it dip.
+"""
 NOISE_SHARE = 0.25
-"""A joint error under this share of `Tracking.arrived` is taken for the encoder's noise."""
+"""A joint error under this share of `Tracking.arrived`, a motion's tolerance, is taken for the encoder's noise."""
 MIN_DOWNWARD_SHARE = 0.3
-"""At least this share of a hand's shift is downwards, if it has sunk and has not been pushed back by something."""
+"""A hand has sunk only if at least this share of its shift is downwards. Otherwise something has pushed it."""
 MAX_REST_SECONDS = 1.0
 """The arm is given this many seconds to come to rest."""
 
@@ -33,7 +36,8 @@ MAX_REST_SECONDS = 1.0
 class Setpoints:
     """This sends the driver its goals, with the sag added. Only the control thread uses it.
 
-    An error beyond `Tracking.max_lag` is too large to be sag, and is never compensated.
+    An error beyond `Tracking.max_lag`, at which an arm counts as blocked, is too large to be sag and is never
+    compensated.
 
     Attributes:
         joints: The setpoints, which are where the arm is meant to be.
@@ -75,7 +79,7 @@ class Setpoints:
         takeover = self._paced_driver.driver.takeover
         if takeover:
             joints = takeover.joints
-        # If the sag is unknown and the arm has not moved, the driver's own goal holds it there, and no new goal would.
+        # If the sag is unknown and the arm has not moved, the driver keeps its goal, since a new one would let it sink.
         if self._is_sag_known or math.dist(joints, self.joints) > self._tracking.arrived:
             self.hold(joints)
 
