@@ -2,6 +2,9 @@
 
 `make` gives the env of a simulated task, and `connect` that of a real robot. Importing this package loads neither the
 simulator nor OpenGL.
+
+In each turn of an episode the model, which is the policy, writes code that the env runs in a sandbox. That code senses
+and moves the robot by calling functions that are named primitives.
 """
 
 from collections.abc import Iterable
@@ -49,7 +52,7 @@ def make(
 
     Args:
         task: An id such as "capbench/stack", the path of a task's file, or a `Task`.
-        tier: A preset of the options, such as "M2".
+        tier: A named preset of the options, such as "M2". docs/env.md lists them.
         primitives: Primitives of your own to add, or the files that define them.
         grounder: A model that points at objects for the high-level primitives.
         segmenter: A model that outlines objects for the primitive `segment`.
@@ -77,6 +80,7 @@ def make(
         **options,
     )
     env = CodeEnv(loaded, config.options, config.primitives, render_mode, config.addons)
+    # Gymnasium keeps these in the env's spec, from which it can make the same env again.
     arguments = {
         "task": task,
         "tier": tier,
@@ -104,7 +108,8 @@ def connect(
 ) -> "BridgeEnv":
     """Make the env of the robot behind the bridge at `address`, in which the policy is to follow the `instruction`.
 
-    `keys` is this client's folder of keys, if the bridge has any. The other arguments are as for `make`.
+    The bridge is the server that `capgym bridge serve` runs beside the robot. `keys` is this client's folder of keys,
+    if the bridge has any. The other arguments are as for `make`.
     """
     from capgym.env.bridge_env import BridgeEnv
     from capgym.env.config import EnvConfig

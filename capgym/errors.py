@@ -1,4 +1,9 @@
-"""This module defines the errors that capgym raises. Every layer may import it, and it imports none of them."""
+"""This module defines the errors that capgym raises. Every layer may import it, and it imports none of them.
+
+An `InputError` is the user's to mend, and a `FaultError` is a failure of the infrastructure. Below, the policy is
+whatever writes the code that drives the robot, a primitive is a function that this code may call, and a bridge is the
+network server of a robot.
+"""
 
 import traceback
 from collections.abc import Iterable
@@ -38,7 +43,7 @@ class TaskError(InputError):
 
 
 class SkillsError(InputError):
-    """A library of skills raised as the sandbox loaded it."""
+    """A library of skills, which are Python functions for the policy's code, raised as the sandbox loaded it."""
 
 
 class ModelSetupError(InputError):
@@ -46,11 +51,11 @@ class ModelSetupError(InputError):
 
 
 class RequestRefusedError(ModelSetupError):
-    """A model server refused a request, perhaps only for what that one held."""
+    """A model server refused a request, perhaps only because of its contents, so that others may still pass."""
 
 
 class ModerationError(RequestRefusedError):
-    """A model server's moderation refused a request for what it held."""
+    """A model server's moderation refused a request because of its contents."""
 
 
 class MissingExtraError(InputError):
@@ -81,7 +86,7 @@ class SandboxError(FaultError):
 
 
 class ForkError(FaultError):
-    """An episode does not repeat, so it cannot be copied."""
+    """An episode cannot be copied, because playing its turns again did not give the same result."""
 
 
 class ModelError(FaultError):

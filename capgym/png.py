@@ -1,7 +1,7 @@
 """This module encodes pictures as PNG files.
 
-Every turn stores pictures, so speed matters. With the deflate of Intel's ISA-L library this takes an eighth of the time
-that OpenCV's encoder does, and the files are smaller.
+Pictures are stored after every turn of an episode, so speed matters. With the deflate of Intel's ISA-L library this
+takes an eighth of the time that OpenCV's encoder does, and the files are smaller.
 """
 
 import struct
@@ -27,6 +27,7 @@ def encode_png(rgb: np.ndarray) -> bytes:
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     # The three zeros choose the standard compression, the standard filters and no interlacing.
     header = struct.pack(">IIBBBBB", width, height, _BITS_PER_CHANNEL, _COLOR_TYPE_RGB, 0, 0, 0)
+    # The 1 is the level of compression, of ISA-L's 0 to 3.
     pixels = isal_zlib.compress(filtered, 1)
     return _SIGNATURE + _chunk(b"IHDR", header) + _chunk(b"IDAT", pixels) + _chunk(b"IEND", b"")
 

@@ -79,7 +79,8 @@ def import_file(path: Path, kind: str, error: type[InputError] = InputError) -> 
         raise error(f"{cause.filename}, line {cause.lineno}: SyntaxError: {cause.msg}") from cause
     except (Exception, SystemExit) as cause:
         raise error(f"{place_in(path, cause) or path}: {type(cause).__name__}: {cause}") from cause
-    # Without a home folder to write to, a replay will only ask for the file to be named.
+    # A replay runs a file that a record names only if this marker shows that the user has run it before. If the marker
+    # cannot be written, the replay will only ask the user to name the file.
     with suppress(OSError, RuntimeError):
         marker = _run_marker(path)
         marker.parent.mkdir(parents=True, exist_ok=True)

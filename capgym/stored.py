@@ -115,6 +115,7 @@ def _naming_read_errors(path: Path) -> Iterator[None]:
     """Turn whatever goes wrong in reading a file into an InputError that names the file."""
     try:
         yield
+    # An InputError is also a ValueError, which the last clause would report as damage.
     except InputError:
         raise
     except OSError as error:

@@ -1,4 +1,8 @@
-"""This module takes a benchmark run from its start to its end: the episodes, then the videos, then the report."""
+"""This module takes a benchmark run from its start to its end: the episodes, then the videos, then the report.
+
+A suite is a named set of tasks, and an episode is one task played on one seed. Worker processes play the episodes, and
+this process hands them out and stores them.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -82,7 +86,8 @@ def bench(
         seeds: The seeds to play. With None, a task that has a fixed list of starts plays each of them once, and any
             other task plays 0 to 99.
         out: The run's folder.
-        agent: An agent, of which each episode in flight gets a copy, or a class or function that makes one.
+        agent: An agent, of which each episode in flight gets a copy, or a class or function that makes one. The default
+            is the scripted expert, which reads the simulator's true state.
         run_tokens: A budget of tokens. No episode begins once those in the folder have used this many.
         workers: The number of processes, by default one for each core.
         concurrency: The number of episodes in flight, by default one for each worker.
@@ -133,6 +138,7 @@ def run_benchmark(config: BenchmarkConfig, watch: Callable[[Progress], None]) ->
         except BaseException:
             # The workers are ended first, so that nothing more is spent while the report is written.
             pool.close()
+            # The store has set some disk space aside, so that the report fits even if the disk has filled up.
             store.free_reserve()
             with suppress(OSError):
                 write_report(results)

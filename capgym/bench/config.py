@@ -90,13 +90,17 @@ def _take(keywords: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
 
 
 def _env_within_budgets(tasks: Iterable[TaskLike], keywords: dict[str, Any]) -> EnvConfig:
-    """Return the env's settings, with the budget of any named suite as the default, and refuse to go past that."""
+    """Return the env's settings, with the budget of any named suite as the default.
+
+    A suite is a named set of tasks, and its budget limits an episode's turns of code and simulated seconds. More turns
+    than that are refused, and so is any other number of seconds, even a smaller one.
+    """
     names = [task.strip().lower().rstrip("/") for task in tasks if isinstance(task, str)]
     budgets = {suite.name: suite.budget for suite in SUITES.values() if suite.name in names and suite.budget}
     defaults: dict[str, Any] = {}
     for budget in budgets.values():
         defaults["sim_seconds"] = budget.sim_seconds
-        # A tier has a number of turns of its own.
+        # A tier, which is a preset of the env's options, has a number of turns of its own.
         if not keywords.get("tier"):
             defaults["turns"] = budget.max_turns
     env = EnvConfig.of(**(defaults | keywords))

@@ -1,6 +1,7 @@
 """This module keeps the journals of a run's unfinished episodes, as files in its folder.
 
-A journal holds the turns that an episode has played, so that it can go on from there after a fault or an interruption.
+A journal holds the turns that an episode has played, each a piece of the agent's code with what came of it. The episode
+can go on from there after an interruption, or after a fault of the infrastructure.
 """
 
 import shutil
@@ -41,7 +42,7 @@ class Journals:
             raise InputError(f"{error} Delete it, and that episode is played from its start.") from error
 
     def write(self, task: str, seed: int, journal: Journal) -> None:
-        """Keep an episode's journal. A full disk does not stop the episode, whose record has room set aside."""
+        """Keep an episode's journal. If its file cannot be written, as on a full disk, it is kept only in memory."""
         self._in_memory[task, seed] = journal
         file = self._file(task, seed)
         with suppress(OSError):
@@ -54,6 +55,7 @@ class Journals:
         file = self._file(task, seed)
         with suppress(OSError):
             file.unlink()
+            # A folder that still holds other journals raises here, and stays.
             file.parent.rmdir()
             self._folder.rmdir()
 

@@ -2,6 +2,9 @@
 
 An episode that was judged is stored. One that met a fault of the infrastructure goes on from its journal, a few times,
 and is then stored as an error. A problem that would spoil every episode stops the run.
+
+The journal holds the turns that the episode has played, each a piece of the agent's code with what came of it. A worker
+sends it back in an update at each turn, with digests of the user's files that it has read.
 """
 
 import math
@@ -24,7 +27,10 @@ from capgym.workers.pools import in_flight
 from capgym.workers.requests import Play, Played, Pool, Update
 
 SEEDS_PER_ROUND = 10
-"""This many seeds of a task play in a row: enough to reuse its scene, and so few that a run cut short covers all."""
+"""This many seeds of a task are played in a row.
+
+That is enough to reuse its compiled scene, and so few that a run which is cut short has still covered every task.
+"""
 MAX_ERRORS_IN_A_ROW = 50
 """After this many episodes in a row have ended in an error, something is down for good."""
 
@@ -33,9 +39,10 @@ EpisodeKey: TypeAlias = tuple[str, int]
 
 
 def playing_order(seeds_by_task: Mapping[str, Sequence[int]]) -> Iterator[EpisodeKey]:
-    """Yield the episodes in rounds, after one seed of every task, so that a task that cannot be played shows at once.
+    """Yield one seed of every task, so that a task that cannot be played shows at once, and then the rest in rounds.
 
-    A suite's tasks from downloaded files have no such first seed: those have been read already, and are slow to build.
+    A suite's tasks from downloaded files, such as LIBERO's, skip that first pass. Their files have been read already,
+    and their scenes are slow to build.
     """
     remaining_seeds = {}
     for task, seeds in seeds_by_task.items():
@@ -114,6 +121,7 @@ class Scheduler:
                     ModelSetupError("The agent or a server does not report its usage, so no budget can be kept.")
                 )
             self._keep_update(request, played.update)
+            # The episode may have read the changed file, so it is not stored.
             if self._have_files_changed:
                 continue
             score = self._handle(played)
@@ -159,7 +167,7 @@ class Scheduler:
         episode = played.episode
         key = (episode.task, episode.seed)
         problem = played.problem
-        # The task's first seed was built, so this failure to build is particular to its seed.
+        # A task that cannot be built on its first seed stops the run. On a later seed, only that episode is an error.
         is_bad_seed = isinstance(problem, TaskError) and episode.seed != self._seeds_by_task[episode.task][0]
         if problem and not is_bad_seed and not self._is_refusal_of_one_request(problem):
             if isinstance(problem, TaskError):
@@ -181,9 +189,10 @@ class Scheduler:
         return self._store_episode(played, is_bad_seed)
 
     def _is_refusal_of_one_request(self, problem: Exception) -> bool:
-        """Return whether a model's server refused a request only for what it held, so that others may still pass."""
+        """Return whether a model's server refused a request only for its contents, so that others may still pass."""
         if isinstance(problem, ModerationError):
             return True
+        # Until some episode has finished, a refusal may as well mean that the model's settings are wrong.
         return isinstance(problem, RequestRefusedError) and self._has_finished_any
 
     def _store_episode(self, played: Played, is_bad_seed: bool) -> Score | None:
@@ -230,6 +239,7 @@ class Scheduler:
     def _lost_episode(self, request: Play, error: FaultError) -> Played:
         """Make up the record of an episode from which nothing came back, as when its worker died."""
         key = (request.task, request.seed)
+        # Its next try is its last.
         if len(self._attempts.get(key, ())) == self._max_retries - 1:
             self._to_play_alone.add(key)
         setup = request.setup
@@ -266,6 +276,7 @@ def _tokens(score: Score) -> int:
 
 def _reports_usage(episode: Episode) -> bool:
     """Return whether the tokens of every call of a model in the episode are known."""
+    # An agent that plays turns and reports no call at all may be calling a model that we cannot see.
     if episode.turns and not episode.usages:
         return False
     return None not in episode.usages

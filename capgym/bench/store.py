@@ -1,4 +1,9 @@
-"""This module manages a benchmark run's folder: its lock, its manifest, and its episodes' records."""
+"""This module manages a benchmark run's folder: its lock, its manifest, and its episodes' records.
+
+The manifest says what the run was asked to play, and with which setup: the agent, the options and the software. The job
+is the same run as its worker processes get it. A journal holds the turns of an unfinished episode, from which it can go
+on. An episode is judged if it is a success or a failure, and not an error of the infrastructure.
+"""
 
 import errno
 import fcntl
@@ -69,7 +74,8 @@ class Store:
     ) -> Results:
         """Add the job's tasks and seeds to the manifest, and return the results of what has been played so far.
 
-        More tasks and seeds may join a run. Nothing else may change, unless no episode has been judged yet.
+        More tasks and seeds may join a run. Once an episode has been judged, a change of a setting, a task or a file
+        that could alter a score raises an InputError.
         """
         manifest = self.manifest or BenchmarkManifest(setup=setup, tasks={}, seeds={})
         results = read_results(self.folder, manifest)
@@ -81,7 +87,7 @@ class Store:
             manifest.format = FORMAT
             manifest.setup = setup
             manifest.seeds = {}
-        # The way in which the agent's server is reached may have changed.
+        # The way in which the agent's model is reached, such as its number of retries, may have changed.
         manifest.setup.agent = setup.agent
         for task in job.tasks:
             manifest.seeds[task] = sorted({*manifest.seeds.get(task, ()), *seeds[task]})
@@ -155,7 +161,8 @@ class Store:
         self, manifest: BenchmarkManifest, results: Results, setup: Setup, job: Job, verify: Verifier
     ) -> None:
         """Refuse a change that would mix unlike scores, and drop any unfinished episode that a change has outdated."""
-        # A record that cannot be read may have been judged too.
+        # `task_versions` has only the tasks of which an episode has been judged. A record that cannot be read may have
+        # been judged too.
         has_scores = bool(results.task_versions or results.unreadable)
         has_progress = has_scores or self.journals.exist()
         differences = _differences(manifest, results, setup, job)

@@ -19,7 +19,10 @@ MIN_SIM_SECONDS = 0.1
 
 
 def episodes_to_film(results: Results, tasks: list[str]) -> list[Score]:
-    """Choose each task's first success and its first failures, and return those that have no video yet."""
+    """Choose each task's first success and its first failures, and return those that have no video yet.
+
+    Failures of different causes are preferred, and an episode in which hardly any time passed is never chosen.
+    """
     all_scores = results.scores
     chosen = []
     for task in tasks:

@@ -1,4 +1,8 @@
-"""This module finds out what works on this machine by trying it: the renderer, the sandbox and each extra."""
+"""This module finds out what works on this machine by trying it: the renderer, the sandbox and each extra.
+
+The sandbox confines the policy's code, which is the Python that an agent writes to drive the robot. An extra is an
+optional set of dependencies.
+"""
 
 import subprocess
 import sys
@@ -20,6 +24,8 @@ class Extra:
     purpose: str
 
 
+# The primitive `register` is a function for policy code that aligns two point clouds. A critic is a model that predicts
+# an episode's success. The bridge is a robot's network server, which can also simulate its arm in PyBullet.
 EXTRAS = (
     Extra("open3d", "open3d", "the primitive register"),
     Extra("dask", "distributed", "bench --scheduler"),
@@ -43,7 +49,10 @@ for attempt in (lambda: open("/etc/passwd"), socket.socket):
         denied += 1
 print(denied == 2, look().rgb.std() > 1)
 """
-"""This policy code prints "True True" if it is denied a file and a socket, and the camera's picture is not blank."""
+"""This policy code prints "True True" if it is denied a file and a socket, and the camera's picture is not blank.
+
+`look` is one of the functions that the sandbox provides, and takes a picture with a camera.
+"""
 _CONFINEMENT_TEXTS = {
     "landlock+seccomp": "Landlock and seccomp",
     "seccomp": "seccomp with no Landlock, so policy code can import only what is preloaded",
@@ -80,8 +89,9 @@ def _check_renderer() -> DoctorFinding:
 
 
 def _check_sandbox() -> DoctorFinding:
-    """Play one real turn, and see that it is confined."""
+    """Run one piece of policy code in a real env, and see that it is confined."""
     try:
+        # images=False only leaves the pictures out of the observations. The code can still take one with `look`.
         with capgym.make("capbench/lift", images=False, image_size=64) as env:
             env.reset(seed=0)
             observation, *_ = env.step(_SANDBOX_TEST)

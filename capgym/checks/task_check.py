@@ -1,4 +1,8 @@
-"""This module looks for mistakes that would ruin a task as a benchmark, such as a goal that holds from the start."""
+"""This module looks for mistakes that would ruin a task as a benchmark, such as a goal that holds from the start.
+
+A task builds a scene and a goal from a seed. The expert is a scripted agent that reads the simulator's true state, and
+a turn is one piece of an agent's code. The rig is the layout of the scene's arms and cameras.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,7 +23,7 @@ from capgym.tasks.world import World
 MAX_START_DRIFT = 0.003
 """An object may move this many metres from its given place while the scene settles."""
 IDLE_SECONDS = 2.0
-"""The robot does nothing for this long, to see whether the task solves itself."""
+"""The robot does nothing for this long, to see whether the task solves itself, which fails "needs doing"."""
 REACH_TOLERANCE = 0.03
 """An object may lie this many metres outside an arm's stated reach."""
 
@@ -87,7 +91,7 @@ def check_task(env: CodeEnv, seeds: Sequence[int]) -> TaskReport:
 
 def _succeeds_idle(env: CodeEnv) -> bool:
     """Play a turn in which the robot does nothing, and return whether the goal holds afterwards."""
-    # Only the low-level primitives include `wait`.
+    # Only the low-level set of functions for the agent's code includes `wait`. Without it, the scene just settles.
     code = f"wait({IDLE_SECONDS})" if env.options.level == "low" else "pass"
     *_, info = env.step(code)
     return bool(info["success"])
@@ -99,7 +103,7 @@ def _check_scene(world: World) -> Iterator[_Problem]:
     if not world.at_rest:
         yield _Problem("at rest", "the scene does not come to rest")
     for name, placement in world.scene.placements.items():
-        # A suite with an official rule sets objects about as mere scenery, some of them far away.
+        # LIBERO's tasks, whose goals count at the first moment they hold, have objects as mere scenery, some far away.
         if isinstance(world.goal, FirstMoment) and name not in world.goal.thing_names:
             continue
         thing = world.start[name]

@@ -1,4 +1,9 @@
-"""This module defines the flags that say who plays: the expert, a program, a user's agent, a model or a checkpoint."""
+"""This module defines the flags that say who plays: the expert, a program, a user's agent, a model or a checkpoint.
+
+In each turn the player writes a piece of Python that drives the robot. The expert is a scripted agent that reads the
+simulator's true state, and plays if no other is named. A model is asked on a server, and a checkpoint is a model that
+is loaded in this process. A tier is a named preset of the env's options.
+"""
 
 import dataclasses
 import json
@@ -39,6 +44,7 @@ _MODEL_FLAGS = (
 """Each of these flags sets the argument of `Model` of the same name."""
 _CHAT_LIMIT_FLAGS = ("keep_images", "keep_turns", "episode_tokens")
 """Each of these flags sets the argument of `ChatAgent` of the same name."""
+# These flags set up the agent around a model: its proposals for a turn, and the limits on its conversation.
 _RUNTIME_FLAGS = ("candidates", "also", "rehearse", *_CHAT_LIMIT_FLAGS)
 _SERVER_ONLY_FLAGS = ("base_url", "key_variable", "reasoning_effort", "extra", "tool", "preset", *_RUNTIME_FLAGS)
 
@@ -116,6 +122,7 @@ class AgentFlags(EnvFlags):
         server_flags = self._given_flags(*_SERVER_ONLY_FLAGS)
         if server_flags and self.is_checkpoint:
             raise InputError(f"{server_flags[0]} is for a model on a server, and a checkpoint needs none.")
+        # A training's folder has this file from its start, and the model's config.json only at its end.
         if self.model and not self.is_checkpoint and Path(self.model, "training.json").is_file():
             raise InputError(f"The training in {self.model} is not finished. Its own command goes on with it.")
         if (self.local or self.host) and not self.is_checkpoint:
@@ -134,6 +141,7 @@ class AgentFlags(EnvFlags):
 
     def concurrency(self, given: int | None, workers: int | None, scheduler: str | None) -> int | None:
         """Return the `given` number of episodes in flight, or else a higher default if they will wait for a model."""
+        # A grounder and a describer are vision models, which the env asks during a turn.
         waits_for_model = self.model or self.grounder or self.describer
         if given is not None or scheduler is not None or not waits_for_model:
             return given
@@ -218,6 +226,7 @@ class AgentFlags(EnvFlags):
         if self.preset:
             from capgym.env import Options
 
+            # The marks are drawn on the pictures, so they stay off if there are none.
             has_images = Options.of(self.tier, **options).images
             options = {"trace": True, "marks": has_images, "changes": True} | options
         return options

@@ -63,6 +63,7 @@ def bench(
     from capgym.cli.report import show_results
     from capgym.runs.run_folder import fresh_folder
 
+    # A new folder is named after the first task, or after its file if the argument is one.
     first_task = Path(tasks[0]).stem if "." in tasks[0] else tasks[0]
     folder = out or fresh_folder(first_task)
     display = Display()
@@ -128,7 +129,7 @@ class Display:
         self.stored_count = 0
 
     def show(self, progress: "Progress") -> None:
-        """Take in one piece of the run's news."""
+        """Show one report of progress: the run's start, an episode's score, a finished video or a problem."""
         if progress.stage == "episodes":
             self.stored_count = progress.done
             if not (progress.score or progress.problem):

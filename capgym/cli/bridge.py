@@ -1,4 +1,9 @@
-"""This module defines the commands under `capgym bridge`, which serve a robot over the network and set it up."""
+"""This module defines the commands under `capgym bridge`, which serve a robot over the network and set it up.
+
+The bridge is a server beside the robot, to which clients send motions. The robot file is the TOML file that describes
+the arm, its driver, its cameras and its limits. A stop stays latched until the operator, the person beside the robot,
+clears it.
+"""
 
 import gc
 import math

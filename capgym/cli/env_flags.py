@@ -1,4 +1,8 @@
-"""This module defines the flags that say in which env an episode is played."""
+"""This module defines the flags that say in which env an episode is played.
+
+The policy is the agent, which writes a piece of Python in each turn, and primitives are the functions that this code
+may call. A tier is a named preset of the env's options. Each flag's help says what it does.
+"""
 
 import dataclasses
 from pathlib import Path
@@ -74,12 +78,16 @@ class EnvFlags:
         return arguments
 
     def _main_model(self) -> "Model | None":
-        """Return the model whose server and settings a grounder or a describer shares. These flags name none."""
+        """Return the model whose server and settings a grounder or a describer shares.
+
+        The env's flags name no such model. `AgentFlags`, which does, overrides this.
+        """
         return None
 
     def _options(self) -> dict[str, Any]:
         """Return the env options that the flags set. `--set` has the last word."""
         options: dict[str, Any] = {}
+        # A describer's words reach the agent only through the option `changes`.
         if self.describer is not None:
             options["changes"] = True
         if self.unconfined:

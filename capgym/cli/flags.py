@@ -1,4 +1,7 @@
-"""This module defines the flags that several commands share, and parses the values of some."""
+"""This module defines the flags that several commands share, and parses the values of some.
+
+In their help, the policy is the agent that writes the robot's code, and a bridge is a robot's network server.
+"""
 
 import dataclasses
 import inspect
@@ -99,6 +102,7 @@ def further_model(text: str, main: "Model | None") -> "Model":
     if len(parts) == 2:
         return Model(parts[0], base_url=parts[1])
     if main:
+        # The main model may be sent no pictures, but this one may be a vision model that needs them.
         return dataclasses.replace(main, name=parts[0], images=True)
     return Model(parts[0])
 

@@ -10,6 +10,7 @@ from capgym.cli import bench, bridge, doctor, mcp, replay, report, run, shell, s
 from capgym.cli.terminal import say
 from capgym.errors import CapgymError, InputError
 
+# A fault is a failure of capgym or its infrastructure, and bad input is the user's to mend.
 FAULT_STATUS = 1
 BAD_INPUT_STATUS = 2
 

@@ -1,4 +1,8 @@
-"""This module defines `capgym mcp`, which lets a coding agent play an episode through the Model Context Protocol."""
+"""This module defines `capgym mcp`, which lets a coding agent play an episode through the Model Context Protocol.
+
+The episode is a simulated task, or a trial on a robot that is reached over the network. The operator is the person
+beside that robot. Since stdin and stdout carry the protocol, nobody can be asked there to approve the agent's code.
+"""
 
 from typing import Annotated
 

@@ -1,4 +1,7 @@
-"""This module asks the operator of a real robot, at a terminal, to approve each turn and to judge each trial."""
+"""This module asks the operator of a real robot, at a terminal, to approve each turn and to judge each trial.
+
+The operator is the person beside the robot. A trial is one episode on it, and a turn is one piece of the agent's code.
+"""
 
 import sys
 import time
@@ -36,6 +39,7 @@ class TerminalOperator:
     def approve(self, action: "Action") -> bool | str:
         """Show the code, and return True to run it, False to quit, or the words with which it is declined."""
         self._show_action(action)
+        # A reply with no code moves nothing, so it needs no approval.
         if self._unattended or not action.code:
             return True
         answer = ask("Run this? y runs it; n declines it; words of your own decline it and go to the agent; q quits:")

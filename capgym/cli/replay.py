@@ -1,4 +1,8 @@
-"""This module defines `capgym replay`, which checks that recorded episodes come out the same when they run again."""
+"""This module defines `capgym replay`, which checks that recorded episodes come out the same when they run again.
+
+A turn is one piece of the agent's code, and primitives are the functions that it calls. The command exits with 0 if
+every episode matches, with 2 if bad input kept all of them from being replayed, and otherwise with 1.
+"""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,8 @@
-"""This module defines `capgym report`, and prints the tables of results that it and `capgym bench` show."""
+"""This module defines `capgym report`, and prints the tables of results that it and `capgym bench` show.
+
+A tally sums up the scores of many episodes. A critic is a model that predicts an episode's success from its true state,
+and so credits each turn of the agent's code with the change that it made in that chance.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -47,6 +51,8 @@ def show_results(results: "Results") -> None:
     from capgym.report import notes
 
     caveats = notes.caveats(results)
+    # LIBERO counts the first moment that a goal holds. Under such a rule, a further column says how often the goal also
+    # held at the end, with the scene at rest.
     shows_at_rest = bool(notes.official_rules(results))
     overall = results.overall
     header = ["task", "success", "rate", "95%"]
@@ -85,6 +91,7 @@ def _report_run(results: "Results", videos: list[str], task: str | None, critic:
         for folder in folders:
             say(f"Wrote {film(folder, task=task)}")
     finally:
+        # The report is to show the videos that were drawn, even if a later one failed.
         write_report(results)
     if critic:
         from capgym.train import Critic, credit_run

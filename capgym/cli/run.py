@@ -1,4 +1,9 @@
-"""This module defines `capgym run`, which plays one simulated episode, or a series of trials on a robot."""
+"""This module defines `capgym run`, which plays one simulated episode, or a series of trials on a robot.
+
+A trial is one episode on a robot behind a bridge, which is its network server. The operator is the person at the
+terminal, who approves each turn of the agent's code and judges each trial. The expert is a scripted agent that reads
+the simulator's true state. A fault is a failure of the infrastructure, and gives the exit status 1.
+"""
 
 import signal
 from pathlib import Path
@@ -103,6 +108,7 @@ def _play_trials(
 
     def watch(episode: "Episode", event: "Action | Turn | None") -> None:
         nonlocal is_turn_running
+        # The event is None at a trial's start, an action just before its code runs, and the turn's record afterwards.
         is_turn_running = isinstance(event, Action)
         # The operator has already been shown each action, in order to approve it.
         if not is_turn_running:

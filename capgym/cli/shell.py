@@ -1,4 +1,8 @@
-"""This module defines `capgym shell`, in which a person types the policy's code at a prompt."""
+"""This module defines `capgym shell`, in which a person types the policy's code at a prompt.
+
+The person takes the place of the language model that usually writes the robot's code. Each statement is one turn, and
+runs in the sandbox as a model's code would.
+"""
 
 import codeop
 import sys
@@ -21,7 +25,7 @@ if TYPE_CHECKING:
     from capgym.agents import Action, AgentInfo
 
 GENEROUS_LIMITS: dict[str, Any] = {"turns": 10_000, "sim_seconds": 3600}
-"""A person who is exploring should not run out of turns or time, unless a flag says so."""
+"""A person who is exploring should not run out of turns or time. --turns and --set override these; --tier does not."""
 
 
 @with_flags

@@ -1,4 +1,8 @@
-"""This module defines `capgym skills`, which gathers a library of reusable functions from successful episodes."""
+"""This module defines `capgym skills`, which gathers a library of reusable functions from successful episodes.
+
+The functions are those that an agent defined in its own code. Primitives are the functions that the env provides to
+that code, to which a user can add more.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,7 @@
-"""This module defines the commands under `capgym tasks`, which list, fetch, write, draw and check tasks."""
+"""This module defines the commands under `capgym tasks`, which list, fetch, write, draw and check tasks.
+
+A suite is a named set of tasks. For `--arm`, the value "task" keeps the task's own arm.
+"""
 
 from contextlib import closing
 from functools import cache
@@ -47,6 +50,7 @@ def list_tasks() -> None:
     for name, task in BUILT_IN.items():
         suite = suite_of(name)
         note = ""
+        # A port imitates another benchmark's task on our own models. No agent is to be trained on a held-out task.
         if suite and suite.port_of:
             note = " (a port)"
         elif name in HELD_OUT:
@@ -54,9 +58,11 @@ def list_tasks() -> None:
         summary = (task.__doc__ or "").splitlines()[0]
         say(f"{name:<34}{summary}{note}")
     for suite in SUITES.values():
+        # A selection only gathers tasks of other suites, which are listed under those.
         if suite.download and not suite.is_selection:
             ids = f"{suite.name}/0 to {len(suite.tasks) - 1}"
             say(f"{ids:<34}After `capgym tasks fetch {suite.download.name}`.")
+    # These are the entry points by which other packages offer tasks.
     for point in installed_tasks().values():
         say(f"{point.name:<33} From {point.value}.")
 
@@ -113,7 +119,8 @@ def show(
 ) -> None:
     """Draw a sheet of a task's seeds."""
     seed_list = parse_seeds(seeds, MAX_SHEET_SEEDS)
-    # No policy code runs, so this works even where the sandbox cannot confine.
+    # No agent's code runs, so `unconfined` is safe, and lets this work where the sandbox cannot confine. The sheet
+    # takes its own pictures, so the observations need none.
     with capgym.make(task, images=False, image_size=640, arm=arm, unconfined=True) as env:
         from capgym.png import encode_png
         from capgym.records.layout import safe_name

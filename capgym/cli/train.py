@@ -2,6 +2,10 @@
 
 They only parse and print, and `capgym.train` does the work. Each command imports that when it runs, so that `--help`
 is quick and needs no torch.
+
+`collect` records the episodes of a teacher, which is any agent, as data for supervised fine-tuning (`sft`) of a student
+model. The policy is the language model that writes the robot's code, one piece in each turn. The critic predicts
+success from the simulator's true state, and `rl` uses that to credit each turn.
 """
 
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""This module prints an episode as it is played: each turn's code and output, and at the end its outcome."""
+"""This module prints an episode as it is played: each turn's code and output, and at the end its outcome.
+
+A turn is one piece of the agent's code: an `Action` before it runs, and a `Turn` afterwards. A trial is an episode on a
+robot, whose number is stored as its seed. A fault is a failure of the infrastructure.
+"""
 
 from typing import TYPE_CHECKING
 

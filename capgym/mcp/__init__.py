@@ -1,4 +1,4 @@
-"""This package serves an episode over the Model Context Protocol (MCP), so that any coding agent can be the policy."""
+"""This package serves an episode over the Model Context Protocol (MCP), so that any coding agent can play it."""
 
 from typing import TYPE_CHECKING
 

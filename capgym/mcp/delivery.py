@@ -3,6 +3,9 @@
 A turn may take longer than a client waits for a call, and a client may cancel a call or drop its reply. An agent that
 then sent its code again would move the robot twice. So each output is kept until it has been delivered, and no new
 code runs before that.
+
+The client is the program that calls our MCP tools for a coding agent. A turn is one run of the agent's code on the
+robot. The queue's `farewell` is set once the episode is over.
 """
 
 import asyncio
@@ -72,6 +75,7 @@ class Delivery:
                 return [Answer(_NOT_RUN), *await self._deliver(receipt, missed)]
             if self._queue.farewell:
                 return [Answer(self._queue.farewell, is_error=True)]
+            # The call before this one in its batch did not run, and this code may depend on it.
             if previous and not previous.started:
                 return [Answer(_NOT_RUN, is_error=True)]
 
@@ -120,7 +124,10 @@ class Delivery:
         return [turn for turn in self._turns if not turn.is_delivered]
 
     def _previous_in_batch(self, call: ToolCall) -> _Receipt | None:
-        """Return the call that this one is to follow, if several were sent at once. The same code twice is a retry."""
+        """Return the call that this one is to follow, if several were sent at once.
+
+        A call with the same code as one that is still open is a retry, and follows none.
+        """
         others = [other for other in self._open_receipts() if other.call.code and other.call is not call]
         if not others or any(other.call.code == call.code for other in others):
             return None

@@ -1,4 +1,8 @@
-"""This module plays the episode of an MCP server on the main thread, stepping a recorder with the client's code."""
+"""This module plays the episode of an MCP server on the main thread, stepping a recorder with the client's code.
+
+The client is a coding agent's program, which speaks the Model Context Protocol (MCP) to us. Each piece of code that it
+sends is one turn. The env is a simulated task (`CodeEnv`), or a robot that is reached over the network (`BridgeEnv`).
+"""
 
 import os
 import signal
@@ -87,7 +91,10 @@ class _EpisodeHost:
         recorder.finish()
 
     def say_farewell(self, episode: Episode | None) -> None:
-        """Answer the last turn. This never tells whether the episode succeeded, which a fault's own words might."""
+        """Answer the last turn, and say why the episode is over, but never whether it succeeded.
+
+        So a fault is not quoted either, since its message might give the outcome away.
+        """
         ending = episode.ending if episode else "fault"
         reason = _ENDING_TEXTS.get(ending, f"it met the {ending.replace('_', ' ')}")
         farewell = f"The episode is over: {reason}. No more code will run."
@@ -98,7 +105,10 @@ class _EpisodeHost:
 
     @contextmanager
     def leaving_at_signals(self) -> Iterator[None]:
-        """Take a signal as the client's leaving, since many end a server so. The episode is judged as it stands."""
+        """Treat a signal as if the client had left, since many clients end their server with one.
+
+        The episode is judged as it stands, unless a simulated turn is running. It is then stored as an error.
+        """
 
         def leave(number: int, frame: object) -> None:
             self.turns.leave()

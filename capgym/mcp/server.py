@@ -1,4 +1,8 @@
-"""This module offers the tools `read_task` and `run_code` through the official MCP SDK, on a thread of its own."""
+"""This module offers the tools `read_task` and `run_code` through the official MCP SDK, on a thread of its own.
+
+A coding agent plays an episode through them. Each piece of code that it sends is one turn, which the main thread takes
+from the `TurnQueue` and runs on the robot. `Delivery` sees to it that each turn's output reaches the agent.
+"""
 
 import base64
 import re

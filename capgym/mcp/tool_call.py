@@ -34,7 +34,7 @@ class ToolCall:
     async def wait_for(self, future: asyncio.Future[Any], message: str) -> None:
         """Wait until `future` is done or the call must be answered. Cancelling the call leaves `future` alone."""
         while not future.done() and time.monotonic() < self._deadline:
-            # A count tells the agent nothing about the scene or the goal.
+            # The progress is a bare count, so that it tells the agent nothing about the scene or the goal.
             self._notifications += 1
             await self._send_progress(self._notifications, message)
             seconds_left = self._deadline - time.monotonic()

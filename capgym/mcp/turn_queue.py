@@ -1,6 +1,7 @@
 """This module carries each turn's code from the thread that speaks MCP to the main thread, and its output back.
 
-The protocol has a thread of its own because it must keep answering, and take cancellations, while a turn runs.
+A turn is one run of a coding agent's code on the robot. The protocol has a thread of its own because it must keep
+answering the agent's client, and take cancellations, while a turn runs.
 """
 
 import queue

@@ -1,10 +1,17 @@
-"""This module defines what a record says about the agent that played, and about its calls of language models."""
+"""This module defines what a record says about the agent that played, and about its calls of language models.
+
+An agent writes one piece of code in each turn of an episode. The server is the one that hosts its language model. A
+fork of the simulation is a copy in which code can be tried with no effect on the episode.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 CONNECTION_SETTINGS = ("key_variable", "timeout", "retries")
-"""These settings of a model say only how its server is reached, so they may change while a run goes on."""
+"""These settings of a model say only how its server is reached, so they may change while a run goes on.
+
+A benchmark run refuses a new timeout only if one of its replies has run for as long as the old or the new one.
+"""
 
 
 @dataclass(frozen=True)
@@ -54,8 +61,9 @@ class SideCall:
     """This is a call of a model that cost tokens, but whose reply is not the reply of a turn.
 
     Attributes:
-        role: Why the model was called: "candidate", "grounder" or "describer". A reply that was thrown away, because
-            the server had silently cut the conversation, has the role "discarded".
+        role: Why the model was called: to propose a turn ("candidate"), to point at an object ("grounder"), or to say
+            what a turn has changed ("describer"). A reply that was thrown away, because the server had silently cut the
+            conversation, has the role "discarded".
         model: The name of the model.
         usage: The tokens that it used, or None if the server reported none.
     """

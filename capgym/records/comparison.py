@@ -1,4 +1,8 @@
-"""This module compares two runs on the episodes that both have judged, pairing them by task and seed."""
+"""This module compares two runs on the episodes that both have judged, pairing them by task and seed.
+
+An episode is judged if it is a success or a failure. One that ended in an error of the infrastructure, or that nobody
+gave a verdict on, is in no pair.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -128,6 +132,7 @@ def _world_facts(setup: Setup) -> dict[str, object]:
     """Return the arm, the robot and the versions that decide what a run's tasks are."""
     arm = setup.options.get("arm")
     facts: dict[str, object] = {
+        # The option's value "task" keeps the task's own arm. `robot` is set only for a run over the network bridge.
         "the arm": "the task's own" if arm == "task" else arm,
         "the robot": str(setup.robot or "the task's own"),
     }

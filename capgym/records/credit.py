@@ -1,4 +1,8 @@
-"""This module defines `credit.json`, which holds what a critic made of each turn of one episode."""
+"""This module defines `credit.json`, which holds what a critic made of each turn of one episode.
+
+A turn is one piece of the agent's code. The critic is a model that predicts, from the scene's true state, the chance
+that the episode will succeed. A turn's credit is the change that it made in that chance.
+"""
 
 import itertools
 from pathlib import Path

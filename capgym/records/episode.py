@@ -1,4 +1,10 @@
-"""This module defines the record of one episode, stored as `episode.json`. docs/records.md lists its fields."""
+"""This module defines the record of one episode, stored as `episode.json`. docs/records.md lists its fields.
+
+In each turn the agent, or policy, writes a piece of Python, and the env runs it in a sandbox. That code drives the
+robot by calling functions that are named primitives. A trial is an episode on a robot behind the bridge, which is its
+network server, and the operator is the person beside that robot. A fault is a failure of capgym or its infrastructure,
+and never of the policy.
+"""
 
 import os
 from pathlib import Path
@@ -80,8 +86,8 @@ class Turn(msgspec.Struct, kw_only=True):
         reasoning: The model's reasoning before that answer.
         problem: Why the answer held no code, if it held none.
         usage: The tokens of the call that gave the answer.
-        reply_id: The server's name for the answer.
-        injected: The kind of fault that was put into the code on purpose, when collecting training data.
+        reply_id: The id that the model's server gave the answer.
+        injected: The kind of mistake that was put into the code on purpose, when collecting training data.
         candidates: The proposals that the agent considered for this turn.
         code: The Python code that ran.
         calls: Its calls of primitives, in order.
@@ -156,9 +162,11 @@ class Episode(msgspec.Struct, kw_only=True):
         seed: The seed of the scene. For a trial on a robot it is the trial's number.
         options: The env's options.
         robot: The robot, if the episode was played across the bridge. Only its operator can then judge it.
-        aids: The settings of the env's add-ons: its grounder, segmenter, describer and skills.
+        aids: The settings of the env's add-ons. Those are vision models that point at objects (grounder), outline them
+            (segmenter) or say what moved (describer), and a library of functions (skills).
         own_primitives: The names of the primitives that the user added.
         primitive_files: The paths of the files that defined them.
+        source_files: Those files and the task's own, each with the digest of what it held.
         versions: The versions of capgym, Python and the libraries, and the kind of machine.
         confinement: How the sandbox confined the policy's code: "landlock+seccomp", "seccomp" or "none".
         started: The date and time of the start, in ISO 8601.
@@ -172,12 +180,12 @@ class Episode(msgspec.Struct, kw_only=True):
         shortened: Whether text or pictures were left out of the conversation, because the server would not take them.
         success: The verdict. It is None if a fault left nothing to judge, or if nobody judged.
         success_at_rest: Whether the goal held at the end, with the scene at rest. It differs from `success` only in
-            a suite that has an official rule of its own.
+            a suite that has an official rule of its own, as LIBERO counts the first moment that the goal holds.
         progress: How near the goal was at the end, from 0 to 1.
         fault: The error of capgym or its infrastructure that ended the episode, if one did.
         failure: Where a failed episode began to go wrong.
         attempts: The earlier faults after which the episode went on.
-        rig_version: The `RIG_VERSION` that it was played with.
+        rig_version: The `RIG_VERSION` that it was played with. A record that lacks the field is of version 1.
     """
 
     format: int = FORMAT
@@ -230,6 +238,7 @@ class Episode(msgspec.Struct, kw_only=True):
     @property
     def usages(self) -> list[Usage | None]:
         """Return the tokens of each call of a model, with None where its server reported none."""
+        # A turn with neither usage nor a reply came from no model, as the scripted expert's do.
         of_replies = [turn.usage for turn in self.turns if turn.usage or turn.reply is not None]
         of_side_calls = [call.usage for call in self.side_calls]
         return of_replies + of_side_calls

@@ -1,4 +1,4 @@
-"""This module writes an episode's record to disk. Single runs, trials, MCP and benchmark runs all store through it."""
+"""This module writes an episode's record to disk. Every kind of run stores its episodes through it."""
 
 from pathlib import Path
 

@@ -15,10 +15,12 @@ class BenchmarkManifest(msgspec.Struct, kw_only=True):
     """This is what a benchmark run was asked to do. A resumed run is checked against it.
 
     Attributes:
+        setup: The agent, the options and the software with which every episode is played.
         tasks: Each task's id, with a digest of its data files, and of its code if it is not built in.
         seeds: The seeds that have been asked for, for each task.
-        starts: The number of initial states of each task that has a fixed list of them.
-        data_files: A digest of each further file that the user's code has read in a worker.
+        starts: The number of initial states of each task that has a fixed list of them, as LIBERO's tasks do. A seed
+            picks from that list, and wraps round at its end.
+        data_files: A digest of each further file that the user's code has read in a worker process.
     """
 
     format: int = FORMAT

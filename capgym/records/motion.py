@@ -21,8 +21,8 @@ class RecordedMotion:
 
     Attributes:
         qpos: MuJoCo's position vector for the robot and the objects, with one row for each frame.
-        wiped_at: In a wiping task, the simulated second at which each mark of the spill was wiped away. It is
-            infinite for a mark that stayed.
+        wiped_at: In a wiping task, the simulated second at which each spot on the table was wiped away. It is
+            infinite for a spot that stayed. In other tasks the array is empty.
     """
 
     qpos: NDArray[Any]

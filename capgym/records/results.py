@@ -1,4 +1,8 @@
-"""This module gathers a run's results from the records in its folder."""
+"""This module gathers a run's results from the records in its folder.
+
+A score is the short summary of one episode, and a tally sums up many. An episode is judged if it is a success or a
+failure, and not an error of the infrastructure or a robot's trial with no verdict.
+"""
 
 import os
 from dataclasses import dataclass, field
@@ -20,7 +24,7 @@ class Results:
         folder: The run's folder.
         setup: What all its episodes were played with.
         task_digests: Each task's id, with a digest of its data files, and of its code if it is not built in.
-        planned: How many episodes were asked for.
+        planned: How many episodes were asked for. It is 0 for a folder that was read without a manifest.
         unreadable: The folder of each record that had to be left out, with what is wrong with it.
         versions: For each library, every version that any episode ran on.
         repeating: Each task of which two seeds give the same initial state, with the number of states that it has.
@@ -109,7 +113,11 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
 
 
 def read_results(folder: Path, manifest: BenchmarkManifest | None) -> Results:
-    """Read every record in a run's folder. Without a manifest, the first record stands for the run's setup."""
+    """Read every record in a run's folder.
+
+    Only a benchmark run has a manifest, which says what it was asked to play. Without one, the first record stands for
+    the run's setup.
+    """
     results = None
     if manifest:
         results = Results(

@@ -1,4 +1,8 @@
-"""This module defines the score of one episode, and the tally of many."""
+"""This module defines the score of one episode, and the tally of many.
+
+A turn is one piece of the agent's code. A fault is a failure of the infrastructure, and an episode that ends in one has
+the outcome "error". An episode on a robot is "unjudged" if nobody gave a verdict on it.
+"""
 
 import sys
 from collections import Counter
@@ -103,8 +107,10 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
         success_low: The lower end of Wilson's 95% interval for the success rate.
         success_high: Its upper end.
         successes_at_rest: How many had the goal hold at the end, with the scene at rest. This differs from
-            `successes` only in a suite that has an official rule of its own.
+            `successes` only in a suite that has an official rule of its own, as LIBERO counts the first moment that
+            the goal holds.
         causes: How many failures are put down to each cause.
+        retries: How often the episodes went on after a fault, or sent a request to a model again.
     """
 
     episodes: int

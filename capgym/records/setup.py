@@ -25,10 +25,12 @@ class Setup(msgspec.Struct, kw_only=True):
 
     Attributes:
         options: The env's options.
-        aids: The settings of the env's add-ons: its grounder, segmenter, describer and skills.
-        confinement: How the sandbox confined the policy's code: "landlock+seccomp", "seccomp" or "none".
-        files: A digest of each file or Python object that the user supplied, such as an agent, primitives or an arm.
-        robot: The robot, if the run was played across the bridge.
+        aids: The settings of the env's add-ons. Those are vision models that point at objects (grounder), outline them
+            (segmenter) or say what moved (describer), and a library of functions (skills).
+        confinement: How the sandbox confined the agent's code: "landlock+seccomp", "seccomp" or "none".
+        files: A digest of each file or Python object that the user supplied, such as an agent or an arm. Only a
+            benchmark run fills this in.
+        robot: The robot, if the run was played on one over the network bridge.
     """
 
     agent: AgentInfo
@@ -55,7 +57,7 @@ class Setup(msgspec.Struct, kw_only=True):
 
     @property
     def tier(self) -> str | None:
-        """Return the tier whose preset the options match, if there is one."""
+        """Return the tier, a named preset such as "M2", that the options match, if there is one."""
         return tier_of(self.options)
 
     @property

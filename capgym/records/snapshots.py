@@ -1,7 +1,8 @@
 """This module defines `states.json`: a snapshot of the true state at an episode's start and after each turn.
 
-The critic is trained on these snapshots, and no policy ever sees them. Lengths are in metres, and positions are in the
-base frame of the first arm.
+A turn is one piece of the agent's code. The agent never sees these snapshots. They are for training the critic, a model
+that predicts from them whether the episode will succeed. Lengths are in metres, and positions are in the base frame of
+the first arm.
 """
 
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""This module keeps track of the episodes that a model or a critic was trained on, so that a test on them shows."""
+"""This module keeps track of the episodes that a model or a critic was trained on, to warn of a test on them.
+
+An episode is known by its task and its seed. A critic is a model that predicts whether an episode will succeed.
+"""
 
 from collections.abc import Iterable, Mapping
 

@@ -37,6 +37,7 @@ def paired_interval(only_first: int, only_second: int, pairs: int) -> tuple[floa
     """
     from scipy.stats import norm
 
+    # `only_first` counts the pairs in which only the first run succeeded, and `only_second` the reverse.
     lost = only_first + 0.5
     gained = only_second + 0.5
     total = pairs + 2

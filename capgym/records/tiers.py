@@ -1,6 +1,10 @@
 """This module defines the tiers: named presets of an env's options, under which scores can be compared.
 
 The tiers S1 to S4 allow a single turn, and M1 to M4 allow multiple turns. docs/env.md describes each.
+
+A turn is one piece of the agent's code. `level` chooses the set of functions that this code may call, and `examples`
+puts an example into the prompt. With `changes` the agent is told what moved in each turn, and with `privileged` its
+code may read the simulator's true state.
 """
 
 from collections.abc import Mapping
@@ -17,7 +21,7 @@ TIERS: dict[str, dict[str, Any]] = {
     "M4": {"turns": 11, "images": False, "level": "low", "examples": True, "changes": True},
 }
 _OFF_UNLESS_NAMED = {"privileged": False, "trace": False, "marks": False, "changes": False}
-"""These options help the policy, so a run that turns on one which its preset does not name is of no tier."""
+"""These options help the agent, so a run is of a tier only if they are off wherever its preset does not name them."""
 
 
 def tier_of(options: Mapping[str, Any]) -> str | None:

@@ -1,4 +1,8 @@
-"""This module compares two runs, and adds the cautions that a reader of the comparison needs."""
+"""This module compares two runs, and adds the cautions that a reader of the comparison needs.
+
+Episodes are paired by task and seed. An obstacle rules out the comparison of a task or of the whole runs, and a caution
+only qualifies it.
+"""
 
 import os
 

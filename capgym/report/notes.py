@@ -1,4 +1,8 @@
-"""This module writes the notes that stand under a run's scores: what a reader must know before quoting them."""
+"""This module writes the notes that stand under a run's scores: what a reader must know before quoting them.
+
+A suite is a named set of tasks. The server is the one that hosts the agent's language model, and skills are a library
+of functions that was given to the agent's code.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -28,7 +32,11 @@ def caveats(results: Results) -> dict[str, str]:
 
 
 def official_rules(results: Results) -> list[str]:
-    """Describe each rule other than ours that judged the run. If there is one, success at rest is a second figure."""
+    """Describe each rule of success, other than ours, that judged the run.
+
+    Ours asks that the goal holds at the end, with the scene at rest, while LIBERO's counts the first moment that it
+    holds. If there is such a rule, a report gives success at rest as a second figure.
+    """
     suites = _suites_of(results)
     if any(score.success_at_rest != (score.outcome == "success") for score in results.scores):
         # A task from a user's data file is in no suite, but is judged by the rule of the suites that read such files.
@@ -97,7 +105,7 @@ def _training_split(results: Results) -> dict[str, Seeds]:
 
 
 def _notes_on_episodes(results: Results) -> Iterator[str]:
-    """Say what went other than plainly in the episodes: missing counts, cut requests and replies, and retries."""
+    """Say what was irregular in the episodes: missing counts, cut requests and replies, and retries."""
     scores = results.scores
     uncounted_calls = sum(score.uncounted_calls for score in scores)
     if uncounted_calls:

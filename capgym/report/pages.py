@@ -107,7 +107,10 @@ def _transcript_arguments(results: Results, score: Score) -> dict[str, object]:
 
 
 def _credit(folder: Path) -> Credit | None:
-    """Return a critic's credit for the episode. A damaged file only costs the page its chart."""
+    """Return the chances of success that a critic, a learned predictor, gave the episode at each turn, if one has.
+
+    A damaged file only costs the page its chart.
+    """
     try:
         return read_credit(folder)
     except InputError:
@@ -133,7 +136,10 @@ def _row(results: Results, score: Score, task_index: int) -> list[object]:
 
 
 def _success_by_turns(scores: Sequence[Score]) -> list[tuple[int, float]]:
-    """Return rising numbers of turns, each with the share of judged episodes that succeeded within so many."""
+    """Return rising numbers of turns, each with the share of judged episodes that succeeded within so many.
+
+    A turn is one piece of the agent's code. An episode is judged if it is a success or a failure.
+    """
     judged = [score for score in scores if score.is_judged]
     successes_by_turns = Counter(score.turns for score in judged if score.outcome == "success")
     most_turns = max((score.turns for score in judged), default=0)

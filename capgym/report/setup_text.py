@@ -1,4 +1,8 @@
-"""This module puts a run's setup into words, for the top of its report and for the terminal."""
+"""This module puts a run's setup into words, for the top of its report and for the terminal.
+
+The setup is the agent and the options with which a run was played. A tier is a named preset of those options, such as
+"M2". The policy's code is what the agent writes in each turn, and it normally runs in a sandbox.
+"""
 
 from dataclasses import asdict
 
@@ -13,10 +17,11 @@ def changed_options(setup: Setup) -> str:
 
 
 def additions(setup: Setup) -> str:
-    """List what helped or limited the model besides the env's options, such as a grounder or a budget of tokens."""
+    """List what helped or limited the model besides the env's options, such as a vision model or a token budget."""
     parts = [f"{addon} {settings.get('name', '')}".strip() for addon, settings in setup.aids.items()]
     if setup.agent.kind == "model":
         candidates = setup.agent.settings.get("candidates")
+        # These are the models that each propose code for a turn, before a final call merges their proposals.
         if candidates:
             parts.append(f"{len(candidates)} candidates a turn")
         episode_tokens = setup.agent.settings.get("episode_tokens")
@@ -38,6 +43,7 @@ def notices(setup: Setup) -> list[str]:
         warnings.append("An outside agent played through MCP. What else it read, and its tokens, are not known.")
     if setup.options.get("privileged"):
         warnings.append("The policy's code could read the simulator's true state.")
+    # The bridge is a robot's network server, and the operator is the person beside that robot.
     if setup.robot:
         warnings.append(f"Played across a bridge: a {setup.robot}. Only the operator can judge it.")
     if setup.confinement == "none":

@@ -1,4 +1,8 @@
-"""This module writes a run's results as JSON and CSV: a summary by task, and a row for each episode."""
+"""This module writes a run's results as JSON and CSV: a summary by task, and a row for each episode.
+
+A score is one episode's row, and a tally sums up many. A caveat is a sentence on a task whose score does not mean what
+its instruction suggests.
+"""
 
 import csv
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,8 @@
-"""This module draws an episode's video afterwards, from its recorded motion. No physics and no policy code run."""
+"""This module draws an episode's video afterwards, from its recorded motion. No physics and no policy code run.
+
+A `World` is the simulation of one task and seed, and its rig is the layout of its arms, cameras and table. Its spill is
+the set of marks that a wiping task wants cleaned off the table, and is empty in other tasks.
+"""
 
 import copy
 from bisect import bisect_left
@@ -104,6 +108,7 @@ def _frames(episode: Episode, motion: RecordedMotion, camera: _VideoCamera) -> I
         row = min(frame_number, last_row)
         seconds = row / FRAME_RATE
         qpos = motion.qpos[row]
+        # A heavy scene is drawn only at the even frames, and at those that hold the last picture.
         is_skipped = camera.is_heavy and frame_number % 2 == 1 and frame_number <= last_row
         if not is_skipped and abs(qpos - drawn_qpos).max() > STILL_TOLERANCE:
             drawn_qpos = qpos
@@ -122,13 +127,15 @@ def _viewpoint(world: World) -> Pose:
         return _overview(rig)
     # A furnished room is laid out to be seen from its own camera, so the view is from just above and behind that.
     camera = rig.cameras[0].pose
+    # A camera's own frame has y down and z forward, so this is 8 cm up and 25 cm back.
     return camera.shifted(camera.rotation @ (0, -0.08, -0.25))
 
 
 def _overview(rig: Rig) -> Pose:
     """Return a viewpoint in front of the table and to one side, far enough back to show every arm whole."""
     bases = np.array([mount.position for mount in rig.arms])
-    # The distances below frame a Panda, and are scaled to the reach of another arm.
+    # The distances below are in metres, and frame a Panda. They are scaled to the outer reach of another arm, though
+    # never to less than 0.45 of their size.
     scale = max(rig.arms[0].model.reach[1] / PANDA.reach[1], 0.45)
     ahead = 0.3 if len(bases) == 1 else 0.0
     target = bases.mean(axis=0) + np.array([ahead, 0.0, 0.29]) * scale

@@ -1,6 +1,8 @@
 """This module writes and reads the file that holds the exact bytes of a turn's calls, from which a replay works.
 
-The file is gzipped, and holds the frame of each request from the sandbox followed by the frame of its reply.
+In a turn the policy's code runs in a sandbox, and calls the robot's functions by sending requests out of it. Each
+request and each reply is a frame: a header with two lengths, and then the bytes. The file is gzipped, and holds the
+frame of each request followed by the frame of its reply.
 """
 
 import gzip
@@ -60,6 +62,7 @@ def _read_frame(file: BufferedIOBase) -> bytes:
     header = file.read(messages.HEADER.size)
     if len(header) < messages.HEADER.size:
         raise EOFError("it ends early")
+    # The limits on what the sandbox may send do not hold for a reply, so only MAX_FRAME_BYTES applies.
     size = messages.frame_size(header, limited=False)
     if size > MAX_FRAME_BYTES:
         raise EOFError("a call's length is wrong")

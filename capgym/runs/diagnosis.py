@@ -1,7 +1,8 @@
 """This module works out where a failed episode began to go wrong.
 
-The cause is the first mishap that the policy did not recover from, which `capgym.runs.mishaps` finds. If there was no
-such mishap, the cause is read from how the episode ended.
+The cause is the first mishap, such as a missed grasp or an error in the code, that the policy did not recover from.
+`capgym.runs.mishaps` finds that. If there was no such mishap, the cause is read from how the episode ended. In the
+details, "it" is the policy: whatever wrote the code that drove the robot.
 """
 
 from capgym.records.episode import Episode, Failure
@@ -25,7 +26,7 @@ def diagnose(episode: Episode, world: World) -> Failure:
             tracker.follow_turn(number, turn)
         return tracker.mishap or _cause_from_ending(episode, world, tracker)
     except Exception as error:
-        # Raising would make the episode an error. Only failures come here, so that would inflate the success rate.
+        # Raising would turn this failure into an error, which counts in no rate, and so inflate the success rate.
         detail = f"its cause could not be worked out ({type(error).__name__}: {error})"
         return Failure("other", last_turn, detail[:MAX_DETAIL_LENGTH])
 
@@ -33,6 +34,7 @@ def diagnose(episode: Episode, world: World) -> Failure:
 def _cause_from_ending(episode: Episode, world: World, tracker: MishapTracker) -> Failure:
     """Name the cause of a failure in which nothing went visibly wrong, but the goal was not reached."""
     last_turn = len(episode.turns)
+    # The server is that of the language model which played.
     if episode.ending == "refused":
         return Failure("other", last_turn, "the server's moderation refused the conversation")
     # An episode of a single turn always meets the limit on turns, so that explains nothing.
@@ -45,6 +47,7 @@ def _cause_from_ending(episode: Episode, world: World, tracker: MishapTracker) -
     start = world.start
     end = world.state()
     moved = [name for name in end.things if _has_moved(start[name], end[name])]
+    # The marks are the spots of a spill that are still to be wiped off the table.
     has_wiped = len(end.marks) < len(start.marks)
     if tracker.has_advanced or has_wiped or not tracker.goal_objects.isdisjoint(moved):
         return Failure("placement", last_turn, "it stopped with the goal not yet met")

@@ -2,6 +2,10 @@
 
 They come in this order: `EpisodeBegan`; for each turn a `TurnBegan`, any number of `MotionPlanned` and `CallEnded`, and
 a `TurnEnded`; and last `EpisodeEnded`. A fault leaves out the rest of its turn's events, but never `EpisodeEnded`.
+
+A turn is one piece of code that the agent writes and the env runs. A primitive is a function that this code calls, such
+as one that moves the arm. A fault is an exception from outside that code, such as a lost connection, which ends the
+episode with no verdict.
 """
 
 from collections.abc import Callable

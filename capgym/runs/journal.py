@@ -1,6 +1,8 @@
 """This module defines the journal of an unfinished episode, from which it goes on after a fault or an interruption.
 
-Playing the episode again from its start would give the policy a second chance, and would pay for its turns twice.
+The journal holds each turn so far: the code that the agent wrote, and what came of it. A fault is a failure of the
+infrastructure, such as a worker that dies. Playing the episode afresh would give the agent a second chance, and would
+pay its language model twice for the same turns.
 """
 
 import msgspec
@@ -19,7 +21,7 @@ class Journal(msgspec.Struct, kw_only=True):
         scene_digest: The digest of the scene, as in the episode's record. A journal of another scene is of no use.
         actions: The agent's action for each turn so far.
         turns: What came of each action. The last action has no entry if its turn had not ended.
-        meter: The episode's account of its calls of models.
+        meter: The episode's account of its calls of language models, such as how many were retried.
     """
 
     format: int = FORMAT

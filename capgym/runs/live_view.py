@@ -12,7 +12,7 @@ from capgym.robots.sim.physics import WATCH_TICKS
 from capgym.tasks.world import World
 
 FRAME_SECONDS = WATCH_TICKS * CONTROL_PERIOD
-"""The simulation calls its watchers, and so refreshes the window, at this interval of simulated time."""
+"""The simulation calls each function in its `watchers`, and so refreshes the window, at this simulated interval."""
 CLOSING_SECONDS = 0.3
 """The viewer's thread gets this long to let go of its OpenGL context, which it must before Python exits."""
 
@@ -34,6 +34,7 @@ class LiveView:
         data = mujoco.MjData(model)
         next_frame_time = time.monotonic()
         window = mujoco.viewer.launch_passive(model, data, show_left_ui=False, show_right_ui=False)
+        # The view starts on the table in front of the arm. Lengths are in metres, and angles in degrees.
         window.cam.lookat = (0.4, 0, 0.2)
         window.cam.distance = 1.6
         window.cam.azimuth = 135
@@ -46,7 +47,7 @@ class LiveView:
                 return
             with window.lock():
                 data.qpos[:] = physics.data.qpos
-                # A geom's group decides whether it is drawn, as for a mark that has been wiped away.
+                # A geom's group decides whether it is drawn, which is how a wiped spot of a spill is hidden.
                 model.geom_group[:] = physics.model.geom_group
                 mujoco.mj_forward(model, data)
             window.sync()

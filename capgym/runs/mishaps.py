@@ -3,6 +3,10 @@
 It goes through the episode's recorded motion again, and looks at the true state after each call of a primitive. A
 mishap is a missed grasp, a dropped object, a refused or blocked motion, or an error in the code. The policy has
 recovered from it if it later advances, by taking an object of the goal in hand or by newly meeting a condition.
+
+The policy is whatever writes the code of each turn, and a primitive is a function that this code calls, such as
+`close_gripper`. The goal consists of conditions, or predicates, such as `On`. It may also have rules, which forbid
+something for the whole episode.
 """
 
 import math
@@ -66,6 +70,7 @@ class MishapTracker:
         # A button has only to be pressed, and need never be held.
         predicates = [predicate for predicate in self._goal.predicates if not isinstance(predicate, Pressed)]
         self.goal_objects = {name for name in map(_subject_name, predicates) if name is not None}
+        # The goal wants these held or lifted at the end, so even letting go of one on purpose counts as a drop.
         self._objects_to_keep = {_subject_name(each) for each in predicates if isinstance(each, Held | Lifted)}
         self._now = self._status_at(0.0)
         self.mishap: Failure | None = None
@@ -100,7 +105,7 @@ class MishapTracker:
         self._now = self._status_at(seconds)
         self.has_hand_moved = self.has_hand_moved or self._is_hand_away()
         if self._is_rule_broken:
-            # Nothing makes up for that.
+            # No later advance makes up for a broken rule.
             return
         if any(rule.broken for rule in self._goal.rules):
             self._is_rule_broken = True
@@ -183,6 +188,7 @@ class MishapTracker:
 
 def _cause_of_error(error: str, last_call: Call | None) -> tuple[Cause, str]:
     """Put an exception in the policy's code down to a cause, which may be that its last call had found nothing."""
+    # The error is a name, and that of each limit ends in "Limit", as "CpuLimit" does.
     if error.endswith("Limit"):
         return "limit", f"the turn met the {error}"
     if last_call:

@@ -1,5 +1,6 @@
 """This module rebuilds the rig of a record whose `rig_version` is 1, so that its video can still be drawn.
 
+A rig is the layout of a scene's arms, cameras and table, and a robot file is the TOML file that describes a real one.
 In that version some arms had other base and joint frames, and a robot file could not move the table. The record's
 motion and its code fit only that rig.
 """

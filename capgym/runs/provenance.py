@@ -1,4 +1,8 @@
-"""This module notes what an episode depends on: its task, options and files, the software's versions and the CPU."""
+"""This module notes what an episode depends on: its task, options and files, the software's versions and the CPU.
+
+An episode is played either in a simulated task (`CodeEnv`), or as a trial on a robot that is reached over the network
+(`BridgeEnv`). Primitives are the functions that the agent's code may call, and a user can add more from files.
+"""
 
 import dataclasses
 import hashlib
@@ -82,7 +86,7 @@ def _add_robot(episode: Episode, env: BridgeEnv) -> None:
 
 @cache
 def versions() -> dict[str, str]:
-    """Return the versions of all the software that could change an episode, with the kind of machine."""
+    """Return the versions of capgym, Python and the main libraries, with the kind of machine."""
     packages = {name: metadata.version(name) for name in ("mujoco", "numpy", "scipy", "gymnasium")}
     return {
         "capgym": capgym.__version__,

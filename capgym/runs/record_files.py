@@ -1,4 +1,8 @@
-"""This module encodes and names the files that lie beside `episode.json`: pictures, calls, motion and snapshots."""
+"""This module encodes and names the files that lie beside `episode.json`: pictures, calls, motion and snapshots.
+
+The calls are those that the agent's code made of the robot's functions in a turn. A snapshot is the scene's true state
+between two turns. It is kept for the critic, a model that learns to predict success from it.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -2,6 +2,9 @@
 
 Records are shared between people. So a record may neither turn the sandbox off, nor have a Python file run that this
 user has not run before.
+
+The policy's code is what the agent wrote, and it runs in the sandbox. A task's file, and a file of primitives (the
+functions that this code may call), run outside it with the user's own rights.
 """
 
 import dataclasses
@@ -28,7 +31,10 @@ from capgym.tasks.loader import TaskLike, split_source
 def recorded_env(
     episode: Episode, folder: Path, task: TaskLike | None, primitives: Sequence[PrimitiveSource], unconfined: bool
 ) -> CodeEnv:
-    """Make an env with the record's task, options and add-ons, which draws no pictures and asks no model.
+    """Make an env with the record's task, options and add-ons, which gives no pictures and asks no model.
+
+    The add-ons are the policy's helpers: models that find objects in pictures, and a library of skills. The cameras
+    still work for code that looks through them. Only the pictures that would go to the agent are left out.
 
     Args:
         episode: The record.
@@ -45,6 +51,8 @@ def recorded_env(
         for file in episode.primitive_files:
             _check_trusted(Path(file), episode, folder, "--primitives")
     options = _replay_options(episode, folder, unconfined)
+    # Such a record had its arm modelled in older frames, so that arm is built into the task. The option's value "task"
+    # keeps the task's own arm.
     if episode.rig_version == 1 and options.get("arm", "task") != "task":
         task = with_old_rig(task, Options.of(**options).arm)
         options["arm"] = "task"
@@ -67,7 +75,10 @@ def recorded_env(
 
 
 class _RecordedModel:
-    """This stands in for a grounder or a segmenter. It finds nothing, since their answers come from the record."""
+    """This stands in for a model that points at objects (a grounder) or outlines them (a segmenter).
+
+    It finds nothing, since in a replay their answers come from the record.
+    """
 
     def mask(self, rgb: Array, corners: Array) -> Array:
         return np.zeros(rgb.shape[:2], bool)

@@ -1,4 +1,9 @@
-"""This module defines the recorder, which plays the turns that it is given in an env, and builds their record."""
+"""This module defines the recorder, which plays the turns that it is given in an env, and builds their record.
+
+A turn is one piece of code that the agent, or policy, has written. The env is a simulated task (`CodeEnv`), or a robot
+that is reached over the network (`BridgeEnv`). A fault is an exception from outside the policy's code, such as a lost
+connection. It ends the episode with no verdict.
+"""
 
 import dataclasses
 import time
@@ -104,6 +109,7 @@ class Recorder:
     def step(self, action: Action) -> AgentView:
         """Play one turn, and return what the agent is to see next. If the env ends the episode, `ending` is set."""
         action = _storable(action, self._env.options.source_bytes)
+        # A journal from before an interruption may hold this turn's action already.
         if len(self.journal.actions) == len(self.episode.turns):
             self.journal.actions.append(action)
         self._emit(events.TurnBegan(self.episode, action))
@@ -153,7 +159,7 @@ class Recorder:
         """Run the action's code, or repeat the turn exactly if the journal shows that it has been played before."""
         env = self._env
         turn_index = len(self.episode.turns)
-        # A grounder or a describer calls its model from inside the env.
+        # The env may itself call a vision model, to find an object or to say what moved, and the meter counts those.
         with metered(self.journal.meter):
             if turn_index < len(self.journal.turns):
                 step, _ = env.repeat_turn(self.journal.turns[turn_index])
@@ -212,12 +218,16 @@ class Recorder:
         episode.shortened = meter.shortened
         episode.longest_reply_seconds = round(meter.longest_reply_seconds, 3)
         episode.wall_seconds = round(time.monotonic() - self._start_time, 3)
+        # There is no `state` if a fault came before the scene had been built.
         if self._files.are_kept and episode.state and isinstance(env, CodeEnv):
             self._files.save_true_state(recorded_motion(env.world), self._snapshots)
         self._emit(events.EpisodeEnded(episode))
 
     def _take_snapshot(self) -> None:
-        """Note the true state for the critic, if there is a simulation and its files are kept."""
+        """Note the true state, if there is a simulation and its files are kept.
+
+        The snapshots are for the critic, a model that learns to predict success from them.
+        """
         if self._files.are_kept and isinstance(self._env, CodeEnv):
             self._snapshots.append(take_snapshot(self._env, self._info["success"], self._info["progress"]))
 
@@ -247,7 +257,10 @@ def _agent_view(observation: Observation, info: Info) -> AgentView:
 
 
 def _storable(action: Action, max_source_bytes: int) -> Action:
-    """Return the action with text that UTF-8 can hold. Of code that is too long to run, enough is kept to show that."""
+    """Return the action with text that UTF-8 can hold.
+
+    Code that is too long is cut to one character over the limit, so that it is still too long to run.
+    """
     code = action.code
     # Anything but a string is left for the env to refuse.
     if isinstance(code, str):

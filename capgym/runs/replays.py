@@ -1,4 +1,8 @@
-"""This module plays a record again, to see whether every turn ends in the same state, or to draw its video."""
+"""This module plays a record again, to see whether every turn ends in the same state, or to draw its video.
+
+A turn is one piece of code that the agent wrote, which drives the robot by calling functions that are named primitives.
+A primitive whose answer may not repeat, such as one that asks a model, is answered from the record.
+"""
 
 import os
 from collections.abc import Sequence
@@ -98,6 +102,7 @@ def film(folder: str | os.PathLike[str], *, task: TaskLike | None = None) -> Pat
 
 def _load_simulated_episode(folder: Path) -> Episode:
     episode = load_episode(folder)
+    # A bridge is the network server of a robot, so none of the scene's state is in the record.
     if episode.robot:
         raise InputError(f"{folder} was played across a bridge, so it has no simulation to replay or to film.")
     return episode

@@ -1,4 +1,7 @@
-"""This module manages the folder of a run that is no benchmark: a single episode, or a series of trials on a robot."""
+"""This module manages the folder of a run that is no benchmark: a single episode, or a series of trials on a robot.
+
+A trial is one episode on a robot. A fault is a failure of the infrastructure, such as a lost connection.
+"""
 
 import itertools
 import secrets
@@ -44,7 +47,7 @@ def recording_into(
     """Yield a recorder for the caller to step, and afterwards store its episode in `out` and write the report.
 
     A FaultError ends the block quietly, and is named in the record. Any other exception is raised, once the turns that
-    were played have been stored. If none was played, `out` is left as it was.
+    were played have been stored. If it came before any turn, nothing is stored, and `out` is left as it was.
 
     Args:
         out: The run's folder.
@@ -57,6 +60,7 @@ def recording_into(
         raise InputError(f"{out} holds a benchmark run. Choose another folder.")
     is_new_folder = not out.exists()
     with writing_in(out):
+        # The record grows in a scratch folder, so that the run which is in `out` stays whole until it is replaced.
         writer = EpisodeWriter(out / f"playing-{secrets.token_hex(4)}")
     recorder = None
     try:

@@ -1,4 +1,8 @@
-"""This module plays one episode with an agent: `play` gives its record, and `run` also a video and a report."""
+"""This module plays one episode with an agent: `play` gives its record, and `run` also a video and a report.
+
+The agent writes one piece of code in each turn, and the env runs it. A FaultError is a failure of the infrastructure,
+such as a model's server that is down.
+"""
 
 import os
 from contextlib import ExitStack, closing, suppress
@@ -68,7 +72,7 @@ def run(
 ) -> Episode:
     """Play one episode as a whole run, with its summary and report, and return its record.
 
-    What was played is kept even if an exception ends the run. If nothing was played, `out` is left as it is.
+    Exceptions are treated as in `play`. One that is raised before any turn has been played leaves `out` as it is.
 
     Args:
         env: An env from `capgym.make`.

@@ -1,4 +1,8 @@
-"""This module plays trials on a robot behind a bridge, with an operator who approves each turn and judges the end."""
+"""This module plays trials on a robot behind a bridge, with an operator who approves each turn and judges the end.
+
+A trial is one episode on a robot, and the bridge is the network server that drives it. In each turn the agent writes a
+piece of code. The operator is the person beside the robot.
+"""
 
 import math
 import os
@@ -49,7 +53,7 @@ def run_trials(
 ) -> list[Episode]:
     """Play numbered trials into one folder, and return their records.
 
-    A fault or a stop ends the run, and what was played is kept.
+    A fault, such as a lost connection, or a stop of the arm ends the run. What was played is kept.
 
     Args:
         env: An env from `capgym.connect`.
@@ -77,6 +81,7 @@ def run_trials(
             play_to_end(recorder, supervised_agent, recorder.begin())
         episode = recorder.episode
         episodes.append(episode)
+        # A server with a simulated arm now judges the trial for itself. The record takes only the operator's verdict.
         robot.end_trial()
         # The trial has been stored before this question, so nothing is lost if no answer comes.
         if not episode.fault:

@@ -1,4 +1,8 @@
-"""This module reads out of a simulation what a record keeps of its true state: snapshots, and the motion."""
+"""This module reads out of a simulation what a record keeps of its true state: snapshots, and the motion.
+
+A snapshot is the state between two turns of the agent's code. Lengths are in metres, and positions are in the base
+frame of the first arm. A "thing" is an object of the scene, and the rig is the layout of its arms and cameras.
+"""
 
 import numpy as np
 
@@ -21,6 +25,7 @@ MAX_DISTANCE = 1000.0
 
 def recorded_motion(world: World) -> RecordedMotion:
     """Return the motion of the world's scene from the start of its episode until now."""
+    # The spill is the set of spots that a wiping task wants cleaned. In other tasks it has none.
     return RecordedMotion(world.motion(), world.spill.wiped_at)
 
 
@@ -31,7 +36,9 @@ def take_snapshot(env: CodeEnv, success: bool, progress: float) -> Snapshot:
     goal = world.goal
     state = env.privileged_state()
     in_view = _things_in_view(state, rig, env.options.image_size)
+    # A predicate may be the task author's own code, whose exceptions are reported as mistakes in the task.
     with author_errors(world.task):
+        # The agenda holds the predicates of the goal's present stage.
         due_ids = {id(predicate) for predicate in goal.agenda}
         conditions = [_condition(predicate, state, id(predicate) in due_ids) for predicate in goal.predicates]
     return Snapshot(

@@ -1,4 +1,8 @@
-"""This module sends requests to a Dask cluster. `capgym.workers.dask_worker` holds the code that answers them there."""
+"""This module sends requests to a Dask cluster. `capgym.workers.dask_worker` holds the code that answers them there.
+
+A request asks for one piece of work, usually an episode, and the job holds all that a worker needs for any request of
+the run. While it plays, a worker sends updates with the episode's turns so far.
+"""
 
 import math
 import pickle
@@ -60,7 +64,7 @@ class ClusterPool:
 
     @property
     def capacity(self) -> int:
-        """Return the given concurrency, or else twice the cluster's threads, so that none waits for the network."""
+        """Return the given concurrency, or else twice the cluster's threads, so that none idles on the network."""
         if time.monotonic() > self._count_time + RECOUNT_SECONDS:
             try:
                 self._thread_count = sum(self._client.nthreads().values())
@@ -112,7 +116,7 @@ class ClusterPool:
     def _accept_execution(self, submitted: _SubmittedRequest, execution_id: str) -> bool:
         """Return whether this is the request's first execution. If it is not, fail the request.
 
-        A later execution starts the episode afresh, which would give the policy a second chance.
+        A later execution starts the episode afresh, which would give the agent a second chance.
         """
         if submitted.execution_id is None:
             submitted.execution_id = execution_id

@@ -1,6 +1,9 @@
 """This module runs on each worker of a Dask cluster, and hands the requests on to a worker process of our own.
 
 So a crash spares the Dask worker, and a user's modules do not linger in it from one run to the next.
+
+A request asks for one piece of work, usually an episode, and the job holds the run's tasks, agent and files. An update
+is the news of an episode that is still being played.
 """
 
 import pickle

@@ -2,6 +2,9 @@
 
 Such a file, a mesh or a table of settings for example, decides an episode as much as the code does. So a run keeps a
 digest of each, and refuses to mix episodes from before and after a change.
+
+Primitives are the functions that an agent's code may call. The job is the run as a worker process gets it. It carries
+the files that the user named, whose digests the run has already.
 """
 
 import hashlib
@@ -50,6 +53,7 @@ def _note_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
         absolute_path = os.path.abspath(os.fsdecode(path))  # noqa: PTH100
         if not is_write:
             _read_paths[absolute_path] = None
+        # Python writes such a cache for each module that it imports, which does not make the module an output.
         elif not absolute_path.endswith(".pyc"):
             _written_paths.add(absolute_path)
 
@@ -102,7 +106,8 @@ class DataFiles:
         return self._folder_by_source[source] / relative_path
 
     def _identify(self, opened: str) -> tuple[Path, list[str]]:
-        """Return the file behind an opened path, with a run's names for it. It has none if it is no user's data."""
+        """Return the file behind an opened path, with a run's names for it, or none if it is not to be tracked."""
+        # An import that reads the cached bytecode stands for its source file.
         if opened.endswith(".pyc"):
             with suppress(ValueError):
                 opened = source_from_cache(opened)

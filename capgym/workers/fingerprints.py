@@ -39,7 +39,10 @@ def fingerprint(value: object) -> str:
 
 
 def scene_fingerprint(value: object) -> str:
-    """Return a digest like `fingerprint`'s that is the same on any machine, with numbers rounded and no file read."""
+    """Return a digest like `fingerprint`'s for a task's scene, which is to be the same on any machine.
+
+    Numbers are rounded. The files and the environment variables that the scene names are not read.
+    """
     return _Digester(is_scene=True).short_digest(value)
 
 
@@ -168,7 +171,7 @@ def _instance_parts(value: Any) -> Iterable[object]:
     if value is os.environ:
         # Only the variables that the code names count.
         return []
-    # Our own add-ons and agents say for themselves which of their settings matter.
+    # Our own agents, and their helpers such as vision models, say for themselves which of their settings matter.
     if is_ours(value) and callable(getattr(value, "settings", None)):
         return [_without_connection_settings(value.settings())]
     if is_ours(value) and hasattr(value, "act"):
@@ -177,6 +180,7 @@ def _instance_parts(value: Any) -> Iterable[object]:
     if "__wrapped__" in getattr(value, "__dict__", ()) or isinstance(value, staticmethod | classmethod):
         return [value.__wrapped__]
     try:
+        # The 4 is the version of pickle's protocol.
         pickle_recipe = value.__reduce_ex__(4)
     except Exception:
         # What cannot be pickled, such as a lock or an open file, holds no settings.
@@ -222,7 +226,10 @@ def _all_instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
 
 
 def _module_identity(name: str | None) -> tuple[object, ...]:
-    """Return a module's name, version and file's digest. For Python's and ours, the run records the versions."""
+    """Return a module's name, its package's version and its file's digest.
+
+    For Python's modules and capgym's the name is enough, since the run records their versions.
+    """
     package = str(name).partition(".")[0]
     file = _module_file(str(name))
     if package == "capgym" or package in sys.stdlib_module_names or not file or not Path(file).is_file():

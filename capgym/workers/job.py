@@ -1,4 +1,8 @@
-"""This module defines a job, which is a run as its workers get it: the tasks, the agent, the options and the files."""
+"""This module defines a job, which is a run as its workers get it: the tasks, the agent, the options and the files.
+
+A worker is a process that plays episodes. Primitives are the functions that an agent's code may call, and a user can
+add more. Add-ons are the agent's optional helpers: vision models, and a library of functions.
+"""
 
 import inspect
 import os
@@ -206,6 +210,8 @@ def _input_files(
         inputs[path] = files_under(path)
     if isinstance(agent, FileAgent):
         inputs[agent.file] = with_local_imports(agent.file)
+    # The option `arm` is a built-in name, "FILE:BODY" or "FILE:SITE" for a model's file, or the TOML file that
+    # describes a real robot. That one may have its cameras' calibration beside it.
     if ":" in arm:
         model_file = Path(arm.rpartition(":")[0])
         inputs.setdefault(model_file, [model_file])
@@ -220,7 +226,7 @@ def _input_files(
 
 
 def _object_digests(agent: AgentSource, addons: Addons, primitives: Iterable[PrimitiveSource]) -> dict[str, str]:
-    """Return digests of the user's own objects, whose accounts of themselves may leave out arguments and code."""
+    """Return digests of the user's own objects, since the settings that they report may omit arguments and code."""
     digests = {}
     for role, value in {"agent": agent, **addons.by_role()}.items():
         if value is not None and not is_ours(value):

@@ -1,4 +1,8 @@
-"""This module keeps a pool of worker processes on this machine."""
+"""This module keeps a pool of worker processes on this machine.
+
+A request asks a worker for one piece of work, usually an episode, and the job holds all that it needs for any request
+of the run. An update is the news of an episode that is still being played.
+"""
 
 import itertools
 import os
@@ -130,6 +134,7 @@ class LocalPool:
         for index, worker in enumerate(self._workers):
             if not worker.alive:
                 self._workers[index] = WorkerProcess(self._job)
+        # These two only prepare the run, which may yet be refused, and one worker can answer them.
         if not isinstance(request, DescribeSetup | Verify):
             while len(self._workers) < self._full_size:
                 self._workers.append(WorkerProcess(self._job))

@@ -1,4 +1,8 @@
-"""This module starts a pool of workers, and keeps it busy with requests."""
+"""This module starts a pool of workers, and keeps it busy with requests.
+
+A worker is a process that answers requests, most of which ask for one episode. The job holds the run's tasks, agent and
+files. An update is the news of an episode that is still being played, and a fault is a failure of the infrastructure.
+"""
 
 import itertools
 import queue
@@ -45,7 +49,7 @@ class PoolConfig:
 
 
 def open_pool(job: Job, config: PoolConfig, episode_count: int) -> Pool:
-    """Start the workers for a job, though no more of them than there are episodes to play. The caller closes it."""
+    """Return a pool for the job, which the caller closes. A local one has no more workers than there are episodes."""
     if config.scheduler is not None:
         return ClusterPool(job, config.scheduler, config.concurrency)
     worker_count = min(config.workers or usable_cores(), config.concurrency or MAX_CONCURRENCY, episode_count)
@@ -114,7 +118,7 @@ def ask(pool: Pool, request: Request) -> Any:
 
 
 def describe_setup(pool: Pool, renderer: str | None) -> Setup:
-    """Return the setup with which the pool's workers would play, using `renderer` if they can."""
+    """Return the agent, options and versions with which one of the workers would play, using `renderer` if it can."""
     setup: Setup = ask(pool, DescribeSetup(renderer))
     return setup
 

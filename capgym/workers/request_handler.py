@@ -1,4 +1,9 @@
-"""This module answers requests inside a worker process, several at a time, each on a thread of its own."""
+"""This module answers requests inside a worker process, several at a time, each on a thread of its own.
+
+The job is the run as a worker gets it: its tasks, agent, options and files. Primitives are the functions that the
+agent's code may call, and add-ons (or `aids`) are its helpers, such as vision models. A journal holds the turns that an
+episode has played, so that it can go on in any worker after a fault of the infrastructure.
+"""
 
 import dataclasses
 import hashlib
@@ -31,7 +36,7 @@ from capgym.workers.job import AgentSource, Job, agent_from
 from capgym.workers.requests import DescribeSetup, Film, Play, Played, Request, Update, UpdateListener, Verify
 
 DETERMINISTIC_AGENTS = ("expert", "program")
-"""These kinds of agent play an episode the same way each time, and so need no journal."""
+"""These kinds of agent play an episode the same way each time, and so need no journal unless they have add-ons."""
 
 
 class _EpisodeSlot:
@@ -146,6 +151,7 @@ class RequestHandler:
                     recorder.journal = _usable_journal(request, episode.scene_digest)
                     play_to_end(recorder, agent, view, retries=request.retries)
             except InputError as error:
+                # The run must hear of bad input, which may spoil every episode. It goes as a class that unpickles.
                 problem = portable(error)
             except (Exception, SystemExit):
                 # The recorder has named it in the record.
@@ -158,7 +164,9 @@ class RequestHandler:
     def _scene_digest(self, env: CodeEnv) -> str:
         """Return a digest of the scene that the task has built, or "" if other digests already cover all of that."""
         world = env.world
+        # The job has made an arm's file absolute, and a built-in arm has only a name.
         has_users_arm = self._job.options.arm.startswith("/")
+        # Such a task's own digest covers all that it builds, apart from the rig: its arms and cameras.
         if isinstance(world.task, DataTask):
             return scene_fingerprint(world.scene.rig) if has_users_arm else ""
         if env.task.id in BUILT_IN and not has_users_arm:
@@ -188,6 +196,8 @@ class RequestHandler:
             slot = self._free_slots.pop() if self._free_slots else _EpisodeSlot(job)
             if (task, renderer) not in slot.envs:
                 options = dataclasses.replace(job.options, renderer=renderer, arm=job.local_path(job.options.arm))
+                # The source may be this worker's copy of a file, so it is left out. `_restore_original_paths` puts the
+                # user's own path into the record.
                 loaded = dataclasses.replace(self._tasks[task], id=task, source=None)
                 slot.envs[task, renderer] = CodeEnv(loaded, options, self._primitives, aids=slot.addons)
         with slot.envs[task, renderer] as env:

@@ -1,4 +1,9 @@
-"""This module defines the requests that a run sends to its worker processes, and what they send back."""
+"""This module defines the requests that a run sends to its worker processes, and what they send back.
+
+A setup is the agent, the options and the software with which a run is played. A journal holds the turns that an episode
+has played, each a piece of the agent's code with what came of it. The episode can go on from there after a fault, which
+is a failure of the infrastructure.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -30,7 +35,8 @@ class Play:
         setup: The run's setup. A worker that cannot match it refuses the request.
         task: The task's id.
         seed: The scene's seed.
-        journal: The turns to go on from. If one is given, even an empty one, the worker sends an update at each turn.
+        journal: The turns to go on from. If one is given, even an empty one, the worker sends an update at each turn,
+            unless the agent would play the same turns again at no cost.
         retries: How often an agent that raises may be asked again.
         answered_by: The name under which each model has answered in the run so far. It has to answer so again.
     """
@@ -74,8 +80,10 @@ class Update:
     """This is a worker's news of an episode that it is playing.
 
     Attributes:
-        journal: The turns so far. It is None for an agent that would play the same turns again at no cost.
-        data_files: The digest of each file that the worker has read since its last update.
+        journal: The turns so far. It is None for an agent that would play the same turns again at no cost, and in the
+            last update of an episode that is not to go on.
+        data_files: The digest of each of the user's files that the worker has first read, or that has changed, since
+            its last update.
     """
 
     journal: Journal | None
@@ -92,7 +100,7 @@ class Played:
     Attributes:
         episode: The record.
         files: The contents of each file that belongs beside the record, by name.
-        problem: The bad input that ended the episode, if that was its fault.
+        problem: The InputError that ended the episode, if one did.
         update: The worker's last news of it.
     """
 

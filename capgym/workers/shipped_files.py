@@ -23,7 +23,11 @@ class ShippedFiles:
         self._size = 0
 
     def add(self, paths: Iterable[Path]) -> str:
-        """Read the files, and return one digest for them all, which does not depend on where they lie."""
+        """Read the files, and return one digest for them all, which does not depend on where they lie.
+
+        It also covers the environment variables and the files of weights that a Python file names, though those are not
+        sent.
+        """
         digests = set()
         for path in paths:
             content = self._read(path)

@@ -8,7 +8,10 @@ import sys
 from typing import NamedTuple
 
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
-"""Each worker has one core, on which libraries' own threads would only compete, so these turn them off."""
+"""Each worker has one core, on which libraries' own threads would only compete, so these turn them off.
+
+A value that the user has set in the environment takes precedence.
+"""
 _BOOTSTRAP = """
 import sys
 sys.path += [path for path in sys.argv[2:] if path not in sys.path]

@@ -2,6 +2,9 @@
 
 The first message on the socket is the pickled job. Each later one is a request with its number, which is answered on a
 thread of its own. The updates and the answer go back under the same number.
+
+The job holds the run's tasks, agent and files. Most requests ask for one episode, and an update is the news of one that
+is still being played. The agent's code runs in a sandbox, which the launcher starts.
 """
 
 import os
@@ -30,6 +33,7 @@ def main(descriptor: int) -> NoReturn:
     # This starts first, so that the sandbox's imports run beside the simulator's.
     launcher = shared_launcher()
     connection = Connection(descriptor)
+    # A process that this one starts must not hold the socket open, or the run would not see this worker die.
     os.set_inheritable(descriptor, False)
     send_lock = threading.Lock()
 
