@@ -24,7 +24,7 @@ COARSE_CELL_SIZE = 4 * CELL_SIZE
 BORDER_CELLS = 8
 """The grid has a margin of this many cells, so that no filter reaches its edge."""
 CONTACTS_PER_CONTOUR = 110
-"""This many contacts are tried for each contour, up to three times as many in all."""
+"""A silhouette is sampled at up to this many contacts times the number of its contours, counting at most three."""
 MAX_TANGENT_CELLS = 6
 """A contour's direction is taken over up to this many cells to each side, which is about a finger's width in all."""
 FRICTION_CONE = math.radians(22)
@@ -38,7 +38,7 @@ TOP_LAYER_SHARE = 0.8
 MAX_PAIRS = 16
 DISTINCT_DISTANCE = 0.012
 DISTINCT_ANGLE = math.radians(25)
-"""Two pairs count as one if they are both nearer than that many metres and closer than this in their direction."""
+"""Two pairs count as one if their middles are within `DISTINCT_DISTANCE` metres and their directions within this."""
 
 # While there are many pairs they are the rows of one array, whose columns are the fields of `ContactPair`.
 _FRONT = 2
@@ -53,10 +53,11 @@ class ContactPair:
     Attributes:
         x: The x of the point midway between them.
         y: The y of that point.
-        front: The smallest z at which the object is there at both contacts.
+        front: The z at which the object begins, at whichever contact it begins farther from the hand.
         angle: The direction in which the fingers close, in radians from the x axis.
         width: The distance between the contacts.
-        score: How square, flat and central they are, from 0 to 1.
+        score: From 0 to 1. It is higher the more directly the two surfaces face each other, the flatter they are, and
+            the nearer the pair is to the object's middle.
     """
 
     x: float
@@ -117,6 +118,7 @@ class _Silhouette:
 
         widest_kernel = BORDER_CELLS - 1
         point_spacing = COARSE_CELL_SIZE * math.sqrt(_coarse_area(points) / len(points))
+        # The kernel reaches 1.5 spacings to each side, so that it closes gaps of up to three between the points.
         kernel_side = min(2 * math.ceil(1.5 * point_spacing / self.cell_size) + 1, widest_kernel)
         has_points = np.isfinite(nearest_z).astype(np.uint8)
         self.is_filled = cv2.morphologyEx(has_points, cv2.MORPH_CLOSE, np.ones((kernel_side, kernel_side), np.uint8))
@@ -127,6 +129,7 @@ class _Silhouette:
         contours, _ = cv2.findContours(self.is_filled, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
         rows = np.concatenate([_describe_contour(contour[:, 0]) for contour in contours])
         rows = subsample(rows, CONTACTS_PER_CONTOUR * min(len(contours), 3))
+        # The columns are x and y, the inward normal's x and y, and the bulge.
         rows = rows[rows[:, 4] < CORNER_BULGE]
         return rows[:, :2], rows[:, 2:4], rows[:, 4]
 
@@ -154,6 +157,7 @@ def _all_pairs(points: Array, centre: Array, max_width: float) -> Array:
     middles = silhouette.to_metres((cells[first] + cells[second]) / 2)
     closing_directions = inward_normals[first] - inward_normals[second]
     angles = np.arctan2(closing_directions[:, 1], closing_directions[:, 0])
+    # This is 1 if the line between the contacts lies along both normals, and 0.5 at the friction cone's edge.
     squareness = 1 - np.arccos(np.minimum(worse_cosines[first, second], 1.0)) / (2 * FRICTION_CONE)
     balance = 1 / (1 + np.hypot(*(middles - centre).T) / OFF_CENTRE_DISTANCE)
     flatness = 1 - np.maximum(bulges[first], bulges[second])
@@ -166,9 +170,10 @@ def _all_pairs(points: Array, centre: Array, max_width: float) -> Array:
 def _describe_contour(cells: Array) -> Array:
     """Return a row for each cell of a closed contour: its x and y, the inward normal, and the bulge.
 
-    Both come from a chord between two cells to either side. The bulge is how far the cell stands out from that chord,
-    as a share of the chord's length.
+    The normal and the bulge come from the chord that joins a cell some steps behind to one as far ahead. The bulge is
+    how far the cell stands out from that chord, as a share of the chord's length.
     """
+    # On a small contour, the chord spans only about a quarter of the way round.
     steps = min(MAX_TANGENT_CELLS, max(len(cells) // 8, 1))
     ahead = np.roll(cells, -steps, axis=0)
     behind = np.roll(cells, steps, axis=0)

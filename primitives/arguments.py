@@ -1,8 +1,9 @@
 """This module checks the arguments that policy code passes to a primitive.
 
-Each argument's type annotation stands for a converter: a function that takes the policy's untrusted value, and either
-returns it in the form that the primitive expects or raises `MismatchError`. The aliases here, such as `Vector`, are the
-annotations for arrays.
+A primitive is a robot function, such as `move_to`, and policy code is the untrusted code, usually a model's, that calls
+it. Each argument's type annotation stands for a converter: a function that takes the policy's value, and either returns
+it in the form that the primitive expects or raises `MismatchError`. The aliases here, such as `Vector`, are the
+annotations for arrays and angles.
 """
 
 import inspect
@@ -59,6 +60,7 @@ def finite_array(value: Any, expected: str, *shapes: tuple[int, ...]) -> Array:
     array = _float_array(value, expected)
     if shapes and array.shape not in shapes:
         raise MismatchError(expected)
+    # NaN fails every comparison, so this refuses it too.
     if not (abs(array) <= MAX_MAGNITUDE).all():
         raise MismatchError(expected)
     return array
@@ -178,6 +180,7 @@ def converter_for(annotation: Any) -> Converter:
 
 
 def _to_float(value: Any) -> float:
+    # This is a short cut past numpy for the usual case.
     if type(value) is float and abs(value) <= MAX_MAGNITUDE:
         return value
     return float(finite_array(value, "a finite number", ()))

@@ -1,8 +1,11 @@
 """This module defines `Arm`, through which primitives move one arm of the robot.
 
-Every motion is planned whole, then executed under a guard (the conditions that stop it early), and then reported as a
-`Motion`. Whatever did not go as asked is also sent as a notice, which is a line in the text that the policy gets back
-from its turn. Poses are those of the point between the fingertips, in the base frame.
+Primitives are the functions that the policy, usually a language model, calls from its code. Every motion is planned
+whole, then executed under a guard (the conditions that stop it early), and then reported as a `Motion`. Whatever did
+not go as asked is also sent as a notice, which is a line in the text that the policy gets back once its code has run.
+
+Poses are those of the point between the fingertips, in the first arm's base frame. Speeds are in metres a second. The
+rig is the whole robot: its arms, its cameras and its limits.
 """
 
 from collections.abc import Callable, Sequence
@@ -65,6 +68,7 @@ class Arm:
         self._robot = robot
         self._kinematics = kinematics
         self._send_notice = notify
+        # This is the gap between the fingers, in metres, as last noted while they held something.
         self._held_width: float | None = None
 
     @property
@@ -81,7 +85,8 @@ class Arm:
     def can_reach(self, *poses: Pose) -> bool:
         """Return whether inverse kinematics, starting from the present joint angles, solves each pose in turn.
 
-        Each must be in the workspace and free of self-collision. The first must be met exactly in orientation too.
+        Each must be in the workspace and free of self-collision. An arm with few joints may solve a pose with its hand
+        tilted, but the first pose's orientation must be met within `NOTABLE_TILT`.
         """
         joints = self._joint_angles()
         for pose in poses:
@@ -108,8 +113,9 @@ class Arm:
     ) -> Motion:
         """Move along a path that starts at the hand.
 
-        A guard with a `touch` makes the motion a probe, which goes as far as it can instead of being refused. If
-        `if_untouched` is given, a probe that touches nothing ends as "unreachable", with that text as the explanation.
+        A guard with a `touch` makes the motion a probe, which is meant to end on contact. A probe goes as far as it can
+        instead of being refused. If `if_untouched` is given, a probe that goes the whole way and touches nothing ends
+        as "unreachable", with that text as the explanation.
         """
         is_probe = guard.touch is not None
         plan = plan_paths(self._kinematics, self._joint_angles(), {self.index: path}, speed, partial=is_probe)
@@ -236,7 +242,7 @@ class Arm:
             # This was a probe, which has gone as far as it could.
             message = f"it touched nothing, and {plan.refusal.reason}"
             return _Ending(plan.refusal.status, "no_contact", message, peak_forces)
-        # The robot explains a contact itself only if it was an overload, which no probe asks for.
+        # The robot gives a reason for a contact only if it was an overload, which is a failure even for a probe.
         reason = reason_for(outcome.status, is_probe=guard.touch is not None and not outcome.reason)
         message = outcome.reason or message_for(outcome.status, guard, max(peak_forces))
         return _Ending(outcome.status, reason, message, peak_forces)

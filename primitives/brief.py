@@ -1,7 +1,11 @@
 """This module defines the "brief" set of primitives, for a model that is too small to write the steps of a grasp.
 
-`see` prints the objects with numbers, and `lift` and `put` each do a whole pick, or pick and place, of a numbered
-object. They are built on the low-level primitives. Their docstrings are the policy's prompt.
+Primitives are the functions that the model's code may call. `see` prints the objects with numbers. `lift` does a whole
+pick of a numbered object, and `put` a whole pick and place. They are built on the low-level primitives, and their
+docstrings go into the model's prompt. Positions are in metres in the base frame.
+
+A `Session` is the state that the primitives share through one episode, and its `notify` prints a line for the model.
+The result of a motion or a grip is true if it went as asked.
 """
 
 import math
@@ -160,7 +164,8 @@ def _set_down(arm: Arm) -> None:
 def _free_placement(session: Session, chosen: Object, neighbor: Object | None) -> Array:
     """Return a position on the table for the object's centre, next to `neighbor` or else near where it now stands.
 
-    Of the positions that leave room for the fingers, it is the one nearest to the middle of the arm's reach.
+    Of the positions that leave room for the fingers, it is the one nearest to the middle of the arm's reach. If none
+    does, it is the one with the most room.
     """
     rig = session.robot.rig
     anchor = neighbor or chosen

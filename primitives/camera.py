@@ -1,4 +1,8 @@
-"""This module defines `Camera`, through which primitives get one camera's frames and what can be seen in them."""
+"""This module defines `Camera`, through which primitives get one camera's frames and what can be seen in them.
+
+Primitives are the functions that the policy, usually a language model, calls from its code. A pixel is (u, v), with u
+to the right and v down. The policy may count both in pixels or from 0 to 1000, as its `PixelConvention` says.
+"""
 
 import math
 
@@ -19,14 +23,15 @@ HOLE_RADIUS = 3
 
 
 class Camera:
-    """This captures frames from one camera of the rig, segments them, and turns their pixels into points.
+    """This captures frames from one of the robot's cameras, segments them, and turns their pixels into points.
 
     A primitive that takes a `Camera` gets the one that the policy chose with `camera=`.
 
     Attributes:
-        name: The camera's name in the rig.
+        name: The camera's name.
         pixels: The convention in which the policy writes pixels.
-        senses_depth: Whether the camera measures depth.
+        senses_depth: Whether the camera measures depth. If it does not, its frames have the depth of the table's plane,
+            so `point` gives a point on the table and `segmentation` finds no objects.
     """
 
     def __init__(self, robot: Robot, kinematics: Kinematics, name: str, pixels: PixelConvention) -> None:
@@ -44,12 +49,16 @@ class Camera:
     def segmentation(self) -> Segmentation:
         """Return the table's plane and the objects on it. They are worked out only once for each frame."""
         frame = self.frame()
+        # A simulated robot returns the very same frame until time passes. A real one takes a new frame every time.
         if self._last_segmentation is None or self._last_segmentation.frame is not frame:
             self._last_segmentation = self._segment(frame)
         return self._last_segmentation
 
     def point(self, u: float, v: float) -> Array:
-        """Return the base-frame point of the surface that is seen at a pixel, which is given in the policy's units."""
+        """Return the base-frame point, in metres, of the surface that is seen at a pixel.
+
+        `u` and `v` are in the policy's units. If the pixel is off the image or has no depth, this raises InputError.
+        """
         frame = self.frame()
         column, row = self.pixels.to_pixels(u, v, frame.intrinsics)
         depth = _depth_at(frame.depth, column, row)
@@ -71,13 +80,14 @@ class Camera:
 
 
 def _depth_at(depth: Array, u: float, v: float) -> float:
-    """Return the depth at a fractional pixel, or NaN if none is known there or nearby.
+    """Return the depth at the fractional column `u` and row `v`, or NaN if none is known there or nearby.
 
     It is interpolated on a smooth surface. At an edge or in a hole it is taken from the nearest pixels that have one.
     """
     left = min(int(u), depth.shape[1] - 2)
     top = min(int(v), depth.shape[0] - 2)
     corners = depth[top : top + 2, left : left + 2].astype(np.float64)
+    # This is false if any of the four is NaN.
     if corners.max() - corners.min() < SAME_SURFACE_SHARE * corners.min():
         across = u - left
         down = v - top

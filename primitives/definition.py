@@ -1,8 +1,9 @@
 """This module turns a typed function into a primitive, which is a function that policy code may call.
 
-Policy code runs in a sandbox and the primitive runs in the host, so its arguments are checked first, by their
-annotations. An argument that is annotated as an `Arm`, a `Camera` or a `Session` is a handle: the policy does not pass
-it, and the host fills it in. The policy only chooses which arm or camera, with an added argument `arm=` or `camera=`.
+Policy code is untrusted, usually a language model's, and runs in a sandbox. The primitive runs in this process, the
+host, so its arguments are checked first, by their annotations. An argument that is annotated as an `Arm`, a `Camera` or
+a `Session` (the episode's shared state) is a handle: the policy does not pass it, and the host fills it in. The policy
+only chooses which arm or camera, with an added argument `arm=` or `camera=`.
 """
 
 import inspect
@@ -72,7 +73,7 @@ class Primitive(Generic[P, R]):
         """Return the signature as the policy's prompt shows it.
 
         Args:
-            pixels: The convention whose order neighbouring arguments named `u` and `v` take.
+            pixels: How the policy writes pixels. If it puts v first, neighbouring arguments `u` and `v` change places.
             one_arm: Whether the robot has only one arm, so that there is no `arm` to choose.
         """
         parameters = list(self._signature.parameters.values())

@@ -73,6 +73,7 @@ class DescribedObject:
 
 Measure: TypeAlias = Callable[[DescribedObject], float]
 
+# Far and near are measured from the robot's base.
 _MEASURES: dict[str, Measure] = {
     "left leftmost": lambda candidate: -candidate.rightward_offset,
     "right rightmost": lambda candidate: candidate.rightward_offset,
@@ -133,7 +134,8 @@ def check_description(description: str) -> None:
 def choose_object(description: str, candidates: Sequence[DescribedObject]) -> tuple[int, list[str]]:
     """Return the index of the one candidate that fits the description, and the words that could not be checked.
 
-    It never guesses. It raises `NotFoundError` if none fits, and InputError if several do or the words are unclear.
+    A word is unchecked if it is no known colour, shape, name or ranking word. This raises `NotFoundError` if no
+    candidate fits, and InputError if several do or the words are unclear.
     """
     check_description(description)
     words = words_of(description)
@@ -159,7 +161,7 @@ def choose_object(description: str, candidates: Sequence[DescribedObject]) -> tu
         raise InputError(f'"{description}" fits several objects. {advice} {_listing(fitting)}')
 
     chosen = fitting[0]
-    # A plain cube or ball is no hammer, whatever its colour.
+    # An unchecked word may name a shape, as in "red hammer". A plain red cube or ball must not pass for that.
     names_unknown_shape = unchecked_words and not required_words & SHAPE_WORDS
     if names_unknown_shape and chosen.words & {"cube", "ball"}:
         raise _not_found(description, candidates)

@@ -1,7 +1,9 @@
 """This module defines the primitives that compute: shapes from points, grasps, and orientations of the gripper.
 
-Their docstrings are the policy's prompt, where they appear in this order. Lengths are in metres in the base frame,
-angles are in radians, and quaternions are (w, x, y, z). None of them moves the robot.
+Primitives are the functions that the policy, usually a language model, calls from its code. Their docstrings are its
+prompt, where they appear in this order. It does not pass their `session`, and only chooses their `arm` or `camera`.
+Lengths are in metres in the base frame, angles are in radians, and quaternions are (w, x, y, z). None of them moves the
+robot.
 """
 
 from dataclasses import dataclass, field
@@ -146,7 +148,7 @@ def normals(camera: Camera, points: Points, neighbors: Annotated[int, Between(3,
     return shape_fits.normals(points, neighbors, camera.frame().pose.position)
 
 
-# Open3D sums on several threads, so its last digits do not repeat.
+# Open3D sums on several threads, so its last digits do not repeat. `external` makes a replay use the recorded answer.
 @primitive(external=True)
 def register(
     source: Points, target: Points, tolerance: Annotated[float, Between(1e-4, 1.0, "metres")] = 0.005

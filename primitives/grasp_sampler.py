@@ -5,6 +5,10 @@ close on it at some depth with its fingers and palm clear of the table, of other
 
 Lengths are in metres. Most of the work is in the approach frame, whose z axis is the direction in which the hand comes
 in, so that the smallest z is the nearest to the hand. The tool point is the point between the fingertips.
+
+A pair's `front` is the z at which the object begins at its contacts. Of the gripper's dimensions, `depth` is how far
+the palm lies behind the tool point, `tip_reach` is how far the fingertips reach past it, and `palm_size` is the palm's
+extent across and along the direction in which the fingers close.
 """
 
 import math
@@ -85,7 +89,7 @@ class GraspCandidate:
 def candidate_grasps(
     points: Array, obstacles: Array, support: SupportPlane, approach: Array, gripper: Gripper
 ) -> tuple[list[GraspCandidate], str]:
-    """Return the collision-free grasps, best first, and a message that says why if there is none.
+    """Return the collision-free grasps, best first, and a message that is meant only for when there is none.
 
     Args:
         points: The object's visible surface, as N x 3 points in the base frame.
@@ -124,6 +128,7 @@ class _GraspScene:
         self._gripper = gripper
         self._is_from_side = approach[2] > -FROM_ABOVE_COSINE
         if self._is_from_side:
+            # The hand meets sides that the camera may not see, so the object and its near neighbours are made solid.
             distances = np.linalg.norm(obstacles[:, :2] - points[:, :2].mean(axis=0), axis=1)
             obstacles = obstacles[distances < gripper.palm_size[1]]
             points = _extrude_down(points, points[:, 2].min(), MAX_EXTRUDED_OBJECT_POINTS)
@@ -146,6 +151,7 @@ class _GraspScene:
         back = self.object_points[:, 2].max()
         if self._is_from_side:
             front, back = self._contact_depths(pair)
+            # The fingers need a stretch of surface to squeeze, of at least half their own width.
             if back - front < gripper.finger_width / 2:
                 return _Rejection.ONLY_EDGES
             pair = replace(pair, front=front)

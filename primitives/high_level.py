@@ -1,8 +1,11 @@
 """This module defines the high-level set of primitives, with the names and signatures of the CaP-X framework.
 
-Programs written for CaP-X name an object in words, and get its pose or a grasp of it. A `Locator` finds the object that
-the words describe. The docstrings of the primitives, and of the functions that become primitives here, are the
-policy's prompt.
+Primitives are the functions that the policy, usually a language model, calls from its code. Programs written for CaP-X
+name an object in words, and get its pose or a grasp of it. A `Locator` finds the object that the words describe. The
+docstrings of the primitives, and of the functions that become primitives here, are the policy's prompt.
+
+Positions are in metres in the first arm's base frame, and quaternions are (w, x, y, z). The argument `session` is the
+episode's shared state, which the policy does not pass.
 """
 
 from collections.abc import Callable
@@ -134,6 +137,7 @@ def _approach_and_move(arms: list[Arm], targets: list[Pose], approach_distance: 
     for poses in stages:
         results = Arm.move_together(arms, poses, speed=DEFAULT_SPEED, guard=Guard(), compliance=None)
         peak_forces = [max(peak, result.peak_force) for peak, result in zip(peak_forces, results, strict=True)]
+        # A motion's result is true if it went as asked.
         if not all(results):
             break
     return [replace(result, peak_force=peak) for result, peak in zip(results, peak_forces, strict=True)]

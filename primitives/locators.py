@@ -2,6 +2,9 @@
 
 A locator is a function that does so. `locate_by_sight` matches the words against the colours, shapes and places of the
 detected objects, with no learned model. `locate_by_pointing` asks a vision model to point at the object.
+
+The high-level primitives are the functions by which a model's code gets the pose or a grasp of a named object. The main
+camera is the robot's first. A spill is a patch of flat marks on the table, which is there to be wiped away.
 """
 
 import math
@@ -76,7 +79,12 @@ class Grounder(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class _Match:
-    """This is the detection that fits a description in one camera's picture."""
+    """This is the detection that fits a description in one camera's picture.
+
+    Attributes:
+        hidden_share: The share of its outline that borders on something in front of it, or on the picture's edge.
+        unchecked_words: The description's words that were not understood, and so played no part.
+    """
 
     segmentation: Segmentation
     detection: Detection
@@ -114,7 +122,7 @@ def locate_by_pointing(grounder: Grounder, session: Session, description: str) -
     pixel = grounder.point(segmentation.frame.rgb, description)
     if pixel is None:
         raise InputError(f'the vision model cannot tell where "{description}" is.')
-    # Handles and marks come last, so going backwards prefers a handle to the object that it is a part of.
+    # Handles and a spill come last, so going backwards prefers a handle to the object that it is a part of.
     for detection, _ in reversed(_candidates(session, segmentation, description)):
         if detection.region.pixel_distance(*pixel) <= POINTING_SLACK:
             return _to_located_object(detection, segmentation)
@@ -194,6 +202,7 @@ def _shape_words_for(detection: Detection, segmentation: Segmentation) -> set[st
     outline = "square" if outline_area > SQUARE_FILL * math.prod(box.size[:2]) else "round"
 
     distances_from_axis = np.hypot(*(points - box.centre)[:, :2].T)
+    # It is hollow if all that shows near its vertical axis lies below its centre, as a container's floor does.
     central_heights = points[distances_from_axis < min(box.size[:2]) / 4, 2]
     is_hollow = len(central_heights) > 0 and central_heights.max() < box.centre[2]
     if is_hollow:

@@ -1,8 +1,11 @@
 """This module defines the primitives that move the robot.
 
-Their docstrings are the policy's prompt, where they appear in this order. Positions are in metres in the base frame,
-quaternions are (w, x, y, z), and forces are in newtons. Each motion runs under a `Guard`, which stops it at a force
-limit. A probe is a motion whose guard also has a `touch`: a push at which it stops, as it is meant to.
+Primitives are the functions that the policy, usually a language model, calls from its code. Their docstrings are its
+prompt, where they appear in this order. It does not pass their `session`, and only chooses their `arm` by number.
+
+Positions are in metres in the base frame, quaternions are (w, x, y, z), and forces are in newtons. Each motion runs
+under a `Guard`, which stops it at a force limit. A probe is a motion that is meant to end on contact. Its guard also
+has a `touch`: the force vector with which the hand is pushing when it stops.
 """
 
 from dataclasses import dataclass, field, replace
@@ -94,6 +97,7 @@ def move_until_contact(
     It stays pressing, so back off a little before you probe sideways.
     """
     start = arm.state().pose
+    # The limit is raised by the force that is asked for, so that a firm touch does not count as an overload.
     guard = Guard(MAX_FORCE + force, touch=tuple((direction * force).tolist()))
     path = line(start, start.shifted(direction * distance))
     return arm.follow(path, speed=speed, guard=guard, compliance=compliance)
@@ -153,6 +157,7 @@ def _press_along(
         return arm.report_overload(probe.peak_force, guard)
 
     contact = arm.state().pose
+    # The rest of the path is shifted along the push, by as much as the surface lay beyond the first waypoint.
     surface_offset = forward * float((contact.position - waypoints[0].position) @ forward)
     on_surface = [waypoint.shifted(surface_offset) for waypoint in waypoints[1:]]
     pressing = Compliance(compliance.linear, compliance.angular, press=tuple((forward * press).tolist()))

@@ -1,4 +1,8 @@
-"""This module defines the annotations that check a policy's speeds, forces, compliances and waypoints."""
+"""This module defines the annotations that check a policy's speeds, forces, compliances and waypoints.
+
+The policy is the untrusted code that calls the motion functions. Each annotation converts one of its arguments, or
+raises `MismatchError` with what was expected. A compliance is how far the hand gives way under a force or a torque.
+"""
 
 from typing import Annotated, Any, TypeAlias
 
@@ -13,6 +17,7 @@ MAX_WAYPOINTS = 1000
 
 def _to_compliance(value: Any) -> Compliance:
     """Return the compliance for one linear value, one for each of x, y and z, or those and three angular ones."""
+    # The limits are for x, y and z, and then for turning about each.
     max_linear = MAX_COMPLIANCE[0]
     max_angular = MAX_COMPLIANCE[3]
     expected = f"1 or 3 numbers from 0 to {max_linear:g} m/N, or 6 with the last 3 up to {max_angular:g} rad per N·m"

@@ -30,7 +30,7 @@ class Motion(Result):
         peak_force: The largest force on the hand, in newtons. It is 0 for an arm that senses no force.
         slipped: Whether the hand lost what it held.
         message: Why the motion did not go as asked, in plain words. It is empty if it did.
-        reason: The same as one fixed word, or None if the motion went as asked.
+        reason: Why it did not, as one fixed word for programs to read. It is None if the motion went as asked.
     """
 
     status: Status
@@ -42,7 +42,7 @@ class Motion(Result):
     reason: MotionReason | None = field(default=None, repr=False)
 
     def __bool__(self) -> bool:
-        """Return whether the motion went as asked, so that `if move_to(...)` means what it seems to."""
+        """Return whether the motion went as asked and lost nothing, so that `if move_to(...)` can test for that."""
         return self.status in ("reached", "contact") and self.reason is None and not self.slipped
 
 

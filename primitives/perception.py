@@ -1,7 +1,11 @@
 """This module defines the primitives that see. They use pixels, depth and the joint encoders, and nothing else.
 
-Their docstrings are the policy's prompt, where they appear in this order. Points are in metres in the base frame.
-Pixels that come from the policy or go to it are in its `PixelConvention`.
+Primitives are the functions that the policy, usually a language model, calls from its code. Their docstrings are its
+prompt, where they appear in this order. It does not pass their `session`, and only chooses their `camera` by name. A
+turn is one run of its code, and `session.notify` adds a line to the text that it gets back.
+
+Points are in metres in the base frame. Pixels that come from the policy or go to it are in its `PixelConvention`, which
+may put v before u, and may run from 0 to 1000 across the image.
 """
 
 from dataclasses import dataclass, field
@@ -26,7 +30,7 @@ from capgym.robots.pose import Array
 
 MAX_SHOWN_PICTURES = 8
 MAX_SHOWN_PIXELS = 2048 * 2048
-"""A turn may show that many pictures, with this many pixels in all. The docstring of `show` tells the policy both."""
+"""A turn's shown pictures may have this many pixels in all. The docstring of `show` repeats both of these limits."""
 MAX_CAMERAS = 16
 MAX_LISTED_OBJECTS = 10
 MIN_PROJECTED_DEPTH = 1e-3

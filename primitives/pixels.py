@@ -1,7 +1,8 @@
 """This module converts between an image's pixels and the convention in which a policy writes them.
 
-A pixel is (u, v): its column from the left and its row from the top, with whole numbers at the pixels' centres. Models
-are trained on other conventions too, which put v first, or run from 0 to 1000 between the image's edges.
+A pixel is (u, v): its column from the left and its row from the top, with whole numbers at the pixels' centres. The
+policy is the model that writes the robot's code. Models are trained on other conventions too, which put v first, or run
+from 0 to 1000 between the image's edges.
 """
 
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ class PixelConvention:
         if self.scaled:
             _check_on_image("u", u, SCALED_RANGE, slack=0.0)
             _check_on_image("v", v, SCALED_RANGE, slack=0.0)
+            # A scaled value counts from the image's edge, which is half a pixel before the centre of pixel 0.
             u = u * image.width / SCALED_RANGE - 0.5
             v = v * image.height / SCALED_RANGE - 0.5
         else:

@@ -1,7 +1,8 @@
 """This module names the reasons for which a call of a primitive does not go as asked.
 
-A policy reads a message in plain words. The record keeps one of these fixed words too, so that no program has to read
-a fact back out of a message.
+A primitive is a robot function, such as `move_to`, that the policy calls from its code. The policy, usually a language
+model, reads a message in plain words. The episode's record keeps one of these fixed words too, so that no program has
+to read a fact back out of a message.
 """
 
 from typing import Literal, TypeAlias

@@ -44,7 +44,8 @@ def register(source: Array, target: Array, tolerance: float) -> tuple[Array, flo
             )
             transform = fit.transformation
         fits.append(fit)
-    # The score is rounded so that, of a symmetric object's equal fits, the first is taken, which turns it least.
+    # A fit scores by the share of points that match, and by how closely they do. The score is rounded so that a
+    # symmetric object's equal fits tie. The first of them is then taken, and the first starts have no turn.
     best = max(fits, key=lambda fit: round(fit.fitness * (1 - fit.inlier_rmse / tolerance), 2))
     return np.array(best.transformation), float(best.fitness), float(best.inlier_rmse)
 

@@ -1,4 +1,7 @@
-"""This module makes the results of primitives print short and rounded, because a language model reads them."""
+"""This module makes the results of primitives print short and rounded, because a language model reads them.
+
+A primitive is a robot function, such as `move_to`, that the model calls from its code.
+"""
 
 from dataclasses import dataclass, fields
 
@@ -8,7 +11,7 @@ KEPT_DECIMALS = 5
 """A result keeps its numbers to a hundredth of a millimetre, so that one taken out of it still prints short."""
 SHOWN_DECIMALS = 3
 MAX_SHOWN_ITEMS = 16
-"""An array or a list with more items than this is shown only by its size, and is not rounded."""
+"""An array or a list with more items than this is shown only by its size. Such an array is not rounded either."""
 MAX_SHOWN_LENGTH = 80
 """The text of any other value is cut after this many characters."""
 

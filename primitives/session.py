@@ -1,4 +1,8 @@
-"""This module defines `Session`, the state that the primitives share through one episode."""
+"""This module defines `Session`, the state that the primitives share through one episode.
+
+Primitives are the functions that the policy, usually a language model, calls from its code to see and to move. A turn
+is one run of that code. The rig describes the robot's arms and cameras, and its main camera is the first.
+"""
 
 from typing import Protocol
 
@@ -38,7 +42,7 @@ class Session:
         pixels: The convention in which the policy writes pixels.
         segmenter: The model that `segment` uses, or None if it goes by depth and colour alone.
         finished: Whether the policy has called `done`.
-        reason: Why the running call has found nothing or has raised, for the episode's record.
+        reason: A primitive sets this to say, for the episode's record, why the running call has found nothing.
         shown: The RGB pictures that the policy has asked to be shown in this turn.
     """
 

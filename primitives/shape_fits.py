@@ -1,6 +1,6 @@
 """This module fits boxes, planes, circles and surface normals to points, which are N x 3 arrays in metres.
 
-A level box is one that is turned only about z, so that its top is horizontal.
+A level box is one that is turned only about z, so that its top is horizontal. A footprint is the points' x and y.
 """
 
 import math
@@ -56,7 +56,7 @@ def tool_frame(direction: Array) -> Pose:
 def footprint_yaw(points: Array) -> float:
     """Return the yaw, within ±π/4, of the rectangle whose edges lie closest to the points' outline from above.
 
-    The smallest area is no guide: two visible sides make an L, which a diagonal rectangle covers as tightly.
+    The rectangle of least area would not do. Two visible sides make an L, which a diagonal rectangle covers as tightly.
     """
     footprint = (points[:, :2] - points[0, :2]).astype(np.float32)
     side_points = footprint[points[:, 2] < points[:, 2].max() - TOP_BAND]
@@ -169,6 +169,7 @@ def fit_circle(points: Array) -> tuple[Array, Array, float, float]:
     if np.ptp(in_plane[:, 1]) <= 1e-6 * max(np.ptp(in_plane[:, 0]), 1e-3):
         raise InputError("points lie on one line, so no circle is defined.")
     ones = np.ones((len(in_plane), 1))
+    # A circle's points satisfy |p|² = 2 p·centre + constant, which is linear in the centre.
     centre = np.linalg.lstsq(np.hstack([2 * in_plane, ones]), (in_plane**2).sum(axis=1))[0][:2]
     for _ in range(CIRCLE_REFINEMENTS):
         distances = np.maximum(np.linalg.norm(in_plane - centre, axis=1), 1e-12)

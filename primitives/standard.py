@@ -1,4 +1,8 @@
-"""This module lists the standard, low-level set of primitives, in the order in which the policy's prompt shows them."""
+"""This module lists the standard, low-level set of primitives, in the order in which the policy's prompt shows them.
+
+Primitives are the functions that the policy, usually a language model, calls from its code to see and to move. A rig is
+the robot's arms, cameras and workspace.
+"""
 
 from typing import Any
 

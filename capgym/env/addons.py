@@ -1,4 +1,8 @@
-"""This module defines an env's add-ons: the models that perceive for the policy, and a library of skills."""
+"""This module defines an env's add-ons: the models that perceive for the policy, and a library of skills.
+
+The policy is whatever writes the code that drives the robot, usually a language model. Its code calls primitives, which
+are the functions that see and move. They come in sets, of which the option `level` chooses one.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -18,7 +22,7 @@ class Describer(Protocol):
         """Say in words what has changed from one RGB picture to the next, given the task's instruction."""
 
     def settings(self) -> dict[str, object]:
-        """Return the settings that the record is to keep. They must hold no secret."""
+        """Return the settings that the episode's record is to keep. They must hold no secret."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Addons:
     Attributes:
         grounder: A model that points at an object from its description, for the high-level primitives.
         segmenter: A model that outlines what is pointed at, for the primitive `segment`.
-        describer: A model that says what a turn has changed, for the option `changes`.
+        describer: A model that says what each piece of the policy's code has changed, for the option `changes`.
         skills: A library of Python functions that the policy's code may call.
     """
 

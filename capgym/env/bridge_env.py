@@ -1,4 +1,8 @@
-"""This module defines the env of a robot that is reached over the network bridge, such as a real arm."""
+"""This module defines the env of a robot that is reached over the network bridge, such as a real arm.
+
+The bridge is a server that runs beside the robot and carries out this process's commands. The operator is the person
+who watches over the robot, and who can stop it.
+"""
 
 import os
 from collections.abc import Sequence
@@ -18,7 +22,8 @@ SIMULATION_OPTIONS = ("arm", "image_size", "depth_noise", "privileged", "rendere
 class BridgeEnv(TurnEnv):
     """This is the env that `capgym.connect` makes. It has sole control of the robot until it is closed.
 
-    `reset` moves nothing, and nothing judges the episode: that is for the robot's operator.
+    `reset` moves nothing, and the env does not judge the episode: that is for the robot's operator. The argument `keys`
+    is this client's key folder, if the bridge uses keys. `aids` holds any models and skills that help the policy.
 
     Attributes:
         instruction: What the policy is told to do.
@@ -73,6 +78,7 @@ class BridgeEnv(TurnEnv):
 
     def _begin(self, seed: int) -> EpisodeStart:
         self.remote.check()
+        # A trial is one attempt at the task. A server that simulates its robot judges each one, in its own log.
         self.remote.begin_trial()
         self.remote.time = 0.0
         self.remote.time_limit = self.options.sim_seconds

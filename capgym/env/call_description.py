@@ -1,4 +1,9 @@
-"""This module describes a call of a primitive, from the frames that crossed between the sandbox and the host."""
+"""This module describes a call of a primitive, from the frames that crossed between the sandbox and the host.
+
+Policy code runs in a sandbox process. A primitive is a robot function that it calls, such as `move_to`, and that runs
+in this process, the host. A frame is one encoded message between the two. A primitive's result is decoded from it as a
+`Record`, whose `_kind` is the name of the result's class.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +18,7 @@ MAX_TEXT_LENGTH = 600
 
 @dataclass(frozen=True)
 class CallDescription:
-    """This is what the record and the trace say about one call.
+    """This describes one call, for the episode's record and for the trace (the list of calls that a policy is shown).
 
     Attributes:
         arguments: The arguments as short text.
@@ -36,6 +41,7 @@ def describe_call(request: bytes, reply: bytes) -> CallDescription:
     arguments = _arguments_text(request)[:MAX_TEXT_LENGTH]
     answer, unpacker = messages.decode_from_host(reply)
     if isinstance(answer, messages.Raised):
+        # Policy code gets every such error as a ValueError.
         return CallDescription(arguments, f"ValueError: {answer.message}"[:MAX_TEXT_LENGTH], "raised")
     assert isinstance(answer, messages.Returned)
     value = unpacker.unpack(answer.value)

@@ -1,9 +1,12 @@
 """This module keeps an episode's calls of primitives, within a fixed size.
 
-A call crosses from the sandbox to the host as one frame of bytes, and its reply goes back as another. A frame may carry
-megabytes, and a turn may make thousands of calls. So the log keeps every frame only while it has room. After that it
-keeps just the essential ones, which a replay cannot make again: the request of a call that acted on the robot, and the
-reply of an external primitive, such as one that asks a model.
+A primitive is a robot function, such as `move_to`, that the policy's code calls from its sandbox. A turn is one run of
+such code. A call crosses to this process as one frame of bytes, and its reply goes back as another. A frame may carry
+megabytes, and a turn may make thousands of calls. So the log keeps every frame only while it has room.
+
+After that it keeps just the essential frames, which a replay of the episode needs. They are the request of any call
+that may have changed something, and the reply of an external primitive: one whose answer may not repeat, such as one
+that asks a model.
 """
 
 from dataclasses import dataclass, replace
@@ -18,7 +21,7 @@ MAX_ESSENTIAL_BYTES = 24 << 20
 MAX_OPTIONAL_BYTES = 16 << 20
 """The other frames are only for people to read, and are kept until they take this much, when compressed."""
 MAX_OPTIONAL_TEXT = 4 << 20
-"""Calls that a replay does not need are described in text until that has this many characters."""
+"""Calls that a replay does not need are described until their descriptions add up to this many characters."""
 GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
 """This value of `wbits` tells zlib to expect a gzip header."""
 
@@ -38,7 +41,7 @@ class Exchange:
         is_essential: Whether a replay needs one of the two frames.
         status: A motion's status, or else "ok", "empty" or "raised".
         reason: A fixed word for why the call did not go as asked, if one is known.
-        summary: How a motion or a grip went, in a few words for the trace. It is None for other calls.
+        summary: How a motion or a grip went, in a few words for the policy. It is None for other calls.
     """
 
     name: str
@@ -69,7 +72,7 @@ class Exchange:
         return _unpacked(self.packed_reply)
 
     def essentials(self) -> "Exchange":
-        """Return this call with no more than a replay needs."""
+        """Return this call as it is if a replay needs it, and otherwise without its frames, arguments and result."""
         if self.is_essential:
             return self
         return replace(self, arguments="", result="", packed_request=b"", packed_reply=b"")

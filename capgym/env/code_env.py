@@ -1,4 +1,8 @@
-"""This module defines the env of a task that is simulated in MuJoCo."""
+"""This module defines the env of a task that is simulated in MuJoCo.
+
+The policy, usually a language model, acts by writing Python, and each step runs one piece of its code: a turn. The code
+calls primitives, which are the functions that see and move. A rig is a robot's arms, cameras and workspace.
+"""
 
 import copy
 import hashlib
@@ -30,6 +34,8 @@ UNSTABLE = "PhysicsLimit"
 class CodeEnv(TurnEnv):
     """This is the env that `capgym.make` makes. Each `reset` builds the task's scene anew from the seed.
 
+    The argument `primitives` adds the user's own, and `aids` holds any models and skills that help the policy.
+
     Attributes:
         task: The task, with its id and where it came from.
         renderer: The renderer in use, which the option may have left to be chosen.
@@ -57,7 +63,7 @@ class CodeEnv(TurnEnv):
 
     @property
     def world(self) -> World:
-        """Return the simulation. It is privileged: for the harness, the expert and the critic, and never a policy."""
+        """Return the simulation. It holds the true state, so it must never be handed to a policy."""
         if self._world is None:
             raise gymnasium.error.ResetNeeded("No episode has begun. Call reset().")
         return self._world
@@ -75,6 +81,7 @@ class CodeEnv(TurnEnv):
         if self._is_over:
             raise gymnasium.error.ResetNeeded("No episode is running, so there is none to fork.")
         fork = CodeEnv(self.task, self.options, self.own_primitives, self.render_mode, self.addons)
+        # The fork was given the loaded primitives, so that their files do not run again. A record still names those.
         fork.primitive_sources = self.primitive_sources
         # Nobody sees the pictures of the repeated turns, so none are drawn.
         fork._observed_cameras = ()
@@ -95,6 +102,7 @@ class CodeEnv(TurnEnv):
             if follow:
                 follow(fork, text)
             _, made_same_calls = fork.repeat_turn(past_turn)
+            # Code that met a time limit may stop at another call this time. The states are compared below in any case.
             if not (made_same_calls or past_turn.timed_out):
                 raise ForkError(
                     f"The episode cannot be forked: turn {fork.turn}'s code does not repeat. Does it read a clock?"
@@ -140,7 +148,7 @@ class CodeEnv(TurnEnv):
         return None
 
     def _note_instability(self, error: PhysicsError) -> None:
-        """Fail the episode. If the scene came apart before the policy had done anything, that is a fault instead."""
+        """Fail the episode. If the policy had not yet acted, it is not to blame, and the error is raised instead."""
         if not self._running_episode().dispatcher.has_acted:
             raise error
         self._instability = Ending(UNSTABLE, f"{UNSTABLE}: the episode is lost. {error}")
@@ -152,13 +160,16 @@ class CodeEnv(TurnEnv):
     def _end_episode(self) -> None:
         super()._end_episode()
         if self._world:
-            # The watchers hold the simulation in a cycle, which would keep it in memory until the next collection.
+            # The physics' callbacks form a reference cycle, which would keep it in memory until the next collection.
             self._world.physics.clear_watchers()
         self._world = None
 
 
 def rig_with(rig: Rig, arm: str) -> Rig:
-    """Return a task's rig as the option `arm` changes it."""
+    """Return a task's rig as the option `arm` changes it.
+
+    The word "task" keeps the rig, and a robot file (.toml) is applied to it. Anything else names an arm to swap in.
+    """
     if arm == "task":
         return rig
     if arm.lower().endswith(".toml"):

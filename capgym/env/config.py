@@ -18,8 +18,8 @@ class EnvConfig:
     """This is everything about an env except its task or its robot.
 
     Attributes:
-        options: The env's options, with any tier's preset already applied.
-        primitives: The user's own primitives, or the files that define them.
+        options: The env's options, with any tier (a named preset of options) already applied.
+        primitives: The user's own functions for the policy's code to call, or the files that define them.
         addons: The models and the library of skills that help the policy.
     """
 

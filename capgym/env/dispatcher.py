@@ -1,4 +1,9 @@
-"""This module answers the calls of primitives that come out of the sandbox, by running them on the host."""
+"""This module answers the calls of primitives that come out of the sandbox, by running them on the host.
+
+The policy's code runs in a sandbox process, one turn at a time. A primitive is a robot function that it calls, such as
+`move_to`, and the host is this process. A call and its reply each travel as one frame of bytes. An external primitive
+is one whose answer may not repeat, such as one that asks a model, so a replay uses the recorded answer.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -14,7 +19,7 @@ from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
 
 MAX_STATEFUL_REQUEST_BYTES = 1024
-"""A user's primitive may keep state of its own, so a replay is given all its calls up to this size."""
+"""A user's primitive may keep state, so every call of one is kept for a replay if it has at most this many bytes."""
 
 
 class _Reply(NamedTuple):
@@ -85,7 +90,7 @@ class Dispatcher:
         return _Reply(call.reply, call.reason)
 
     def _invoke(self, primitive: Primitive[..., Any], args: list[Any], kwargs: dict[str, Any]) -> _Reply:
-        """Run a primitive. A mistake of the policy's becomes a reply, and any other exception is a fault."""
+        """Run a primitive. A mistake of the policy's becomes a reply, and any other exception leaves this method."""
         self._session.reason = None
         try:
             result = primitive.invoke(self._session, args, kwargs)
@@ -93,6 +98,7 @@ class Dispatcher:
             if _is_policy_mistake(primitive, error):
                 reason = error.reason if isinstance(error, CallError) else None
                 return _Reply(messages.encode(messages.Raised(f"{primitive.name}: {error}")), reason)
+            # Our own errors, such as unstable physics, keep their types, since callers tell them apart.
             if isinstance(error, CapgymError):
                 raise
             raise FaultError(f"The primitive {primitive.name} failed: {with_place(error)}") from error
@@ -108,6 +114,7 @@ class Dispatcher:
         if took_time and primitive.name != "wait":
             self.has_acted = True
         may_keep_state = not is_built_in(primitive) and len(request) <= MAX_STATEFUL_REQUEST_BYTES
+        # A replay must make each call that may have changed something. `finished` is set by the primitive `done`.
         exchange = self.log.add(
             primitive.name,
             request,
@@ -123,6 +130,7 @@ class Dispatcher:
 def _is_policy_mistake(primitive: Primitive[..., Any], error: Exception) -> bool:
     """Return whether an exception from a primitive is for the policy's code to handle."""
     if isinstance(error, ModelSetupError):
+        # This is an InputError too, but only the user can mend a model's settings.
         return False
     if is_built_in(primitive):
         # Ours raise InputError on purpose, so a bare ValueError from one is our own fault.

@@ -1,4 +1,7 @@
-"""This module lets a recorder follow what happens inside a turn, while the turn is still running."""
+"""This module lets a recorder follow what happens inside a turn, while the turn is still running.
+
+A turn is one run of the policy's code. A primitive is a robot function that the code calls, such as `move_to`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""This module defines the options of an env, with the default and the range of each."""
+"""This module defines the options of an env, with the default and the range of each.
+
+The policy, usually a language model, acts by writing Python, and a turn is one run of its code. The code runs in a
+sandbox and calls primitives, which are the functions that see and move. A tier is a named preset of options.
+"""
 
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, get_args
@@ -21,10 +25,10 @@ class Options:
     """These are the options of an env. `capgym.make` takes each as a keyword, and the command line as `--set`.
 
     Attributes:
-        arm: The arm of a one-armed task: a built-in arm's name, "FILE:BODY", "FILE:SITE" or a robot file. The word
-            "task" keeps the task's own.
-        level: Which primitives the policy has: the "low"-level set, CaP-X's "high"-level set, or the "brief" set for
-            tiny models.
+        arm: The arm of a one-armed task: a built-in arm's name, a robot file (.toml), or "FILE:BODY" or "FILE:SITE" for
+            an MJCF or URDF file and the hand in it. The word "task" keeps the task's own.
+        level: Which primitives the policy has: the "low"-level set, the "high"-level set of the CaP-X framework, which
+            takes objects' names, or the "brief" set for tiny models.
         turns: The most turns in an episode.
         sim_seconds: The most seconds of robot time in an episode.
         images: Whether each observation has a picture from every camera.
@@ -41,7 +45,7 @@ class Options:
         cpu_seconds: The CPU time that the policy's code may use in a turn.
         memory_bytes: The memory that the policy's code may hold.
         source_bytes: The size of the code that a turn may have.
-        output_bytes: The size of the text that is kept from a turn, which is its head and its tail.
+        output_bytes: The size of the text that is kept from a turn. A longer text loses its middle.
         calls: The most calls of primitives in a turn.
         unconfined: Whether the policy's code runs as a plain subprocess, with the user's own rights.
     """

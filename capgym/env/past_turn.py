@@ -1,4 +1,7 @@
-"""This module defines what is kept of a played turn, so that a fork or a resumed episode can come to the same state."""
+"""This module defines what is kept of a played turn, so that a fork or a resumed episode can come to the same state.
+
+A turn is one run of the policy's code, and a fork is an independent copy of a running episode.
+"""
 
 from dataclasses import dataclass
 
@@ -11,10 +14,10 @@ class PastTurn:
 
     Attributes:
         code: The turn's code, or None if the turn was itself replayed from recorded calls.
-        calls: Its calls of primitives.
+        calls: Its calls of primitives, which are the robot functions such as `move_to`.
         text: What the policy was told after the turn.
         error: The name of the exception or limit that ended the code, if one did.
-        timed_out: Whether a limit on real time cut it short, at a point that depends on the machine's speed.
+        timed_out: Whether a limit on CPU time or sleep cut it short, at a point that depends on the machine's speed.
     """
 
     code: str | None

@@ -1,4 +1,9 @@
-"""This module defines the primitives that read the simulator's true state, for the option `privileged` alone."""
+"""This module defines the primitives that read the simulator's true state, for the option `privileged` alone.
+
+A primitive is a function that the policy's code may call. With this option, the low-level set of them gains
+`true_objects`, and the high-level set, which takes objects by name, looks them up in the true state. A thing is one of
+the task's objects. A spill is a patch of flat marks on the table, which is there to be wiped away.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,6 +28,7 @@ MAX_SAMPLES_PER_SIDE = 40
 BOX_TOLERANCE = 1e-4
 """A point belongs to an object if it lies within this many metres of the object's bounding box."""
 _OUTLINE_BY_SHAPE = {"box": "square", "cylinder": "round", "sphere": "dome"}
+"""This gives the outline that `shape_words` takes for each kind of shape."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +73,7 @@ def true_locator(read_state: Callable[[], PrivilegedState]) -> Locator:
         all_points = np.concatenate([np.empty((0, 3)), *surfaces])
         in_box_frame = pose.inverse().apply(all_points)
         is_on_object = (abs(in_box_frame) < described.size / 2 + BOX_TOLERANCE).all(axis=1)
+        # The table is exactly level, and has no depth noise.
         table = SupportPlane(floats((0, 0, 1)), session.robot.rig.workspace.table or 0.0, 0.0)
         return LocatedObject(pose, described.size, all_points[is_on_object], all_points, table)
 
@@ -79,6 +86,7 @@ def _named_object(session: Session, state: PrivilegedState, description: str) ->
     words = words_of(description)
     if HANDLE not in words:
         # A cabinet's drawer and that drawer's handle are both parts, and the handle's name has all the drawer's words.
+        # So the parts of such a drawer are left out unless a handle is asked for.
         prefixes = tuple(f"{name}'s " for name, thing in state.things.items() if state.is_fixture_joint(thing))
         nameables = [nameable for nameable in nameables if not nameable.described.label.startswith(prefixes)]
     exact_matches = [nameable for nameable in nameables if words_of(nameable.described.label) == words]
@@ -132,6 +140,7 @@ def _shape_points(shape: Shape, body_pose: Pose) -> Array:
         spacings.append(2 * half_side / (count - 1))
     grid = np.meshgrid(*axes)
     is_inside = shape.contains(*grid, margin=1e-6)
+    # This margin is just under one step of the grid, so that the second layer counts as deep.
     is_deep_inside = shape.contains(*grid, margin=-max(spacings) * 0.9)
     shell = np.stack(grid, axis=-1)[is_inside & ~is_deep_inside]
     return (body_pose @ Pose.of(shape.position, shape.quaternion)).apply(shell)

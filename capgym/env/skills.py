@@ -1,6 +1,8 @@
 """This module reads a library of skills, which is a Python file of functions that the policy's code may call.
 
-The host only parses the file, to check it and to describe it in the prompt. It runs in the sandbox alone.
+Skills are built from primitives, which are the env's own functions for seeing and moving. This process only parses the
+file, to check it and to describe it in the policy's prompt. The file is run only in the sandbox that runs the policy's
+code.
 """
 
 import ast
@@ -19,6 +21,7 @@ from capgym.errors import InputError
 from capgym.source_files import normalize_newlines, read_text
 
 FORMAT = 1
+"""This is the only version of the file's format that can be read."""
 MAX_BYTES = 256 << 10
 MAX_DOCSTRING_LENGTH = 600
 """The prompt shows this many characters of each skill's docstring."""
@@ -33,7 +36,8 @@ class Skills:
     """This is a library of skills, given by its file's name and its source code.
 
     Three kinds of comment say more about it, and each may be left out. "# Format: 1" is the version of the file,
-    "# Level: low" names the primitives that it is written for, and "# From: TASK, TASK" names where a skill came from.
+    "# Level: low" names the set of primitives that it is written for, and "# From: TASK, TASK" names the tasks that a
+    skill came from.
     """
 
     name: str
@@ -61,7 +65,7 @@ class Skills:
         """Return the functions at the top level. Of two with the same name, the later one counts, as in Python."""
         functions = {}
         for statement in self._parse():
-            # A docstring, or a line such as `TRIES += 1`, can do nothing to the robot either.
+            # A docstring, or a line such as `TRIES += 1`, is allowed too. An assignment's value is not checked.
             is_constant = isinstance(statement, ast.Expr | ast.AugAssign) and isinstance(statement.value, ast.Constant)
             if not (is_constant or isinstance(statement, _DEFINITIONS)):
                 raise InputError(
@@ -106,7 +110,7 @@ class Skills:
         return "\n".join(lines)
 
     def settings(self) -> dict[str, object]:
-        """Return what the record keeps. That is the whole source, so that it replays whatever becomes of the file."""
+        """Return what an episode's record keeps. It has the whole source, so that a replay does not need the file."""
         digest = hashlib.sha256(self.source.encode(errors="replace")).hexdigest()
         return {"name": self.name, "sha256": digest, "tasks": self.tasks, "source": self.source}
 

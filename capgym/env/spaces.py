@@ -83,6 +83,7 @@ class _SharedTexts(Sequence[str]):
         return row[1 : 1 + length].tobytes().decode(_ENCODING, "surrogatepass")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> tuple[str, ...]:
+        """Return the texts as they are now, since a copy must not follow later writes."""
         return tuple(self)
 
 

@@ -1,4 +1,8 @@
-"""This module gathers the primitives that one env offers its policy: our own, and those that the user adds."""
+"""This module gathers the primitives that one env offers its policy: our own, and those that the user adds.
+
+A primitive is a function that the policy's code may call to see or to move. The code runs in a sandbox, and the
+primitive runs outside it. A rig is the robot's arms, cameras and workspace.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,7 +47,8 @@ def built_in_sections(rig: Rig, options: Options, addons: Addons) -> Sections:
     if options.level == "brief":
         return brief_primitives(rig)
     if addons.grounder:
-        # The grounder's answers may not repeat, so the primitives that ask it are external.
+        # A grounder is a model that points at objects, and comes only with the level "high". Its answers may not
+        # repeat, so the primitives that ask it are marked as external, and a replay uses their recorded answers.
         return high_level_primitives(rig, partial(locate_by_pointing, addons.grounder), external=True)
     if options.level == "high":
         return high_level_primitives(rig, locate_by_sight)

@@ -1,7 +1,11 @@
 """This module defines what a simulated env and a real robot's env share: each step runs one turn of policy code.
 
-The code runs in a sandbox. Each primitive that it calls comes back to this process, where a dispatcher runs it on the
-robot. After the code has ended, the scene settles and is judged, and any feedback is added to what the code printed.
+The policy is whatever writes the code, usually a language model. The code runs in a sandbox. Each call of a primitive
+(a robot function, such as `move_to`) comes back to this process, where a dispatcher runs it on the robot. After the
+code has ended, the scene settles and is judged, and any feedback is added to what the code printed.
+
+An external primitive is one whose answer may not repeat, such as one that asks a model. A fault is an exception that is
+not the policy's doing. It is raised out of the step, and the episode cannot go on.
 """
 
 from abc import ABC, abstractmethod
@@ -46,6 +50,7 @@ MAX_INSTRUCTION = 4096
 RECORD_FULL = Ending(
     "RecordLimit", f"RecordLimit: the episode's motions and outside answers fill {MAX_ESSENTIAL_BYTES >> 20} MiB."
 )
+"""This ends an episode once the calls that a replay needs have filled the room for them in its record."""
 _QUIET_END = Ending(None)
 """This ends a turn's code with no error, as `done()` does."""
 
@@ -59,7 +64,13 @@ class EpisodeStart(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """This says how the task stands. Success is None on a real robot, where nothing but the operator judges."""
+    """This says how the task stands. Both kinds of success are None on a real robot, where only a person judges.
+
+    Attributes:
+        success: Whether the task is done, by its own rule. Some rules count the first moment at which the goal held.
+        progress: How much of the task is done, from 0 to 1.
+        success_at_rest: Whether the goal holds now, with the scene at rest.
+    """
 
     success: bool | None
     progress: float
@@ -86,7 +97,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         hooks: The functions that are called while a turn runs.
         turn: How many turns have been played in this episode.
         last_calls: The latest turn's calls of primitives.
-        last_timed_out: Whether a limit on real time cut the latest turn short.
+        last_timed_out: Whether a limit on CPU time or sleep cut the latest turn short.
         past_turns: This episode's turns, as `repeat_turn` takes them.
     """
 
@@ -157,7 +168,10 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         return ending
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, Info]:
-        """Begin an episode with a new sandbox, and return the instruction with the first pictures."""
+        """Begin an episode with a new sandbox, and return the instruction with the first pictures.
+
+        Gymnasium's `options` are ignored, since the env's own are fixed when it is made.
+        """
         if seed is not None:
             if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
                 raise InputError(f"A seed must be a whole number, 0 or more; got {seed!r}.")
@@ -186,7 +200,10 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         return self.replay_step(action, recorded=())
 
     def replay_step(self, code: str | None, recorded: Sequence[Exchange]) -> Step:
-        """Step, with external primitives answered from the `recorded` calls. With no code, those calls are made."""
+        """Run a turn in which external primitives are answered from the `recorded` calls.
+
+        If `code` is None, the recorded calls are made directly, and no model is asked what has changed.
+        """
         self._begin_turn(recorded)
         if code is None:
             self._make_calls(recorded)
@@ -216,6 +233,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
                 call, _ = messages.decode_from_sandbox(request)
                 if not (remaining and isinstance(call, messages.Call) and call.name == remaining[0].name):
                     return b"", _QUIET_END
+                # A recorded request may be missing, but only if its call changed nothing.
                 request = remaining[0].request or request
             remaining.popleft()
             return self._respond(request, write_line)
@@ -240,7 +258,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         return robot.picture(robot.rig.camera_names[0]).copy()
 
     def close(self) -> None:
-        """End the present episode and its sandbox. The env can still be reset afterwards."""
+        """End the present episode and its sandbox. A simulated env can still be reset afterwards."""
         self._end_episode()
 
     def __enter__(self) -> Self:
@@ -310,6 +328,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
             reply = episode.dispatcher.answer(request, write_line)
         except PhysicsError as error:
             self._note_instability(error)
+            # No reply is needed, since `cut_short` now ends the code.
             reply = b""
         if episode.session.finished:
             return reply, _QUIET_END
@@ -353,7 +372,10 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         return self.turn >= self.options.turns or self.cut_short is not None
 
     def _observe(self, text: str, error: str | None) -> tuple[Observation, Info]:
-        """Return what the policy may see, and the info, which is only for the harness."""
+        """Return the observation and the info, whose verdict on the task must be kept from the policy.
+
+        The info's "shown" holds the pictures that the code has passed to the primitive `show` in this turn.
+        """
         episode = self._running_episode()
         shown = episode.session.shown
         episode.session.shown = []

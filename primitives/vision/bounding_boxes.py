@@ -1,8 +1,11 @@
 """This module fits a level box to an object's visible points, and then extends it over what the camera cannot see.
 
-What is hidden is inferred from how things stand: an object reaches down to the table or to the object beneath it, and
-one whose top is covered is as deep as it is wide. Neither is assumed where the camera sees through that space. Lengths
-are in metres.
+A level box is turned only about z. What is hidden is inferred from how things stand: an object reaches down to the
+table or to the object beneath it, and one whose top is covered is as deep as it is wide. Neither is assumed where the
+camera sees through that space, which `visibility` calls `EMPTY`.
+
+A region is a set of pixels with their points. Its `spacing` is the width that one pixel covers there, and its `noise`
+is the standard deviation of a point's error. Lengths are in metres.
 """
 
 from dataclasses import dataclass
@@ -31,7 +34,7 @@ MIN_SIDE_SHARE = 0.12
 SIDE_SIGMAS = 7
 """The points of one side scatter over this many standard deviations of the noise."""
 SIDE_QUANTILE = 0.6
-"""A side is placed at this quantile of its points, counted outwards."""
+"""A side is placed at this quantile of its points, which are ordered from the object's inside to its outside."""
 
 # Space is tested for being empty at these numbers of points.
 SAMPLES_BENEATH = 8
@@ -102,6 +105,7 @@ def visible_box(region: ImageRegion, viewpoint: Array) -> BoundingBox:
     low = local.min(axis=0)
     high = local.max(axis=0)
     if is_noisy:
+        # These lie lower than noise could put a point of the top.
         side_points = local[local[:, 2] < top_height - 4 * region.noise]
         low[2] = quantile(local[:, 2], STRAY_SHARE)
         # Noise lies along the rays, so across the view a bound is nearly exact.

@@ -17,9 +17,9 @@ from capgym.primitives.vision.sightings import Sighting, fullest_sighting, match
 from capgym.robots.pose import Array
 
 MIN_MOVE_DISTANCE = 0.01
-"""An object has moved if its centre has by more than this. Less is within the error for one that is seen in part."""
+"""An object has moved if its centre has shifted by more than this. A smaller shift may come from a partial view."""
 MIN_TURN = math.radians(15)
-"""An object has turned if its long side has by more than this."""
+"""An object has turned if the heading of its long side has changed by more than this."""
 OBLONG_RATIO = 1.4
 """A turn can be measured only if the footprint is at least this many times as long as it is wide."""
 RESTING_GAP = 0.012
@@ -54,7 +54,7 @@ class _Evidence:
         remaining: The other remembered sightings, which are still there or are hidden.
         hidden: Those of the remaining ones that the new picture can say nothing about.
         arrived: The new sightings whose place the last picture showed to be empty.
-        unexplained: Those, and any other new sighting that is not of a remaining object.
+        unexplained: The arrived ones, and any other new sighting that is not of a remaining object.
         familiar: The rest of the new sightings, each of which is of a remaining object.
     """
 
@@ -77,7 +77,7 @@ class ChangeTracker:
         self._missing: list[Sighting] = []
 
     def changes(self, segmentation: Segmentation, hands: Sequence[Array]) -> list[Change]:
-        """Return what has changed since the last picture. `hands` are the positions of those that hold something."""
+        """Return what has changed since the last picture. `hands` has the position of each hand that is holding."""
         evidence = self._compare_with(segmentation)
         matches = self._match(evidence)
         vanished = [old for old in evidence.departed if old not in matches]

@@ -17,7 +17,7 @@ HUE_WORDS = (
     (345, "pink"),
     (361, "red"),
 )
-"""Each word applies below its hue, in degrees, and from the one before it."""
+"""Each word names the hues from the number in the entry before it up to its own, in degrees."""
 COLOR_WORDS = frozenset({"black", "white", "gray", "brown", *(word for _, word in HUE_WORDS)})
 
 # Saturation and value are those of HSV, and run from 0 to 1.
@@ -41,7 +41,7 @@ DARK_OFFSET = 8.0
 
 
 def color_word(pixels: Array) -> str:
-    """Return the colour's name for N x 3 RGB pixels, judged by a well-lit one: that at the 80th percentile."""
+    """Return the colour's name for N x 3 RGB pixels, judged by the one at the 80th percentile of brightness."""
     brightness = pixels.sum(axis=1, dtype=np.int32)
     rank = len(pixels) * 4 // 5
     well_lit_pixel = pixels[np.argpartition(brightness, rank)[rank]]

@@ -1,4 +1,4 @@
-"""This module turns any image that a policy wants to see, such as a mask or a depth image, into 8-bit RGB."""
+"""This module turns an image that a model asks to be shown, such as a mask or a depth image, into 8-bit RGB."""
 
 import numpy as np
 
@@ -22,7 +22,8 @@ def to_rgb_bytes(image: Array) -> Array:
 def _scale_to_bytes(image: Array) -> Array:
     """Scale an image to bytes, with black wherever it is not finite.
 
-    Colours keep their scale, be it 0 to 1 or 0 to 255. A single channel is stretched over the whole range.
+    Colours keep their scale, be it 0 to 1 or 0 to 255, and so does an image of one value. Any other single channel is
+    stretched over the whole range.
     """
     with np.errstate(all="ignore"):
         values = image.astype(np.float64)

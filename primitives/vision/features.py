@@ -1,6 +1,7 @@
 """This module finds what a description may name besides whole objects: handles, and marks that lie flat on the table.
 
-Lengths are in metres.
+A description is a few words that ask for something, such as "the pot's handle". The marks are those of a spill that is
+to be wiped away. Lengths are in metres.
 """
 
 import cv2
@@ -27,7 +28,7 @@ TABLE_COLOR_STRIDE = 50
 
 
 def is_handle(detection: Detection, segmentation: Segmentation) -> bool:
-    """Return whether a detection is thin, and attached to the side of an object that is tall or is much shorter."""
+    """Return whether a detection is thin, and attached to the side of an object that is tall or under half as long."""
     points = detection.region.points
     if np.ptp(points[:, 2]) > MAX_HANDLE_THICKNESS:
         return False
@@ -74,6 +75,7 @@ def find_marks(segmentation: Segmentation) -> ImageRegion | None:
     """Return, as one region, the pixels of the table's surface that are not of its colour, or None if there are few."""
     frame = segmentation.frame
     support = segmentation.support
+    # A pixel is flat if it lies in the table's plane, allowing three standard deviations of the noise at 1 m.
     is_flat = abs(frame.distances_along(support.normal) - support.offset) < MIN_HEIGHT + 3 * support.noise
     # An object's foot is as low as the table, so keep clear of all that rises from it.
     is_flat_or_unknown = is_flat | np.isnan(frame.depth)

@@ -2,7 +2,9 @@
 
 Cutting at every change of colour and jump in depth breaks an object into fragments: a label, strips of a side that is
 seen edge on, a carton's seam, the outside of a bowl, or the far end of a top that something lies across. Each rule here
-recognises one of those, and gives it back to the larger region. Lengths are in metres.
+recognises one of those, and gives it back to the larger region. Lengths are in metres. A region's `spacing` is the
+width that one pixel covers there. `visibility` says of a point that it is `EMPTY` if the camera sees past it, and
+`HIDDEN` if something is in front of it.
 """
 
 import numpy as np
@@ -125,6 +127,7 @@ def _shares_rim(larger: BoxedRegion, wall: BoxedRegion) -> bool:
     except InputError:
         # The two tops lie on one line, as the fronts of two boxes do.
         return False
+    # A huge circle would fit any nearly straight edge, so the radius must be less than the rim's extent.
     return bool(error < MAX_RIM_ERROR and radius < np.ptp(outer_rim, axis=0).max())
 
 

@@ -1,4 +1,4 @@
-"""This module cleans up the point clouds that a policy gets: those of learned masks, and those of several cameras."""
+"""This module cleans up point clouds: those from the mask of a learned model, and those from several cameras."""
 
 import cv2
 import numpy as np

@@ -1,7 +1,9 @@
 """This module segments what a pixel or a box points at, by depth and colour, for `segment` when it has no model.
 
-A detected object is preferred. Failing that, it takes a region of the whole picture: connected pixels of one colour
-with no jump in depth, such as a flat mark. Each mask is a boolean image of the frame's size.
+`segment` is the function by which a model's code asks for a mask. A detected object is preferred. Failing that, it
+takes a region of the whole picture: connected pixels of one colour with no jump in depth, such as a flat mark. Each
+mask is a boolean image of the frame's size. A pixel (u, v) is a column and a row, and a window is a box's slices of
+rows and columns.
 """
 
 import cv2
@@ -15,11 +17,11 @@ from capgym.robots.camera import Window
 from capgym.robots.pose import Array
 
 PIXEL_SLACK = 1.5
-"""A pixel means a detected object within this many pixels of it."""
+"""A pixel picks a detected object if it lies within this many pixels of that object."""
 MAJORITY_SHARE = 0.6
-"""This share is "most" of a thing. A box means something only if most of it lies inside."""
+"""This share counts as "most". A box picks a whole object or region only if most of that lies inside the box."""
 MIN_BOX_SHARE = 0.05
-"""A region has to fill more than this share of a box for the box to mean it."""
+"""A region has to fill more than this share of a box for the box to pick it."""
 BACKGROUND_SHARE = 0.3
 """A mask that covers more than this share of the picture is taken for the table or the room."""
 
@@ -41,7 +43,7 @@ def mask_at(segmentation: Segmentation, u: float, v: float) -> Array:
         has_leaked = region.mean() > BACKGROUND_SHARE and has_same_color[region].mean() < 1 - MAJORITY_SHARE
         if not has_leaked:
             return _fill_specks(region)
-    # Colour alone has to do.
+    # The pixel has no depth, or its region has leaked, so only its colour is used.
     _, patch_labels = cv2.connectedComponents(has_same_color.astype(np.uint8))
     mask: Array = patch_labels == patch_labels[row, column]
     return mask

@@ -2,6 +2,9 @@
 
 A printed surface, such as a carton's, stays one region despite its colours. Distances in the scene are often measured
 here in pixel widths, where one is what a pixel covers at that depth.
+
+Wherever a function takes `noise`, that is the standard deviation of the depth at 1 m, in metres. It grows with the
+square of the depth.
 """
 
 from collections.abc import Iterator
@@ -23,7 +26,7 @@ MIN_REGION_PIXELS = 12
 JUMP_PIXEL_WIDTHS = 6.0
 """A step in depth of this many pixel widths is an edge, and not a surface that is seen at a slant."""
 JUMP_SIGMAS = 4.0
-"""That step has to be larger by this many standard deviations of the depth noise."""
+"""With noisy depth, an edge's step has to be larger still, by this many standard deviations of the noise."""
 NEGLIGIBLE_POINT_NOISE = 1e-4
 """A region's points are taken to be exact if their error is no more than this many metres."""
 SMOOTHING_NOISE = 2e-4
@@ -98,7 +101,8 @@ def visibility(frame: Frame, points: Array, nearby: ImageRegion) -> Array:
 
     Returns:
         For each point, `EMPTY` if the camera sees past it, and `HIDDEN` if it is behind something. Otherwise it is
-        `ON_SURFACE`, as it also is where the depth is unknown.
+        `ON_SURFACE`, as it also is where the depth is unknown. A point outside the picture is compared with the nearest
+        pixel of its edge.
     """
     u, v, point_depths = np.moveaxis(frame.project(points), -1, 0)
     height, width = frame.depth.shape
@@ -113,7 +117,7 @@ def visibility(frame: Frame, points: Array, nearby: ImageRegion) -> Array:
 
 
 def find_regions(frame: Frame, mask: Array, noise: float) -> Iterator[ImageRegion]:
-    """Yield the regions that the pixels of `mask` fall into. `noise` is the depth's at 1 m.
+    """Yield the regions that the pixels of `mask` fall into, leaving out any of under `MIN_REGION_PIXELS`.
 
     Each connected blob of the mask is handled in a small window of the picture, which is what keeps this fast.
     """
@@ -199,6 +203,7 @@ def _region_from_mask(frame: Frame, mask: Array, window: Window, noise: float) -
         layers[rows, columns, 1] = 1.0
         blurred = cv2.GaussianBlur(layers, (0, 0), SMOOTHING_PIXELS, borderType=cv2.BORDER_CONSTANT)[rows, columns]
         depths = blurred[:, 0] / blurred[:, 1]
+        # The smoothing is taken to halve the error.
         point_noise /= 2
     u = columns + window[1].start
     v = rows + window[0].start

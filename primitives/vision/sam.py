@@ -1,4 +1,7 @@
-"""This module lets `segment` use the Segment Anything Model, SAM 2.1. Its weights load at first use, once a process."""
+"""This module lets `segment` use the Segment Anything Model, SAM 2.1. Its weights load at first use, once a process.
+
+`segment` is the function by which a model's code asks for the mask of what is at a pixel or in a box.
+"""
 
 import os
 import threading
@@ -56,6 +59,7 @@ class SamSegmenter:
         height, width, _ = rgb.shape
         with _LOCK, torch.inference_mode():
             sam = _load(self.name, self.size)
+            # The half moves each point to its pixel's centre, as measured from the picture's edge.
             resized_corners = (corners + 0.5) * self.size / (width, height)
             prompt = torch.tensor(resized_corners, dtype=torch.float32).to(sam.device)
             embeddings = sam.embed(rgb)

@@ -24,16 +24,16 @@ from capgym.robots.pose import Array
 from capgym.robots.rig import Workspace
 
 MIN_HEIGHT = 0.003
-"""A pixel may be an object's if it rises this far above the table, and `HEIGHT_SIGMAS` of the noise more."""
+"""A pixel may be an object's if it is higher above the table than this plus `HEIGHT_SIGMAS` deviations of noise."""
 HEIGHT_SIGMAS = 2.5
 MIN_SIZE = 0.008
 """An object's visible part must span this much in two directions."""
 OFF_TABLE_HEIGHT = 0.015
 """Only what is at least this far above the table may be taken to move with the robot."""
 NEAR_ROBOT_DISTANCE = 0.02
-"""A raised object is in the hand within this distance of the point between the fingertips."""
+"""A raised object is in the hand if its box comes this near to the point between the fingertips."""
 CLINGING_SHARE = 0.9
-"""A raised object clings to the arm if more than this share of its points are within that distance of the links."""
+"""A raised object clings to the arm if more than this share of its points are within `NEAR_ROBOT_DISTANCE` of it."""
 CLINGING_SAMPLES = 30
 POINTING_SLACK = 4.0
 """Whoever points at an object may miss it by this many pixels."""
@@ -143,6 +143,7 @@ def _mask_above_table(frame: Frame, support: SupportPlane) -> Array:
     heights = frame.distances_along(support.normal)
     if support.noise > NEGLIGIBLE_NOISE:
         camera_height = abs(frame.pose.position[2] - support.offset)
+        # A depth is off by noise * depth², and camera_height / depth of that error is in the height.
         heights -= HEIGHT_SIGMAS * support.noise * frame.depth * camera_height
     return heights > support.offset + MIN_HEIGHT
 
@@ -168,6 +169,7 @@ def _moves_with_robot(
     points = subsample(boxed.region.points, CLINGING_SAMPLES)
     is_on_robot = np.zeros(len(points), bool)
     for shape, position, rotation in robot_solids:
+        # For speed, only the shapes that are near the object are tested.
         if math.dist(position, centre) < math.hypot(*shape.bounds) + 3 * NEAR_ROBOT_DISTANCE:
             x, y, z = ((points - position) @ rotation).T
             is_on_robot |= shape.contains(x, y, z, margin=NEAR_ROBOT_DISTANCE)

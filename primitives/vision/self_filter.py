@@ -13,7 +13,7 @@ Solid: TypeAlias = tuple[Shape, Array, Array]
 """A solid is one shape of the robot, with its position and its rotation matrix in the base frame."""
 
 MARGIN = 0.006
-"""A point is on the robot within this many metres of a shape, which allows for a link's trim, its flex and a pixel."""
+"""A point is on the robot within this many metres of a shape. That allows for trim, flex and a pixel's width."""
 NOISE_SIGMAS = 3.5
 """That margin grows by this many standard deviations of the depth noise."""
 MIN_DEPTH = 0.005
@@ -21,7 +21,10 @@ MIN_DEPTH = 0.005
 
 
 def remove_robot(mask: Array, frame: Frame, solids: Sequence[Solid], noise: float) -> None:
-    """Clear, in place, the pixels of `mask` whose points lie on the robot. `noise` is the depth's at 1 m."""
+    """Clear, in place, the pixels of `mask` whose points lie on the robot.
+
+    `noise` is the standard deviation of the depth at 1 m, in metres. It grows with the square of the depth.
+    """
     positions = np.array([position for _, position, _ in solids])
     rotations = np.array([rotation for _, _, rotation in solids])
     half_sizes = np.array([shape.bounds for shape, _, _ in solids]) + MARGIN

@@ -3,6 +3,9 @@
 The region's points are drawn on a grid, as seen from above. It is cut where its top has a waist, where one top stands
 higher than another, or where a top lies inside a container's rim. Each cut is made only if it leaves a piece whose top
 looks like that of a whole object. Lengths are in metres.
+
+A region is a set of pixels with their points. Its `spacing` is the width that one pixel covers there, and its `noise`
+is the standard deviation of a point's error. A waist is a place where a top narrows between two wider parts.
 """
 
 import cv2
@@ -19,9 +22,9 @@ MIN_PIECE_POINTS = 40
 MIN_PIECE_WIDTH = 0.012
 """A narrower piece is a detail of an object, such as a handle or a wall."""
 MIN_STEP = 0.005
-"""Two tops are at different heights if they differ by this much, and by twice the points' noise more."""
+"""Two tops are at different heights if they differ by this much plus twice the points' noise."""
 TOP_TOLERANCE = 0.001
-"""A point is above a lower top if it is higher by this much, and by twice the points' noise more."""
+"""A point is above a lower top if it is higher by this much plus twice the points' noise."""
 LOWER_TOP_STRAY_SHARE = 0.06
 """This share of the points beside a higher top may lie above the lower top, being on the taller object's sides."""
 FLOOR_QUANTILE = 0.05
@@ -37,7 +40,7 @@ BORDER_CELLS = 4
 
 
 def split_touching_objects(frame: Frame, region: ImageRegion) -> list[ImageRegion]:
-    """Cut a region, and then each of its pieces, until every piece seems to be one object."""
+    """Cut a region, and then its pieces, until each seems to be one object or there are about `MAX_PIECES`."""
     pending = [region]
     finished: list[ImageRegion] = []
     while pending:
@@ -138,7 +141,8 @@ def _split_at_waist(region: ImageRegion, view: _PlanView, top: Array, hull: Arra
 
     piece_numbers = range(len(cores))
     piece_of_cell = _nearest_mask(cores)
-    # Corners reach past the halfway line. Once each top's bulk is known, its rectangle claims them back.
+    # A top's corner may be nearer to another core than to its own. So each top is fitted with a rectangle, and the
+    # cells are then shared out again between those.
     rectangles = [_bulk_rectangle(top * (piece_of_cell == number)) for number in piece_numbers]
     piece_of_cell = _nearest_mask(rectangles)
     if not all(view.is_whole_top(top * (piece_of_cell == number)) for number in piece_numbers):
@@ -165,6 +169,7 @@ def _split_at_step(
     heights = region.points[:, 2]
     cut_height = lower_height + TOP_TOLERANCE + 2 * region.noise
     lower_hull = view.convex_hull(view.mask_of(is_outside))
+    # One stands on the other if the middle of the higher top lies over the lower object.
     is_stacked = lower_hull[_centroid_cell(hull)]
     if is_stacked:
         is_upper = ~is_outside & (heights > cut_height)

@@ -95,12 +95,14 @@ def match_sightings(
 ) -> dict[Sighting, Sighting]:
     """Return the later sighting of each earlier one that has a match, which is of its colour unless `any_color`.
 
-    They are paired greedily. Those with one colour word go first, and then those that differ least in size and place.
+    They are paired greedily. Pairs with the same colour word go first, and among them those that differ least in size
+    and place.
     """
 
     def cost(pair: tuple[Sighting, Sighting]) -> tuple[bool, float]:
         old, new = pair
         distance = math.dist(old.detection.box.centre, new.detection.box.centre)
+        # A metre of distance weighs as much as a change of length by the factor e.
         return old.detection.color != new.detection.color, _log_growth(old, new) + distance
 
     max_growth = MAX_GROWTH_IN_ANY_COLOR if any_color else MAX_GROWTH
@@ -114,7 +116,7 @@ def match_sightings(
 
 
 def fullest_sighting(old: Sighting, later: Sequence[Sighting]) -> Sighting:
-    """Return whichever has the most pixels, of an earlier sighting and the later ones of that object in that place."""
+    """Return the sighting with the most pixels, among `old` and the later ones of that object in that place."""
     same_object = [new for new in later if new.overlaps(old) and new.length < MAX_GROWTH * old.length]
     return max([old, *same_object], key=lambda sighting: len(sighting.detection.region))
 

@@ -68,7 +68,8 @@ def find_support(frame: Frame, workspace: Workspace) -> SupportPlane:
     if max(abs(x_slope), abs(y_slope)) > MAX_SLOPE:
         return stated_plane
 
-    # An error in depth grows with the square of the depth, and moves a point along its ray. Only part is height.
+    # An error in depth is noise * depth², and moves a point along its ray, which rises by ray_z / depth for each metre
+    # of depth. So the error in height is noise * ray_z * depth.
     rays = points - frame.pose.position
     depths = rays @ frame.pose.rotation[:, 2]
     height_error_per_noise = abs(rays[:, 2]) * depths
@@ -95,7 +96,10 @@ def _fit_heights(points: Array, initial_height: float) -> tuple[Array, Array]:
 
 
 def quantile(values: Array, share: float) -> float:
-    """Return the sample nearest to a quantile. On a few hundred values, numpy's spends ten times as long on checks."""
+    """Return the sample nearest to a quantile.
+
+    On a few hundred values, `np.quantile` spends ten times as long on its checks.
+    """
     rank = round(share * (len(values) - 1))
     return float(np.partition(values, rank)[rank])
 

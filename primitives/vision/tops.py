@@ -1,4 +1,8 @@
-"""This module finds the height of a region's top, and tells a flat top from a rounded one or a mere side."""
+"""This module finds the height of a region's top, and tells a flat top from a rounded one or a mere side.
+
+A region is a set of pixels with their points, in metres in the base frame. Its `spacing` is the width that one pixel
+covers there, and its `noise` is the standard deviation of a point's error.
+"""
 
 import numpy as np
 
@@ -7,7 +11,7 @@ from capgym.primitives.vision.support import median, quantile
 from capgym.robots.pose import Array
 
 FLATNESS_TOLERANCE = 0.0007
-"""A point is on a flat top within this many metres of its height, and `FLATNESS_SIGMAS` of the points' noise more."""
+"""A point is on a flat top if its height is off by less than this many metres plus `FLATNESS_SIGMAS` of the noise."""
 FLATNESS_SIGMAS = 2.5
 MIN_FLAT_SHARE = 0.04
 """At least this share of a region's points must lie at its highest level for that to be a flat top."""
@@ -16,7 +20,7 @@ MIN_DENSITY_RATIO = 1.5
 
 
 def find_top(region: ImageRegion, stray_share: float = 0.01) -> tuple[float, Array | None]:
-    """Return the z of the region's top and, for each point, whether it is on it. The latter is None unless it is flat.
+    """Return the z of the region's top, and a mask of the points on it. The mask is None if the top is not flat.
 
     Args:
         region: The pixels and points of an object, or of a part of one.
@@ -39,6 +43,7 @@ def find_top(region: ImageRegion, stray_share: float = 0.01) -> tuple[float, Arr
     is_dense = points_in_band(0) >= MIN_DENSITY_RATIO * min(points_in_band(2), points_in_band(6))
     if is_large and is_dense:
         return top_height, on_top
+    # The very highest of noisy points would lie above the true top.
     if region.noise > NEGLIGIBLE_POINT_NOISE:
         return highest, None
     return float(heights.max()), None

@@ -1,6 +1,8 @@
 """This module says in words what a turn has changed in the scene, for the option `changes`.
 
-The changes are measured from the main camera's depth and colour, or else a vision model is asked to describe them.
+A turn is one run of the policy's code. The changes are measured from the depth and colour of the main camera, which is
+the robot's first. If there is a describer, which is a vision model, it is asked to describe them instead. Positions are
+in metres in the base frame.
 """
 
 import math
@@ -18,7 +20,7 @@ MAX_LISTED_CHANGES = 8
 MAX_DESCRIPTION_LENGTH = 1500
 """A vision model's account is cut to this many characters."""
 TIPPED_HEIGHT_RATIO = 1.6
-"""An object has fallen over, or been stood up, if its height has changed by more than this factor."""
+"""An object has fallen over, or been stood up, if its height has changed by this factor and a centimetre more."""
 
 
 def check_rig(rig: Rig, describer: Describer | None) -> None:
@@ -35,7 +37,7 @@ class ChangeReporter:
     """This looks through the main camera when it is made and after each turn, and reports the differences."""
 
     def __init__(self, session: Session, describer: Describer | None, instruction: str, numbers_objects: bool) -> None:
-        """With `numbers_objects`, each object is also named by the number that the marked picture gives it."""
+        """With `numbers_objects`, each object is also named by the number that the option `marks` draws on it."""
         self._session = session
         self._describer = describer
         self._instruction = instruction
@@ -106,6 +108,7 @@ def _place_text(detection: Detection, support: Detection | None, numbered: Seque
     place = short_text(detection.box.centre) + _number_text(detection, numbered)
     if support is None:
         return place
+    # It is inside if its bottom lies below the other's top by clearly more than a measurement can be off.
     is_inside = detection.box.low[2] < support.box.high[2] - 2 * MIN_MOVE_DISTANCE
     relation = "is in" if is_inside else "rests on"
     return f"{place}, and now {relation} the {support.color} one{_number_text(support, numbered)}"

@@ -1,7 +1,8 @@
 """This module draws marks on a picture that help a vision model to point: pixel axes, and numbered outlines.
 
-Everything is drawn within the picture, so that each pixel keeps its coordinates. In these, u counts columns from the
-left, and v counts rows from the top.
+Everything is drawn within the picture, so that each pixel keeps its coordinates: u runs to the right, and v runs down.
+The axes are labelled in the `PixelConvention` in which the model writes pixels. They count pixels, unless that
+convention is `scaled`, in which case each runs from 0 to `SCALED_RANGE` (1000) across the picture.
 """
 
 from collections.abc import Sequence
@@ -26,10 +27,13 @@ NUMBER_MARGIN = 6
 """An object's number needs a free square that is this many pixels larger than itself."""
 MAX_TICKS = 11
 MIN_TICK_SPACING = 40
-"""An axis has about one tick, at most, for each so many pixels."""
+"""The ticks of an axis are at least about this many pixels apart."""
 TICK_STEPS = (10, 20, 50, 100, 200, 500, 1000, 10_000)
 PALE = 150
-"""An object whose darkest colour channel is typically above this is outlined in black, and any other in white."""
+"""An object is pale if the median, over its pixels, of the lowest of R, G and B (0 to 255) is above this.
+
+A pale object is outlined in black, and any other in white.
+"""
 
 
 def with_marks(rgb: Array, detections: Sequence[Detection], pixels: PixelConvention) -> Array:
@@ -77,18 +81,19 @@ def _draw_number(picture: Array, occupied: Array, text: str, target: tuple[int, 
 
 
 def _draw_axis(picture: Array, axis: str, pixels: PixelConvention, font_scale: float) -> None:
-    """Draw the ticks and labels of the axis "u" along the top, or of the axis "v" along the left edge."""
+    """Draw the axis "u" or "v": ticks on two opposite edges, and labels along the top or the left one."""
     shorter_side = min(picture.shape[:2])
     tick_length = max(shorter_side // 80, 2)
     max_ticks = min(MAX_TICKS, shorter_side // MIN_TICK_SPACING + 1)
-    # In this view of the picture the axis runs along the rows, whichever axis it is.
+    # For "v" the view is transposed, so that a position on either axis is a column of the view.
     view = picture if axis == "u" else picture.swapaxes(0, 1)
     side = view.shape[1]
     span = SCALED_RANGE if pixels.scaled else side
     step = next(step for step in TICK_STEPS if span / step <= max_ticks)
     for value in range(step, span, step):
+        # A scaled value counts from the picture's edge, which is half a pixel before the centre of pixel 0.
         position = round(value * side / SCALED_RANGE - 0.5) if pixels.scaled else value
-        # Both edges get ticks, since the far one is nearer to half of the picture.
+        # Both edges get ticks, so that no pixel is more than half the picture away from them.
         for edge in (view[:tick_length], view[-tick_length:]):
             edge[:, position - 1 : position + 2] = BLACK
             edge[:, position : position + 1] = WHITE

@@ -1,4 +1,8 @@
-"""This module writes the trace of a turn, for the option `trace`: the calls that ran, with each motion's outcome."""
+"""This module writes the trace of a turn, for the option `trace`: the calls that ran, with each motion's outcome.
+
+A turn is one run of the policy's code, and the calls are those of primitives: robot functions such as `move_to`. The
+policy reads the trace after what its code printed.
+"""
 
 from collections.abc import Sequence
 
@@ -12,7 +16,7 @@ TAIL = 18
 MAX_ARGUMENTS_LENGTH = 120
 MAX_OUTCOME_LENGTH = 160
 _UNLISTED = frozenset({*vars(geometry), "robot_state"}) - {"grasps"}
-"""These primitives only calculate, and neither look nor move, so the trace leaves them out."""
+"""The trace leaves out these primitives, which only calculate or read the arm's state. `grasps` looks, so it stays."""
 
 
 def trace(calls: Sequence[Exchange], start_time: float) -> list[str]:
@@ -25,6 +29,7 @@ def trace(calls: Sequence[Exchange], start_time: float) -> list[str]:
     names_since_motion: dict[str, None] = {}
     clock = start_time
     for call in calls:
+        # A motion that was refused takes no time, but like every motion and grip it has a summary.
         is_motion = call.time > clock or call.summary is not None
         clock = call.time
         if is_motion:

@@ -1,4 +1,9 @@
-"""This module puts together the feedback that an env's options ask for, after each turn of one episode."""
+"""This module puts together the feedback that an env's options ask for, after each turn of one episode.
+
+A turn is one run of the policy's code, which calls primitives: the functions that see and move. The option `trace`
+lists those calls, `changes` says what has moved, and `marks` draws pixel axes and numbered outlines on the pictures. A
+describer is a vision model that words the changes, which are otherwise measured.
+"""
 
 from collections.abc import Sequence
 
@@ -13,7 +18,7 @@ from capgym.robots.pose import Array
 
 
 class TurnFeedback:
-    """This writes the lines and draws the pictures that a policy gets. Like a primitive, it sees only by camera."""
+    """This writes the lines and draws the pictures that a policy gets. It never reads the simulator's true state."""
 
     def __init__(self, session: Session, options: Options, describer: Describer | None, instruction: str) -> None:
         self._session = session
@@ -44,7 +49,7 @@ class TurnFeedback:
         if self._options.marks:
             for name in camera_names:
                 camera = session.camera(name)
-                # The numbers are indices into `find_objects()`, which looks through the main camera.
+                # The numbers are indices into `find_objects()`, which looks through the main camera: the first.
                 numbers_objects = name == camera_names[0] and camera.senses_depth
                 detections = camera.segmentation().objects if numbers_objects else []
                 pictures[name] = with_marks(pictures[name], detections, session.pixels)

@@ -1,4 +1,9 @@
-"""This module writes the prompt's section on conventions: units, frames, pixels, and what a motion returns."""
+"""This module writes the prompt's section on conventions: units, frames, pixels, and what a motion returns.
+
+The prompt is the manual for the model that writes the robot's code. It depends on the rig (the robot's arms, cameras
+and workspace), and on the option `level`. Only the functions of the level "low" take pixels, a compliance or a
+`max_force`.
+"""
 
 import numpy as np
 
@@ -67,6 +72,7 @@ def describe_conventions(rig: Rig, options: Options) -> str:
         noise=_describe_noise(options.depth_noise),
         limits=describe_limits(options),
     )
+    # The text is written for (u, v). This swaps the two if the policy is to write v first.
     return pixels.reword(text)
 
 
@@ -88,6 +94,7 @@ def _describe_pixels(rig: Rig, image_size: int, pixels: PixelConvention) -> str:
 
 
 def _describe_noise(level: float) -> str:
+    """Say how noisy depth is, given the option `depth_noise`."""
     if not level:
         return ""
     return f"- Depth is noisy, by about {level * PIXEL_NOISE * 1000:.2g} mm at a range of 1 m, and has holes.\n"
@@ -101,6 +108,7 @@ def _describe_sides(rig: Rig) -> str:
     if not rig.cameras:
         # The only camera is on the wrist, so its sides have no fixed direction.
         return f"{meaning}.\n"
+    # A camera's x axis points to the right in its picture.
     right = rig.cameras[0].pose.rotation[:, 0]
     front = np.cross(right, (0, 0, 1))
     return (

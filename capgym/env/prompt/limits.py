@@ -1,4 +1,13 @@
-"""This module tells the policy of the limits that its code can meet, from the very numbers that enforce them."""
+"""This module tells the policy of the limits that its code can meet, from the very numbers that enforce them.
+
+The policy is the model that writes the robot's code, and a turn is one run of that code. The text's "calls" are those
+of primitives: robot functions, such as `move_to`, which run outside the code's sandbox. Its "computing" is CPU time,
+and not time on the wall clock. `MAX_ARRAYS` and `MAX_MESSAGE` are the bytes that one call may send as arrays and as
+other values.
+
+The episode's record has to keep what a replay needs, within `MAX_ESSENTIAL_BYTES`. That is chiefly the arguments of
+motions, and the answers of "outside tools": primitives whose answers may not repeat, such as one that asks a model.
+"""
 
 from capgym.env.call_log import MAX_ESSENTIAL_BYTES
 from capgym.env.options import Options

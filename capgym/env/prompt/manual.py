@@ -1,4 +1,9 @@
-"""This module puts the prompt together, from the robot, the options and the primitives' own docstrings."""
+"""This module puts the prompt together, from the robot, the options and the primitives' own docstrings.
+
+The prompt is the manual for the policy: the model that writes the robot's code, one turn at a time. Primitives are the
+functions that its code may call. The option `level` chooses their set: "low" takes coordinates, "high" also finds
+objects by name, and "brief" takes only objects' numbers. The rig is the robot's arms, cameras and workspace.
+"""
 
 from importlib.util import find_spec
 from typing import Any
@@ -54,7 +59,10 @@ move_by([0, 0, 0.1])
 
 
 def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, addons: Addons, rule: SuccessRule | None) -> str:
-    """Return the policy's manual. `rule` is None for a robot behind a bridge, which only its operator judges."""
+    """Return the policy's manual.
+
+    `rule` says how success is judged. It is None for a robot that is reached over the network, which a person judges.
+    """
     pixels = PixelConvention.named(options.pixels)
     sections = [_opening(rig, options, rule), _describe_feedback(options, addons)]
     if options.level == "brief":
@@ -112,6 +120,7 @@ def _example(rig: Rig, options: Options) -> str:
     """Return an example of picking an object up, with coordinates that this robot can reach."""
     if options.level == "high":
         return _HIGH_LEVEL_EXAMPLE.format(arm="_arm0" if len(rig.arms) > 1 else "")
+    # The example carries its block 12 cm above the table, and then lowers it by feel.
     z = round((rig.workspace.table or 0.0) + 0.12, 2)
     nearest, farthest = rig.arms[0].model.reach
     if farthest > LONG_REACH:
@@ -120,7 +129,7 @@ def _example(rig: Rig, options: Options) -> str:
 
 
 def _is_usable(primitive: Primitive[..., Any]) -> bool:
-    """Return False for a primitive that needs an extra which is missing, since a policy cannot install one."""
+    """Return False for a primitive that needs a missing optional package, since a policy cannot install one."""
     return primitive is not register or find_spec("open3d") is not None
 
 

@@ -1,4 +1,9 @@
-"""This module writes the prompt's section on the robot: its arms, where they may go, and its cameras."""
+"""This module writes the prompt's section on the robot: its arms, where they may go, and its cameras.
+
+The prompt is the manual for the model that writes the robot's code. The functions that it may call, the primitives, are
+either a low-level or a high-level set, and the text names only what that set has. A rig is the robot's arms, cameras
+and workspace. Lengths are in metres, in the first arm's base frame.
+"""
 
 import math
 
@@ -32,7 +37,7 @@ _NO_DEPTH_HIGH_LEVEL = """- "{name}" has no depth, so objects cannot be found wi
 def describe_robot(rig: Rig, *, is_low_level: bool, is_simulated: bool) -> str:
     """Return the section, in the terms of the low-level primitives or of the high-level ones."""
     lines = ["# The robot"]
-    # Behind a bridge the fingers are as the last episode left them.
+    # On a robot that is reached over the network, the fingers are as the last episode left them.
     lines += _describe_arms(rig, is_low_level, fingers_start_open=is_simulated)
     lines += _describe_workspace(rig)
     senses_force = all(mount.senses_force for mount in rig.arms)
@@ -91,6 +96,7 @@ def _describe_gripper(gripper: Gripper, starts_open: bool) -> str:
 
 def _describe_camera_housing(hand: Hand, gripper: Gripper) -> str:
     """Warn of a wrist camera that sticks out from the palm, since it can hit what the fingers clear."""
+    # The shapes are in the tool frame, whose -x is the base's +x when the gripper points down with no yaw.
     sticks_out = max(-float(shape.corners[:, 0].min()) for shape in hand.shapes)
     if hand.camera is None or sticks_out < gripper.palm_size[0] / 2 + MIN_OVERHANG:
         return ""
@@ -113,6 +119,7 @@ def _describe_cameras(rig: Rig, is_low_level: bool) -> list[str]:
     cameras = []
     for camera in rig.cameras:
         position = short_text(list(camera.position))
+        # A camera's x axis points to the right in its picture.
         x, y, _ = camera.pose.rotation[:, 0].round(1).tolist()
         right = short_text([x, y, 0])
         cameras.append(f'"{camera.name}" (fixed at {position}, with {right} to the right in its picture)')
