@@ -91,10 +91,12 @@ def load_strictly(model_class: Any, name: str, **keywords: Any) -> Any:
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
+        # With `ignore_mismatched_sizes`, a tensor of the wrong shape is put in the report, and refused below by name.
         model, report = model_class.from_pretrained(
             name, output_loading_info=True, ignore_mismatched_sizes=True, **keywords
         )
     except (ImportError, OSError, ValueError, MemoryError):
+        # These already name their cause, which need not be the weights.
         raise
     except Exception as error:
         # The reader of each file format raises different classes of error.
@@ -126,6 +128,7 @@ def _digest_folder(folder: Path) -> str:
     """Return a digest of the names and contents of the files that decide what the model in a folder does."""
     files = {path for path in folder.iterdir() if path.is_file() and not _IRRELEVANT_FILE.fullmatch(path.name)}
     files.update(folder.glob("additional_chat_templates/*"))
+    # An index may name shards of weights that lie in a subfolder.
     for index_file in folder.glob("*.index.json"):
         shard_by_tensor = json.loads(index_file.read_bytes()).get("weight_map", {})
         shards = [folder / shard_name for shard_name in shard_by_tensor.values()]

@@ -5,6 +5,7 @@ Such a reply is a series of messages. Each has a header that names its channel, 
     <|channel|>analysis<|message|>I should look first.<|end|><|start|>assistant<|channel|>final<|message|>look()
 
 Only the "final" channel, and messages that are addressed to the user or to the Python tool, are meant to be acted on.
+That tool is the one that a model calls to have its code run on the robot.
 """
 
 import re
@@ -38,7 +39,7 @@ def without_reasoning_channels(reply: str) -> str:
         if recipient == "user" or (not recipient and "final" in header):
             kept_bodies.append(body)
         elif "python" in recipient:
-            # This is Llama's syntax for a tool call, which `tool_calls` reads.
+            # This is Llama's syntax for a tool call, which `capgym.agents.tool_calls` reads.
             kept_bodies.append(f"<|python_tag|>{body}<|eom_id|>")
     return "\n".join(kept_bodies)
 

@@ -1,9 +1,10 @@
 """This module defines the agent that has a chat model write each turn's code.
 
-An episode is one conversation: the env's manual is the system prompt, each observation is a user's message, and each
-reply holds a turn's code. When the server refuses a request, for instance because the context is full, the agent
-leaves parts of the conversation out and asks again. If that does not help, it decides whether the model's output is to
-blame, which counts against the model's score, or the user's setup, which does not.
+An episode is one conversation. The system prompt is the env's manual, which lists the robot's functions. Each
+observation is a user's message, and each reply holds the code that the robot runs in one turn. When the model's server
+refuses a request, for instance because the context is full, the agent leaves parts of the conversation out and asks
+again. If that does not help, it decides whether the model's output is to blame, which counts against the model's score,
+or the user's setup, which does not.
 """
 
 import dataclasses
@@ -31,9 +32,9 @@ MANUAL_PLACEHOLDER = "{manual}"
 """In the template of a system prompt, this placeholder stands for the env's manual."""
 DEFAULT_PROMPT = f"{MANUAL_PLACEHOLDER}\nEach turn, think briefly and then reply with one ```python block."
 TOOL_PROMPT = f"{MANUAL_PLACEHOLDER}\nEach turn, think briefly and then call the python tool once."
-"""This takes the place of the default prompt for a model that is offered the `python` tool."""
+"""This replaces the default prompt for a model that hands in its code by calling a tool, named `python`."""
 UNKNOWN_REFUSAL_PAUSES = (0.5, 2.0)
-"""A request that is refused for no known cause is sent again after these seconds, as gateways report outages so."""
+"""A refusal with no known cause may be a gateway's outage, so the request is sent again after each of these seconds."""
 
 T = TypeVar("T")
 
@@ -45,7 +46,8 @@ class ChatAgent:
         model: The model that writes the code.
         prompt: The system prompt, in which "{manual}" stands for the env's manual.
         candidates: Models that each propose a turn first. `model` is shown their code, and merges it.
-        rehearse_in: The env that is being played. If it is given, each proposal is first tried in a fork of it.
+        rehearse_in: The env that is being played. If it is given, each proposal is first tried in a fork, which is an
+            independent copy of the simulation.
         keep_images: Only this many of the latest observations keep their pictures.
         keep_turns: Only this many of the latest turns stay in the conversation. None keeps them all.
         episode_tokens: No turn begins once the episode has used this many tokens. None sets no budget.
@@ -160,6 +162,7 @@ class ChatAgent:
         budget = self._config.episode_tokens
         if budget is None:
             return
+        # The meter is the episode's account of the calls that write no turn, such as those of `candidates`.
         side_usages = [call.usage for call in running_meter().side_calls]
         used_tokens = 0
         for usage in self._reply_usages + side_usages:
@@ -197,6 +200,7 @@ class ChatAgent:
         if isinstance(refusal, PicturesRefusedError):
             if refusal.max_pictures is not None:
                 conversation.max_pictures = refusal.max_pictures
+                # A server that takes no pictures at all is a mistake in the setup, which the user has to hear of.
                 return refusal.max_pictures > 0
             if conversation.drop_shown_pictures():
                 return True

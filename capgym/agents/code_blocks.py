@@ -11,7 +11,7 @@ import warnings
 from dataclasses import dataclass, field
 
 MAX_UNLABELLED_LENGTH = 64 << 10
-"""Text that is not labelled as Python is parsed outside the sandbox to see if it is code, up to so many characters."""
+"""Unlabelled text is parsed outside the sandbox to see if it is code. Text of more characters is taken not to be."""
 PYTHON_LABELS = ("python", "python3", "py", "py3", "ipython", "tool_code")
 """Models write one of these after the opening fence of a block of Python."""
 
@@ -90,6 +90,7 @@ def _is_function_call(node: ast.AST) -> bool:
     if not isinstance(node, ast.Call):
         return False
     if isinstance(node.func, ast.Name):
+        # A printed object begins with its class's name, which has capitals, except for numpy's `array`.
         return node.func.id.islower() and node.func.id != "array"
     return True
 

@@ -29,7 +29,7 @@ FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 60.0
 """No pause between tries is longer than this many seconds, unless the server asks for more."""
 MAX_DOUBLINGS = 10
-"""This many doublings are past the longest pause already, and very many more would overflow a float."""
+"""The doubling stops here. The pause has reached `LONGEST_PAUSE` by then, and could otherwise overflow a float."""
 PAUSE_JITTER = 0.25
 """Each pause varies at random by this fraction, so that many episodes do not all come back at once."""
 CHARACTERS_PER_TOKEN = 4
@@ -51,8 +51,8 @@ class ChatClient:
     Args:
         model: The model and its server.
         sleep: The function that waits between tries, given the seconds.
-        role: Why the model is called, such as "grounder", if its replies are not the episode's turns. Its calls are
-            then counted among the episode's side calls.
+        role: None for the model that writes the robot's code. For any other, this says why it is called, such as
+            "grounder" for one that points at objects. The meter then lists each call's tokens as a side call.
     """
 
     def __init__(self, model: Model, sleep: Callable[[float], None] = time.sleep, *, role: str | None = None) -> None:
@@ -65,6 +65,8 @@ class ChatClient:
             raise ModelSetupError(f"Set {model.key_source} to your key, or name another server with --base-url.")
         if not (model.key.isascii() and model.key.isprintable()):
             raise ModelSetupError(f"The key in {model.key_source} has characters that no key has.")
+        # The library insists on a key even for a server that needs none. Its retries are off, since this class has its
+        # own.
         self._client = openai.OpenAI(
             base_url=model.url, api_key=model.key or "none", timeout=model.timeout, max_retries=0
         )
@@ -212,6 +214,7 @@ class ChatClient:
             requested = f"the {self._role} {model.name} at {model.public_url}"
         answering = model.redact_reply(completion.model)
         meter = running_meter()
+        # `expected` has the names from the run's earlier episodes, and `answered_by` those from this one.
         check_same_models(meter.expected | meter.answered_by, {requested: answering})
         meter.answered_by[requested] = answering
 
@@ -257,7 +260,10 @@ def _root_cause(error: BaseException) -> BaseException:
 
 
 def _header_overrides(model: Model) -> dict[str, Any]:
-    """Withhold the headers that OpenAI's library takes from the environment, unless they are meant for this server."""
+    """Withhold the headers that OpenAI's library takes from the environment, unless they are meant for this server.
+
+    The result is the headers to override in each request. It is empty if there is nothing to withhold.
+    """
     import openai
 
     if model.is_at_default_server or model.key_variable == OPENAI_KEY_VARIABLE:

@@ -1,4 +1,9 @@
-"""This module defines the settings of a `ChatAgent`, which are checked once here and then shared by its parts."""
+"""This module defines the settings of a `ChatAgent`, which are checked once here and then shared by its parts.
+
+A `ChatAgent` has a language model write the robot's code, one piece in each turn of an episode. Other models, the
+candidates, may first propose code, and together they are an ensemble. A proposal may be rehearsed, which means that it
+is run in a fork (an independent copy) of the simulation.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,7 +24,8 @@ class AgentConfig:
 
     Attributes:
         model: The model that writes each turn's code.
-        prompt: The template of the system prompt, in which "{manual}" stands for the env's manual.
+        prompt: The template of the system prompt, in which "{manual}" stands for the env's list of the robot's
+            functions.
         candidates: The models that each propose a turn before `model` writes it. A model may be listed many times.
         rehearse_in: The simulated env that is being played, if each proposal is first to be tried in a fork of it.
         keep_images: How many of the latest observations keep their pictures in the conversation.

@@ -1,7 +1,9 @@
 """This module keeps an episode's conversation with a chat model, and shortens it when a server cannot take it all.
 
 A conversation is a system prompt and a list of rounds. A round is one observation and the model's reply to it. The
-first observation is the task's instruction, and each later one is the output of the code in the reply before it.
+first observation is the task's instruction, and each later one is the output of the code in the reply before it. A turn
+is one reply with the output of its code. The code comes in a fenced block, or as the argument of a tool named `python`,
+if the model is offered that.
 """
 
 from collections.abc import Mapping
@@ -19,14 +21,14 @@ LONG_TEXT_LENGTH = 2000
 SHORT_TEXT_LENGTH = 200
 """Replies and outputs are shortened to this many characters if leaving out old turns was not enough."""
 SHOWN_PICTURE_PREFIX = "shown-"
-"""This begins the name of a picture that the policy's code has passed to `show`, as opposed to a camera's."""
+"""This begins the name of a picture that the model's code has passed to `show`, as opposed to a camera's."""
 LEFT_OUT = "(left out)"
 """This takes the place of a reply or an output that had to go entirely."""
 
 _PictureId: TypeAlias = tuple[int, str]
 """A picture is identified by the index of its round and its name."""
 _PROPOSALS_INDEX = -1
-"""This is the index for a picture among an ensemble's proposals. Its name is its position among their parts."""
+"""A picture in `proposal_parts` is in no round, so it has this index, and its position in that list as its name."""
 
 
 @dataclass
@@ -55,7 +57,8 @@ class Conversation:
         max_pictures: How many pictures the server takes in one request, once it has said so.
         repeats_task: Whether the system prompt ends with the instruction. That keeps the instruction safe from a
             server that silently drops the oldest of the other messages.
-        proposal_parts: An ensemble's proposals for the turn. They end the last message until the model has replied.
+        proposal_parts: The text and pictures that show the model what code has been proposed for this turn, if the
+            agent gathers proposals. They end the last message until the model has replied.
     """
 
     def __init__(self, system_prompt: str, config: AgentConfig) -> None:
@@ -85,6 +88,7 @@ class Conversation:
         for old_round in self._rounds[: -self._keep_images]:
             old_round.images = {}
         keep_turns = self._config.keep_turns
+        # The latest round has no reply yet, so it is not one of the turns.
         if keep_turns and len(self._rounds) > keep_turns + 1:
             self._drop_oldest_turns(1)
 
@@ -127,7 +131,7 @@ class Conversation:
         return messages
 
     def shorten(self) -> bool:
-        """Leave out the least useful thing that remains. Return False once nothing is left that the model caused."""
+        """Leave out the least useful thing that remains. Return False once all that the model has added is gone."""
         return (
             self._drop_older_pictures()
             or self._halve_longest_texts(LONG_TEXT_LENGTH)
@@ -138,7 +142,7 @@ class Conversation:
         )
 
     def drop_shown_pictures(self) -> bool:
-        """Leave out the pictures that the policy's code has passed to `show`. Return whether there were any."""
+        """Leave out the pictures that the model's code has passed to `show`. Return whether there were any."""
         has_dropped = False
         for round_ in self._rounds:
             for name in list(round_.images):

@@ -1,6 +1,7 @@
 """This module defines a describer: a vision model that says in words what a turn changed in the scene.
 
-The env adds the description to the turn's output, so that a policy that reads only text learns what its code did.
+A turn is one piece of code that the policy, which is the model under test, has run on the robot. The env adds the
+description to the turn's output, so that a policy that reads only text learns what its code did.
 """
 
 from capgym.agents.completion import ChatClient
@@ -51,7 +52,8 @@ class ModelDescriber:
         try:
             completion = self._client.complete([{"role": "user", "content": parts}])
         except ModerationError:
-            # The policy arranged the scene, and must not be able to turn its episode into an unscored error that way.
+            # The server's content filter has refused the pictures. Raising would leave the episode unscored, and the
+            # policy, which arranged the scene, must not be able to escape a failure that way.
             return ""
         answer = final_answer(completion.content, cut_off=completion.cut_off)
         if answer.strip(".*\"'").lower() == "nothing":

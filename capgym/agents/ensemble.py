@@ -1,8 +1,8 @@
 """This module gathers several models' proposals for a turn, from which the agent's main model then writes the turn.
 
-The candidate models all answer the same conversation, in parallel. Each proposal may also be rehearsed, which means
-that its code is run in a fork (an independent copy) of the simulation. The main model is shown the proposals' code,
-with the output and the picture of each rehearsal.
+A turn is one piece of code that the robot runs. The candidate models all answer the same conversation, in parallel.
+Each proposal may also be rehearsed, which means that its code is run in a fork (an independent copy) of the simulation.
+The main model is shown the proposals' code, with the output and the picture of each rehearsal.
 """
 
 from collections.abc import Sequence
@@ -66,7 +66,7 @@ class Ensemble:
 
         unanswered = [member for member in self._members if member not in self._proposals]
         with ThreadPoolExecutor(len(self._members)) as threads:
-            # A copy of the context lets each thread find the episode's meter, on which its tokens are counted.
+            # The episode's count of tokens is in a context variable, so each thread needs a copy of the context.
             futures = [threads.submit(copy_context().run, request_proposal, member) for member in unanswered]
         for future in futures:
             future.result()
@@ -93,7 +93,10 @@ class Ensemble:
         return candidates, parts
 
     def _rehearse(self, code: str) -> _RehearsalResult:
-        """Run the code in a fork of the env. Only the observation leaves the fork, and never success or progress."""
+        """Run the code in a fork of the env, or return an empty result if the agent does not rehearse.
+
+        Only the observation leaves the fork. Its success and progress are true state, which no model may see.
+        """
         env = self._config.rehearse_in
         if env is None:
             return _RehearsalResult()
@@ -104,6 +107,7 @@ class Ensemble:
         with fork:
             observation, *_ = fork.step(code)
         output = observation["text"].rstrip() or "(nothing was printed)"
+        # The main camera is listed first.
         main_picture = next(iter(observation["images"].values()), None)
         return _RehearsalResult(cut_middle(output, MAX_REHEARSAL_OUTPUT), main_picture)
 

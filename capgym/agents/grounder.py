@@ -1,6 +1,7 @@
 """This module defines a grounder: a vision model that points at the pixel which a phrase describes.
 
-The high-level primitives, such as `get_object_pose("red cube")`, can use one to find an object by its description.
+The policy, which is the model under test, writes code that calls the robot's functions, or primitives. The high-level
+ones, such as `get_object_pose("red cube")`, can use a grounder to find an object by its description.
 """
 
 import re
@@ -51,7 +52,8 @@ class ModelGrounder:
         try:
             completion = self._client.complete([{"role": "user", "content": parts}])
         except ModerationError:
-            # The policy chose the words, and must not be able to turn its episode into an unscored error with them.
+            # The server's content filter has refused the request. Raising would leave the episode unscored, and the
+            # policy, which chose the words, must not be able to escape a failure that way.
             return None
         answer = final_answer(completion.content, cut_off=completion.cut_off)
         points = set(_COORDINATE_PAIR.findall(answer))
@@ -63,6 +65,7 @@ class ModelGrounder:
             # The conversion uses only the image's size, so any field of view will do.
             return self._convention.to_pixels(u, v, Intrinsics.from_field_of_view(width, height, 1.0))
         except InputError:
+            # The point lies outside the image.
             return None
 
     def _question(self, description: str, width: int, height: int) -> str:

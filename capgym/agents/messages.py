@@ -16,7 +16,7 @@ Message: TypeAlias = dict[str, Any]
 Part: TypeAlias = dict[str, Any]
 
 MIN_IMAGE_SIDE = 32
-"""Servers refuse a picture with a side of fewer pixels than this, and a policy's code can show one."""
+"""Servers refuse a picture with a side of fewer pixels than this, and a model's code may ask to see such a crop."""
 MAX_ASPECT_RATIO = 20
 """Servers also refuse a picture whose long side is more than this many times its short side."""
 _CUT_NOTE = "\n[... left out to fit ...]\n"

@@ -1,7 +1,8 @@
 """This module keeps an episode's account of its calls of language models, beyond the replies that make its turns.
 
-Models are called from several places: by the agent, by an ensemble's threads, and by perception inside the env. So the
-episode's meter is held in a context variable, where each of them finds it without its being passed along.
+A turn is one piece of code for the robot. Models are called from several places: by the agent that writes it, by the
+threads in which an ensemble of models proposes code to that agent, and by perception inside the env. So the episode's
+meter is held in a context variable, where each of them finds it without its being passed along.
 """
 
 from collections.abc import Iterator
@@ -20,8 +21,10 @@ class Meter:
         side_calls: The calls that cost tokens, but whose reply is not a turn's, such as an ensemble's proposals.
         retries: How many requests were sent again after a transient failure.
         answered_by: For each model that was asked for, the name under which its server answered. It may not change.
-        expected: The same names, from the episodes that the benchmark run has already judged.
-        longest_reply_seconds: The longest that a streamed reply ran on, which is what a model's timeout limits.
+        expected: The `answered_by` of the episodes that the benchmark run has already judged, which this one must
+            match.
+        longest_reply_seconds: The longest time for which a model kept writing one streamed reply. The model's timeout
+            limits this time.
         shortened: Whether text or pictures were left out of a conversation because its server would not take them.
     """
 

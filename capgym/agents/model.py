@@ -48,16 +48,18 @@ class Model:
     Attributes:
         name: The server's name for the model.
         base_url: The server's address. None means the variable `OPENAI_BASE_URL` or, without that, OpenAI.
-        key_variable: The environment variable that holds the API key. If none is named, OpenAI and `OPENAI_BASE_URL`
-            get `OPENAI_API_KEY`, and any other server gets no key.
+        key_variable: The environment variable that holds the API key. If none is named, the key in `OPENAI_API_KEY` is
+            sent, but only to OpenAI itself or to the server at `OPENAI_BASE_URL`. Any other server is sent no key.
         temperature: The sampling temperature.
         max_tokens: The most tokens that one reply may have.
         reasoning_effort: How hard a reasoning model should think, in the server's words, such as "low".
-        timeout: The seconds for which the server may be silent, and also for which one reply may run on.
-        retries: How often a request is sent again after a transient failure. Eight pauses add up to two minutes.
+        timeout: These seconds set two limits. If the server is silent for longer, the request is sent again. If the
+            model keeps writing a streamed reply for longer, the reply is cut off.
+        retries: How often a request is sent again after a transient failure. The pause before each retry doubles, from
+            about 0.5 s up to 60 s, so eight retries wait about two minutes in all, unless the server asks for more.
         extra: Further fields for the JSON of each request.
         images: Whether the model takes pictures.
-        tool: Whether the model is offered a tool named `python`, in place of being asked for a fenced block of code.
+        tool: Whether the model hands in the robot's code by calling a tool named `python`, and not in a fenced block.
     """
 
     name: str
@@ -136,7 +138,11 @@ class Model:
 
     @property
     def secrets(self) -> list[str]:
-        """Return the keys and passwords that no message or record may show."""
+        """Return the keys and passwords that no message or record may show.
+
+        `OPENAI_API_KEY` is among them even if this server is not sent it. Values that are shorter than
+        `MIN_SECRET_LENGTH` are left out.
+        """
         openai_key = os.environ.get(OPENAI_KEY_VARIABLE, "").strip()
         password = urlsplit(self.url).password or ""
         values = [self.key, openai_key, password, unquote(password)]
@@ -171,6 +177,7 @@ class Model:
         # A query may choose a deployment or a version, so a run has to notice when it changes.
         public_query = sorted((name, value) for name, value in self.query if not CREDENTIAL_NAME.search(name))
         if public_query:
+            # Only a digest is kept, since a parameter may hold a secret under a name that does not say so.
             settings["query_digest"] = hashlib.sha256(json.dumps(public_query).encode()).hexdigest()[:16]
         return settings
 

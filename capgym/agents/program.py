@@ -1,4 +1,7 @@
-"""This module defines the agent that plays a fixed Python program from a file, whatever it observes."""
+"""This module defines the agent that plays a fixed Python program from a file, whatever it observes.
+
+An episode is a sequence of turns, in each of which the env runs one piece of code on the robot.
+"""
 
 import hashlib
 import os

@@ -1,8 +1,9 @@
 """This module takes the code to run out of a model's reply, or says why there is none.
 
-The model is asked for one fenced block of Python, or for a call of the `python` tool, but models answer in many forms.
-Any form is accepted in which the code is plainly meant to run. Nothing runs from the model's reasoning, or from a reply
-that was cut off, because a draft or half of a program could move the robot in ways that the model did not intend.
+The model is asked for one fenced block of Python, or to pass its code to a tool named `python`, but models answer in
+many forms. Any form is accepted in which the code is plainly meant to run. Nothing runs from the model's reasoning, or
+from a reply that was cut off, because a draft or half of a program could move the robot in ways that the model did not
+intend.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from capgym.source_files import normalize_newlines
 MAX_REPLY_LENGTH = 2 << 20
 """A reply of more characters than this is not read, which bounds the time and memory that it can take."""
 
-# The model is told these, in place of a turn's output, when its reply ran nothing.
+# When its reply ran nothing, the model is told one of these in place of the code's output.
 ASK_FOR_BLOCK = "Reply with one ```python block."
 ASK_FOR_TOOL_CALL = "Call the python tool."
 CUT_OFF = "Your reply was cut off, so nothing ran. Be briefer."
@@ -44,7 +45,8 @@ def extract_code(reply: str | None, called_code: Sequence[str] = (), *, cut_off:
     reply = reply or ""
     if len(reply) > MAX_REPLY_LENGTH:
         raise NoCodeError(TOO_LONG)
-    # Even a whole block may be a draft, in reasoning whose opening marker was in the chat template.
+    # Even a whole block may be a draft. Some servers put <think> in the prompt, and then a reply that was cut off
+    # before its </think> has no marker to show that it is all reasoning.
     if cut_off:
         raise NoCodeError(CUT_OFF)
     try:

@@ -242,6 +242,7 @@ def _begins_another_call(piece: dict[str, Any], call: _PartialToolCall) -> bool:
     if piece.get("id") and call.id:
         return bool(piece["id"] != call.id)
     # With no ids to go by, it is a new call if the arguments so far close a JSON object and these open one.
+    # The two closing characters may have come in separate pieces.
     earlier_arguments = "".join(call.argument_pieces[-2:]).rstrip()
     new_arguments = str(function.get("arguments") or "{").lstrip()
     return earlier_arguments.endswith('"}') and new_arguments.startswith("{")

@@ -2,7 +2,8 @@
 
 The body is either one JSON object, or a stream of server-sent events: lines of the form "data: {JSON}", which end with
 "data: [DONE]". Streaming is what tells two kinds of slowness apart. If the model keeps writing past the timeout, its
-reply is cut off and it loses the turn. If the server is silent for that long, the request is sent again.
+reply is cut off, and it loses that turn at the robot, since no code runs from such a reply. If the server is silent for
+that long, the request is sent again.
 """
 
 import itertools
@@ -25,7 +26,7 @@ def read_response(chunks: Iterator[bytes], timeout: float) -> Completion:
         timeout: The seconds for which the server may be silent, and also for which the model may keep writing.
 
     Raises:
-        ServerError: The body reports an error.
+        ServerError: The body reports an error. One that the model's output caused gives a cut-off reply instead.
         TransientError: The body is not a reply, or it stalled or broke off.
     """
     builder = CompletionBuilder()
@@ -140,7 +141,8 @@ class _BodyReader:
             return
         now = time.monotonic()
         if length_before:
-            # One long stall is the server's or this machine's doing, so it cannot use up the model's time alone.
+            # A long stall is the server's or this machine's doing. So one gap counts as half the timeout at most, and
+            # cannot use up the model's time alone.
             self.writing_seconds += min(now - self._last_output_time, self._timeout / 2)
         self._last_output_time = now
         self._bytes_since_output = 0

@@ -55,7 +55,8 @@ def seconds_until_rate_limit_resets(headers: Mapping[str, str], body: str) -> fl
     """Return the wait until the rate limit that was hit resets, or 0 if the server does not say.
 
     A server may report several limits, each in a pair of headers such as x-ratelimit-remaining-tokens and
-    x-ratelimit-reset-tokens. Those with nothing remaining are taken to be the ones that were hit.
+    x-ratelimit-reset-tokens. Those with nothing remaining, or that do not say what remains, are taken to be the ones
+    that were hit. If there are none, those that reset within `USUAL_RATE_WINDOW` are.
     """
     all_headers = {name.lower(): value for name, value in _HEADER_IN_BODY.findall(body)}
     all_headers.update(headers)

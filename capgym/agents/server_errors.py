@@ -27,7 +27,7 @@ TRANSIENT_STATUSES = (408, 409, 425, 429)
 MODERATION_STATUSES = (NO_STATUS, 400, 403, 422, 451)
 """Content filters refuse a request with these statuses."""
 LONGEST_WAIT = 900.0
-"""A server that asks for a wait of more seconds than this has closed for the day, and the run stops."""
+"""If a server asks for a wait of more seconds than this, the run stops and does not wait."""
 CAUSE_LENGTH = 1200
 """The cause is looked for in this many characters at the start of an error's text."""
 QUOTED_LENGTH = 400

@@ -1,7 +1,8 @@
 """This module separates a reply's answer from the reasoning before it, for servers that pass both on as one text.
 
 Code in the reasoning is a draft, and must never run. Most models put their reasoning between two markers, such as
-<think> and </think>, but each family has markers of its own, so they are listed here as regular expressions.
+<think> and </think>, but each family has markers of its own, so they are listed here as regular expressions. A chat
+template is the program with which a server turns the conversation into the model's input text.
 """
 
 import re

@@ -1,7 +1,8 @@
 """This module defines the `python` tool that a model can be offered, and takes the code out of a call of it.
 
-A server with a tool parser returns each call as a name and JSON arguments. A server without one leaves the call in the
-reply's text, in the syntax that the model's family was trained on. The code then stands in one of four ways:
+A call of the tool runs its code on the robot, as one turn of the episode. A server with a tool parser returns each call
+as a name and JSON arguments. A server without one leaves the call in the reply's text, in the syntax that the model's
+family was trained on. The code then stands in one of four ways:
 
     unescaped, between markers      <function=python><parameter=code>home()</parameter></function>
     as a JSON string                <tool_call>{"name": "python", "arguments": {"code": "home()"}}</tool_call>
@@ -120,7 +121,7 @@ def code_in_unmarked_calls(answer: str) -> list[str]:
 
 
 def begins_like_a_call(text: str) -> bool:
-    """Return whether the text begins like a call with no marker. Llama writes none, and servers may strip others'."""
+    """Return whether the text begins like a call with no marker. Llama writes no marker, and a server may strip one."""
     return bool(_UNMARKED_CALL_START.match(text.lstrip()))
 
 
@@ -140,6 +141,7 @@ def _code_in_calls(text: str) -> list[str]:
             return list(_code_in_python_strings(text))
         if json_match:
             return list(_code_in_json_strings(text))
+    # A body that begins so is JSON or XML in which no code was found, and is not code itself.
     return [body for body in _call_bodies(text) if not body.lstrip().startswith(("{", "<"))]
 
 

@@ -18,7 +18,7 @@ PROBE_TEXT = "Ignore this line, which only tests whether all of the conversation
 USUAL_CHARACTERS_PER_TOKEN = 4.0
 """Tokenizers reach about this on prose and code."""
 MAX_CHARACTERS_PER_TOKEN = 8.0
-"""No tokenizer reaches this on the env's manual, so a count that implies more is not a count of the whole prompt."""
+"""No tokenizer reaches this on capgym's prompts, so a count that implies more is not a count of the whole prompt."""
 MIN_GROWTH_FRACTION = 0.8
 """A count that has grown by less than this fraction of what the added text should cost is suspicious."""
 MAX_TOKENS_PER_PICTURE = 4096
@@ -85,7 +85,8 @@ class TruncationDetector:
         count_tokens: A function that sends messages to the server, and returns its count of their tokens, or None.
 
     Attributes:
-        server_may_truncate: Whether the server is known to truncate conversations, or could do so unnoticed.
+        server_may_truncate: Whether the server is known to truncate conversations, or could do so unnoticed. The agent
+            then repeats the task in the system prompt, which such a server keeps.
     """
 
     def __init__(self, count_tokens: Callable[[list[Message]], int | None]) -> None:
@@ -135,6 +136,7 @@ class TruncationDetector:
 
     def _is_suspicious(self, prompt: _CountedPrompt, contained_prompts: list[_CountedPrompt]) -> bool:
         """Return whether a prompt's count is worth a probe, given the untruncated earlier prompts that it contains."""
+        # A first request has nothing to be compared with, so only its own count can give it away.
         if not self._untruncated:
             looks_truncated = prompt.has_round_token_count() or prompt.has_implausibly_few_tokens()
             return self._is_known_to_truncate and looks_truncated

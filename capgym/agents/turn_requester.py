@@ -1,7 +1,9 @@
 """This module asks one chat model for the next turn of a conversation, and makes an `Action` of its reply.
 
-A chat agent has one requester for its main model, and one for each candidate model of its ensemble. They share the
-conversation, but each sends it in the form that its model takes: with or without pictures and the `python` tool.
+A turn is one piece of code for the robot, which the model writes in a fenced block or passes to a tool named `python`.
+A chat agent has one requester for its main model, and one for each candidate model that proposes code to that one. They
+share the conversation, but each sends it in the form that its model takes: with or without pictures and the `python`
+tool.
 """
 
 import json
@@ -34,8 +36,8 @@ class TurnRequester:
 
     Args:
         model: The model to ask.
-        role: Why it is asked, such as "candidate", if its replies are not the episode's turns. Its calls are then
-            counted among the episode's side calls.
+        role: Why it is asked, such as "candidate", if its replies are not the episode's turns. The tokens of its calls
+            are then listed apart in the episode's record, as side calls.
     """
 
     def __init__(self, model: Model, role: str | None = None) -> None:
@@ -56,6 +58,7 @@ class TurnRequester:
             ContextFullError: The server refused the conversation as too long, or silently read only a part of it.
         """
         if self._truncation.server_may_truncate and len(conversation) > 1:
+            # Such a server drops the oldest messages but keeps the system prompt, so the task is repeated there.
             conversation.repeats_task = True
         messages = self._messages(conversation)
         completion = self._client.complete(messages, tools=self._tools)

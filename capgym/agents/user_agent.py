@@ -1,7 +1,8 @@
 """This module adapts an agent that a user has written, given as an object or as a Python file, to the full interface.
 
-A user's agent needs only `reset(prompt)` and `act(text, images)`. The wrappers here supply the optional methods, and
-check what the agent returns.
+A user's agent needs only `reset(prompt)` and `act(text, images)`. The prompt is the env's manual, which lists the
+robot's functions. `act` is given the task or the last output, and returns the Python code that the robot runs next,
+which is one turn. The wrappers here supply the optional methods, and check what the agent returns.
 """
 
 import dataclasses
@@ -143,6 +144,7 @@ class FileAgent:
         try:
             yield
         except CapgymError:
+            # These already say how the episode is to end, as when the agent's budget of tokens is spent.
             raise
         except Exception as error:
             location = place_in(self.file, error) or self.file
@@ -160,7 +162,7 @@ def _split_source(source: str) -> tuple[str, str]:
 
 
 def _find_agent_class(module: ModuleType, file_name: str, class_name: str) -> tuple[str, type]:
-    """Return the agent's class, after its name. If `class_name` is "", it is the only one that the file defines."""
+    """Return the name of the agent's class, and the class. If `class_name` is "", the file must define only one."""
     classes = {name: value for name, value in vars(module).items() if isinstance(value, type) and hasattr(value, "act")}
     if not class_name:
         defined_here = [name for name, agent_class in classes.items() if agent_class.__module__ == module.__name__]

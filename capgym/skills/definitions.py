@@ -1,7 +1,8 @@
 """This module turns a top-level statement of a policy's code into definitions that a library of skills can hold.
 
-A library holds functions, and the imports and constants that they need. The policy's code is untrusted, so it is only
-parsed here, and never run.
+A policy is the model that writes the robot's code, one piece in each turn of an episode. A skill is a function from
+that code which is kept for later episodes. A library holds such functions, and the imports and constants that they
+need. The policy's code is untrusted, so it is only parsed here, and never run.
 """
 
 import ast
@@ -15,7 +16,7 @@ from dataclasses import dataclass
 
 PREDEFINED_MODULES = frozenset({"np", "math"})
 PREDEFINED_NAMES = PREDEFINED_MODULES | frozenset(vars(builtins))
-"""Besides the robot's primitives, a policy's code can use these names without defining them."""
+"""Besides the robot's own functions, a policy's code can use these names without defining them."""
 MAX_EXAMPLE_LENGTH = 160
 """The example call in a generated docstring is cut to this many characters, since it goes into the prompt."""
 
@@ -59,8 +60,9 @@ class Definition:
     def stub_source(self) -> str:
         """Return the source of a stub: a function of the same name that does nothing.
 
-        The stub returns as many null objects as the function returns values. So code that only unpacks and prints them
-        still runs, and does not seem to need the function.
+        A function is put to the test by running the episode's code with its stub. The stub returns as many null objects
+        as the function returns values. So code that only unpacks and prints them still runs, and does not seem to need
+        the function.
         """
         (function,) = parse_statements(self.source)
         assert isinstance(function, ast.FunctionDef)
@@ -162,7 +164,7 @@ def _function_source(function: ast.FunctionDef, turn_code: str, calls: Sequence[
 
 
 def _insert_docstring(lines: list[str], function: ast.FunctionDef, docstring: str) -> None:
-    """Put a docstring at the top of the function's body. It joins an entry of `lines`, so that the indices hold."""
+    """Put a docstring at the top of the function's body, inside an entry of `lines`, so that no line's index moves."""
     first_statement = function.body[0]
     index = first_statement.lineno - 1
     indent = lines[index][: first_statement.col_offset]

@@ -1,8 +1,10 @@
 """This module finds the functions in an episode's code that can stand alone, and so could become reusable skills.
 
-A function stands alone if all that it reads is predefined, is one of the robot's primitives, or is another function,
-an import or a constant that can go into the library with it. One that reads a variable of the episode, such as a
-position that was measured in an earlier turn, does not. This is decided by static analysis, and no code is run.
+The code comes in pieces, called turns, which share their variables. It moves the robot by calling given functions, the
+primitives. A function stands alone if each name that it reads is a builtin, `np`, `math` or a primitive, or is another
+function, an import or a constant that can go into a library of skills with it. One that reads a variable of the
+episode, such as a position that was measured in an earlier turn, does not. This is decided by static analysis, and no
+code is run.
 """
 
 import ast

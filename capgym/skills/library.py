@@ -1,8 +1,8 @@
 """This module holds a library of skills while it is being gathered, and writes it out as Python source.
 
-A skill is a function from a policy's code that is kept for later episodes. It comes with its closure, which is the
-function together with the helper functions, imports and constants that it needs. Comments in the source tell the env
-which functions are skills, to be listed in the prompt, and which are only helpers.
+A skill is a function that a model wrote to control the robot, and that is kept for later episodes. It comes with its
+closure, which is the function together with the helper functions, imports and constants that it needs. Comments in the
+source tell the env which functions are skills, to be listed in the prompt, and which are only helpers.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ class SkillLibrary:
     """This collects skills, with all that they need.
 
     Attributes:
-        level: The level of the primitives that the skills call, such as "low".
+        level: Which set of the robot's own functions (its primitives) the skills call: "low", "high" or "brief".
         definitions: The skills, helpers, imports and constants by name, in the order in which they were added.
         tasks_by_skill: The tasks that each skill came from. A function that is not listed here is only a helper.
     """

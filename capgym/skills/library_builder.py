@@ -1,7 +1,9 @@
 """This module builds a library of skills from the records of benchmark runs. The command `capgym skills` calls it.
 
-A skill is a function that a policy defined in a successful episode, and that proves to work on other scenes too. The
-library is a Python file, which a later run can be given so that its policy can call those functions.
+A policy is the model that writes the robot's code. That code calls the robot's own functions, the primitives, of which
+there are several sets, or levels. A skill is a function that a policy defined in a successful episode, and that proves
+to work on other scenes too. The library is a Python file, which a later run can be given so that its policy can call
+those functions.
 """
 
 import itertools
@@ -71,7 +73,10 @@ def gather_skills(
 
 
 def _load_runs(folders: Paths) -> list[Results]:
-    """Load the runs, and refuse any whose agent read the simulator's true state, or that was played across a bridge."""
+    """Load the runs, and refuse any whose agent read the simulator's true state, or that was played across a bridge.
+
+    A bridge is the connection to a robot outside capgym's simulator, on which no code can be tried again here.
+    """
     runs = [load_results(folder) for folder in as_list(folders)]
     for run in runs:
         if run.setup.privileged or run.setup.robot:
@@ -96,6 +101,7 @@ def _episodes_to_try(run: Results, max_per_task: int) -> Iterator[Episode]:
                 continue
             episode = run.episode(task, score.seed)
             code = tuple(episode_code(episode))
+            # Only the functions' names are wanted here, and those do not depend on the primitives.
             if code in tried_code or not EpisodeCode(code, primitives=()).functions:
                 continue
             tried_code.add(code)

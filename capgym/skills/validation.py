@@ -1,6 +1,7 @@
 """This module tests which functions of one successful episode are worth keeping as reusable skills.
 
-There are two tests, and neither asks a model. First, the episode's code is played again on fresh seeds, which are other
+The episode's code was written by a model, in pieces called turns, and calls the robot's own functions, the primitives.
+Two tests decide, and neither asks a model. First, the episode's code is played again on fresh seeds, which are other
 scenes with the same instruction, and it must mostly succeed. That rejects code with one scene's positions written into
 it. Second comes an ablation: each function in turn is replaced by a stub that does nothing, and the code must then
 fail. That rejects functions that play no part in the success.
@@ -69,7 +70,8 @@ class SkillValidator:
         self._episode = episode
         self._primitives = primitives
         self._unconfined = unconfined
-        # If the episode was itself given skills, its functions may have come from their tasks.
+        # `aids` holds what was added to the episode's env. If that includes skills, its functions may have come from
+        # their tasks.
         earlier_tasks = episode.aids.get("skills", {}).get("tasks", ())
         self._source_tasks = {episode.task} | {str(task) for task in earlier_tasks}
 
@@ -141,6 +143,7 @@ class SkillValidator:
         Each has the episode's instruction, because the episode's code names the objects in that instruction.
         """
         played_seeds = {score.seed for score in self._run.scores}
+        # A scene is known by the digest of the simulator's state at its start.
         seen_scenes = {self._episode.state}
         fresh_seeds: list[int] = []
         for seed in range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + MAX_SEEDS_SEARCHED):
@@ -168,6 +171,7 @@ class SkillValidator:
         options = episode.options | {"turns": turn_limit}
         folder = episode_folder(self._run.folder, episode.task, episode.seed)
         changed_episode = msgspec.structs.replace(episode, aids=addons, options=options)
+        # With None for the task, the record's own is loaded.
         return recorded_env(changed_episode, folder, None, self._primitives, self._unconfined)
 
     def _rejection(self, function_name: str, reason: str) -> Verdict:

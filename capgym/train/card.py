@@ -1,8 +1,8 @@
 """This module defines the card, `capgym.json`, which lies in the folder of a dataset or of a trained checkpoint.
 
-A policy works only with the prompt and the env options that it was trained for, so the card carries them from the data
-to the checkpoint, and from there to each run. It also lists the episodes that were trained on, so that a report can say
-when a test overlaps with them.
+A policy, which is a model that writes the robot's code, works only with the prompt and the env options that it was
+trained for, so the card carries them from the data to the checkpoint, and from there to each run. It also lists the
+episodes that were trained on, so that a report can say when a test overlaps with them.
 """
 
 from pathlib import Path
@@ -38,10 +38,11 @@ class Card(msgspec.Struct, kw_only=True):
     """This says what a policy has to be given, and what it has been trained on.
 
     Attributes:
-        prompt: The system prompt, in which "{manual}" stands for the env's description of its primitives.
+        prompt: The system prompt, in which "{manual}" stands for the env's description of the robot's functions.
         options: The values of the `INTERFACE_OPTIONS`.
         trained_on: The seeds of each task that are in the dataset, or that the checkpoint was trained on.
-        history: The settings of each stage so far, such as collection, SFT and RL, with the oldest first.
+        history: The settings of each stage so far, such as collection, fine-tuning and reinforcement learning, with the
+            oldest first.
     """
 
     format: int = FORMAT

@@ -1,8 +1,9 @@
 """This module fits a critic to stored runs, credits the turns of a run with it, and measures how good it is.
 
-The critic predicts the chance of success from the simulator's true state, and a turn's credit is the change in that
-chance. A good critic predicts better than a constant does. It also gives the lowest credit to a fatal turn, which is
-one that was spoiled on purpose during collection so that the episode could no longer succeed.
+A turn is one piece of code that the robot runs. The critic predicts the chance of success from the simulator's true
+state, and a turn's credit is the change in that chance across it. A good critic predicts better than a constant does.
+It also gives the lowest credit to a fatal turn, which is one that was spoiled on purpose during collection so that the
+episode could no longer succeed.
 """
 
 import os
@@ -80,10 +81,10 @@ class _StoredEpisode:
 def train_critic(
     runs: Paths, out: str | os.PathLike[str], *, tell: Callable[[str], None] = print
 ) -> tuple[Critic, Assessment | None]:
-    """Fit a critic to the runs' successes and failures, except those of held-out tasks, and save it.
+    """Fit a critic to the runs' successes and failures, except those of tasks held out for tests, and save it.
 
     Args:
-        runs: The folders of `collect` or of `bench`.
+        runs: The folders that `capgym collect` or `capgym bench` wrote.
         out: The folder in which to write `critic.npz`.
         tell: The function that is given a notice about each damaged record that is left out.
 
@@ -179,6 +180,7 @@ def _assess(critic: Critic, episodes: list[_StoredEpisode]) -> Assessment:
     delayed_blamed = []
     for episode in episodes:
         credit = critic.credit(episode.features)
+        # The last entry is the outcome itself, and no prediction.
         for chance in credit.chances[:-1]:
             chances.append(chance)
             outcomes.append(float(episode.features.success))

@@ -1,6 +1,7 @@
 """This module turns a snapshot of the simulator's true state into the critic's input, a vector of fixed length.
 
-The vector names no task and no object, so that one critic serves every task. Its first part describes the episode as a
+The critic predicts an episode's chance of success before each turn, which is one piece of code that the robot runs. The
+vector names no task and no object, so that one critic serves every task. Its first part describes the episode as a
 whole. The rest describes the goal's unmet conditions, such as "the red cube is on the green cube". A task may have any
 number of those, so each of their features is pooled into its minimum and its maximum.
 
@@ -90,12 +91,14 @@ def _overall_features(snapshot: Snapshot, unmet: list[Condition]) -> list[float]
     held_names = [name for name, thing in snapshot.things.items() if thing.held]
     holds_needed_object = any(name in needed_names for name in held_names)
     holds_other_object = any(name not in needed_names for name in held_names)
+    # `table_rise` is the height of the table's top above the arm's base.
     lowest_hand_height = min(hand.position[2] for hand in snapshot.hands) - snapshot.table_rise
     return [
         snapshot.success,
         snapshot.rule_broken,
         snapshot.progress,
         len(unmet),
+        # In a goal with several stages, a condition is due if it belongs to the present one.
         sum(condition.due for condition in unmet),
         steps_left,
         min(snapshot.turns_left, AMPLE_TURNS),
@@ -104,6 +107,7 @@ def _overall_features(snapshot: Snapshot, unmet: list[Condition]) -> list[float]
         min(spare_seconds, AMPLE_SECONDS),
         holds_needed_object,
         holds_other_object,
+        # The width is the gap between the fingers, and the force is in newtons.
         min(hand.width for hand in snapshot.hands),
         lowest_hand_height,
         max(hand.force for hand in snapshot.hands),
@@ -118,6 +122,7 @@ def _condition_features(snapshot: Snapshot, condition: Condition) -> list[float]
     hand_positions = [hand.position for hand in snapshot.hands]
     nearest_hand = min(hand_positions, key=lambda position: math.dist(position, thing.position))
 
+    # These are the least and the greatest distance from its base at which the arm can work.
     min_reach, max_reach = snapshot.reach
     radius = math.hypot(x, y)
     distance_out_of_reach = max(min_reach - radius, radius - max_reach, -AMPLE_REACH_MARGIN)
@@ -126,6 +131,7 @@ def _condition_features(snapshot: Snapshot, condition: Condition) -> list[float]
     # This is negative only for an object that has fallen off the table.
     height_below_table = min(z - snapshot.table_rise, 0.0)
     return [
+        # This is roughly how far the hand has yet to travel to meet the condition.
         condition.distance,
         math.dist(nearest_hand[:2], (x, y)),
         nearest_hand[2] - z,
@@ -134,6 +140,7 @@ def _condition_features(snapshot: Snapshot, condition: Condition) -> list[float]
         distance_out_of_reach,
         max(object_bearing, target_bearing, EASY_BEARING),
         height_below_table,
+        # This is the cosine of the object's tilt.
         thing.upright,
         thing.in_view,
         thing.held,

@@ -1,7 +1,8 @@
 """This module defines the critic, which predicts an episode's chance of success from the simulator's true state.
 
-The critic is a forest of extremely randomised regression trees, fitted to episodes' outcomes. scikit-learn fits it, and
-the trees are then copied into plain arrays. So scoring needs only numpy, and the file needs no pickle.
+It is asked before each turn, which is one piece of code that the robot runs. The critic is a forest of extremely
+randomised regression trees, fitted to episodes' outcomes. scikit-learn fits it, and the trees are then copied into
+plain arrays. So scoring needs only numpy, and the file needs no pickle.
 """
 
 import os
@@ -38,7 +39,7 @@ _ARRAY_NAMES = ("roots", "feature", "threshold", "children", "value")
 
 @dataclass(frozen=True, eq=False)
 class Critic:
-    """This predicts the chance of success of the policy whose episodes it was fitted to.
+    """This predicts the chance of success of the agent whose episodes it was fitted to.
 
     The nodes of all trees are numbered in one table.
 

@@ -1,8 +1,9 @@
 """This module collects training data, by letting a teacher play a benchmark run.
 
-The teacher is any agent, and by default the scripted expert. The student is the model that will be trained on its
-episodes. All of the run's episodes serve to fit a critic. The successful ones are also written to `sft.jsonl`, as the
-conversations that the student would have had, for supervised fine-tuning (SFT).
+The teacher is any agent, and by default the scripted expert. It writes the robot's code, one piece in each turn. The
+student is the model that will be trained on its episodes. Both successes and failures serve to fit a critic, which
+predicts success from the simulator's true state. The successes are also written to `sft.jsonl`, as the conversations
+that the student would have had, for supervised fine-tuning (SFT).
 """
 
 import os
@@ -67,7 +68,8 @@ def collect(
         tasks: The suites or tasks to play.
         seeds: The seeds on which to play each task, or None for those that `bench` would choose.
         teacher: The agent that plays, or a function that makes one from an env.
-        student_prompt: The system prompt of the conversations, in which "{manual}" stands for the env's manual.
+        student_prompt: The system prompt of the conversations, in which "{manual}" stands for the env's manual of the
+            robot's functions.
         faults: The chance that a turn is spoiled in a way that the teacher can recover from.
         fatal_faults: The chance that a turn is spoiled in a way that loses the episode.
         settings: Any further keyword arguments of `capgym.bench.bench`. Here `video` is off by default.
@@ -75,6 +77,7 @@ def collect(
     watch = settings.pop("watch", _ignore_progress)
     settings.setdefault("video", False)
     config = BenchmarkConfig.of(tasks, seeds, out, teacher, **settings)
+    # With this option the code may read the simulator's true state, which the student will not have.
     if config.env.options.privileged:
         raise InputError("Nothing privileged may enter the data, so the option privileged and the tier S1 are refused.")
     config = replace(config, agent=_teaching_agent(config, faults, fatal_faults))
@@ -149,6 +152,7 @@ def _conversation_row(episode: Episode, prompt: str, has_images: bool) -> dict[s
     pictures = episode.images
     for turn in episode.turns:
         builder.add_message("user", observation, pictures=pictures)
+        # A turn that was spoiled on purpose, had no code or raised stays in the conversation, but is not learned.
         is_good_example = not (turn.injected or turn.problem or turn.error)
         builder.add_message("assistant", _reply_text(turn, asks_for_code_blocks), is_trained=is_good_example)
         observation = observation_text(turn.output, turn.problem, is_first=False)
@@ -157,7 +161,10 @@ def _conversation_row(episode: Episode, prompt: str, has_images: bool) -> dict[s
 
 
 def _reply_text(turn: Turn, as_code_block: bool) -> str:
-    """Return the teacher's reply, or make one from the code if the teacher wrote none or its code was spoiled."""
+    """Return the teacher's reply, or make one from the code if the teacher wrote none or its code was spoiled.
+
+    A turn with a `problem` had no code, so its reply is kept as it was.
+    """
     if turn.problem or (turn.reply and not turn.injected):
         return turn.reply or "(no reply)"
     if as_code_block:
@@ -168,8 +175,8 @@ def _reply_text(turn: Turn, as_code_block: bool) -> str:
 class _RowBuilder:
     """This builds one row of `sft.jsonl`, message by message.
 
-    The `datasets` library needs all messages to have the same shape. So each has a weight, and in a run with pictures
-    each one's content is a list of parts, even if it is only text.
+    The `datasets` library needs all messages to have the same shape. So each has a weight, which is 1 for a reply to be
+    learned and otherwise 0, and in a run with pictures each one's content is a list of parts, even if it is only text.
     """
 
     def __init__(self, episode: Episode, has_images: bool) -> None:

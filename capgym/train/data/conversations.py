@@ -1,7 +1,8 @@
 """This module reads `sft.jsonl`, the conversations on which a model is trained by supervised fine-tuning (SFT).
 
-Each line, or row, is one episode as a chat. The env's observations are the user's messages, and the policy's code is
-the assistant's. `capgym collect` writes the file, but it may also come from elsewhere, so every row is checked.
+Each line, or row, is one episode as a chat. The env's observations are the user's messages, and the code that the robot
+ran is in the assistant's. `capgym collect` writes the file, but it may also come from elsewhere, so every row is
+checked.
 """
 
 import io
@@ -135,6 +136,7 @@ def _parse_row(json_text: str, file: Path, line_number: int) -> ConversationRow:
     if len(json_text) > MAX_ROW_BYTES:
         raise InputError(f"{location}: a row may have {MAX_ROW_BYTES >> 20} MiB.")
     try:
+        # `strict=False` also takes a number that another tool has written as a string.
         row = msgspec.json.decode(json_text, type=ConversationRow, strict=False)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise InputError(f"{location}: {error}. Each line must be a JSON object with messages, in UTF-8.") from None

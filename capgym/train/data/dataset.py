@@ -65,7 +65,10 @@ class SftDataset:
         )
 
     def add_trained_episodes(self, trained_on: dict[str, Seeds], trained_row_numbers: set[int]) -> dict[str, Seeds]:
-        """Return a copy of each task's seeds in `trained_on`, with the episodes of the given rows added."""
+        """Return a copy of each task's seeds in `trained_on`, with the episodes of the given rows added.
+
+        Some tasks have a fixed list of initial states, which their seeds wrap round. `Seeds.starts` is its length.
+        """
         for file, row_numbers in zip(self.files, self._row_numbers_by_file, strict=True):
             collected_seeds = Card.read(file.parent).trained_on
             rows = [self.rows[number] for number in row_numbers if number in trained_row_numbers]

@@ -1,10 +1,13 @@
 """This module injects faults into a teacher's code, so that its episodes show recoveries and failures.
 
-The teacher is the agent whose episodes become training data. A good teacher never errs, so a policy could not learn
-from it how to recover, and a critic would see no failure. A recoverable fault, such as a missed grasp, can be made good
-if there are turns left. A fatal fault, such as quitting early, loses the episode.
+The teacher is the agent whose episodes become training data. It writes the robot's code, one piece in each turn. A good
+teacher never errs, so a model could not learn from it how to recover, and a critic, which learns to predict success,
+would see no failure. A recoverable fault, such as a missed grasp, can be made good if there are turns left. A fatal
+fault, such as quitting early, loses the episode.
 
 Each fault is a function that rewrites one turn's code. It returns an empty string if it does not apply to that code.
+The code calls the robot's functions, the primitives. The "low" level of those has motions such as `move_by([x, y, z])`,
+in metres in the arm's base frame, and the "brief" level has whole picks and placements. `done()` ends the episode.
 """
 
 import re

@@ -1,7 +1,8 @@
 """This module is the HTTP side of the policy server, an endpoint in the style of OpenAI's chat completions.
 
-It knows nothing of models. It puts each request's body in a queue, and sends the response that another thread gives it.
-Its URL has a random path, which serves as the password: a request to any other path gets a 404.
+The policy server (`PolicyServer`) runs the model that writes the robot's code. This side knows nothing of models. It
+puts each request's body in a queue, and sends the response that another thread gives it. Its URL has a random path,
+which serves as the password: a request to any other path gets a 404.
 """
 
 import json
@@ -52,7 +53,7 @@ class ChatEndpoint(ThreadingHTTPServer):
     Attributes:
         url: The base URL for clients, which includes the secret path.
         completions_path: The only path at which requests are accepted.
-        requests: The queue in which accepted requests are put.
+        requests: The queue in which accepted requests are put. Its owner may put None in it, to stop its own reader.
     """
 
     # All episodes of a training step may connect at once.

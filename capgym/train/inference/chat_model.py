@@ -1,6 +1,8 @@
 """This module wraps a Hugging Face language or vision-language model, to turn a chat into token ids and sample replies.
 
-Training and evaluation both go through it, so that a policy is run on the very tokens that it was trained on.
+Training and evaluation both go through it, so that a model is run on the very tokens that it was trained on. The chat
+template is the model's Jinja program that renders a conversation as text. Some templates end the prompt with a mark
+such as <think>, which opens the model's reasoning.
 """
 
 import os
@@ -55,7 +57,10 @@ class ChatModel:
     """
 
     def __init__(self, name: str | os.PathLike[str], dtype: torch.dtype | None = None) -> None:
-        """Load a model. Without a `dtype`, float32 weights stay so, and others get the hardware's fastest precision."""
+        """Load a model, which may be an adapter such as a LoRA.
+
+        Without a `dtype`, float32 weights and adapters get float32, and others the hardware's fastest precision.
+        """
         self.name = str(name)
         folder = Path(name).expanduser()
         if folder.is_dir():
@@ -139,7 +144,10 @@ class ChatModel:
         return [*self._tokenize(lead_in + reply), self.end_of_turn_id]
 
     def decode_reply(self, ids: Sequence[int]) -> str:
-        """Return a sampled reply's text, with its marks of thinking and of tool calls, even one from the template."""
+        """Return a sampled reply's text, with its marks of thinking and of tool calls.
+
+        If the template opened the thinking, that mark is put in front, so that the text shows what is reasoning.
+        """
         hidden_ids = {*self.stop_token_ids, self.tokenizer.pad_token_id, self.tokenizer.bos_token_id}
         shown_ids = [token_id for token_id in ids if token_id not in hidden_ids]
         text = self.tokenizer.decode(shown_ids, clean_up_tokenization_spaces=False)
@@ -190,7 +198,8 @@ class ChatModel:
         return moved_inputs
 
     def _check_scores(self, ids: Any, scores: Any) -> Any:
-        """Refuse logits that are not finite, from which greedy decoding would still make a reply to be scored."""
+        """Refuse logits that are not finite. Greedy decoding would make a reply of them, which would then be scored."""
+        # Only each row's largest is checked, since a suppressed token rightly has minus infinity.
         if not scores.amax(-1).isfinite().all():
             raise InputError(f'The output of "{self.name}" is not finite (NaN or infinity), so its weights are broken.')
         return scores

@@ -5,7 +5,8 @@ a system message, or read content only as plain text or only as a list of parts.
 `template_preamble.jinja`, which it puts before the template. A checkpoint saves the two together, so another server
 renders the very text that the model was trained on.
 
-The preamble has a few variants. Sample conversations are rendered with each, and the first that loses nothing is used.
+The preamble has a few variants. Sample conversations, the probes, are rendered with each, and the first that loses
+nothing is used.
 """
 
 import json
@@ -53,7 +54,10 @@ A test checks that the parser of replies knows all of these.
 """
 
 _REPLY_TOKEN = re.compile(r"think|thought|reasoning|tool.?call", re.IGNORECASE)
-"""This matches the special tokens that a reply may rightly hold. The preamble breaks up all others in a message."""
+"""This matches the special tokens that a reply may rightly hold.
+
+The preamble puts a space into any other that stands in a message, so that it is read as plain text.
+"""
 _PREAMBLE_START = "{#- Added by capgym"
 _IMAGE_PART = {"type": "image"}
 _FILLER = "x x\n\n"
@@ -78,6 +82,7 @@ class ChatTemplate:
         if not original:
             raise InputError(f'The model "{model_name}" has no chat template. Choose an instruction-tuned one.')
         if original.startswith(_PREAMBLE_START):
+            # This is a checkpoint that capgym saved, whose template has its preamble already.
             candidates = [original]
         else:
             candidates = [preamble + original for preamble in _preamble_variants(processor, has_vision)]

@@ -1,4 +1,8 @@
-"""This module makes an agent of a trained checkpoint, or of any other Hugging Face chat model."""
+"""This module makes an agent of a trained checkpoint, or of any other Hugging Face chat model.
+
+An agent writes the code that the robot runs. A checkpoint's folder has a card, `capgym.json`, which gives the prompt
+and the env options that it was trained for. A model with no card gets the defaults.
+"""
 
 import os
 from functools import partial
@@ -73,6 +77,7 @@ class Checkpoint(ServedAgent):
             "dtype": str(chat_model.model.dtype),
             "trained_on": msgspec.to_builtins(card.trained_on),
         }
+        # The last two parts name a folder, as in "runs/sft", or a model on the Hub with its owner.
         short_name = "/".join(folder.parts[-2:])
         info = AgentInfo("checkpoint", short_name, settings=recorded_settings)
         sample = partial(chat_model.sample, temperature=temperature, max_tokens=max_tokens)

@@ -1,8 +1,9 @@
 """This module serves a model that is loaded in this process to many episodes at once, as a chat server.
 
-The episodes run in worker processes, which may be on other machines, and ask for each reply over HTTP. The server
-gathers their requests into batches. For reinforcement learning it can also keep the token ids behind each reply, since
-the loss must be computed on the very tokens that were sampled, and tokenizing the text again may give others.
+The model is the policy, which writes the robot's code. The episodes run in worker processes, which may be on other
+machines, and ask for each reply over HTTP. The server gathers their requests into batches. For reinforcement learning
+it can also keep the token ids behind each reply, since the loss must be computed on the very tokens that were sampled,
+and tokenizing the text again may give others.
 """
 
 import base64
@@ -46,6 +47,8 @@ class _BatchItem:
 
 class PolicyServer:
     """This answers chat requests with a model's replies, from when it is made until it is closed.
+
+    Only a request's messages are read. Its sampling settings are ignored, and the reply is never streamed.
 
     Attributes:
         url: The base URL for clients. Its path is a secret, and the server answers at no other.
@@ -93,7 +96,7 @@ class PolicyServer:
         self._model_thread.join()
 
     def _serve_batches(self) -> None:
-        """Gather and answer batches until the server is closed. One thread does it all, to not share the tokenizer."""
+        """Gather and answer batches until the server is closed. One thread does both, so no two share the tokenizer."""
         while True:
             batch = self._gather_batch()
             if batch is None:
@@ -133,7 +136,7 @@ class PolicyServer:
         prompt_tokens = len(context.ids)
         total_tokens = prompt_tokens + self._max_tokens
         if total_tokens > self._model.max_context:
-            # These are vLLM's words, from which a client learns how much to leave out.
+            # These are vLLM's words, by which a client knows that it has to shorten the conversation.
             raise InputError(
                 f"This model's maximum context length is {self._model.max_context} tokens. However, you requested "
                 f"{total_tokens} tokens ({prompt_tokens} in the messages, {self._max_tokens} in the completion)."

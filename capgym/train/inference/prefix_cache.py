@@ -1,7 +1,8 @@
 """This module keeps a language model's attention keys and values (its KV cache) from one turn to the next.
 
-Each turn's context begins with the previous turn's context and reply, and reading the context is most of the cost of a
-turn. With the keys and values of that prefix at hand, the model has to read only the new tokens.
+A turn is one reply in a conversation, and its context is all the tokens before it. Each turn's context begins with the
+previous turn's context and reply, and reading the context is most of the cost of a turn. With the keys and values of
+that prefix at hand, the model has to read only the new tokens.
 """
 
 from collections.abc import Sequence
@@ -46,7 +47,7 @@ class PrefixCache:
         """Return the arguments of `generate` for a batch of token ids, or None if no context has a cached prefix.
 
         The cache must have one length for the whole batch. So each row has two blocks of columns, one for its cached
-        prefix and one for its new tokens, and both are padded on the left:
+        prefix (P) and one for its new tokens (N), and both are padded (.) on the left:
 
             . . P P P | . N N
             P P P P P | N N N

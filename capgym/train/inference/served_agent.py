@@ -31,11 +31,12 @@ class ServedAgent(ChatAgent):
         """Prepare a client of the server at `url`.
 
         Args:
-            prompt: The system prompt, in which "{manual}" stands for the env's manual.
+            prompt: The system prompt, in which "{manual}" stands for the env's manual of the robot's functions.
             images: Whether to send the cameras' pictures.
             info: What the episodes' records are to say about the agent.
         """
         _bypass_proxies(urlsplit(url).hostname or "")
+        # There are no retries, since the server reports a failure only after it has tried the request by itself.
         model = _ServedModel(info.name, url, timeout=TIMEOUT_SECONDS, retries=0, images=images)
         super().__init__(model, prompt)
         self._info = info

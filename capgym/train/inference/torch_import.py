@@ -1,7 +1,7 @@
 """This module imports torch and transformers for the rest of the package, which takes them from here.
 
-They are optional dependencies, so a missing one becomes an error that names the extra to install. torch also reads its
-threading policy only once, when it is first imported.
+They are optional dependencies, so a missing one becomes an error that names the extra to install. How torch's idle
+threads wait is also set here, since torch reads that only when it is first imported.
 """
 
 import os

@@ -53,6 +53,7 @@ def naming_load_errors(name: str) -> Iterator[None]:
     try:
         yield
     except InputError:
+        # This is a ValueError too, but is already worded for the user, and must not be wrapped below.
         raise
     except ImportError as error:
         raise MissingExtraError("train-vision", _one_line(error)[:MAX_IMPORT_ERROR_CHARACTERS]) from error

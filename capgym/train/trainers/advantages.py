@@ -1,8 +1,10 @@
 """This module computes the advantage of each turn, by which reinforcement learning makes its reply more or less likely.
 
-GRPO (group relative policy optimisation) plays a group of episodes from one scene, and gives every turn of an episode
-the same advantage: its outcome, 1 or 0, minus the group's mean. That cannot tell which turn won or lost the episode. So
-it is blended here with the critic's credit, which is the change that the turn made in the predicted chance of success:
+A turn is one reply of the model, whose code the robot runs. GRPO (group relative policy optimisation) plays a group of
+episodes from one scene, and gives every turn of an episode the same advantage: its outcome, 1 or 0, minus the group's
+mean. That cannot tell which turn won or lost the episode. So it is blended here with the turn's credit. A critic
+predicts the chance of success from the simulator's true state, and the credit is the change that the turn made in that
+chance:
 
     advantage = outcome_weight * (outcome - group's mean outcome) + (1 - outcome_weight) * credit
 """
@@ -20,7 +22,7 @@ SCALE_EPSILON = 1e-6
 def turn_advantages(
     groups: list[list[EpisodeFeatures]], critic: Critic | None, outcome_weight: float
 ) -> list[list[list[float]]]:
-    """Return the advantages of one step by group, episode and turn, scaled to a root mean square of 1.
+    """Return the advantages of one training step by group, episode and turn, scaled to a root mean square of 1.
 
     With an `outcome_weight` of 1, or with no critic, only the outcome counts, as in plain GRPO.
     """

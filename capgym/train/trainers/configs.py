@@ -1,7 +1,8 @@
 """This module defines the settings of supervised fine-tuning (SFT) and of reinforcement learning (RL).
 
 `train_sft` and `train_rl` each build one config from their arguments. It checks itself when it is made, so the code
-that is given it can rely on it.
+that is given it can rely on it. A LoRA (low-rank adaptation) is a small update to each linear layer, which can be
+trained in place of all weights.
 """
 
 import os
@@ -99,9 +100,10 @@ class RlConfig(TrainingConfig):
         steps: The number of updates of the weights.
         scenes_per_step: The number of scenes that each step plays.
         group_size: The number of episodes that it plays from each of those scenes.
-        outcome_weight: The share of a turn's advantage that comes from the episode's outcome. The rest comes from the
-            critic's credit for the turn.
-        critic: The file or folder of a critic that serves until a better one has been fitted to the rollouts.
+        outcome_weight: The share of a reply's advantage that comes from the episode's outcome. The rest is the reply's
+            credit: the change that its code made in the chance of success, as a critic predicts that chance.
+        critic: The file or folder of a critic that serves until a better one has been fitted to the rollouts, which are
+            the episodes that RL plays.
         temperature: The sampling temperature of the rollouts.
         max_tokens: The most tokens in one reply.
         host: The address at which the workers reach this machine.
@@ -131,6 +133,7 @@ class RlConfig(TrainingConfig):
                 f"group must be {MIN_GROUP_SIZE} or more, the other counts 1 or more, "
                 f"and a step's episodes {MAX_EPISODES_PER_STEP} at most."
             )
+        # With this option the model's code could read the simulator's true state.
         if self.env.options.privileged:
             raise InputError("A trained policy never has privileged state, so the option privileged is refused.")
         are_seeds_valid = all(isinstance(seed, int) and 0 <= seed < SEED_LIMIT for seed in self.scene_seeds)

@@ -1,4 +1,7 @@
-"""This module writes a trained policy as an ordinary Hugging Face folder, which behaves as the policy did."""
+"""This module writes a trained policy as an ordinary Hugging Face folder, which behaves as the policy did.
+
+The policy is the language model that writes the robot's code.
+"""
 
 from pathlib import Path
 from typing import Any

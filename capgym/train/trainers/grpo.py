@@ -1,10 +1,14 @@
 """This module adapts TRL's GRPO trainer to episodes of many turns, with a separate advantage for each turn.
 
-GRPO (group relative policy optimisation) is a policy gradient method for language models. TRL's trainer samples one
-reply to each prompt and scores it with a reward function. Here a step instead plays whole episodes in the simulator,
-and hands their tokens and advantages to TRL's loss. TRL still runs the optimizer, the logging and the saving.
+GRPO (group relative policy optimisation) is a policy gradient method for language models. The trainer of TRL, Hugging
+Face's training library, samples single replies to prompts and scores each with a reward function. Here a step instead
+plays whole episodes in the simulator, and hands their tokens and advantages to TRL's loss. TRL still runs the
+optimizer, the logging and the saving.
 
 This is the one file that leans on TRL's private parts, which is why TRL's version is pinned.
+
+The policy is the model, and a turn is one of its replies, whose code the robot runs. An episode that is played for
+training is a rollout. A critic predicts success from the simulator's true state, and so tells which turns helped.
 """
 
 from collections.abc import Callable, Sequence

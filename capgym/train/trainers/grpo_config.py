@@ -1,7 +1,8 @@
 """This module translates capgym's settings for reinforcement learning into those of TRL's GRPO trainer.
 
-The loss takes the replies to be samples from the model's whole distribution. So everything that would bend that
-distribution is turned off, whether the replies are generated in this process or by a vLLM server.
+GRPO (group relative policy optimisation) trains on groups of episodes from the same scene, and TRL is Hugging Face's
+training library. The loss takes the replies to be samples from the model's whole distribution. So everything that would
+bend that distribution is turned off, whether the replies are generated in this process or by a vLLM server.
 """
 
 from typing import Any
@@ -58,6 +59,7 @@ def _vllm_arguments(config: RlConfig, policy: ChatModel) -> dict[str, Any]:
         "use_vllm": True,
         "vllm_mode": "server",
         "vllm_server_base_url": config.vllm_url,
+        # This correction needs vLLM's log-probabilities of the replies, and only their token ids are kept.
         "vllm_importance_sampling_correction": False,
         "vllm_server_timeout": VLLM_START_SECONDS,
         "generation_kwargs": sampling_parameters,

@@ -1,7 +1,9 @@
 """This module keeps the critic up to date during reinforcement learning.
 
-A critic predicts success only for the policy whose episodes it was fitted to, and that policy changes with every step.
-So after each step the critic is fitted again, to the latest episodes.
+The critic predicts an episode's chance of success before each turn, which is one piece of code that the robot runs. It
+credits the turn with the change in that chance. It is right only for the policy (the model) whose episodes it was
+fitted to, and that policy changes with every training step. So after each step it is fitted again, to the latest
+episodes.
 """
 
 from collections import deque
@@ -65,7 +67,10 @@ class OnlineCritic:
         )
 
     def restore(self, step_folder: Path) -> None:
-        """Read the recent episodes from the folder of a saved step, and fit the critic to them."""
+        """Read the recent episodes from the folder of a saved step, and fit the critic to them.
+
+        Whether the initial critic had been beaten is not saved, so it is compared with a fitted one again.
+        """
         path = step_folder / RECENT_EPISODES_FILE
         all_rows, turn_counts, successes = read_arrays(path, FORMAT, "features", "turns", "successes")
         rows_by_episode = np.split(all_rows, np.cumsum(turn_counts)[:-1])

@@ -1,8 +1,9 @@
 """This module runs reinforcement learning (RL) over episodes of many turns. It sets up the parts, and joins them.
 
-This process holds the model. It trains it with `TurnTrainer`, and serves it over HTTP with `PolicyServer`. A pool of
-worker processes simulates the episodes, whose agents ask that server for each reply. The method is GRPO (group relative
-policy optimisation), with a critic that tells from the simulator's true state which turns helped or hurt.
+A turn is one reply of the model, or policy, whose code the robot runs. This process holds the model. It trains it with
+`TurnTrainer`, and serves it over HTTP with `PolicyServer`. A pool of worker processes simulates the episodes, whose
+agents ask that server for each reply. The method is GRPO (group relative policy optimisation), with a critic that tells
+from the simulator's true state which turns helped or hurt.
 """
 
 import math
@@ -66,7 +67,7 @@ def train_rl(
     tell: Callable[[str], None] = print,
     **options: Any,
 ) -> Path:
-    """Improve a model by RL, and return the checkpoint. The same call goes on after a kill.
+    """Improve a model by RL, and return the checkpoint's folder. If the run is killed, the same call resumes it.
 
     Args:
         tasks: The suites or tasks to train on.
@@ -77,7 +78,8 @@ def train_rl(
         scenes: The number of scenes that each step plays.
         group: The number of episodes that it plays from each of those scenes.
         outcome_weight: The outcome's share in the advantages. 0 takes the critic's credit alone, and 1 is plain GRPO.
-        critic: The file or folder of a critic that serves until a better one has been fitted to the rollouts.
+        critic: The file or folder of a critic that serves until a better one has been fitted to the rollouts, which are
+            the episodes that this run plays.
         lora: The rank of the LoRA to train, or 0 to train all weights.
         learning_rate: The learning rate. The default suits a LoRA or all weights, whichever is trained.
         temperature: The sampling temperature of the rollouts.
@@ -90,10 +92,11 @@ def train_rl(
         host: The address at which the cluster's workers reach this machine.
         vllm: The URL of TRL's vLLM server, to generate the replies there.
         tier: A preset of the env's options, in place of those that the model was trained with.
-        primitives: The user's own primitives, or the files that define them.
+        primitives: The user's own functions for the model's code to call, or the files that define them.
         tell: The function that is given each line of progress, and each notice.
         options: Options of the env, which take precedence over the tier's or the model's.
     """
+    # The card, `capgym.json`, has the prompt and the env options that the model was trained for.
     card = Card.read(Path(model).expanduser())
     if not tier:
         options = card.options | options
@@ -170,6 +173,7 @@ def _start_server(config: RlConfig, policy: ChatModel, trainer: TurnTrainer) -> 
 
 def _start_workers(config: RlConfig, job: Job, agent: ServedAgent) -> Pool:
     """Start workers that play with the agent. They keep all episodes of a step in flight, so that replies batch."""
+    # The add-ons, such as a library of skills, are pickled together with the agent.
     job_with_agent = replace(job, pickled_policy=pickled((agent, config.env.addons)))
     pool_config = replace(config.pool, concurrency=config.episodes_per_step)
     return open_pool(job_with_agent, pool_config, config.episodes_per_step)

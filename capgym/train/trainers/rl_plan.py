@@ -1,7 +1,9 @@
 """This module works out what a run of reinforcement learning (RL) will play, before any model is loaded.
 
-The plan also yields the settings that are stored in the run's `training.json`. A killed run is resumed only if they are
-still the same, so that its steps all belong to one experiment.
+A scene is a task with one seed, and each step plays a group of episodes from each of its scenes. The critic is the
+model that predicts success from the simulator's true state. The plan also yields the settings that are stored in the
+run's `training.json`. A killed run is resumed only if they are still the same, so that its steps all belong to one
+experiment.
 """
 
 import hashlib
@@ -25,6 +27,9 @@ from capgym.workers.job import Job, make_job
 
 class RlBindingSettings(msgspec.Struct, frozen=True, kw_only=True):
     """These settings are stored in `training.json`, and must be the same for a run to be resumed.
+
+    Those that are not listed below, apart from `stage` and the system `prompt`, are the arguments of `train_rl` with
+    the same names. `micro_batch` may change, since the loss is a mean over a whole step however that is split.
 
     Attributes:
         model: The identity of the model that training began from.
@@ -74,6 +79,7 @@ class RlPlan:
     @classmethod
     def of(cls, config: RlConfig) -> "RlPlan":
         """Load the tasks and the critic, and put the scenes in order. Tasks that are reserved for tests are refused."""
+        # The class stands in for the agent, and no further files are sent to the workers.
         job = make_job(config.tasks, ServedAgent, config.env, ())  # type: ignore[arg-type]
         for task in job.tasks:
             if task in HELD_OUT:

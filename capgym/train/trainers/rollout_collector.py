@@ -26,7 +26,7 @@ PLAYED_FILE = "played.json"
 
 @dataclass(frozen=True)
 class Rollout:
-    """This is the record of one episode, with the features of its states for the critic."""
+    """This is the record of one episode, with the features of its states, from which the critic predicts success."""
 
     episode: Episode
     features: EpisodeFeatures
@@ -76,6 +76,7 @@ class RolloutCollector:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
+        # None leaves the choice of the renderer to the workers.
         self._setup = describe_setup(pool, None)
         self.played_scenes: list[tuple[str, int]] = []
         self._data_file_digests: dict[str, str] = {}
@@ -84,8 +85,8 @@ class RolloutCollector:
     def play(self, scenes: Sequence[tuple[str, int]]) -> StepRollouts:
         """Play one episode for each (task, seed) in `scenes`, where a scene is repeated to make a group.
 
-        Whatever the policy does must count in its group. So only errors that cannot be of its making are left out, and
-        any other is raised.
+        Whatever the model in training does must count in its group. So an episode is left out only if the
+        infrastructure failed or its scene could not be built, and any other error is raised.
         """
         unsent_requests = (Play(self._setup, task, seed) for task, seed in scenes)
         groups_by_scene: dict[tuple[str, int], list[Rollout]] = {scene: [] for scene in scenes}
@@ -98,10 +99,12 @@ class RolloutCollector:
                 continue
             episode = played.episode
             add_digests(self._data_file_digests, played.update.data_files)
-            # A scene that cannot be built spoils only the episodes of that scene.
+            # `problem` is a bad input that ended the episode, and would recur. But a scene that cannot be built spoils
+            # only the episodes of that scene.
             is_unbuildable_scene = isinstance(played.problem, TaskError) and not episode.turns
             if played.problem and not is_unbuildable_scene:
                 raise played.problem
+            # `fault` is the message of any error that ended the episode, including that of such a scene.
             if episode.fault:
                 errors.append(f"{episode.task}, seed {episode.seed}: {episode.fault}")
                 continue

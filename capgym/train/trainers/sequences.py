@@ -1,7 +1,8 @@
 """This module turns an episode's turns into sequences of tokens to train on, and those into batches of tensors.
 
-Each reply must be trained on the very context that it had. Usually a turn's context is the previous context and reply
-followed by a new observation. Then the turns can share one sequence, with the loss only on the replies' tokens:
+A turn is one reply of the model, and its context is all that the model was given for it. Each reply must be trained on
+the very context that it had. Usually a turn's context is the previous context and reply followed by a new observation.
+Then the turns can share one sequence, with the loss only on the replies' tokens:
 
     tokens      prompt, observation 1 | reply 1 | observation 2 | reply 2
     loss mask   no                    | yes     | no            | yes

@@ -1,7 +1,8 @@
 """This module runs supervised fine-tuning (SFT), which teaches a model to give a teacher's replies.
 
-The data are the conversations that `collect` writes. The loss is on the replies' tokens only, and not on the prompt or
-the observations. The trainer is that of TRL, Hugging Face's training library.
+The data are the conversations that `capgym collect` writes, in which each reply, or turn, is code that the robot ran.
+The loss is on the replies' tokens only, and not on the prompt or the observations. The trainer is that of TRL, Hugging
+Face's training library.
 """
 
 import math
@@ -68,7 +69,9 @@ def train_sft(
     seed: int = 0,
     tell: Callable[[str], None] = print,
 ) -> Path:
-    """Fine-tune a model on a teacher's episodes, and return the checkpoint. The same call goes on after a kill.
+    """Fine-tune a model on a teacher's episodes, and return the checkpoint's folder.
+
+    If the run is killed, the same call resumes it.
 
     Args:
         data: The folders of `collect`, or `.jsonl` files like the one that it writes.
@@ -96,6 +99,7 @@ def train_sft(
         seed=seed,
     )
     dataset = SftDataset(config.data)
+    # The card, `capgym.json`, gives a checkpoint's prompt and env options, and the episodes that it was trained on.
     card = dataset.checkpoint_card(Card.read(Path(config.model).expanduser()))
     _check_dataset(dataset, tell)
     run = TrainingRun(config, _binding_settings(config, dataset, card), METRIC_NAMES)
@@ -172,6 +176,7 @@ def _trl_config(config: SftConfig, run: TrainingRun, policy: ChatModel) -> Any:
         num_train_epochs=max(config.epochs, 1),
         per_device_train_batch_size=config.micro_batch,
         gradient_accumulation_steps=config.batch // config.micro_batch,
+        # A value under 1 is read as a share of all steps.
         warmup_steps=WARMUP_SHARE,
         # The collator supplies the tokens, so TRL must neither tokenize nor truncate.
         max_length=None,

@@ -1,8 +1,9 @@
 """This module tokenizes conversations into examples for supervised fine-tuning (SFT), and collates them into batches.
 
-An example is one sequence of tokens. A text conversation usually makes a single example that holds all of its turns. In
-a conversation with pictures, the older pictures drop out as it goes on, so each turn is an example by itself. Such an
-example is tokenized again for each batch, so that the pictures need not all be kept in memory.
+A turn is one reply of the assistant, and an example is one sequence of tokens. A text conversation usually makes a
+single example that holds all of its turns. In a conversation with pictures, the older pictures drop out as it goes on,
+so each turn is an example by itself. Such an example is tokenized again for each batch, so that the pictures need not
+all be kept in memory.
 """
 
 from collections.abc import Iterable, Sequence

@@ -6,8 +6,9 @@ Supervised fine-tuning and reinforcement learning both use it. The folder holds:
     steps/checkpoint-N/   the trainer's state after step N, with an empty file `whole` once all of it has been written
     curves.*              the metrics of each step, which are also in tensorboard/
 
-When training ends, the model's files and its card, `capgym.json`, are added, and `steps/` is removed. The folder is
-then a checkpoint, which can be run as an agent or trained further.
+When training ends, the model's files and its card are added, and `steps/` is removed. The card, `capgym.json`, gives
+the prompt and the env options that the model was trained for. The folder is then a checkpoint, which can be run as an
+agent or trained further.
 """
 
 import fcntl
@@ -58,7 +59,7 @@ def process_count() -> int:
 
 
 class TrainingRun(transformers.TrainerCallback):  # type: ignore[misc]
-    """This is one training run's folder. The same settings go on from its last saved step, and others are refused.
+    """This is one training run's folder. With the same settings the run resumes there, and others are refused.
 
     It is also a callback of the Hugging Face trainer, through which it learns of each saved step. It is used so:
 
@@ -102,6 +103,7 @@ class TrainingRun(transformers.TrainerCallback):  # type: ignore[misc]
     def opened(self) -> Iterator[None]:
         """Lock the folder for the block, check that it is new or holds this same run, and write the settings."""
         is_first_process = int(os.environ.get("RANK", 0)) == 0
+        # A launcher may start one process for each GPU. The first takes the lock and writes for them all.
         if not is_first_process:
             yield
             return
@@ -146,6 +148,7 @@ class TrainingRun(transformers.TrainerCallback):  # type: ignore[misc]
 
     def train(self, trainer: Any) -> None:
         """Have the trainer take the steps that are left."""
+        # The trainer would otherwise print each step's metrics itself.
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.add_callback(DivergenceGuard())
         trainer.add_callback(self)

@@ -3,7 +3,7 @@
 They are optional dependencies, so a missing one becomes an error that names the extra to install.
 """
 
-# Both libraries import torch, whose threading policy this sets first.
+# This sets how torch's idle threads wait, which has to happen before either library imports torch.
 import capgym.train.inference.torch_import  # noqa: F401
 from capgym.errors import MissingExtraError
 
