@@ -1,7 +1,8 @@
 """This package has all that is needed to write a task: objects, a scene to place them in, and goals.
 
 A task subclasses `Task`. Its `build` method adds objects to a `Scene`, and returns a `Goal` that is made of predicates
-such as `On(cube, plate)`. Success, progress and the scripted expert's plan all follow from that goal.
+such as `On(cube, plate)`. An episode's success and its progress follow from that goal. So does the plan of the scripted
+expert, the built-in agent that plays a task from the simulator's true state.
 """
 
 from capgym.tasks.file_object import FromFile

@@ -26,7 +26,7 @@ def author_errors(task: Task | type[Task], missing: str = "") -> Iterator[None]:
         if not isinstance(error, TaskError):
             raise TaskError(f"{_location(task_class, error)}: {type(error).__name__}: {error}") from error
         if issubclass(task_class, DataTask):
-            # Its errors already name the line of its data file.
+            # Such a task is defined by a data file and not by code, and its errors already name the line of that file.
             raise
         raise TaskError(f"{_location(task_class, error)}: {error}") from error
 

@@ -1,6 +1,7 @@
 """This module maps the bodies of a MuJoCo model to the objects ("things") and the arms that they belong to.
 
-MuJoCo reports contacts and ray hits by geom and body, whereas goals speak of things and arms.
+MuJoCo reports contacts and ray hits by geom and body, whereas goals speak of things and arms. A fixture is a thing that
+is bolted down and has one joint, such as a drawer.
 """
 
 from collections.abc import Mapping
@@ -25,9 +26,10 @@ class ThingBodies:
     """This says where one thing is in the model.
 
     Attributes:
+        binding: The names of its bodies, from which the ids below were looked up.
         root: The id of its root body.
         moving: The id of the body that has a fixture's joint, or `WORLD_BODY` if the thing has no joint.
-        joint_address: The index of that joint's position in `qpos`.
+        joint_address: The index of that joint's position in `qpos`. It is 0, and means nothing, if there is no joint.
     """
 
     thing: Thing
@@ -43,8 +45,8 @@ class BodyIndex:
     Attributes:
         things: Each thing's bodies, by the thing's name.
         owners: For each body id, what that body belongs to.
-        weld_roots: For each body id, the topmost body that it is rigidly attached to. That of a fingertip's pad is
-            the finger.
+        weld_roots: For each body id, the topmost body that it is rigidly attached to. For a fingertip's pad, that
+            is the finger.
         fingers: For each arm, the ids of its fingers' bodies. The set is empty if the arm has no gripper.
     """
 

@@ -25,8 +25,8 @@ class Binding:
         body: The name of the thing's root body.
         frame: The pose of the thing's frame in that body's frame, or None if the two are the same.
         moving: For a fixture such as a drawer, the name of the body that has the joint.
-        moving_frame: The pose, in the moving body's frame, of the frame in which the thing's parts are given. It is
-            None if the two are the same.
+        moving_frame: The pose, in the moving body's frame, of the frame in which the thing's parts, such as its handle,
+            are given. It is None if the two are the same.
         sign: This is 1 if the joint's position rises as the fixture opens, and -1 if it falls.
     """
 
@@ -41,8 +41,8 @@ class CompiledScene(Protocol):
     """This is a scene's MuJoCo model, with the steps that bring it to the start of an episode.
 
     Attributes:
-        drops_objects: Whether objects start in the air and fall into place, so that they may settle far from their
-            placements.
+        drops_objects: Whether objects start in the air and fall into place, so that they may settle far from the
+            poses in `scene.placements`.
         has_stiff_contacts: Whether an object may vibrate on the spot for ever, so that rest has to be judged by its
             mean speed.
         is_furnished: Whether the scene is a whole room, which is laid out to be seen from its main camera.
@@ -62,7 +62,7 @@ class CompiledScene(Protocol):
 
     @property
     def joints(self) -> Array:
-        """Return the angles, in radians, at which the joints of the arms start."""
+        """Return the angles, in radians, at which the joints of the arms start, one arm after another."""
 
     def place(self, data: "mujoco.MjData") -> None:
         """Put the things where they start."""
@@ -71,4 +71,4 @@ class CompiledScene(Protocol):
         """Finish setting up. This is called once the robot is in place, and before the scene is left to settle."""
 
     def update_visuals(self, model: "mujoco.MjModel", positions: Array) -> None:
-        """Update whatever is drawn but not simulated, such as a stove's glow, to suit these `qpos` positions."""
+        """Update whatever is drawn but not simulated, such as a stove's glow. `positions` is a `qpos`."""

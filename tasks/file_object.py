@@ -17,10 +17,12 @@ from capgym.tasks.validation import checked_number, checked_size
 class FromFile(Thing):
     """This is a rigid object from an STL or OBJ mesh, or from the colliding geoms of an MJCF or URDF file.
 
-    The file's mass, inertia and friction are kept. The object's origin is moved to the centre of its bounding box.
+    Any mass, inertia and friction that the file states are kept. If it states no mass, the object has the density of
+    wood. The object's origin is moved to the centre of its bounding box.
 
     Args:
-        color: The colour in which the whole object is drawn.
+        name: The name by which goals and messages refer to the object.
+        color: The name of the colour in which the whole object is drawn, such as "red".
         scale: The factor by which a mesh's coordinates are multiplied to give metres.
         as_hull: Whether a concave mesh may be replaced by its convex hull. Otherwise it is refused.
         material: A `mass` or a `friction` that is given here takes the place of the file's. That mass is distributed
@@ -65,8 +67,10 @@ class FromFile(Thing):
         if "friction" not in material:
             frictions = [source.sliding_friction(geom) for geom in source_geoms]
             shapes = [replace(shape, friction=friction) for shape, friction in zip(shapes, frictions, strict=True)]
+            # Each shape is simulated with its own friction. The object needs one figure too, and gets the median.
             material["friction"] = float(np.clip(np.median(frictions), MIN_FRICTION, MAX_FRICTION))
             turning_frictions = tuple(source.turning_friction(geom) for geom in source_geoms)
+            # A `Thing` is frozen, and its constructor takes neither this nor the inertia below.
             object.__setattr__(self, "turning_friction", turning_frictions)
         if source.mass is not None:
             material.setdefault("mass", source.mass)

@@ -1,7 +1,9 @@
 """This module defines the ready-made fixtures, which are objects that are bolted to the table and have one joint.
 
 Each faces along its x axis, and has its origin at the centre of its housing. The handles are black fins that a gripper
-can pinch from above. Lengths are in metres.
+can pinch from above. Lengths are in metres. `box` takes a centre and the whole sides. So does `Part`, which names a
+volume that goals can refer to. The shapes of a `Joint` are those that move, as they are when it is shut. Its friction,
+damping and spring are in SI units.
 """
 
 import math
@@ -44,7 +46,7 @@ class Drawer(Thing):
 
     @property
     def footprint(self) -> tuple[float, float]:
-        """Return a circle, as (offset along x, radius), that leaves room for the drawer to come out."""
+        """Return the circle of the table to keep clear, as (offset along x, radius), so the drawer can come out."""
         return 0.08, 0.21
 
 
@@ -70,7 +72,7 @@ class Door(Thing):
 
     @property
     def footprint(self) -> tuple[float, float]:
-        """Return a circle, as (offset along x, radius), that leaves room for the door to swing."""
+        """Return the circle of the table to keep clear, as (offset along x, radius), so the door can swing."""
         return 0.07, 0.21
 
 

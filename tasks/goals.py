@@ -1,11 +1,12 @@
 """This module defines what a task's goal is, and how goals are combined.
 
 A goal is a tree. Its leaves are predicates, which are single conditions on the scene's true state, such as
-`On(cube, plate)`. `All` asks for several goals at once, and `InOrder` (in `capgym.tasks.stages`) for one after another.
-`Never` turns a goal into a rule, which forbids it.
+`On(cube, plate)`. `All` asks for several goals at once, and `InOrder` (in `capgym.tasks.stages`) for one after another,
+each of which is then called a stage. `Never` turns a goal into a rule, which forbids it.
 
 Some goals remember what has happened. The simulation calls their `begin` at the start, their `observe` each 50
-simulated ms, and their `glance` after every physics step.
+simulated ms, and their `glance` after every physics step. `glance` is for events that are too brief for `observe`, such
+as a knock, and has to be cheap. A goal that is wrapped in `FirstMoment` gets no `glance`.
 """
 
 from abc import ABC, abstractmethod
@@ -17,7 +18,7 @@ from capgym.tasks.state import PrivilegedState
 from capgym.tasks.thing import Thing
 
 UNMET_PROGRESS = 0.99
-"""Progress stays at or below this until the goal really holds."""
+"""This is the cap on progress for as long as a goal does not hold, so that 1 always means that it does."""
 
 
 class Goal(ABC):
@@ -36,7 +37,7 @@ class Goal(ABC):
 
     @abstractmethod
     def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
-        """Return a number from 0, if the goal is no nearer than it was at `start`, to 1, if it holds."""
+        """Return a number from 0, if the goal is no nearer than in the episode's `start` state, to 1, if it holds."""
 
     @property
     @abstractmethod
@@ -192,7 +193,9 @@ class All(CompoundGoal):
 
 
 class Never(Goal):
-    """This is a rule: if `goal` holds after any physics step, the episode can no longer succeed.
+    """This is a rule: once `goal` has held after any physics step, the rule is broken and never holds again.
+
+    A rule that is part of a stage is in force only during that stage. Any other is in force for the whole episode.
 
     Attributes:
         goal: What is forbidden.
@@ -249,10 +252,12 @@ class Never(Goal):
 class FirstMoment(Goal):
     """This wraps the whole goal of a task whose benchmark counts a success as soon as the goal holds, at rest or not.
 
+    The goal is checked each 50 simulated ms, so it may hold for less than that and not be counted.
+
     Attributes:
         goal: The task's goal.
-        about: The names of the objects that its predicates name. `observe` is shown only those, which is several
-            times as fast as computing the whole state.
+        thing_names: The names of the objects that its predicates name. `observe` is shown only those, and no hands,
+            which is several times as fast as computing the whole state.
     """
 
     def __init__(self, goal: Goal) -> None:

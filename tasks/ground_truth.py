@@ -1,4 +1,7 @@
-"""This module reads ground truth out of a running simulation: the scene's state, peak forces, and what rays hit."""
+"""This module reads ground truth out of a running simulation: the scene's state, peak forces, and what rays hit.
+
+A thing's peak force is the most that any one body has pressed on it, in newtons, at any call of `update_peak_forces`.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -18,7 +21,12 @@ from capgym.tasks.state import PrivilegedState
 
 
 class GroundTruth:
-    """This answers questions about one episode's simulation in terms of the scene's objects ("things")."""
+    """This answers questions about one episode's simulation in terms of the scene's objects ("things").
+
+    Args:
+        bindings: The names of each thing's bodies in the MuJoCo model, by the thing's name.
+        spill: The marks that are to be wiped off the table, of which most scenes have none.
+    """
 
     def __init__(
         self, scene: Scene, bindings: Mapping[str, Binding], physics: Physics, robot: SimRobot, spill: Spill
@@ -35,7 +43,7 @@ class GroundTruth:
         return self.lazy_state(self._physics.time).evaluated(only)
 
     def lazy_state(self, time: float) -> LazyState:
-        """Return the present state, stamped with `time`, in a form that is cheap enough for every physics step."""
+        """Return the present state, stamped with `time` in seconds, in a form cheap enough for every physics step."""
         return LazyState(time, self._index, self._physics.data, self._robot, self._peak_forces, self._spill.remaining)
 
     def update_peak_forces(self) -> None:

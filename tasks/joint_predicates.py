@@ -1,6 +1,7 @@
 """This module defines the predicates about a fixture's joint, such as a drawer's slide or a button's.
 
-A joint's opening is a share of its travel, from 0 when it is shut to 1 when it is fully open or pressed in.
+A predicate is one condition of a task's goal, and a fixture is an object that is bolted down and has one joint. A
+joint's opening is a share of its travel, from 0 when it is shut to 1 when it is fully open or pressed in.
 """
 
 import math
@@ -10,7 +11,7 @@ from capgym.tasks.state import PrivilegedState
 from capgym.tasks.thing_predicate import GRASP_COST, ThingPredicate
 
 JOINT_TRAVEL_COST = 4 * GRASP_COST
-"""In a distance, the whole travel of a fixture's joint counts as this many metres."""
+"""A predicate's distance estimates the hand's remaining travel. A joint's whole travel counts as this many metres."""
 OPEN_SHARE = 0.7
 """A joint is open once it has covered this share of its travel."""
 SHUT_SHARE = 0.03
@@ -60,6 +61,9 @@ class Closed(_JointPredicate):
 @dataclass(eq=False)
 class Pressed(_JointPredicate):
     """This holds once a button has been pushed 70% of the way in, at any moment of this predicate's stage.
+
+    A stage is one step of an `InOrder` goal, or else the whole episode. The simulation calls `begin` when it starts,
+    `glance` after every physics step, and `observe` each 50 simulated ms.
 
     Attributes:
         pressed_at: The simulated time of the first press that counts, or infinity.

@@ -29,6 +29,12 @@ class LazyState(PrivilegedState):
     """This is the scene's state at one physics step.
 
     It copies the arrays that it may need, under their MuJoCo names, so it stays valid after the simulator has moved on.
+
+    Args:
+        index: The tables that give each body's owner, which is a thing or the table (by name), an arm (by number) or
+            None.
+        peak_forces: The most that any one body has pressed on each owner so far, in newtons.
+        marks: The (x, y) of each mark of a spill that has yet to be wiped off the table.
     """
 
     # A frozen dataclass checks every assignment, and those checks would take as long as a physics step.

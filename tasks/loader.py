@@ -28,12 +28,12 @@ MAX_QUOTED_LENGTH = 80
 
 @dataclass(frozen=True)
 class LoadedTask:
-    """This is a task, with the names by which records refer to it.
+    """This is a task, with the names by which an episode's record refers to it.
 
     Attributes:
         id: The task's id if it has one, or else the name of its file or its class.
-        source: What `load_task` takes to load it again: its id, or "/path/file.py:Class". It is None for a class or an
-            instance that a user has passed in.
+        source: What `load_task` takes to load it again: its id, its file's absolute path, or "/path/file.py:Class". It
+            is None for a class or an instance that a user has passed in, unless that is an unchanged built-in task.
     """
 
     id: str
@@ -52,6 +52,7 @@ def load_task(task: TaskLike) -> LoadedTask:
 
     name = os.fspath(task).strip()
     task_id = name.lower()
+    # `BUILT_IN` has the tasks that are classes. The rest of `TASKS` are made from downloaded files.
     if task_id in BUILT_IN:
         return load_task(BUILT_IN[task_id])
     if task_id in TASKS:
@@ -65,7 +66,8 @@ def load_task(task: TaskLike) -> LoadedTask:
 def tasks_of(name: TaskLike) -> list[TaskLike]:
     """Return the ids of a suite's tasks. If the name is that of one task, return a list of just that.
 
-    A suite is all the ids that share the part before the slash, unless it is a selection from other suites.
+    A suite is all the ids that share the part before the slash. The exception is a selection, such as "tabletop-train",
+    which is a named list of other suites' tasks.
     """
     if not isinstance(name, str):
         return [name]
@@ -109,7 +111,7 @@ def _suite_name(task_id: str) -> str:
 
 
 def _load_instance(task: Task) -> LoadedTask:
-    """Name an instance. It gets a built-in task's id only if it is of that very class, and nothing was set on it."""
+    """Give an instance its id. That is a built-in task's only if it is of that very class, with nothing set on it."""
     _check_attributes(task)
     for task_id, task_class in BUILT_IN.items():
         if type(task) is task_class and not vars(task):
@@ -118,9 +120,10 @@ def _load_instance(task: Task) -> LoadedTask:
 
 
 def _in_suite(task_id: str, task: Task) -> LoadedTask:
-    """Name a task of a built-in suite, and have it judged by that suite's own success rule, if there is one."""
+    """Give a task of a built-in suite its id, and the suite's success rule unless that is the default, `AT_REST`."""
     suite = suite_of(task_id)
     if suite and suite.success_rule not in (AT_REST, task.success_rule):
+        # The instance may be the caller's, which must not change.
         task = copy.copy(task)
         task.success_rule = suite.success_rule
     return LoadedTask(task_id, task, source=task_id)
@@ -201,7 +204,7 @@ def _instantiate(task_class: type[Task]) -> Task:
 
 
 def _check_attributes(task: Task) -> None:
-    """Raise a TaskError if the task's author has given it a rig, a version or a solution that cannot be used."""
+    """Raise a TaskError if the task's author has set a `rig`, a `version` or a `solution` that cannot be used."""
     name = type(task).__name__
     if not isinstance(task.rig, Rig):
         raise TaskError(f"{name}.rig must be a capgym.robots.Rig, got {task.rig!r}. To name an arm, use --arm.")

@@ -3,6 +3,9 @@
 Some goals depend on what happened during the episode, and not only on its end: a button was pressed, a rule was broken,
 a stage was completed. They have to see the state as it passes. A disturbance is a push on an object, which begins when
 a goal of its own first holds, so those goals see the state too.
+
+A goal is shown the state in two ways. Its `glance` is called after every physics step, to note brief events such as a
+knock. Its `observe` is called each 50 simulated ms, for everything else.
 """
 
 from capgym.robots.sim.physics import Physics
@@ -15,7 +18,7 @@ from capgym.tasks.state import PrivilegedState
 from capgym.tasks.task import Task
 
 TIME_TOLERANCE = 1e-9
-"""A push is over this many seconds before its end time, so that rounding cannot make it last for one more period."""
+"""A push is over this many seconds before its end time, so that rounding cannot make it last another 50 ms."""
 
 
 class Monitor:
@@ -23,7 +26,7 @@ class Monitor:
 
     Attributes:
         events: The state at each physics step that changed what the goal remembers. An episode's recorded motion has
-            only one frame each 50 ms, which is too coarse to show these.
+            only one frame each 50 ms, which is too coarse to show these, so they are kept for going through it again.
     """
 
     def __init__(self, task: Task, scene: Scene, goal: Goal, physics: Physics, truth: GroundTruth) -> None:
@@ -31,7 +34,8 @@ class Monitor:
         self._goal = goal
         self._physics = physics
         self._truth = truth
-        # None stands for all of the scene's things.
+        # `observe` computes the state of only these objects, and None stands for all. A `FirstMoment`, which counts a
+        # success as soon as its goal holds, reads only the objects that the goal names.
         self._observed_names: frozenset[str] | None = None
         if isinstance(goal, FirstMoment):
             self._observed_names = goal.thing_names
@@ -41,7 +45,7 @@ class Monitor:
         self.events: list[PrivilegedState] = []
 
     def glance(self, time: float) -> None:
-        """Show the state to the goals' `glance`. Call it after every physics step, so that no event is too brief."""
+        """Update the peak contact forces, and show the state to the goals' `glance`. Call it after every step."""
         self._truth.update_peak_forces()
         state = self._truth.lazy_state(time)
         try:
@@ -50,7 +54,8 @@ class Monitor:
             for disturbance in self._pending_disturbances:
                 disturbance.when.glance(state)
         except Exception:
-            # The context is entered only now, since entering it every time would cost a good part of each step.
+            # This reports the error with its line in the task's file. The context is entered only now, since entering
+            # it every time would cost a good part of each step.
             with author_errors(self._task):
                 raise
 

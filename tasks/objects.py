@@ -2,7 +2,8 @@
 
 MuJoCo collides only convex shapes, so hollow objects are built of convex pieces, and collide as they look. Lengths are
 in metres, and each object's origin is the centre of its bounding box. Every class takes a name first, a colour by its
-name, and the keywords of `Material`: `mass`, `friction`, `softness` and `fixed`.
+name, and the keywords of `Material`: `mass`, `friction`, `softness` and `fixed`. A `Part` is a named box in an object's
+frame, such as its "inside", given by its centre and its sides. It only marks a volume, and nothing collides with it.
 """
 
 import math
@@ -22,7 +23,7 @@ BOWL_SEGMENTS = 16
 """A bowl's round wall is made of this many convex pieces."""
 PLATE_HEIGHT = 0.012
 
-# Goals and the expert look for parts by these names.
+# Goals and the scripted expert, which plans from a goal, look for parts by these names.
 INSIDE = "inside"
 HANDLE = "handle"
 HOLE = "hole"
@@ -88,7 +89,7 @@ class Bowl(Thing):
 
     @property
     def footprint(self) -> tuple[float, float]:
-        """Return the circle of the rim, which is smaller than the circle around the bounding box."""
+        """Return the circle of the table that the bowl takes up, as (offset along x, radius). It is that of the rim."""
         return 0.0, self.size[0] / 2
 
 
@@ -100,7 +101,7 @@ class Plate(Cylinder):
 
     @property
     def footprint(self) -> tuple[float, float]:
-        """Return the circle of the disc, which is smaller than the circle around the bounding box."""
+        """Return the circle of the table that the plate takes up, as (offset along x, radius)."""
         return 0.0, self.size[0] / 2
 
 
@@ -122,6 +123,7 @@ class Nut(Thing):
     """This is a flat square ring with a handle along its x axis. `hole` is the side of its square hole."""
 
     def __init__(self, name: str, hole: float = 0.046, color: str = "brown", **material: Unpack[Material]) -> None:
+        # The ring is 18 mm wide on each side of the hole.
         ring_side = checked_length(name, "hole", hole) + 0.036
         handle_length = 0.055
         height = 0.02
@@ -169,6 +171,7 @@ def _four_walls(centre: Triple, size: Triple, thickness: float, rgb: Triple) -> 
 
 def _bowl_shapes(radius: float, height: float, rgb: Triple) -> list[Shape]:
     """Return a bowl's base, and the segments of its wall."""
+    # The wall leans out by 0.6 of its height, unless that would leave a base of under half the rim's radius.
     base_radius = max(radius - 0.6 * height, radius / 2)
     bottom = -height / 2
     top = height / 2

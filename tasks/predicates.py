@@ -2,7 +2,12 @@
 
 Each says whether it `holds` in a true state of the scene. Each also gives a `distance`: a rough estimate of the metres
 that the hand has yet to travel, from which an episode's progress is computed. A "thing" is an object of the scene, and
-a thing is "let go" when no arm touches it. Records store the names of these classes.
+a thing is "let go" when no arm touches it. Episodes' records store the names of these classes, so they must not be
+renamed.
+
+`ThingPredicate` adds the cost of reaching, grasping and letting go to each `_remaining_distance`, which is how far the
+thing itself has yet to move. Positions are in the first arm's base frame, where the table's top is at z =
+`state.table_rise`.
 """
 
 import math
@@ -19,7 +24,7 @@ from capgym.tasks.thing import Thing
 from capgym.tasks.thing_predicate import ThingPredicate
 
 MARK_COST = 0.004
-"""In a distance, each mark of a spill that is left counts as this many metres."""
+"""A spill is many small marks on the table. In a distance, each that is left counts as this many metres."""
 UPRIGHT_TILT = math.radians(10)
 """A thing stands upright if it is tilted by less than this."""
 TIPPED_TILT = math.radians(45)
@@ -32,7 +37,7 @@ DROPPED_HEIGHT = 0.05
 
 @dataclass(eq=False)
 class On(ThingPredicate):
-    """This holds when `thing` rests on top of `support`, and the robot has let go of both."""
+    """This holds when `thing` is let go on top of `support`. An arm may touch the support, but not hold it."""
 
     support: Thing
 
@@ -95,6 +100,7 @@ class In(ThingPredicate):
         if isinstance(self.container, Bowl) and (TABLE in thing_state.touching or math.hypot(x, y) > half_x):
             return False
         is_within_walls = abs(x) < half_x and abs(y) < half_y and z > -half_z
+        # The thing's height is that of its bounding box, however it lies, along the container's z axis.
         up_in_thing_frame = inside_pose.rotation[:, 2] @ thing_state.pose.rotation
         thing_height = float(abs(up_in_thing_frame) @ self.thing.size)
         lowest_z = z - thing_height / 2
@@ -147,7 +153,7 @@ class Around(ThingPredicate):
         return (self.thing, self.peg)
 
     def holds(self, state: PrivilegedState) -> bool:
-        """Return whether the peg's axis runs through the hole, and the nut is under 5 cm high and let go."""
+        """Return whether the nut is let go, with the peg's axis through its hole, and that under 5 cm off the table."""
         nut = state[self.thing]
         hole_pose, hole_size = nut.part(HOLE)
         # A nut that stands on its edge beside the peg has its hole close to the axis too.
@@ -223,7 +229,7 @@ class Held(ThingPredicate):
             self._require(self.thing.part(self.by), f'a part that {self.thing.name} has, not "{self.by}"')
 
     def holds(self, state: PrivilegedState) -> bool:
-        """Return whether the right arm holds the thing by the right part."""
+        """Return whether the thing is held, and by the required arm and part if those are given."""
         thing_state = state[self.thing]
         if self.arm is not None:
             self._require(self.arm in range(len(state.hands)), f"an arm that the rig has, not arm={self.arm}")

@@ -1,4 +1,7 @@
-"""This module decides when the objects of a simulated scene have come to rest. The robot may go on moving."""
+"""This module decides when the objects of a simulated scene have come to rest. The robot may go on moving.
+
+The simulation advances in ticks. A tick is one control period, which is 10 ms.
+"""
 
 import mujoco
 import numpy as np
@@ -10,11 +13,11 @@ from capgym.robots.sim.physics import WATCH_TICKS, Physics
 REST_SPEED = 0.003
 """An object is still if it moves slower than this many m/s along each axis."""
 REST_ANGULAR_SPEED = 0.05
-"""It must also turn slower than this many rad/s about each axis."""
+"""To be still, an object must also turn slower than this many rad/s about each axis."""
 REST_TICKS = WATCH_TICKS
-"""The objects are at rest once they have been still for this many control periods in a row, which is 50 ms."""
+"""The objects are at rest once they have been still for this many ticks in a row, which is 50 ms."""
 AVERAGING_TICKS = 30
-"""Where objects may vibrate on the spot, their velocities are also averaged over this many control periods."""
+"""Objects that may vibrate on the spot are also at rest if their mean velocities over this many ticks are low."""
 
 
 class RestDetector:

@@ -28,7 +28,7 @@ NEGLIGIBLE_INERTIA = 1e-14
 MIN_STATED_MASS = 1e-6
 """A total mass under this many kilograms is taken for an exporter's placeholder."""
 MIN_STATED_MOMENT = 1e-8
-"""A file has left the inertia out if a principal moment for each kilogram is under this many m²."""
+"""A file is taken to state no inertia if a principal moment, divided by the mass, is under this many m²."""
 
 # MuJoCo gives these to a geom for which the file states none.
 DEFAULT_DENSITY = 1000.0
@@ -75,7 +75,10 @@ _COLLISION_FRICTION_TAGS = (
 
 
 class RigidFile:
-    """This is a mesh, MJCF or URDF file of a rigid object, compiled by MuJoCo. A file with joints is refused.
+    """This is a mesh, MJCF or URDF file of a rigid object, compiled by MuJoCo. Any joint but a free one is refused.
+
+    Args:
+        scale: The factor by which a mesh's coordinates are multiplied to give metres.
 
     Attributes:
         model: The compiled model.
@@ -111,7 +114,7 @@ class RigidFile:
         return min(float(self.model.geom_friction[geom, SLIDING]), MAX_FRICTION)
 
     def turning_friction(self, geom: int) -> TurningFriction:
-        """Return the geom's torsional and rolling friction, with None for either that the file does not state."""
+        """Return the geom's torsional and rolling friction, in metres, with None for one that is MuJoCo's default."""
         _, torsional, rolling = self.model.geom_friction[geom].tolist()
         if torsional == DEFAULT_TORSIONAL_FRICTION:
             torsional = None

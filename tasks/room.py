@@ -1,6 +1,8 @@
 """This module adds the surroundings of a tabletop scene to a MuJoCo model: the table, floor, walls and lights.
 
 Only the table's top and the floor collide. The legs and the walls are there to be seen. Lengths are in metres.
+Positions are in the first arm's base frame. A `Rig` describes the arms and the cameras. Its `table_rise` is 0 unless a
+robot file, a user's description of their own setup, moves the table up or down.
 """
 
 from dataclasses import dataclass
@@ -31,7 +33,7 @@ WALL_RGB = (0.55, 0.61, 0.68)
 
 @dataclass(frozen=True)
 class _Light:
-    """This is a white directional light, with the strengths of its diffuse and ambient parts from 0 to 1."""
+    """This is a white directional light, which shines along `direction`. Its two strengths are from 0 to 1."""
 
     direction: Triple
     diffuse: float

@@ -1,7 +1,8 @@
 """This module defines `Scene`, in which a task lists its objects ("things") and where they start.
 
 A scene is plain data, from which any physics engine could build its model. Lengths are in metres and angles in radians.
-Positions are in the base frame of the first arm, with x forward, y to its left and z up.
+Positions are in the base frame of the first arm, with x forward, y to its left and z up. A fixture is a thing that is
+bolted to the table and has one joint, such as a drawer.
 """
 
 import math
@@ -106,7 +107,10 @@ class Variation:
 
 @dataclass(frozen=True)
 class Disturbance:
-    """This is one push on a thing, of `force` newtons for `seconds`, which begins when the goal `when` first holds."""
+    """This is one push on a thing, which lasts for `seconds` and begins when the goal `when` first holds.
+
+    `force` is in newtons, along the axes of the base frame.
+    """
 
     thing: Thing
     when: "Goal"
@@ -117,14 +121,15 @@ class Disturbance:
 class Scene:
     """This is what a task's `build` method fills with objects.
 
-    The table's top is at z = `rig.table_rise`, which is 0 unless a robot file moves it.
+    The table's top is at z = `rig.table_rise`, which is 0 unless a user's robot file, which describes their own setup,
+    moves it.
 
     Attributes:
         rig: The arms and the cameras.
         seed: The episode's seed, for a task that has numbered starts. Take all other randomness from `rng`.
         compiled: The MuJoCo model of a task that builds one itself. Otherwise one is compiled from the placements.
         placements: Each thing's placement, by the thing's name.
-        marks: The (x, y) of each mark of a spill.
+        marks: The (x, y) of each mark of a spill. A mark is a small disc on the table that is to be wiped away.
         disturbances: The pushes that `disturb` has arranged.
         variations: The factors that `randomize` has drawn, by the thing's name.
         brightness: The factor on the strength of the lights.
@@ -146,7 +151,7 @@ class Scene:
 
     @property
     def timestep(self) -> float:
-        """Return the seconds of one physics step. A task may set it to a value that divides the control period."""
+        """Return the seconds of one physics step. A task may set it to a divisor of the 10 ms control period."""
         return self._timestep
 
     @timestep.setter
@@ -182,7 +187,8 @@ class Scene:
             on: A thing on whose top to stand it.
             inside: A container on whose floor to stand it.
             yaw: Its rotation about the vertical. The default is random, or for a fixture 0, facing the front camera.
-            gap: The least distance from its footprint to those of the others, for a place that is drawn.
+            gap: The least distance between its footprint, the circle of the table that it needs, and those of the
+                others. It applies only to a place that is drawn from a region.
             lying: Whether to tip its z axis onto its x axis.
             opening: The share of its travel at which a fixture's joint starts.
             hidden: This tells `capgym tasks check` that no camera is meant to see it.
@@ -229,7 +235,10 @@ class Scene:
         self.marks += tuple((x, y) for x, y in marks.tolist())
 
     def disturb(self, thing: Thing, *, when: "Goal", force: Sequence[float], seconds: float = 0.1) -> None:
-        """Push a thing once, with `force` newtons for `seconds`, at the first moment that `when` holds."""
+        """Push a thing once, for `seconds`, with a `force` of (x, y, z) newtons in the base frame.
+
+        The push begins when the goal `when` is first seen to hold. That is checked each 50 simulated ms.
+        """
         # This raises if the thing is not in the scene.
         self.placement(thing)
         if not hasattr(when, "observe"):
@@ -244,7 +253,8 @@ class Scene:
         """Vary the things added so far, the lights and the fixed cameras, for domain randomisation.
 
         Each camera moves by up to `camera` metres. The other arguments are shares: `mass=0.2` multiplies each mass by
-        a factor from 0.8 to 1.2. Call this last, so that a seed's layout is the same with and without it.
+        a factor from 0.8 to 1.2. `light` also turns the lights about the vertical, by up to that share of half a turn.
+        Call this last, so that a seed's layout is the same with and without it.
         """
         amounts = {"color": color, "light": light, "camera": camera, "mass": mass, "friction": friction}
         for argument, amount in amounts.items():
@@ -307,7 +317,11 @@ class Scene:
         )
 
     def _floor_point(self, container: Thing) -> Triple:
-        """Return the middle of a container's floor. In a drawer, it is the middle of the part that comes out."""
+        """Return the middle of a container's floor.
+
+        In a drawer, it is the middle of the front three quarters of the floor, so that a thing there comes out from
+        under the cabinet as the drawer opens.
+        """
         placement = self.placement(container)
         inside = container.part(INSIDE)
         if inside is None:

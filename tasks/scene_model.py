@@ -1,7 +1,8 @@
 """This module compiles a `Scene` into a MuJoCo model, with the robot, the table and a body for each object ("thing").
 
 A free thing's body has a free joint. A fixed thing's body is welded to the world, and if it is a fixture such as a
-drawer, it has a child body with the joint. Compiling is slow, so models are cached, and each episode gets a copy.
+drawer, it has a child body with the joint. Compiling is slow, so models are cached, and each episode gets a copy. The
+model's world frame is the first arm's base frame. Lengths are in metres.
 """
 
 import copy
@@ -22,7 +23,7 @@ from capgym.tasks.scene import Placement, Scene, Variation
 from capgym.tasks.thing import Joint, Thing
 
 MARKS_BODY = "marks"
-"""The body of this name has one thin disc for each mark of a spill."""
+"""The body of this name has one thin disc for each mark of a spill, which is to be wiped off the table."""
 MARK_RADIUS = 0.009
 MARK_HEIGHT = 0.0006
 MARK_RGB = (0.33, 0.17, 0.07)
@@ -43,11 +44,11 @@ ROLLING_CONDIM = 6
 
 
 class CompiledTableScene:
-    """This is the `CompiledScene` of an ordinary task, whose things stand on capgym's table.
+    """This is the model of an ordinary task, whose things stand on capgym's table. It is a `CompiledScene`.
 
     Attributes:
         model: The MuJoCo model, which belongs to this episode alone.
-        joints: The angles at which the joints of the arms start.
+        joints: The angles, in radians, at which the joints of the arms start.
         bindings: The names of each thing's bodies, by the thing's name.
     """
 
@@ -111,8 +112,8 @@ def _binding(thing: Thing) -> Binding:
 
 def _episode_model(scene: Scene) -> mujoco.MjModel:
     """Return a copy of the scene's cached model, with the scene's timestep and randomisation applied to it."""
-    # The poses of free things are state, and the cameras are no part of the model. Both are left out of the cache's
-    # key, so that seeds which differ only there are compiled once.
+    # The poses of free things are state, and the rig's cameras are no part of the model. Both are left out of the
+    # cache's key, so that seeds which differ only there are compiled once.
     cached_rig = Rig(scene.rig.arms, table_rise=scene.rig.table_rise)
     things: list[tuple[Thing, Placement | None]] = []
     for placement in scene.placements.values():
@@ -193,6 +194,7 @@ def _add_moving_body(spec: mujoco.MjSpec, housing: mujoco.MjsBody, name: str, jo
         pos=joint.anchor,
         range=(0, joint.travel),
         frictionloss=joint.friction,
+        # This makes the joint's end stops harder than MuJoCo's default, whose time constant is 0.02 s.
         solref_limit=(0.005, 1.0),
     )
     joint_spec.damping[0] = joint.damping
@@ -209,6 +211,7 @@ def _apply_file_properties(body: mujoco.MjsBody, geoms: list[mujoco.MjsGeom], th
         body.ipos = thing.inertia.centre
         body.iquat = thing.inertia.axes
         body.inertia = [thing.mass * moment for moment in thing.inertia.moments]
+    # `turning_friction` is empty unless the thing's friction came from its file.
     for geom, friction in zip(geoms, thing.turning_friction, strict=False):
         if friction.torsional is not None:
             geom.condim = max(geom.condim, TORSIONAL_CONDIM)

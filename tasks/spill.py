@@ -37,7 +37,7 @@ class Spill:
     """This keeps track of which of a scene's marks have been wiped, and hides those from the cameras.
 
     Attributes:
-        positions: The (x, y) of every mark, in metres.
+        positions: The (x, y) of every mark, in metres in the first arm's base frame.
         remaining: The (x, y) of the marks that are still there.
         wiped_at: For each mark, the simulated time at which it was wiped, or infinity.
         geoms: The id of each mark's geom.
@@ -72,7 +72,10 @@ class Spill:
                 self._pressing_pads |= self._pad_geoms & {first_geom, second_geom}
 
     def wipe(self) -> None:
-        """Add up how far the pressing pads have slid over each mark since the last call, and remove the rubbed ones."""
+        """Add up how far the pressing pads have slid over each mark since the last call, and remove the rubbed ones.
+
+        The simulation calls this each 50 simulated ms.
+        """
         previous_views = self._pad_views
         self._pad_views = {}
         for pad in self._pressing_pads:

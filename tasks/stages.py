@@ -1,4 +1,8 @@
-"""This module defines `InOrder`, a goal that is made of stages which have to be completed one after another."""
+"""This module defines `InOrder`, a goal that is made of stages which have to be completed one after another.
+
+Two calls show a goal the state as the episode runs: `glance` after every physics step, and `observe` each 50 simulated
+ms. A predicate is a single condition, and a rule is a `Never`, which forbids something.
+"""
 
 from capgym.tasks.goals import CompoundGoal, Goal, Never, Predicate
 from capgym.tasks.state import PrivilegedState

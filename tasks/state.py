@@ -1,7 +1,8 @@
 """This module defines the true state of a scene, as the simulator has it and no sensor could measure it.
 
-Only tasks, the scripted expert and the critic may read it. Units are SI, and poses and velocities are in the base frame
-of the first arm. Arms are numbered from 0.
+Only tasks, the scripted expert that demonstrates them, and the critic may read it. The critic is a model that predicts
+an episode's success. Units are SI, and poses and velocities are in the base frame of the first arm. Arms are numbered
+from 0.
 """
 
 from collections.abc import Mapping
@@ -22,12 +23,15 @@ class ThingState:
         thing: The object's description, with its name, size and shapes.
         pose: The pose of the centre of its bounding box.
         opening: For a fixture such as a drawer, the share of its travel by which its joint is open. Otherwise it is 0.
-        moving_pose: The pose of the frame in which its parts are given. In a fixture, that frame moves with the joint.
+        moving_pose: The pose of the frame in which its parts, such as its handle, are given. It is `pose`, except that
+            in a fixture it moves with the joint.
         touching: The names of the things that it is in contact with, which may include "table".
         touched_by: The arms that are in contact with it.
         held_by: The arms that have it between their fingers.
-        peak_force: The most that any one body has pressed on it at any physics step so far, in newtons. It is measured
-            only if the goal is monitored, as any with a rule, stages or a predicate of your own is.
+        peak_force: The most that any one body has pressed on it at any physics step so far, in newtons. It stays 0
+            unless the goal is checked at every step, as one with a `Never`, an `InOrder` or a predicate of your own
+            is, or the task has a disturbance or an `expert_turn`. It always stays 0 under a success rule that counts
+            the first moment at which the goal holds.
     """
 
     thing: Thing
@@ -48,13 +52,13 @@ class ThingState:
 
     @property
     def extent(self) -> Array:
-        """Return the sides of the box around the object that is aligned with the base frame."""
+        """Return the sides, along the base frame's axes, of the box that encloses the object's own bounding box."""
         extent: Array = abs(self.pose.rotation) @ self.thing.size
         return extent
 
     @property
     def bottom(self) -> float:
-        """Return the z of the object's lowest point."""
+        """Return the z of the object's lowest point. A round shape counts as its bounding box."""
         corners = np.concatenate([shape.corners for shape in self.thing.shapes])
         return float(self.pose.apply(corners)[:, 2].min())
 
@@ -71,9 +75,9 @@ class HandState:
     """This is the true state of one arm's hand.
 
     Attributes:
-        pose: The pose of its tool frame.
+        pose: The pose of its tool frame, whose origin is between the fingertips if it has a gripper.
         width: The gap between its fingers, or 0 if it has no gripper.
-        force: The force on it, or zeros if the arm senses no force.
+        force: The force (x, y, z) that the world exerts on it, or zeros if the arm senses no force.
     """
 
     pose: Pose
@@ -91,8 +95,9 @@ class PrivilegedState:
         time: The simulated seconds since the episode began.
         things: Each object's state, by the object's name.
         hands: The state of each arm's hand.
-        marks: The (x, y) of each mark of a spill that is still on the table.
-        table_rise: The z from which heights above the table count. It is 0 unless a robot file has moved the table.
+        marks: The (x, y) of each mark of a spill that has yet to be wiped off the table.
+        table_rise: The z from which heights above the table count. It is 0 unless a robot file, a user's description
+            of their own setup, has moved the table.
     """
 
     time: float

@@ -1,7 +1,11 @@
 """This module defines predicates for built-in tasks whose instructions ask for more than a standard predicate checks.
 
-Most of them extend a standard predicate, so the scripted expert plans for them as it does for that one. The last three
-describe what must not happen, and are meant for `Never`. Records store the names of these classes.
+A predicate is one condition of a task's goal. Most of these extend a standard one, so the scripted expert, the built-in
+agent that plans from a goal, treats them as it does that one. The last three describe what must not happen, and are
+meant for `Never`. Episodes' records store the names of these classes, so they must not be renamed.
+
+A "thing" is an object of the scene. A joint's `opening` and `target_opening` are shares of its travel, from 0 for shut
+to 1. The table's top is at z = `state.table_rise`.
 """
 
 import math
@@ -98,7 +102,7 @@ class Moved(Predicate):
         return (self.thing,)
 
     def holds(self, state: PrivilegedState) -> bool:
-        """Return whether the thing's centre is more than `tolerance` metres from the position `start`."""
+        """Return whether the thing's centre is more than `tolerance` metres from `start`, in the base frame."""
         return math.dist(state[self.thing].position, self.start) > self.tolerance
 
 

@@ -1,4 +1,7 @@
-"""This module defines the rules by which a task's goal decides whether an episode has succeeded."""
+"""This module defines the rules by which a task's goal decides whether an episode has succeeded.
+
+The policy is the agent under test, usually a language model that writes code for the robot.
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +14,7 @@ class SuccessRule:
         counts_first_moment: Whether it is enough that the goal held at some moment. Otherwise it must hold at the end
             of the episode, with the scene at rest.
         prompt: The sentences that tell the policy the rule.
-        note: The sentences that a report adds for a benchmark's official rule. Our own rule needs none.
+        note: The sentences that a report adds for a benchmark's official rule. capgym's own rule needs none.
     """
 
     counts_first_moment: bool

@@ -14,7 +14,12 @@ ProgressCallback: TypeAlias = Callable[[str, int, int], None]
 
 @dataclass(frozen=True)
 class Budget:
-    """This fixes the turns and the simulated seconds of a suite's episodes, so that its scores can be compared."""
+    """This limits a suite's episodes, so that its scores can be compared.
+
+    Attributes:
+        max_turns: The most turns that a run may allow. A turn is one block of code from the agent under test.
+        sim_seconds: The simulated seconds that each episode is allowed. A run may set neither more nor fewer.
+    """
 
     max_turns: int
     sim_seconds: float
@@ -44,14 +49,15 @@ class Suite:
     Attributes:
         name: The suite's name, in lower case.
         tasks: Each task's id, with a class or a function that makes the task.
-        budget: The limits that a run of this suite has to keep to. Without them, the user's options apply.
-        success_rule: The rule by which its tasks are judged.
-        port_of: The benchmark that the suite imitates on our own models, if it is a port.
+        budget: The limits that a run has to keep to if it names this suite. Without them, the user's options apply.
+        success_rule: The rule by which its tasks are judged. The default, `AT_REST`, asks that the goal hold at the
+            end, once the scene has come to rest. With that default, a task that names another rule keeps its own.
+        port_of: The name of the benchmark that the suite imitates, if it does so with capgym's own arms and objects.
         caveats: Each task whose score does not mean what its instruction suggests, with a sentence that says why.
-        held_out: The ids of the tasks that no policy is to be trained on.
+        held_out: The ids of the tasks that are kept for testing. No model is to be trained on them.
         download: How to get the suite's files, if it needs any.
-        file_loaders: For each kind of task file that the suite is made of, the file's suffix with a function that
-            loads one. Users can then play files of that kind that they have written themselves.
+        file_loaders: For each kind of task file that the suite is made of, its suffix with the dot, such as ".bddl",
+            and a function that loads one. Users can then play files of that kind that they have written themselves.
     """
 
     name: str
@@ -71,7 +77,7 @@ class Suite:
 
     @property
     def notes(self) -> list[str]:
-        """Return what a reader of this suite's scores must know."""
+        """Return a report's warning if the suite is a port. A report adds the `caveats` and the rule's note itself."""
         if self.port_of is None:
             return []
         return [

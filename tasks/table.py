@@ -1,8 +1,9 @@
 """This module lays out the table's top, on which the arms and a scene's objects stand.
 
-A robot file may raise the table above the base of an arm, by `rig.table_rise`. The top then needs a hole for that arm's
-shoulder. MuJoCo has no concave shapes, so the top is cut into rectangular boards around the holes. Lengths are in
-metres, in the base frame of the first arm.
+A `Rig` describes the arms and the cameras. A robot file, a user's description of their own setup, may raise the table
+above the base of an arm, by `rig.table_rise`. The top then needs a hole for that arm's shoulder. MuJoCo has no concave
+shapes, so the top is cut into rectangular boards around the holes. Lengths are in metres, in the base frame of the
+first arm.
 """
 
 import itertools
@@ -71,7 +72,10 @@ def table_boards(rig: Rig, outline: Rectangle) -> list[Shape]:
 
 
 def _shoulder_holes(rig: Rig) -> list[Rectangle]:
-    """Return a square hole for each shoulder that is lower than the top, wide enough for the shoulder to turn in."""
+    """Return a square hole for each shoulder that is lower than the top, wide enough for the shoulder to turn in.
+
+    Raise a TaskError if any later link is below the top when the arm is in its home configuration.
+    """
     # The arms are compiled alone and put in their home configuration, to find where their links are.
     spec = mjcf.new_spec()
     geoms_by_arm = [mjcf.add_arm(spec, arm, mount) for arm, mount in enumerate(rig.arms)]

@@ -1,4 +1,8 @@
-"""This module defines `Task`, the class that every task extends."""
+"""This module defines `Task`, the class that every task extends.
+
+The policy is the agent under test. It plays an episode in turns, each of which is one block of Python code that drives
+the robot. The scripted expert is a built-in agent that writes such code from the task's goal and the true state.
+"""
 
 from abc import ABC, abstractmethod
 
@@ -16,13 +20,14 @@ class Task(ABC):
 
     Attributes:
         instruction: What the policy is told to do. Set it on the class, or in `build` if it depends on the seed.
-        version: Raise this whenever the goal, the instruction or the scene changes, since earlier scores then do not
+        version: Increase this whenever the goal, the instruction or the scene changes, since earlier scores then do not
             compare with later ones.
         rig: The arms and the cameras.
-        solution: A reference program, which the scripted expert plays in place of planning.
+        solution: The code of a reference program, which the scripted expert plays as one turn, in place of planning.
         starts: The number of initial states, if the task has a fixed list of them. Seeds beyond that repeat them.
         digest: A hash of the data files that define the task, if it has any. Each episode's record keeps it.
-        success_rule: This says when the goal has to hold. A suite that has an official rule sets that here.
+        success_rule: This says when the goal has to hold. By default that is at the end, once the scene has come to
+            rest. A suite that has an official rule sets that here.
     """
 
     instruction: str = ""
@@ -38,7 +43,11 @@ class Task(ABC):
         """Add the objects to `scene` and return the goal. Take all randomness from `rng`."""
 
     def expert_turn(self, state: PrivilegedState) -> str | None:
-        """Return the code of the scripted expert's next turn, or None to let the expert plan that turn itself."""
+        """Return the code of the scripted expert's next turn, or None to let the expert plan that turn itself.
+
+        This is not called if the task has a `solution`, or if the expert has to play without images or at the "brief"
+        level of robot functions.
+        """
         return None
 
 

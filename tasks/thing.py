@@ -44,7 +44,8 @@ class Material(TypedDict, total=False):
     """These are the optional keyword arguments that give an object its physical properties.
 
     Attributes:
-        mass: The mass in kilograms. Without it, the object weighs what its file says, or else what wood does.
+        mass: The mass in kilograms. Without it, the object has the mass that its file states, if it was read from
+            one, or else the density of wood.
         friction: The sliding friction. Against the table and the fingers, whose friction is 1, the coefficient of the
             contact is the square root of this.
         softness: The time constant of the object's contacts, in seconds.
@@ -61,7 +62,8 @@ class Material(TypedDict, total=False):
 class Part:
     """This is a named box in a thing's frame, such as a handle or the inside of a container.
 
-    A part only marks a volume for goals and the expert to refer to. It is not drawn, and nothing collides with it.
+    A part only marks a volume, for goals and for the scripted expert that plans from them. It is not drawn, and nothing
+    collides with it.
 
     Attributes:
         position: The centre of the box.
@@ -109,7 +111,7 @@ class Inertia:
     Attributes:
         centre: The centre of mass.
         axes: The orientation of the principal axes, as a quaternion (w, x, y, z).
-        moments: The principal moments of inertia for each kilogram, in m².
+        moments: The principal moments of inertia divided by the mass, in m².
     """
 
     centre: Triple
@@ -141,7 +143,8 @@ class Thing:
         shapes: The convex shapes that it is made of, without those that move with its joint.
         parts: Its named volumes, such as "handle" and "inside".
         joint: Its joint, if it is a fixture. A thing with a joint is always `fixed`.
-        inertia: The inertia that its file states. Without it, the mass is spread evenly through the solid shapes.
+        inertia: For a thing that was read from an MJCF or URDF file, the inertia that the file states. Without it, the
+            mass is spread evenly through the solid shapes.
         turning_friction: The torsional and rolling friction that its file states, for each of the shapes.
     """
 

@@ -1,4 +1,4 @@
-"""This module defines the base of the predicates that are about one object, and how far such a one is from holding.
+"""This module defines the base of the predicates that are about one object, and how far one is from holding.
 
 A predicate is one condition of a task's goal. Besides saying whether it holds, it gives a distance: roughly the metres
 that the hand has yet to travel. An episode's progress is computed from that.
@@ -22,7 +22,8 @@ GRASP_COST = 0.05
 class ThingPredicate(Predicate):
     """This is the base of the predicates that ask for something to be done with one `thing`.
 
-    They look only at the present state, unless a subclass says otherwise. A subclass defines `holds` and `_remaining`.
+    A thing is an object of the scene. A subclass defines `holds` and `_remaining_distance`. One that has to remember
+    earlier states sets `needs_monitoring`, so that the simulation shows them to it as the episode runs.
     """
 
     thing: Thing

@@ -1,7 +1,8 @@
 """This module defines the predicates of the built-in tasks that have two arms.
 
-The final state cannot show whether an object ("thing") was really handed over, or really carried by both arms. These
-predicates therefore observe the state each 50 simulated ms, and remember how the thing got into the air.
+A predicate is one condition of a task's goal. The final state cannot show whether an object ("thing") was really handed
+over, or really carried by both arms. These predicates therefore observe the state each 50 simulated ms, and remember
+how the thing got into the air. The table's top is at z = `state.table_rise`.
 """
 
 import math
@@ -80,7 +81,10 @@ class HandedOver(Held):
         return self._is_passed and super().holds(state)
 
     def _is_on_part(self, thing_state: ThingState, hand_position: Array) -> bool:
-        """Allow no margin at the handle's -x end, where a grip on a hammer's head would otherwise pass."""
+        """Return whether the hand is on the handle.
+
+        `Held` allows a margin round the handle. There is none at its -x end, or a grip on a hammer's head would pass.
+        """
         handle_pose, handle_size = thing_state.part(HANDLE)
         x_along_handle = handle_pose.inverse().apply(hand_position)[0]
         return super()._is_on_part(thing_state, hand_position) and bool(x_along_handle > -handle_size[0] / 2)

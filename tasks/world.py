@@ -1,7 +1,15 @@
 """This module defines `World`, the simulation of one episode of a task.
 
-A world has two sides. The policy acts through its `robot`, which offers only what a real robot could sense. The task's
-goal, the scripted expert and the episode's record read its true state.
+A world has two sides. The policy, which is the agent under test, acts through its `robot`, which offers only what a
+real robot could sense. The task's goal, the scripted expert that demonstrates the task, and the episode's record read
+its true state.
+
+The simulation advances in ticks of 10 ms, each of several physics steps. It calls its `watchers` each 50 ms, and its
+`step_watchers` after every step. A goal that has to remember what happened is shown the state through both: its
+`observe` is called each 50 ms, and its `glance`, which notes brief events such as a knock, after every step.
+
+A task's success rule normally asks that the goal hold at the end, with the scene at rest. Some benchmarks count the
+first moment at which it holds, and their goals come wrapped in `FirstMoment`.
 """
 
 import hashlib
@@ -42,7 +50,7 @@ class World:
         compiled: The scene's MuJoCo model, with the bodies that stand for each object.
         physics: The simulator and its clock.
         robot: The simulated arms and cameras.
-        spill: The marks on the table, of which most scenes have none.
+        spill: The marks that are to be wiped off the table, of which most scenes have none.
         truth: The reader of the simulation's true state.
         start: The true state when the episode began.
         at_rest: Whether the objects came to rest when `settle` was last called.
@@ -53,6 +61,7 @@ class World:
         self.task, self.scene, self.goal = build_scene(task, seed)
         self.instruction = self.task.instruction
 
+        # `scene.compiled` is set only by a task that builds its MuJoCo model itself, as LIBERO's do.
         self.compiled = self.scene.compiled or CompiledTableScene(self.scene)
         self.physics = Physics(self.compiled.model)
         self.compiled.place(self.physics.data)
@@ -102,7 +111,8 @@ class World:
     def restarted(self) -> "World":
         """Return another world, as this one was at its start, which can `pass_through` this one's `motion`."""
         world = World(*self._arguments)
-        # Positions each 50 ms show neither a brief knock nor a force, so the effects of those are handed over.
+        # Positions each 50 ms show neither a brief knock nor a force. The new world is therefore given the states in
+        # which the goal's `glance` noted an event, and the times at which marks were wiped.
         world._recorded_events = list(self._monitor.events)
         world._recorded_wipe_times = self.spill.wiped_at.copy()
         return world
@@ -149,6 +159,7 @@ class World:
                 success = holds_at_rest
             progress = 1.0
             if not success:
+                # Without success, progress is capped just under 1, even if the goal holds while the scene moves.
                 progress = min(float(goal.progress(state, self.start)), UNMET_PROGRESS)
         return success, progress, holds_at_rest
 
@@ -189,18 +200,21 @@ class World:
         physics.watchers.append(update_visuals)
         if self.scene.marks:
             spill = self.spill
+            # A pad is a geom of a wiper. It removes the marks that it slides over while it presses on the table.
             physics.step_watchers.append(lambda time: spill.note_pressing_pads())
             physics.watchers.append(spill.wipe)
 
     def _start_monitor(self) -> Monitor:
-        """Return the goal's monitor. It slows the simulation, so it is hooked in only if something needs it."""
+        """Return the monitor, which shows the goal the state. It is slow, so it is hooked in only if it is needed."""
         monitor = Monitor(self.task, self.scene, self.goal, self.physics, self.truth)
-        # A task's `expert_turn` may read peak forces, which only the monitor measures.
+        # A task may script the expert's next block of code by overriding `expert_turn`. That method may read peak
+        # contact forces, which only the monitor measures.
         has_expert_turn = type(self.task).expert_turn is not Task.expert_turn
         if self.goal.needs_monitoring or self.scene.disturbances or has_expert_turn:
+            # Used as a decorator, this reports an exception in the goal with its line in the task's file.
             report_author_errors = author_errors(self.task)
             self.physics.watchers.append(report_author_errors(monitor.observe))
-            # A benchmark's official rule keeps that benchmark's rate of checks, so it does not see every physics step.
+            # A first-moment rule is checked only each 50 ms, as its benchmark does, and not after every physics step.
             if not isinstance(self.goal, FirstMoment):
                 self.physics.step_watchers.append(monitor.glance)
         return monitor

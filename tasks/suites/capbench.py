@@ -1,7 +1,9 @@
-"""This module ports the seven tasks of the CaP-Bench benchmark, with its objects and ranges, to capgym's models.
+"""This module ports the seven tasks of the CaP-Bench benchmark to capgym's own arms and objects.
 
-Lengths are in metres. Positions are in the base frame of the first arm, with x forward and y to its left. The first
-line of each task's docstring is what `capgym tasks list` shows.
+The objects, and the ranges in which they start, follow the benchmark's. Lengths are in metres and angles in radians.
+Positions are in the base frame of the first arm, with x forward and y to its left. The first line of each task's
+docstring is what `capgym tasks list` shows. A task's `version` goes up with each change that makes earlier scores
+incomparable. `box` and `Part` take a centre and the whole sides, and a `Part` only names a volume.
 """
 
 import math
@@ -27,15 +29,20 @@ STACK_REGION = Region.around(0.5, 0.0, dx=0.18, dy=0.12)
 RESTACK_REGION = Region(x=(0.38, 0.66), y=(-0.12, 0.12))
 
 SPILL_MARKS = 100
+"""The spill is made of this many marks, which are small discs on the table that go when they are rubbed."""
 MARK_SPACING = 0.0028
 """The marks are this many metres apart along the spill's line."""
 MARK_SCATTER = 0.011
 """A mark lies up to this many metres to either side of the line. With the marks' radius, the spill is 4 cm wide."""
 
 POT_HANDLES_FROM = 0.08
-"""A hand this many metres from the pot's centre is on a handle. One on a wall can be half a finger beyond 0.07."""
+"""A hand that is further than this from the pot's centre, along the pot's x axis, is on a handle.
+
+The walls are at 0.07 m, but a hand that grips one can be half a finger beyond that.
+"""
 FACING_ARMS = Rig(
     arms=(Mount(), Mount(position=(1.2, 0, 0), yaw=math.pi)),
+    # The two points are where the camera stands and what it looks at.
     cameras=(FixedCamera("front", (0.55, -0.72, 0.66), (0.55, 0, 0.1), field_of_view=1.0),),
 )
 """This rig has two arms that face each other 1.2 m apart, and a camera that sees them from the side."""
@@ -47,7 +54,7 @@ class Lift(Task):
     instruction = "Pick up the red cube and hold it above the table."
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
-        """Add one cube of a random size, whose centre must be held over 4 cm up."""
+        """Add one cube of a random size, whose centre must be held more than 4 cm above the table."""
         size = rng.uniform(0.04, 0.044)
         cube = scene.add(Cube("red cube", size=size, color="red"), within=LIFT_REGION)
         return Lifted(cube, height=0.04)

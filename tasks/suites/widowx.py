@@ -1,8 +1,9 @@
 """This module ports the four WidowX tasks of the SimplerEnv benchmark, with its instructions and starts.
 
-The arm and the objects are capgym's own models. Each task has 24 fixed starts, and seed N takes start N mod 24. The
-starts are written in SimplerEnv's world frame, in which the arm faces along -x, and converted to the arm's base frame.
-Lengths are in metres. The first line of each task's docstring is what `capgym tasks list` shows.
+The arm, a WidowX 250, and the objects are capgym's own models. Each task has 24 fixed layouts, called starts, and seed
+N takes start N mod 24. The starts are written in SimplerEnv's world frame, in which the arm faces along -x, and
+converted to the arm's base frame. Lengths are in metres. The first line of each task's docstring is what `capgym tasks
+list` shows. A task's `version` goes up with each change that makes earlier scores incomparable.
 """
 
 import itertools
@@ -27,7 +28,7 @@ _TablePoint: TypeAlias = tuple[float, float]
 
 START_COUNT = 24
 FIELD_OF_VIEW = 0.948
-"""SimplerEnv's camera sees this many radians across its picture, which is wider than high. Pictures here are square."""
+"""The square pictures here span this many radians, as the longer, horizontal side of SimplerEnv's picture does."""
 BASE_AT_TABLE = (0.147, 0.028)
 """The arm stands here in SimplerEnv's frame, in the three tasks on the bare table."""
 BASE_AT_SINK = (0.127, 0.06)
@@ -43,6 +44,7 @@ class _WidowXTask(Task):
 
     rig = Rig(
         arms=(Mount(WIDOWX_250),),
+        # The two points are where the camera stands and what it looks at, in the arm's base frame.
         cameras=(FixedCamera("front", (0, -0.16, 0.36), (0.332, 0.024, 0), FIELD_OF_VIEW),),
     )
     starts = START_COUNT
@@ -100,6 +102,7 @@ class EggplantInBasket(_WidowXTask):
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         """Add the sink and the basket, and put the eggplant at one of 2 by 4 points, with one of 3 yaws."""
+        # This position is in the arm's base frame already. The others are in SimplerEnv's, and are converted.
         sink = scene.add(Bin("sink", (0.24, 0.19, 0.05), "white", fixed=True), at=(0.25, -0.135), yaw=0)
         basket = Bin("yellow basket", (0.15, 0.11, 0.05), "yellow", fixed=True)
         scene.add(basket, at=_to_base_frame(-0.125, 0.025, BASE_AT_SINK), yaw=0)
@@ -129,7 +132,10 @@ def _corner_pairs(half_side: float) -> list[tuple[_TablePoint, ...]]:
 
 
 def _add_at_corners(scene: Scene, thing: Thing, support: Thing, yaws: tuple[float, float]) -> None:
-    """Add both at the seed's pair of corners. The seed also picks one of the thing's `yaws`, in SimplerEnv's frame."""
+    """Add an object and the support that it is to be put on, at two corners of a square that is 15 cm wide.
+
+    The seed picks the corners, and one of the object's two `yaws`, which are radians in SimplerEnv's frame.
+    """
     pair_index, yaw_index = divmod(scene.seed % START_COUNT, len(yaws))
     thing_corner, support_corner = _corner_pairs(half_side=0.075)[pair_index]
     scene.add(thing, at=thing_corner, yaw=yaws[yaw_index] + math.pi)

@@ -3,7 +3,8 @@
 This module only declares the suites. The code that reads the files is imported when one of their tasks is loaded.
 A task then passes through these modules:
 
-1. `bddl` reads the task's description, and `starts` reads its official initial states.
+1. `bddl` reads the task's description from its file in BDDL, a Lisp-like language, and `starts` reads its official
+   initial states.
 2. `scene_model` joins the room, the arm and the objects in one MuJoCo model.
 3. `things` describes that model's bodies to the rest of capgym, and `goals` builds the success predicates.
 4. `compiled_scene` puts the model in its initial state for each episode.
@@ -35,7 +36,10 @@ CAPX_SUITES = (
 )
 """CaP-X, a study of code-as-policy agents, reports on these six suites."""
 CAPX_BUDGET = Budget(max_turns=11, sim_seconds=120.0)
-"""Those six suites together allow at most the turns of CaP-X's multi-turn tiers, M1 and M2."""
+"""This limits the episodes of "libero-pro-capx", which joins those six suites.
+
+A turn is one block of code from the agent. CaP-X allows 11 in its multi-turn settings, which it calls M1 and M2.
+"""
 
 
 def _load_official_task(suite: str, number: int) -> Task:
@@ -74,7 +78,7 @@ _OFFICIAL_SUITES = {name: _official_suite(name, size) for name, size in suite_fi
 
 
 def _combined_suite(name: str, members: Sequence[str], budget: Budget | None = None) -> Suite:
-    """Declare a suite that joins several of the authors' own."""
+    """Declare a suite that joins several of the authors' own. Its tasks keep their ids and their success rule."""
     tasks: dict[str, Callable[[], Task]] = {}
     for member in members:
         tasks.update(_OFFICIAL_SUITES[member].tasks)

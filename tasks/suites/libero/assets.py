@@ -1,7 +1,8 @@
 """This module reads LIBERO's and robosuite's MJCF files into fragments that can be joined in one MuJoCo model.
 
-MJCF is MuJoCo's XML format. Each room, object and part of the robot has a file of its own, with its own defaults, names
-and relative paths. A fragment has those resolved, so that it means the same inside any other model.
+LIBERO is a benchmark that is built on the robosuite simulator, and MJCF is MuJoCo's XML format. Each room, object and
+part of the robot has a file of its own, with its own defaults, names and relative paths. A fragment has those resolved,
+so that it means the same inside any other model.
 """
 
 import hashlib
@@ -19,7 +20,7 @@ from capgym.errors import TaskError
 from capgym.source_files import data_folder
 
 MAX_TEXTURE_SIDE = 1024
-"""Textures are cut to this many pixels a side. The originals have up to 4096, which takes 50 MB and is never seen."""
+"""Textures are scaled down to at most this many pixels a side. One of 4096 takes 50 MB, for detail that never shows."""
 SMALL_TEXTURE_BYTES = 100_000
 """A texture file smaller than this is used as it is."""
 _NAMING_ATTRIBUTES = ("name", "mesh", "material", "texture")
@@ -55,7 +56,10 @@ def read_fragment(path: Path, prefix: str = "") -> MjcfFragment:
 
 
 def _default_attributes(root: Element) -> dict[tuple[str | None, str], dict[str, str]]:
-    """Return the file's default attributes, by the name of the class and the tag of the element that they are for."""
+    """Return the file's default attributes, by the name of the class and the tag of the element that they are for.
+
+    Only the classes directly under the top `<default>` are read. They inherit nothing from it.
+    """
     classes = {default.get("class"): default for default in root.iterfind("default/default")}
     defaults = {}
     for class_name, default in classes.items():
@@ -65,7 +69,7 @@ def _default_attributes(root: Element) -> dict[tuple[str | None, str], dict[str,
 
 
 def _resolve_references(element: Element, prefix: str, folder: Path) -> None:
-    """Put `prefix` on the names in an element, and make the path of its file, which is relative to `folder`, whole."""
+    """Put `prefix` on the names in an element, and join the path of its file, if it has one, to `folder`."""
     for attribute in _NAMING_ATTRIBUTES:
         if attribute in element.attrib:
             element.set(attribute, prefix + element.attrib[attribute])

@@ -9,6 +9,9 @@ A file looks like this, and any mistake in it is reported with its line:
       (:objects bowl_1 - akita_black_bowl plate_1 - plate)
       (:init (On bowl_1 main_table_left) ...)
       (:goal (And (On bowl_1 plate_1))))
+
+Fixtures are fixed in place, and objects are loose. A region is a named place on the table or on an object. The sections
+`:domain`, `:requirements` and `:obj_of_interest`, and a region's `:rgba`, are accepted and ignored.
 """
 
 import math
@@ -97,7 +100,8 @@ def _read_sections(definition: Expression) -> dict[str, Expression]:
 def _read_declarations(words: Sequence[Expression]) -> tuple[Declaration, ...]:
     """Read declarations such as "plate_1 plate_2 - plate".
 
-    Those of one kind are returned together, since that is the order of their joints in an official start.
+    Those of one kind are returned together, since that is the order of their joints in the initial states that
+    LIBERO's authors have saved.
     """
     declarations_by_kind: dict[str, list[Declaration]] = {}
     names_without_kind: list[Expression] = []
@@ -136,7 +140,7 @@ def _unique_names(declarations: Sequence[Declaration]) -> set[str]:
 
 
 def _read_regions(expressions: Sequence[Expression]) -> dict[str, BddlRegion]:
-    """Return the regions by their full names. A region may be repeated only with the same content."""
+    """Return the regions by their full names, "TARGET_NAME". A region may be repeated only with the same content."""
     regions: dict[str, BddlRegion] = {}
     for expression in expressions:
         region = _read_region(expression)
@@ -148,7 +152,10 @@ def _read_regions(expressions: Sequence[Expression]) -> dict[str, BddlRegion]:
 
 
 def _read_region(expression: Expression) -> BddlRegion:
-    """Read `(NAME (:target OBJECT) (:ranges (...)) (:yaw_rotation (...)))`, where only the target is required."""
+    """Read `(NAME (:target OBJECT) (:ranges (...)) (:yaw_rotation (...)))`, where only the target is required.
+
+    Each range is a rectangle in metres. Each yaw rotation is a range in radians, and only the last of them counts.
+    """
     fields = {}
     for field in expression.arguments:
         if field.head not in _REGION_FIELDS:

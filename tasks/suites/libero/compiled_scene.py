@@ -2,6 +2,10 @@
 
 Most capgym tasks have their model built for them. A LIBERO task brings its own, as a `CompiledScene`. The model is
 compiled once for a task, and copies of it are reused from episode to episode.
+
+The initial state is one of the "official starts" that LIBERO's authors have saved, or is drawn at random if the task
+has none. A fixture is an object that is fixed in place, such as a cabinet. A `Thing` is capgym's description of an
+object, or of one moving part of a fixture.
 """
 
 import copy
@@ -29,11 +33,14 @@ from capgym.tasks.suites.libero.scene_objects import SceneObject
 from capgym.tasks.suites.libero.things import BoundThing, bind_things
 
 SLOW_SETTLING_SECONDS = 0.8
-"""A start has objects in the air, and some inside others, which MuJoCo 3.4 and later would throw if left free."""
+"""Objects are kept slow for this long at first.
+
+They start in the air, and some overlap others. MuJoCo 3.4 and later would throw those apart if they were left free.
+"""
 SLOW_SETTLING_SPEED = 0.2
-"""So for that long each component of their velocities is held under this, in m/s or rad/s."""
+"""While the objects are kept slow, each component of their velocities is held under this, in m/s or rad/s."""
 FREE_SETTLING_SECONDS = 0.7
-"""Then they settle freely for this long."""
+"""After that, the objects settle freely for this long."""
 
 ARM_JOINT_COUNT = 7
 ROBOT_DOF_COUNT = 9
@@ -50,7 +57,7 @@ class TaskDefinition:
     """This is all of a LIBERO task that does not change from seed to seed.
 
     Attributes:
-        problem: The content of its BDDL file.
+        problem: The content of its BDDL file, the text that describes the task.
         objects: Its objects and fixtures, by their names in that file.
         libero_folder: The folder of LIBERO's files, which has the rooms and the robot.
         rig: The arm, the camera and the workspace.
@@ -136,7 +143,7 @@ class CompiledLiberoScene:
         self._glows = self._find_glows()
 
     def place(self, data: mujoco.MjData) -> None:
-        """Put the fixtures and the objects where they start. An official start does not hold the fixtures' poses."""
+        """Put the fixtures and the objects where they start. The fixtures are drawn, since no start has their poses."""
         model = self.model
         problem = self._definition.problem
         sampler = LiberoPlacementSampler(problem, self._definition.objects, model, data, self._rng)
@@ -155,6 +162,7 @@ class CompiledLiberoScene:
         data = physics.data
         self._pool.reclaim_after(physics)
         object_count = int((model.jnt_type == mujoco.mjtJoint.mjJNT_FREE).sum())
+        # This is a view, so clipping it changes the simulation's velocities.
         object_velocities = data.qvel[ROBOT_DOF_COUNT : ROBOT_DOF_COUNT + FREE_JOINT_DOF_COUNT * object_count]
         for _ in range(round(SLOW_SETTLING_SECONDS / model.opt.timestep)):
             mujoco.mj_step(model, data)

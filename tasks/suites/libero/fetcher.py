@@ -1,7 +1,8 @@
 """This module carries out `capgym tasks fetch`: it puts the files of LIBERO or LIBERO-PRO in the user's cache.
 
-A benchmark's files come from several repositories, called its sources. Each source is copied from a clone of the
-user's if there is one, and is otherwise downloaded. A marker file is written last, and tasks load only once it exists.
+These are two benchmarks of manipulation tasks. A benchmark's files come from several repositories, called its sources.
+Each source is copied from a local clone if the user gives one, and is otherwise downloaded. A marker file is written
+last, and tasks load only once it exists.
 """
 
 import re
@@ -118,6 +119,7 @@ def _check_nothing_is_missing(benchmark: str, folder: Path) -> None:
             raise InputError(f"{folder / name} should be there now. The copy that it comes from lacks it.")
     for suite in suites:
         task_count = suite_files.SUITE_SIZES[suite]
+        # Each task has a description in the first folder, and its initial states in the second.
         for kind in ("bddl_files", "init_files"):
             suite_folder = folder / kind / suite_files.upstream_name(suite)
             if len(list(suite_folder.glob("*"))) < task_count:

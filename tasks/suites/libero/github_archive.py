@@ -1,8 +1,9 @@
 """This module gets the needed files of a GitHub repository from one archive of its pinned commit.
 
-The archive is downloaded to a temporary file and checked from end to end. Only then are the needed files written to
-the cache. A manifest of their SHA-256 digests is written last, so that a later fetch can tell, with no request, that
-they are all still intact. GitHub makes archives on demand, so a download that is cut has to begin again.
+A `Source` names the repository and the commit, and has a pattern that picks out the files that are needed. The archive
+is downloaded to a temporary file and checked from end to end. Only then are the needed files written to the cache. A
+manifest of their SHA-256 digests is written last, so that a later fetch can tell, with no request, that they are all
+still intact. GitHub makes archives on demand, so a download that is cut has to begin again.
 """
 
 import gzip
@@ -132,6 +133,7 @@ def _download_archive(url: str, title: str, archive_file: IO[bytes], on_progress
         max_retries=BUSY_RETRIES,
         base_wait_time=FIRST_BUSY_PAUSE_SECONDS,
         max_wait_time=MAX_BUSY_PAUSE_SECONDS,
+        # A failed connection is left to the caller, which begins the download again.
         retry_on_exceptions=(),
     )
     received_bytes = 0
@@ -149,12 +151,12 @@ def _download_archive(url: str, title: str, archive_file: IO[bytes], on_progress
 
 
 def _check_archive(archive_file: IO[bytes], source: Source) -> None:
-    """Raise an error unless the archive is intact, is of the pinned commit, and is safe to unpack."""
+    """Raise unless the archive is intact, names no other commit than the pinned one, and is safe to unpack."""
     _check_compression(archive_file)
     archive_file.seek(0)
     has_needed_file = False
     with tarfile.open(fileobj=archive_file, mode="r:gz") as archive:
-        # Git writes the commit's hash into an archive as its comment.
+        # Git writes the commit's hash into an archive as its comment. An archive with no comment passes.
         commit = archive.pax_headers.get("comment", source.commit)
         if commit != source.commit:
             raise RefusedDownloadError(f"it is an archive of another commit, {commit!r}")

@@ -1,7 +1,10 @@
 """This module turns the goal statements of a LIBERO task's BDDL file into predicates over its compiled scene.
 
-A statement such as (In bowl_1 cabinet_1_top_region) refers to objects and regions by name. A predicate needs them as
-Things, which are capgym's descriptions of objects, and as places, which are boxes that move with a Thing.
+A BDDL file is the text in which the LIBERO benchmark describes a task. A statement in it such as (In bowl_1
+cabinet_1_top_region) refers to objects and regions by name. A predicate needs them as Things, which are capgym's
+descriptions of objects, and as places, which are boxes that move with a Thing. A region is a named box on the table or
+on an object. Each drawer, door or knob is a Thing of its own, and a `BoundThing` is a Thing with its bodies in the
+MuJoCo model.
 """
 
 from dataclasses import dataclass
@@ -34,7 +37,7 @@ class GoalBuilder:
     bound_things: list[BoundThing]
 
     def predicate(self, statement: Statement) -> Put | Worked:
-        """Return the predicate for one statement of the goal."""
+        """Return the predicate for one statement: a `Put` for a placement, or a `Worked` for a drawer, door or knob."""
         if statement.is_placement:
             return self._placement_predicate(statement)
         fixture, joint_ids = joints_named_by(statement, self.problem, self.objects, self.model)

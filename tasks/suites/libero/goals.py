@@ -2,6 +2,10 @@
 
 They look only at the origins of bodies and sites, at contacts and at joint positions. Unlike capgym's own predicates,
 they do not ask that an object be released or at rest. Lengths are in metres.
+
+Each is a statement of BDDL, the language in which LIBERO describes a task. A region is a named box on the table or on
+an object. A `Thing` is an object, or one moving part of it. A predicate's `_remaining_distance` is roughly how far the
+hand has yet to move the thing, from which an episode's progress is computed.
 """
 
 from dataclasses import dataclass
@@ -12,8 +16,8 @@ from capgym.tasks.suites.libero.object_kinds import Mechanism
 from capgym.tasks.thing import Thing
 from capgym.tasks.thing_predicate import ThingPredicate
 
-# The class names of the predicates (OnObject, OnRegion, InRegion and Worked) are stored in every episode's states.json,
-# so they must not be renamed.
+# The class names of the predicates (OnObject, OnRegion, InRegion and Worked) are stored in every episode's record, in
+# states.json, so they must not be renamed.
 
 ON_OBJECT_RADIUS = 0.03
 """An object is on another only if their origins are nearer than this, seen from above."""
@@ -112,6 +116,7 @@ class InRegion(Put):
     def holds(self, state: PrivilegedState) -> bool:
         """Return whether the object's origin is inside the region's box, or just below it."""
         region_pose = self.place.at(state)
+        # Upstream tests against a box along the world's axes, whose corner is the region's own corner, turned.
         upper_corner = abs(region_pose.rotation @ self.place.half)
         lower_corner = -upper_corner - (0, 0, IN_REGION_MAX_DEPTH)
         offset = self.origin.at(state).position - region_pose.position
@@ -149,6 +154,7 @@ class Worked(ThingPredicate):
 
     def _remaining_travels(self, state: PrivilegedState) -> list[float]:
         """Return how far each joint has yet to move, in metres or radians. It is negative once past the threshold."""
+        # The mechanism's thresholds have the joint's own sign, whereas a thing's `opening` always rises as it opens.
         opening_sign = 1 if self.mechanism.opens_at > 0 else -1
         openings = [state[part].opening * part.joint.travel for part in self.parts if part.joint]
         if self.opening:

@@ -1,5 +1,6 @@
 """This module gets the needed files of a data set on the Hugging Face Hub, at its pinned commit.
 
+A `Source` names the data set and the commit, and has a pattern that picks out the files that are needed.
 `huggingface_hub` makes every request, so the user's token and `HF_ENDPOINT` apply, and so do the library's retries and
 its waits at a rate limit. The library checks only a file's size, so each file is checked here against the digest in the
 Hub's listing before it enters the cache.

@@ -1,7 +1,8 @@
 """This module builds LIBERO's official robot from robosuite's files of the Franka Panda, its gripper and its pedestal.
 
-The robot is needed in two forms: as MJCF for the simulated scene, with the names that capgym's controller looks for,
-and as an `ArmModel` for kinematics, motion planning and perception.
+robosuite is the simulator on which the LIBERO benchmark is built. The robot is needed in two forms: as MJCF for the
+simulated scene, with the names that capgym's controller looks for, and as an `ArmModel` for kinematics, motion planning
+and perception. The tool frame has its origin between the fingertips.
 """
 
 import math
@@ -24,11 +25,14 @@ from capgym.tasks.suites.libero.suite_files import PANDA_FILES
 HOME_JOINTS = (0.0, -0.161037389, 0.0, -2.44459747, 0.0, 2.2267522, math.pi / 4)
 """These are the joint angles, in radians, at which LIBERO starts the arm."""
 MAX_TORQUES = (80.0, 80.0, 80.0, 80.0, 80.0, 12.0, 12.0)
-"""These are robosuite's limits, in N·m."""
+"""These are robosuite's limits for the seven joints, in N·m."""
 MAX_ACCELERATIONS = (5.0, 5.0, 7.0, 8.0, 8.0, 5.0, 7.0)
-"""These are in rad/s². The model's rotors are so heavy that the maker's limits would need more than those torques."""
+"""These are in rad/s². robosuite's rotors are so heavy that Franka's own limits would need more than those torques."""
 MAX_VELOCITIES = (0.8, 1.0, 0.8, 1.0, 0.7, 0.9, 0.7)
-"""These are in rad/s. The file gives the fingertips such inertia that MuJoCo's air drags as on boxes 2 m wide."""
+"""These are in rad/s, and are low because of air drag.
+
+MuJoCo computes a body's drag from its inertia. robosuite's file gives each fingertip that of a box 2 m wide.
+"""
 JOINT_DAMPINGS = ("0.1", "0.1", "0.1", "0.1", "0.1", "0.01", "0.01")
 """These are in N·m·s/rad. robosuite sets them in its code, as it does the joints' friction and armature."""
 MAX_GRIP_FORCE = 20.0
@@ -40,7 +44,7 @@ PALM_SIZE = (0.064, 0.208)
 TOOL_IN_HAND = Pose.of((0, 0, 0.097), about_z(math.pi))
 """This is the tool frame in the frame of robosuite's hand body: its grip site, turned to capgym's convention."""
 WRIST_CAMERA = WristCamera((-0.05, 0.0, -0.097), (-0.05, 0.0, 0.0), (-1.0, 0.0, 0.0), math.radians(75))
-"""This is robosuite's camera on the hand, in the tool frame."""
+"""This is robosuite's wrist camera: its position, target and up direction in the tool frame, and its field of view."""
 
 
 def panda_fragment(libero_folder: Path, *, has_pedestal: bool) -> MjcfFragment:
@@ -53,6 +57,7 @@ def panda_fragment(libero_folder: Path, *, has_pedestal: bool) -> MjcfFragment:
     for number, (joint, damping) in enumerate(zip(joints, JOINT_DAMPINGS, strict=False), 1):
         joint.set("damping", damping)
         joint.set("frictionloss", "0.1")
+        # This is the rotor's inertia in kg·m². robosuite gives the nth joint 5/n.
         joint.set("armature", repr(5 / number))
     _attach_gripper(arm, gripper)
     assets = [*arm.assets, *gripper.assets]
@@ -164,4 +169,5 @@ def panda_model(libero_folder: Path, has_pedestal: bool) -> ArmModel:
         camera=WRIST_CAMERA,
     )
     base_shapes = official.shapes("base", Pose.of(), official.all_bodies)
+    # `is_rigid` says that this wrist has no flex, so that its force readings have to be smoothed.
     return replace(PANDA, base=base_shapes, links=tuple(links), hand=hand, home=HOME_JOINTS, is_rigid=True)

@@ -1,8 +1,11 @@
 """This module draws a random initial state for a LIBERO task, by the rules of the authors' code ("upstream").
 
-The BDDL file's `:init` section says where each object starts: in a region of the table, on another object, or in a
-region of another object, such as a drawer. Positions on the table are drawn uniformly, and are rejected while the
-object's bounding circle overlaps another's. Lengths are in metres, and positions are in the frame of the arm's base.
+A task is described by a BDDL file, whose `:init` section says where each object starts: in a region of the table, on
+another object, or in a region of another object, such as a drawer. Positions on the table are drawn uniformly, and are
+rejected while the object's bounding circle overlaps another's. Lengths are in metres, and positions are in the frame of
+the arm's base.
+
+If the task has official starts, the initial states that the authors have saved, only its fixtures are drawn here.
 """
 
 import math
@@ -24,7 +27,7 @@ ARM_BASE_RADIUS = 0.15
 TABLE_HALF_SIDE = 0.6
 """An object further than this from the origin of the regions, in x or y, would be off the table."""
 DROP_HEIGHT = 0.01
-"""An object starts this far above its support, and falls into place."""
+"""An object that starts on the table, or directly on another object, is dropped from this far above it."""
 
 
 class LiberoPlacementSampler:
@@ -86,7 +89,7 @@ class LiberoPlacementSampler:
                 continue
             name = statement.names[0]
             has_other_place = name in statements and statements[name].names != statement.names
-            # An official start places only the fixtures, so a second place is refused only when objects are drawn.
+            # With an official start only the fixtures are drawn, and a second place does no harm. The last one counts.
             if has_other_place and not of_fixtures:
                 self._problem.refuse(statement.line, f"{name} has a place already.")
             statements[name] = statement

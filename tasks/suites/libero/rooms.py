@@ -1,6 +1,8 @@
 """This module holds the measures of LIBERO's five rooms, which the authors keep in their code and not in their files.
 
 Lengths are in metres. Positions are in the world frame of the authors' code ("upstream"), where the floor is at z = 0.
+A BDDL file is the text in which the LIBERO benchmark describes a task. It names the room, and gives regions of the
+table, which are rectangles in which objects start or have to end.
 """
 
 from dataclasses import dataclass
@@ -22,7 +24,7 @@ _SHALLOW_VIEW: Quad = (0.6182166934013367, 0.3432307541370392, 0.343231439590454
 
 @dataclass(frozen=True)
 class SunkenTable:
-    """This is a table whose visual `mesh` upstream draws `gap` metres below its solid top."""
+    """This is a table that upstream draws too low. Its visual `mesh` is `gap` metres below its solid top."""
 
     mesh: str
     gap: float
@@ -38,7 +40,8 @@ class Room:
         arm_base: The position of the arm's base.
         region_origin: The point from which a BDDL file measures the regions of the table.
         surface_height: The height of the surface on which the objects rest.
-        fixture_depth: How far below the region origin the bottom site of a fixture, such as a cabinet, is put.
+        fixture_depth: How far below the region origin a fixture, such as a cabinet, is put. This is measured to the
+            site that marks the bottom in the fixture's MJCF file.
         region_height: The height of the centre of a region of the table.
         camera_position: The position of the main camera.
         camera_quaternion: Its orientation as (w, x, y, z). It looks along its own -z axis.

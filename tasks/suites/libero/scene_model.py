@@ -29,7 +29,7 @@ from capgym.tasks.suites.libero.rooms import TABLE_SIZE, Room, room_of
 from capgym.tasks.suites.libero.scene_objects import SceneObject
 
 COLLISION_GROUP = 3
-"""Upstream keeps collision geoms in group 0, and draws only group 1. We draw groups 0 to 2, so those move here."""
+"""Collision geoms move to this group, which is not drawn. Upstream has them in group 0, which capgym would draw."""
 ASSET_CACHE_BYTES = 250 << 20
 """MuJoCo may keep this much of meshes and textures from scene to scene, which is about enough for two scenes."""
 SOLVER_MEMORY_BYTES = 32 << 20
@@ -42,7 +42,14 @@ TABLE_ROLLING_FRICTION = 0.0001
 
 
 def compile_problem(problem: Problem, objects: dict[str, SceneObject], libero_folder: Path, rig: Rig) -> mujoco.MjModel:
-    """Build a task's model. Its fixtures, such as cabinets, are at the origin until an episode's start places them."""
+    """Build a task's model. Its fixtures, such as cabinets, are at the origin until an episode's start places them.
+
+    Args:
+        problem: The content of the BDDL file, the text that describes the task.
+        objects: The objects and fixtures that it declares, by their names.
+        libero_folder: The folder of LIBERO's downloaded files.
+        rig: The description of the arm, from which its actuators are made.
+    """
     mjcf = _scene_mjcf(room_of(problem), objects, libero_folder)
     cache = mujoco.mj_getCache()
     mujoco.mj_setCacheCapacity(cache, min(mujoco.mj_getCacheCapacity(cache), ASSET_CACHE_BYTES))
@@ -50,6 +57,7 @@ def compile_problem(problem: Problem, objects: dict[str, SceneObject], libero_fo
         spec = mujoco.MjSpec.from_string(tostring(mjcf, "unicode"))
         spec.memory = SOLVER_MEMORY_BYTES
         arm_root = spec.body(part_name(0, "link0"))
+        # The arm feels no gravity, as if its controller compensated for it exactly.
         for body in [arm_root, *arm_root.find_all("body")]:
             body.gravcomp = 1.0
         add_controller(spec, rig)
@@ -64,9 +72,11 @@ def compile_problem(problem: Problem, objects: dict[str, SceneObject], libero_fo
 def _scene_mjcf(room: Room, objects: dict[str, SceneObject], libero_folder: Path) -> Element:
     """Return the `<mujoco>` element of the whole scene, which has no actuators yet."""
     root = Element("mujoco")
+    # Only the collision geoms, which are still in group 0, count towards the bodies' masses.
     SubElement(root, "compiler", angle="radian", inertiagrouprange="0 0")
     SubElement(root, "option", impratio="20", cone="elliptic", density="1.2", viscosity="0.00002")
     visual = SubElement(root, "visual")
+    # There are no shadows, and no multisampling, which would blend the depths of an edge's two sides.
     SubElement(visual, "quality", offsamples="0", shadowsize="0")
     assets = SubElement(root, "asset")
     worldbody = SubElement(root, "worldbody")
@@ -142,7 +152,7 @@ def _object_fragment(scene_object: SceneObject) -> MjcfFragment:
     for body in root_body.iter("body"):
         for site in body.findall("site"):
             if site.get("name") == f"{scene_object.name}_burner":
-                # Upstream shows this site while the stove is on. We draw no sites, so a geom takes its place.
+                # Upstream shows this site while the stove is on. capgym draws no sites, so a geom stands in.
                 shape = {key: site.attrib[key] for key in ("type", "pos", "size", "rgba")}
                 name = scene_object.glow_geom_name
                 SubElement(body, "geom", shape, name=name, group="1", contype="0", conaffinity="0")

@@ -1,6 +1,8 @@
 """This module finds the model of each object that a LIBERO task declares, and reads the measures for placing it.
 
-A fixture is an object that is fixed in place, such as a cabinet. Only fixtures may have joints.
+A task is described by a BDDL file, whose content is a `Problem`. A region of an object is a named place on it, such as
+the inside of a drawer, which a MuJoCo site marks. A fixture is an object that is fixed in place, such as a cabinet.
+Only fixtures may have joints.
 """
 
 from collections.abc import Sequence
@@ -55,7 +57,7 @@ class SceneObject:
 
 
 def load_objects(problem: Problem, benchmark_folders: Sequence[Path]) -> dict[str, SceneObject]:
-    """Return a task's objects and fixtures by name, in the order of their joints in an official start.
+    """Return a task's objects and fixtures by name, in the order of their joints in the authors' saved states.
 
     The table is left out, since it is part of the room. Models are looked for in each of the folders in turn.
     """

@@ -1,6 +1,7 @@
 """This module lists the four repositories that LIBERO's files come from, and which of their files are needed.
 
-Each repository is pinned to a commit, so every user plays the same tasks.
+They serve two benchmarks, LIBERO and its extension LIBERO-PRO. Each repository is pinned to a commit, so every user
+plays the same tasks.
 """
 
 import re
@@ -57,7 +58,7 @@ class Source:
 
 
 def _task_files_pattern(suites: Iterable[str]) -> str:
-    """Return a regular expression for the BDDL files and the start files of some suites."""
+    """Return a regular expression for some suites' task descriptions (BDDL files) and saved initial states."""
     folders = "|".join(suite_files.upstream_name(suite) for suite in suites)
     return rf"(bddl_files|init_files)/({folders})/[^/]+\.(bddl|pruned_init|pruned_init\.npz)"
 

@@ -14,7 +14,7 @@ from capgym.source_files import data_folder, read_text
 LIBERO_SIZES = {"libero-spatial": 10, "libero-object": 10, "libero-goal": 10, "libero-10": 10, "libero-90": 90}
 """This is the number of tasks in each of LIBERO's own suites."""
 PERTURBATIONS = ("lan", "object", "swap", "task")
-"""LIBERO-PRO changes the wording of the instruction, the look of the objects, their positions, or the goal."""
+"""In this order, they change the wording of the instruction, the look of the objects, their positions and the goal."""
 PRO_SUITES = [
     f"libero-pro-{base}-{perturbation}"
     for base in ("spatial", "object", "goal", "10")
@@ -35,7 +35,7 @@ CAVEATS = {
         "The instruction names the bowl next to the plate, but the goal's bowl lies next to the cookie box."
     ),
 }
-"""These tasks' instructions name another object than their goals do. A report shows the sentence by the score."""
+"""In these tasks, the instruction and the goal name different objects. A report shows the sentence with the score."""
 
 # The next three are paths within a benchmark's folder.
 TASK_ORDER_FILE = "benchmark/libero_suite_task_map.py"
@@ -71,7 +71,7 @@ def upstream_name(suite: str) -> str:
 
 
 def file_stem(suite: str, number: int) -> str:
-    """Return the name, without a suffix, that a task's BDDL file and its start file share."""
+    """Return the name, without a suffix, that a task's description (BDDL file) and its initial states share."""
     base_suite = upstream_name(suite)
     if suite not in LIBERO_SIZES:
         # LIBERO-PRO's files have the names, and the order, of those that they perturb.

@@ -43,7 +43,7 @@ class LiberoTask(DataTask):
         Args:
             bddl_file: The task's description.
             start_file: Its official starts. Without them, each start is drawn from the BDDL file's regions.
-            instruction: What the policy is asked to do, if that is not the BDDL file's `:language`.
+            instruction: What the agent is asked to do, if that is not the BDDL file's `:language`.
         """
         problem = read_problem(bddl_file)
         libero_folder = suite_files.folder_of("libero")
@@ -51,11 +51,13 @@ class LiberoTask(DataTask):
         room = room_of(problem)
         self.instruction = instruction or problem.language
         self.rig = _official_rig(room, libero_folder)
-        # A sunken table is drawn higher than the official files have it, and such scenes are version 2.
+        # Some rooms' official files draw the table below its solid top. capgym raises it, which changes the pictures,
+        # so those tasks are version 2.
         self.version = 2 if room.sunken_table else 1
 
         files = [bddl_file]
         starts = None
+        # `self.starts` is the number of official starts, and `starts` has the states themselves.
         self.starts = None
         if start_file:
             files.append(start_file)
@@ -71,6 +73,7 @@ class LiberoTask(DataTask):
     def build(self, scene: Scene, rng: Generator) -> Goal:
         """Give the scene its compiled model and its objects, and return the goal of the BDDL file."""
         definition = self._definition
+        # The rig differs from the official one only if the user has asked for another arm or setup.
         if scene.rig.table_rise:
             raise TaskError("A LIBERO task has the official table, which a robot file's limits.table cannot move.")
         if scene.rig.arms != definition.rig.arms:
@@ -109,6 +112,7 @@ def _instruction_from_file_name(suite: str, stem: str) -> str | None:
 def _official_rig(room: Room, libero_folder: Path) -> Rig:
     """Return the room's arm, main camera and workspace, in the frame of the arm's base."""
     camera_pose = Pose.of(floats(room.camera_position) - room.arm_base, room.camera_quaternion)
+    # A MuJoCo camera looks along its own -z axis, and a `FixedCamera` is given a point to look at.
     point_ahead = camera_pose.apply(floats((0, 0, -1)))
     camera_position = tuple(camera_pose.position.tolist())
     camera = FixedCamera("front", camera_position, tuple(point_ahead.tolist()), CAMERA_FIELD_OF_VIEW)

@@ -1,9 +1,9 @@
 """This module describes the bodies of a LIBERO scene as Things, the form in which the rest of capgym knows an object.
 
-Goals, the true state and the scripted expert all work with Things. A Thing's frame has its origin at the centre of its
-bounding box, and its z axis is up when it stands upright. That is seldom the frame of LIBERO's own body, so each Thing
-is bound to its body with the offset between the two. A Thing has at most one joint, so each drawer, door or knob of a
-fixture is a further Thing.
+Goals, the true state and the scripted expert, which plans from a goal, all work with Things. A Thing's frame has its
+origin at the centre of its bounding box, and its z axis is up when it stands upright. That is seldom the frame of
+LIBERO's own body, so each Thing is bound to its body with the offset between the two. A Thing has at most one joint, so
+each drawer, door or knob of a fixture, such as a cabinet, is a further Thing.
 """
 
 import re
@@ -58,7 +58,7 @@ def bind_things(objects: dict[str, SceneObject], model: mujoco.MjModel) -> list[
 
 
 def _display_name(scene_object: SceneObject, objects: dict[str, SceneObject]) -> str:
-    """Return the name that a policy sees, such as "plate 2". The only object of a kind goes by its kind alone."""
+    """Return the name that an agent sees, such as "plate 2". The only object of a kind goes by its kind alone."""
     others = [other for other in objects.values() if other is not scene_object]
     is_kind_ambiguous = any(scene_object.kind in (other.kind, other.name) for other in others)
     name = scene_object.name if is_kind_ambiguous else scene_object.kind
@@ -154,6 +154,7 @@ def _find_handles(joint: Joint) -> list[Part]:
 
     The files name no handles, so the handle is taken to be the shape that sticks out furthest as the part opens.
     """
+    # The panel is the shape with the largest face. A shape's `bounds` are the half sides of its box.
     panel = max(joint.shapes, key=lambda shape: np.sort(shape.bounds)[1:].prod())
     middle_half_side = np.sort(panel.bounds)[1]
     if middle_half_side < MIN_PANEL_HALF_SIDE:

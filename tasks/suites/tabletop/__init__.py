@@ -1,7 +1,7 @@
-"""This package defines the tabletop suite: capgym's own tasks, for skills that CaP-Bench does not cover.
+"""This package defines the tabletop suite: capgym's own tasks, for skills that the CaP-Bench benchmark lacks.
 
-Ten tasks are for training, and six are held out. The split is fixed, so that a score on the held-out tasks shows how a
-trained policy does on tasks that it has not met.
+Ten tasks are for training, and six are held out, which means that no model is to be trained on them. The split is
+fixed, so that a score on the held-out tasks shows how a trained model does on tasks that it has not met.
 """
 
 from capgym.tasks.suite import Suite

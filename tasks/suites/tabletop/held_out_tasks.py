@@ -1,7 +1,12 @@
-"""This module defines the six tabletop tasks on which no policy is to be trained, so that they test generalisation.
+"""This module defines the six tabletop tasks on which no model is to be trained, so that they test generalisation.
 
 Lengths are in metres and angles in radians. Positions are in the arm's base frame, with x forward and y to its left.
-The first line of each task's docstring is what `capgym tasks list` shows.
+The first line of each task's docstring is what `capgym tasks list` shows. A task's `version` goes up with each change
+that makes earlier scores incomparable.
+
+`a & b` asks for both goals at once, `InOrder` for one stage after another, and `Never` forbids a goal from ever
+holding, or within a stage, from holding during that stage. `scene.add` draws a place unless it is given one, and `gap`
+is the least room that it then leaves to the other objects.
 """
 
 import math
@@ -31,7 +36,10 @@ from capgym.tasks.task import Task
 from capgym.tasks.thing import COLORS, Part, Thing
 
 MAX_SOCKET_FORCE = 60.0
-"""A push of more newtons than this bends the arm and tilts the peg in the fingers, until it skids into the hole."""
+"""Pressing on the socket with more newtons than this loses the task.
+
+A harder push would bend the arm and tilt the peg in the fingers until it skidded into the hole, with no search.
+"""
 SOCKET_WIDTH = 0.09
 SOCKET_HEIGHT = 0.03
 HOLE_WIDTH = 0.031
@@ -119,7 +127,8 @@ class FindHidden(Task):
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
         """Add two shut drawers, with the cube in a random one, and a plate between and beyond them."""
-        # Left and right are as the front camera sees them, as they are for the high-level primitives.
+        # Left and right are as the front camera sees them. It faces the arm, so "right" is at +y. The robot functions
+        # that find an object by its description use the words in the same way.
         right_drawer = scene.add(Drawer("right drawer"), at=(rng.uniform(0.34, 0.38), 0.2))
         left_drawer = scene.add(Drawer("left drawer"), at=(rng.uniform(0.34, 0.38), -0.2))
         drawers = [right_drawer, left_drawer]
@@ -146,6 +155,7 @@ class TidyUp(Task):
         )
         tidy = In(first_cube, drawer) & In(second_cube, drawer) & ShutWithin(drawer, SHUT_GAP)
         tidying_stage = tidy & Never(Pressed(button))
+        # `Pressed` remembers a press, so a rule is needed against one that is made while things are untidy again.
         pressing_stage = tidy & Pressed(button) & Never(PushedUnless(button, tidy))
         return InOrder(tidying_stage, pressing_stage)
 

@@ -1,4 +1,8 @@
-"""This module has the regions, tolerances and small helpers that several tabletop tasks share."""
+"""This module has the regions, tolerances and small helpers that several tabletop tasks share.
+
+A region is a rectangle of the table from which an object's centre is drawn. It is given in metres in the arm's base
+frame, with x forward and y to its left.
+"""
 
 from numpy.random import Generator
 
@@ -13,7 +17,7 @@ BRIGHT_COLORS = ["red", "green", "blue", "yellow", "purple", "orange"]
 FINGER_GAP = 0.04
 """A gap of this many metres between two objects leaves room for a finger."""
 LIFT_CLEARANCE = 0.1 - 0.002
-"""A lift "10 cm off the table" needs this many metres. A hand that rises by just 10 cm lets the object sag a little."""
+"""An object this many metres up counts as "10 cm off the table". It may sag by 2 mm in a hand that rises 10 cm."""
 SHUT_GAP = 0.003
 """A fully shut drawer may stand out by this many metres, since letting go of its handle can drag it."""
 

@@ -1,7 +1,12 @@
-"""This module defines the ten tabletop tasks on which a policy may be trained.
+"""This module defines the ten tabletop tasks on which a model may be trained.
 
 Lengths are in metres and angles in radians. Positions are in the arm's base frame, with x forward and y to its left.
-The first line of each task's docstring is what `capgym tasks list` shows.
+The first line of each task's docstring is what `capgym tasks list` shows. A task's `version` goes up with each change
+that makes earlier scores incomparable.
+
+`a & b` asks for both goals at once, `InOrder` for one stage after another, and `Never` forbids a goal from ever
+holding. `scene.add` draws a place unless it is given one, and `gap` is the least room that it then leaves to the other
+objects.
 """
 
 import math
@@ -84,7 +89,7 @@ class PutInDrawer(Task):
     version = 2
 
     def build(self, scene: Scene, rng: Generator) -> Goal:
-        """Add a shut drawer on the left, and a cube on the right."""
+        """Add a shut drawer on the arm's left, and a cube on its right."""
         drawer = scene.add(Drawer("drawer"), within=DRAWER_REGION, yaw=rng.uniform(-0.2, 0.2))
         color = draw_colors(rng, 1)[0]
         cube = scene.add(colored_cube(color), within=ITEM_REGION)
@@ -178,6 +183,7 @@ class Recover(Task):
         """Add a heavy plate and a light cube, with a sideways push that the first placement sets off."""
         plate = scene.add(Plate("white plate", radius=0.05, mass=1.0), within=Region.around(0.5, 0, dx=0.04, dy=0.08))
         cube = scene.add(Cube("red cube", 0.04, "red", mass=0.05), gap=FINGER_GAP)
+        # The first placement sets the push off, so the task is won only if the cube is on the plate again at the end.
         first_placement = LeftOn(cube, plate, clearance=0.05)
         final_placement = LeftOn(cube, plate, clearance=0.05)
         direction = rng.choice([-1, 1])
