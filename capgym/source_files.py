@@ -1,5 +1,6 @@
 """This module reads the text files that users write, however their editor saved them, and runs their Python files."""
 
+import codecs
 import hashlib
 import linecache
 import os
@@ -14,6 +15,10 @@ from typing import Any, TypeAlias
 from capgym.errors import InputError
 
 MAX_FILE_BYTES = 4 << 20
+ENCODINGS = ("utf-8", "windows-1252", "utf-16le", "utf-16be")
+"""A file may be in one of these. The first two are tried in turn, and UTF-16 is known by its byte-order mark."""
+_EMPTY_FILES = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+"""The decoder would take a file with no text at all for one that it cannot read."""
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 """An argument of this type takes one path, or several."""
@@ -53,10 +58,14 @@ def read_text(path: Path, kind: str, error: type[InputError] = InputError) -> st
         raise error(f"Cannot read the {kind} {path}: {cause.strerror}.") from cause
     if len(data) > MAX_FILE_BYTES:
         raise error(f"The {kind} {path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
+    if data in _EMPTY_FILES:
+        return ""
+    decoded = UnicodeDammit(data, user_encodings=ENCODINGS[:2])
+    text = decoded.unicode_markup or ""
+    if decoded.contains_replacement_characters or decoded.original_encoding not in ENCODINGS or "\0" in text:
         raise error(f"The {kind} {path} is not text. Save it as UTF-8.")
-    return normalize_newlines(text)
+    # DOS editors end a file with Ctrl-Z.
+    return normalize_newlines(text).removesuffix("\x1a")
 
 
 def import_file(path: Path, kind: str, error: type[InputError] = InputError) -> ModuleType:

@@ -111,6 +111,12 @@ class Predicate(Goal):
         """
         return tuple(value for value in vars(self).values() if isinstance(value, Thing))
 
+    @property
+    def subject_thing(self) -> Thing | None:
+        """Return the object that the robot has to act on, which by convention is the attribute `thing`, if any."""
+        subject = getattr(self, "thing", None)
+        return subject if isinstance(subject, Thing) else None
+
     def target_position(self, state: PrivilegedState) -> Array | None:
         """Return where the first of the `named_things` has to go, or None if the condition names no place."""
         things = [thing for thing in self.named_things if thing.name in state.things]

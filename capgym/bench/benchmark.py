@@ -24,7 +24,6 @@ from capgym.primitives.session import Segmenter
 from capgym.records.results import Results
 from capgym.records.scores import Score
 from capgym.report.run_report import write_report
-from capgym.source_files import as_list
 from capgym.tasks.loader import TaskLike
 from capgym.workers.job import AgentSource, Job, make_job
 from capgym.workers.pools import ask, describe_setup, open_pool
@@ -122,7 +121,7 @@ def bench(
 
 def run_benchmark(config: BenchmarkConfig, watch: Callable[[Progress], None]) -> Results:
     """Play the episodes that the run's folder lacks, draw the videos, write the report, and return the results."""
-    job = make_job(config.tasks, config.agent, config.env, as_list(config.ship))
+    job = make_job(config.tasks, config.agent, config.env, config.ship)
     seeds_by_task = _seeds_by_task(job, config.seeds)
     episode_count = sum(len(seeds) for seeds in seeds_by_task.values())
     with closing(Store(config.out)) as store, closing(open_pool(job, config.pool, episode_count)) as pool:

@@ -31,7 +31,7 @@ class BenchmarkConfig:
     env: EnvConfig
     pool: PoolConfig
     run_tokens: int | None = None
-    ship: Iterable[str | os.PathLike[str]] = ()
+    ship: tuple[str | os.PathLike[str], ...] = ()
     episode_retries: int = 2
     video: bool = True
 
@@ -51,13 +51,15 @@ class BenchmarkConfig:
     ) -> "BenchmarkConfig":
         """Sort the keyword arguments of `bench` into the settings of the pool, of the run and of the env."""
         pool_keywords = _take(keywords, [field.name for field in fields(PoolConfig)])
-        run_keywords = _take(keywords, ["run_tokens", "ship", "episode_retries", "video"])
+        run_keywords = _take(keywords, ["run_tokens", "episode_retries", "video"])
+        ship = tuple(as_list(keywords.pop("ship", ())))
         tasks = tuple(as_list(tasks))
         return cls(
             tasks=tasks,
             seeds=None if seeds is None else _checked_seeds(seeds),
             out=Path(out).expanduser(),
             agent=agent,
+            ship=ship,
             pool=PoolConfig(**pool_keywords),
             env=_env_within_budgets(tasks, keywords),
             **run_keywords,

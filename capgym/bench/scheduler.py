@@ -21,7 +21,7 @@ from capgym.records.episode import Attempt, Episode
 from capgym.records.results import Results
 from capgym.records.scores import Score
 from capgym.runs.journal import Journal
-from capgym.tasks.catalogue import BUILT_IN, TASKS
+from capgym.tasks.catalogue import suite_of
 from capgym.workers.job import Job
 from capgym.workers.pools import in_flight
 from capgym.workers.requests import Play, Played, Pool, Update
@@ -46,8 +46,8 @@ def playing_order(seeds_by_task: Mapping[str, Sequence[int]]) -> Iterator[Episod
     """
     remaining_seeds = {}
     for task, seeds in seeds_by_task.items():
-        is_downloaded = task in TASKS and task not in BUILT_IN
-        if is_downloaded:
+        suite = suite_of(task)
+        if suite and suite.download:
             remaining_seeds[task] = seeds
         else:
             yield task, seeds[0]

@@ -5,15 +5,17 @@ in this process, the host. A frame is one encoded message between the two. A pri
 `Record`, whose `_kind` is the name of the result's class.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
+from capgym.primitives import Motion
 from capgym.primitives.results import short_text
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Record
 
 MAX_TEXT_LENGTH = 600
 """A call's arguments, and its result, are each described in at most this many characters."""
+_MOTION_FIELDS = {field.name for field in fields(Motion)}
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,9 @@ def _value_text(value: object) -> str:
 
 def _is_motion(value: object) -> bool:
     """Return whether a value is a `Motion`, and not a user's own result that happens to have that name."""
-    return isinstance(value, Record) and value._kind == "Motion" and {"status", "reason"} <= vars(value).keys()
+    if not (isinstance(value, Record) and value._kind == "Motion" and vars(value).keys() >= _MOTION_FIELDS):
+        return False
+    return isinstance(value.status, str) and isinstance(value.reason, str | None)
 
 
 def _motion_summary(motion: Any) -> str:

@@ -5,6 +5,7 @@ sandbox and calls primitives, which are the functions that see and move. A tier 
 """
 
 from dataclasses import dataclass, fields
+from fractions import Fraction
 from typing import Annotated, Any, get_args
 
 import msgspec
@@ -107,6 +108,8 @@ def _checked(name: str, given: object, annotation: Any) -> object:
     """Return an option's value as a plain Python value of its annotated type, or raise an InputError."""
     plain_type, bounds = get_args(annotation) or (annotation, None)
     value = given.item() if isinstance(given, np.generic) else given
+    if plain_type is float and isinstance(value, bool | Fraction):
+        value = float(value)
     try:
         value = msgspec.convert(value, plain_type)
     except msgspec.ValidationError:

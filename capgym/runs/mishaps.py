@@ -212,8 +212,8 @@ def _primitive_name(call: Call) -> str:
 
 def _subject_name(predicate: Predicate) -> str | None:
     """Return the name of the object that a predicate is chiefly about, such as the upper one of `On`."""
-    things = predicate.named_things
-    return things[0].name if things else None
+    subject = predicate.subject_thing
+    return subject.name if subject else None
 
 
 def _distance_to_object(point: Array, target: ThingState) -> float:

@@ -33,10 +33,15 @@ _PACKAGE_MARKERS = ("/site-packages/", "/dist-packages/", ".dist-info/", ".egg-i
 """The path of every file of an installed package holds one of these."""
 
 
-def blank_record(env: CodeEnv | BridgeEnv, agent: AgentInfo, seed: int) -> Episode:
-    """Return the record of an episode that is about to begin, which says what is played, by whom and on what."""
+def check_env(env: object) -> None:
+    """Raise an InputError for anything but one of our own envs, such as one inside a Gymnasium wrapper."""
     if not isinstance(env, CodeEnv | BridgeEnv):
         raise InputError(f"An episode needs an env from capgym.make or capgym.connect; got {env!r:.80}.")
+
+
+def blank_record(env: CodeEnv | BridgeEnv, agent: AgentInfo, seed: int) -> Episode:
+    """Return the record of an episode that is about to begin, which says what is played, by whom and on what."""
+    check_env(env)
     primitive_files = [
         Path(source).expanduser().resolve() for source in env.primitive_sources if isinstance(source, str | os.PathLike)
     ]

@@ -16,7 +16,7 @@ from capgym.errors import FaultError, InputError
 from capgym.records.agent import AgentInfo
 from capgym.records.episode import Episode
 from capgym.records.episode_writer import EpisodeWriter
-from capgym.records.layout import EPISODES_FOLDER, VIDEO_FILE, episode_folder, safe_name
+from capgym.records.layout import EPISODE_FILE, EPISODES_FOLDER, VIDEO_FILE, episode_folder, safe_name
 from capgym.records.manifest import MANIFEST_FILE
 from capgym.records.results import load_results, results_of
 from capgym.report.run_report import REPORT_FILES, write_report
@@ -62,20 +62,21 @@ def recording_into(
     with writing_in(out):
         # The record grows in a scratch folder, so that the run which is in `out` stays whole until it is replaced.
         writer = EpisodeWriter(out / f"playing-{secrets.token_hex(4)}")
-    recorder = None
     try:
         recorder = Recorder(env, agent, seed, writer.add_file)
-        with suppress(FaultError), recorder:
-            yield recorder
-    except BaseException:
-        if recorder and recorder.episode.turns:
-            _store(out, writer, recorder.episode, joins_run)
-        else:
+        try:
+            with suppress(FaultError), recorder:
+                yield recorder
+        except BaseException:
+            if recorder.episode.turns:
+                _store(out, writer, recorder.episode, joins_run)
+            raise
+        _store(out, writer, recorder.episode, joins_run)
+    finally:
+        if not (writer.folder / EPISODE_FILE).exists():
             shutil.rmtree(writer.folder)
             if is_new_folder and not any(out.iterdir()):
                 out.rmdir()
-        raise
-    _store(out, writer, recorder.episode, joins_run)
 
 
 def add_video(out: Path, env: CodeEnv, episode: Episode) -> None:

@@ -17,6 +17,7 @@ from capgym.records.episode_writer import EpisodeWriter
 from capgym.runs.agent_loop import play_to_end
 from capgym.runs.events import EpisodeBegan, Event, EventListener, Watcher, watcher_as_listener
 from capgym.runs.live_view import LiveView
+from capgym.runs.provenance import check_env
 from capgym.runs.recorder import Recorder
 from capgym.runs.run_folder import add_video, recording_into
 
@@ -42,6 +43,7 @@ def play(
         watch: A function that is given the episode and None at the start, and then the episode with each turn's
             action, and with that turn's record once it has run.
     """
+    check_env(env)
     writer = None
     if folder is not None:
         writer = EpisodeWriter(Path(folder).expanduser())

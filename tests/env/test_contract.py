@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import resource
+from fractions import Fraction
 from pathlib import Path
 
 import gymnasium
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import capgym
+from capgym.env import Options
 from capgym.errors import InputError, PhysicsError
 from capgym.primitives.standard import standard_primitives
 from capgym.robots.sim.physics import Physics
@@ -206,3 +208,9 @@ def test_a_failed_episodes_worlds_are_freed_with_no_collection(make):
         assert sum(isinstance(each, Physics) for each in gc.get_objects()) == before
     finally:
         gc.enable()
+
+
+def test_an_option_takes_any_kind_of_number_as_a_plain_one():
+    options = Options(depth_noise=True, sim_seconds=Fraction(1, 2), turns=np.int64(3), cpu_seconds=2)
+    values = (options.depth_noise, options.sim_seconds, options.turns, options.cpu_seconds)
+    assert values == (1, 0.5, 3, 2) and [type(value) for value in values] == [float, float, int, float]

@@ -1,7 +1,8 @@
 import pytest
 
 from capgym.runs import play
-from tests.support import PICK_RED, Scripted, one_cube
+from capgym.tasks import Cube, Predicate
+from tests.support import PICK_RED, Scripted, one_cube, task_of
 
 CARRY = f"{PICK_RED}move_by([0, 0, 0.1])"
 MISS = PICK_RED.replace("move_to(grasp.position)", "move_to(grasp.position + [0, 0, 0.045])")
@@ -56,3 +57,18 @@ def test_a_broken_rule_outweighs_what_follows(make):
     ]
     failure = play(env, Scripted(presses[2], presses[0], presses[1]), 0).failure
     assert (failure.cause, failure.turn, failure.detail) == ("other", 1, "it broke one of the task's rules")
+
+
+def test_a_users_predicate_is_about_its_thing_whichever_object_it_names_first(make):
+    class Over(Predicate):
+        def __init__(self, anchor, thing):
+            self.anchor, self.thing = anchor, thing
+
+        def holds(self, state):
+            return False
+
+    def build(scene, rng):
+        anchor = scene.add(Cube("blue cube", 0.04, "blue"), at=(0.5, 0.2))
+        return Over(anchor, scene.add(Cube("red cube", 0.04, "red"), at=(0.5, 0.0), yaw=0))
+
+    assert play(make(task_of(build)), Scripted(CARRY), 0).failure.cause == "placement"

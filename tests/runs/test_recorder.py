@@ -1,11 +1,12 @@
 import json
 from contextlib import suppress
+from dataclasses import dataclass
 
 import pytest
 
 from capgym.agents import Action, AgentInfo
 from capgym.errors import FaultError
-from capgym.primitives import primitive
+from capgym.primitives import Result, primitive
 from capgym.records.motion import FRAME_RATE
 from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.physics import WATCH_TICKS
@@ -123,3 +124,27 @@ def test_reading_results_loads_no_simulator(statement):
     result = python("-c", f"{statement}\nimport json, sys; print(json.dumps(list(sys.modules)))", cwd=ROOT)
     loaded = set(json.loads(result.stdout))
     assert "capgym.records.results" in loaded and not loaded & {"mujoco", "cv2", "capgym.expert", "capgym.env"}
+
+
+@pytest.mark.parametrize("fields", [("reached", ""), (200, 0)])
+def test_a_users_own_result_named_motion_is_only_a_result(make, tmp_path, fields):
+    @dataclass(frozen=True)
+    class Motion(Result):
+        status: object
+        reason: object
+
+    @primitive
+    def nudge() -> Motion:
+        """Returns a result of the user's own."""
+        return Motion(*fields)
+
+    play(make(primitives=[nudge], trace=True), Scripted("nudge()"), 0, tmp_path)
+    assert load_episode(tmp_path).turns[0].calls[0].status == "ok"
+
+
+def test_a_record_that_cannot_be_written_leaves_no_folder(env, tmp_path):
+    unstorable = AgentInfo("test", "odd", settings={"rate": object()})
+    with pytest.raises(TypeError), recording_into(tmp_path / "run", env, unstorable, 0) as recorder:
+        recorder.begin()
+        recorder.finish()
+    assert not (tmp_path / "run").exists()
