@@ -94,6 +94,8 @@ class _Match:
 
 def locate_by_sight(session: Session, description: str) -> LocatedObject:
     """Find the object through the first camera that has it in plain view, or else the one that sees it best."""
+    # This tells the policy if the robot has no camera at all.
+    session.camera()
     matches: list[_Match] = []
     errors: list[NotFoundError] = []
     for name in session.robot.rig.camera_names:

@@ -48,8 +48,7 @@ def suite_of(task_id: str) -> Suite | None:
 def installed_tasks() -> dict[str, EntryPoint]:
     """Return the tasks that other packages declare, by their ids in lower case.
 
-    A package cannot replace a task of a built-in suite. An id in `BUILT_IN` is left out here. The id of a task that has
-    to be downloaded is not, but `load_task` tries `TASKS` first, so it never loads the package's task of that id.
+    A package cannot replace a task of one of our suites, so such an id is left out.
     """
     declared = {point.name.lower(): point for point in entry_points(group=ENTRY_POINTS)}
-    return {task_id: point for task_id, point in declared.items() if task_id not in BUILT_IN}
+    return {task_id: point for task_id, point in declared.items() if task_id not in TASKS}

@@ -82,6 +82,9 @@ class Goal(ABC):
 class Predicate(Goal):
     """This is a goal of one condition. A subclass defines `holds`, and `distance` if it can say how far off it is."""
 
+    reads_only_named_things = False
+    """A predicate that looks at no hand, and at no object but its `named_things`, can set this to be checked faster."""
+
     def distance(self, state: PrivilegedState) -> float:
         """Return 0 if the condition holds, and 1 if it does not."""
         if self.holds(state):
@@ -262,8 +265,7 @@ class FirstMoment(Goal):
 
     Attributes:
         goal: The task's goal.
-        thing_names: The names of the objects that its predicates name. `observe` is shown only those, and no hands,
-            which is several times as fast as computing the whole state.
+        thing_names: The names of the objects that its predicates name.
     """
 
     def __init__(self, goal: Goal) -> None:

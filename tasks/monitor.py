@@ -34,10 +34,10 @@ class Monitor:
         self._goal = goal
         self._physics = physics
         self._truth = truth
-        # `observe` computes the state of only these objects, and None stands for all. A `FirstMoment`, which counts a
-        # success as soon as its goal holds, reads only the objects that the goal names.
+        # `observe` computes the state of only these objects, which is several times as fast. None stands for all.
         self._observed_names: frozenset[str] | None = None
-        if isinstance(goal, FirstMoment):
+        reads_only_named = all(predicate.reads_only_named_things for predicate in goal.predicates)
+        if isinstance(goal, FirstMoment) and reads_only_named and not (goal.rules or scene.disturbances):
             self._observed_names = goal.thing_names
         self._pending_disturbances = list(scene.disturbances)
         # This has the time at which the push ends, for the id of each body that is being pushed.

@@ -12,7 +12,7 @@ from capgym.env.options import Options
 from capgym.env.toolbox import PrimitiveSource
 from capgym.env.turn_env import MAX_INSTRUCTION, EpisodeStart, TurnEnv, Verdict
 from capgym.errors import InputError
-from capgym.sandbox.turn import Ending
+from capgym.sandbox.turn import TurnEnding
 from capgym.source_files import valid_text
 
 SIMULATION_OPTIONS = ("arm", "image_size", "depth_noise", "privileged", "renderer")
@@ -92,9 +92,9 @@ class BridgeEnv(TurnEnv):
     def _judge(self) -> Verdict:
         return Verdict(success=None, progress=0.0, success_at_rest=None)
 
-    def _robot_ending(self) -> Ending | None:
+    def _robot_ending(self) -> TurnEnding | None:
         if self.remote.is_stopped:
-            return Ending("Stopped", "Stopped: the operator stopped the robot, which ends the episode.")
+            return TurnEnding("Stopped", "Stopped: the operator stopped the robot, which ends the episode.")
         if self.remote.time >= self.remote.time_limit:
             return self._out_of_time()
         return None

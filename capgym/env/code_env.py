@@ -22,7 +22,7 @@ from capgym.robots.arms import arm_named
 from capgym.robots.rig import Rig
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.renderers import choose_renderer
-from capgym.sandbox.turn import Ending
+from capgym.sandbox.turn import TurnEnding
 from capgym.tasks.loader import LoadedTask
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.world import World
@@ -56,7 +56,7 @@ class CodeEnv(TurnEnv):
         self._task_with_arm.rig = rig_with(task.task.rig, options.arm)
         self._world: World | None = None
         self._seed = 0
-        self._instability: Ending | None = None
+        self._instability: TurnEnding | None = None
         super().__init__(
             self._task_with_arm.rig, options, primitives, render_mode, aids or Addons(), task.task.success_rule
         )
@@ -140,7 +140,7 @@ class CodeEnv(TurnEnv):
         success, progress, success_at_rest = self.world.judge()
         return Verdict(success, progress, success_at_rest)
 
-    def _robot_ending(self) -> Ending | None:
+    def _robot_ending(self) -> TurnEnding | None:
         if self._instability:
             return self._instability
         if self.world.physics.out_of_time:
@@ -151,7 +151,7 @@ class CodeEnv(TurnEnv):
         """Fail the episode. If the policy had not yet acted, it is not to blame, and the error is raised instead."""
         if not self._running_episode().dispatcher.has_acted:
             raise error
-        self._instability = Ending(UNSTABLE, f"{UNSTABLE}: the episode is lost. {error}")
+        self._instability = TurnEnding(UNSTABLE, f"{UNSTABLE}: the episode is lost. {error}")
         # The last pictures and the record need finite numbers, so the scene goes back to its last recorded frame.
         physics = self.world.physics
         mujoco.mj_resetData(physics.model, physics.data)

@@ -37,7 +37,7 @@ from capgym.robots.rig import Rig
 from capgym.robots.robot import Robot
 from capgym.sandbox.inside import messages
 from capgym.sandbox.sandbox import Sandbox, TurnResult
-from capgym.sandbox.turn import Ending
+from capgym.sandbox.turn import TurnEnding
 from capgym.tasks.success_rule import SuccessRule
 
 Observation: TypeAlias = dict[str, Any]
@@ -47,11 +47,11 @@ Step: TypeAlias = tuple[Observation, float, bool, bool, Info]
 
 MAX_INSTRUCTION = 4096
 """An instruction has at most this many characters."""
-RECORD_FULL = Ending(
+RECORD_FULL = TurnEnding(
     "RecordLimit", f"RecordLimit: the episode's motions and outside answers fill {MAX_ESSENTIAL_BYTES >> 20} MiB."
 )
 """This ends an episode once the calls that a replay needs have filled the room for them in its record."""
-_QUIET_END = Ending(None)
+_QUIET_END = TurnEnding(None)
 """This ends a turn's code with no error, as `done()` does."""
 
 
@@ -160,7 +160,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         return self._running_episode().sandbox.confinement
 
     @property
-    def cut_short(self) -> Ending | None:
+    def cut_short(self) -> TurnEnding | None:
         """Return what ends the episode now, whatever the policy wants, or None if nothing does."""
         ending = self._robot_ending()
         if ending is None and self._running_episode().dispatcher.log.is_full:
@@ -226,7 +226,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         remaining = deque(past.calls)
         has_deviated = False
 
-        def respond(request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, Ending | None]:
+        def respond(request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, TurnEnding | None]:
             nonlocal has_deviated
             if not remaining or remaining[0].checksum != checksum(request):
                 has_deviated = True
@@ -252,10 +252,10 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
 
     def render(self) -> Array | None:
         """Return the main camera's RGB picture, or None if the env was made with no render mode."""
-        robot = self.robot
+        session = self._running_episode().session
         if not self.render_mode:
             return None
-        return robot.picture(robot.rig.camera_names[0]).copy()
+        return session.robot.picture(session.camera().name).copy()
 
     def close(self) -> None:
         """End the present episode and its sandbox. A simulated env can still be reset afterwards."""
@@ -280,7 +280,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         """Say how the task stands now."""
 
     @abstractmethod
-    def _robot_ending(self) -> Ending | None:
+    def _robot_ending(self) -> TurnEnding | None:
         """Return why the robot can do no more in this episode, or None if it can."""
 
     def _note_instability(self, error: PhysicsError) -> None:
@@ -321,7 +321,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         self.last_calls = dispatcher.log.turn
         self._turn_start_time = self.robot.time
 
-    def _respond(self, request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, Ending | None]:
+    def _respond(self, request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, TurnEnding | None]:
         """Answer one call from the sandbox. Return the reply, and what ends the turn's code here, if anything does."""
         episode = self._running_episode()
         try:
@@ -390,9 +390,9 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         }
         return observation, info
 
-    def _out_of_time(self) -> Ending:
+    def _out_of_time(self) -> TurnEnding:
         message = f"SimTimeLimit: the episode's {self.options.sim_seconds:g} s of robot time are used up."
-        return Ending("SimTimeLimit", message)
+        return TurnEnding("SimTimeLimit", message)
 
     def _running_episode(self) -> _RunningEpisode:
         if self._episode is None:

@@ -16,7 +16,7 @@ from capgym.sandbox.inside.values import WireError
 from capgym.sandbox.launcher import Launcher, shared_launcher
 from capgym.sandbox.output import OutputBuffer
 from capgym.sandbox.process import DeadlineError, SandboxProcess
-from capgym.sandbox.turn import Ending, Responder, RunningTurn, SandboxLimits
+from capgym.sandbox.turn import Responder, RunningTurn, SandboxLimits, TurnEnding
 from capgym.source_files import normalize_newlines
 
 STARTUP_SECONDS = 60.0
@@ -101,7 +101,7 @@ class Sandbox:
         limit = self._limits.source_bytes
         # The first test spares encoding a huge string.
         if len(source) > limit or len(source.encode(errors="replace")) > limit:
-            ending = Ending("SourceLimit", f"SourceLimit: the code is over {limit} bytes. Nothing ran.")
+            ending = TurnEnding("SourceLimit", f"SourceLimit: the code is over {limit} bytes. Nothing ran.")
             timed_out = False
         else:
             process = self._process or self._start_process()
@@ -150,6 +150,6 @@ class Sandbox:
         return process
 
 
-def _refuse_call(request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, Ending]:
+def _refuse_call(request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, TurnEnding]:
     """Respond to a call that the prelude makes, by ending it."""
-    return b"", Ending("Call", "It calls a primitive outside a function.")
+    return b"", TurnEnding("Call", "It calls a primitive outside a function.")

@@ -59,7 +59,7 @@ class SandboxLimits:
 
 
 @dataclass(frozen=True)
-class Ending:
+class TurnEnding:
     """This says why a turn ends.
 
     Attributes:
@@ -74,7 +74,7 @@ class Ending:
 class Responder(Protocol):
     """This is the function that carries out the calls of primitives in the host."""
 
-    def __call__(self, request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, Ending | None]:
+    def __call__(self, request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, TurnEnding | None]:
         """Return the frame that replies to a call's frame, and an ending if the turn has to stop there.
 
         `write_line` adds a line to the turn's text. A malformed call raises `WireError`.
@@ -100,12 +100,12 @@ class RunningTurn:
         self._respond = respond
         self._confined = confined
         # This is set once the host has decided to stop the code, which may then take a while to unwind.
-        self._forced_ending: Ending | None = None
+        self._forced_ending: TurnEnding | None = None
         self._call_count = 0
         self._primitive_seconds = 0.0
         self._budget = TimeBudget(process, limits.cpu_seconds, limits.sleep_seconds)
 
-    def run(self, run_frame: bytes) -> Ending:
+    def run(self, run_frame: bytes) -> TurnEnding:
         """Send the encoded `Run` message, and serve the process until its code has ended."""
         # `_finish` paused the process at the end of the turn before.
         self._process.send_signal(signal.SIGCONT)
@@ -123,7 +123,7 @@ class RunningTurn:
                     raise WireError("an unexpected message")
                 outgoing_frame = self._reply_to_call(incoming_frame)
         except WireError as error:
-            crash = Ending("Crash", f"Crash: the interpreter broke the protocol: {error}.")
+            crash = TurnEnding("Crash", f"Crash: the interpreter broke the protocol: {error}.")
             return self._discard_process(self._forced_ending or crash)
 
     def _receive_frame(self) -> bytes | None:
@@ -160,41 +160,41 @@ class RunningTurn:
         """Force an ending if the turn has made too many calls, or if they have taken too much of the host's time."""
         limits = self._limits
         if self._call_count > limits.calls:
-            self._force_ending(Ending("CallLimit", f"CallLimit: a turn may call primitives {limits.calls} times."))
+            self._force_ending(TurnEnding("CallLimit", f"CallLimit: a turn may call primitives {limits.calls} times."))
         elif self._primitive_seconds > limits.primitive_seconds:
             text = f"PrimitiveTimeLimit: a turn's calls may compute for {limits.primitive_seconds:g} s."
-            self._force_ending(Ending("PrimitiveTimeLimit", text))
+            self._force_ending(TurnEnding("PrimitiveTimeLimit", text))
 
-    def _time_limit_ending(self) -> Ending:
+    def _time_limit_ending(self) -> TurnEnding:
         """Return the ending for whichever of the CPU time and the sleep has run out."""
         if self._budget.is_cpu_spent():
-            return Ending("CpuLimit", f"CpuLimit: the code used its {self._limits.cpu_seconds:g} s of CPU time.")
+            return TurnEnding("CpuLimit", f"CpuLimit: the code used its {self._limits.cpu_seconds:g} s of CPU time.")
         advice = "To let the robot's time pass, call wait(seconds)."
-        return Ending("WallClockLimit", f"WallClockLimit: the code slept or waited too long. {advice}")
+        return TurnEnding("WallClockLimit", f"WallClockLimit: the code slept or waited too long. {advice}")
 
-    def _force_ending(self, ending: Ending) -> None:
+    def _force_ending(self, ending: TurnEnding) -> None:
         """Decide how the turn ends, and leave the code only a short time to unwind."""
         self._forced_ending = ending
         self.timed_out = ending.error in TIME_LIMIT_ERRORS
         self._budget = TimeBudget(self._process, GRACE_CPU_SECONDS, GRACE_SLEEP_SECONDS)
 
-    def _finish(self, message: messages.Finished) -> Ending:
+    def _finish(self, message: messages.Finished) -> TurnEnding:
         """End a turn whose process reports that its code has ended."""
         # Policy code could have forged the report and gone on computing, so the process is paused between turns.
         self._process.send_signal(signal.SIGSTOP)
         self.process_survived = not message.memory_full
         if self._forced_ending is None:
-            ending = Ending(_safe_error_name(message.error), message.traceback)
+            ending = TurnEnding(_safe_error_name(message.error), message.traceback)
         elif self._forced_ending.error:
-            ending = Ending(self._forced_ending.error, message.traceback + self._forced_ending.text)
+            ending = TurnEnding(self._forced_ending.error, message.traceback + self._forced_ending.text)
         else:
             # The code was stopped with no error, as by `done()`, so its traceback is not shown.
-            ending = Ending(self._forced_ending.error)
+            ending = TurnEnding(self._forced_ending.error)
         if self.process_survived:
             return ending
         return self._discard_process(ending)
 
-    def _discard_process(self, ending: Ending | None) -> Ending:
+    def _discard_process(self, ending: TurnEnding | None) -> TurnEnding:
         """Kill the process. If the turn ends in an error, tell the policy that its variables are lost.
 
         With no `ending`, the process has crashed.
@@ -208,11 +208,11 @@ class RunningTurn:
             # Confined code can send no signal, so that one came from the machine, as when its memory runs out.
             if had_died and exit_code == -signal.SIGKILL and self._confined:
                 raise SandboxError("The sandbox's process was killed from outside.")
-            ending = Ending("Crash", f"Crash: the interpreter ended ({_describe_exit(exit_code)}).")
+            ending = TurnEnding("Crash", f"Crash: the interpreter ended ({_describe_exit(exit_code)}).")
         if not ending.error:
-            return Ending(ending.error)
+            return TurnEnding(ending.error)
         restart_notice = "\nThe interpreter was restarted, so all variables are lost."
-        return Ending(ending.error, ending.text.rstrip() + restart_notice)
+        return TurnEnding(ending.error, ending.text.rstrip() + restart_notice)
 
 
 def _safe_error_name(name: str | None) -> str | None:

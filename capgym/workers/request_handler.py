@@ -93,7 +93,7 @@ class RequestHandler:
                 options=dataclasses.asdict(job.options),
                 aids=slot.addons.settings(),
                 renderer=renderer,
-                confinement="none" if job.options.unconfined else shared_launcher().confinement()[0],
+                confinement="none" if job.options.unconfined else shared_launcher().confinement().mode,
                 versions=dict(provenance.versions()),
                 files=job.file_digests,
             )

@@ -1,10 +1,16 @@
 """A motion or a grasp that does not go as asked gives a fixed word for why, so that nobody has to read its message."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from capgym.errors import InputError
 from capgym.primitives import Motion, Session
 from capgym.primitives.geometry import reachable_grasps
+from capgym.primitives.locators import locate_by_sight
+from capgym.robots import PANDA, Mount, Rig
 from capgym.tasks import Box, Cube
 from tests.support import play_turn, task_of, value
 
@@ -81,3 +87,9 @@ def test_there_are_either_grasps_or_a_reason(make, size, at, reason):
         assert grasps and failure is None
     else:
         assert not grasps and failure.reason == reason and failure.message
+
+
+def test_a_robot_with_no_camera_says_so_when_an_object_is_looked_for():
+    blind = SimpleNamespace(rig=Rig((Mount(replace(PANDA, hand=replace(PANDA.hand, camera=None))),), cameras=()))
+    with pytest.raises(InputError, match="no camera"):
+        locate_by_sight(Session(blind), "red cube")

@@ -15,7 +15,7 @@ RULE = SuccessRule(counts_first_moment=True, prompt="One moment is enough.", not
 
 class IsEarly(Predicate):
     def holds(self, state):
-        return 0 < state.time < 0.2
+        return 0 < state.time < 0.2 and state.hands[0].width > 0
 
 
 class Dip(Task):

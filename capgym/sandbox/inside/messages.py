@@ -19,9 +19,9 @@ import msgspec
 from .values import Packer, Unpacker, Value, WireError
 
 HEADER = struct.Struct("<II")
-MAX_MESSAGE = 1 << 20
+MAX_MESSAGE_BYTES = 1 << 20
 """A frame from the sandbox may have this many bytes of msgpack."""
-MAX_ARRAYS = 32 << 20
+MAX_ARRAY_BYTES = 32 << 20
 """A frame from the sandbox may have this many bytes of arrays."""
 MAX_ERROR_NAME_LENGTH = 80
 """The name of an exception in `Finished` may have this many characters."""
@@ -129,9 +129,9 @@ def frame_size(header: bytes | bytearray, *, limited: bool) -> int:
     With `limited`, raise `WireError` if the frame is larger than the sandbox may send.
     """
     message_bytes, array_bytes = HEADER.unpack_from(header)
-    if limited and (message_bytes > MAX_MESSAGE or array_bytes > MAX_ARRAYS):
+    if limited and (message_bytes > MAX_MESSAGE_BYTES or array_bytes > MAX_ARRAY_BYTES):
         raise WireError(
-            f"a call may carry {MAX_ARRAYS >> 20} MiB of arrays and {MAX_MESSAGE >> 20} MiB of other values"
+            f"a call may carry {MAX_ARRAY_BYTES >> 20} MiB of arrays and {MAX_MESSAGE_BYTES >> 20} MiB of other values"
         )
     return int(HEADER.size + message_bytes + array_bytes)
 

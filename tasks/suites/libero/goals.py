@@ -66,6 +66,8 @@ class Put(ThingPredicate):
     origin: Place
     place: Place
 
+    reads_only_named_things = True
+
     @property
     def named_things(self) -> tuple[Thing, ...]:
         """Return the object, and then what it has to be on or in, unless that is the table."""
@@ -136,6 +138,8 @@ class Worked(ThingPredicate):
     parts: tuple[Thing, ...]
     mechanism: Mechanism
     opening: bool
+
+    reads_only_named_things = True
 
     @property
     def named_things(self) -> tuple[Thing, ...]:
