@@ -33,6 +33,7 @@ class Admittance:
     def __init__(self, kinematics: Kinematics, arm: int, compliance: Compliance) -> None:
         self._kinematics = kinematics
         self._arm = arm
+        # These are in m/N and in rad/(N·m), and 0 means stiff.
         axis_compliance = floats((*compliance.linear, *compliance.angular))
         # This matrix keeps the components of a wrench in which the hand is compliant.
         self._selection = np.diag((axis_compliance > 0).astype(np.float64))
@@ -42,7 +43,8 @@ class Admittance:
         self._decay = np.diag(time_constants / (time_constants + CONTROL_PERIOD))
         self._press_wrench = np.zeros(6)
         if compliance.press:
-            # Along the pressing force there is a damper and no spring, so the hand moves until it feels that force.
+            # `press` is a force that the hand is to exert. Along it there is a damper and no spring, so the hand moves
+            # until a surface pushes back that hard.
             self._press_wrench[:3] = compliance.press
             direction = unit(self._press_wrench)
             along_press = np.outer(direction, direction)
@@ -67,7 +69,7 @@ class Admittance:
 
         Args:
             planned_joints: The trajectory's setpoints for all the joints of the rig, in radians.
-            wrench: The force in newtons and the torque in N·m that the world exerts on the hand.
+            wrench: The force in newtons and the torque in N·m, about the tool point, that the world exerts on the hand.
         """
         displacement = self._selection @ (wrench + self._press_wrench) * (CONTROL_PERIOD / DAMPING)
         deflection = self._decay @ (self._deflection + displacement)

@@ -38,9 +38,9 @@ SPEED_UP_SECONDS = 0.25
 DEFAULT_TORQUE = 100.0
 """A joint for which the file states no torque limit gets this one, in N·m."""
 MIN_MASS = 1e-3
-"""A body for which the file states no mass gets this many kilograms, so that its joint can be simulated."""
+"""A body with no mass in the file, or with less, gets this many kilograms, so that its joint can be simulated."""
 MIN_INERTIA = 1e-7
-"""Such a body also gets this inertia, in kg·m²."""
+"""Each body also gets at least this inertia, in kg·m²."""
 HUB_RADIUS = 0.005
 """Each link gets a sphere with this radius in metres at its joint, which carries the mass of a link with no shape."""
 HUB_MASS = 0.01
@@ -103,7 +103,7 @@ class ArmFile:
         """Build the arm in the model's world frame.
 
         Its `home` (the starting joint angles) and its `reach` (the distances at which it can work) are only
-        placeholders, which `with_home` replaces.
+        placeholders, which `with_home` replaces. Measuring a hand leaves `self.model` unfit to simulate.
 
         Args:
             ratings: The rating of each joint of the arm and of its fingers, by the joint's id.
@@ -172,7 +172,10 @@ class ArmFile:
         return base_shapes, links, link_frame
 
     def _with_body(self, link: Link, link_frame: Pose, body: int) -> Link:
-        """Add to a link the shapes and mass of a body, and of what is fixed beside it, such as a cover or a camera."""
+        """Add to a link the shapes and mass of a body, and of what is fixed beside it, such as a cover or a camera.
+
+        A side part that has a joint of its own is left out of the arm.
+        """
         model = self.model
         parts = [body]
         for other in range(body + 1, model.nbody):
@@ -199,7 +202,7 @@ class ArmFile:
 
 def _new_link(data: mujoco.MjData, joint: int, parent_frame: Pose, rating: Rating) -> Link:
     """Return the link that a joint turns, with its limits and with no shape yet but its hub."""
-    # A joint that turns without end is kept to one turn in each direction, since its cables may not.
+    # A joint that turns without end is kept to one turn in each direction, since more could wind up its cables.
     low = _finite_or(rating.low, -2 * math.pi)
     high = _finite_or(rating.high, 2 * math.pi)
     velocity = min(rating.velocity, MAX_VELOCITY)

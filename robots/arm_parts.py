@@ -3,6 +3,11 @@
 Units are SI. A cylinder or a capsule is given by its two ends and its radius, and a box by its centre and its sides.
 Quaternions are in the order w, x, y, z. A hand's shapes and camera are in the tool frame. Its origin, the tool point,
 is between the fingertips, its z axis points out of the hand, and the fingers close along its y axis.
+
+A gripper's `speed` is that of the gap between its fingers. `finger` has the shapes of the closed finger on the +y side,
+whose extents along x and y are `finger_width` and `finger_thickness`. The tips lie `tip_reach` beyond the tool frame's
+origin, and the palm `depth` behind it. `palm_size` is the palm's extent along x and y. A camera's `field_of_view` is
+vertical and in radians, and it looks at the point `target`.
 """
 
 import math

@@ -32,7 +32,7 @@ def is_ur_arm(model: mujoco.MjModel, joints: list[int]) -> bool:
 
 
 def base_body(model: mujoco.MjModel, first_joint: int) -> int:
-    """Return the last body before the first joint that is named as a base, or else the one that carries that joint."""
+    """Return the last body before the first joint that is named as a base, or else that joint's parent body."""
     fixed_bodies = ancestry(model, int(model.jnt_bodyid[first_joint]))[:-1]
     for body in reversed(fixed_bodies):
         if BASE_NAME.search(model.body(body).name):

@@ -3,7 +3,7 @@
 It runs MuJoCo's collision detection on a model that holds only the arms and those obstacles. It knows nothing of the
 objects in a scene, and self-collision is checked by `Kinematics`. A breach is a part of the robot that penetrates an
 obstacle further than it may. The table counts as an obstacle only if the workspace has both its height and a
-`table_depth`, which is how far the hand may be sent into it.
+`table_depth`, which is how far the hand may be sent into it. An arm's fixed base is not checked.
 
 A rig is a setup of one or more arms, with their cameras and their workspace. A keep-out box is a region of the
 workspace that no part of the robot may enter.
@@ -56,7 +56,10 @@ class WorkspaceCollisionChecker:
         self._start_depths: dict[tuple[int, int], float] = {}
 
     def begin(self, joints: Array, widths: Sequence[float]) -> None:
-        """Set the configuration in which a motion begins, with each gripper's opening in metres."""
+        """Set the configuration in which a motion begins, with each gripper's opening in metres.
+
+        Until this is called the grippers are closed, and no part counts as having begun inside an obstacle.
+        """
         self.set_widths(widths)
         self._start_depths = self._penetration_depths(joints)
 

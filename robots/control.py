@@ -36,9 +36,9 @@ STRAINED_TOLERANCE = 3e-3
 STILL_DEFLECTION_SPEED = 0.001
 """A compliant hand has settled when its deflection changes by less than this, in m/s."""
 SETTLING_TICKS = 100
-"""An arm that has not settled after this many ticks is blocked, unless it is compliant. Delayed servos get longer."""
+"""An arm gets this many ticks to settle, plus ten times its servos' delay. Then it is blocked, unless compliant."""
 TRIM_GAIN = 0.12
-"""Each tick, this share of the remaining error is added to the setpoints. It takes out a payload's sag."""
+"""Each tick, this share of the remaining error is added to the setpoints. It lifts an arm that a payload drags down."""
 TRIM_DELAY_TICKS = 6
 """The servos get this many ticks to finish by themselves before trimming starts."""
 RELEASE_TICKS = 10
@@ -48,7 +48,7 @@ REST_TICKS = 15
 HEADING_DISTANCE = 0.002
 """The direction in which a hand sets off is measured over this many metres of its path."""
 KEPT_PRESSURE_SHARE = 0.3
-"""A probing motion keeps this share of the pressure at which it stopped, so that the hand rests on what it touched."""
+"""A probing motion keeps this share of its tracking error at contact, so that the hand rests on what it touched."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,10 @@ class Servos(Protocol):
 
 
 def check_trajectory(rig: Rig, trajectory: Trajectory, joints: Array) -> None:
-    """Raise an InputError if a trajectory breaks a limit or does not start at `joints`, whoever planned it."""
+    """Raise an InputError if a trajectory breaks a joint's limits or does not start at `joints`.
+
+    Collisions and the workspace are not checked here.
+    """
     rows = trajectory.joints
     if rows.ndim != 2 or not len(rows) or rows.shape[1] != len(joints) or not np.isfinite(rows).all():
         raise InputError(f"A trajectory needs rows of {len(joints)} finite joint angles.")
@@ -182,7 +185,7 @@ class GuardedMotion:
         return None
 
     def _settle(self) -> Status:
-        """Hold the last setpoints until the arm is still, and trim them until a stiff arm is at its goal."""
+        """Hold the last setpoints until the arm is still. Unless it is compliant, trim them until it is at its goal."""
         tracking = self._tracking
         delay_ticks = round(tracking.delay / CONTROL_PERIOD)
         # Trimming faster than a slow servo responds would make it oscillate.

@@ -16,14 +16,16 @@ from capgym.robots.model_file import ancestry
 
 
 class _Coupling(NamedTuple):
-    """This is a joint that is not free, with the words that say why, such as "is in a closed loop"."""
+    """This is a joint that cannot move on its own, with the words that say why, such as "is in a closed loop"."""
 
     joint: int
     description: str
 
 
 def require_independent_joints(model: mujoco.MjModel, joints: list[int], urdf_elements: Mapping[str, Element]) -> None:
-    """Raise an InputError that names the first of an arm's joints that cannot move independently.
+    """Raise an InputError if any of an arm's joints cannot move independently, and name the first such one found.
+
+    The joints of the hand may be coupled to each other, as two fingers usually are.
 
     Args:
         joints: The arm's joints, from the base on.
@@ -39,6 +41,7 @@ def require_independent_joints(model: mujoco.MjModel, joints: list[int], urdf_el
 
 def _couplings(model: mujoco.MjModel, joints: list[int], urdf_elements: Mapping[str, Element]) -> Iterator[_Coupling]:
     """Yield the model's coupled joints, which may include some that do not belong to the arm."""
+    # Only the arm's own <mimic> elements are read. MuJoCo turns those of the hand into equalities, which come next.
     for joint in joints:
         element = urdf_elements.get(model.joint(joint).name)
         if element is None:
@@ -63,7 +66,8 @@ def _equality_couplings(model: mujoco.MjModel, equality: int, last_arm_joint: in
         yield _Coupling(first, "is locked by an equality")
     elif kind == mujoco.mjtEq.mjEQ_JOINT:
         yield _Coupling(first, f'follows "{model.joint(second).name}" by an equality')
-        # A part beside the arm, such as a counterweight, may follow one of its joints. A joint of the hand may not.
+        # A part beside the arm, such as a counterweight, may follow one of its joints. A joint of the hand may not,
+        # since capgym's gripper opens independently of the arm.
         if model.jnt_bodyid[last_arm_joint] in ancestry(model, int(model.jnt_bodyid[first])):
             yield _Coupling(second, f'leads "{model.joint(first).name}" by an equality')
     elif kind == mujoco.mjtEq.mjEQ_TENDON:

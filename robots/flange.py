@@ -93,6 +93,8 @@ class _LastLink:
 def find_flange(model: mujoco.MjModel, data: mujoco.MjData, joints: list[int], body: int, site: int | None) -> Pose:
     """Return the flange on the link that the last of `joints` turns.
 
+    It is the named site, or else a frame that is named as a flange, or else it is derived from the body and its shapes.
+
     Args:
         body: The body that the user named, or the one that has the named site.
         site: The site that the user named, if any. It is used as it is, provided that it points outwards.

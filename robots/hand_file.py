@@ -3,8 +3,8 @@
 The shapes, masses, stroke, speed and force come from the file, though the last two are capped. A joint's rating is the
 set of limits that the file states for it. Whatever linkage the real hand has, the simulated fingertips slide in a
 straight line. The result is in the tool frame, which lies between the fingertips, with z pointing out of the hand and y
-along the stroke. Its origin is the tool point, and the left finger is the one on its +y side. Bodies and joints are
-given by their ids in the compiled model.
+along the stroke. Its origin is the tool point, and the left finger is the one on its +y side. Only that finger's
+shapes are kept, and they serve for both. Bodies and joints are given by their ids in the compiled model.
 """
 
 import math
@@ -80,6 +80,7 @@ def load_hand(
         finger=finger,
         finger_width=finger_width,
         finger_thickness=finger_thickness,
+        # The fingertips lie this many metres beyond the tool point.
         tip_reach=TIP_REACH,
         depth=round(palm_depth, 3),
         palm_size=(round(2 * palm_half_x, 3), round(2 * palm_half_y, 3)),
@@ -126,7 +127,7 @@ def _shapes_of(model: mujoco.MjModel, data: mujoco.MjData, bodies: list[int], fr
 
 
 def _padded_finger(shapes: list[Shape]) -> tuple[Shape, ...]:
-    """Rebuild the closed left finger as hulls, with a flat pad at y = 0 and nothing else across the pad's middle."""
+    """Rebuild the closed left finger as a flat pad whose face is at y = 0, and hulls that are cut back behind it."""
     pieces = [shape.corners for shape in shapes]
     points = np.concatenate(pieces)
     tip = points[points[:, 2] > -TIP_REACH]
@@ -152,6 +153,7 @@ def _finger_section(finger: tuple[Shape, ...], palm_depth: float) -> tuple[float
 def _camera_beside_palm(palm_half_x: float, palm_depth: float) -> WristCamera:
     """Return a wrist camera that is 2 cm beside the palm and 1.5 cm behind its face, and looks past the fingertips."""
     position = (-palm_half_x - 0.02, 0.0, -palm_depth - 0.015)
+    # The field of view is vertical, and in radians.
     return WristCamera(position, target=(0.0, 0.0, 0.18), up=(-1.0, 0.0, 0.0), field_of_view=1.4)
 
 
@@ -164,9 +166,10 @@ def _joint_strokes(model: mujoco.MjModel, joints: Array, ends: list[mujoco.MjDat
 def _grip_force(
     model: mujoco.MjModel, strokes: Mapping[int, float], ratings: Mapping[int, Rating], max_width: float
 ) -> float:
-    """Return the gripper's force in newtons, which for sliding fingers is their rated force.
+    """Return the gripper's force in newtons, which for sliding fingers is their rated force, up to MAX_FORCE.
 
-    A linkage's force varies with its opening, so it gets an estimate that is at most the Panda's force.
+    A linkage's force varies with its opening, so it gets an estimate that is at most the Panda's force. A hand with no
+    rated force gets the Panda's.
     """
     sliding_joints = [joint for joint in strokes if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE]
     rated_force = min((ratings[joint].effort for joint in sliding_joints), default=math.inf)

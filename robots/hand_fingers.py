@@ -80,6 +80,8 @@ def stroke_ends(model: mujoco.MjModel, start: mujoco.MjData, joints: Array) -> l
 def find_fingers(model: mujoco.MjModel, bodies: list[int], ends: list[mujoco.MjData]) -> tuple[Array, Finger, Finger]:
     """Return the direction in which the hand points, and the two moving parts that reach furthest along it.
 
+    Either finger can serve as the left one, so they come in the order of their bodies' ids.
+
     Args:
         bodies: All the bodies of the hand, with its palm first.
         ends: The states at the two ends of its stroke.

@@ -48,7 +48,10 @@ FAR_SHARE = 0.95
 
 
 def with_home(arm: ArmModel, preferred_posture: Sequence[float] | None = None) -> ArmModel:
-    """Return the arm with a home posture and a reach. If possible, its home resembles `preferred_posture`."""
+    """Return the arm with a home posture and a reach. If possible, its home resembles `preferred_posture`.
+
+    Its tool frame may come back turned by 180° about z. An InputError is raised if no posture reaches the home pose.
+    """
     homed_arm = _try_home(arm, preferred_posture)
     if homed_arm is None or _is_wrist_far_from_centre(homed_arm):
         # The fingers are alike, so either may be the left one. With them swapped, the wrist can turn further.

@@ -46,7 +46,7 @@ class Kinematics:
     joints, in radians.
 
     Attributes:
-        widths: The opening of each arm's gripper in metres, as it was last set.
+        widths: The opening of each arm's gripper in metres, as it was last set. At first they are closed.
     """
 
     def __init__(self, rig: Rig) -> None:
@@ -153,12 +153,18 @@ class Kinematics:
         return guess
 
     def jacobian(self, arm: int, joints: Array) -> Array:
-        """Return the 6 x N matrix from an arm's joint velocities to its tool point's linear and angular velocity."""
+        """Return the 6 x N matrix from an arm's joint velocities to its tool point's linear and angular velocity.
+
+        Those are in the base frame, and N is the number of this arm's joints.
+        """
         self._set_joints(joints)
         return self._current_jacobian(arm).copy()
 
     def at_limit(self, arm: int, joints: Array, within: float) -> list[int]:
-        """Return the numbers, counted from 1, of the arm's joints that are within this many radians of a limit."""
+        """Return the numbers, counted from 1, of the arm's joints that are `within` radians of a limit.
+
+        The limits are those that `solve` keeps to, which lie LIMIT_MARGIN inside the true ones.
+        """
         distances = np.minimum(joints - self._low, self._high - joints)
         is_near_limit = distances[self.rig.joint_slices[arm]] < within
         return [int(index) + 1 for index in np.flatnonzero(is_near_limit)]

@@ -86,7 +86,10 @@ def new_spec() -> mujoco.MjSpec:
 def add_shapes(
     spec: mujoco.MjSpec, body: mujoco.MjsBody, shapes: Sequence[Shape], mass: float = 0.0
 ) -> list[mujoco.MjsGeom]:
-    """Add one geom to the body for each shape and return them, with `mass` spread evenly through the solid ones."""
+    """Add one geom to the body for each shape and return them, with `mass` spread evenly through the solid ones.
+
+    A shape that is not solid is only drawn, and does not collide.
+    """
     solid_volume = sum(shape.volume for shape in shapes if shape.solid)
     geoms = []
     for shape in shapes:

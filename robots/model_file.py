@@ -58,7 +58,7 @@ def read_file(path: Path, scale: float = 1.0) -> mujoco.MjSpec:
 def compile_file(spec: mujoco.MjSpec, path: Path, least_mass: float, least_inertia: float) -> mujoco.MjModel:
     """Compile the model that was read from `path`.
 
-    A body with no mass is not an error. It gets `least_mass` in kilograms and `least_inertia` in kg·m².
+    A body with no mass is not an error: each gets at least `least_mass` in kilograms and `least_inertia` in kg·m².
     """
     # The names of fixed links, such as a tool's, must survive.
     spec.compiler.fusestatic = False

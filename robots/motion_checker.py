@@ -33,7 +33,8 @@ class Refusal:
 class MotionChecker:
     """This checks the poses and joint configurations of one motion.
 
-    An arm that starts out of bounds or in collision may still move, as long as that gets no worse.
+    An arm that starts out of bounds or in collision may still move, as long as that gets no worse. For self-collision
+    only the smallest gap is compared, whichever parts it is between. The grippers are as open as `kinematics` has them.
     """
 
     def __init__(self, kinematics: Kinematics, start: Array, arms: tuple[int, ...]) -> None:

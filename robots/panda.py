@@ -1,12 +1,19 @@
-"""This module describes the Franka Emika Panda with its hand, and the FR3, which has the same link frames.
+"""This module describes the Franka Emika Panda with its hand, and the FR3, which differs here only in its limits.
 
-The link frames and the limits are those that the maker publishes, and the masses are the commonly used identified ones.
-The shapes are capgym's approximations, and each link's inertia follows from them. Units are SI, with angles in radians.
-A cylinder or a capsule is given by its two ends and its radius, and a box by its centre and its sides.
+The link frames and the limits are those that the maker publishes. The masses are the Panda's commonly used identified
+ones, for the FR3 too. The shapes are capgym's approximations, and each link's inertia follows from them. Units are SI,
+with angles in radians. A cylinder or a capsule is given by its two ends and its radius, and a box by its centre and its
+sides. A shape with `solid=False` is only drawn: it has no mass and does not collide.
 
 A link's `position` and `quaternion` (w, x, y, z) give its frame in that of the link before it, with its joint at 0. The
 joint turns about that frame's z axis, and the link's shapes are in that frame. The hand's shapes, fingers and camera
-are in the tool frame, which lies between the fingertips, with z out of the hand and the fingers closing along y.
+are in the tool frame, which lies between the fingertips, with z out of the hand and the fingers closing along y. The
+hand's `position` and `quaternion` give that frame in the last link's.
+
+A gripper's `speed` is that of the gap between its fingers. `finger` has the shapes of the closed finger on the +y side,
+whose extents along x and y are `finger_width` and `finger_thickness`. The tips lie `tip_reach` beyond the tool frame's
+origin, and the palm `depth` behind it. `palm_size` is the palm's extent along x and y. A camera's `field_of_view` is
+vertical and in radians, and it looks at the point `target`.
 
 `home` has the joint angles at which the arm starts, in radians. `reach` has the least and the greatest horizontal
 distance from the base's origin at which the hand can work near the table, pointing down.
@@ -207,7 +214,8 @@ FR3 = replace(
     ),
 )
 
-# This hand has no gripper. It carries a handle, a backing plate and a slippery pad, for wiping the table.
+# This hand has no gripper. It carries a handle, a backing plate and a slippery pad, for wiping the table. Its
+# `description` goes into the prompt of the language model in control.
 _WIPER = replace(
     _HAND,
     shapes=(

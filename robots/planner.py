@@ -6,7 +6,9 @@ workspace's bounds, the arm's reach, joint limits and collisions before anything
 refused, with a reason that the policy (the language model that controls the robot) can read.
 
 A rig is a setup of one or more arms, and an arm's tool is the frame between its fingertips. In every function, `start`
-holds the angles of all the rig's joints, and `speed` is the hand's top speed in m/s.
+holds the angles of all the rig's joints, and `speed` is the hand's top speed in m/s. Collisions are those of the arms
+with themselves, the table and keep-out boxes, with the grippers as open as `kinematics` has them. A scene's objects are
+unknown here.
 """
 
 import itertools
@@ -68,7 +70,7 @@ def plan_paths(
     """Plan to take each arm along its path, with all arms starting and ending together.
 
     Args:
-        paths: The path for each arm that moves, by the arm's index.
+        paths: The path for each arm that moves, by the arm's index. It must begin at that arm's pose at `start`.
         partial: Whether to plan as far as is possible, instead of refusing a path that cannot be finished. It is still
             refused if not even one step is possible, or if the possible part is too long or too slow.
     """

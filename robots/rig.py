@@ -132,8 +132,8 @@ class Rig:
         drawn_for: If another arm has been swapped in, the reach of the arm that the task's layout was designed for.
         max_speed: The speed limit of each hand in m/s, whatever a motion asks for.
         max_force: The force limit of each hand in newtons, whatever a motion asks for.
-        table_rise: The metres by which a task's table has been moved up from z = 0, with all that is on it, to match
-            the table in a user's description of their own robot.
+        table_rise: The z of the simulated table's top. It is 0, unless a task's table has been moved, with all that is
+            on it, to the height that a user states for their own robot. Planning uses `workspace.table` instead.
     """
 
     arms: tuple[Mount, ...] = (Mount(),)

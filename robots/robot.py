@@ -90,7 +90,10 @@ class Outcome:
 
 
 class Robot(Protocol):
-    """This is one or more arms with their cameras. It reports only what a real robot can sense."""
+    """This is one or more arms with their cameras. It reports only what a real robot can sense.
+
+    One thread at a time uses it, except for `stop`.
+    """
 
     @property
     def rig(self) -> Rig:
@@ -112,7 +115,10 @@ class Robot(Protocol):
         """
 
     def grip(self, arm: int, width: float, force: float) -> GripperState:
-        """Move the fingers towards a gap of `width` metres with at most `force` newtons. If stopped, they press on."""
+        """Move the fingers towards a gap of `width` metres with at most `force` newtons, and wait until they rest.
+
+        Fingers that meet an object keep pressing on it afterwards.
+        """
 
     def wait(self, seconds: float) -> None:
         """Let time pass while the arms hold their positions."""

@@ -13,6 +13,12 @@ A hand's `position` is the point between its fingertips, in the last link's fram
 the tool frame, which lies at that point with z out of the hand and the fingers closing along y. `home` has the joint
 angles at which the arm starts, in radians. `reach` has the least and the greatest horizontal distance from the base's
 origin at which the hand can work near the table, pointing down.
+
+A gripper's `speed` is that of the gap between its fingers. `finger` has the shapes of the closed finger on the +y side,
+whose extents along x and y are `finger_width` and `finger_thickness`. The tips lie `tip_reach` beyond the tool frame's
+origin, and the palm `depth` behind it. `palm_size` is the palm's extent along x and y. A camera's `field_of_view` is
+vertical and in radians, and it looks at the point `target`. `light_hand` makes a small gripper whose tool frame lies
+`length` along the last link's x axis.
 """
 
 import math

@@ -40,7 +40,8 @@ def time_parameterize(rig: Rig, distances: Array, knots: Array, heights: Array, 
     """Return joint setpoints, one row for each control period, that go from rest to rest through the knots.
 
     Args:
-        distances: How many metres along the tool's path each knot lies.
+        distances: How many metres along the tool's path each knot lies. They must rise strictly, unless the path
+            has no length, which gives one row.
         knots: The angles of all the rig's joints at each knot.
         heights: How many metres the fingertips are above the table at each knot.
         speed: The tool's top speed, in m/s.

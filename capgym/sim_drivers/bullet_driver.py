@@ -37,6 +37,7 @@ SQUEEZE_POSITION = -0.01
 FINGERS_STILL_SPEED = 0.002
 """The fingers have stopped once their gap has changed by less than this many m/s for `FINGERS_STILL_PERIODS`."""
 FINGERS_STILL_PERIODS = 5
+"""These control periods must come in a row. The fingers then count as stopped until they are next sent somewhere."""
 
 
 @dataclass
@@ -64,6 +65,7 @@ class _Fingers:
 class BulletDriver(SimulatedDriver):
     """This driver moves the arm with PyBullet's joint motors, and senses force from PyBullet's contacts."""
 
+    # The versions of these are recorded with a run.
     packages = ("pybullet", "mujoco")
 
     def __init__(self, file: RobotFile, task: TaskLike | None = None) -> None:
@@ -167,7 +169,8 @@ class BulletDriver(SimulatedDriver):
     def _simulate_period(self) -> None:
         """Step PyBullet through one control period, while the motors' targets ramp to the next setpoints."""
         velocities = (self._next_setpoints - self._setpoints) / CONTROL_PERIOD
-        # The sensed wrenches are the mean over the period's steps. Each is a force and a torque, in the world frame.
+        # The sensed wrenches are the mean over the period's steps. Each is a force, and a torque about the point
+        # between the fingertips, in the world frame, which is the first arm's base frame.
         self._wrenches[:] = 0.0
         for step in range(SUBSTEPS):
             targets = self._setpoints + velocities * (CONTROL_PERIOD * step / SUBSTEPS)
@@ -194,4 +197,5 @@ class BulletDriver(SimulatedDriver):
             fingers.still_periods = 0
         # The motors' force cannot tell whether they squeeze: PyBullet's solver leaves it under half of what is asked.
         is_squeezing = fingers.have_stopped and fingers.goal_width == 0
+        # The second field says whether the fingers hold something.
         return GripperState(max(width, 0.0), is_squeezing and width > EMPTY_WIDTH)

@@ -2,6 +2,8 @@
 
 PyBullet names a rigid part by two numbers: a body, which is a whole tree of links, and the link's index in that body.
 So one MuJoCo body is one PyBullet link. PyBullet's quaternions have w last, and MuJoCo's have it first.
+
+A MuJoCo body may have at most one joint: a free joint at the root of a tree, and a hinge or a slide anywhere else.
 """
 
 import tempfile
@@ -80,8 +82,8 @@ class BulletScene:
     def apply_mujoco_forces(self) -> None:
         """Apply, for one step, the forces that PyBullet does not model.
 
-        They are the task's pushes on objects, which are in `xfrc_applied`, and the counterweight, spring and damper of
-        each fixture, which is a piece of furniture with a moving part.
+        They are the task's pushes on objects, which are in `xfrc_applied` (whose torques are ignored), and the
+        counterweight, spring and damper of each fixture, which is a piece of furniture with a moving part.
         """
         model = self._model
         data = self._data
@@ -138,7 +140,7 @@ class BulletScene:
         inertial_in_body = Pose.of(self._model.body_ipos[body], self._model.body_iquat[body])
         pose = Pose.of(position, np.roll(quaternion, 1)) @ inertial_in_body.inverse()
         velocity, angular_velocity = self.call("getBaseVelocity", body_id)
-        # MuJoCo has the angular velocity in the body's frame.
+        # MuJoCo has the angular velocity in the body's frame. The linear one stays that of the centre of mass.
         angular_velocity_in_body = angular_velocity @ pose.rotation
         return (*pose.position, *pose.quaternion), (*velocity, *angular_velocity_in_body)
 

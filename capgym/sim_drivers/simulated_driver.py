@@ -31,6 +31,9 @@ class SimulatedDriver(Driver):
 
     The verdict on each trial goes only to the server's log, so no client learns the scene's true state.
 
+    The server calls `picture` on a second thread, beside its control loop. `_physics_lock` keeps the simulation's state
+    from being copied while it changes. Calls of `picture` must not overlap, since they share that copy.
+
     Attributes:
         world: The task's simulated scene and its goal.
         rig: The arms, cameras and workspace of that scene.
@@ -41,6 +44,7 @@ class SimulatedDriver(Driver):
     simulated = True
     # An arm that is set to sense no force has made contact once its hand is held back by this many metres.
     tracking = Tracking(touch_lag=0.0005)
+    # The versions of these are recorded with a run.
     packages: tuple[str, ...] = ("mujoco",)
 
     class Settings(TomlTable):
@@ -102,7 +106,8 @@ class SimulatedDriver(Driver):
         while not world.is_still and world.physics.time < deadline:
             read()
         with self._physics_lock:
-            # A scene that is still moving by now is judged as not at rest.
+            # A scene that is moving even now is judged as not at rest. For a still one, `settle` simulates a little
+            # longer to confirm that nothing starts to fall, and sets `at_rest`.
             world.at_rest = False
             if world.is_still:
                 world.settle()

@@ -3,6 +3,8 @@
 That is the form in which PyBullet takes bodies of several shapes together with their inertias. Each MuJoCo body becomes
 a link, and both the link and its joint are named by the body's id. URDF puts a link's origin on its joint, while MuJoCo
 lets a joint's anchor lie anywhere in the body, so every position is shifted by that anchor.
+
+Only geoms that collide are written. Each body below the root may have at most one joint, which is a hinge or a slide.
 """
 
 from pathlib import Path

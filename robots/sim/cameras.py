@@ -1,7 +1,8 @@
 """This module simulates the cameras of a rig, which is a setup of one or more arms with fixed and wrist cameras.
 
 Rendering is slow, so a picture is rendered only when it is asked for, and is kept until the simulation advances by a
-tick, which is one control period. The base frame is the first arm's, and is also MuJoCo's world frame.
+tick, which is one control period. A change to the state between two ticks therefore goes unnoticed. The base frame is
+the first arm's, and is also MuJoCo's world frame.
 """
 
 import zlib

@@ -47,7 +47,10 @@ class SimGripper:
         return max(float(self._gap[0]), 0.0)
 
     def state(self) -> GripperState:
-        """Return the gap, and whether the fingers hold something: they are apart, yet squeeze with over half force."""
+        """Return the gap, and whether the fingers hold something.
+
+        They do if they are apart, yet squeeze with over half the force that their last motion allowed.
+        """
         width = self.width
         is_squeezing = self._servo.force[0] < self._force_range[0] / 2
         return GripperState(width, holding=bool(is_squeezing and width > EMPTY_WIDTH))
@@ -56,6 +59,7 @@ class SimGripper:
         """Move the fingers towards a gap of `width` metres with at most `force` newtons.
 
         This is a generator, and the caller must advance the simulation by one control period each time that it yields.
+        It must be run to its end, or replaced by another, since the setpoint keeps moving until then.
         """
         servo = self._servo
         self._force_range[:] = (-force, force)

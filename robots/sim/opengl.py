@@ -1,7 +1,10 @@
 """This module renders MuJoCo scenes through OpenGL, with one context that all simulations in a process share.
 
 A back end is one of MuJoCo's means of getting a context: "egl", "osmesa", "glfw" or "cgl". Each is opened when it is
-first needed, and a failure to open it is remembered. A lock lets any thread render.
+first needed, and a failure to open it is remembered. Any thread may render, and a lock lets one in at a time.
+
+A camera's `pose` is in the model's world frame. It looks along its z axis, with x to the right and y down the picture,
+and depth is measured along that z axis.
 """
 
 import atexit
@@ -99,6 +102,7 @@ class _Renderer:
 
     def _activate_upload(self, model: mujoco.MjModel, width: int, height: int) -> _Upload:
         """Return the upload for a model and a picture size, from the cache if possible, and select its framebuffer."""
+        # The hash is not renewed while the same model is drawn, so a change to its assets in place goes unnoticed.
         if self._last_model is not model:
             self._last_model_digest = _assets_digest(model)
             self._last_model = model

@@ -113,5 +113,5 @@ class Physics:
                 watcher(round(time, 6))
 
     def _is_unstable(self) -> bool:
-        """Return whether MuJoCo has given any warning."""
+        """Return whether MuJoCo has given a warning. Every kind counts, and so does one from an earlier tick."""
         return bool(self._warning_counts.tobytes() != self._zero_warning_counts)

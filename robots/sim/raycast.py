@@ -15,8 +15,12 @@ VISIBLE_GROUPS = np.array([1, 1, 1, 0, 0, 0], dtype=np.uint8)
 
 
 def render(model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics) -> tuple[Array, Array]:
-    """Return the RGB image of a camera at `pose`, and its depth in metres, which is NaN where nothing is seen."""
-    # Each ray has a length of 1 along the camera's axis, so the distance along it is the depth.
+    """Return the RGB image of a camera at `pose`, and its depth in metres, which is NaN where nothing is seen.
+
+    `pose` is in the model's world frame. The camera looks along its z axis, with x to the right and y down the picture,
+    and depth is measured along that z axis.
+    """
+    # Each ray has z = 1 in the camera's frame, so a distance in units of its length is the depth.
     rays = pixel_rays(intrinsics).reshape(-1, 3) @ pose.rotation.T
     geoms, distances, normals = _cast_rays(model, data, pose.position, rays)
 
@@ -31,7 +35,7 @@ def render(model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: I
 
 
 def _cast_rays(model: mujoco.MjModel, data: mujoco.MjData, origin: Array, rays: Array) -> tuple[Array, Array, Array]:
-    """Return, for each ray, the id of the geom that it hits (or -1), the distance, and the surface's normal."""
+    """Return, for each ray, the id of the geom that it hits (or -1), the distance in ray lengths, and the normal."""
     ray_count = len(rays)
     geoms = np.empty(ray_count, np.int32)
     distances = np.empty(ray_count)

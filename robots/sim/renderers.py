@@ -1,6 +1,9 @@
 """This module chooses a renderer that works on this machine, and renders with it.
 
 A renderer is one of MuJoCo's OpenGL back ends, or "raycast", which is slower and plainer but works everywhere.
+
+A camera's `pose` is in the model's world frame. It looks along its z axis, with x to the right and y down the picture,
+and depth is measured along that z axis.
 """
 
 import ctypes.util

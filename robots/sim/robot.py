@@ -89,7 +89,10 @@ class SimRobot:
             self._physics.tick()
 
     def stop(self) -> None:
-        """End the running motion, and every later one, as "stopped". Any thread may call this."""
+        """End the running trajectory, and every later one, as "stopped". Only this may be called from another thread.
+
+        A `grip` or a `wait` that is under way runs to its end.
+        """
         self.servos.stopped.set()
 
     def capture(self, camera: str) -> Frame:

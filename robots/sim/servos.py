@@ -78,7 +78,10 @@ class SimServos:
         return self._sensors[arm].torque()
 
     def advance(self, rows: Array) -> Iterator[Status | None]:
-        """Simulate one control period for each row of setpoints and yield None, or end with "stopped" or "timeout"."""
+        """Simulate one control period for each row of setpoints and yield None, or end with "stopped" or "timeout".
+
+        The targets go on moving at their last rates, so call `hold` before anything else advances the simulation.
+        """
         # Leading the setpoints by the servo's lag is velocity feed-forward: it cancels the drag of the damping.
         previous_rows = np.concatenate((self.setpoints()[None], rows[:-1]))
         targets = rows + LAG_TICKS * (rows - previous_rows)
