@@ -83,7 +83,8 @@ def load_strictly(model_class: Any, name: str, **keywords: Any) -> Any:
     """Load a model with `model_class.from_pretrained`, which is given the `keywords`, and check all of its tensors.
 
     Raises:
-        ValueError: A tensor is unreadable, missing, of the wrong shape, left unused or not finite.
+        ValueError: A tensor is unreadable, missing, of the wrong shape or not finite, or is left unused although it
+            belongs to the model.
     """
     import transformers
 

@@ -115,6 +115,7 @@ class ChatAgent:
                 f"\nThe episode ends once it has used {budget} tokens, counting all that is read and written."
             )
         self._conversation = Conversation(system_prompt, self._config)
+        # This says why the last reply ran no code, if it ran none. The model is sent it in place of the output.
         self._last_problem: str | None = None
         self._reply_usages: list[Usage | None] = []
         self._turn_candidates: list[Candidate] = []
@@ -125,7 +126,12 @@ class ChatAgent:
     def act(self, text: str, images: Mapping[str, Array]) -> Action:
         """Ask the model for the next turn, given the instruction or the last turn's output, and the pictures.
 
-        If a server's failure makes this raise, it may be called again, and goes on with the same conversation.
+        If a server's failure makes this raise, it may be called again. It then asks about the same observation, and
+        ignores its arguments.
+
+        Raises:
+            TokenLimitError: The episode's budget of tokens is spent.
+            DeadEndError: The model's own output has filled its context, or has been refused by a content filter.
         """
         conversation = self._conversation
         if not conversation.awaits_reply:
@@ -175,7 +181,8 @@ class ChatAgent:
     def _request_until_accepted(self, request: Callable[[Conversation], T]) -> T:
         """Call `request` with the conversation, and leave more of that out for as long as the server refuses it."""
         pauses: list[float] = []
-        # A refusal of the very first request is a mistake in the setup, and is reported at once.
+        # The conversation's length counts its observations. In the first turn, a refusal with no known cause is taken
+        # for a mistake in the setup, and is not waited out.
         if len(self._conversation) > 1:
             pauses = list(UNKNOWN_REFUSAL_PAUSES)
         while True:

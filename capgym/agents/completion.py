@@ -82,7 +82,7 @@ class ChatClient:
     def complete(
         self, messages: list[Message], *, tools: Sequence[Mapping[str, Any]] = (), max_tokens: int | None = None
     ) -> Completion:
-        """Return the model's reply to the messages.
+        """Return the model's reply to the messages. One that the server could not pass on comes back as cut off.
 
         Args:
             messages: The conversation.
@@ -91,7 +91,8 @@ class ChatClient:
 
         Raises:
             ModelError: The server kept failing through all the retries.
-            ModelSetupError: The server refused the request, or cannot be used as it is configured.
+            ModelSetupError: The server cannot be used as it is configured. The subclass RequestRefusedError means that
+                it refused this request, and may take another, such as a shorter one.
         """
         request_fields: dict[str, Any] = {}
         if tools:
@@ -174,7 +175,7 @@ class ChatClient:
             return read_response(stream.response.iter_bytes(), self._model.timeout)
 
     def _give_up_refused_field(self, error: ServerError) -> bool:
-        """Stop sending a field that this client chose and that the server has refused. Return whether there was one."""
+        """Drop or rename, for good, an optional field that the server has refused. Return whether there was one."""
         if error.status not in UNSUPPORTED_FIELD_STATUSES or error.is_too_long:
             return False
         # OpenAI's reasoning models insist on the newer name, which several other servers ignore.
@@ -237,6 +238,7 @@ def usage_of(completion: Completion, messages: list[Message]) -> Usage | None:
     """Return the server's count of a call's tokens, or an estimate if the reply was cut off before the count came."""
     if completion.usage or not completion.cut_off:
         return completion.usage
+    # The estimate leaves out the tokens of pictures.
     input_length = sum(len(text_of(message)) for message in messages)
     output_length = len(completion.content or "") + len(completion.reasoning or "")
     output_length += sum(len(call.arguments) for call in completion.tool_calls)
@@ -274,5 +276,6 @@ def _header_overrides(model: Model) -> dict[str, Any]:
         if name and name.lower() != "authorization":
             withheld_names.append(name)
     headers: dict[str, Any] = {name: openai.Omit() for name in withheld_names}
+    # `OPENAI_CUSTOM_HEADERS` may set this header too, so it is replaced with the key that is meant for this server.
     headers["Authorization"] = f"Bearer {model.key or 'none'}"
     return headers

@@ -51,7 +51,8 @@ class _Round:
 class Conversation:
     """This holds the history of one episode, and builds the messages of each request from it.
 
-    However much is left out, the system prompt and the instruction stay whole.
+    Calls of `add_observation` and `add_reply` must alternate, and `messages` and `shorten` come between the two. What
+    `shorten` leaves out is gone for good, but the system prompt and the instruction always stay whole.
 
     Attributes:
         max_pictures: How many pictures the server takes in one request, once it has said so.

@@ -47,6 +47,7 @@ class Ensemble:
     def __init__(self, config: AgentConfig) -> None:
         self._config = config
         self._members = [TurnRequester(model, role="candidate") for model in config.candidates]
+        # These are the proposals so far for this turn. Each thread writes only its own member's, so there is no lock.
         self._proposals: dict[TurnRequester, Action] = {}
 
     def reset(self) -> None:
@@ -76,7 +77,8 @@ class Ensemble:
         """Rehearse the proposals, if the config says so, and lay them out. Equal code is rehearsed and shown only once.
 
         Returns:
-            The proposals for the episode's record, and the parts of a message that show them to the main model.
+            The proposals for the episode's record, and the parts of a message that show the main model those that
+            have code.
         """
         candidates = []
         parts: list[Part] = []

@@ -182,7 +182,7 @@ class Model:
         return settings
 
     def settings_without_connection(self) -> dict[str, Any]:
-        """Return `settings()` without those that only say how the server is reached, which may change during a run."""
+        """Return `settings()` without `key_variable`, `timeout` and `retries`, which may change during a run."""
         return {name: value for name, value in self.settings().items() if name not in CONNECTION_SETTINGS}
 
     @property

@@ -110,7 +110,7 @@ class CompletionBuilder:
         """Add one JSON object, which is either the whole response or one event of a stream.
 
         Raises:
-            ServerError: The object reports an error.
+            ServerError: The object reports an error, or its finish reason says that the server failed.
             TransientError: The text is not a chat completion at all.
         """
         try:
@@ -129,7 +129,7 @@ class CompletionBuilder:
             raise TransientError(f"the answer is no chat completion: {text[:200]!r}") from None
 
     def mark_cut_off(self) -> None:
-        """End the reply as if it had reached its limit of tokens."""
+        """End the reply with the finish reason of one that has reached its limit of tokens."""
         self.finish_reason = "length"
 
     def build(self, seconds: float) -> Completion:

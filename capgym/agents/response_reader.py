@@ -1,9 +1,9 @@
 """This module reads the body of a model server's HTTP response, within limits on its time and its size.
 
 The body is either one JSON object, or a stream of server-sent events: lines of the form "data: {JSON}", which end with
-"data: [DONE]". Streaming is what tells two kinds of slowness apart. If the model keeps writing past the timeout, its
+"data: [DONE]". Streaming is what tells two kinds of slowness apart. If the model keeps streaming past the timeout, its
 reply is cut off, and it loses that turn at the robot, since no code runs from such a reply. If the server is silent for
-that long, the request is sent again.
+that long, TransientError tells the caller to send the request again. A body that comes whole is timed only for silence.
 """
 
 import itertools
@@ -22,8 +22,9 @@ def read_response(chunks: Iterator[bytes], timeout: float) -> Completion:
     """Read a response's body into the model's reply.
 
     Args:
-        chunks: The body's bytes, as they arrive.
-        timeout: The seconds for which the server may be silent, and also for which the model may keep writing.
+        chunks: The body's bytes, as they arrive. The clock is checked only when one does, so the caller must give the
+            connection a read timeout.
+        timeout: The seconds for which the server may be silent, and also for which the model may keep streaming.
 
     Raises:
         ServerError: The body reports an error. One that the model's output caused gives a cut-off reply instead.
@@ -50,7 +51,7 @@ class _BodyReader:
     """This splits a body into JSON objects for a builder, and keeps track of the time and the bytes between them.
 
     Attributes:
-        writing_seconds: For how long the model has written since its first output.
+        writing_seconds: For how long the model has written since its first output. It is 0 for a whole body.
     """
 
     def __init__(self, builder: CompletionBuilder, timeout: float) -> None:
@@ -118,6 +119,7 @@ class _BodyReader:
             if is_over_limit and not builder.finish_reason:
                 builder.mark_cut_off()
                 return
+        # `mark_cut_off` sets a finish reason too, so a stream that `_lines` has cut off does not raise here.
         if not builder.finish_reason:
             quote = first_chunk[:200].decode(errors="replace")
             raise TransientError(f"the answer is no whole chat completion: {quote!r}")

@@ -68,7 +68,7 @@ class ServerError(Exception):
 
     @property
     def may_be_transient(self) -> bool:
-        """Return whether the status or a header says that the trouble is the server's."""
+        """Return whether the status or a header says that the trouble is the server's, or there is no status."""
         if self.status >= HTTPStatus.INTERNAL_SERVER_ERROR or self.status in (NO_STATUS, *TRANSIENT_STATUSES):
             return True
         return self.headers.get("x-should-retry") == "true"
@@ -180,7 +180,10 @@ def _refuses_pictures(error: ServerError) -> bool:
 
 
 def _picture_limit(error: ServerError, refused_count: int) -> int:
-    """Return how many pictures to try next: the error's largest number below `refused_count`, or else one fewer."""
+    """Return how many pictures to try next, or 0 if the server takes none.
+
+    The limit is guessed to be the largest number below `refused_count` in the error's text, or else one picture fewer.
+    """
     if error.matches(error_patterns.NO_PICTURES_ALLOWED):
         return 0
     numbers = [int(number) for number in _STANDALONE_INTEGER.findall(error.cause_text)]

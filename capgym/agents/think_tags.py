@@ -15,6 +15,7 @@ _THINK_TAG_NAME = (
 """This matches the name in <think>, <thought>, <seed:think>, <mm:think>, <longcat_think>, <ifm|think> or <think:ID>."""
 _MARKER_PAIRS = (
     (f"<{_THINK_TAG_NAME}>", f"</{_THINK_TAG_NAME}>"),
+    # In lower case, [think] could be Python, so it does not count after a name, a closing bracket, "=" or a space.
     (r"\[THINK(?:ING)?\]|(?<![\w)\]= ])\[think(?:ing)?\]", r"(?i:\[/think(?:ing)?\])"),  # Mistral
     (r"<\|thinking\|>", r"<\|?/\|?think(?:ing)?\|>"),
     ("<unused94>", "<unused95>"),  # MedGemma

@@ -98,8 +98,10 @@ class TruncationDetector:
     def reset(self) -> None:
         """Begin another conversation."""
         self.server_may_truncate = False
+        # Unlike the flag above, this one needs evidence: the server is Ollama, or a probe has caught it.
         self._is_known_to_truncate = False
         self._counts_are_useless = False
+        # These are the conversation's earlier requests that are taken to have been read whole, with the oldest first.
         self._untruncated: list[_CountedPrompt] = []
 
     def add_untruncated(self, messages: list[Message], tokens: int) -> None:
@@ -107,7 +109,11 @@ class TruncationDetector:
         self._untruncated.append(_CountedPrompt.from_messages(messages, tokens))
 
     def was_truncated(self, messages: list[Message], completion: Completion) -> bool:
-        """Return whether the server read only a part of the messages that it has answered. This may send a probe."""
+        """Return whether the server read only a part of the messages that it has answered. This may send a probe.
+
+        Call it for every reply, since each request is judged against the earlier ones. With no usable count of tokens,
+        the answer is False.
+        """
         tokens = completion.usage.input_tokens if completion.usage else 0
         if completion.is_from_ollama:
             self._is_known_to_truncate = True

@@ -52,13 +52,14 @@ class TurnRequester:
         self._truncation.reset()
 
     def request_turn(self, conversation: Conversation) -> Action:
-        """Ask the model for the next turn.
+        """Ask the model for the next turn. The caller adds the reply to the conversation.
 
         Raises:
             ContextFullError: The server refused the conversation as too long, or silently read only a part of it.
         """
         if self._truncation.server_may_truncate and len(conversation) > 1:
-            # Such a server drops the oldest messages but keeps the system prompt, so the task is repeated there.
+            # Such a server drops the oldest messages but keeps the system prompt. So the task is repeated there from
+            # the second turn on, when it is no longer the latest message.
             conversation.repeats_task = True
         messages = self._messages(conversation)
         completion = self._client.complete(messages, tools=self._tools)
@@ -71,7 +72,10 @@ class TurnRequester:
         return self._make_action(completion, messages)
 
     def recall(self, conversation: Conversation, action: Action) -> None:
-        """Learn how the server counted the tokens of a conversation that it answered before an interruption."""
+        """Learn how the server counted the tokens of a conversation that it answered before an interruption.
+
+        The conversation must end with the observation that `action` answered.
+        """
         if action.usage and action.usage.input_tokens:
             self._truncation.add_untruncated(self._messages(conversation), action.usage.input_tokens)
         elif not action.problem:

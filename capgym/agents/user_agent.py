@@ -46,6 +46,7 @@ class UserAgent:
     def describe(self) -> AgentInfo:
         """Return the agent's description of itself for the episode's record, or else one with its class's name."""
         if not hasattr(self._agent, "describe"):
+            # In a record, the kind "own" marks an agent that the user wrote.
             return AgentInfo("own", self._class_name, privileged=self._has_env)
         info = self._agent.describe()
         if not isinstance(info, AgentInfo):
@@ -110,7 +111,10 @@ class FileAgent:
         return type(self), (f"{self.file}:{self.name}",)
 
     def describe(self) -> AgentInfo:
-        """Return the agent's description for the episode's record, with a hash of the file among its settings."""
+        """Return the agent's description for the episode's record, with a hash of the file among its settings.
+
+        The hash does not cover the modules that the file imports.
+        """
         with self._errors_reported_as(InputError):
             info = self._agent.describe()
             info = dataclasses.replace(info, settings=info.settings | {"sha256": self._digest})

@@ -61,8 +61,8 @@ class Definition:
         """Return the source of a stub: a function of the same name that does nothing.
 
         A function is put to the test by running the episode's code with its stub. The stub returns as many null objects
-        as the function returns values. So code that only unpacks and prints them still runs, and does not seem to need
-        the function.
+        as the longest tuple in the function's `return` statements has, or else one. So code that only unpacks and
+        prints them still runs, and does not seem to need the function.
         """
         (function,) = parse_statements(self.source)
         assert isinstance(function, ast.FunctionDef)

@@ -22,7 +22,7 @@ from capgym.source_files import Paths, as_list
 from capgym.stored import write_atomically
 
 MAX_FRESH_SEEDS = 100
-"""An episode's code may be tried on this many other scenes. Each may be played again for every function."""
+"""An episode's code may be tried on at most this many other scenes. Each may be played again for every function."""
 
 
 def gather_skills(
@@ -94,6 +94,7 @@ def _common_level(runs: Sequence[Results]) -> str:
 
 def _episodes_to_try(run: Results, max_per_task: int) -> Iterator[Episode]:
     """Yield the successful episodes that define a function. Of a task's episodes with equal code, the first will do."""
+    # A score is the summary of one episode, and those of a task stand together.
     for task, scores in itertools.groupby(run.scores, lambda score: score.task):
         tried_code: set[tuple[str, ...]] = set()
         for score in scores:

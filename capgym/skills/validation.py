@@ -70,13 +70,16 @@ class SkillValidator:
         self._episode = episode
         self._primitives = primitives
         self._unconfined = unconfined
-        # `aids` holds what was added to the episode's env. If that includes skills, its functions may have come from
-        # their tasks.
+        # `aids` holds what was added to the episode's env. If it had a library of skills, those are gathered again, so
+        # every function is credited to that library's tasks too.
         earlier_tasks = episode.aids.get("skills", {}).get("tasks", ())
         self._source_tasks = {episode.task} | {str(task) for task in earlier_tasks}
 
     def add_skills_to(self, library: SkillLibrary, seed_count: int) -> Iterator[Verdict]:
-        """Test each function on up to `seed_count` fresh seeds, add those that pass, and yield a verdict on each."""
+        """Test each function on up to `seed_count` fresh seeds, add those that pass, and yield a verdict on each.
+
+        Only the last MAX_FUNCTIONS get a verdict. The library grows as the caller iterates.
+        """
         with self._make_env("") as env:
             program = EpisodeCode(episode_code(self._episode), env.primitive_names)
             seeds = self._find_fresh_seeds(env, seed_count)
@@ -107,6 +110,7 @@ class SkillValidator:
         with self._make_env(trial_source) as env:
             solved_seeds = [seed for seed in seeds if _succeeds(env, turns, seed)]
         score = f"{len(solved_seeds)} of {len(seeds)} fresh seeds"
+        # With fewer solved seeds than MIN_ABLATION_FAILURES, no function could pass the ablation.
         min_solved = max(MIN_SUCCESS_RATE * len(seeds), MIN_ABLATION_FAILURES)
         if len(solved_seeds) < min_solved:
             for name in closures:
@@ -152,6 +156,7 @@ class SkillValidator:
             try:
                 observation, _ = env.reset(seed=seed)
             except TaskError:
+                # The task cannot build a scene from this seed.
                 continue
             if observation["text"] == self._episode.instruction and env.world.digest() not in seen_scenes:
                 seen_scenes.add(env.world.digest())
@@ -195,5 +200,6 @@ def _succeeds(env: CodeEnv, turns: Sequence[str], seed: int) -> bool:
             if terminated or truncated:
                 break
     except (SkillsError, PhysicsError):
+        # The library raised as it was loaded, or the simulation became unstable.
         return False
     return success

@@ -28,8 +28,9 @@ INTERFACE_OPTIONS = (
     "marks",
     "changes",
 )
-"""These are the env options that a policy is trained for.
+"""These are the env options that a policy is trained for. `capgym.env.Options` explains each.
 
+They set which functions it can call, its limits of turns and simulated time, and what its prompt and observations show.
 No others are taken from a card, since a stranger's card could otherwise turn off the sandbox, for example.
 """
 

@@ -112,7 +112,8 @@ def train_critic(
 def credit_run(critic: Critic, run: str | os.PathLike[str], *, tell: Callable[[str], None] = print) -> Assessment:
     """Write the credit of every turn into a run's folder, write its report again, and assess the critic on it.
 
-    `tell` is given a notice about each damaged record that is left out.
+    Only simulated episodes that were judged get credit. `tell` is given a notice about each damaged record that is left
+    out.
     """
     results = load_results(run)
     episodes = _read_episodes(results, tell)
@@ -147,7 +148,7 @@ def _read_episodes(run: Results, tell: Callable[[str], None]) -> list[_StoredEpi
 
 
 def _seeds_by_task(episodes: Iterable[_StoredEpisode], runs: Iterable[Results]) -> dict[str, Seeds]:
-    """Gather the episodes' seeds. The runs' manifests say which tasks have a fixed list of initial states."""
+    """Gather the episodes' seeds. A manifest's `starts` counts a task's initial states, if its seeds wrap round."""
     start_counts: dict[str, int | None] = {}
     for run in runs:
         manifest = read_manifest(run.folder)
@@ -188,6 +189,7 @@ def _assess(critic: Critic, episodes: list[_StoredEpisode]) -> Assessment:
             continue
         turns = episode.run.episode(episode.task, episode.seed).turns
         for number, turn in enumerate(turns, 1):
+            # `injected` names the way in which the turn was spoiled, if it was.
             if turn.injected not in FATAL_FAULTS:
                 continue
             is_blamed = credit.losing_turn == number

@@ -5,8 +5,9 @@ vector names no task and no object, so that one critic serves every task. Its fi
 whole. The rest describes the goal's unmet conditions, such as "the red cube is on the green cube". A task may have any
 number of those, so each of their features is pooled into its minimum and its maximum.
 
-Lengths are in metres, in the base frame of the first arm. A stored critic depends on the order and the meaning of the
-features, so any change here needs a new `FORMAT` in `capgym.train.critic.forest`.
+Lengths are in metres, in the base frame of the first arm, with x ahead and z up. A "thing" is an object of the scene. A
+stored critic depends on the order and the meaning of the features, so any change here needs a new `FORMAT` in
+`capgym.train.critic.forest`.
 """
 
 import math
@@ -46,7 +47,10 @@ _NEUTRAL_OBJECT = ThingFacts(
     in_view=True,
     touching=[],
 )
-"""This stands in for the object of a condition that is about none. It is upright, in view and within reach."""
+"""This stands in for the object of a condition that is about none. It is upright, in view and within reach.
+
+`size` is a bounding box's sides, `opening` how far a drawer or the like is open, and `fixed` means bolted to the table.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +99,9 @@ def _overall_features(snapshot: Snapshot, unmet: list[Condition]) -> list[float]
     lowest_hand_height = min(hand.position[2] for hand in snapshot.hands) - snapshot.table_rise
     return [
         snapshot.success,
+        # Something has happened that the goal forbids, so that it can no longer be met.
         snapshot.rule_broken,
+        # This is how much of the goal is met, from 0 to 1.
         snapshot.progress,
         len(unmet),
         # In a goal with several stages, a condition is due if it belongs to the present one.
@@ -118,6 +124,7 @@ def _condition_features(snapshot: Snapshot, condition: Condition) -> list[float]
     """Describe a condition's object, relative to the nearest hand, to its target and to the arm's reach."""
     thing = _object_of(snapshot, condition)
     x, y, z = thing.position
+    # The target is where the object has to go, and is None if the condition names no place.
     target = condition.target or thing.position
     hand_positions = [hand.position for hand in snapshot.hands]
     nearest_hand = min(hand_positions, key=lambda position: math.dist(position, thing.position))
@@ -142,9 +149,12 @@ def _condition_features(snapshot: Snapshot, condition: Condition) -> list[float]
         height_below_table,
         # This is the cosine of the object's tilt.
         thing.upright,
+        # It lies in the main camera's field of view, even if it is hidden.
         thing.in_view,
+        # It is held if a hand has both fingers on it, and touched if the robot has any contact with it.
         thing.held,
         thing.touched,
+        # These are the other objects and surfaces that it touches.
         len(thing.touching),
         _count_objects_on_top(snapshot, thing),
     ]

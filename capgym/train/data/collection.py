@@ -62,7 +62,7 @@ def collect(
     fatal_faults: float = 0.0,
     **settings: Any,
 ) -> Collected:
-    """Play a benchmark run into the folder `out`, or go on with the one there, and write `sft.jsonl` beside it.
+    """Play a benchmark run into the folder `out`, or go on with the one there, and write `sft.jsonl` into it.
 
     Args:
         tasks: The suites or tasks to play.
@@ -77,7 +77,8 @@ def collect(
     watch = settings.pop("watch", _ignore_progress)
     settings.setdefault("video", False)
     config = BenchmarkConfig.of(tasks, seeds, out, teacher, **settings)
-    # With this option the code may read the simulator's true state, which the student will not have.
+    # With this option the code may read the simulator's true state, which the student will not have. The tier S1 is a
+    # preset of options that turns it on.
     if config.env.options.privileged:
         raise InputError("Nothing privileged may enter the data, so the option privileged and the tier S1 are refused.")
     config = replace(config, agent=_teaching_agent(config, faults, fatal_faults))
@@ -100,7 +101,8 @@ def _teaching_agent(config: BenchmarkConfig, faults: float, fatal_faults: float)
     teacher = config.agent
     options = config.env.options
     if teacher is Expert and options.level == "low" and not options.images:
-        # In text mode the expert raises where it would have to point at pixels, which its student could not see.
+        # The "low" level is the robot's basic functions, some of which take a pixel. In text mode the expert raises
+        # where it would have to point at one, which its student could not see.
         teacher = partial(Expert, text_mode=True)
     if not (faults or fatal_faults):
         return teacher
@@ -111,6 +113,7 @@ def _teaching_agent(config: BenchmarkConfig, faults: float, fatal_faults: float)
 
 def _write_card(results: Results, tasks_and_seeds: list[tuple[str, int]], prompt: str) -> None:
     """Write `capgym.json`, which says what the conversations were collected with, and which episodes they are."""
+    # Some tasks have a fixed list of initial states, which their seeds wrap round. These are the lists' lengths.
     start_counts: dict[str, int | None] = {}
     manifest = read_manifest(results.folder)
     if manifest:

@@ -19,7 +19,7 @@ from capgym.errors import InputError
 
 SFT_FILE = "sft.jsonl"
 MAX_ROW_BYTES = 16 << 20
-"""A longer line is refused before it has been read whole, so that a wrong file cannot fill the memory."""
+"""A line of more characters is refused before it has been read whole, so that a wrong file cannot fill the memory."""
 
 
 class ContentPart(msgspec.Struct):

@@ -46,8 +46,8 @@ class SftDataset:
     def checkpoint_card(self, model_card: Card) -> Card:
         """Begin the card of the checkpoint that results from training the model with `model_card` on this data.
 
-        It has the data's prompt and options, or the model's if no file has a card. Its `trained_on` is as yet only what
-        the model had seen before.
+        It has the data's prompt and options, on which the files' cards must agree, or the model's if no file has a
+        card. Its `trained_on` is as yet only what the model had seen before.
         """
         cards = [Card.read(file.parent) for file in self.files]
         # A folder without a card reads as the default one, which has no history.

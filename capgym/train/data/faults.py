@@ -33,7 +33,7 @@ MISPLACE_X_RANGE = (-0.04, 0.04)
 MISPLACE_Y_RANGE = (0.07, 0.12)
 """It is also moved to the left or right by a distance in this range, in metres, which takes it off its target."""
 OUT_OF_SIGHT_ANGLE = 2.3
-"""With its first joint turned by this many radians, the arm holds an object out of the camera's view."""
+"""With its first joint at this angle in radians, to either side, the arm holds an object out of the camera's view."""
 SECONDS_LEFT_AFTER_STALL = 1.0
 """A stall leaves this many simulated seconds, so that the episode goes on but cannot be won."""
 MAX_STALL_SECONDS = 600
@@ -48,7 +48,8 @@ _CALLED_NAME = re.compile(r"^([^#\n]*?\b[a-z_]{2,})[a-z]\(", re.MULTILINE)
 class FaultyTeacher:
     """This agent plays as another does, except that it spoils the code of some turns, and marks those as injected.
 
-    An episode gets no more faults after a fatal one, and a turn that calls `done()` is never spoiled.
+    An episode gets no more faults after a fatal one, and a turn that calls `done()` is never spoiled. Nor is one to
+    which no fault of the drawn kind applies, so faults are rarer than their chances say.
 
     Attributes:
         rng: The source of the faults' randomness. Each reset seeds it from the scene, so an episode can be repeated.
@@ -164,7 +165,7 @@ def _abandon(code: str, env: CodeEnv, rng: Random) -> str:
 
 
 def _stall(code: str, env: CodeEnv, rng: Random) -> str:
-    """Wait until the episode's simulated time is nearly over."""
+    """In place of the turn's code, wait until the episode's simulated time is nearly over."""
     seconds = env.options.sim_seconds - env.robot.time - SECONDS_LEFT_AFTER_STALL
     if env.options.level == "low" and 0 < seconds < MAX_STALL_SECONDS:
         return f"wait({seconds:.1f})"
@@ -172,7 +173,10 @@ def _stall(code: str, env: CodeEnv, rng: Random) -> str:
 
 
 def _picks_object(code: str, env: CodeEnv) -> bool:
-    """Return whether the code ends with the gripper closed, in an env with one arm and the low-level primitives."""
+    """Return whether the code ends with the gripper closed, in an env with one arm and the low-level primitives.
+
+    This goes by the order of the calls in the text. In any other env the answer is False.
+    """
     if env.options.level != "low" or len(env.robot.rig.arms) != 1:
         return False
     return code.rfind("close_gripper(") > code.rfind("open_gripper(")

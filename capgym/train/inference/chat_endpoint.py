@@ -2,7 +2,7 @@
 
 The policy server (`PolicyServer`) runs the model that writes the robot's code. This side knows nothing of models. It
 puts each request's body in a queue, and sends the response that another thread gives it. Its URL has a random path,
-which serves as the password: a request to any other path gets a 404.
+which serves as the password: a request to any other path gets a 404, and so does one with no Content-Length.
 """
 
 import json
@@ -41,7 +41,7 @@ class HttpResponse:
 
 @dataclass(frozen=True)
 class PendingRequest:
-    """This is the body of a request whose client is waiting until `response` is given a result."""
+    """This is a request's body. Whoever takes it from the queue must set `response`, which is awaited with no limit."""
 
     body: bytes
     response: Future[HttpResponse]
@@ -56,7 +56,8 @@ class ChatEndpoint(ThreadingHTTPServer):
         requests: The queue in which accepted requests are put. Its owner may put None in it, to stop its own reader.
     """
 
-    # All episodes of a training step may connect at once.
+    # This is the socket's listen backlog, and no limit on `requests`. All episodes of a training step may connect at
+    # once.
     request_queue_size = 1024
 
     def __init__(self, host: str, requests: queue.SimpleQueue[PendingRequest | None]) -> None:
@@ -72,7 +73,7 @@ class ChatEndpoint(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(SHUTDOWN_POLL_SECONDS,), daemon=True).start()
 
     def close(self) -> None:
-        """Stop listening."""
+        """Stop listening. Requests that were already accepted are left to the queue's reader, and not waited for."""
         self.shutdown()
         self.server_close()
 

@@ -52,7 +52,7 @@ class ChatModel:
         has_vision: Whether it takes pictures.
         processor: The object that encodes text and pictures. For a text model, this is the tokenizer.
         model: The torch module, which is on a GPU if there is one.
-        prefix_cache: The attention keys and values of recent turns. Clear it whenever the weights change.
+        prefix_cache: The attention keys and values of a text model's recent turns. Clear it when the weights change.
         max_context: The most tokens that a context and its reply may have together.
     """
 
@@ -116,7 +116,10 @@ class ChatModel:
         )
 
     def build_context(self, messages: Sequence[ChatMessage], images: Sequence[Any] = ()) -> Context:
-        """Render and tokenize a conversation. It is refused if any part of it would not reach the model."""
+        """Render and tokenize a conversation. It is refused if any part of it would not reach the model.
+
+        Its length is not checked, so the caller has to compare that with `max_context`.
+        """
         if images and not self.has_vision:
             raise InputError(f'The model "{self.name}" cannot see. Use --no-images.')
         self.template.check(messages)
@@ -156,7 +159,8 @@ class ChatModel:
     def sample(self, contexts: Sequence[Context], temperature: float, max_tokens: int) -> list[list[int]]:
         """Return the token ids of a reply to each context. Each ends with a stop token, unless it was cut off.
 
-        They come from the model's whole distribution, whatever its files ask for. A temperature of 0 is greedy.
+        They come from the model's whole distribution, whatever its files ask for, except that no picture's token is
+        sampled. A temperature of 0 is greedy.
         """
         context_ids = [context.ids for context in contexts]
         inputs = self.prefix_cache.resumed_inputs(context_ids) or self.encode_batch(contexts)

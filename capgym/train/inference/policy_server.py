@@ -50,6 +50,9 @@ class PolicyServer:
 
     Only a request's messages are read. Its sampling settings are ignored, and the reply is never streamed.
 
+    One thread of the server's uses the model, calls `sample`, and writes `sampled_replies` and `last_failure`. There is
+    no lock, so the owner should touch those only while no request is pending.
+
     Attributes:
         url: The base URL for clients. Its path is a secret, and the server answers at no other.
         max_batch_tokens: The number of tokens, including padding, at which a batch is full.
@@ -69,7 +72,7 @@ class PolicyServer:
 
         Args:
             model: The model whose tokenizer and chat template encode the requests and decode the replies.
-            sample: The function that returns a reply's token ids for each context of a batch.
+            sample: The function that returns a reply's token ids, at least one, for each context of a batch.
             max_tokens: The most tokens that `sample` gives in a reply. A request must leave room for that many.
             max_batch_size: The most requests in a batch.
             host: The address at which the clients reach this machine.
@@ -90,7 +93,10 @@ class PolicyServer:
         self._model_thread.start()
 
     def close(self) -> None:
-        """Stop listening, and wait for the model's thread to end."""
+        """Stop listening, and wait for the model's thread to end.
+
+        Let the clients finish first. A request in a batch that is still being gathered is never answered.
+        """
         self._endpoint.close()
         self._requests.put(None)
         self._model_thread.join()

@@ -26,7 +26,8 @@ class _CachedSequence:
 
     Attributes:
         ids: Its token ids.
-        states: Its keys and values, in one tensor of the shape (layers, 2, heads, tokens, head width).
+        states: Its keys and values, in one tensor of the shape (layers, 2, heads, tokens, head width). On the axis of
+            length 2, the keys come first.
     """
 
     ids: Array

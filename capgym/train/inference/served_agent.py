@@ -36,7 +36,7 @@ class ServedAgent(ChatAgent):
             info: What the episodes' records are to say about the agent.
         """
         _bypass_proxies(urlsplit(url).hostname or "")
-        # There are no retries, since the server reports a failure only after it has tried the request by itself.
+        # There are no retries, since the server reports a failure only once it has tried the request in a batch of one.
         model = _ServedModel(info.name, url, timeout=TIMEOUT_SECONDS, retries=0, images=images)
         super().__init__(model, prompt)
         self._info = info

@@ -56,6 +56,7 @@ def naming_load_errors(name: str) -> Iterator[None]:
         # This is a ValueError too, but is already worded for the user, and must not be wrapped below.
         raise
     except ImportError as error:
+        # Any missing library is taken to be one that vision models need, which that pip extra installs.
         raise MissingExtraError("train-vision", _one_line(error)[:MAX_IMPORT_ERROR_CHARACTERS]) from error
     except (OSError, ValueError) as error:
         cause = _one_line(error)[:MAX_LOADING_ERROR_CHARACTERS]

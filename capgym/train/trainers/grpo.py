@@ -78,7 +78,10 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         self._online_critic = online_critic
 
     def sample(self, contexts: Sequence[Context]) -> list[list[int]]:
-        """Return the token ids of a reply to each context, from the model in this process or from vLLM."""
+        """Return the token ids of a reply to each context, from the model in this process or from vLLM.
+
+        The server's thread calls this while `training_step` waits for the episodes, so the weights do not change.
+        """
         if not self.use_vllm:
             return self._policy.sample(contexts, self.temperature, self.max_completion_length)
         images = None
@@ -130,6 +133,7 @@ class TurnTrainer(trl.GRPOTrainer):  # type: ignore[misc]
             tokenized_turns = []
             # An episode with no turn has one advantage all the same, since it counts in its group's mean.
             for turn, advantage in zip(rollout.episode.turns, advantages, strict=False):
+                # The server kept each reply's tokens under this id. A turn without one has no tokens to train on.
                 if turn.reply_id is not None:
                     reply = replies_by_id[turn.reply_id]
                     tokenized_turns.append(TokenizedTurn(reply.context, reply.ids, advantage))

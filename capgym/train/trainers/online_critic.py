@@ -46,7 +46,10 @@ class OnlineCritic:
         self._recent_episodes: deque[EpisodeFeatures] = deque(maxlen=MAX_RECENT_EPISODES)
 
     def update(self, new_episodes: Iterable[EpisodeFeatures]) -> None:
-        """Add episodes to the recent ones, and fit the critic again if there are enough."""
+        """Add episodes to the recent ones, and fit the critic again if there are enough.
+
+        The initial critic stays until a fit has beaten it. Nothing is fitted if the run rewards only the outcome.
+        """
         self._recent_episodes.extend(new_episodes)
         episodes = list(self._recent_episodes)
         if not self._config.uses_critic or len(episodes) < MIN_EPISODES_TO_FIT:

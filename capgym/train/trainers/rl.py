@@ -124,6 +124,7 @@ def train_rl(
     )
     _check_machine(config)
     plan = RlPlan.of(config)
+    # The binding settings are those that must be the same for a killed run to be resumed.
     run = TrainingRun(config, plan.binding_settings(config, card.prompt), METRIC_NAMES)
     with run.opened():
         if not run.is_finished:
@@ -143,6 +144,7 @@ def _train(config: RlConfig, plan: RlPlan, run: TrainingRun, card: Card, tell: C
     """Load the model, take the steps that are left, and write the checkpoint with the model's `card` updated."""
     policy = load_trainable_model(config)
     trainer = TurnTrainer(policy, config, make_grpo_config(config, run, policy), plan.scenes, tell)
+    # These are listed by task. `starts` counts a task's initial states, if it has a fixed list that seeds wrap round.
     planned_seeds = with_episodes({}, plan.scenes, plan.job.starts)
     online_critic = OnlineCritic(config, plan.initial_critic, planned_seeds)
     with closing(_start_server(config, policy, trainer)) as server:
@@ -180,7 +182,7 @@ def _start_workers(config: RlConfig, job: Job, agent: ServedAgent) -> Pool:
 
 
 def _pool_config(workers: int | None, scheduler: str | None) -> PoolConfig:
-    """Say where the rollouts are played. A cluster has its own workers, so with a `scheduler` ours do not count."""
+    """Say where the rollouts are played. A cluster has its own workers, so a `scheduler` overrides `workers`."""
     if scheduler:
         return PoolConfig(scheduler=scheduler)
     if not workers:

@@ -85,6 +85,8 @@ class RolloutCollector:
     def play(self, scenes: Sequence[tuple[str, int]]) -> StepRollouts:
         """Play one episode for each (task, seed) in `scenes`, where a scene is repeated to make a group.
 
+        All episodes of one scene form a single group, wherever they stand in the list.
+
         Whatever the model in training does must count in its group. So an episode is left out only if the
         infrastructure failed or its scene could not be built, and any other error is raised.
         """
@@ -98,6 +100,7 @@ class RolloutCollector:
                 errors.append(str(error))
                 continue
             episode = played.episode
+            # This raises if a file that the user's code reads has changed during the run.
             add_digests(self._data_file_digests, played.update.data_files)
             # `problem` is a bad input that ended the episode, and would recur. But a scene that cannot be built spoils
             # only the episodes of that scene.
@@ -156,7 +159,8 @@ def _rollout_of(played: Played) -> Rollout:
     """Make a rollout of a worker's answer, which has snapshots of the true state among its files."""
     episode = played.episode
     snapshots = msgspec.json.decode(played.files[STATES_FILE], type=States).snapshots
-    # A turn that made the physics unstable may have left no snapshot, and then the last one is repeated.
+    # `of` drops the last snapshot, as the one after the final turn. If that turn made the physics unstable, it may have
+    # left none, and then the one before it is repeated.
     snapshots_before_turns = snapshots[: len(episode.turns)]
     features = EpisodeFeatures.of([*snapshots_before_turns, snapshots[-1]], bool(episode.success))
     return Rollout(episode, features)
