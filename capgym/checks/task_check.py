@@ -91,7 +91,7 @@ def check_task(env: CodeEnv, seeds: Sequence[int]) -> TaskReport:
 
 def _succeeds_idle(env: CodeEnv) -> bool:
     """Play a turn in which the robot does nothing, and return whether the goal holds afterwards."""
-    # Only the low-level set of functions for the agent's code includes `wait`. Without it, the scene just settles.
+    # Only the low-level set of functions for the agent's code has `wait`. With another, the scene just settles.
     code = f"wait({IDLE_SECONDS})" if env.options.level == "low" else "pass"
     *_, info = env.step(code)
     return bool(info["success"])
@@ -108,6 +108,7 @@ def _check_scene(world: World) -> Iterator[_Problem]:
             continue
         thing = world.start[name]
         drift = math.dist(thing.position, placement.position)
+        # Some scenes start their objects in the air and let them fall into place, so drift says nothing there.
         if drift > MAX_START_DRIFT and not world.compiled.drops_objects:
             yield _Problem("at rest", f'"{name}" moves {drift * 1000:.0f} mm from where it was put')
         if not placement.out_of_reach and not _is_in_reach(rig, thing.position):

@@ -1,7 +1,8 @@
 """This module defines an env's add-ons: the models that perceive for the policy, and a library of skills.
 
 The policy is whatever writes the code that drives the robot, usually a language model. Its code calls primitives, which
-are the functions that see and move. They come in sets, of which the option `level` chooses one.
+are the functions that see and move. They come in sets, of which the option `level` chooses one. A tier, such as
+M2, is a named preset of options. An episode's record is what is stored of it.
 """
 
 from dataclasses import dataclass

@@ -80,13 +80,14 @@ class BridgeEnv(TurnEnv):
         self.remote.check()
         # A trial is one attempt at the task. A server that simulates its robot judges each one, in its own log.
         self.remote.begin_trial()
+        # The robot's clock counts only the seconds spent in motions and waits, and not those between them.
         self.remote.time = 0.0
         self.remote.time_limit = self.options.sim_seconds
         # NumPy's global generator, which the sandbox seeds, takes 32 bits.
         return EpisodeStart(self.remote, self.instruction, policy_seed=seed % (1 << 32))
 
     def _settle(self) -> None:
-        # A real scene settles by itself. This only raises any fault that the bridge has met.
+        # A real scene settles by itself. This only learns of a stop, and raises a BridgeError if the robot has failed.
         self.remote.check()
 
     def _judge(self) -> Verdict:

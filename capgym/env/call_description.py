@@ -56,6 +56,7 @@ def describe_call(request: bytes, reply: bytes) -> CallDescription:
         if isinstance(value, list | tuple):
             summary = f"[{summary}]" if isinstance(value, list) else f"({summary})"
         return CallDescription(arguments, result, decisive.status, decisive.reason, summary)
+    # A grip is what the gripper's primitives return.
     if isinstance(value, Record) and value._kind == "Grip":
         return CallDescription(arguments, result, "ok", summary=result)
     is_empty = isinstance(value, list) and not value

@@ -6,7 +6,7 @@ megabytes, and a turn may make thousands of calls. So the log keeps every frame 
 
 After that it keeps just the essential frames, which a replay of the episode needs. They are the request of any call
 that may have changed something, and the reply of an external primitive: one whose answer may not repeat, such as one
-that asks a model.
+that asks a model. The episode's record, which is what is stored of it, holds the frames that were kept.
 """
 
 from dataclasses import dataclass, replace
@@ -39,7 +39,8 @@ class Exchange:
         packed_request: The request's frame, gzipped. It is empty if the frame was not kept.
         packed_reply: The reply's frame, likewise.
         is_essential: Whether a replay needs one of the two frames.
-        status: A motion's status, or else "ok", "empty" or "raised".
+        status: A motion's status, or else "ok", "empty" (an empty list) or "raised". It is None, and the two texts are
+            empty, for a call that came after `MAX_OPTIONAL_TEXT` was used up and is not essential.
         reason: A fixed word for why the call did not go as asked, if one is known.
         summary: How a motion or a grip went, in a few words for the policy. It is None for other calls.
     """

@@ -152,7 +152,7 @@ class CodeEnv(TurnEnv):
         if not self._running_episode().dispatcher.has_acted:
             raise error
         self._instability = TurnEnding(UNSTABLE, f"{UNSTABLE}: the episode is lost. {error}")
-        # The last pictures and the record need finite numbers, so the scene goes back to its last recorded frame.
+        # The last pictures and the record need finite numbers, so the scene goes back to its last recorded `qpos`.
         physics = self.world.physics
         mujoco.mj_resetData(physics.model, physics.data)
         self.world.pass_through(self.world.motion()[-1])

@@ -19,7 +19,10 @@ from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
 
 MAX_STATEFUL_REQUEST_BYTES = 1024
-"""A user's primitive may keep state, so every call of one is kept for a replay if it has at most this many bytes."""
+"""A user's primitive may keep state, so every call of one is kept for a replay if it has at most this many bytes.
+
+A larger call that takes no robot time is assumed to change nothing.
+"""
 
 
 class _Reply(NamedTuple):
@@ -30,11 +33,14 @@ class _Reply(NamedTuple):
 
 
 class Dispatcher:
-    """This answers one episode's calls of primitives.
+    """This answers one episode's calls of primitives, one at a time.
+
+    The `session` holds the robot, and what the primitives note during a call: notices for the policy, and a fixed word
+    for the `reason` why the call did not go as asked.
 
     Attributes:
         log: What is kept of those calls.
-        has_acted: Whether the policy has done anything with the robot, besides letting time pass.
+        has_acted: Whether any primitive other than `wait` has taken robot time, or made the physics unstable.
     """
 
     def __init__(self, toolbox: Toolbox, session: Session, hooks: TurnHooks) -> None:
@@ -133,6 +139,6 @@ def _is_policy_mistake(primitive: Primitive[..., Any], error: Exception) -> bool
         # This is an InputError too, but only the user can mend a model's settings.
         return False
     if is_built_in(primitive):
-        # Ours raise InputError on purpose, so a bare ValueError from one is our own fault.
+        # Ours raise InputError on purpose, so a bare ValueError from one is a bug of ours.
         return isinstance(error, InputError)
     return isinstance(error, ValueError)

@@ -14,6 +14,8 @@ from capgym.robots.robot import Trajectory
 class TurnHooks:
     """These are the functions that an env calls during a turn. Each is None while nobody listens.
 
+    They run on the thread that steps the env, and the turn waits for them.
+
     Attributes:
         on_plan: This is called with each trajectory that a primitive has planned, just before the robot follows it.
         on_call: This is called with each call of a primitive, once that has ended.

@@ -31,11 +31,12 @@ class Options:
         level: Which primitives the policy has: the "low"-level set, the "high"-level set of the CaP-X framework, which
             takes objects' names, or the "brief" set for tiny models.
         turns: The most turns in an episode.
-        sim_seconds: The most seconds of robot time in an episode.
+        sim_seconds: The most seconds of robot time in an episode. Time spent computing does not count.
         images: Whether each observation has a picture from every camera.
         image_size: The side of each picture, in pixels.
         depth_noise: The scale of the noise and the holes in depth pictures, where 1 is a stereo depth camera's.
-        pixels: How a pixel is named: "uv", "vu" (v first), or "uv1000" and "vu1000" (both from 0 to 1000).
+        pixels: How a pixel is named: "uv" (column, then row), "vu" (row first), or "uv1000" and "vu1000" (both from 0
+            to 1000 across the picture).
         examples: Whether the prompt has an example of usage.
         trace: Whether a turn's text lists the calls that ran, with each motion's outcome.
         marks: Whether the pictures have pixel axes, and the main one has its objects numbered.
@@ -44,7 +45,7 @@ class Options:
             primitives.
         renderer: How pictures are drawn: "auto", "egl", "osmesa", "glfw", "cgl" or "raycast".
         cpu_seconds: The CPU time that the policy's code may use in a turn.
-        memory_bytes: The memory that the policy's code may hold.
+        memory_bytes: The memory that the policy's code may hold, beyond that of the preloaded modules.
         source_bytes: The size of the code that a turn may have.
         output_bytes: The size of the text that is kept from a turn. A longer text loses its middle.
         calls: The most calls of primitives in a turn.

@@ -14,7 +14,8 @@ class PastTurn:
 
     Attributes:
         code: The turn's code, or None if the turn was itself replayed from recorded calls.
-        calls: Its calls of primitives, which are the robot functions such as `move_to`.
+        calls: Its calls of primitives, which are the robot functions such as `move_to`. A call that a replay does not
+            need may lack its arguments and result.
         text: What the policy was told after the turn.
         error: The name of the exception or limit that ended the code, if one did.
         timed_out: Whether a limit on CPU time or sleep cut it short, at a point that depends on the machine's speed.

@@ -73,7 +73,7 @@ def true_locator(read_state: Callable[[], PrivilegedState]) -> Locator:
         all_points = np.concatenate([np.empty((0, 3)), *surfaces])
         in_box_frame = pose.inverse().apply(all_points)
         is_on_object = (abs(in_box_frame) < described.size / 2 + BOX_TOLERANCE).all(axis=1)
-        # The table is exactly level, and has no depth noise.
+        # The plane is given by its normal, its height and its depth noise. The table is exactly level, with no noise.
         table = SupportPlane(floats((0, 0, 1)), session.robot.rig.workspace.table or 0.0, 0.0)
         return LocatedObject(pose, described.size, all_points[is_on_object], all_points, table)
 
@@ -99,7 +99,11 @@ def _named_object(session: Session, state: PrivilegedState, description: str) ->
 
 
 def _nameables(state: PrivilegedState, right: Array) -> Iterator[_Nameable]:
-    """Yield each object, each of its parts, and any spill. `right` points to the right in the main picture."""
+    """Yield each object, each of its parts, and any spill. `right` points to the right in the main picture.
+
+    A description means something that `is_part` only if no whole object fits it. A thing that stands for one joint of a
+    larger fixture, such as a cabinet's drawer, counts as a part.
+    """
 
     def nameable(label: str, more_words: set[str], pose: Pose, size: Array, is_part: bool) -> _Nameable:
         words = frozenset({*words_of(label), *more_words})
@@ -117,6 +121,7 @@ def _nameables(state: PrivilegedState, right: Array) -> Iterator[_Nameable]:
             part_pose, part_size = thing_state.part(part.name)
             yield nameable(f"{name}'s {part.name}", set(), part_pose, part_size, is_part=True)
     if len(state.marks):
+        # Each mark is an (x, y), and `table_rise` is the z of the table that it lies on.
         mark_centres = np.column_stack([state.marks, np.full(len(state.marks), state.table_rise)])
         pose, size = level_box(mark_centres)
         yield nameable("brown spill", set(), pose, size + floats((2 * MARK_RADIUS, 2 * MARK_RADIUS, 0)), is_part=False)
@@ -140,7 +145,7 @@ def _shape_points(shape: Shape, body_pose: Pose) -> Array:
         spacings.append(2 * half_side / (count - 1))
     grid = np.meshgrid(*axes)
     is_inside = shape.contains(*grid, margin=1e-6)
-    # This margin is just under one step of the grid, so that the second layer counts as deep.
+    # A negative margin shrinks the shape. This one is just under a step of the grid, so the second layer is deep.
     is_deep_inside = shape.contains(*grid, margin=-max(spacings) * 0.9)
     shell = np.stack(grid, axis=-1)[is_inside & ~is_deep_inside]
     return (body_pose @ Pose.of(shape.position, shape.quaternion)).apply(shell)

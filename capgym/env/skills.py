@@ -62,7 +62,10 @@ class Skills:
 
     @cached_property
     def functions(self) -> list[ast.FunctionDef]:
-        """Return the functions at the top level. Of two with the same name, the later one counts, as in Python."""
+        """Return the functions at the top level. Of two with the same name, the later one counts, as in Python.
+
+        A statement there that is no definition, import, assignment or constant raises an InputError.
+        """
         functions = {}
         for statement in self._parse():
             # A docstring, or a line such as `TRIES += 1`, is allowed too. An assignment's value is not checked.
@@ -128,7 +131,7 @@ class Skills:
             raise InputError(f"{self.name} cannot be read as Python, or is nested too deeply.") from None
 
     def _comment_values(self, key: str) -> list[str]:
-        """Return the value of each comment of the form "# KEY: VALUE", in any letter case."""
+        """Return the value of each unindented comment line of the form "# KEY: VALUE", in any letter case."""
         values = re.findall(rf"^#[ \t]*{key}[ \t]*:(.*)$", self.source, re.IGNORECASE | re.MULTILINE)
         return [value.strip() for value in values if value.strip()]
 

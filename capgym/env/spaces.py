@@ -55,7 +55,10 @@ class Unicode(gymnasium.Space[str]):
 def observation_space(
     rig: Rig, camera_names: Sequence[str], image_size: int, max_text_length: int
 ) -> gymnasium.spaces.Dict:
-    """Return the space of observations, each of which has a text and an RGB picture from each of the named cameras."""
+    """Return the space of observations, each of which has a text and an RGB picture from each of the named cameras.
+
+    The `rig` describes the robot's cameras, and gives each picture's size in pixels for the option `image_size`.
+    """
     pictures: list[tuple[str, gymnasium.Space[Any]]] = []
     for name in camera_names:
         intrinsics = rig.intrinsics(name, image_size)

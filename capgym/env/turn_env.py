@@ -5,7 +5,8 @@ The policy is whatever writes the code, usually a language model. The code runs 
 code has ended, the scene settles and is judged, and any feedback is added to what the code printed.
 
 An external primitive is one whose answer may not repeat, such as one that asks a model. A fault is an exception that is
-not the policy's doing. It is raised out of the step, and the episode cannot go on.
+not the policy's doing. It is raised out of the step, and the episode cannot go on. An episode's record is what is
+stored of it, and a rig is the robot's arms, cameras and workspace.
 """
 
 from abc import ABC, abstractmethod
@@ -79,7 +80,10 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class _RunningEpisode:
-    """These are the parts of an env that are made anew for each episode."""
+    """These are the parts of an env that are made anew for each episode.
+
+    The session holds the robot and what its primitives share, such as `finished`, which the policy's `done()` sets.
+    """
 
     session: Session
     sandbox: Sandbox
@@ -233,7 +237,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
                 call, _ = messages.decode_from_sandbox(request)
                 if not (remaining and isinstance(call, messages.Call) and call.name == remaining[0].name):
                     return b"", _QUIET_END
-                # A recorded request may be missing, but only if its call changed nothing.
+                # A recorded request may be missing, but only if its call is taken to have changed nothing.
                 request = remaining[0].request or request
             remaining.popleft()
             return self._respond(request, write_line)
@@ -335,7 +339,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         return reply, self.cut_short
 
     def _make_calls(self, calls: Iterable[Exchange]) -> None:
-        """Make recorded calls without their code. A call whose request was not kept had changed nothing."""
+        """Make recorded calls without their code. One whose request was not kept is taken to have changed nothing."""
         for call in calls:
             if call.packed_request:
                 self._respond(call.request, write_line=lambda line: None)
@@ -372,7 +376,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         return self.turn >= self.options.turns or self.cut_short is not None
 
     def _observe(self, text: str, error: str | None) -> tuple[Observation, Info]:
-        """Return the observation and the info, whose verdict on the task must be kept from the policy.
+        """Return the observation and the info. The caller must keep the info's verdict on the task from the policy.
 
         The info's "shown" holds the pictures that the code has passed to the primitive `show` in this turn.
         """

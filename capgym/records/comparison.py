@@ -26,8 +26,8 @@ class Paired:
         pairs: How many episodes both runs have judged.
         first: The first run's successes among them.
         second: The second run's successes.
-        only_first: The episodes in which only the first run succeeded.
-        only_second: The episodes in which only the second did.
+        only_first: In how many of them only the first run succeeded.
+        only_second: In how many only the second did.
         difference: The second run's success rate minus the first's.
         low: The lower end of that difference's 95% interval.
         high: Its upper end.
@@ -113,10 +113,13 @@ def task_mismatch(first: Results, second: Results, task: str, pairs: Sequence[Sc
         return f"{task} is version {first_version} in one, and version {second_version} in the other"
     if first.task_digests[task] != second.task_digests[task]:
         return f"the code of {task} differs"
-    # Another CPU or library may settle the same scene differently in the last bit.
+    # `start_state` is a digest of the simulator's state, and another CPU or library may settle the same scene
+    # differently in the last bit.
     is_same_platform = _platform(first) == _platform(second)
     if is_same_platform and any(one.start_state != other.start_state for one, other in pairs):
         return f"the same seeds of {task} gave other scenes"
+    # `scene_digest` covers the objects, the instruction and the goal, and is set only for a user's own task or arm.
+    # It is compared only if even capgym's code was the same.
     with_digests = [(one, other) for one, other in pairs if one.scene_digest and other.scene_digest]
     if first.versions == second.versions and any(one.scene_digest != other.scene_digest for one, other in with_digests):
         return f"the same seeds of {task} gave other objects, instructions or goals"

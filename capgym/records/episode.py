@@ -42,12 +42,17 @@ Ending: TypeAlias = Literal[
     "stopped",
     "fault",
 ]
-"""These are the reasons for which an episode ends, whether or not it has succeeded. docs/records.md explains each."""
+"""These are the reasons for which an episode ends, whether or not it has succeeded.
+
+The policy called `done()`, or the agent gave no more code ("agent_stopped"). A limit was met, on turns, robot time,
+tokens, the model's context or this record's size. The model's server "refused" the conversation by its moderation, the
+physics became "unstable", the operator "stopped" the robot, or there was a "fault".
+"""
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 
 class SourceFile(msgspec.Struct):
-    """This names a Python or BDDL file of the user's that the episode ran, with the digest of its contents."""
+    """This names a file of the user's that the episode used, Python or a LIBERO task's BDDL, with its digest."""
 
     path: str
     sha256: str
@@ -94,9 +99,9 @@ class Turn(msgspec.Struct, kw_only=True):
         calls_file: The name of the file, in the episode's folder, with the exact bytes of those calls.
         output: The text that the agent was given after the turn.
         error: The name of the exception or limit that ended the code, if one did.
-        timed_out: Whether a limit on real time cut the code short.
+        timed_out: Whether a limit on CPU time or sleep cut the code short, at a point that depends on the machine.
         images: The name of each picture that the agent was given after the turn, with its file's name.
-        success: Whether the goal held after the turn. It is None if nothing judged it.
+        success: Whether the task was done after the turn, by its own rule. It is None if nothing judged it.
         progress: How near the goal was, from 0 to 1.
         time: The robot's clock after the turn, in seconds since the start of the episode.
         state: A digest of the simulator's whole state after the turn. It is None after a fault, and on a real robot.
@@ -138,7 +143,14 @@ class Attempt(msgspec.Struct):
 
 
 class BridgedRobot(msgspec.Struct):
-    """This describes a robot that was reached over the network bridge, as the bridge's server reported it."""
+    """This describes a robot that was reached over the network bridge, as the bridge's server reported it.
+
+    Attributes:
+        driver: The name of the server's driver for the hardware.
+        arms: The name of each arm's model.
+        simulated: Whether the server only simulated the robot.
+        versions: The versions of capgym and of the drivers' libraries on the server.
+    """
 
     driver: str
     arms: list[str]
@@ -157,6 +169,7 @@ class Episode(msgspec.Struct, kw_only=True):
         task: The task's id. For a trial on a robot it is the start of the instruction.
         task_source: The id or "FILE:CLASS" from which the task can be loaded again, if there is one.
         task_digest: A digest of the data files that define the task, if it has any.
+        task_version: The task's own version number. Scores on different versions are not compared.
         scene_digest: A digest of the objects, the instruction and the goal. A benchmark run sets it when the task or
             the arm is the user's own.
         seed: The seed of the scene. For a trial on a robot it is the trial's number.

@@ -20,11 +20,12 @@ class Score(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """This is a short summary of one episode, small enough that a run keeps a million of them in memory.
 
     Attributes:
-        success_at_rest: Whether the goal held at the end, with the scene at rest.
+        success_at_rest: Whether the goal held at the end, with the scene at rest. It is False if nothing judged it.
         progress: How near the goal was at the end, from 0 to 1.
         input_tokens: The tokens sent in every call of a model, including tries that ended in an error.
         output_tokens: The tokens that came back from those calls.
         uncounted_calls: How many calls are missing from the tokens, because their server reported no usage.
+        sim_seconds: The robot's clock after the last turn.
         ending: Why the episode ended, such as "done" or "turn_limit".
         cause: What a failure is put down to.
         cause_turn: The turn in which that began, counted from 1.

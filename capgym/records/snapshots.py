@@ -30,13 +30,14 @@ class ThingFacts(msgspec.Struct):
     """This is the state of one object of the scene.
 
     Attributes:
-        size: The sides of its bounding box.
+        size: The sides of its bounding box, along its own axes.
         upright: The cosine of its tilt, which is 1 when it stands as it was modelled.
         opening: How far its joint is open, from 0 to 1, if it is a fixture such as a drawer.
         fixed: Whether it is bolted to the table.
         held: Whether a hand has both fingers on it.
         touched: Whether the robot touches it at all.
-        in_view: Whether it lies within the main camera's field of view, even if something hides it.
+        in_view: Whether its centre is in the main camera's field of view, even if hidden. It is True if no camera is
+            fixed.
         touching: The names of the other objects and surfaces that it touches.
     """
 
@@ -75,9 +76,10 @@ class Snapshot(msgspec.Struct, kw_only=True):
 
     Attributes:
         seconds_left: The simulated time that the episode has left.
+        progress: How much of the task is done, from 0 to 1.
         rule_broken: Whether something has happened that the goal forbids, so that it can no longer be met.
-        reach: The nearest and the farthest distance from its base at which the first arm can work.
-        table_rise: The height of the table's top above the arm's base.
+        reach: The nearest and the farthest horizontal distance from its base at which the first arm can work.
+        table_rise: How far the table has been moved up from z = 0 to match a user's robot.
     """
 
     turns_left: int

@@ -4,7 +4,7 @@ The tiers S1 to S4 allow a single turn, and M1 to M4 allow multiple turns. docs/
 
 A turn is one piece of the agent's code. `level` chooses the set of functions that this code may call, and `examples`
 puts an example into the prompt. With `changes` the agent is told what moved in each turn, and with `privileged` its
-code may read the simulator's true state.
+code may read the simulator's true state. `images` gives the agent the cameras' pictures with each turn's text.
 """
 
 from collections.abc import Mapping
@@ -21,7 +21,10 @@ TIERS: dict[str, dict[str, Any]] = {
     "M4": {"turns": 11, "images": False, "level": "low", "examples": True, "changes": True},
 }
 _OFF_UNLESS_NAMED = {"privileged": False, "trace": False, "marks": False, "changes": False}
-"""These options help the agent, so a run is of a tier only if they are off wherever its preset does not name them."""
+"""These options help the agent, so a run is of a tier only if they are off wherever its preset does not name them.
+
+`trace` lists a turn's calls, and `marks` draws on the pictures. Any other option that a preset leaves out is free.
+"""
 
 
 def tier_of(options: Mapping[str, Any]) -> str | None:

@@ -96,7 +96,7 @@ def _notes_on_agent(results: Results) -> Iterator[str]:
 
 
 def _training_split(results: Results) -> dict[str, Seeds]:
-    """Return the seeds that the agent's checkpoint was trained on, if it is one of ours."""
+    """Return the seeds that the agent's checkpoint was trained on, if `capgym train` made it."""
     try:
         return msgspec.convert(results.setup.agent.settings.get("trained_on", {}), dict[str, Seeds])
     except msgspec.ValidationError:

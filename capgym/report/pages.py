@@ -1,7 +1,7 @@
 """This module writes a report's HTML pages, which open from disk and ask for nothing over the network.
 
-The main page holds one short row for each episode, and each episode has a page of its own. So the report of a run of
-any size loads at once.
+The main page holds one short row for each episode, and each episode has a page of its own. So the main page of a large
+run stays quick to load.
 """
 
 import base64
@@ -44,7 +44,7 @@ def write_pages(results: Results) -> None:
 
 
 def write_comparison(path: str | os.PathLike[str], runs: Sequence[Results], comparisons: Sequence[Comparison]) -> None:
-    """Write a page that sets each run after the first against the first, with one comparison for each."""
+    """Write a page that sets each later run against the first. `comparisons[i]` is for `runs[i + 1]`."""
     _write_page(Path(path).expanduser(), "comparison", runs=runs, comparisons=comparisons)
 
 

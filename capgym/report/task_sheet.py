@@ -18,7 +18,7 @@ LINE_HEIGHT = 16
 GUTTER = 2
 TILE_HEIGHT = PICTURE_SIDE + CAPTION_HEIGHT
 
-CAPTION_LINE_LENGTH = 48
+CAPTION_LINE_LENGTH = 48  # characters
 CAPTION_LINES = 3
 FONT_SCALE = 0.42
 BLACK = (0, 0, 0)
@@ -44,7 +44,7 @@ def draw_sheet(env: CodeEnv, seeds: Sequence[int]) -> Array:
 
 
 def _draw_caption(sheet: Array, caption: str, left: int, top: int) -> None:
-    """Write a wrapped caption onto the sheet, starting at its top left corner."""
+    """Write a wrapped caption onto the sheet, with the caption's top left corner at the pixel (left, top)."""
     lines = textwrap.wrap(caption, CAPTION_LINE_LENGTH, max_lines=CAPTION_LINES)
     for number, line in enumerate(lines, 1):
         baseline = (left, top + number * LINE_HEIGHT)

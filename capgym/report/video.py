@@ -44,7 +44,7 @@ def draw_video(episode: Episode, motion: RecordedMotion, world: World, *, smooth
         episode: The record, which gives the captions and the renderer.
         motion: The recorded positions.
         world: A simulation of the same task and seed, at any time of its episode. It is left unchanged.
-        smooth: Whether to smooth the edges, which takes three times as long.
+        smooth: Whether to smooth the edges, which takes three times as long. Ray casting and heavy scenes never do.
     """
     import av
 
@@ -89,6 +89,7 @@ class _VideoCamera:
         data = self._data
         data.qpos[:] = qpos
         model.geom_group[self._world.spill.geoms] = np.where(is_wiped, HIDDEN_GROUP, 0)
+        # This sets what is drawn but not simulated, such as a stove's glow.
         self._world.compiled.update_visuals(model, qpos)
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
@@ -139,7 +140,7 @@ def _overview(rig: Rig) -> Pose:
     scale = max(rig.arms[0].model.reach[1] / PANDA.reach[1], 0.45)
     ahead = 0.3 if len(bases) == 1 else 0.0
     target = bases.mean(axis=0) + np.array([ahead, 0.0, 0.29]) * scale
-    # Aiming halfway to a raised or lowered table keeps both it and the arm in the picture.
+    # `table_rise` is how far the table was moved up from z = 0. Aiming halfway keeps it and the arm in the picture.
     target[2] += rig.table_rise / 2
     spread_of_bases = np.ptp(bases, axis=0).max()
     distance = scale + 0.4 * spread_of_bases + max(-rig.table_rise, 0.0)

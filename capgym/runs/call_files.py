@@ -1,8 +1,12 @@
-"""This module writes and reads the file that holds the exact bytes of a turn's calls, from which a replay works.
+"""This module packs and reads the file that holds the exact bytes of a turn's calls, from which a replay works.
 
 In a turn the policy's code runs in a sandbox, and calls the robot's functions by sending requests out of it. Each
-request and each reply is a frame: a header with two lengths, and then the bytes. The file is gzipped, and holds the
-frame of each request followed by the frame of its reply.
+request and each reply is a frame: a header with the lengths of a msgpack message and of its arrays' raw bytes, and then
+those two parts. The file is gzipped, and holds the frame of each request followed by the frame of its reply.
+
+The file is part of the episode's record, the folder that is stored for it, whose size `capgym.env.call_log` limits. So
+a frame may be omitted, but never the request of a call that moved the robot, nor a reply that may not repeat, such as
+a model's. A replay that runs the code makes the other frames anew, and one without the code skips omitted requests.
 """
 
 import gzip
@@ -23,7 +27,8 @@ _OMITTED_FRAME = messages.HEADER.pack(0, 0)
 
 
 def pack_calls(exchanges: Sequence[Exchange]) -> bytes:
-    """Return the file's contents. Each frame is gzipped already, and gzip members in a row read as one file."""
+    """Return the file's contents, for the caller to store."""
+    # Each frame is gzipped already, and gzip members in a row read as one file.
     omitted = packed(_OMITTED_FRAME)
     frames = []
     for exchange in exchanges:
@@ -49,7 +54,8 @@ def _read_exchange(file: BufferedIOBase, call: Call) -> Exchange:
         arguments=call.arguments,
         result=call.result,
         time=call.time,
-        # Format 1 stored no checksums, but it kept every request.
+        # By the request's checksum a replay recognises the same call, even if the frame was omitted. Records of
+        # format 1 have no checksums, but they kept every request.
         checksum=checksum(request) if call.checksum is None else call.checksum,
         packed_request=b"" if request == _OMITTED_FRAME else packed(request),
         packed_reply=b"" if reply == _OMITTED_FRAME else packed(reply),

@@ -5,7 +5,7 @@ a `TurnEnded`; and last `EpisodeEnded`. A fault leaves out the rest of its turn'
 
 A turn is one piece of code that the agent writes and the env runs. A primitive is a function that this code calls, such
 as one that moves the arm. A fault is an exception from outside that code, such as a lost connection, which ends the
-episode with no verdict.
+episode with no verdict. Each event's `episode` is the recorder's own record, which keeps changing, and not a copy.
 """
 
 from collections.abc import Callable

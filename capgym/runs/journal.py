@@ -18,7 +18,8 @@ class Journal(msgspec.Struct, kw_only=True):
     """This holds all that another process needs in order to bring an episode to the same point.
 
     Attributes:
-        scene_digest: The digest of the scene, as in the episode's record. A journal of another scene is of no use.
+        scene_digest: A digest of the objects, the instruction and the goal, if the episode's record has one. A journal
+            of another scene is of no use.
         actions: The agent's action for each turn so far.
         turns: What came of each action. The last action has no entry if its turn had not ended.
         meter: The episode's account of its calls of language models, such as how many were retried.

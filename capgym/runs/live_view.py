@@ -12,7 +12,10 @@ from capgym.robots.sim.physics import WATCH_TICKS
 from capgym.tasks.world import World
 
 FRAME_SECONDS = WATCH_TICKS * CONTROL_PERIOD
-"""The simulation calls each function in its `watchers`, and so refreshes the window, at this simulated interval."""
+"""The window is refreshed at this simulated interval, 50 ms.
+
+The simulation calls each function in its `watchers` once in `WATCH_TICKS` control periods, on the thread that steps it.
+"""
 CLOSING_SECONDS = 0.3
 """The viewer's thread gets this long to let go of its OpenGL context, which it must before Python exits."""
 
@@ -58,7 +61,7 @@ class LiveView:
         physics.watchers.append(refresh)
 
     def wait_until_closed(self) -> None:
-        """Keep the window responsive until the user closes it."""
+        """Keep the window responsive until the user closes it. `follow` must have opened it."""
         while self._window.is_running():
             self._window.sync()
             time.sleep(FRAME_SECONDS)

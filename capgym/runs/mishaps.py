@@ -115,7 +115,7 @@ class MishapTracker:
             self.has_advanced = True
 
     def _status_at(self, seconds: float) -> _GoalStatus:
-        """Pass through the recorded frames up to the first one at or after `seconds`, and look at the goal there."""
+        """Step through the recorded poses of the scene to the first at or after `seconds`, and look at the goal."""
         # The tolerance keeps a time that lies exactly on a frame from being rounded up to the next.
         target_frame = min(math.ceil(seconds * FRAME_RATE - 1e-6), len(self._motion) - 1)
         while self._frame < target_frame:
@@ -130,6 +130,7 @@ class MishapTracker:
         """Note each object that was dropped during the call, and return those that were let go on purpose."""
         released = set()
         for name in sorted(before.held - self._now.held):
+            # `held_by` has the indices of the arms that hold it. Of two, only the first is looked at.
             arm = min(before.state[name].held_by)
             if self._now.state.hands[arm].width < before.state.hands[arm].width + RELEASE_WIDTH:
                 self._note_mishap("drop", f"the {name} left the hand during {call.name}")

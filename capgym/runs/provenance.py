@@ -45,6 +45,7 @@ def blank_record(env: CodeEnv | BridgeEnv, agent: AgentInfo, seed: int) -> Episo
     primitive_files = [
         Path(source).expanduser().resolve() for source in env.primitive_sources if isinstance(source, str | os.PathLike)
     ]
+    # The task and the renderer are filled in below. A trial on a robot keeps the renderer "none".
     episode = Episode(
         task="",
         task_source=None,
@@ -76,6 +77,7 @@ def _add_task(episode: Episode, env: CodeEnv) -> None:
     episode.task_digest = loaded.task.digest
     episode.task_version = loaded.task.version
     episode.renderer = env.renderer
+    # The source is a built-in task's id, which has no file, or else the user's "FILE" or "FILE:CLASS".
     task_file, _ = split_source(loaded.source or "")
     if task_file:
         episode.source_files.insert(0, source_file(task_file))

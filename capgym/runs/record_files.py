@@ -1,7 +1,8 @@
 """This module encodes and names the files that lie beside `episode.json`: pictures, calls, motion and snapshots.
 
-The calls are those that the agent's code made of the robot's functions in a turn. A snapshot is the scene's true state
-between two turns. It is kept for the critic, a model that learns to predict success from it.
+All these together are the episode's record. The calls are those that the code of the agent, or policy, made of the
+robot's functions in a turn. One of them, `show`, adds a picture to the cameras' own. A snapshot is the scene's true
+state between two turns. It is kept for the critic, a model that learns to predict success from it.
 """
 
 import math

@@ -1,7 +1,7 @@
 """This module makes the env that a record was played in, while taking care not to trust the record.
 
-Records are shared between people. So a record may neither turn the sandbox off, nor have a Python file run that this
-user has not run before.
+A record is the stored account of one episode, and may come from another person. So it may neither turn the sandbox off,
+nor have a Python file run that this user has not run before.
 
 The policy's code is what the agent wrote, and it runs in the sandbox. A task's file, and a file of primitives (the
 functions that this code may call), run outside it with the user's own rights.
@@ -51,8 +51,8 @@ def recorded_env(
         for file in episode.primitive_files:
             _check_trusted(Path(file), episode, folder, "--primitives")
     options = _replay_options(episode, folder, unconfined)
-    # Such a record had its arm modelled in older frames, so that arm is built into the task. The option's value "task"
-    # keeps the task's own arm.
+    # With `rig_version` 1, an arm that replaced the task's own had older coordinate frames, so that arm is built into
+    # the task here. The option's value "task" keeps the task's own arm.
     if episode.rig_version == 1 and options.get("arm", "task") != "task":
         task = with_old_rig(task, Options.of(**options).arm)
         options["arm"] = "task"

@@ -218,7 +218,7 @@ class Recorder:
         episode.shortened = meter.shortened
         episode.longest_reply_seconds = round(meter.longest_reply_seconds, 3)
         episode.wall_seconds = round(time.monotonic() - self._start_time, 3)
-        # There is no `state` if a fault came before the scene had been built.
+        # The digest of the start, `episode.state`, is None if a fault came before the scene had been built.
         if self._files.are_kept and episode.state and isinstance(env, CodeEnv):
             self._files.save_true_state(recorded_motion(env.world), self._snapshots)
         self._emit(events.EpisodeEnded(episode))
@@ -232,6 +232,7 @@ class Recorder:
             self._snapshots.append(take_snapshot(self._env, self._info["success"], self._info["progress"]))
 
     def _state_digest(self) -> str | None:
+        """Return a digest of the simulator's state, against which a replay is checked. A real robot has none."""
         return self._env.world.digest() if isinstance(self._env, CodeEnv) else None
 
     def _emit_call(self, exchange: Exchange) -> None:

@@ -1,4 +1,4 @@
-"""This module plays a record again, to see whether every turn ends in the same state, or to draw its video.
+"""This module plays a stored episode, or record, again: to see whether each turn ends as it did, or to film it.
 
 A turn is one piece of code that the agent wrote, which drives the robot by calling functions that are named primitives.
 A primitive whose answer may not repeat, such as one that asks a model, is answered from the record.
@@ -44,7 +44,7 @@ class Replay:
 
     @property
     def matches(self) -> bool:
-        """Return whether every turn ended in the recorded state, bit for bit."""
+        """Return whether every turn ended in the recorded state, bit for bit, and the verdict is the same."""
         return self.mismatch is None
 
 
@@ -57,8 +57,8 @@ def replay(
 ) -> Replay:
     """Run a recorded episode's code again, and compare the simulator's state after each turn with the record's.
 
-    Where a limit on real time stops a turn depends on the machine's speed. So from such a turn on, the recorded calls
-    are made in place of the code.
+    Where a limit on CPU time or sleep stops a turn depends on the machine's speed. So that turn's recorded calls are
+    made in place of its code. The same goes for all later turns, whose code would lack that turn's variables.
 
     Args:
         folder: One episode's folder.
@@ -121,6 +121,7 @@ def _first_mismatch(env: CodeEnv, episode: Episode, folder: Path) -> str | None:
             break
         if is_over:
             return f"the episode ended before turn {number}"
+        # Only the file's name is used, so that a record cannot lead out of its folder.
         recorded_calls = read_calls(folder / Path(turn.calls_file).name, turn.calls) if turn.calls_file else []
         uses_recorded_calls = uses_recorded_calls or turn.timed_out
         code = None if uses_recorded_calls else turn.code

@@ -1,6 +1,7 @@
 """This module manages the folder of a run that is no benchmark: a single episode, or a series of trials on a robot.
 
-A trial is one episode on a robot. A fault is a failure of the infrastructure, such as a lost connection.
+A trial is one episode on a robot, and a record is the folder that is stored for an episode. A fault is a failure of the
+infrastructure, such as a lost connection.
 """
 
 import itertools
@@ -73,6 +74,7 @@ def recording_into(
             raise
         _store(out, writer, recorder.episode, joins_run)
     finally:
+        # A complete record is never removed, even if it could not be moved out of the scratch folder.
         if not (writer.folder / EPISODE_FILE).exists():
             shutil.rmtree(writer.folder)
             if is_new_folder and not any(out.iterdir()):

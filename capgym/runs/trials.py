@@ -114,7 +114,7 @@ def _return_to_start(env: BridgeEnv, start_joints: Sequence[Array]) -> None:
         gripper = robot.rig.arms[arm].model.hand.gripper
         if gripper:
             robot.grip(arm, gripper.max_width, gripper.max_force)
-        # An arm that began folded up cannot be sent back there.
+        # The planner may refuse the start, as it does for an arm that began folded up.
         if plan_to_joints(robot, arm, joints).refusal:
             joints = robot.rig.home[robot.rig.joint_slices[arm]]
         outcome = go_to_joints(robot, arm, joints)

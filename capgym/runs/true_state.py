@@ -47,7 +47,9 @@ def take_snapshot(env: CodeEnv, success: bool, progress: float) -> Snapshot:
         success=success,
         progress=round(progress, DECIMALS),
         rule_broken=any(rule.broken for rule in goal.rules),
+        # This is the least and the greatest horizontal distance from its base at which the arm can work.
         reach=rig.arms[0].model.reach,
+        # This is how far the table has been moved up from z = 0 to match a user's robot.
         table_rise=state.table_rise,
         hands=[_hand_facts(hand) for hand in state.hands],
         things={name: _thing_facts(thing, name in in_view) for name, thing in state.things.items()},
@@ -56,7 +58,7 @@ def take_snapshot(env: CodeEnv, success: bool, progress: float) -> Snapshot:
 
 
 def _things_in_view(state: PrivilegedState, rig: Rig, image_size: int) -> set[str]:
-    """Return the names of the objects whose centres lie in the main fixed camera's picture, or all if it has none."""
+    """Return the names of the objects whose centres lie in the main picture, or all if no camera is fixed."""
     if not rig.cameras or not state.things:
         return set(state.things)
     camera = rig.cameras[0]
@@ -72,6 +74,7 @@ def _things_in_view(state: PrivilegedState, rig: Rig, image_size: int) -> set[st
 
 
 def _hand_facts(hand: HandState) -> HandFacts:
+    """Return a hand's position, the gap between its fingers, and the size of the force on it in newtons."""
     return HandFacts(_rounded(hand.pose.position), round(hand.width, DECIMALS), round(norm(hand.force), 2))
 
 
@@ -83,6 +86,7 @@ def _thing_facts(thing: ThingState, in_view: bool) -> ThingFacts:
         position=_rounded(thing.position),
         size=_rounded(np.array(thing.thing.size)),
         upright=round(upright, DECIMALS),
+        # This is how far a drawer, door or knob is open, from 0 to 1.
         opening=round(thing.opening, DECIMALS),
         fixed=thing.thing.fixed,
         held=bool(thing.held_by),

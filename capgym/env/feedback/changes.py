@@ -20,7 +20,10 @@ MAX_LISTED_CHANGES = 8
 MAX_DESCRIPTION_LENGTH = 1500
 """A vision model's account is cut to this many characters."""
 TIPPED_HEIGHT_RATIO = 1.6
-"""An object has fallen over, or been stood up, if its height has changed by this factor and a centimetre more."""
+"""An object has tipped, either over or upright, if its height has changed by this factor and `MIN_MOVE_DISTANCE` more.
+
+That distance, 1 cm, is the least shift that counts as a move, since a smaller one may come from a partial view.
+"""
 
 
 def check_rig(rig: Rig, describer: Describer | None) -> None:
@@ -88,6 +91,7 @@ def _change_text(change: Change, numbered: Sequence[Detection]) -> str:
         return f"something {after.color}, which may be a part, has come into view at {place}"
 
     distance = math.dist(before.box.centre, after.box.centre)
+    # This is the rotation about z. It is 0 if it is small, or if the object's outline cannot show it.
     degrees = math.degrees(turn_between(before, after))
     if distance < MIN_MOVE_DISTANCE and not degrees:
         return f"{_object_name(before)} is back in its place"

@@ -16,7 +16,10 @@ TAIL = 18
 MAX_ARGUMENTS_LENGTH = 120
 MAX_OUTCOME_LENGTH = 160
 _UNLISTED = frozenset({*vars(geometry), "robot_state"}) - {"grasps"}
-"""The trace leaves out these primitives, which only calculate or read the arm's state. `grasps` looks, so it stays."""
+"""The trace leaves out the primitives of `geometry`, which only calculate, and the one that reads the arm's state.
+
+`grasps` is defined in `geometry` too, but it looks through a camera, so it stays.
+"""
 
 
 def trace(calls: Sequence[Exchange], start_time: float) -> list[str]:

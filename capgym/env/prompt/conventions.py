@@ -49,6 +49,7 @@ def describe_conventions(rig: Rig, options: Options) -> str:
     position = ""
     pixel = ""
     compliance = ""
+    # A guard stops a motion at contact. Its default force applies wherever the policy cannot set one.
     limit = f"{Guard().max_force:g} N"
     if len(rig.arms) > 1:
         first = "first "
@@ -106,7 +107,7 @@ def _describe_sides(rig: Rig) -> str:
         return ""
     meaning = f'- In an instruction, left and right are as in the picture from "{rig.camera_names[0]}"'
     if not rig.cameras:
-        # The only camera is on the wrist, so its sides have no fixed direction.
+        # No camera is fixed, so the main one is on a wrist, and its sides have no fixed direction.
         return f"{meaning}.\n"
     # A camera's x axis points to the right in its picture.
     right = rig.cameras[0].pose.rotation[:, 0]

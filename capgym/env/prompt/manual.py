@@ -130,6 +130,7 @@ def _example(rig: Rig, options: Options) -> str:
 
 def _is_usable(primitive: Primitive[..., Any]) -> bool:
     """Return False for a primitive that needs a missing optional package, since a policy cannot install one."""
+    # Only `register`, which aligns point clouds, needs one.
     return primitive is not register or find_spec("open3d") is not None
 
 

@@ -97,6 +97,7 @@ def _describe_gripper(gripper: Gripper, starts_open: bool) -> str:
 def _describe_camera_housing(hand: Hand, gripper: Gripper) -> str:
     """Warn of a wrist camera that sticks out from the palm, since it can hit what the fingers clear."""
     # The shapes are in the tool frame, whose -x is the base's +x when the gripper points down with no yaw.
+    # `palm_size` is the palm's extent along that frame's x and y.
     sticks_out = max(-float(shape.corners[:, 0].min()) for shape in hand.shapes)
     if hand.camera is None or sticks_out < gripper.palm_size[0] / 2 + MIN_OVERHANG:
         return ""
@@ -107,6 +108,7 @@ def _describe_camera_housing(hand: Hand, gripper: Gripper) -> str:
 
 def _describe_workspace(rig: Rig) -> list[str]:
     lines = [f"- The hand must stay within {rig.workspace}."]
+    # This is set where the links are kept above the table. It says how far the hand may be sent into it.
     if rig.workspace.table_depth is not None:
         lines.append('- A motion that would take any part of the arm into the table is refused as "out_of_bounds".')
     for box in rig.workspace.keep_out:
