@@ -85,7 +85,10 @@ def _range_text(link: Link) -> str:
 
 
 def _fit_hand(robot: RobotFile, hand: Hand) -> Hand:
-    """Move the tool point and the fingertips by the offset, and add the payload. The rest of the hand stays put."""
+    """Move the tool point and the fingertips by the offset, and leave the rest of the hand where it is.
+
+    The payload is added to the hand's mass, and `tool.payload_center` is not used here.
+    """
     offset = floats(robot.tool.offset)
     # The origin moves by the offset, so whatever stays put gets the opposite shift.
     shapes = [replace(shape, position=tuple((shape.position - offset).tolist())) for shape in hand.shapes]

@@ -44,6 +44,8 @@ class CommandFactory(Protocol):
 class ClientSession:
     """This holds one client's connections to a bridge, and its lease if it has taken control.
 
+    Only one thread at a time may call `run_command`. Any thread may call `stop` meanwhile.
+
     Attributes:
         is_stopped: Whether this client has sent a stop, or has seen one latched.
         failure: Why the connection or the lease was lost, or "". Once it is set, nothing more can be sensed or moved,
@@ -70,6 +72,7 @@ class ClientSession:
     def describe_robot(self) -> protocol.Description:
         """Make the session's first request, and share what it learns of the server among the connections."""
         description = self.ask(protocol.DescribeRobot(), protocol.Description)
+        # The boot id shows when the server has been restarted. The token is the secret that one without keys asks for.
         self._beat_connection.boot_id = self._command_connection.boot_id
         self._beat_connection.token = self._command_connection.token
         # The stop connection gets no boot id, so that it accepts the confirmation of a restarted server too.
@@ -103,6 +106,7 @@ class ClientSession:
             raise InputError("This client was made with control=False, and cannot move the arm.")
         start_time = time.monotonic()
         with self.handling_errors():
+            # This learns of any stop, and fetches a fresh clock for the command to quote.
             self._beat(NO_COMMAND)
             if self.is_stopped:
                 return Outcome("stopped", ()), 0.0

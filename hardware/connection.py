@@ -34,7 +34,7 @@ _REPLY_DECODER = msgspec.msgpack.Decoder(protocol.AnyReply)
 
 
 class Connection:
-    """This is a connection to one of a bridge's two ports, which any thread may use.
+    """This is a connection to one of a bridge's two ports. Threads may share it, and then wait their turn.
 
     A request runs at most once, and is never queued for a server that is not there.
 

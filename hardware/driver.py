@@ -81,6 +81,9 @@ class Driver(ABC):
 
     senses_force = False
     simulated = False
+    # A motion has arrived within `arrived` rad of its goal, and a joint is at rest under `still` rad/s. The joints may
+    # trail their setpoints by `delay` s. Beyond that, `max_lag` rad of error means blocked, and a hand that feels for a
+    # surface without sensing force has touched it once it is held back by `touch_lag` m.
     tracking = Tracking(arrived=0.005, still=0.03, delay=0.1, max_lag=0.08, touch_lag=0.004)
     packages: tuple[str, ...] = ()
     least_grip_force = 0.0

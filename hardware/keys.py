@@ -93,7 +93,8 @@ def read_client_keys(folder: Path) -> tuple[KeyPair, bytes]:
 class AllowList:
     """This decides which clients may connect to a server.
 
-    It reads the files anew for each connection, so deleting a client's file shuts that client out with no restart.
+    It reads the files anew for each connection, so deleting a client's file refuses its next connection with no
+    restart. A connection that is already open stays so. The server's own key is always allowed.
 
     Attributes:
         server_keys: The server's own key pair.

@@ -41,6 +41,8 @@ ShortText: TypeAlias = Annotated[str, Meta(max_length=200)]
 RefusalCode: TypeAlias = Literal[
     "malformed", "version", "invalid", "bounds", "busy", "lease", "stale", "stopped", "forbidden", "fault"
 ]
+"""Of these, "malformed" is for an unreadable request, "invalid" for a wrong value, "bounds" for a motion that would
+leave the workspace or collide, "lease" for a request with no valid lease, and "stale" for a late or repeated one."""
 
 
 class BridgeRequest(Struct, tag_field="type", tag=str.lower, kw_only=True, forbid_unknown_fields=True):
@@ -91,7 +93,14 @@ class LeasedRequest(BridgeRequest, kw_only=True):
 
 
 class GuardSettings(Struct, forbid_unknown_fields=True):
-    """This is a `Guard` on the wire: the conditions that end a motion early."""
+    """This is a `Guard` on the wire: the conditions that end a motion early.
+
+    Attributes:
+        max_force: The greatest force on the hand, in any direction.
+        touch: The push, in the base frame, at which a hand that feels for a surface has found it.
+        max_lag: The greatest tracking error, as the norm over all joints. A server scales its arm's own limit down by
+            the ratio of this to the default, and never up.
+    """
 
     max_force: float = Guard.max_force
     touch: Triple | None = None
@@ -99,7 +108,10 @@ class GuardSettings(Struct, forbid_unknown_fields=True):
 
 
 class ComplianceSettings(Struct, forbid_unknown_fields=True):
-    """This is a `Compliance` on the wire: how the hand yields to the wrench on it."""
+    """This is a `Compliance` on the wire: how the hand yields to the wrench on it, along and about the base's axes.
+
+    `linear` is in m/N, and `angular` in rad/(N·m). `press` is a force that the hand keeps on a surface.
+    """
 
     linear: Triple = (0.0, 0.0, 0.0)
     angular: Triple = (0.0, 0.0, 0.0)
@@ -217,7 +229,8 @@ class Description(Reply):
 class SensedArm(Struct):
     """This is one arm's state, with the force and the torque that the world exerts on its hand, in the base frame.
 
-    `bias` is the force and the torque that the arm reads while it touches nothing. It has already been subtracted.
+    The torque is about the tool point. `bias` is the force and the torque that the arm reads while it touches nothing.
+    It has already been subtracted.
     """
 
     joints: list[float]
@@ -234,7 +247,9 @@ class Sensed(Reply):
 
 
 class Picture(Reply):
-    """This reply is one picture, with the camera's pose in the base frame. The quaternion has w first.
+    """This reply is one picture, with the camera's pose in the base frame.
+
+    The quaternion has w first. The camera looks along its z axis, and y is down the picture.
 
     Attributes:
         rgb: The pixels row by row, with three bytes each.

@@ -33,13 +33,15 @@ class RemoteRobot:
     """This is the robot behind a bridge.
 
     Once the connection has failed or control has been lost, every call that senses, waits or moves is a BridgeError. It
-    never reconnects by itself. `stop` and `close` can still be called.
+    never reconnects by itself. `stop` and `close` can still be called. One thread at a time may move the robot, and any
+    thread may `stop` it meanwhile.
 
     Attributes:
         description: What the server says about itself and its robot.
         rig: The robot's arms, cameras and workspace.
         time: The seconds spent in motions and waits. The world does not pause in between, but that is not counted.
-        time_limit: The `time` past which no motion or wait may go.
+        time_limit: The `time` at which a wait ends, and past which no trajectory may be planned to go. A `grip`, or an
+            arm that is slow to settle, can overrun it.
         camera_latencies: For each camera, the latency in seconds that the server gave with its last picture.
     """
 
@@ -88,10 +90,10 @@ class RemoteRobot:
         return floats(self._session.ask(protocol.Sense(), protocol.Sensed).arms[arm].bias)
 
     def execute(self, trajectory: Trajectory, guard: Guard, compliance: Compliance | None = None) -> Outcome:
-        """Follow a trajectory until it ends or its guard trips. One that would pass the time limit is not begun.
+        """Follow a trajectory until it ends or its guard trips.
 
         The guard has the forces and the tracking error at which the motion ends early. With `compliance` the hand
-        yields to the forces on it.
+        yields to the forces on it. A trajectory that would pass the time limit is not begun, and uses up the time left.
         """
         setpoints = np.asarray(trajectory.joints, "<f8")
         arms = tuple(map(int, trajectory.arms))

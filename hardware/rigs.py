@@ -2,6 +2,7 @@
 
 `real_rig` builds the rig of a physical robot. `simulated_rig` applies the same file to a task's rig, so that a program
 can be rehearsed in simulation. Poses are in the arm's base frame, except that a wrist camera's is in the tool's frame.
+A camera's `entry.table` is its table of keys in the file. Any other `table` is the one that the arm works on.
 """
 
 from dataclasses import replace
@@ -59,7 +60,11 @@ def real_rig(robot: RobotFile, senses_force: bool, least_grip_force: float = 0.0
 
 
 def simulated_rig(robot: RobotFile, rig: Rig) -> Rig:
-    """Apply a robot file to a task's `rig`. What the file does not mention stays as the task has it."""
+    """Apply a robot file to a task's `rig`.
+
+    The task keeps its arm, its table, its cameras and the corners of its workspace, unless the file gives others. The
+    limits on speed and force always come from the file, which has defaults for them.
+    """
     if robot.arm.model is not None:
         rig = rig.with_arm(_load_arm_model(robot, robot.arm.model))
     for entry in robot.cameras:
@@ -108,6 +113,7 @@ def _apply_robot_file(robot: RobotFile, rig: Rig, default_wrist_camera: WristCam
         arms=tuple(mounts),
         cameras=fixed_cameras,
         workspace=_limit_workspace(robot, rig.workspace),
+        # This and `table_rise` say how a task's objects are moved to suit another arm or table, and are kept.
         drawn_for=rig.drawn_for,
         max_speed=robot.limits.speed,
         max_force=robot.limits.force,
@@ -125,6 +131,7 @@ def _limit_workspace(robot: RobotFile, default: Workspace) -> Workspace:
         low=limits.low or default.low,
         high=limits.high or default.high,
         table=default.table,
+        # The hand may be sent this many metres below the table's top, to feel for it.
         table_depth=limits.table_depth,
         keep_out=tuple(boxes),
     )
@@ -171,6 +178,7 @@ def _calibrated_pose(robot: RobotFile, calibration: Calibration, is_on_hand: boo
 def _fixed_camera(robot: RobotFile, entry: CameraEntry) -> FixedCamera:
     """Build a camera from its entry. One with no known pose stands where the default rig's main camera does."""
     pose = _camera_pose(robot, entry) or Rig().cameras[0].pose
+    # This is the vertical angle, in radians.
     field_of_view = entry.table.field_of_view or FixedCamera.field_of_view
     # The target is as far away as the arm's base, since scenes that shift a camera turn it about its target.
     target_distance = max(norm(pose.position), MIN_TARGET_DISTANCE)

@@ -49,7 +49,7 @@ class ToolTable(TomlTable):
             fingertips move with it.
         radius: The radius of the rod that stands for the tool, on a hand with no gripper.
         payload: The mass that is always on the hand, besides the maker's gripper.
-        payload_center: The centre of that mass.
+        payload_center: The centre of that mass, measured from the tool point as `offset` has moved it.
     """
 
     offset: ToolVector = (0.0, 0.0, 0.0)
@@ -91,9 +91,10 @@ class TrackingTable(TomlTable):
         arrived: The error of each joint within which a motion has arrived.
         still: The speed under which a joint stands still.
         delay: The time by which the joints may trail their setpoints.
-        max_lag: The tracking error at which the arm counts as blocked. It is the norm over all joints, and does not
-            count what the delay explains.
-        touch_lag: A hand that feels for a surface and senses no force has made contact once it is held back this far.
+        max_lag: The tracking error in radians at which the arm counts as blocked. It is the norm over all joints, and
+            does not count what the delay explains.
+        touch_lag: A hand that feels for a surface and senses no force has made contact once it is held back by this
+            many metres.
     """
 
     arrived: Annotated[float, Meta(ge=1e-4, le=0.1)] | None = None
@@ -118,8 +119,8 @@ class CameraTable(TomlTable):
         driver: The name of an entry point, or "file.py:Class".
         size: The width and the height of its pictures, in pixels.
         position: Where the camera is, until it has been calibrated. The wrist camera's is in the tool's frame.
-        target: A point that it looks at.
-        quaternion: Its orientation as wxyz, in place of a target.
+        target: A point that it looks at, in the same frame.
+        quaternion: Its orientation as wxyz, in place of a target. It looks along its z, and y is down its pictures.
         field_of_view: The vertical angle, for a simulation or for a lens that is not calibrated.
         senses_depth: False takes each pixel to lie on the table, and None leaves it to the driver.
     """

@@ -39,6 +39,7 @@ def with_table_height(robot: RobotFile, rig: Rig) -> Rig:
     low = _raised(old_workspace.low, rise)
     high = _raised(old_workspace.high, rise)
     workspace = replace(old_workspace, low=low, high=high, table=table_height)
+    # The task's objects are not in the rig. `table_rise` says by how many metres they are to be raised.
     return replace(rig, arms=mounts, cameras=tuple(cameras), workspace=workspace, table_rise=rise)
 
 

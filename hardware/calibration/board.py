@@ -28,7 +28,9 @@ MIN_CORNERS = 10
 
 @dataclass(frozen=True)
 class Board:
-    """This is the calibration board, whose frame has x across the columns, y down the rows, and z into the paper.
+    """This is the calibration board.
+
+    Its frame begins at the pattern's top left corner, with x across the columns, y down the rows, and z into the paper.
 
     Attributes:
         square: The side of one square, in metres.

@@ -86,6 +86,7 @@ def calibrate(
     fitted, board_pose = solve(sightings, first_frame.intrinsics, fit_lens=name in robot.description.unknown_lenses)
     if name == WRIST:
         tell(_describe_board_height(board_pose, sightings))
+    # Besides the tool's offset, these are the clues by which a server later tells whether it has the same camera.
     calibration = msgspec.structs.replace(
         fitted,
         identity=entry.identity,

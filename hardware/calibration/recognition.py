@@ -3,6 +3,8 @@
 That happens when a camera is replaced, or when two cameras swap their device numbers or addresses. A calibration stores
 two clues to its camera. One is a digest of the device's id, if it has one. The other is a "view": a tiny grey picture
 of what a fixed camera saw when it was calibrated.
+
+A view shows only that two cameras have swapped. So a camera with no id that is replaced or moved goes unnoticed.
 """
 
 import hashlib
@@ -23,7 +25,7 @@ CORRELATION_MARGIN = 0.2
 
 
 def device_digest(device_id: str) -> str:
-    """Return the short hash that is sent and stored in place of a camera's serial, or "" if it has no id."""
+    """Return the short hash that is sent and stored in place of a device's id, such as its serial, or "" for none."""
     if not device_id:
         return ""
     return hashlib.sha256(device_id.encode(errors="replace")).hexdigest()[:16]
@@ -42,8 +44,8 @@ def find_mismatched_calibrations(
 
     Args:
         entries: The cameras that the robot's TOML file lists, with their stored calibrations.
-        devices: For each camera's name, the digest of the device that is now open under it.
-        views: For each camera's name, the view of what it sees now.
+        devices: For every entry's name, the `device_digest` of the camera that is now open under it.
+        views: For every entry's name, even a wrist camera's, the view of what it sees now.
     """
     reasons = {}
     numbered_cameras = [entry.name for entry in entries if _is_chosen_by_number(entry)]

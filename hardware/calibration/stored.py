@@ -29,7 +29,8 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
         identity: A digest of the camera's driver, and of the keys in the robot file that pick the device, such as its
             serial. If those change, this calibration is taken to be of another camera.
         position: The camera's position in metres, in the base frame, or for the wrist camera in the tool frame.
-        quaternion: The camera's orientation in the same frame, with w first.
+        quaternion: The camera's orientation in the same frame, with w first. It looks along its z, and y is down its
+            pictures.
         tool_offset: The robot file's `tool.offset` at the time, on which the tool frame depends.
         intrinsics: The camera's focal lengths and principal point.
         distortion: OpenCV's coefficients k1, k2, p1 and p2.

@@ -23,7 +23,10 @@ _ADVICE = "Give floats in metres along the camera's axis, one for each colour pi
 
 
 def standard_rgb(rgb: Array) -> Array:
-    """Return a picture as bytes of shape (height, width, 3). It may be grey, have alpha, or be floats from 0 to 1."""
+    """Return a picture as bytes of shape (height, width, 3). It may be grey, have alpha, or be floats from 0 to 1.
+
+    Floats are taken to run from 0 to 255 if any is over 1.
+    """
     if rgb.ndim == 2:
         rgb = rgb[..., None]
     if rgb.ndim != 3 or rgb.shape[2] not in (1, 3, 4) or not rgb.size:
@@ -43,7 +46,9 @@ def standard_rgb(rgb: Array) -> Array:
 
 
 def standard_depth(depth: Array, shape: tuple[int, ...]) -> Array:
-    """Return a depth image as float32 metres, with NaN in place of all the usual marks for an unknown depth.
+    """Return a depth image as float32 metres, with NaN for all that is not from `MIN_DEPTH` to `MAX_DEPTH`.
+
+    That covers the usual marks for an unknown depth, such as 0, -1 and infinity.
 
     Args:
         depth: The depth as the camera's driver gave it.

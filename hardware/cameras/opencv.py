@@ -38,6 +38,7 @@ class OpenCVCamera(CameraDriver):
         number = device_number(self._source)
         if number is not None:
             # Numbers change with a reboot, so the camera that was calibrated is opened wherever it is now.
+            # Any other kind of source has no `device_id`.
             ids_by_number = device_ids()
             self._source = _number_of_calibrated_device(entry, ids_by_number, default=number)
             self.device_id = ids_by_number.get(self._source, "")

@@ -50,6 +50,7 @@ class CameraStream:
         self.driver = driver
         self._name = name
         self._updated = threading.Condition()
+        """This guards the latest picture, its times and `_changes`, which only the reading thread writes."""
         self._closing = threading.Event()
         self._latest: Shot | None = None
         self._changes = ChangeLog()

@@ -22,7 +22,8 @@ def device_ids() -> dict[int, str]:
     """Return a lasting id for each USB video device, keyed by its present number.
 
     An id holds the camera's make, its serial, and which of that camera's streams the device is. Cheap cameras of one
-    make all have the same serial or none, so where two ids would be equal they also hold the USB port.
+    make all have the same serial or none, so where two ids would be equal they also hold the USB port. Such an id lasts
+    only while the camera stays in its port and its twin stays plugged in.
     """
     ids = {}
     ports = {}

@@ -64,7 +64,7 @@ class _SlowMotion:
 
 
 def check_round_trip(address: Address, keys: KeysFolder, heartbeat: float) -> str:
-    """Check that the link is fast enough for a heartbeat timeout of `heartbeat` seconds."""
+    """Check that the median round trip is fast enough for a heartbeat timeout of `heartbeat` seconds."""
     with Connection(address.stop_address, keys) as connection:
         # The first request is not timed, since it also makes the connection.
         connection.ask(protocol.Query(), State)
@@ -133,6 +133,7 @@ def check_stop(address: Address, keys: KeysFolder) -> str:
         outcome = _wait_for(lambda: stop_connection.ask(motion.heartbeat(), State).outcome)
         if not latch or outcome.status != "stopped":
             raise NonconformingError(f'the motion ended as "{outcome.status}"')
+        # Any valid command would do. This one asks for a width of 1 cm, with 5 N.
         grip = protocol.MoveGripper(
             lease=motion.lease, sequence=2, seen=stop_connection.server_clock, arm=0, width=0.01, force=5
         )

@@ -37,7 +37,10 @@ MIN_POINTS = 30
 
 
 def check_picture(rig: Rig, camera: str, frame: Frame) -> str:
-    """Check that a camera's picture is not blank, and that its depth puts the table at the right height."""
+    """Check that a camera's picture is not blank, and that its depth puts the table at the right height.
+
+    A camera without depth only has to see some of the workspace.
+    """
     expect(frame.rgb.std() > 1, "its picture is of one colour")
     size = f"{frame.intrinsics.width} x {frame.intrinsics.height}"
     if not rig.camera(camera).senses_depth:

@@ -82,7 +82,8 @@ def check_arrival(robot: Robot, arm: int, arrived: float) -> str:
 def check_probe(robot: Robot, arm: int) -> str:
     """Check that a motion which stops at a light touch feels nothing in free air, going out or coming back.
 
-    A bias in the sensed force, or a sag that is taken for resistance, would end such a motion in mid-air.
+    A bias in the sensed force would end such a motion in mid-air. So would the arm's sag below its setpoints under
+    gravity, if that were taken for resistance.
     """
     start_joints = robot.state(arm).joints
     kinematics = Kinematics(robot.rig)
@@ -102,7 +103,7 @@ def check_halts(robot: Robot, arm: int, arrived: float) -> str:
     """
     start = robot.state(arm)
     for _ in range(HALT_COUNT):
-        # No real arm follows this closely, so the motion is halted as soon as it begins.
+        # No real arm follows to within 1e-9 rad, so the motion is halted as soon as it begins.
         outcome = robot.execute(plan_small_motion(robot, arm, CRAWL_SPEED), replace(SETUP_GUARD, max_lag=1e-9))
         if outcome.status == "reached":
             go_to_joints(robot, arm, start.joints)

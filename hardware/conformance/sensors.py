@@ -63,8 +63,8 @@ def check_resting_wrench(robot: Robot, arm: int, bias: Array) -> str:
     Args:
         robot: The robot, which must be at rest.
         arm: The index of the arm.
-        bias: The force and the torque, as six numbers, that the robot's server takes for the sensor's offset and
-            subtracts from what it reports. They are added back here, so that they cannot hide a wrong payload.
+        bias: The force in N and the torque in N·m, in the base frame, that the robot's server subtracts from what it
+            reports as the sensor's offset. They are added back here, so that they cannot hide a wrong payload.
     """
     if not robot.rig.arms[arm].senses_force:
         return "it senses no force, so it notices contact by its tracking error"

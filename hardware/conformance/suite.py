@@ -52,7 +52,8 @@ def check_bridge(
     Args:
         address: The server's address.
         keys: The folder of the client's keys, if the server needs them.
-        move: Whether to make the checks that move the arm too. Without it this only reads, and takes no control.
+        move: Whether to make the checks that move the arm too. Without it this only reads, and takes no control. The
+            last of them stops the arm part-way, and leaves that stop latched unless this client may clear it.
         out: A folder in which to save a picture from each camera.
     """
     parsed_address = Address.of(address)
@@ -185,6 +186,7 @@ def _check_with_motion(address: str, keys: bridge.KeysFolder, description: Descr
         return
     with RemoteRobot(address, keys=keys) as robot:
         robot.end_trial()
+        # The heartbeat check has left the arm part-way through a motion.
         go_to_joints(robot, 0, start_joints)
     yield run_check("stop", bridge.check_stop, parsed_address, keys)
 

@@ -16,14 +16,14 @@ STILL_WIDTH = 0.0005
 STILL_PERIODS = 25
 """The gap is watched over this many control periods."""
 SQUEEZING_FRACTION = 0.75
-"""A servo is found squeezing something if its target is further in than the fingers by this part of `max_lead`."""
+"""At the start, the servo counts as squeezing if its target is narrower than the gap by this part of `max_lead`."""
 
 
 class ServoFingers:
     """This chooses the servo's target in each control period, and works out whether the fingers hold something.
 
-    The target moves towards the commanded width at the gripper's speed, but never leads the measured width by more
-    than a fixed distance.
+    While the fingers move or squeeze, the target goes towards the commanded width at the gripper's speed, but leads the
+    measured width by at most `max_lead`. Otherwise it stays as it is. Only squeezing fingers count as holding.
 
     Attributes:
         target: The width that the driver should send to the servo.

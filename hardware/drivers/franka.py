@@ -4,6 +4,9 @@ franky is a Python wrapper of libfranka. It runs a joint impedance controller in
 driver only updates that controller's target. A "reflex" is the stop that the arm makes by itself when it detects a
 collision, and Desk is its web interface. The robot file is the TOML file that describes the robot, and "the server" is
 the program beside the arm that calls this driver.
+
+It is tested only against the simulator franky-sim. The payload, the reflexes and recovery from them are untested, and
+no number here has been tuned on an arm.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +52,10 @@ class Franka(Driver):
     """This driver holds a Panda or an FR3 under joint impedance control, and reads the external wrench on its hand."""
 
     senses_force = True
+    # A motion has arrived within `arrived` rad of its goal, and a joint is at rest under `still` rad/s. The joints may
+    # trail their setpoints by `delay` s. Beyond that, `max_lag` rad of error means blocked, and a hand that feels for a
+    # surface without sensing force has touched it once it is held back by `touch_lag` m.
+    # These do not tune the controller. `delay` has to cover the `TRACKING_LAG` that the controller causes.
     tracking = Tracking(arrived=0.003, still=0.02, delay=0.12, max_lag=0.08, touch_lag=0.004)
     packages = ("franky-control",)
     least_grip_force = MIN_GRASP_FORCE
@@ -75,6 +82,7 @@ class Franka(Driver):
         # that. Only franky's 1 kHz loop should, so one thread connects and starts that loop, and does nothing else.
         self._realtime_thread = ThreadPoolExecutor(1, "franka real time")
         self._arm = self._realtime_thread.submit(franky.Robot, settings.address, realtime_config=mode).result()
+        # A simulator may estimate no forces. The rig, which describes the robot to clients, must then promise none.
         if not _estimates_force(self._arm.state):
             self.rig = real_rig(file, senses_force=False, least_grip_force=MIN_GRASP_FORCE)
         self._set_reflex_thresholds()
@@ -145,6 +153,8 @@ class Franka(Driver):
     def _set_payload(self, file: RobotFile) -> None:
         """Tell the arm its payload. This is done for no payload too, or an earlier program's would stay."""
         tool = file.tool
+        # Both vectors have the tool frame's axes. `offset` moves the tool point from where `FLANGE_TO_TOOL` has it, and
+        # `payload_center` is measured from that moved point.
         center_in_flange = FLANGE_TO_TOOL.apply(floats(tool.offset) + tool.payload_center)
         inertia = PAYLOAD_INERTIA_PER_KG * tool.payload * np.eye(3)
         self._arm.set_load(tool.payload, center_in_flange, inertia.ravel())
@@ -175,7 +185,8 @@ class Franka(Driver):
     def _start_control(self) -> None:
         """Start franky's impedance controller, which takes the measured position for its first target."""
         joints = floats(self._arm.state.q)
-        # This tells the server the measured angles and the goal that holds them, from which it learns the sag.
+        # This gives the measured angles and the goal, which are equal for now. However far the arm then sinks below
+        # that goal under gravity is its "sag", which the server measures and makes up for.
         self.takeover = Takeover(joints, joints)
         # franky's JointMotion would not do: it plans anew for each target, and overshoots a stream of them.
         starting = self._realtime_thread.submit(

@@ -41,7 +41,10 @@ T = TypeVar("T")
 
 
 class FrankaHand:
-    """This runs the hand's jobs one at a time in the background, and keeps its latest state for the control thread."""
+    """This runs the hand's jobs one at a time in the background, and keeps its latest state for the control thread.
+
+    Only that one thread calls it. It has to keep calling `read`, since nothing else renews the state that jobs watch.
+    """
 
     def __init__(self, connection: Any, model: Gripper) -> None:
         """Home the hand if it has not been homed, and begin to read its state.
@@ -148,7 +151,10 @@ class FrankaHand:
         return _in_background(partial(self._connection.move, min(width, stroke), speed))
 
     def _wait_for_command(self, command: Future[bool], cancelled: threading.Event, can_stall: bool) -> None:
-        """Wait until the command ends, is cancelled, or has stalled. A stalled move would go on for minutes."""
+        """Wait until the command ends, is cancelled, or has stalled. A stalled move would go on for minutes.
+
+        `can_stall` is False for a grasp, whose fingers are meant to be stopped by an object.
+        """
         last_width = self._state.width
         moved_at = time.monotonic()
         while not wait([command], POLL_SECONDS).done and not cancelled.is_set():

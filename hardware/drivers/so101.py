@@ -62,6 +62,9 @@ AngleOffset = Annotated[float, msgspec.Meta(ge=-math.pi, le=math.pi)]
 class SO101(Driver):
     """This driver sends goal positions to the servos of an SO-101, which senses no force."""
 
+    # A motion has arrived within `arrived` rad of its goal, and a joint is at rest under `still` rad/s. The joints may
+    # trail their setpoints by `delay` s. Beyond that, `max_lag` rad of error means blocked, and a hand that feels for a
+    # surface without sensing force has touched it once it is held back by `touch_lag` m.
     tracking = Tracking(arrived=0.012, still=0.09, delay=0.2, max_lag=0.15, touch_lag=0.005)
     packages = ("feetech-servo-sdk",)
 

@@ -43,6 +43,9 @@ class Trossen(Driver):
     good enough to stop a motion by.
     """
 
+    # A motion has arrived within `arrived` rad of its goal, and a joint is at rest under `still` rad/s. The joints may
+    # trail their setpoints by `delay` s. Beyond that, `max_lag` rad of error means blocked, and a hand that feels for a
+    # surface without sensing force has touched it once it is held back by `touch_lag` m.
     tracking = Tracking(arrived=0.004, still=0.04, delay=0.15, max_lag=0.06, touch_lag=0.003)
     packages = ("trossen-arm",)
     # The maker puts the fingers' friction at 7 N. With less they would stop in the air, as if they held something.
@@ -82,7 +85,7 @@ class Trossen(Driver):
             self._arm.set_arm_positions(joints.tolist(), CONTROL_PERIOD, False)
 
     def grip(self, arm: int, width: float, force: float) -> None:
-        """Begin to move the fingers to `width` metres, with their effort limited to `force` newtons."""
+        """Begin to move the fingers to `width` metres, with `force` newtons but no less than `least_grip_force`."""
         assert self._fingers is not None
         force = max(force, self.least_grip_force)
         if force != self._grip_force:
@@ -148,7 +151,8 @@ class Trossen(Driver):
         joints = floats(self._arm.get_arm_positions())
         # The library takes the measured position for its first goal.
         self._arm.set_all_modes(library.Mode.position)
-        # This tells the server the measured angles and the goal that holds them, from which it learns the sag.
+        # This gives the measured angles and the goal, which are equal for now. However far the arm then sinks below
+        # that goal under gravity is its "sag", which the server measures and makes up for.
         self.takeover = Takeover(joints, joints)
         self._watchdog = StaleStateWatchdog()
         if self._gripper:
@@ -161,6 +165,7 @@ class Trossen(Driver):
     def _add_payload(self) -> None:
         """Add the payload to the mass and the centre of mass of the palm, in the controller's model of the hand."""
         hand = self.rig.arms[0].model.hand
+        # The file gives the centre in the tool frame, and the hand's pose takes it to the frame of the last link.
         payload_center = Pose.of(hand.position, hand.quaternion).apply(floats(self._tool.payload_center))
         end_effector = self._arm.get_end_effector()
         palm = end_effector.palm

@@ -22,7 +22,10 @@ _BREACH_KINDS = ("outside its workspace", "inside a keep-out box or the table", 
 
 
 class MotionBounds:
-    """This checks the setpoints of one motion against the bounds, allowing for any breach that it begins in."""
+    """This checks the setpoints of one motion against the bounds, allowing for any breach that it begins in.
+
+    It keeps the motion's start in the collision checker, so nothing else may use that checker until the motion ends.
+    """
 
     def __init__(
         self,

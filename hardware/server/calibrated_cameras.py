@@ -103,7 +103,10 @@ class CalibratedCameras:
             self.devices[entry.name] = device_digest(stream.driver.device_id)
 
     def _apply_calibrations(self, entries: Sequence[CameraEntry], log: Callable[[str], None]) -> None:
-        """Set each camera up from its first picture, and from its calibration unless that seems to be another's."""
+        """Set each camera up from its first picture, and from its calibration unless that seems to be another's.
+
+        Such a camera is listed as uncalibrated and loses the stored lens, but keeps the stored pose that `rig` has.
+        """
         # There are no movements of the arm to wait for yet.
         first_shots = {name: stream.take((), FIRST_PICTURE_TIMEOUT) for name, stream in self._streams.items()}
         thumbnails = {name: make_view(shot.rgb) for name, shot in first_shots.items()}

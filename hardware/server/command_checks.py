@@ -76,7 +76,10 @@ def check_motion_command(
 def check_grip_command(
     command: MoveGripper, kinematics: Kinematics, collision_checker: WorkspaceCollisionChecker, reading: Reading
 ) -> tuple[float, float]:
-    """Check a motion of the fingers, and return its width and its force, which is lowered to the gripper's limit."""
+    """Check a motion of the fingers, and return its width and its force, which is lowered to the gripper's limit.
+
+    The stroke is checked against the table and the keep-out boxes, but not against the robot itself.
+    """
     mounts = kinematics.rig.arms
     gripper = None
     if command.arm < len(mounts):
@@ -124,6 +127,7 @@ def _checked_guard(settings: GuardSettings) -> Guard:
 
 def _check_compliance(compliance: ComplianceSettings, max_force: float) -> None:
     """Refuse a compliance that is negative or too soft, or that presses with more than `max_force` newtons."""
+    # The three linear values are in m/N, and the three angular ones in rad/(N·m).
     for softness, limit in zip((*compliance.linear, *compliance.angular), MAX_COMPLIANCE, strict=True):
         _require(0 <= softness <= limit, f"compliance must be from 0 to {MAX_COMPLIANCE}.")
     if compliance.press:
@@ -163,6 +167,7 @@ def _check_bounds(bounds: MotionBounds, setpoints: Array) -> None:
 
 def _pad_short_trajectory(setpoints: Array) -> Array:
     """Repeat the last row until there is time to blend gently from the arm's present setpoints into the trajectory."""
+    # That blend takes `RELEASE_TICKS` control periods.
     missing_rows = max(RELEASE_TICKS - len(setpoints), 0)
     return np.concatenate([setpoints, np.repeat(setpoints[-1:], missing_rows, axis=0)])
 

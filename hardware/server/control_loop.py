@@ -4,6 +4,9 @@ The server runs beside a real arm, and takes motions from clients. This thread r
 10 ms, which is a *tick*. It runs a *job*, which is an accepted motion of the arm or the fingers, when the *interlock*
 releases one. The interlock permits the job for as long as its client sends heartbeats and nobody stops the arm. Any
 exception becomes a *latched* fault, which holds off all motion until the operator, who watches over the arm, clears it.
+
+The arm's *sag* is how far it hangs below its setpoints under gravity, and its *force bias* is the wrench that it reads
+while it touches nothing. Both are measured again after motions that end in free air.
 """
 
 import math
@@ -35,7 +38,7 @@ STALL_READINGS = 12
 STALL_TRAVEL = 0.0005
 """They have hardly closed if it was by less than this many metres."""
 MAX_STRAY = 0.005
-"""It is a fault if the arm strays this many metres out of bounds.
+"""It is a fault if a moving arm strays this many metres out of its workspace, or into an obstacle or itself.
 
 `Tracking.arrived`, a joint's tolerance in radians, is added to this as the metres that it makes on a lever of a metre.
 """
@@ -43,6 +46,8 @@ MAX_STRAY = 0.005
 
 class ControlLoop:
     """This runs the jobs that the interlock releases, and recovers the driver when the operator clears a fault.
+
+    It is made before the control thread starts. `move` and `grip` are the bodies of jobs, and only `run` calls them.
 
     Attributes:
         force_bias: The offset of the arm's force sensing, which the loop keeps up to date.
@@ -103,6 +108,7 @@ class ControlLoop:
         if outcome.status == "reached":
             self._setpoints.hold(self._setpoints.joints)
         else:
+            # If the motion began at all, it has already told the arm to hold.
             self._setpoints.wait_until_still()
         may_be_in_contact = outcome.status == "contact" or compliance is not None
         self.force_bias.end_motion(may_be_in_contact)

@@ -2,7 +2,8 @@
 
 The bias depends on the posture, so it is measured at the start and again after motions. A contact must never be taken
 for a bias, since the arm would then push harder than it should. So a new measurement is believed only if the motion
-ended in free air, and if the result is small, and either close to the last one or smaller than it.
+ended in free air, and if the result is small, and either close to the last one or smaller than it. The
+first measurement only has to be small, so the hand must touch nothing when the server starts.
 
 A wrench is six numbers in the base frame, whose z is up: the force on the hand in newtons, and then the torque in N·m.
 """
@@ -25,7 +26,7 @@ FORCE_NOISE = 1.0
 DRIFT_PER_RADIAN = 10.0
 """The bias may change by this many newtons with each radian that the arm moves."""
 FINAL_APPROACH = 0.02
-"""A motion's final approach is its last this many radians, which is about a centimetre at the hand."""
+"""A motion's final approach is its last this many radians, as a norm over the joints: about 1 cm at the hand."""
 MAX_APPROACH_CHANGE = 2.0
 """A hand whose force changed by more than this many newtons in the final approach may have run into something."""
 READINGS_KEPT = 1000
@@ -103,6 +104,7 @@ class ForceBias:
             before_approach: A reading from before the motion's final approach, or None for the first measurement.
         """
         readings = []
+        # Each tick waits for one control period, and reads the arm.
         for _ in range(STILL_TICKS):
             self._paced_driver.tick()
             readings.append(self._paced_driver.reading)

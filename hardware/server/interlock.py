@@ -54,6 +54,7 @@ class Interlock:
 
     Attributes:
         trial_events: The beginnings and ends of trials, or attempts at a task, that the control loop has yet to take.
+            It takes them without the lock, which guards everything else here.
     """
 
     def __init__(self, heartbeat: float, log: Callable[[str], None]) -> None:

@@ -1,7 +1,7 @@
 """This module runs an arm's driver in real time, checks its readings, and shares the newest one among threads.
 
-A *tick* waits out one control period and then reads the arm. The module also notes when the arm moved, so that a
-camera can wait for a picture that was exposed after the arm came to rest.
+A *tick* waits out one control period of 10 ms, and then reads the arm. The module also notes when the arm moved, so
+that a camera can wait for a picture that was exposed after the arm came to rest.
 """
 
 import threading
@@ -37,7 +37,7 @@ class PacedDriver:
 
     Attributes:
         driver: The driver itself.
-        tracking: How closely the arm follows its setpoints.
+        tracking: How closely the arm follows its setpoints. A joint slower than its `still`, in rad/s, is at rest.
         reading: The newest reading that passed the checks.
     """
 
@@ -47,6 +47,7 @@ class PacedDriver:
         self.tracking = tracking
         self._reading_timeout = reading_timeout
         self._new_reading = threading.Condition()
+        """A tick holds this while it updates the reading, its time, the count of still ticks and the movements."""
         self._still_ticks = 0
         self._was_commanded = False
         self._movements: deque[Movement] = deque(maxlen=MOVEMENTS_KEPT)

@@ -42,6 +42,8 @@ MIN_STALL_SECONDS = 0.5
 class BridgeRequestHandler:
     """This answers requests. One thread calls `handle_command`, another `handle_signal`, and a third runs the loop.
 
+    A stop that comes to the command port is the exception: the first thread passes it to `handle_signal`.
+
     Attributes:
         interlock: What decides which client may move the arm, and keeps a stop or a fault latched.
         control_loop: The loop that reads and commands the driver. The caller has to run it.
@@ -58,7 +60,7 @@ class BridgeRequestHandler:
         self._paced_driver = PacedDriver(driver, tracking, reading_timeout)
         self.control_loop = ControlLoop(self._paced_driver, self.interlock, log)
         self._cameras = CalibratedCameras(robot, driver, log, cleanup)
-        # These two serve one thread each, so the command thread cannot share the control loop's.
+        # These two are not thread-safe, so the command thread has its own, apart from the control loop's.
         self._kinematics = Kinematics(driver.rig)
         self._collision_checker = WorkspaceCollisionChecker(driver.rig)
         self.description = protocol.Description(
@@ -158,7 +160,7 @@ class BridgeRequestHandler:
         return None
 
     def _sense(self) -> protocol.Sensed:
-        """Return each arm's state, with the force bias taken out of its wrench."""
+        """Return each arm's state, with the bias, which it reads while it touches nothing, taken out of its wrench."""
         reading = self._fresh_reading()
         rig = self._cameras.rig
         force_bias = self.control_loop.force_bias

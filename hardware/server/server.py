@@ -4,9 +4,10 @@ It has two sockets and three threads. One thread listens on the command port. An
 a stop or a heartbeat never waits behind a picture. The third runs the control loop. This module deals with the sockets,
 with decoding, and with who may ask. `BridgeRequestHandler` carries out the requests.
 
-A server with keys answers only the clients whose keys it lists. One without keys asks for a *token*, a secret that only
-the user who started it can read. The *operator* is the client that may clear a stop or a fault, and has no other
-privilege. Requests to the command port are called *commands*, and those to the stop port *signals*.
+A server with keys answers only the clients whose keys it lists. One without keys asks, with all but stops and queries,
+for a *token*: a secret that only the user who started it can read. The *operator* is the client that may clear a stop
+or a fault, and has no other privilege. Requests to the command port are called *commands*, and those to the stop port
+*signals*.
 """
 
 import os

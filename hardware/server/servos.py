@@ -68,11 +68,12 @@ class CheckedServos:
         # A joint that begins beyond its limit must not be snapped back to it.
         self._lowest_joints = np.minimum(rig.joint_limits[0], start)
         self._highest_joints = np.maximum(rig.joint_limits[1], start)
-        # A guard that is stricter than the default tightens this arm's own limit in proportion.
+        # The lag is in radians, as a norm over the joints. A guard that is stricter than the default, `Guard.max_lag`,
+        # tightens this arm's own limit in proportion.
         self._max_lag = tracking.max_lag * min(guard.max_lag / Guard.max_lag, 1.0)
         # A real servo trails its setpoints, so it may be near any of those that were sent within its delay.
         self._recent_setpoints = deque([start], maxlen=1 + round(tracking.delay / CONTROL_PERIOD))
-        # A probe is a motion that is meant to end on contact.
+        # A probe is a motion that is meant to end on contact. `touch` is its push, in the base frame.
         self._probe_direction = unit(guard.touch) if guard.touch else None
         self._arms_without_force_sensing = [arm for arm in arms if not rig.arms[arm].senses_force]
         self._is_halted = False

@@ -54,7 +54,7 @@ class Setpoints:
         self._is_sag_known = paced_driver.driver.simulated
         takeover = paced_driver.driver.takeover
         if takeover and math.dist(takeover.goal, self.joints) < self._tracking.max_lag:
-            # The driver has said which goal holds the arm where.
+            # The driver has said where the arm was when it took hold, and which goal it has held it at since.
             self.joints = takeover.joints
             self._sag = takeover.goal - takeover.joints
             self._is_sag_known = True
@@ -78,6 +78,7 @@ class Setpoints:
         joints = self._paced_driver.reading.joints
         takeover = self._paced_driver.driver.takeover
         if takeover:
+            # This is where the driver took hold again, before the arm could sink.
             joints = takeover.joints
         # If the sag is unknown and the arm has not moved, the driver keeps its goal, since a new one would let it sink.
         if self._is_sag_known or math.dist(joints, self.joints) > self._tracking.arrived:
@@ -142,6 +143,7 @@ class Setpoints:
             if is_holding(reading, arm):
                 # A downward force is then the held object's weight, and no push.
                 force[2] = max(force[2], 0.0)
+            # A force that is too large to be the sensor's bias means that something pushes the hand.
             if norm(force) > MAX_BIAS_FORCE:
                 return False
         return True
