@@ -3,7 +3,8 @@
 Each faces along its x axis, and has its origin at the centre of its housing. The handles are black fins that a gripper
 can pinch from above. Lengths are in metres. `box` takes a centre and the whole sides. So does `Part`, which names a
 volume that goals can refer to. The shapes of a `Joint` are those that move, as they are when it is shut. Its friction,
-damping and spring are in SI units.
+damping and spring are in SI units, and its `anchor` is a point on its axis. `cylinder` takes the centres of its two
+ends, and a radius.
 """
 
 import math

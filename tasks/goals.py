@@ -83,7 +83,10 @@ class Predicate(Goal):
     """This is a goal of one condition. A subclass defines `holds`, and `distance` if it can say how far off it is."""
 
     reads_only_named_things = False
-    """A predicate that looks at no hand, and at no object but its `named_things`, can set this to be checked faster."""
+    """A predicate that looks at no hand, and at no object but its `named_things`, can set this.
+
+    Inside `FirstMoment`, the state that `observe` is shown may then have only the named objects, which is faster.
+    """
 
     def distance(self, state: PrivilegedState) -> float:
         """Return 0 if the condition holds, and 1 if it does not."""
@@ -121,7 +124,10 @@ class Predicate(Goal):
         return subject if isinstance(subject, Thing) else None
 
     def target_position(self, state: PrivilegedState) -> Array | None:
-        """Return where the first of the `named_things` has to go, or None if the condition names no place."""
+        """Return where the first of the `named_things` has to go, in the first arm's base frame.
+
+        By default that is the position of the second, or None if there is no second.
+        """
         things = [thing for thing in self.named_things if thing.name in state.things]
         if len(things) < 2:
             return None
@@ -170,7 +176,7 @@ class All(CompoundGoal):
         return sum(goal.distance(state) for goal in self.goals)
 
     def progress(self, state: PrivilegedState, start: PrivilegedState) -> float:
-        """Return the mean progress of the goals that need doing, or 0 if a rule has been broken."""
+        """Return the mean progress of the goals that need doing, or 0 if one of the goals is a broken rule."""
         if any(isinstance(goal, Never) and goal.broken for goal in self.goals):
             return 0.0
         # What held at the start and still does earns nothing, such as a rule, or a drawer that is to be left shut.

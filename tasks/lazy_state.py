@@ -2,7 +2,8 @@
 
 Some goals are checked after every physics step, and most of those read one number of one object ("thing"). Computing
 the whole state so often would be far too slow. The classes here therefore extend the plain dataclasses of
-`capgym.tasks.state`, which describe the fields, and replace those fields with properties.
+`capgym.tasks.state`, which describe the fields, and replace those fields with properties. Positions, velocities and
+forces are in the base frame of the first arm.
 """
 
 from collections import defaultdict
@@ -20,7 +21,7 @@ from capgym.tasks.state import HandState, PrivilegedState, ThingState
 from capgym.tasks.thing import Thing
 
 MIN_PINCH_COSINE = 0.3
-"""A finger pinches a thing if the cosine between the contact's normal and its closing direction is more than this."""
+"""A finger pinches a thing if the cosine between its opening direction and the thing's push on it is more than this."""
 
 _THING_STATE_FIELDS = [field.name for field in fields(ThingState)]
 
@@ -29,6 +30,7 @@ class LazyState(PrivilegedState):
     """This is the scene's state at one physics step.
 
     It copies the arrays that it may need, under their MuJoCo names, so it stays valid after the simulator has moved on.
+    It shares `peak_forces` and `marks`, so the caller must never change those in place.
 
     Args:
         index: The tables that give each body's owner, which is a thing or the table (by name), an arm (by number) or
@@ -38,6 +40,7 @@ class LazyState(PrivilegedState):
     """
 
     # A frozen dataclass checks every assignment, and those checks would take as long as a physics step.
+    # Type checkers still take the inherited fields for read-only, so those are set through `object.__setattr__`.
     __setattr__ = object.__setattr__
 
     def __init__(
@@ -51,6 +54,7 @@ class LazyState(PrivilegedState):
     ) -> None:
         object.__setattr__(self, "time", time)
         object.__setattr__(self, "marks", marks)
+        # This is the z from which heights above the table count.
         object.__setattr__(self, "table_rise", robot.rig.table_rise)
         self.index = index
         self.peak_forces = peak_forces
@@ -112,7 +116,12 @@ class LazyState(PrivilegedState):
 
 
 class _LazyThingState(ThingState):
-    """This computes the fields of one thing's `ThingState` from the arrays that a `LazyState` has copied."""
+    """This computes the fields of one thing's `ThingState` from the arrays that a `LazyState` has copied.
+
+    `bodies.root` is the id of its body, and `bodies.moving` that of the body with its joint, such as a drawer, or
+    `WORLD_BODY` if it has no joint. In `bodies.binding`, `frame` and `moving_frame` give the thing's frame in those two
+    bodies, and `sign` is -1 if the joint's position falls as it opens, and otherwise 1.
+    """
 
     __setattr__ = object.__setattr__
 
@@ -160,6 +169,7 @@ class _LazyThingState(ThingState):
     @cached_property
     def held_by(self) -> frozenset[int]:
         index = self._state.index
+        # A weld root is the topmost body that a body is rigidly attached to, as a finger is for its pad.
         touched_links = {index.weld_roots[body] for body in self._state.touched_bodies[self.thing.name]}
         holding_arms = []
         for arm, fingers in enumerate(index.fingers):
@@ -179,7 +189,7 @@ class _LazyThingState(ThingState):
         return body_pose @ frame_in_body
 
     def _twist(self) -> Array:
-        """Return the linear and then the angular velocity of the thing's free joint, or zeros if it has none."""
+        """Return the linear velocity of the root body's origin and then its angular one, or zeros if it is fixed."""
         if self.thing.fixed:
             return np.zeros(6)
         first_dof = self._state.index.model.body_dofadr[self._bodies.root]
@@ -202,6 +212,7 @@ class _LazyThingState(ThingState):
                 finger = index.weld_roots[finger_body]
                 if finger in fingers and index.owners[other_body] == self.thing.name:
                     normal = frame[:3]
+                    # A finger is taken to slide, on a joint whose axis points the way that it opens.
                     opening_direction = state.xaxis[index.model.body_jntadr[finger]]
                     if sign * (normal @ opening_direction) > MIN_PINCH_COSINE:
                         pinching_fingers.add(finger)

@@ -5,7 +5,7 @@ a stage was completed. They have to see the state as it passes. A disturbance is
 a goal of its own first holds, so those goals see the state too.
 
 A goal is shown the state in two ways. Its `glance` is called after every physics step, to note brief events such as a
-knock. Its `observe` is called each 50 simulated ms, for everything else.
+knock. Its `observe` is called each 50 simulated ms, for everything else. Pushes begin and end only at those times.
 """
 
 from capgym.robots.sim.physics import Physics
@@ -35,6 +35,7 @@ class Monitor:
         self._physics = physics
         self._truth = truth
         # `observe` computes the state of only these objects, which is several times as fast. None stands for all.
+        # `FirstMoment` wraps a goal that need hold only once, and a goal's `rules` are what it forbids.
         self._observed_names: frozenset[str] | None = None
         reads_only_named = all(predicate.reads_only_named_things for predicate in goal.predicates)
         if isinstance(goal, FirstMoment) and reads_only_named and not (goal.rules or scene.disturbances):
@@ -73,7 +74,10 @@ class Monitor:
                 del self._push_end_times[body]
 
     def _begin_triggered_pushes(self, state: PrivilegedState) -> None:
-        """Apply the force of each disturbance whose goal holds for the first time."""
+        """Apply the force of each disturbance whose goal holds for the first time.
+
+        The force is in newtons in the base frame. It replaces any push that is still acting on the same body.
+        """
         for disturbance in list(self._pending_disturbances):
             disturbance.when.observe(state)
             if disturbance.when.holds(state):

@@ -4,6 +4,7 @@ MuJoCo collides only convex shapes, so hollow objects are built of convex pieces
 in metres, and each object's origin is the centre of its bounding box. Every class takes a name first, a colour by its
 name, and the keywords of `Material`: `mass`, `friction`, `softness` and `fixed`. A `Part` is a named box in an object's
 frame, such as its "inside", given by its centre and its sides. It only marks a volume, and nothing collides with it.
+`box` takes a centre and the whole sides too, and `cylinder` takes the centres of its two ends and a radius.
 """
 
 import math

@@ -60,6 +60,7 @@ class On(ThingPredicate):
         if self.support.name not in touching or TABLE in touching or _has_fallen(upper, state):
             return False
         offset = upper.position - lower.position
+        # An `extent` is the sides of a thing's bounding box along the base frame's axes.
         half_extent = lower.extent / 2
         is_above = bool((abs(offset[:2]) <= half_extent[:2]).all() and offset[2] > half_extent[2])
         return is_above and not upper.touched_by and not lower.held_by
@@ -248,6 +249,7 @@ class Held(ThingPredicate):
     def _remaining_distance(self, state: PrivilegedState) -> float:
         if self.arm is None:
             return 0.0
+        # The thing has to get to the required arm's hand.
         return norm(state.hands[self.arm].pose.position - state[self.thing].position)
 
 
@@ -266,5 +268,5 @@ class Wiped(Predicate):
 
 
 def _has_fallen(thing_state: ThingState, state: PrivilegedState) -> bool:
-    """Return whether the thing has gone over the table's edge, which undoes any placement."""
+    """Return whether the thing's centre is below the table's top, as after a fall, which undoes any placement."""
     return bool(thing_state.position[2] < state.table_rise)

@@ -1,6 +1,7 @@
 """This module decides when the objects of a simulated scene have come to rest. The robot may go on moving.
 
-The simulation advances in ticks. A tick is one control period, which is 10 ms.
+The simulation advances in ticks. A tick is one control period, which is 10 ms. `WATCH_TICKS` is the 5 ticks
+between two frames of an episode's recorded motion.
 """
 
 import mujoco
@@ -52,6 +53,7 @@ class RestDetector:
                 still_ticks += 1
             else:
                 still_ticks = 0
+            # This test goes by the motion alone, so it may pass during a push.
             if self._has_stiff_contacts and (physics.ticks - first_tick) % AVERAGING_TICKS == 0:
                 present_qpos = physics.data.qpos.copy()
                 if self._are_slow(self._mean_velocities(earlier_qpos, present_qpos)):
@@ -88,11 +90,12 @@ def _speed_limits(model: mujoco.MjModel) -> Array:
         elif joint_type == mujoco.mjtJoint.mjJNT_SLIDE:
             limits[first_dof] = REST_SPEED
         else:
+            # This is a hinge. Of a ball joint, only the first axis would be checked.
             limits[first_dof] = REST_ANGULAR_SPEED
     return limits
 
 
 def _is_robot_joint(model: mujoco.MjModel, joint: int) -> bool:
-    """Return whether the joint is in a kinematic tree whose root is the base of an arm."""
+    """Return whether the joint is in a kinematic tree whose root is an arm's base, named as in "arm0/base"."""
     root = model.body_rootid[model.jnt_bodyid[joint]]
     return bool(model.body(root).name.endswith("/base"))

@@ -123,7 +123,7 @@ class RigidFile:
         return TurningFriction(torsional, rolling)
 
     def inertia(self, box_centre: Array, box_size: Triple) -> Inertia:
-        """Return the inertia of all the file's bodies together.
+        """Return the inertia of all the file's bodies together, per kilogram. Call it only if `mass` is not None.
 
         Args:
             box_centre: The centre of the object's bounding box, in the file's frame. The result has its origin there.

@@ -1,6 +1,8 @@
 """This module adds the surroundings of a tabletop scene to a MuJoCo model: the table, floor, walls and lights.
 
-Only the table's top and the floor collide. The legs and the walls are there to be seen. Lengths are in metres.
+Only the table's top and the floor collide. The legs and the walls have `solid=False`, and are only drawn. Lengths are
+in metres, and `box` takes a centre and the whole sides.
+
 Positions are in the first arm's base frame. A `Rig` describes the arms and the cameras. Its `table_rise` is 0 unless a
 robot file, a user's description of their own setup, moves the table up or down.
 """

@@ -237,7 +237,8 @@ class Scene:
     def disturb(self, thing: Thing, *, when: "Goal", force: Sequence[float], seconds: float = 0.1) -> None:
         """Push a thing once, for `seconds`, with a `force` of (x, y, z) newtons in the base frame.
 
-        The push begins when the goal `when` is first seen to hold. That is checked each 50 simulated ms.
+        The push begins when the goal `when` is first seen to hold. That is checked each 50 simulated ms, and so is its
+        end, so `seconds` is in effect rounded up to a multiple of 50 ms.
         """
         # This raises if the thing is not in the scene.
         self.placement(thing)
@@ -320,7 +321,7 @@ class Scene:
         """Return the middle of a container's floor.
 
         In a drawer, it is the middle of the front three quarters of the floor, so that a thing there comes out from
-        under the cabinet as the drawer opens.
+        under the cabinet as the drawer opens. Any container with a joint is taken to slide out along its x axis.
         """
         placement = self.placement(container)
         inside = container.part(INSIDE)

@@ -28,7 +28,7 @@ MARK_RADIUS = 0.009
 MARK_HEIGHT = 0.0006
 MARK_RGB = (0.33, 0.17, 0.07)
 HIDDEN_GROUP = 5
-"""No camera draws the geoms of this MuJoCo group."""
+"""No camera draws the geoms of this MuJoCo group. A mark is moved to it once it has been wiped."""
 MAX_START_PENETRATION = 0.001
 """Two bodies that overlap by more than this many metres at the start are a mistake in the task."""
 MOVING_BODY_MASS = 0.2
@@ -152,6 +152,7 @@ def _compile(
     # This is MuJoCo's working memory for contacts and constraints.
     spec.memory = (4 + len(things)) * MEBIBYTE
     add_room(spec, rig)
+    # A shape with `solid=False` is drawn, and collides with nothing.
     discs = [cylinder((x, y, 0), (x, y, MARK_HEIGHT), MARK_RADIUS, MARK_RGB, solid=False) for x, y in marks]
     marks_body = spec.worldbody.add_body(name=MARKS_BODY, pos=(0, 0, rig.table_rise))
     mjcf.add_shapes(spec, marks_body, discs)
@@ -176,6 +177,7 @@ def _add_thing(spec: mujoco.MjSpec, thing: Thing, fixed_placement: Placement | N
         geoms += _add_moving_body(spec, body, _moving_body_name(thing), thing.joint)
 
     for geom, shape in zip(geoms, shapes, strict=True):
+        # MuJoCo's three frictions are sliding, torsional and rolling. `softness` is a time constant, in seconds.
         geom.friction[0] = thing.friction if shape.friction is None else shape.friction
         geom.solref[0] = thing.softness
         if geom.type in ROLLING_GEOM_TYPES and not thing.fixed:

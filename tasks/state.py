@@ -30,8 +30,8 @@ class ThingState:
         held_by: The arms that have it between their fingers.
         peak_force: The most that any one body has pressed on it at any physics step so far, in newtons. It stays 0
             unless the goal is checked at every step, as one with a `Never`, an `InOrder` or a predicate of your own
-            is, or the task has a disturbance or an `expert_turn`. It always stays 0 under a success rule that counts
-            the first moment at which the goal holds.
+            is, or the task pushes an object, or it scripts the expert in `expert_turn`. It always stays 0 under a
+            success rule that counts the first moment at which the goal holds.
     """
 
     thing: Thing
@@ -58,7 +58,7 @@ class ThingState:
 
     @property
     def bottom(self) -> float:
-        """Return the z of the object's lowest point. A round shape counts as its bounding box."""
+        """Return the z of the object's lowest point, without what its joint moves. A round shape counts as its box."""
         corners = np.concatenate([shape.corners for shape in self.thing.shapes])
         return float(self.pose.apply(corners)[:, 2].min())
 

@@ -125,7 +125,10 @@ class Forced(Predicate):
 
 @dataclass(eq=False)
 class PushedUnless(Predicate):
-    """This holds while `button` is pushed in at a time when it should not be."""
+    """This holds while `button` is pushed in at a time when `condition` does not hold.
+
+    The condition is only asked whether it holds, so it must not be a goal that remembers earlier states.
+    """
 
     button: Thing
     condition: Goal

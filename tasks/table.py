@@ -84,17 +84,19 @@ def _shoulder_holes(rig: Rig) -> list[Rectangle]:
     joint_ids = []
     for arm in range(len(rig.arms)):
         joint_ids += [model.joint(name).id for name in mjcf.joint_names(rig, arm)]
+    # Every joint here has one coordinate, so its id is also its index in `qpos`.
     data.qpos[joint_ids] = rig.home
     mujoco.mj_kinematics(model, data)
 
     holes = []
     for arm, geoms in enumerate(geoms_by_arm):
         base = model.body(mjcf.part_name(arm, "base")).id
-        # The shoulder turns about the origin of the first link after the base.
+        # An arm's links have the ids that follow its base's. The shoulder turns about the origin of the first.
         x, y, _ = data.xpos[base + 1].tolist()
         radius = 0.0
         for geom, shape in geoms:
             body = int(model.geom_bodyid[geom.id])
+            # A shape that is not solid is only drawn. The base is fixed, so it may pass through the top.
             if not shape.solid or body == base:
                 continue
             corners = Pose.of(data.xpos[body], data.xquat[body]).apply(shape.corners)

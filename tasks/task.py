@@ -46,7 +46,7 @@ class Task(ABC):
         """Return the code of the scripted expert's next turn, or None to let the expert plan that turn itself.
 
         This is not called if the task has a `solution`, or if the expert has to play without images or at the "brief"
-        level of robot functions.
+        level, a set of robot functions for small models.
         """
         return None
 
@@ -54,5 +54,5 @@ class Task(ABC):
 class DataTask(Task):
     """This is a task that is defined by data files and not by Python code.
 
-    Its `digest` covers all that it builds, and its errors name the place in those files themselves.
+    Its `digest` is trusted to stand for all that it builds, and its errors name the place in those files themselves.
     """

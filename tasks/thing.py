@@ -134,13 +134,15 @@ class TurningFriction:
 class Thing:
     """This is an object of a scene: a rigid body, or a fixture with one joint.
 
-    `Material` explains `mass`, `friction`, `softness` and `fixed`, which the constructor takes as keywords.
+    `Material` explains `mass`, `friction`, `softness` and `fixed`, which the constructor takes as keywords. It does not
+    take `inertia` or `turning_friction`, which only `FromFile` sets.
 
     Attributes:
         name: The name by which goals, states and messages refer to it. It is unique in its scene.
         size: The sides of its bounding box, whose centre is its origin.
         color: The name of its main colour, which is one of `COLORS`.
-        shapes: The convex shapes that it is made of, without those that move with its joint.
+        shapes: The convex shapes that it is made of, without those that move with its joint. One that is not
+            `solid` is only drawn.
         parts: Its named volumes, such as "handle" and "inside".
         joint: Its joint, if it is a fixture. A thing with a joint is always `fixed`.
         inertia: For a thing that was read from an MJCF or URDF file, the inertia that the file states. Without it, the

@@ -53,7 +53,7 @@ class World:
         spill: The marks that are to be wiped off the table, of which most scenes have none.
         truth: The reader of the simulation's true state.
         start: The true state when the episode began.
-        at_rest: Whether the objects came to rest when `settle` was last called.
+        at_rest: Whether the objects came to rest in the latest `settle`, or at the start if there has been none.
     """
 
     def __init__(self, task: Task, seed: int, cameras: CameraSettings, time_limit: float) -> None:
@@ -118,7 +118,10 @@ class World:
         return world
 
     def pass_through(self, positions: Array) -> None:
-        """Advance by 50 ms to the next row of a recorded `motion`, without simulating, and update the goal."""
+        """Advance by 50 ms to the next row of a recorded `motion`, without simulating, and update the goal.
+
+        To go through an episode again, give a world from `restarted` each row but the first, which is the start.
+        """
         physics = self.physics
         physics.data.qpos[:] = positions
         physics.ticks += WATCH_TICKS

@@ -1,9 +1,10 @@
 """This module ports the seven tasks of the CaP-Bench benchmark to capgym's own arms and objects.
 
-The objects, and the ranges in which they start, follow the benchmark's. Lengths are in metres and angles in radians.
-Positions are in the base frame of the first arm, with x forward and y to its left. The first line of each task's
-docstring is what `capgym tasks list` shows. A task's `version` goes up with each change that makes earlier scores
-incomparable. `box` and `Part` take a centre and the whole sides, and a `Part` only names a volume.
+The objects, and the ranges in which they start, follow the benchmark's. Lengths are in metres, angles in radians and
+masses in kilograms. Positions are in the base frame of the first arm, with x forward and y to its left. The first line
+of each task's docstring is what `capgym tasks list` shows. A task's `version` goes up with each change that makes
+earlier scores incomparable. `box` and `Part` take a centre and the whole sides, and a `Part` only names a volume. A
+`Thing` takes a name, the sides of its bounding box, its main colour, its shapes and its parts.
 """
 
 import math
@@ -42,7 +43,7 @@ The walls are at 0.07 m, but a hand that grips one can be half a finger beyond t
 """
 FACING_ARMS = Rig(
     arms=(Mount(), Mount(position=(1.2, 0, 0), yaw=math.pi)),
-    # The two points are where the camera stands and what it looks at.
+    # The two points are where the camera stands and what it looks at. The field of view is the vertical one.
     cameras=(FixedCamera("front", (0.55, -0.72, 0.66), (0.55, 0, 0.1), field_of_view=1.0),),
 )
 """This rig has two arms that face each other 1.2 m apart, and a camera that sees them from the side."""
@@ -135,6 +136,7 @@ class TwoArmLift(Task):
         """Add the pot midway between the arms, turned by up to 60° either way."""
         yaw = rng.uniform(-1, 1) * math.pi / 3
         pot = scene.add(_pot(), within=Region.around(0.6, 0, dx=0.03, dy=0.03), yaw=yaw)
+        # A `clearance` is the height above the table that the object's lowest point has to pass.
         return CarriedByHandles(pot, clearance=0.1, handles_from=POT_HANDLES_FROM)
 
 

@@ -4,6 +4,10 @@ The arm, a WidowX 250, and the objects are capgym's own models. Each task has 24
 N takes start N mod 24. The starts are written in SimplerEnv's world frame, in which the arm faces along -x, and
 converted to the arm's base frame. Lengths are in metres. The first line of each task's docstring is what `capgym tasks
 list` shows. A task's `version` goes up with each change that makes earlier scores incomparable.
+
+`box` takes a centre and the whole sides. `cylinder` and `capsule` take the two ends of the axis, and a radius. A shape
+with `solid=False` is only drawn. A `Thing` takes a name, the sides of its bounding box, its main colour and its shapes,
+and a mass in kilograms.
 """
 
 import itertools

@@ -49,7 +49,7 @@ FREE_JOINT_DOF_COUNT = 6
 VISUAL_GROUP = 1
 """LIBERO's files keep the geoms that are drawn in this group."""
 FIELDS_THAT_EPISODES_CHANGE = ("body_pos", "body_quat", "geom_group", "actuator_forcerange")
-"""These arrays of a model are restored before it is used again."""
+"""These arrays of a model are restored before it is used again. A change to any other would reach later episodes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +178,7 @@ class CompiledLiberoScene:
                 model.geom_group[glow.geom_id] = HIDDEN_GROUP
 
     def _official_qpos(self, seed: int) -> Array | None:
-        """Return the `qpos` of the seed's official start, or None if the task has no official starts."""
+        """Return the `qpos` of the seed's official start, or None if there are none. Its velocities are not used."""
         starts = self._definition.starts
         if starts is None:
             return None
@@ -189,6 +189,7 @@ class CompiledLiberoScene:
         return start[1 : 1 + self.model.nq]
 
     def _find_glows(self) -> list[_BurnerGlow]:
+        """Return the glow of each stove. No other fixture has a geom of the name that is looked for."""
         glows = []
         for bound in self.bound_things:
             if bound.joint_id is None:

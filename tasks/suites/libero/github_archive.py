@@ -91,7 +91,10 @@ def download_from_github(source: Source, folder: Path, on_progress: ProgressCall
 
 
 def _is_intact(source: Source, manifest_file: Path) -> bool:
-    """Return whether an earlier download of this same source finished, and all its files are unchanged."""
+    """Return whether an earlier download of this same source finished, and all its files are correct.
+
+    A file that is missing or changed is first mended from a correct copy elsewhere in the cache, if there is one.
+    """
     try:
         manifest = msgspec.json.decode(manifest_file.read_bytes(), type=_Manifest)
     except (OSError, msgspec.DecodeError):
@@ -163,6 +166,7 @@ def _check_archive(archive_file: IO[bytes], source: Source) -> None:
         for count, entry in enumerate(archive, 1):
             if count > MAX_ARCHIVE_ENTRIES:
                 raise RefusedDownloadError(f"it has more than {MAX_ARCHIVE_ENTRIES} entries")
+            # This refuses a path that could lead out of the folder.
             file_cache.check_path(entry.name)
             path = _needed_path(entry, source)
             if path is not None:

@@ -5,6 +5,9 @@ cabinet_1_top_region) refers to objects and regions by name. A predicate needs t
 descriptions of objects, and as places, which are boxes that move with a Thing. A region is a named box on the table or
 on an object. Each drawer, door or knob is a Thing of its own, and a `BoundThing` is a Thing with its bodies in the
 MuJoCo model.
+
+A `Place` takes the Thing that carries it, its pose in that Thing's frame, half of each of its sides in metres, and the
+names of all the Things of the same object. A place on the table has no carrier, and is in the frame of the arm's base.
 """
 
 from dataclasses import dataclass
@@ -96,6 +99,7 @@ class GoalBuilder:
             self.problem.refuse(region.line, "a region of the table needs (:ranges ...).")
         room = room_of(self.problem)
         min_x, min_y, max_x, max_y = region.rectangles[0]
+        # The rectangle is measured from `region_origin`. That, `region_height` and `arm_base` are in the room's frame.
         centre_x = (min_x + max_x) / 2 + room.region_origin[0]
         centre_y = (min_y + max_y) / 2 + room.region_origin[1]
         centre = floats((centre_x, centre_y, room.region_height)) - room.arm_base

@@ -5,7 +5,8 @@ they do not ask that an object be released or at rest. Lengths are in metres.
 
 Each is a statement of BDDL, the language in which LIBERO describes a task. A region is a named box on the table or on
 an object. A `Thing` is an object, or one moving part of it. A predicate's `_remaining_distance` is roughly how far the
-hand has yet to move the thing, from which an episode's progress is computed.
+hand has yet to move the thing, from which an episode's progress is computed. `reads_only_named_things` lets the
+simulation skip computing the state of the hands and of other objects.
 """
 
 from dataclasses import dataclass
@@ -50,6 +51,7 @@ class Place:
     def at(self, state: PrivilegedState) -> Pose:
         """Return its pose in the frame of the arm's base, in a given state of the scene."""
         if self.carrier:
+            # `moving_pose` is the carrier's pose, which for a drawer, a door or a knob follows its joint.
             return state[self.carrier].moving_pose @ self.pose
         return self.pose
 
@@ -158,7 +160,8 @@ class Worked(ThingPredicate):
 
     def _remaining_travels(self, state: PrivilegedState) -> list[float]:
         """Return how far each joint has yet to move, in metres or radians. It is negative once past the threshold."""
-        # The mechanism's thresholds have the joint's own sign, whereas a thing's `opening` always rises as it opens.
+        # The mechanism's thresholds have the joint's own sign, whereas the `opening` in a thing's state is a share of
+        # its `travel`, and always rises as it opens.
         opening_sign = 1 if self.mechanism.opens_at > 0 else -1
         openings = [state[part].opening * part.joint.travel for part in self.parts if part.joint]
         if self.opening:

@@ -63,6 +63,7 @@ def _list_needed_files(hub: HfApi, source: Source, folder: Path) -> dict[Path, R
     for entry in hub.list_repo_tree(source.repository, repo_type="dataset", revision=source.commit, recursive=True):
         path = source.needed_path(entry.path)
         if isinstance(entry, RepoFile) and path is not None:
+            # These refuse a path that could lead out of `folder`, and a file that is too large.
             file_cache.check_path(path)
             file_cache.check_file_size(path, entry.size)
             files[folder / path] = entry
@@ -86,7 +87,8 @@ def _download_files(hub: HfApi, source: Source, files: dict[Path, RepoFile], on_
 
 
 def _download_file(hub: HfApi, source: Source, scratch_folder: str, entry: RepoFile, target: Path) -> int:
-    """Make `target` hold the file that `entry` lists, and return its size in bytes."""
+    """Make `target` hold the file that `entry` lists, and return its size in bytes. This runs in a worker thread."""
+    # This succeeds if `target` is correct already, or can be linked to a correct copy elsewhere in the cache.
     if file_cache.restore_from_cache(target, partial(_has_listed_digest, entry)):
         return entry.size
     downloaded_file = hub.hf_hub_download(

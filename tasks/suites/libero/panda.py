@@ -40,11 +40,11 @@ MAX_GRIP_FORCE = 20.0
 GRIPPER_DEPTH = 0.031
 """The palm is this many metres behind the point between the fingertips."""
 PALM_SIZE = (0.064, 0.208)
-"""These are the palm's thickness and width, in metres."""
+"""These are the palm's extent along the tool frame's x and y, in metres. The fingers slide along y."""
 TOOL_IN_HAND = Pose.of((0, 0, 0.097), about_z(math.pi))
 """This is the tool frame in the frame of robosuite's hand body: its grip site, turned to capgym's convention."""
 WRIST_CAMERA = WristCamera((-0.05, 0.0, -0.097), (-0.05, 0.0, 0.0), (-1.0, 0.0, 0.0), math.radians(75))
-"""This is robosuite's wrist camera: its position, target and up direction in the tool frame, and its field of view."""
+"""This is robosuite's wrist camera: position, target and up direction in the tool frame, and vertical field of view."""
 
 
 def panda_fragment(libero_folder: Path, *, has_pedestal: bool) -> MjcfFragment:
@@ -56,6 +56,7 @@ def panda_fragment(libero_folder: Path, *, has_pedestal: bool) -> MjcfFragment:
     joints = arm.worldbody.iter("joint")
     for number, (joint, damping) in enumerate(zip(joints, JOINT_DAMPINGS, strict=False), 1):
         joint.set("damping", damping)
+        # This is dry friction, in N·m.
         joint.set("frictionloss", "0.1")
         # This is the rotor's inertia in kg·m². robosuite gives the nth joint 5/n.
         joint.set("armature", repr(5 / number))
@@ -95,7 +96,10 @@ def _pose_attributes(pose: Pose) -> dict[str, str]:
 
 
 class _CollisionModel:
-    """This is the robot alone, compiled without its visual geoms, from which poses and collision shapes are read."""
+    """This is the robot alone, compiled without its visual geoms, from which poses and collision shapes are read.
+
+    The visual geoms, which robosuite keeps in group 1, are removed from the `fragment` that is passed in.
+    """
 
     def __init__(self, fragment: MjcfFragment) -> None:
         for body in fragment.worldbody.iter("body"):
@@ -155,6 +159,7 @@ def panda_model(libero_folder: Path, has_pedestal: bool) -> ArmModel:
     gripper = replace(
         PANDA.hand.gripper,
         max_force=MAX_GRIP_FORCE,
+        # These are the shapes of the finger on the tool frame's +y side, with the gripper closed.
         finger=official.shapes("left_finger", tool_pose, official.all_bodies),
         depth=GRIPPER_DEPTH,
         palm_size=PALM_SIZE,

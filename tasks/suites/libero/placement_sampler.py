@@ -3,7 +3,7 @@
 A task is described by a BDDL file, whose `:init` section says where each object starts: in a region of the table, on
 another object, or in a region of another object, such as a drawer. Positions on the table are drawn uniformly, and are
 rejected while the object's bounding circle overlaps another's. Lengths are in metres, and positions are in the frame of
-the arm's base.
+the arm's base. An object's `bottom` and `top` are heights above its origin, so `bottom` is usually negative.
 
 If the task has official starts, the initial states that the authors have saved, only its fixtures are drawn here.
 """
@@ -50,6 +50,7 @@ class LiberoPlacementSampler:
         self._data = data
         self._rng = rng
         self._room = room_of(problem)
+        # A BDDL file measures the table's regions from this point.
         self._region_origin = floats(self._room.region_origin) - self._room.arm_base
         self._placed_positions: dict[str, Array] = {}
 
@@ -61,6 +62,7 @@ class LiberoPlacementSampler:
             if region is None:
                 self._problem.refuse(statement.line, f"the fixture {fixture.name} must be On a region of the table.")
             x, y = self._draw_point(region, inset=0.0)
+            # Upstream puts a fixture's marked bottom `fixture_depth` below the origin of the regions.
             position = self._region_origin + floats((x, y, -self._room.fixture_depth - fixture.bottom))
             self._placed_positions[fixture.name] = position
             body = self._model.body(fixture.body_name)

@@ -27,7 +27,8 @@ class BddlRegion:
 
     Attributes:
         target: The name of the table or the object that it is on.
-        rectangles: For the table, each rectangle as (least x, least y, greatest x, greatest y) in metres.
+        rectangles: For the table, each rectangle as (least x, least y, greatest x, greatest y) in metres. They
+            are measured from the room's `region_origin`, with x ahead of the arm and y to its left.
         yaw_range: The range in radians from which the yaw of a fixture that stands there is drawn.
     """
 

@@ -74,6 +74,7 @@ def _scene_mjcf(room: Room, objects: dict[str, SceneObject], libero_folder: Path
     root = Element("mujoco")
     # Only the collision geoms, which are still in group 0, count towards the bodies' masses.
     SubElement(root, "compiler", angle="radian", inertiagrouprange="0 0")
+    # These are upstream's values. The density (kg/m³) and the viscosity (Pa·s) are those of air, which gives drag.
     SubElement(root, "option", impratio="20", cone="elliptic", density="1.2", viscosity="0.00002")
     visual = SubElement(root, "visual")
     # There are no shadows, and no multisampling, which would blend the depths of an edge's two sides.
@@ -105,11 +106,13 @@ def _room_fragment(room: Room, libero_folder: Path) -> MjcfFragment:
     for name, file in (("texplane", room.floor_texture), ("tex-wall", room.wall_texture)):
         texture = find_element(assets, f"texture[@name='{name}']")
         texture.set("file", str(libero_folder / "assets/textures" / file))
+    # Only a room whose table is a box on four legs states a friction.
     if room.table_friction is not None:
         table = find_element(fragment.worldbody, "body[@name='table']")
         _size_table(table, room.surface_height, room.table_friction)
     if room.sunken_table:
-        # Otherwise the depth cameras would see the table lower than the hand and the objects meet it.
+        # Upstream draws this table's mesh `gap` metres below its solid top. The mesh is raised by that much, or the
+        # depth cameras would see the table lower than the hand and the objects meet it.
         table_mesh = find_element(fragment.worldbody, f".//geom[@mesh='{room.sunken_table.mesh}']")
         table_mesh.set("pos", format_numbers((0, 0, room.sunken_table.gap)))
     for body in fragment.worldbody.iter("body"):
@@ -146,17 +149,21 @@ def _size_table(table: Element, surface_height: float, sliding_friction: float) 
 def _object_fragment(scene_object: SceneObject) -> MjcfFragment:
     """Return an object's body, with a free joint unless it is a fixture."""
     fragment = read_fragment(scene_object.file, prefix=f"{scene_object.name}_")
+    # An object's file wraps its body in an outer one, which has only the sites that measure it and is left out.
     root_body = find_element(fragment.worldbody, f"body/body[@name='{scene_object.body_name}']")
     if not scene_object.is_fixture:
+        # The damping is upstream's.
         SubElement(root_body, "joint", type="free", damping="0.0005")
     for body in root_body.iter("body"):
         for site in body.findall("site"):
             if site.get("name") == f"{scene_object.name}_burner":
                 # Upstream shows this site while the stove is on. capgym draws no sites, so a geom stands in.
+                # `CompiledLiberoScene.update_visuals` hides it while the stove is off.
                 shape = {key: site.attrib[key] for key in ("type", "pos", "size", "rgba")}
                 name = scene_object.glow_geom_name
                 SubElement(body, "geom", shape, name=name, group="1", contype="0", conaffinity="0")
             elif site.get("type") == "mesh":
+                # This is a transparent copy of the object's mesh. It has no name, so no task can refer to it.
                 body.remove(site)
     worldbody = Element("worldbody")
     worldbody.append(root_body)

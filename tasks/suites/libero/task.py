@@ -27,7 +27,8 @@ from capgym.tasks.suites.libero.starts import START_FILE_SUFFIXES, read_starts
 from capgym.tasks.task import DataTask
 
 CAMERA_FIELD_OF_VIEW = math.radians(45)
-# The hand must stay between these two corners, in metres in the frame of the arm's base.
+"""This is the vertical field of view of the main camera."""
+# The point between the fingertips must stay between these two corners, in metres in the frame of the arm's base.
 WORKSPACE_LOWER_CORNER = (0.15, -0.6, -0.05)
 WORKSPACE_UPPER_CORNER = (1.0, 0.6, 1.0)
 
@@ -65,7 +66,8 @@ class LiberoTask(DataTask):
             self.starts = len(starts)
         self._definition = TaskDefinition(problem, objects, libero_folder, self.rig, starts)
 
-        # Copies of these files differ, so an episode's record says which it was played from.
+        # Copies of these files differ, so an episode's record says which it was played from. The hash leaves out
+        # meshes, textures, and the files of the room and the robot.
         files += [scene_object.file for scene_object in objects.values()]
         content = b"".join(file.read_bytes() for file in files)
         self.digest = hashlib.sha256(content).hexdigest()[:16]
@@ -102,7 +104,7 @@ def official_task(suite: str, number: int) -> LiberoTask:
 
 def _instruction_from_file_name(suite: str, stem: str) -> str | None:
     """Return the instruction that the authors' evaluation takes from a file's name, or None where that is wrong."""
-    # These two perturbations change the instruction inside the file, and leave its name as it was.
+    # These suites of LIBERO-PRO change the wording or the goal inside a file, and leave its name as it was.
     if suite.endswith(("-lan", "-task")):
         return None
     without_scene_name = re.sub(r"^[A-Z_]+SCENE\d+_", "", stem)

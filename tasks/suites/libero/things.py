@@ -32,7 +32,8 @@ class BoundThing:
     Attributes:
         scene_object: The object or fixture of the task that it is, or is a moving part of.
         frame_in_body: The pose of the Thing's frame in the frame of that object's root body.
-        binding: What the simulator needs to read the Thing's state from the model.
+        binding: What the simulator needs to read the Thing's state from the model. That is the root body's name and
+            the Thing's frame in it, and for a moving part, the same for its own body and the sign in which it opens.
         joint_id: The id of the joint that moves it, if it is a moving part.
     """
 
@@ -104,6 +105,7 @@ class _ObjectBodies:
     def bind_moving_part(self, whole: BoundThing, joint_id: int) -> BoundThing:
         """Return a drawer, door or knob as a Thing that is like the `whole` fixture, but has this one joint."""
         moving_body = self._model.body(self._model.jnt_bodyid[joint_id])
+        # `opens_at` is the position beyond which the joint counts as open. It is shut at about 0.
         opening_sign = float(np.sign(MECHANISMS[self._object.kind].opens_at))
         frame_in_body = whole.frame_in_body
         joint = self._describe_joint(joint_id, opening_sign, self._root_pose @ frame_in_body)

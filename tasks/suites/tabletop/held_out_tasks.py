@@ -6,7 +6,8 @@ that makes earlier scores incomparable.
 
 `a & b` asks for both goals at once, `InOrder` for one stage after another, and `Never` forbids a goal from ever
 holding, or within a stage, from holding during that stage. `scene.add` draws a place unless it is given one, and `gap`
-is the least room that it then leaves to the other objects.
+is the least room that it then leaves to the other objects. `box` and `Part` take a centre and the whole sides. A shape
+with `solid=False` is only drawn, and a `Part` only names a volume.
 """
 
 import math
@@ -133,6 +134,7 @@ class FindHidden(Task):
         left_drawer = scene.add(Drawer("left drawer"), at=(rng.uniform(0.34, 0.38), -0.2))
         drawers = [right_drawer, left_drawer]
         hiding_drawer = drawers[rng.integers(2)]
+        # `hidden` only tells `capgym tasks check` that no camera is meant to see the cube.
         cube = scene.add(colored_cube("red"), inside=hiding_drawer, yaw=rng.uniform(-0.3, 0.3), hidden=True)
         plate = scene.add(Plate("white plate", radius=0.05), at=(rng.uniform(0.5, 0.62), 0))
         return On(cube, plate)
@@ -173,6 +175,7 @@ def _socket(hole_x: float, hole_y: float) -> Thing:
         wall_y = side * (SOCKET_WIDTH - y_thickness) / 2
         shapes.append(box((wall_x, 0, 0), (x_thickness, SOCKET_WIDTH, SOCKET_HEIGHT), gray))
         shapes.append(box((0, wall_y, 0), (SOCKET_WIDTH, y_thickness, SOCKET_HEIGHT), gray))
+    # The goal `In` looks for the part of this name.
     hole = Part(INSIDE, (hole_x, hole_y, 0), (HOLE_WIDTH, HOLE_WIDTH, SOCKET_HEIGHT))
     size = (SOCKET_WIDTH, SOCKET_WIDTH, SOCKET_HEIGHT)
     return Thing("gray socket", size, "gray", shapes, [hole], fixed=True, friction=0.05)

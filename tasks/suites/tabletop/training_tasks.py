@@ -6,7 +6,7 @@ that makes earlier scores incomparable.
 
 `a & b` asks for both goals at once, `InOrder` for one stage after another, and `Never` forbids a goal from ever
 holding. `scene.add` draws a place unless it is given one, and `gap` is the least room that it then leaves to the other
-objects.
+objects. `box` takes a centre and the whole sides. Masses are in kilograms.
 """
 
 import math
@@ -184,6 +184,7 @@ class Recover(Task):
         plate = scene.add(Plate("white plate", radius=0.05, mass=1.0), within=Region.around(0.5, 0, dx=0.04, dy=0.08))
         cube = scene.add(Cube("red cube", 0.04, "red", mass=0.05), gap=FINGER_GAP)
         # The first placement sets the push off, so the task is won only if the cube is on the plate again at the end.
+        # The `clearance` is the distance from the cube's centre beyond which the hand has to be.
         first_placement = LeftOn(cube, plate, clearance=0.05)
         final_placement = LeftOn(cube, plate, clearance=0.05)
         direction = rng.choice([-1, 1])
@@ -204,6 +205,7 @@ class StandUp(Task):
         carton = Thing("blue box", (0.036, 0.036, 0.11), "blue", [blue_body, white_end])
         direction = rng.choice([-1, 1])
         yaw = direction * math.pi / 2 + rng.uniform(-0.3, 0.3)
+        # `lying` tips the box's z axis onto the table, where it points along the `yaw`.
         scene.add(carton, within=Region.around(0.52, 0, dx=0.05, dy=0.1), yaw=yaw, lying=True)
         return Upright(carton)
 
