@@ -70,7 +70,7 @@ class MissingExtraError(InputError):
 
 
 class FaultError(CapgymError, RuntimeError):
-    """capgym or its infrastructure failed. The episode counts as an error, never as a failure."""
+    """capgym or its infrastructure failed. The episode counts as an error, never as the policy's failure."""
 
 
 class PhysicsError(FaultError):
@@ -106,7 +106,10 @@ class CalibrationError(FaultError):
 
 
 def portable(error: BaseException) -> CapgymError:
-    """Return an exception as the nearest of the classes here, which another process is sure to be able to unpickle."""
+    """Return an exception as the nearest of the classes here, which another process is sure to be able to unpickle.
+
+    An exception that is not one of capgym's becomes a FaultError.
+    """
     if not isinstance(error, CapgymError):
         return FaultError(with_place(error))
     # MissingExtraError cannot be made from its message alone, so its base class stands in for it.
@@ -119,7 +122,7 @@ def portable(error: BaseException) -> CapgymError:
 
 
 def with_place(error: BaseException) -> str:
-    """Return an exception's kind and message, with the file and the line that raised it."""
+    """Return the kind and the message of an exception that has been raised, with its file and line."""
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
 

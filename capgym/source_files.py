@@ -71,7 +71,8 @@ def read_text(path: Path, kind: str, error: type[InputError] = InputError) -> st
 def import_file(path: Path, kind: str, error: type[InputError] = InputError) -> ModuleType:
     """Run a user's Python file as a module, outside the sandbox. A mistake in it is reported with its line.
 
-    `kind` and `error` are as for `read_text`.
+    The modules beside it can be imported only during this call, and not later from its functions. `kind` and `error`
+    are as for `read_text`.
     """
     source = read_text(path, kind, error)
     filename = str(path.resolve())
@@ -88,8 +89,8 @@ def import_file(path: Path, kind: str, error: type[InputError] = InputError) -> 
         raise error(f"{cause.filename}, line {cause.lineno}: SyntaxError: {cause.msg}") from cause
     except (Exception, SystemExit) as cause:
         raise error(f"{place_in(path, cause) or path}: {type(cause).__name__}: {cause}") from cause
-    # A replay runs a file that a record names only if this marker shows that the user has run it before. If the marker
-    # cannot be written, the replay will only ask the user to name the file.
+    # An episode's record names its files, and may come from a stranger. So a replay of it runs one only if this marker
+    # shows that the user has run it before. Without the marker, the replay asks the user to name the file.
     with suppress(OSError, RuntimeError):
         marker = _run_marker(path)
         marker.parent.mkdir(parents=True, exist_ok=True)
@@ -105,7 +106,7 @@ def place_in(path: Path, error: BaseException) -> str | None:
 
 
 def was_run_here(path: Path) -> bool:
-    """Return whether this user has had capgym run this very file before, which no record from elsewhere can fake."""
+    """Return whether this user has had capgym run a file with this path and these contents before."""
     try:
         return _run_marker(path).exists()
     except (OSError, RuntimeError):

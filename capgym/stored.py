@@ -56,6 +56,7 @@ def write_atomically(path: Path, data: bytes, *, sync: bool = False) -> None:
     """Write a file so that a reader sees either all of the old contents, or all of the new.
 
     With `sync`, the data is on the disk before the name leads to it, so that a power cut leaves no empty file.
+    Two threads of one process must not write the same path at once, since they would share the temporary file.
     """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -83,7 +84,10 @@ def writing_in(folder: Path) -> Iterator[None]:
 
 
 def read_versioned(path: Path, kind: type[T], newest_format: int) -> T:
-    """Read a JSON file into the type `kind`, which must be able to hold every format up to `newest_format`."""
+    """Read a JSON file into the type `kind`, which must be able to hold every format up to `newest_format`.
+
+    The file gives its version, from 1 upwards, in its field "format". A newer or damaged one raises an InputError.
+    """
     with _naming_read_errors(path):
         if path.stat().st_size > MAX_JSON_BYTES:
             raise InputError(f"{path} is larger than {MAX_JSON_BYTES >> 20} MiB.")

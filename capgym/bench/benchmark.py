@@ -1,7 +1,7 @@
 """This module takes a benchmark run from its start to its end: the episodes, then the videos, then the report.
 
 A suite is a named set of tasks, and an episode is one task played on one seed. Worker processes play the episodes, and
-this process hands them out and stores them.
+this process hands them out and stores them. The job is the run as the workers get it: its tasks, agent and files.
 """
 
 import os
@@ -89,10 +89,11 @@ def bench(
             is the scripted expert, which reads the simulator's true state.
         run_tokens: A budget of tokens. No episode begins once those in the folder have used this many.
         workers: The number of processes, by default one for each core.
-        concurrency: The number of episodes in flight, by default one for each worker.
+        concurrency: The number of episodes in flight, by default one for each worker, or two for each thread of a
+            cluster.
         scheduler: The address of a Dask cluster's scheduler, to play the episodes there.
         ship: The files and folders, besides Python files, that the episodes need on that cluster.
-        episode_retries: How often an episode goes on after a fault of the infrastructure.
+        episode_retries: How many times an episode is resumed after a failure of the infrastructure.
         video: Whether to draw videos of one success and two failures of each task.
         watch: A function that is given the run's progress.
     """
@@ -148,7 +149,7 @@ def run_benchmark(config: BenchmarkConfig, watch: Callable[[Progress], None]) ->
 
 
 def _seeds_by_task(job: Job, given_seeds: Sequence[int] | None) -> dict[str, Sequence[int]]:
-    """Return the given seeds for every task, or else each task's default ones."""
+    """Return the given seeds for every task, or else one for each of its fixed starts, or the default number."""
     if given_seeds is None:
         return {task: range(start_count or DEFAULT_SEED_COUNT) for task, start_count in job.starts.items()}
     check_episode_count(len(given_seeds) * len(job.tasks))

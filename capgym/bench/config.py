@@ -15,7 +15,7 @@ from capgym.workers.job import AgentSource
 from capgym.workers.pools import PoolConfig
 
 MAX_INTEGER = 2**63 - 1
-"""A record holds no larger seed or count."""
+"""An episode's stored record holds no larger seed or count."""
 MAX_EPISODE_RETRIES = 100
 MAX_EPISODES = 1_000_000
 
@@ -49,7 +49,7 @@ class BenchmarkConfig:
         agent: AgentSource,
         **keywords: Any,
     ) -> "BenchmarkConfig":
-        """Sort the keyword arguments of `bench` into the settings of the pool, of the run and of the env."""
+        """Sort the keyword arguments of `bench` into the settings of the worker pool, of the run and of the env."""
         pool_keywords = _take(keywords, [field.name for field in fields(PoolConfig)])
         run_keywords = _take(keywords, ["run_tokens", "episode_retries", "video"])
         ship = tuple(as_list(keywords.pop("ship", ())))

@@ -1,7 +1,7 @@
 """This module keeps the journals of a run's unfinished episodes, as files in its folder.
 
 A journal holds the turns that an episode has played, each a piece of the agent's code with what came of it. The episode
-can go on from there after an interruption, or after a fault of the infrastructure.
+can go on from there after an interruption, or after a failure of the infrastructure.
 """
 
 import shutil
@@ -42,7 +42,10 @@ class Journals:
             raise InputError(f"{error} Delete it, and that episode is played from its start.") from error
 
     def write(self, task: str, seed: int, journal: Journal) -> None:
-        """Keep an episode's journal. If its file cannot be written, as on a full disk, it is kept only in memory."""
+        """Keep an episode's journal, in memory and if possible in its file.
+
+        If the file cannot be written, as on a full disk, any older one stays, and a later process goes on from that.
+        """
         self._in_memory[task, seed] = journal
         file = self._file(task, seed)
         with suppress(OSError):
@@ -60,7 +63,7 @@ class Journals:
             self._folder.rmdir()
 
     def clear(self, task: str | None = None) -> None:
-        """Delete the files of one task's journals, or of all."""
+        """Delete the files of one task's journals, or of all. Call this before any `write`, since memory is kept."""
         folder = self._folder / safe_name(task) if task else self._folder
         shutil.rmtree(folder, ignore_errors=True)
 

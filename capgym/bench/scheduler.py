@@ -1,7 +1,8 @@
 """This module decides which episode of a benchmark run is played next, and what becomes of each one that comes back.
 
-An episode that was judged is stored. One that met a fault of the infrastructure goes on from its journal, a few times,
-and is then stored as an error. A problem that would spoil every episode stops the run.
+An episode that ended in a success or a failure is stored. One that met a fault of the infrastructure goes on from its
+journal, a few times, and is then stored as an error. A problem is an InputError that ended an episode. If it would
+spoil every episode, it stops the run.
 
 The journal holds the turns that the episode has played, each a piece of the agent's code with what came of it. A worker
 sends it back in an update at each turn, with digests of the user's files that it has read.
@@ -60,7 +61,10 @@ def playing_order(seeds_by_task: Mapping[str, Sequence[int]]) -> Iterator[Episod
 
 
 class Scheduler:
-    """This plays the episodes that a run's results lack, or have only as errors."""
+    """This plays the episodes that a run's results lack, or have only as errors.
+
+    All its methods run on the thread that iterates over `play`, including those that the workers' updates lead to.
+    """
 
     def __init__(
         self,
@@ -85,7 +89,7 @@ class Scheduler:
         self._attempts: dict[EpisodeKey, list[Attempt]] = {}
         """These are the faults so far of each episode that is to go on."""
         self._to_play_alone: set[EpisodeKey] = set()
-        """A dying worker takes all its episodes with it, so each has its last try alone, where no other can harm it."""
+        """A dying worker takes all its episodes with it, so those that it leaves with one try have that try alone."""
         self._is_playing_alone = False
         self._has_finished_any = any(_is_finished(score) for score in results.scores)
         self._errors_in_a_row = 0
@@ -137,7 +141,7 @@ class Scheduler:
         if not self._waiting or self._stop_cause:
             return None
         key = self._waiting[0]
-        # An episode that has begun is finished even when the budget is spent.
+        # An episode that is being retried is finished even when the budget is spent.
         if self._tokens_left <= 0 and key not in self._attempts:
             return None
         plays_alone = key in self._to_play_alone
@@ -174,12 +178,14 @@ class Scheduler:
                 problem = type(problem)(f"{episode.task}, seed {episode.seed}: {problem}")
             self._stop(problem)
             return None
+        # A server must answer under the same model's name throughout the run.
         try:
             check_same_models(self._results.answered_by, episode.answered_by)
         except ModelSetupError as error:
             self._stop(error)
             return None
 
+        # The episode's own attempts are the retries that its worker made. They count towards the same limit.
         attempts = [*self._attempts.pop(key, []), *episode.attempts]
         if episode.fault and not problem and len(attempts) < self._max_retries and not self._stop_cause:
             self._attempts[key] = [*attempts, Attempt(episode.fault)]
@@ -232,6 +238,7 @@ class Scheduler:
         earlier = self._results.episode(episode.task, episode.seed)
         earlier_code = [turn.code for turn in earlier.turns]
         opening_code = [turn.code for turn in episode.turns[: len(earlier.turns)]]
+        # If it went on from the earlier turns, their tokens are already in its own.
         if opening_code == earlier_code:
             return [*earlier.attempts, Attempt(str(earlier.fault))]
         return [*earlier.attempts, Attempt(str(earlier.fault), earlier.usage)]

@@ -48,7 +48,7 @@ class Store:
         folder: The run's folder.
         manifest: What the run was asked to do, or None for a new run before `begin`.
         journals: The journals of the unfinished episodes.
-        has_been_full: Whether the disk has been full.
+        has_been_full: Whether `add` has found the disk full, and so has given up the reserve.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -74,6 +74,9 @@ class Store:
     ) -> Results:
         """Add the job's tasks and seeds to the manifest, and return the results of what has been played so far.
 
+        Call this once, before anything is stored. `seeds` are by task, and `concurrency` is the number of episodes in
+        flight, for which disk is reserved.
+
         More tasks and seeds may join a run. Once an episode has been judged, a change of a setting, a task or a file
         that could alter a score raises an InputError.
         """
@@ -91,6 +94,7 @@ class Store:
         manifest.setup.agent = setup.agent
         for task in job.tasks:
             manifest.seeds[task] = sorted({*manifest.seeds.get(task, ()), *seeds[task]})
+        # Only a task with a fixed list of initial states has a count of them.
         manifest.starts |= {task: count for task, count in job.starts.items() if count}
         self._scratch.mkdir()
         self._save_manifest(manifest)
@@ -218,7 +222,7 @@ class Store:
 def _differences(manifest: BenchmarkManifest, results: Results, setup: Setup, job: Job) -> list[str]:
     """Say how the settings, and the tasks that have been judged, differ from those in the folder."""
     differences = setup.differences(manifest.setup, "{} is {} now, and was {}")
-    # A timeout may change, unless a reply has run for so long that one of the two would have cut it off.
+    # The timeout of the model's replies may change, unless the old or the new one would have cut off an earlier reply.
     timeout = setup.timeout
     old_timeout = manifest.setup.timeout
     longest = results.longest_reply_seconds

@@ -21,7 +21,8 @@ MIN_SIM_SECONDS = 0.1
 def episodes_to_film(results: Results, tasks: list[str]) -> list[Score]:
     """Choose each task's first success and its first failures, and return those that have no video yet.
 
-    Failures of different causes are preferred, and an episode in which hardly any time passed is never chosen.
+    Failures of different causes, such as "reach" and "grasp", are preferred, and an episode in which hardly any time
+    passed is never chosen.
     """
     all_scores = results.scores
     chosen = []
@@ -37,7 +38,7 @@ def episodes_to_film(results: Results, tasks: list[str]) -> list[Score]:
 def film_all(pool: Pool, results: Results, scores: list[Score]) -> Iterator[str | None]:
     """Draw and store the episodes' videos, and yield for each either None or the reason why it has none.
 
-    A missing video spoils no result, so it stops nothing.
+    A video that cannot be drawn spoils no result, so it stops nothing. One that cannot be written raises OSError.
     """
     waiting = deque(scores)
     unreadable: list[str] = []

@@ -140,7 +140,10 @@ class AgentFlags(EnvFlags):
         return self.base_url is None and Path(self.model, "config.json").expanduser().is_file()
 
     def concurrency(self, given: int | None, workers: int | None, scheduler: str | None) -> int | None:
-        """Return the `given` number of episodes in flight, or else a higher default if they will wait for a model."""
+        """Return the `given` number of episodes in flight, or else a higher default if they will wait for a model.
+
+        On a cluster, or with no model, a None stays None, which leaves the number to the pool of workers.
+        """
         # A grounder and a describer are vision models, which the env asks during a turn.
         waits_for_model = self.model or self.grounder or self.describer
         if given is not None or scheduler is not None or not waits_for_model:
@@ -181,6 +184,7 @@ class AgentFlags(EnvFlags):
 
         proposers = [model]
         for text in self.also or ():
+            # Each further model gets pictures, and the python tool, only if the main one does.
             proposers.append(dataclasses.replace(further_model(text, model), images=model.images, tool=model.tool))
         settings = self._given(*_CHAT_LIMIT_FLAGS)
         if self.prompt:
@@ -188,6 +192,7 @@ class AgentFlags(EnvFlags):
         return partial(ChatAgent, model, candidates=proposers * self._proposals_per_model(), **settings)
 
     def _proposals_per_model(self) -> int:
+        """Return how many proposals each model makes for a turn. With 0, the main model writes the turn in one call."""
         if self.candidates is not None:
             return self.candidates
         if self.preset:
@@ -221,6 +226,7 @@ class AgentFlags(EnvFlags):
         if self.model and self.is_checkpoint and self.tier is None:
             from capgym.train.card import Card
 
+            # The card is the checkpoint's note of its training, which has the env's options that it was trained with.
             trained_with = Card.read(Path(self.model).expanduser()).options
             options = trained_with | options
         if self.preset:

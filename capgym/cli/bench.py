@@ -1,4 +1,7 @@
-"""This module defines `capgym bench`, and the display of a run's progress."""
+"""This module defines `capgym bench`, which plays many episodes in worker processes, and the display of its progress.
+
+An episode's outcome is a success, a failure, or an error of the infrastructure. Any error gives the exit status 1.
+"""
 
 import time
 from collections import Counter
@@ -103,7 +106,7 @@ class Display:
 
     Attributes:
         outcomes: How many episodes have had each outcome. An earlier run's errors are left out, as they play again.
-        stored_count: How many episodes the run's folder holds.
+        stored_count: How many of the episodes that were asked for are done, including an earlier run's.
     """
 
     def __init__(self) -> None:
@@ -148,6 +151,7 @@ class Display:
 
         results = progress.results
         self.outcomes.update(score.outcome for score in results.scores if score.outcome != "error")
+        # A task with a fixed list of initial states may get the same one from two seeds.
         if results.repeating:
             say(repeated_starts_note(results), "yellow", error=True)
         if progress.done:

@@ -175,6 +175,7 @@ def calibrate(
         if not (yes or confirm(question)):
             return
         result = hardware.calibrate(remote, robot_file, camera or names[0], square=square, tell=say)
+    # The position is in metres, in the arm's base frame, or for the wrist camera in the tool frame.
     position = [round(coordinate, 4) for coordinate in result.position]
     say(
         f"From {result.pictures} pictures, it is at {position}, to "

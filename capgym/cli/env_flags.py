@@ -1,7 +1,7 @@
 """This module defines the flags that say in which env an episode is played.
 
 The policy is the agent, which writes a piece of Python in each turn, and primitives are the functions that this code
-may call. A tier is a named preset of the env's options. Each flag's help says what it does.
+may call. A tier is a named preset of the env's options: S1 to S4 allow one turn, and M1 to M4 several.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ _OPTION_FLAGS = ("arm", "level", "turns", "images", "trace", "marks", "changes",
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EnvFlags:
-    """These are the env's flags. One that was not given is None, so that a tier's preset or the default applies."""
+    """These are the env's flags. One that is None was not given, so that a tier's preset or the default applies."""
 
     tier: Annotated[str | None, Option(help="Start from this preset of the env's options, from S1 to M4.")] = None
     arm: ArmOption = None
@@ -87,7 +87,7 @@ class EnvFlags:
     def _options(self) -> dict[str, Any]:
         """Return the env options that the flags set. `--set` has the last word."""
         options: dict[str, Any] = {}
-        # A describer's words reach the agent only through the option `changes`.
+        # A describer's words reach the agent only through the option `changes`, which says what has moved.
         if self.describer is not None:
             options["changes"] = True
         if self.unconfined:

@@ -71,7 +71,10 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def setting(text: str) -> tuple[str, Any]:
-    """Parse the "NAME=VALUE" of `--set` into an env option's name and its value, which may be a number or a boolean."""
+    """Parse the "NAME=VALUE" of `--set` into an env option's name and its value.
+
+    The value is lowercased and read as JSON, which gives numbers and booleans. If that fails, it is the text as typed.
+    """
     from capgym.env.options import Options
 
     if "=" not in text:
@@ -90,7 +93,8 @@ def setting(text: str) -> tuple[str, Any]:
 def further_model(text: str, main: "Model | None") -> "Model":
     """Parse a model that is given as NAME[,URL[,KEY_VARIABLE]], besides the `main` one.
 
-    With no URL, it has the main model's server and settings. Another server is sent a key only if one is named.
+    With no URL, it has the server and the settings of the main model, if there is one. With a URL it has none of those
+    settings, and is sent a key only if one is named, or if the server is OpenAI's or that of OPENAI_BASE_URL.
     """
     from capgym.agents import Model
 

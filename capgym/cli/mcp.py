@@ -58,7 +58,8 @@ def mcp(
             out = fresh_folder(env.task.id if isinstance(env, CodeEnv) else "robot")
         episode = serve_mcp(env, seed, out, video=video)
     if episode:
-        # A client may show its agent this stream, so the outcome is only in the record.
+        # A client may show its agent stderr, so this prints only the report's path, and not the outcome.
         say_report(out, error=True)
+        # A fault is a failure of the infrastructure. An episode that only misses its goal exits with 0.
         if episode.fault:
             raise typer.Exit(1)

@@ -22,10 +22,10 @@ QUIT = ("q", "quit")
 
 
 class TerminalOperator:
-    """This is the `Operator` of `capgym run --robot`.
+    """This puts the questions of `capgym run --robot` to the operator.
 
     Attributes:
-        has_interrupted: Whether the operator has pressed Ctrl-C, after which no verdict is asked for.
+        has_interrupted: The caller's handler of Ctrl-C sets this, after which no verdict is asked for.
     """
 
     def __init__(self, show_action: "Callable[[Action], None]", unattended: bool, pause: float) -> None:
@@ -37,7 +37,10 @@ class TerminalOperator:
         self._has_quit = False
 
     def approve(self, action: "Action") -> bool | str:
-        """Show the code, and return True to run it, False to quit, or the words with which it is declined."""
+        """Show the code, and return True to run it, False to quit, or a string to decline it.
+
+        The string holds the operator's words for the agent, and is empty after a plain "n".
+        """
         self._show_action(action)
         # A reply with no code moves nothing, so it needs no approval.
         if self._unattended or not action.code:

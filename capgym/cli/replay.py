@@ -42,9 +42,11 @@ def replay(
             continue
         if result.matches:
             match_count += 1
+            # A fault is a failure of the infrastructure that cut the recorded episode short.
             extent = " up to its fault" if result.episode.fault else ""
             say(f"{path}: matches{extent}.", "green")
         else:
+            # The mismatch is the first difference. The changes are software versions that differ, which may explain it.
             say(f"{path}: differs: {'; '.join([str(result.mismatch), *result.changes])}.", "red")
     say(f"{match_count} of {len(episodes)} episodes match.", "bold")
     if bad_input_count == len(episodes):

@@ -118,6 +118,10 @@ def _compare_runs(runs: list["Results"], out: Path | None) -> None:
 
 
 def _tally_row(name: str, tally: "Tally", shows_at_rest: bool) -> list[str]:
+    """Return one row of scores. Errors of the infrastructure are left out of the success rate and its 95% interval.
+
+    Progress is how near the goal an episode was at its end, from 0 to 1.
+    """
     from capgym.report.pages import percent
 
     row = [
@@ -148,6 +152,7 @@ def _show_setup(label: str, results: "Results") -> None:
     from capgym.report import setup_text
 
     setup = results.setup
+    # A tier is a named preset of the env's options, and privileged state is the simulator's true state.
     sentences = [f"Agent: {setup.agent.name} ({setup.agent.kind}).", f"Tier: {setup.tier or 'none'}."]
     changed_options = setup_text.changed_options(setup)
     if changed_options:
@@ -187,6 +192,10 @@ def _show_comparison(first: "Results", second: "Results", comparison: "Compariso
 
 
 def _paired_row(name: str, paired: "Paired") -> list[str]:
+    """Return one row of a comparison, in which a pair is an episode that both runs played to a success or a failure.
+
+    The other counts are successes. The difference is the second's rate minus the first's, in percentage points.
+    """
     counts = (paired.pairs, paired.first, paired.second, paired.only_first, paired.only_second)
     return [
         name,

@@ -71,9 +71,11 @@ def run(
             # A robot's cameras have their own size, whatever the checkpoint was trained on.
             env_arguments.pop("image_size", None)
         with flags.player() as agent, capgym.connect(robot, instruction, keys=keys, **env_arguments) as env:
+            # Only the expert and a rehearsing agent have to be made from an env, and both were refused above.
             episodes = _play_trials(env, cast("Agent", agent), range(seed, seed + trials), out, yes, pause)
     else:
         raise InputError(TASK_OR_ROBOT)
+    # A fault ends the trials, so only the last can have one.
     if episodes[-1].fault:
         raise typer.Exit(1)
 

@@ -1,6 +1,6 @@
-"""This module defines `capgym shell`, in which a person types the policy's code at a prompt.
+"""This module defines `capgym shell`, in which a person types the robot's code.
 
-The person takes the place of the language model that usually writes the robot's code. Each statement is one turn, and
+The person takes the place of the language model that usually writes that code. Each statement is one turn, and
 runs in the sandbox as a model's code would.
 """
 
@@ -25,7 +25,10 @@ if TYPE_CHECKING:
     from capgym.agents import Action, AgentInfo
 
 GENEROUS_LIMITS: dict[str, Any] = {"turns": 10_000, "sim_seconds": 3600}
-"""A person who is exploring should not run out of turns or time. --turns and --set override these; --tier does not."""
+"""A person who is exploring should not run out of turns or time.
+
+--turns and --set override these. --tier, which names a preset of the env's options, does not.
+"""
 
 
 @with_flags
@@ -65,10 +68,12 @@ class _Person:
         return AgentInfo("person", "typed in the shell")
 
     def reset(self, prompt: str) -> None:
+        """Keep the `prompt`, which is the manual of the robot's functions that a model would be given."""
         self._prompt = prompt
         say(f"? shows the manual; done() or Ctrl-D ends. The latest pictures are {self._folder}/latest-*.png.", "dim")
 
     def act(self, text: str, images: Mapping[str, Array]) -> "Action | None":
+        """Print the text, save the pictures, and return the code that is typed next, or None to end the episode."""
         from capgym.agents import Action
         from capgym.png import encode_png
         from capgym.records.layout import safe_name
@@ -97,7 +102,7 @@ def _read_statement() -> str | None:
         except EOFError:
             return "\n".join(lines) if lines else None
         except KeyboardInterrupt:
-            # Ctrl-C throws away what has been typed.
+            # Ctrl-C throws away what has been typed. Empty code is no turn, so the caller asks again.
             say("")
             return ""
         if not _needs_more_lines("\n".join(lines)):

@@ -88,6 +88,7 @@ def collect(
             watch=display.show,
         )
     show_results(collected.results)
+    # These tasks are reserved for testing.
     if collected.held_out:
         say(f"Held out, and so left out of the conversations: {', '.join(collected.held_out)}.", "yellow")
     say(f"Wrote {collected.rows} conversations to {out / 'sft.jsonl'}")
@@ -106,6 +107,7 @@ def critic(
     from capgym.train import train_critic
 
     _, assessment = train_critic(runs, out, tell=say)
+    # There is none unless some seeds, and not all, are among those set aside for the test.
     if assessment:
         say(f"Tested on every fifth seed, before those were added. {assessment}")
     say(f"Wrote {out / 'critic.npz'}")

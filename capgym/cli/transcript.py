@@ -50,6 +50,7 @@ class Transcript:
         agent = episode.agent.name
         if episode.agent.privileged:
             agent += ", which reads true state"
+        # Such an agent tries each turn out in a copy of the simulation before it plays it.
         if episode.agent.rehearses:
             agent += ", which rehearses in the simulator"
         say(f"{subject}. Agent: {agent}.", "bold")
@@ -57,7 +58,7 @@ class Transcript:
 
 
 def show_outcome(episode: "Episode") -> None:
-    """Print how an episode ended, and for a failure where that began."""
+    """Print how an episode ended, and for a failure its cause. Progress is how near the goal was, from 0 to 1."""
     if episode.fault:
         say(f"\nError, not counted as a failure. {episode.fault}", "bold red", error=True)
         return

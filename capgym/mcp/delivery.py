@@ -94,7 +94,8 @@ class Delivery:
     def cancel(self, request_id: str, *, timed_out: bool) -> None:
         """Note that the client will not read the reply to a call, even if that reply has already been sent.
 
-        Unless the client has only `timed_out`, a person wants the call's turn to end, and a real arm is stopped.
+        Unless the client has only `timed_out`, a person wants the call's turn to end, and a real arm is stopped. A
+        simulated turn runs on.
         """
         receipt = self._receipts.get(request_id)
         if receipt is None:
@@ -124,9 +125,9 @@ class Delivery:
         return [turn for turn in self._turns if not turn.is_delivered]
 
     def _previous_in_batch(self, call: ToolCall) -> _Receipt | None:
-        """Return the call that this one is to follow, if several were sent at once.
+        """Return the call that this one has to wait for, if several were sent at once.
 
-        A call with the same code as one that is still open is a retry, and follows none.
+        A call with the same code as one that is still open is a retry, and waits for none.
         """
         others = [other for other in self._open_receipts() if other.call.code and other.call is not call]
         if not others or any(other.call.code == call.code for other in others):
@@ -146,7 +147,10 @@ class Delivery:
         self._receipts = {receipt.call.request_id: receipt for receipt in self._open_receipts()}
 
     async def _deliver(self, receipt: _Receipt, turns: list[_StartedTurn], *, wait: bool = True) -> list[Answer]:
-        """Return the output of each of the turns, or the news that it is still running."""
+        """Return the output of each of the turns, or the news that it is still running.
+
+        With `wait`, first wait for them to end, until the call's deadline at the latest.
+        """
         if wait:
             receipt.awaited = turns
             for turn in turns:

@@ -2,6 +2,7 @@
 
 The client is a coding agent's program, which speaks the Model Context Protocol (MCP) to us. Each piece of code that it
 sends is one turn. The env is a simulated task (`CodeEnv`), or a robot that is reached over the network (`BridgeEnv`).
+The recorder runs each turn in the env, and builds the episode's record.
 """
 
 import os
@@ -93,7 +94,8 @@ class _EpisodeHost:
     def say_farewell(self, episode: Episode | None) -> None:
         """Answer the last turn, and say why the episode is over, but never whether it succeeded.
 
-        So a fault is not quoted either, since its message might give the outcome away.
+        A fault, which is a failure of the infrastructure, is not quoted, since its message might give the outcome away.
+        With no `episode`, an exception ended the play or no code ran, and that is told as a fault.
         """
         ending = episode.ending if episode else "fault"
         reason = _ENDING_TEXTS.get(ending, f"it met the {ending.replace('_', ' ')}")

@@ -25,7 +25,7 @@ except ImportError as missing:
     raise MissingExtraError("mcp", missing) from missing
 
 MAX_CLIENT_NAME = 80
-"""The record keeps this many characters of the client's name."""
+"""The episode's record keeps this many characters of the client's name."""
 CALL_SECONDS = 45.0
 """Every call is answered within this time. Many clients give up after 60 s, even those that ask for progress."""
 _TIMEOUT_REASON = re.compile(r"timed?[ _-]?out", re.IGNORECASE)
@@ -33,7 +33,10 @@ _TIMEOUT_REASON = re.compile(r"timed?[ _-]?out", re.IGNORECASE)
 
 
 def start_server(manual: str, instruction: str, pictures: Mapping[str, bytes], turn_queue: TurnQueue) -> None:
-    """Serve the tools on stdin and stdout until the client leaves. `pictures` are PNG files of the episode's start."""
+    """Start a thread that serves the tools on stdin and stdout until the client leaves, and return at once.
+
+    `manual` documents the functions that the agent's code may call. `pictures` are PNG files of the start, by name.
+    """
     delivery = Delivery(turn_queue)
 
     # The docstrings of these two functions are the descriptions that the client's model reads.

@@ -10,13 +10,13 @@ PROGRESS_SECONDS = 1.0
 
 
 class ToolCall:
-    """This is a request from the client, which is to be answered within `seconds`.
+    """This is a request from the client, which is to be answered within `seconds`. It lives on the event loop.
 
     Attributes:
         request_id: The client's id for the request, by which it may cancel it.
         code: The code to run, which is empty if the call has none.
         arrived: The time of its arrival, on the monotonic clock.
-        closed: A future that is done once the call has been answered or cancelled.
+        closed: A future that whoever handles the call completes, once it has been answered or cancelled.
     """
 
     def __init__(

@@ -33,7 +33,10 @@ class TurnRequest:
 
 
 class TurnQueue:
-    """This holds the one turn that is waiting or running. Any thread may use it.
+    """This holds the one turn that is waiting or running.
+
+    The protocol's thread calls `start_turn` and `stop_arm`. It, or a signal's handler, calls `leave`. The other methods
+    are the main thread's, which ends with `close` and then `answer`. That answers any turn that is still queued.
 
     Attributes:
         farewell: The sentence that tells the agent that the episode is over, or None until it is.
@@ -46,12 +49,16 @@ class TurnQueue:
         self.has_left = threading.Event()
         self._stop_robot = stop_robot
         self._lock = threading.Lock()
+        """This orders `start_turn` and `close`: a turn either gets the farewell, or is there for the last `answer`."""
         self._waiting = queue.SimpleQueue[TurnRequest]()
         self._unanswered: TurnRequest | None = None
         self._may_move = False
 
     def start_turn(self, code: str, client_name: str) -> Future[Answer]:
-        """Hand the main thread a turn's code, and return at once with the future of its output."""
+        """Hand the main thread a turn's code, and return at once with the future of its output.
+
+        The caller must not start another turn until that future is done, and must not cancel it.
+        """
         request = TurnRequest(code, client_name)
         with self._lock:
             if self.farewell:
@@ -63,7 +70,7 @@ class TurnQueue:
         return request.answer
 
     def stop_arm(self) -> None:
-        """Stop a real arm, if a turn is running on it or is about to."""
+        """Stop a real arm, if a turn is running on it or is about to. That is all that a cancellation can do."""
         if self._may_move and self._stop_robot:
             self._stop_robot()
 
@@ -73,7 +80,7 @@ class TurnQueue:
         self.stop_arm()
 
     def next_request(self) -> TurnRequest | None:
-        """Wait for the next turn's code. Return None if the client leaves first."""
+        """Wait for the next turn's code. Return None if the client has left, even if a turn is queued."""
         while not self.has_left.is_set():
             try:
                 request = self._waiting.get(timeout=POLL_SECONDS)
@@ -96,7 +103,7 @@ class TurnQueue:
             request.answer.set_result(answer)
 
     def close(self, farewell: str) -> None:
-        """Take no more turns, and answer any that come with the `farewell`."""
+        """Take no more turns, and answer any that come later with the `farewell`."""
         with self._lock:
             self.farewell = farewell
 

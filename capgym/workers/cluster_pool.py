@@ -42,7 +42,10 @@ class _SubmittedRequest:
 
 
 class ClusterPool:
-    """This is a pool whose workers are those of the Dask scheduler at `address`."""
+    """This is a pool whose workers are those of the Dask scheduler at `address`.
+
+    Dask's own threads call `_on_update` and `_on_done`, and so the listeners, which may get the last update twice.
+    """
 
     def __init__(self, job: Job, address: str, concurrency: int | None) -> None:
         try:
@@ -55,7 +58,7 @@ class ClusterPool:
             raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
         self._run_id = secrets.token_hex(8)
         self._concurrency = concurrency
-        # The job is a task's result, and not scattered data, so that Dask can make it again when its holder dies.
+        # The job is a Dask task's result, and not scattered data, so that Dask can make it again when its holder dies.
         self._job_future = self._client.submit(bytes, pickled(job), key=f"capgym-job-{self._run_id}")
         self._thread_count = 0
         self._count_time = -math.inf
@@ -114,7 +117,7 @@ class ClusterPool:
         _complete(submitted.future, reply)
 
     def _accept_execution(self, submitted: _SubmittedRequest, execution_id: str) -> bool:
-        """Return whether this is the request's first execution. If it is not, fail the request.
+        """Return whether this is the request's first execution that we heard from. If it is not, fail the request.
 
         A later execution starts the episode afresh, which would give the agent a second chance.
         """

@@ -32,6 +32,7 @@ class _HostedRun:
 
     @property
     def is_idle(self) -> bool:
+        # The load is the number of requests that the process has not yet answered.
         return not self.process.load and time.monotonic() > self.last_used + IDLE_SECONDS
 
     def close(self) -> None:
@@ -48,7 +49,9 @@ def answer(run_id: str, key: str, pickled_job: bytes, pickled_request: bytes) ->
     """Have a request answered, and publish its updates under the topic `run_id`, marked with its Dask `key`.
 
     Returns:
-        A new id for this execution, its last update as a pickle if it had any, and its answer or its error.
+        A new id for this execution, its last update as a pickle if it had any, and its answer or its error. The id lets
+        the client notice that Dask has run the same key again, as it does when a Dask worker dies. The update has also
+        been published, but that copy may reach the client after this result.
     """
     from distributed import get_worker
 

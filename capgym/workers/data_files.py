@@ -1,7 +1,8 @@
 """This module notices which files a user's tasks, primitives and agent read in a worker.
 
 Such a file, a mesh or a table of settings for example, decides an episode as much as the code does. So a run keeps a
-digest of each, and refuses to mix episodes from before and after a change.
+digest of each, and refuses to mix episodes from before and after a change. Only what Python opens is seen, and not
+what compiled code reads by itself.
 
 Primitives are the functions that an agent's code may call. The job is the run as a worker process gets it. It carries
 the files that the user named, whose digests the run has already.
@@ -24,7 +25,10 @@ from capgym.workers.job import Job
 
 SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/", "/usr/lib/", "/usr/share/")
 BESIDE = "/../"
-"""A file near one of the run's own is named from there, as in task.py/../meshes/mug.obj, so the folder may move."""
+"""A file in or below the folder of one that the user named is known by its path from there, so the folder may move.
+
+An example is task.py/../meshes/mug.obj.
+"""
 MISSING = "missing"
 """This stands in place of the digest of a file that cannot be read."""
 WRITTEN = "written"
@@ -44,6 +48,7 @@ def _note_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
         path, _, flags = arguments
         is_write = bool(flags & (os.O_WRONLY | os.O_RDWR))
     elif event == "os.rename":
+        # The destination counts as written.
         path = arguments[1]
         is_write = True
     else:
@@ -64,6 +69,7 @@ class DataFiles:
     def __init__(self, job: Job) -> None:
         self._job_files = {job.local_path(path) for path in job.files}
         self._folder_by_source = {Path(path).name: Path(job.local_path(path)).parent for path in job.sources}
+        """This gives the folder of each file that the user named, by that file's name."""
         self._identities: dict[str, tuple[Path, list[str]]] = {}
         """This caches `_identify` for each path that was opened."""
         self._reported: dict[Path, tuple[int, int]] = {}
@@ -71,7 +77,10 @@ class DataFiles:
         self._lock = threading.Lock()
 
     def new_digests(self) -> dict[str, str]:
-        """Return the digest of each file that has first been read, or has changed, since the last call."""
+        """Return the digest of each file that has first been read, or has changed, since the last call.
+
+        Any thread may call this. A change is noticed by the file's time or size, and a deleted file is not reported.
+        """
         digests: dict[str, str] = {}
         with self._lock:
             for opened in list(_read_paths):

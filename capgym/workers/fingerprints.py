@@ -31,8 +31,9 @@ _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]{2,}")
 
 
 def fingerprint(value: object) -> str:
-    """Return a digest of an object's state, the user's code behind it, and the environment variables that this names.
+    """Return a digest of an object's state and of the user's code behind it.
 
+    It also covers the environment variables that this code names, and the files of weights or data that a string names.
     If the object is nested too deeply to be read, the digest is random, so that it matches no other.
     """
     return _Digester(is_scene=False).short_digest(value)
@@ -183,7 +184,7 @@ def _instance_parts(value: Any) -> Iterable[object]:
         # The 4 is the version of pickle's protocol.
         pickle_recipe = value.__reduce_ex__(4)
     except Exception:
-        # What cannot be pickled, such as a lock or an open file, holds no settings.
+        # What cannot be pickled, such as a lock or an open file, counts only by the name of its type.
         return []
     if isinstance(pickle_recipe, str):
         return [pickle_recipe]
@@ -206,6 +207,7 @@ def _without_cached_properties(state: dict[Any, object], kind: type) -> dict[Any
 
 
 def _without_connection_settings(settings: Mapping[str, object]) -> dict[str, object]:
+    """Leave out the settings that say only how a model's server is reached, such as its timeout."""
     return {name: value for name, value in settings.items() if name not in CONNECTION_SETTINGS}
 
 

@@ -154,6 +154,7 @@ def agent_from(source: AgentSource, env: CodeEnv) -> UserAgent:
     try:
         inspect.signature(make).bind()
     except TypeError:
+        # With the env it could read the simulator's true state, which `has_env` has the episode's record say.
         return UserAgent(make(env), has_env=True)
     return UserAgent(make())
 
@@ -191,6 +192,7 @@ class _TaskList:
             self.files.append(file)
             code_digest = shipped.add(with_local_imports(file) if file.suffix.lower() == ".py" else [file])
         elif loaded.id not in TASKS:
+            # This is neither a file nor one of capgym's own tasks, so the live object is digested.
             code_digest = fingerprint(loaded.task)
         self.sources[loaded.id] = source
         self.digests[loaded.id] = code_digest + loaded.task.digest
@@ -243,7 +245,7 @@ def _makes_agents(source: object) -> bool:
 
 
 def _absolute_arm(arm: str) -> str:
-    """Return the option `arm`, with the path of any model file or robot file in it made absolute."""
+    """Return the option `arm`, with the path of any model's file or real robot's TOML file in it made absolute."""
     if ":" in arm:
         file, _, hand = arm.rpartition(":")
         return f"{_absolute(file)}:{hand}"

@@ -26,6 +26,8 @@ CLOSING_SECONDS = 3.0
 class WorkerProcess:
     """This is our handle on one worker process. Any thread may submit requests to it.
 
+    A receiving thread calls the listeners and completes the futures. A listener that raises ends the process.
+
     Attributes:
         alive: Whether the process can still answer.
     """
@@ -35,6 +37,7 @@ class WorkerProcess:
         self._pending: dict[int, tuple[Future[Any], UpdateListener]] = {}
         self._request_numbers = itertools.count()
         self._lock = threading.Lock()
+        """This lets one thread send at a time, and keeps a request from being added once `alive` is False."""
         # The job goes with the first request, since sending it would wait for the process to finish starting.
         self._unsent_job: bytes | None = pickled(job)
         self._process, self._socket = spawn(job.copied_working_directory)
@@ -115,7 +118,7 @@ class WorkerProcess:
 
 
 class LocalPool:
-    """This gives each request to the least busy of its processes, and replaces any that has died.
+    """This gives each request to its least busy process, and replaces any that has died. Use it from one thread.
 
     Attributes:
         capacity: How many requests should be kept in flight, which may be more than there are processes.
@@ -125,12 +128,13 @@ class LocalPool:
         self.capacity = concurrency
         self._job = job
         self._full_size = workers
-        # While it starts, a worker and its sandbox keep two cores busy. Starting all would hold up the first answer.
+        # While it starts, a worker and its sandbox for the agent's code keep two cores busy. Starting all the workers
+        # now would hold up the first answer.
         initial_size = min(workers, max(usable_cores() // 2, 1))
         self._workers = [WorkerProcess(job) for _ in range(initial_size)]
 
     def submit(self, request: Request, listener: UpdateListener) -> Future[Any]:
-        """Hand a request to a worker, and return its answer's future. The first episode starts the other workers."""
+        """Hand a request to a worker, and return its answer's future. The first episode or video starts the others."""
         for index, worker in enumerate(self._workers):
             if not worker.alive:
                 self._workers[index] = WorkerProcess(self._job)

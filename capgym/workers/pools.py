@@ -31,7 +31,8 @@ class PoolConfig:
 
     Attributes:
         workers: The number of processes on this machine. By default there is one for each core.
-        concurrency: The number of episodes in flight. By default there is one for each worker.
+        concurrency: The number of episodes in flight. By default there is one for each worker, or two for each thread
+            of a cluster.
         scheduler: The address of a Dask cluster's scheduler, to play there and not on this machine.
     """
 
@@ -105,13 +106,14 @@ def in_flight(
             if eager and _went_well(future):
                 submit_next()
             yield request, future
+        # On a cluster an update may come after its request has ended, and is then dropped.
         elif number in unanswered:
             request, _ = unanswered[number]
             on_update(request, update)
 
 
 def ask(pool: Pool, request: Request) -> Any:
-    """Send one request, and wait for its answer."""
+    """Send one request, and return its answer or raise its error."""
     unsent = iter([request])
     [(_, future)] = in_flight(pool, lambda: next(unsent, None))
     return future.result()

@@ -65,6 +65,7 @@ class RequestHandler:
         self._primitives = load_primitives(job.local_path(source) for source in job.primitives)
         self._free_slots: list[_EpisodeSlot] = []
         self._lock = threading.Lock()
+        """This lets one thread at a time take or make a slot, and make its env."""
         self._cached_setup = cache(self._setup)
         self._data_files = DataFiles(job)
 
@@ -108,7 +109,7 @@ class RequestHandler:
             return choose_renderer("auto")
 
     def _verify(self, request: Verify) -> list[str]:
-        """Say which data files have changed, and for each task the first seed whose scene has."""
+        """Say which data files have changed, and for each task the first seed whose scene has changed."""
         changes = self._data_files.changes(request.data_files)
         changed_tasks = set()
         for (task, seed), digest in request.scenes.items():
@@ -125,6 +126,7 @@ class RequestHandler:
         episode = request.episode
         with self._borrow_env(episode.task, episode.renderer) as (env, _):
             env.reset(seed=episode.seed)
+            # Smoothing the edges would take three times as long.
             return draw_video(episode, request.motion, env.world, smooth=False)
 
     def _play(self, request: Play, listener: UpdateListener) -> Played:
@@ -157,6 +159,7 @@ class RequestHandler:
                 # The recorder has named it in the record.
                 pass
         self._restore_original_paths(episode)
+        # `state` is the digest of the simulator at the start, which an episode that never began lacks.
         can_go_on = keeps_journal and episode.fault and episode.state
         update = Update(recorder.journal if can_go_on else None, self._data_files.new_digests())
         return Played(episode, files, problem, update)
@@ -166,7 +169,7 @@ class RequestHandler:
         world = env.world
         # The job has made an arm's file absolute, and a built-in arm has only a name.
         has_users_arm = self._job.options.arm.startswith("/")
-        # Such a task's own digest covers all that it builds, apart from the rig: its arms and cameras.
+        # A task that data files define has a digest that covers all but the rig: its arms and cameras.
         if isinstance(world.task, DataTask):
             return scene_fingerprint(world.scene.rig) if has_users_arm else ""
         if env.task.id in BUILT_IN and not has_users_arm:
@@ -190,7 +193,7 @@ class RequestHandler:
 
     @contextmanager
     def _borrow_env(self, task: str, renderer: str) -> Iterator[tuple[CodeEnv, _EpisodeSlot]]:
-        """Lend out a free slot with its env for the task. A slot in which an exception arose is not used again."""
+        """Lend out a free slot with its env for the task. If an exception leaves the block, the slot is dropped."""
         job = self._job
         with self._lock:
             slot = self._free_slots.pop() if self._free_slots else _EpisodeSlot(job)
@@ -213,5 +216,6 @@ def _usable_journal(request: Play, scene_digest: str) -> Journal:
     )
     if journal.scene_digest != scene_digest or not is_same_model:
         journal = Journal(scene_digest=scene_digest)
+    # `answered_by` has the name under which a server answered for each model. Later answers must keep to the run's.
     journal.meter.expected = request.answered_by
     return journal

@@ -17,7 +17,7 @@ from capgym.records.setup import Setup
 from capgym.runs.journal import Journal
 
 VERIFIED_SCENES = 20
-"""When a run goes on, this many of each task's earlier seeds are built again, to see that they come out the same."""
+"""When a run goes on, up to this many of each task's earlier seeds are built again, to check that they are the same."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,9 @@ class Play:
         seed: The scene's seed.
         journal: The turns to go on from. If one is given, even an empty one, the worker sends an update at each turn,
             unless the agent would play the same turns again at no cost.
-        retries: How often an agent that raises may be asked again.
-        answered_by: The name under which each model has answered in the run so far. It has to answer so again.
+        retries: How many times in the episode an agent that raises may be asked again.
+        answered_by: For each model that was asked for, the name under which its server has answered in the run so far.
+            Another name is an error, so that two models are not scored as one.
     """
 
     setup: Setup
@@ -66,7 +67,7 @@ class Verify:
 
 @dataclass(frozen=True)
 class Film:
-    """This asks for an episode's video, and is answered with the bytes of an MP4 file."""
+    """This asks for the video of an episode's recorded positions, and is answered with the bytes of an MP4 file."""
 
     episode: Episode
     motion: RecordedMotion
@@ -101,7 +102,7 @@ class Played:
         episode: The record.
         files: The contents of each file that belongs beside the record, by name.
         problem: The InputError that ended the episode, if one did.
-        update: The worker's last news of it.
+        update: The worker's last update, which comes only here and not through the listener.
     """
 
     episode: Episode

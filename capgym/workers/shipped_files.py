@@ -16,7 +16,7 @@ _QUOTED_TEXT = re.compile(r"""(?<=["'])[^"'\n]+(?=["'])""")
 
 
 class ShippedFiles:
-    """This holds the contents of the files that a job carries, in `contents`, by their absolute paths."""
+    """This holds the contents of the files that are sent to the workers, in `contents`, by their absolute paths."""
 
     def __init__(self) -> None:
         self.contents: dict[str, bytes] = {}
@@ -66,7 +66,10 @@ def files_under(path: Path) -> Iterator[Path]:
 
 
 def with_local_imports(file: Path) -> list[Path]:
-    """Return a Python file, and the modules in its folder that it imports, directly or not. A package comes whole."""
+    """Return a Python file, and the modules in its folder that it imports, directly or not. A package comes whole.
+
+    Only absolute `import` statements are followed, so a module that is loaded by `importlib` is missed.
+    """
     files = [file]
     # The list grows while it is gone through, so the imports of each module found are followed too.
     for importer in files:
@@ -96,7 +99,10 @@ def _imported_names(file: Path) -> list[str]:
 
 
 def _outside_inputs(path: Path, content: bytes) -> bytes:
-    """Return the values of the environment variables, and the digests of the weights, that a Python file names."""
+    """Return the values of the environment variables, and the digests of the weights, that a Python file names.
+
+    A name counts only where it is a whole quoted string.
+    """
     if path.suffix.lower() != ".py":
         return b""
     quoted_texts = _QUOTED_TEXT.findall(content.decode(errors="replace"))

@@ -1,4 +1,7 @@
-"""This module starts worker processes. It imports little, so that one can start while the simulator loads."""
+"""This module starts the worker processes that play episodes.
+
+It imports little, so that a worker can start while this process is still importing the simulator.
+"""
 
 import atexit
 import os
@@ -39,14 +42,14 @@ def usable_cores() -> int:
 
 
 def start_spare() -> None:
-    """Start a worker ahead of need, which the next call of `spawn` will return."""
+    """Start a worker ahead of need, which the next call of `spawn` without a folder will return."""
     _spares.append(spawn())
 
 
 def spawn(folder: str | None = None) -> SpawnedWorker:
     """Start a worker as a new Python process, which inherits no OpenGL context, lock or open file.
 
-    It can import whatever this process can, unless it is given another `folder` to work in.
+    It is given this process's `sys.path`, unless it has another `folder` as its working directory.
     """
     if _spares and folder is None:
         return _spares.pop()

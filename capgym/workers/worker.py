@@ -49,6 +49,7 @@ def main(descriptor: int) -> NoReturn:
         try:
             reply = answer(request, partial(send, number))
         except BaseException as error:
+            # It is sent as one of capgym's own classes, which the run is sure to be able to unpickle.
             reply = portable(error)
         send(number, reply)
 
@@ -57,6 +58,7 @@ def main(descriptor: int) -> NoReturn:
         from capgym.workers import data_files, request_handler  # noqa: F401
 
         pickled_job = connection.recv_bytes()
+        # From here on, the files that the user's code reads are noted, so that the run can tell if one changes.
         data_files.watch_files()
         answer = _load_job(pickled_job)
         threads = ThreadPoolExecutor(MAX_THREADS)
