@@ -30,7 +30,7 @@ MAX_TANGENT_CELLS = 6
 FRICTION_CONE = math.radians(22)
 """The line between two contacts must lie within this angle of the normal at both."""
 CORNER_BULGE = 0.27
-"""A contact is a corner if its contour bulges this much. A right angle has 0.5, and a circle no more than 0.21."""
+"""A contour that stands out from a chord by this share of its length has a corner: 90° has 0.5, a circle up to 0.21."""
 OFF_CENTRE_DISTANCE = 0.03
 """A pair's score is halved at this many metres from the object's middle, since the object would twist out."""
 TOP_LAYER_SHARE = 0.8
@@ -122,6 +122,7 @@ class _Silhouette:
         kernel_side = min(2 * math.ceil(1.5 * point_spacing / self.cell_size) + 1, widest_kernel)
         has_points = np.isfinite(nearest_z).astype(np.uint8)
         self.is_filled = cv2.morphologyEx(has_points, cv2.MORPH_CLOSE, np.ones((kernel_side, kernel_side), np.uint8))
+        # Erosion takes the minimum over the kernel.
         self.nearest_z = cv2.erode(nearest_z, np.ones((widest_kernel, widest_kernel), np.uint8))
 
     def contacts(self) -> tuple[Array, Array, Array]:
@@ -164,6 +165,7 @@ def _all_pairs(points: Array, centre: Array, max_width: float) -> Array:
     scores = squareness * balance * flatness
     pair_fronts = np.maximum(fronts[first], fronts[second])
     rows: Array = np.column_stack([middles, pair_fronts, angles, widths[first, second], scores])
+    # A contact with no point near it has an infinite front.
     return rows[np.isfinite(rows[:, _FRONT])]
 
 
@@ -179,6 +181,7 @@ def _describe_contour(cells: Array) -> Array:
     behind = np.roll(cells, steps, axis=0)
     chord_lengths = np.maximum(np.hypot(*(ahead - behind).T), 1e-6)
     tangents = (ahead - behind) / chord_lengths[:, None]
+    # OpenCV traces holes the other way round from outer contours, so the object is always on this side.
     inward_normals = np.column_stack([tangents[:, 1], -tangents[:, 0]])
     to_chord = (ahead + behind) / 2 - cells
     bulges = np.maximum((to_chord * inward_normals).sum(axis=1), 0) / chord_lengths

@@ -19,7 +19,10 @@ import numpy as np
 from capgym.robots.pose import Array, norm
 
 MAX_MAGNITUDE = 1e6
-"""No number may be larger. This is far beyond any robot's numbers, and far below where arithmetic overflows."""
+"""A checked number may be no larger. This is far beyond any robot's numbers, and far below where arithmetic overflows.
+
+The values in a mask, in an image, in a dict or under `Any` are not checked.
+"""
 MIN_NORM = 1e-6
 """A direction or a quaternion that is shorter than this counts as zero, and cannot be normalised."""
 MAX_POINTS = 1_000_000
@@ -108,7 +111,7 @@ def _to_quaternion(value: Any) -> Array:
 
 
 def _to_points(value: Any) -> Array:
-    """Return N x 3 points, from an array of them or from a result that has `.points`."""
+    """Return N x 3 points, without any that has a NaN, from an array of them or from a result that has `.points`."""
     expected = f"an N x 3 array of 3 to {MAX_POINTS} points in metres"
     array = _float_array(getattr(value, "points", value), expected)
     if array.ndim < 2 or array.shape[-1] != 3 or array.size > 3 * MAX_POINTS:

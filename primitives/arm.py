@@ -5,7 +5,7 @@ whole, then executed under a guard (the conditions that stop it early), and then
 not go as asked is also sent as a notice, which is a line in the text that the policy gets back once its code has run.
 
 Poses are those of the point between the fingertips, in the first arm's base frame. Speeds are in metres a second. The
-rig is the whole robot: its arms, its cameras and its limits.
+rig is the whole robot: its arms, its cameras and its limits. With a `Compliance` the hand yields to forces.
 """
 
 from collections.abc import Callable, Sequence
@@ -86,7 +86,8 @@ class Arm:
         """Return whether inverse kinematics, starting from the present joint angles, solves each pose in turn.
 
         Each must be in the workspace and free of self-collision. An arm with few joints may solve a pose with its hand
-        tilted, but the first pose's orientation must be met within `NOTABLE_TILT`.
+        tilted, but the first pose's orientation must be met within `NOTABLE_TILT`. Neither obstacles nor the paths
+        between the poses are checked.
         """
         joints = self._joint_angles()
         for pose in poses:
@@ -120,11 +121,12 @@ class Arm:
         is_probe = guard.touch is not None
         plan = plan_paths(self._kinematics, self._joint_angles(), {self.index: path}, speed, partial=is_probe)
         if if_untouched and not plan.refusal:
+            # A refusal that comes with a trajectory is reported only if the robot gets to that trajectory's end.
             plan = MotionPlan(plan.trajectory, Refusal("unreachable", if_untouched))
         return self._run([self], [path.at(1.0)], plan, guard, compliance)[0]
 
     def check_path(self, path: Path, speed: float = DEFAULT_SPEED) -> Motion | None:
-        """Plan a path without moving. Return the refusal that `follow` would give, or None if it would go ahead."""
+        """Plan a path without moving. Return None if all of it can be followed, or else report the refusal."""
         plan = plan_paths(self._kinematics, self._joint_angles(), {self.index: path}, speed)
         if not plan.refusal:
             return None
@@ -215,7 +217,7 @@ class Arm:
         guard: Guard,
         compliance: Compliance | None,
     ) -> list[Motion]:
-        """Execute the plan unless it was refused, and report on each arm. A motion in joint space has no target."""
+        """Execute the plan's trajectory, if any, and report on each arm. A motion in joint space has no target."""
         ending = self._execute(arms, plan, guard, compliance)
         return [
             arm._report_ending(ending, target, peak_force, is_compliant=compliance is not None)

@@ -2,7 +2,8 @@
 
 Primitives are the functions that the model's code may call. `see` prints the objects with numbers. `lift` does a whole
 pick of a numbered object, and `put` a whole pick and place. They are built on the low-level primitives, and their
-docstrings go into the model's prompt. Positions are in metres in the base frame.
+docstrings go into the model's prompt. Positions are in metres in the base frame. An object's `position` is its centre,
+and its `size` has its height last.
 
 A `Session` is the state that the primitives share through one episode, and its `notify` prints a line for the model.
 The result of a motion or a grip is true if it went as asked.
@@ -107,6 +108,7 @@ def put(session: Session, number: int, on: int | None = None, near: int | None =
         carry_height = max(arm.state().pose.position[2], hand_target[2] + MIN_CARRY_HEIGHT)
         if motion.move_to(arm, floats((*hand_target[:2], carry_height))):
             motion.move_to(arm, hand_target + PRE_PLACE_HEIGHT * UP)
+        # If it could not be carried there, it is set down wherever the hand now is.
         _set_down(arm)
     motion.home(arm)
     see(session)
@@ -165,7 +167,7 @@ def _free_placement(session: Session, chosen: Object, neighbor: Object | None) -
     """Return a position on the table for the object's centre, next to `neighbor` or else near where it now stands.
 
     Of the positions that leave room for the fingers, it is the one nearest to the middle of the arm's reach. If none
-    does, it is the one with the most room.
+    does, it is the one with the most room. Whether the arm can get there is not checked.
     """
     rig = session.robot.rig
     anchor = neighbor or chosen
@@ -176,6 +178,7 @@ def _free_placement(session: Session, chosen: Object, neighbor: Object | None) -
     candidates = np.concatenate([anchor.position[:2] + directions * (touching_distance + gap) for gap in gaps])
 
     obstacles = [other for other in _latest_objects[session] if other is not chosen and other is not neighbor]
+    # `reach` is the least and the greatest horizontal distance from the base at which the hand can work.
     middle_of_reach = (sum(rig.arms[0].model.reach) / 2, 0.0)
 
     def cost(candidate: Array) -> tuple[float, float]:

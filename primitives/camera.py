@@ -75,7 +75,7 @@ class Camera:
         try:
             return segment_frame(frame, rig.workspace, self._kinematics.solids(joints), hand_positions)
         except InputError as error:
-            # No argument goes into a segmentation, so this is never a mistake of the policy's or of the user's.
+            # No argument goes into a segmentation, so this is reported as capgym's own failure, and not the policy's.
             raise FaultError(f"Perception failed: {with_place(error)}") from error
 
 

@@ -48,7 +48,7 @@ class Primitive(Generic[P, R]):
 
     Attributes:
         function: The function that runs in the host.
-        external: Whether its answer may not repeat, so that a replay has to use the recorded one.
+        external: Whether its answer may not repeat, so that a replay of a saved episode has to use the recorded one.
         name: The name by which the policy calls it.
         doc: Its docstring, which goes into the policy's prompt.
     """

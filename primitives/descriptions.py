@@ -1,7 +1,7 @@
 """This module chooses the object that a few words describe, such as "the left red cube", with no learned model.
 
 Words for a name, a colour or a shape filter the candidates. Words for size or place, such as "largest" or "left", then
-rank those that remain. If that does not leave exactly one, an error lists what there is.
+rank those that remain, in the order written. If that does not leave exactly one, an error lists what there is.
 """
 
 import math
@@ -73,7 +73,7 @@ class DescribedObject:
 
 Measure: TypeAlias = Callable[[DescribedObject], float]
 
-# Far and near are measured from the robot's base.
+# Far and near are measured horizontally, from the base frame's origin.
 _MEASURES: dict[str, Measure] = {
     "left leftmost": lambda candidate: -candidate.rightward_offset,
     "right rightmost": lambda candidate: candidate.rightward_offset,
@@ -143,6 +143,7 @@ def choose_object(description: str, candidates: Sequence[DescribedObject]) -> tu
     for candidate in candidates:
         vocabulary |= candidate.words
     required_words = {word for word in words if word in vocabulary}
+    # A word that is in some object's name, such as "top", filters and does not rank.
     ranking_words = [word for word in words if word in SUPERLATIVES and word not in vocabulary]
     unchecked_words = [word for word in words if word not in vocabulary and word not in ranking_words]
     if _RELATION.search(description.lower()) or (unchecked_words and not required_words):

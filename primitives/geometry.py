@@ -95,6 +95,7 @@ class Grasp(Result):
     """This is a pose of the hand at which closing the fingers pinches an object.
 
     Attributes:
+        position: Where the point between the fingertips is to be.
         width: The object's width between the fingers.
         opening: How far the fingers may be open as they come in, without hitting anything.
         score: The grasp's quality, from 0 to 1.
@@ -109,7 +110,7 @@ class Grasp(Result):
 
 @dataclass(frozen=True)
 class GraspFailure:
-    """This says why no grasp was found: as a fixed word for the record, and as a message for the policy."""
+    """This says why no grasp was found: as a fixed word for the saved episode, and as a message for the policy."""
 
     reason: CallReason
     message: str
@@ -195,6 +196,7 @@ def reachable_grasps(
         equivalent_poses = [candidate.pose, candidate.pose.turned(approach * np.pi)]
         for pose in sorted(equivalent_poses, key=hand_pose.angle):
             pre_grasp = pose.shifted(-approach * PRE_GRASP_DISTANCE)
+            # The grasp goes first, since only the first pose's orientation has to be met closely.
             if arm.can_reach(pose, pre_grasp):
                 quaternion = canonical(pose.quaternion)
                 reachable.append(Grasp(pose.position, quaternion, candidate.width, candidate.opening, candidate.score))

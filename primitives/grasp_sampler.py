@@ -4,7 +4,8 @@
 close on it at some depth with its fingers and palm clear of the table, of other objects and of the rest of the object.
 
 Lengths are in metres. Most of the work is in the approach frame, whose z axis is the direction in which the hand comes
-in, so that the smallest z is the nearest to the hand. The tool point is the point between the fingertips.
+in, so that the smallest z is the nearest to the hand. The tool point is the point between the fingertips. The
+hand's own z axis is along the approach too, and its fingers close along its y axis.
 
 A pair's `front` is the z at which the object begins at its contacts. Of the gripper's dimensions, `depth` is how far
 the palm lies behind the tool point, `tip_reach` is how far the fingertips reach past it, and `palm_size` is the palm's
@@ -93,9 +94,9 @@ def candidate_grasps(
 
     Args:
         points: The object's visible surface, as N x 3 points in the base frame.
-        obstacles: The other points that the hand has to keep clear of.
+        obstacles: The base-frame points that the hand has to keep clear of, which may include the object's own.
         support: The table's plane.
-        approach: The unit direction in which the hand comes in.
+        approach: The unit direction in which the hand comes in, in the base frame.
         gripper: The hand's dimensions.
     """
     scene = _GraspScene(points, obstacles, support, approach, gripper)
@@ -181,7 +182,10 @@ class _GraspScene:
         return _Rejection.HITS_OBSTACLE
 
     def _pinch_rim(self, pair: ContactPair, score: float) -> GraspCandidate | _Rejection:
-        """Try a shallow pinch of a thin wall that slopes away under the fingers, as a bowl's does."""
+        """Try a shallow pinch of a thin wall that slopes away under the fingers, as a bowl's does.
+
+        This new pose is not checked against the table.
+        """
         offsets = self.object_points - (pair.x, pair.y, pair.front)
         along, across = _finger_coordinates(offsets, pair.angle)
         is_between_fingers = (abs(across) < self._gripper.finger_width / 2) & (abs(along) < THIN_WALL)
@@ -215,7 +219,10 @@ class _GraspScene:
         return max(fronts), min(backs)
 
     def _lift_off_table(self, pose: Pose, width: float) -> Pose | None:
-        """Return the base-frame pose, drawn back along the approach until the hand clears the table, or else None."""
+        """Return the base-frame pose, drawn back along the approach until the hand clears the table.
+
+        Return None if it does not clear it, and the approach is too level for drawing back to help.
+        """
         gripper = self._gripper
         # These say how steeply each axis of the hand rises from the table.
         x_rise, y_rise, z_rise = (self._support.normal @ pose.rotation).tolist()
@@ -230,7 +237,10 @@ class _GraspScene:
         return None
 
     def _widest_opening(self, tool_point: Array | tuple[float, float, float], angle: float, width: float) -> float:
-        """Return how far the fingers may open around an object of this width, or 0 if the palm would hit something."""
+        """Return how far the fingers may open around an object of this width, or 0 if the palm would hit something.
+
+        `tool_point` is in the approach frame, and `angle` is the direction of closing, in radians from its x axis.
+        """
         gripper = self._gripper
         offsets = self._collision_points - tool_point
         along, across = map(abs, _finger_coordinates(offsets, angle))

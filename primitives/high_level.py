@@ -127,7 +127,8 @@ def goto_pose_both(
 def _approach_and_move(arms: list[Arm], targets: list[Pose], approach_distance: float) -> list[Motion]:
     """Move the arms to `approach_distance` metres short of their targets, along each hand's axis, and then on to them.
 
-    If the first stage does not go as asked, the second is left out. Each result has the peak force of both stages.
+    The arms are stiff, and stop at the default force limit. If the first stage does not go as asked, the second is left
+    out. Each result has the peak force of both stages.
     """
     stages = [targets]
     if approach_distance:

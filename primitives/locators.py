@@ -4,7 +4,8 @@ A locator is a function that does so. `locate_by_sight` matches the words agains
 detected objects, with no learned model. `locate_by_pointing` asks a vision model to point at the object.
 
 The high-level primitives are the functions by which a model's code gets the pose or a grasp of a named object. The main
-camera is the robot's first. A spill is a patch of flat marks on the table, which is there to be wiped away.
+camera is the first fixed one, or the first wrist camera if none is fixed. A spill is a patch of flat marks on the
+table, which is there to be wiped away. Poses and points are in metres in the base frame.
 """
 
 import math
@@ -50,8 +51,8 @@ class LocatedObject:
     """This is the object that a description means, with all that it takes to plan a grasp of it.
 
     Attributes:
-        pose: The pose of its box's centre, in the base frame.
-        size: The sides of that box, in metres.
+        pose: The pose of its box's centre.
+        size: The sides of that box, along the x, y and z axes of `pose`.
         points: Its surface as far as it is known, as N x 3 points.
         obstacles: The points of all that stands on the table, including this object.
         support: The table's plane.
@@ -94,7 +95,7 @@ class _Match:
 
 def locate_by_sight(session: Session, description: str) -> LocatedObject:
     """Find the object through the first camera that has it in plain view, or else the one that sees it best."""
-    # This tells the policy if the robot has no camera at all.
+    # This is called only to raise InputError if the robot has no camera at all.
     session.camera()
     matches: list[_Match] = []
     errors: list[NotFoundError] = []
@@ -118,7 +119,10 @@ def locate_by_sight(session: Session, description: str) -> LocatedObject:
 
 
 def locate_by_pointing(grounder: Grounder, session: Session, description: str) -> LocatedObject:
-    """Have the grounder point in the main camera's picture, and return the object that is detected there."""
+    """Have the grounder point in the main camera's picture, and return the object that is detected there.
+
+    The pixel may miss the object by up to `POINTING_SLACK` pixels.
+    """
     check_description(description)
     segmentation = session.camera().segmentation()
     pixel = grounder.point(segmentation.frame.rgb, description)
@@ -133,6 +137,7 @@ def locate_by_pointing(grounder: Grounder, session: Session, description: str) -
 
 def camera_right_direction(session: Session) -> Array:
     """Return the base-frame direction that is to the right in the main camera's picture."""
+    # A fixed camera's pose is known without taking a picture, whereas a wrist camera's moves with the hand.
     fixed_cameras = session.robot.rig.cameras
     pose = fixed_cameras[0].pose if fixed_cameras else session.camera().frame().pose
     return pose.rotation[:, 0]
@@ -178,7 +183,10 @@ def _candidates(
 
 
 def _describe(detection: Detection, nouns: set[str], right: Array, is_part: bool = False) -> DescribedObject:
-    """Return a detection in the form that words are matched against. `right` is the direction that is rightwards."""
+    """Return a detection in the form that words are matched against.
+
+    `right` is the direction that is rightwards. One that `is_part` of an object is chosen only if no whole object fits.
+    """
     label_noun = next((noun for noun in LABEL_NOUNS if noun in nouns), "object")
     return DescribedObject(
         words=frozenset({detection.color, *nouns}),
@@ -210,12 +218,14 @@ def _shape_words_for(detection: Detection, segmentation: Segmentation) -> set[st
     if is_hollow:
         return {"bin", "box"} if outline == "square" else {"bowl"}
 
-    # Segmentation has extended the box of anything that stands on this object exactly down to its top.
+    # Segmentation sets the bottom of a box that stands on another to the very height of that one's top. So this tests
+    # for equal heights, and needs no allowance for noise.
     others = [other for other in segmentation.objects if other is not detection]
     is_covered = any(abs(other.box.low[2] - box.high[2]) < 1e-6 for other in others)
     if is_covered:
         # Its outline does not show, so it may be of any shape that has a flat top.
         return shape_words(box.size, "square") | shape_words(box.size, "round")
+    # `on_top` is the mask of the points on a flat top, or None if the top is not flat.
     _, on_top = find_top(detection.region)
     if on_top is None:
         return shape_words(box.size, "dome")

@@ -5,7 +5,8 @@ prompt, where they appear in this order. It does not pass their `session`, and o
 
 Positions are in metres in the base frame, quaternions are (w, x, y, z), and forces are in newtons. Each motion runs
 under a `Guard`, which stops it at a force limit. A probe is a motion that is meant to end on contact. Its guard also
-has a `touch`: the force vector with which the hand is pushing when it stops.
+has a `touch`: the force vector with which the hand is pushing when it stops. A `Compliance` lets the hand yield to
+forces, and by default is stiff. Speeds are the hand's, in metres a second, and the gripper points along its z axis.
 """
 
 from dataclasses import dataclass, field, replace
@@ -149,10 +150,12 @@ def _press_along(
     search_path = line(search_start, search_start.shifted(forward * (SURFACE_STANDOFF + SURFACE_SEARCH)))
     touch = forward * min(press, SURFACE_TOUCH_FORCE)
     probe_guard = Guard(guard.max_force, touch=tuple(touch.tolist()))
+    # With `if_untouched`, a probe that touches nothing ends as "unreachable", and its message ends with this text.
     probe = arm.follow(search_path, speed=PROBING_SPEED, guard=probe_guard, if_untouched="so did not follow the path")
     probe = replace(probe, peak_force=max(approach.peak_force, probe.peak_force))
     if probe.status != "contact":
         return probe
+    # A light touch and an overload both have the status "contact".
     if probe.peak_force > arm.force_limit(guard):
         return arm.report_overload(probe.peak_force, guard)
 

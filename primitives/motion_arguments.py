@@ -2,6 +2,7 @@
 
 The policy is the untrusted code that calls the motion functions. Each annotation converts one of its arguments, or
 raises `MismatchError` with what was expected. A compliance is how far the hand gives way under a force or a torque.
+Its axes, like the waypoints, are those of the base frame.
 """
 
 from typing import Annotated, Any, TypeAlias

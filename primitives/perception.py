@@ -169,6 +169,7 @@ def segment(
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     top_left = camera.pixels.from_pixels_rounded(left, top, frame.intrinsics)
     bottom_right = camera.pixels.from_pixels_rounded(left + width - 1, top + height - 1, frame.intrinsics)
+    # A learned mask may spill over the object's edge, where its points would lie on the background.
     points_mask = without_background_fringe(frame, mask) if session.segmenter else mask
     return Segment(mask, frame.points(points_mask), (*top_left, *bottom_right))
 

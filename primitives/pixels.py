@@ -42,7 +42,10 @@ class PixelConvention:
         return u, v
 
     def to_pixels(self, u: float, v: float, image: Intrinsics) -> tuple[float, float]:
-        """Return the column and row for a u and v in the policy's units, or raise CallError if it is off the image."""
+        """Return the column and row for a u and v in the policy's units, or raise CallError if it is off the image.
+
+        `v_first` plays no part here. The result is clamped to the centres of the outermost pixels.
+        """
         if self.scaled:
             _check_on_image("u", u, SCALED_RANGE, slack=0.0)
             _check_on_image("v", v, SCALED_RANGE, slack=0.0)

@@ -17,7 +17,7 @@ MotionReason: TypeAlias = Literal["refused", "force_limit", "held_back", "no_con
 - "held_back": the arm fell too far behind its trajectory.
 - "no_contact": a motion that was to end on contact touched nothing.
 - "deflected": a compliant motion yielded to a force, and ended far from its target.
-- "interrupted": the operator stopped the robot, or the episode's time ran out.
+- "interrupted": the person who watches over the robot stopped it, or the episode's time ran out.
 """
 
 CallReason: TypeAlias = Literal["bad_argument", "no_grasp", "out_of_reach"]

@@ -21,7 +21,7 @@ def register(source: Array, target: Array, tolerance: float) -> tuple[Array, flo
 
     Returns:
         The 4 x 4 transform, the share of source points that it brings within `tolerance` metres of a target point, and
-        the RMS error of those in metres.
+        the RMS error of those in metres. Both figures are measured on subsamples of large clouds.
     """
     try:
         import open3d

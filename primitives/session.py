@@ -34,7 +34,7 @@ class Segmenter(Protocol):
 class Session:
     """This gives primitives the robot's arms and cameras, and collects what they have to say to the policy.
 
-    A primitive that takes a `Session` is handed the one of the running episode.
+    A primitive that takes a `Session` is handed the one of the running episode. Primitives run one at a time.
 
     Attributes:
         robot: The simulated or real robot.
@@ -43,7 +43,8 @@ class Session:
         segmenter: The model that `segment` uses, or None if it goes by depth and colour alone.
         finished: Whether the policy has called `done`.
         reason: A primitive sets this to say, for the episode's record, why the running call has found nothing.
-        shown: The RGB pictures that the policy has asked to be shown in this turn.
+            The environment clears it before each call.
+        shown: The RGB pictures that the policy has asked to be shown in this turn. The environment empties it.
     """
 
     def __init__(self, robot: Robot, pixels: PixelConvention | None = None, segmenter: Segmenter | None = None) -> None:

@@ -1,5 +1,6 @@
 """This module fits boxes, planes, circles and surface normals to points, which are N x 3 arrays in metres.
 
+The points are in the robot's base frame, with z up. A box's sides are given along the x, y and z axes of its pose.
 A level box is one that is turned only about z, so that its top is horizontal. A footprint is the points' x and y.
 """
 

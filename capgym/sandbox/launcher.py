@@ -94,6 +94,7 @@ class Launcher:
         """
         if not hasattr(os, "fork"):
             raise SandboxError("The sandbox cannot run on Windows. Use WSL 2.")
+        # This is held from each request to its reply, since a reply does not say which request it answers.
         self._lock = threading.Lock()
         self._abandoned_pids: list[int] = []
         self._kernel_support: KernelSupport | None = None
@@ -133,7 +134,10 @@ class Launcher:
         return self._request(FORK_REQUEST, [channel_descriptor, output_descriptor])
 
     def kill(self, pid: int) -> int:
-        """Kill a sandbox process, and return its exit code, or minus the number of the signal that ended it."""
+        """Kill a sandbox process, and return its exit code, or minus the number of the signal that ended it.
+
+        Call this only once for a pid, even if the process has died. It is reaped here, and its pid is then free.
+        """
         return self._request(pid, [])
 
     def kill_later(self, pid: int) -> None:
@@ -216,7 +220,7 @@ def _package_location(name: str) -> Path | None:
 _shared_launcher: Launcher | None = None
 _shared_lock = threading.Lock()
 _inherited_launchers: list[Launcher] = []
-"""A forked host keeps the original's launchers here, so that their processes, which are not its own, are left alone."""
+"""A forked host keeps the original's launchers here. If collected, each would try to reap another process's child."""
 
 
 def shared_launcher() -> Launcher:

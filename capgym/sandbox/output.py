@@ -48,7 +48,7 @@ class OutputBuffer:
         """Return what was kept as printable text, with a note in place of anything that was dropped."""
         if self._written_bytes <= self._limit:
             return printable((self._head + self._tail).decode(errors="ignore"))
-        # The note takes its room from the head, so that the whole stays within the limit.
+        # The note takes its room from the head, so that the whole stays within any limit of twice its size or more.
         head = self._head[:-MAX_OMISSION_NOTE_BYTES]
         omitted_bytes = self._written_bytes - len(head) - len(self._tail)
         note = f"\n[... {omitted_bytes} bytes left out ...]\n"

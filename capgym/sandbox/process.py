@@ -44,7 +44,7 @@ class DeadlineError(Exception):
 
 
 class SandboxProcess:
-    """This is the host's handle on one sandbox process.
+    """This is the host's handle on one sandbox process. It takes no lock, so one thread uses it at a time.
 
     Attributes:
         pid: The id of the process.
@@ -98,7 +98,7 @@ class SandboxProcess:
         return bool(int(fields[FLAGS_FIELD]) & EXITING_FLAG)
 
     def send(self, frame: bytes) -> None:
-        """Queue a frame, in place of any that is unsent. It goes out during the next `receive`."""
+        """Queue a frame, which goes out during the next `receive`. The frame before it must have been answered."""
         self._outgoing = memoryview(frame)
 
     def receive(self, output: OutputBuffer, seconds_left: Callable[[], float]) -> bytes:
@@ -110,7 +110,7 @@ class SandboxProcess:
 
         Raises:
             DeadlineError: The time has run out.
-            EOFError: The process has died, or has closed its channel.
+            EOFError: The process has died, or has closed its channel. This may also show as a `ConnectionError`.
             WireError: The frame is larger than is allowed.
         """
         while True:
@@ -184,7 +184,7 @@ class SandboxProcess:
         fields = self._stat_fields()
         if fields and fields[STATE_FIELD] in RUNNING_STATES:
             return False
-        # A process that has left the host something to do may be waiting for just that.
+        # If the channel or the pipe is ready for the host, the process may only be waiting for the host to serve it.
         return not self._poll.poll(0)
 
     def _stat_fields(self) -> list[str]:

@@ -41,7 +41,7 @@ class TurnResult:
 
 
 class Sandbox:
-    """This runs the policy code of one episode. If its process has to be killed, the next turn gets a new one.
+    """This runs the policy code of one episode, one turn at a time. It takes no lock.
 
     Attributes:
         confinement: What confines the process, which is "landlock+seccomp", "seccomp" or "none".
@@ -87,12 +87,12 @@ class Sandbox:
     def run(
         self, source: str, filename: str, respond: Responder, closing_lines: Callable[[], list[str]] = list
     ) -> TurnResult:
-        """Run one turn.
+        """Run one turn. An error in the code is part of the result, and a failure of the sandbox itself is raised.
 
         Args:
             source: The policy's code.
             filename: The name that tracebacks give to that code.
-            respond: This carries out each call of a primitive.
+            respond: This carries out each call of a primitive, on the calling thread.
             closing_lines: This is called when the code has ended, and returns lines to add to the turn's text. The
                 default, `list`, returns none.
         """
@@ -151,5 +151,5 @@ class Sandbox:
 
 
 def _refuse_call(request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, TurnEnding]:
-    """Respond to a call that the prelude makes, by ending it."""
+    """End the prelude at its first call of a primitive. With an ending, the empty reply is never sent."""
     return b"", TurnEnding("Call", "It calls a primitive outside a function.")

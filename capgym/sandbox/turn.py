@@ -54,7 +54,7 @@ class SandboxLimits:
 
     @property
     def primitive_seconds(self) -> float:
-        """Return the CPU time that the host may spend on a turn's calls of primitives, which grows likewise."""
+        """Return the CPU time that the host may spend on a turn's calls. It is checked only as a call begins."""
         return max(12 * self.cpu_seconds, 60.0)
 
 
@@ -77,7 +77,8 @@ class Responder(Protocol):
     def __call__(self, request: bytes, write_line: Callable[[str], None]) -> tuple[bytes, TurnEnding | None]:
         """Return the frame that replies to a call's frame, and an ending if the turn has to stop there.
 
-        `write_line` adds a line to the turn's text. A malformed call raises `WireError`.
+        With an ending, the reply is not sent. `write_line` adds a line to the turn's text. A malformed call raises
+        `WireError`.
         """
 
 
@@ -188,7 +189,7 @@ class RunningTurn:
         elif self._forced_ending.error:
             ending = TurnEnding(self._forced_ending.error, message.traceback + self._forced_ending.text)
         else:
-            # The code was stopped with no error, as by `done()`, so its traceback is not shown.
+            # The code was stopped with no error, as when it ends the episode with `done()`, so no traceback is shown.
             ending = TurnEnding(self._forced_ending.error)
         if self.process_survived:
             return ending
@@ -205,7 +206,7 @@ class RunningTurn:
         had_died = self._process.is_exiting
         exit_code = self._process.close()
         if ending is None:
-            # Confined code can send no signal, so that one came from the machine, as when its memory runs out.
+            # Confined code can send no signal, so a SIGKILL came from the machine, as when its memory runs out.
             if had_died and exit_code == -signal.SIGKILL and self._confined:
                 raise SandboxError("The sandbox's process was killed from outside.")
             ending = TurnEnding("Crash", f"Crash: the interpreter ended ({_describe_exit(exit_code)}).")

@@ -90,6 +90,7 @@ class BoxedRegion:
 
 def visible_box(region: ImageRegion, viewpoint: Array) -> BoundingBox:
     """Return the box around the region's points, allowing for their noise. `viewpoint` is the camera's position."""
+    # `on_top` is the mask of the points on a flat top, or None if the top is not flat.
     top_height, on_top = find_top(region)
     points = region.points
     is_noisy = region.noise > NEGLIGIBLE_POINT_NOISE
@@ -130,7 +131,10 @@ def _noisy_upper_bound(coordinates: Array, side_coordinates: Array, noise: float
 
 
 def extend_over_hidden_parts(frame: Frame, objects: list[BoxedRegion], support: SupportPlane) -> None:
-    """Extend each box, in place, down to what it stands on, and complete those that have something on them."""
+    """Extend each box, in place, down to what it stands on, and complete those that have something on them.
+
+    A box that is seen to be in mid-air is not extended down. `support` is the table's plane.
+    """
     lowest_first = sorted(objects, key=lambda boxed: boxed.box.high[2])
     for index, upper in enumerate(lowest_first):
         beneath = [lower for lower in lowest_first[:index] if _rests_on(upper.box, lower.box)]

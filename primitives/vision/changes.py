@@ -2,7 +2,7 @@
 
 Only positive evidence counts: seeing past a surface that was there, or seeing a surface where there was none. So the
 arm may hide objects and uncover them without any change being reported. A sighting is one object as it looked in one
-picture. Lengths are in metres.
+picture. Positions are in metres in the base frame. The camera's view must not change between the pictures.
 """
 
 import math
@@ -36,7 +36,8 @@ class Change:
         before: The object as it was last seen, or None if it is new.
         after: The object as it is now, or None if it has left its place and cannot be seen.
         resting_on: The object that it now rests on or is in, if there is one.
-        is_held: Whether, having left its place, it seems to be in a hand.
+        is_held: Whether, having left its place, it seems to be in a hand. For each hand that holds something, the
+            vanished object that stood nearest to it is chosen, however far off that was.
     """
 
     before: Detection | None
@@ -99,6 +100,7 @@ class ChangeTracker:
 
     def _compare_with(self, segmentation: Segmentation) -> _Evidence:
         """Look for each remembered object in the new picture, and for each new object in the last picture."""
+        # Each answer is True, False, or None if the picture cannot tell.
         is_still_there = {old: old.is_present_in(segmentation.frame) for old in self._in_place}
         departed = [old for old in self._in_place if is_still_there[old] is False]
         remaining = [old for old in self._in_place if is_still_there[old] is not False]

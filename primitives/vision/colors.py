@@ -41,7 +41,7 @@ DARK_OFFSET = 8.0
 
 
 def color_word(pixels: Array) -> str:
-    """Return the colour's name for N x 3 RGB pixels, judged by the one at the 80th percentile of brightness."""
+    """Return the colour's name for N x 3 8-bit RGB pixels, judged by the one at the 80th percentile of brightness."""
     brightness = pixels.sum(axis=1, dtype=np.int32)
     rank = len(pixels) * 4 // 5
     well_lit_pixel = pixels[np.argpartition(brightness, rank)[rank]]

@@ -11,7 +11,7 @@ SAMPLE_STRIDE = 97
 
 
 def to_rgb_bytes(image: Array) -> Array:
-    """Return a copy of an image of one or three channels, as height x width x 3 bytes."""
+    """Return a copy of an image of one or three channels, as height x width x 3 bytes. Bytes are not rescaled."""
     if image.dtype != np.uint8:
         image = _scale_to_bytes(image)
     if image.ndim != 3:

@@ -51,6 +51,7 @@ def find_protrusion(region: ImageRegion) -> ImageRegion | None:
     """Return the narrow piece that sticks out of an object of one colour, seen from above, or None if there is none.
 
     The object's body is what a morphological opening leaves of its outline, with a disc that is wider than a handle.
+    If several pieces stick out, they are returned as one region.
     """
     handle_cells = round(MAX_HANDLE_THICKNESS / CELL_SIZE)
     footprint = region.points[:, :2] - region.points[:, :2].min(axis=0)
@@ -72,7 +73,10 @@ def find_protrusion(region: ImageRegion) -> ImageRegion | None:
 
 
 def find_marks(segmentation: Segmentation) -> ImageRegion | None:
-    """Return, as one region, the pixels of the table's surface that are not of its colour, or None if there are few."""
+    """Return, as one region, the pixels of the table's surface that are not of its colour, or None if there are few.
+
+    All that lies in the table's plane counts, even outside the workspace.
+    """
     frame = segmentation.frame
     support = segmentation.support
     # A pixel is flat if it lies in the table's plane, allowing three standard deviations of the noise at 1 m.
@@ -88,5 +92,6 @@ def find_marks(segmentation: Segmentation) -> ImageRegion | None:
     if len(u) < MIN_REGION_PIXELS:
         return None
     depths = frame.depth[v, u]
+    # This is the width that one pixel covers at that depth.
     spacing = float(depths.mean()) / frame.intrinsics.fx
     return ImageRegion(u, v, frame.deproject(u, v, depths), spacing, noise=0.0)

@@ -3,8 +3,9 @@
 Cutting at every change of colour and jump in depth breaks an object into fragments: a label, strips of a side that is
 seen edge on, a carton's seam, the outside of a bowl, or the far end of a top that something lies across. Each rule here
 recognises one of those, and gives it back to the larger region. Lengths are in metres. A region's `spacing` is the
-width that one pixel covers there. `visibility` says of a point that it is `EMPTY` if the camera sees past it, and
-`HIDDEN` if something is in front of it.
+width that one pixel covers there, and its `noise` is the standard deviation of a point's error. A box is turned only
+about the vertical z axis, so `low[2]` and `high[2]` are the heights of its bottom and its top. `visibility` says of a
+point that it is `EMPTY` if the camera sees past it, and `HIDDEN` if something is in front of it.
 """
 
 import numpy as np

@@ -85,6 +85,7 @@ def _object_mask(segmentation: Segmentation, region: ImageRegion) -> Array:
     """Return the mask of a detected object's region."""
     mask = np.zeros(segmentation.frame.depth.shape, bool)
     mask[region.v, region.u] = True
+    # This is the camera's depth noise, as measured on the table.
     if segmentation.support.noise > NEGLIGIBLE_NOISE:
         return _fill_specks(mask)
     return mask

@@ -173,7 +173,8 @@ def _find_print(color_edges: Array, depth: Array, focal_length: float) -> Array 
     """Return the pixels at which a change of colour is only print on a surface, or None if there are none.
 
     Two plain objects meet in a line or two, whereas print has many. Where an object stands on another there is a
-    concave crease, which is never taken for print.
+    concave crease, which is never taken for print. `color_edges` counts, for each pixel, the changes of colour to its
+    right and below it that have no jump in depth. `focal_length` is in pixels.
     """
     window_size = (PRINT_WINDOW, PRINT_WINDOW)
     edge_counts = cv2.boxFilter(color_edges, -1, window_size, normalize=False, borderType=cv2.BORDER_CONSTANT)

@@ -83,7 +83,10 @@ def _mask_preference(mask: Array) -> float:
 
 
 class _LoadedModel:
-    """This holds the model, and the embeddings of the last picture, which are nearly all of the cost."""
+    """This holds the model, and the embeddings of the last picture, which are nearly all of the cost.
+
+    Use it only while holding `_LOCK`. The last picture is kept without a copy, so it must not be changed in place.
+    """
 
     def __init__(self, model: Any, size: int) -> None:
         self.model = model

@@ -45,7 +45,7 @@ class Detection:
 
     Attributes:
         region: The region of the picture that shows it, with its visible points.
-        box: The level box around it, including what is hidden.
+        box: The box around it, including what is hidden. It is level, which means turned only about z.
         color: The name of its colour.
         pixel: The pixel (u, v) that lies deepest inside its region.
     """
@@ -140,10 +140,12 @@ def segment_frame(
 
 def _mask_above_table(frame: Frame, support: SupportPlane) -> Array:
     """Return the mask of the pixels that lie above the table by more than the depth's noise could explain."""
+    # These are measured from the base frame's origin, and the table is at `support.offset`.
     heights = frame.distances_along(support.normal)
     if support.noise > NEGLIGIBLE_NOISE:
         camera_height = abs(frame.pose.position[2] - support.offset)
-        # A depth is off by noise * depth², and camera_height / depth of that error is in the height.
+        # `noise` is the standard deviation at 1 m. A depth is off by noise * depth², and camera_height / depth of that
+        # error is in the height.
         heights -= HEIGHT_SIGMAS * support.noise * frame.depth * camera_height
     return heights > support.offset + MIN_HEIGHT
 

@@ -28,6 +28,7 @@ def remove_robot(mask: Array, frame: Frame, solids: Sequence[Solid], noise: floa
     positions = np.array([position for _, position, _ in solids])
     rotations = np.array([rotation for _, _, rotation in solids])
     half_sizes = np.array([shape.bounds for shape, _, _ in solids]) + MARGIN
+    # `project` gives each point's column, row and depth.
     margins = MARGIN + NOISE_SIGMAS * noise * frame.project(positions)[:, 2] ** 2
 
     # For speed, each solid is tested only in the window of the picture that its bounding box covers.

@@ -5,7 +5,9 @@ higher than another, or where a top lies inside a container's rim. Each cut is m
 looks like that of a whole object. Lengths are in metres.
 
 A region is a set of pixels with their points. Its `spacing` is the width that one pixel covers there, and its `noise`
-is the standard deviation of a point's error. A waist is a place where a top narrows between two wider parts.
+is the standard deviation of a point's error. Its top is its highest level, and a region whose top is not flat is never
+cut. A waist is a place where a top narrows between two wider parts. `top` and `hull` are the grid's masks of the top
+and of its convex hull.
 """
 
 import cv2

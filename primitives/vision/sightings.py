@@ -35,7 +35,12 @@ PIECE_RATIO = 6
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
-    """This is a detected object, with a sample of the `points` of its surface and the `color_features` there."""
+    """This is a detected object, with a sample of its surface.
+
+    Attributes:
+        points: The sample's N x 3 points, in the base frame.
+        colors: Their 4 x N `color_features`, which are the shares of red, green and blue and the log of brightness.
+    """
 
     detection: Detection
     points: Array
@@ -56,6 +61,7 @@ class Sighting:
 
     def is_present_in(self, frame: Frame) -> bool | None:
         """Return whether another picture shows the object in this same place, or None if it would be hidden there."""
+        # A point is `EMPTY` if the camera sees past it, and `ON_SURFACE` if the depth there agrees or is unknown.
         answers = visibility(frame, self.points, self.detection.region)
         height, width = frame.depth.shape
         u, v = np.rint(frame.project(self.points)[:, :2]).clip(0, (width - 1, height - 1)).astype(np.intp).T

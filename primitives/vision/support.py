@@ -52,6 +52,7 @@ def find_support(frame: Frame, workspace: Workspace) -> SupportPlane:
     """Return the plane through the commonest height that is seen in the workspace.
 
     If too little of it shows, or it slopes too much, return a level plane at the table's stated height, with no noise.
+    That height is `workspace.table`, or 0 if it is None.
     """
     points = frame.points(stride=max(frame.intrinsics.width // SAMPLES_PER_ROW, 1))
     points = points[((points >= workspace.low) & (points <= workspace.high)).all(axis=-1)]

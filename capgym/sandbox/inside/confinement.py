@@ -43,7 +43,7 @@ ALLOWED_SYSTEM_CALLS = """
 """.split()  # noqa: SIM905
 """Line by line, these serve the descriptors that are already open, memory, signal handlers, time, and the runtime."""
 IMPORT_SYSTEM_CALLS = ("stat", "lstat", "newfstatat", "statx", "getdents64")
-"""An import needs these and `openat`. They are allowed only where Landlock says what may be opened."""
+"""An import needs these and `openat`. They are allowed only if Landlock is there to limit what can be opened."""
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 """`openat` is refused if it has any of these flags."""
 OPENAT_FLAGS_ARGUMENT = 2
@@ -99,8 +99,8 @@ class Confinement:
 
         Args:
             memory_bytes: How much address space the process may map beyond what it has now.
-            confined: If this is False, the process keeps its access to files and to system calls. The limits on memory
-                and on core dumps are set all the same.
+            confined: If this is False, the process keeps its access to files and to system calls. Core dumps are
+                forbidden all the same, and on Linux memory is limited. It must be False if there is a `problem`.
         """
         _set_resource_limit(resource.RLIMIT_CORE, 0)
         if sys.platform == "linux":

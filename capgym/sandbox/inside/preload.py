@@ -39,10 +39,14 @@ def preload_modules() -> None:
 
 
 def restrict_import_path() -> None:
-    """Leave only the standard library on `sys.path`. Packages that are loaded still find their own submodules."""
+    """Leave only the standard library on `sys.path`. Packages that are loaded still find their own submodules.
+
+    Call this in the parent, after its last import of any other package and before it forks.
+    """
     library_folder = os.path.dirname(os.__file__)  # noqa: PTH120
     extensions_folder = os.path.join(library_folder, "lib-dynload")  # noqa: PTH118
     sys.path[:] = [folder for folder in sys.path if folder in (library_folder, extensions_folder)]
-    # A confined process may not list the library's folder. Looking for any name makes the import system cache it now.
+    # An import needs the folder's listing, but Landlock will allow only its entries and not the folder itself. Looking
+    # for any name makes the import system cache that listing now.
     for folder in sys.path:
         importlib.machinery.PathFinder.find_spec("_", [folder])

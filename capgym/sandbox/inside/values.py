@@ -25,7 +25,7 @@ MAX_ITEM_BYTES = 8
 INTEGER_BOUND = 1 << 63
 """An integer's magnitude has to be below this, to fit in 64 bits."""
 MAX_EMPTY_ARRAY_EXTENT = 1 << 12
-"""The non-zero sides of an empty array may multiply to this."""
+"""The non-zero sides of an empty array may multiply to this. It has no bytes by which to bound its rows."""
 
 DType: TypeAlias = Literal["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 """These are numpy's codes for the types of element that can be sent: booleans, integers and floats."""
@@ -141,7 +141,7 @@ class Packer:
     """This packs the values of one message, and gathers the bytes of their arrays.
 
     Attributes:
-        buffers: The bytes of each array that has been packed, in order.
+        buffers: The bytes of each packed array, in order. They may be views, so change no array until it is encoded.
         size: The length of all those bytes together.
     """
 
