@@ -169,7 +169,7 @@ class RequestHandler:
         world = env.world
         # The job has made an arm's file absolute, and a built-in arm has only a name.
         has_users_arm = self._job.options.arm.startswith("/")
-        # A task that data files define has a digest that covers all but the rig: its arms and cameras.
+        # A task that data files define has its own digest of the main ones, which leaves out the arms and cameras.
         if isinstance(world.task, DataTask):
             return scene_fingerprint(world.scene.rig) if has_users_arm else ""
         if env.task.id in BUILT_IN and not has_users_arm:
