@@ -69,6 +69,7 @@ class SimCameras:
             # does not reveal the episode's seed.
             state_checksum = zlib.crc32(self._physics.data.qpos)
             rng = np.random.default_rng((state_checksum, self._rig.camera_names.index(camera), self._cached_tick))
+            # `add_depth_noise` returns a read-only copy, so callers can share it as they do the exact depth.
             noisy_depth = add_depth_noise(frame.depth, self._settings.depth_noise, rng)
             self._noisy_frames[camera] = replace(frame, depth=noisy_depth)
         return self._noisy_frames[camera]
@@ -91,6 +92,7 @@ class SimCameras:
         rgb, depth = render(renderer, physics.model, physics.data, pose, intrinsics, with_depth=with_depth)
         if not rig.camera(camera).senses_depth:
             # As with a real camera that measures no depth, each pixel is taken to show the table.
+            # `workspace.table` is the z of its top in metres, or None if that is unknown, and then z = 0 is assumed.
             depth = table_depth(intrinsics, pose, rig.workspace.table or 0.0)
         # All callers share these arrays.
         rgb.flags.writeable = False
@@ -101,7 +103,10 @@ class SimCameras:
 
 
 def camera_pose(rig: Rig, name: str, data: mujoco.MjData) -> Pose:
-    """Return a camera's pose in the base frame. A wrist camera's follows from where its hand is in `data`."""
+    """Return a camera's pose in the base frame. A wrist camera's follows from where its hand is in `data`.
+
+    The camera's axes are OpenCV's and not MuJoCo's: it looks along z, with x to the right of the picture and y down it.
+    """
     mounted_pose = rig.camera(name).pose
     if name not in rig.wrist_cameras:
         return mounted_pose
