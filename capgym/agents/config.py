@@ -30,7 +30,8 @@ class AgentConfig:
         rehearse_in: The simulated env that is being played, if each proposal is first to be tried in a fork of it.
         keep_images: How many of the latest observations keep their pictures in the conversation.
         keep_turns: How many of the latest turns stay in the conversation. None keeps them all.
-        episode_tokens: The budget of tokens after which no further turn begins. None sets no budget.
+        episode_tokens: No turn begins once the episode has used this many tokens. They are the input and output of
+            all its calls of models, including the candidates'. None sets no budget.
     """
 
     model: Model

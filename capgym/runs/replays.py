@@ -91,7 +91,8 @@ def film(folder: str | os.PathLike[str], *, task: TaskLike | None = None) -> Pat
     if episode.state is None:
         raise InputError(f"{folder}: the episode ended in an error with no motion recorded.")
     motion = RecordedMotion.read(folder)
-    # Only the scene is needed, and this machine may have another renderer than the one that played.
+    # Only the scene is needed, so the user's primitives and the `aids` (vision models and a library of skills) are left
+    # out. This machine may also have another renderer than the one that played.
     episode = msgspec.structs.replace(episode, primitive_files=[], aids={}, renderer=choose_renderer("auto"))
     # No turn is played, so this works even where the sandbox cannot confine.
     with recorded_env(episode, folder, task, primitives=(), unconfined=True) as env:
@@ -117,7 +118,7 @@ def _first_mismatch(env: CodeEnv, episode: Episode, folder: Path) -> str | None:
     is_over = False
     for number, turn in enumerate(episode.turns, 1):
         if turn.state is None:
-            # A fault cut this turn off, so there is nothing to compare it with.
+            # A fault, which is a failure of capgym or its infrastructure, cut this turn off before its state was noted.
             break
         if is_over:
             return f"the episode ended before turn {number}"
@@ -129,6 +130,7 @@ def _first_mismatch(env: CodeEnv, episode: Episode, folder: Path) -> str | None:
         if env.world.digest() != turn.state:
             return f"the state differs after turn {number}{_likely_cause(env, recorded_calls)}"
         is_over = terminated or truncated
+    # An episode that a fault ended counts as an error, so it has no verdict to compare.
     if episode.fault is None and info["success"] != episode.success:
         return f"success is {info['success']}, and the record says {episode.success}"
     return None
@@ -139,8 +141,11 @@ def _likely_cause(env: CodeEnv, recorded_calls: Sequence[Exchange]) -> str:
     if env.last_timed_out:
         return ", which ran out of time here"
     for number, (now, then) in enumerate(zip(env.last_calls, recorded_calls, strict=False), 1):
+        # The checksum covers the primitive's name and arguments. The same code can pass others if it depends on the
+        # time or on memory addresses, as the order of a set of objects does.
         if now.checksum != then.checksum:
             return f", whose code made another call {number}, as code does that reads the clock or orders by address"
+        # `packed_reply` is the reply gzipped. It is empty where the log of calls had no room to keep it.
         if now.packed_reply and then.packed_reply and now.reply != then.reply:
             return f", where call {number} ({now.name}) gave another result"
     return ""

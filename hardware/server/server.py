@@ -76,7 +76,7 @@ class Server:
         """Connect to the robot, hold it where it is, and begin to serve.
 
         Args:
-            file: The robot file.
+            file: The robot file, a TOML file that describes the robot's driver, arm, limits and cameras.
             bind: The address to listen on. Port 0 takes any free pair of ports.
             keys: The server's key folder, which any address but loopback needs. Without it the server serves only the
                 user who started it, though anyone on this machine may stop the arm.
@@ -100,6 +100,7 @@ class Server:
             command_socket, stop_socket, bound_address = self._bind(context, address, cleanup)
             self.address = str(bound_address)
             try:
+                # The key `name` of the robot file's table [driver] says which class to load.
                 make_driver = driver or load_class(file.driver, "name", ARM_DRIVERS, Driver)
                 self.driver = make_driver(file)
                 cleanup.callback(self.driver.close)
