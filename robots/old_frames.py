@@ -1,8 +1,8 @@
 """This module rebuilds arms in the frames that capgym 0.1 gave them, to read the episodes and calibrations it stored.
 
-In that version the UR5e's base frame was turned by 180°. An arm from a URDF or MJCF file had the file's world frame as
-its base frame, and a gripper that was added to it lay along the named body's z axis. The tool frame lies between the
-fingertips.
+In that version the UR5e's base frame was turned by 180° about z. An arm from a URDF or MJCF file had the file's world
+frame as its base frame. If it had no hand, a gripper was added along the z axis of the body in which the arm ends. The
+tool frame lies between the fingertips.
 """
 
 import math
@@ -41,7 +41,11 @@ class OldArm:
 
 
 def old_arm(name: str) -> OldArm:
-    """Return the arm that a name stood for in capgym 0.1. It is the name of a built-in arm, FILE:BODY or FILE:SITE."""
+    """Return the arm that a name stood for in capgym 0.1.
+
+    The name is a built-in arm's, or else FILE:BODY or FILE:SITE, which gives a URDF or MJCF file and the body or site
+    in which the arm ends.
+    """
     location = file_and_frame(name)
     if location is None:
         return _old_built_in_arm(arm_named(name))
@@ -49,8 +53,9 @@ def old_arm(name: str) -> OldArm:
     file = ArmFile(*location)
     with errors_prefixed_with(file.path):
         ratings = {joint: _old_rating(file.model, joint) for joint in file.joints + file.finger_joints}
+        # The old flange is the end body's own frame, even if the name is that of a site on this body.
         flange = Pose.of(file.data.xpos[file.end_body], file.data.xquat[file.end_body])
-        # With `base=0`, every body from the file's world on counts as a part of the arm.
+        # `base` is the id of the arm's first body. With 0, the world's id, the whole chain to the end body is the arm.
         model = with_home(file.assemble(ratings, base=0, locate_flange=lambda: flange))
     return OldArm(model, base_frame(file.model, file.data, file.joints))
 

@@ -40,8 +40,8 @@ def play(
         agent: Whatever writes each turn's code.
         seed: The scene's seed.
         folder: A new or empty folder in which to store the whole record. Without one, nothing is stored.
-        watch: A function that is given the episode and None at the start, and then the episode with each turn's
-            action, and with that turn's record once it has run.
+        watch: A function that follows the episode. It is called as `watch(episode, None)` at the start, and then twice
+            in each turn: as `watch(episode, action)` before the code runs, and as `watch(episode, turn)` afterwards.
     """
     check_env(env)
     writer = None
@@ -74,7 +74,8 @@ def run(
 ) -> Episode:
     """Play one episode as a whole run, with its summary and report, and return its record.
 
-    Exceptions are treated as in `play`. One that is raised before any turn has been played leaves `out` as it is.
+    A FaultError ends the episode, which is stored with the fault named in it, even if it has no turns. Any other
+    exception is raised, once the turns that were played have been stored. If there were none, `out` is left as it is.
 
     Args:
         env: An env from `capgym.make`.
@@ -99,6 +100,7 @@ def run(
             listeners.append(open_window)
         if watch:
             listeners.append(watcher_as_listener(watch))
+        # `recording_into` catches a FaultError. As the block ends, it stores the record, the summary and the report.
         with recording_into(out, env, checked_agent.describe(), seed) as recorder:
             recorder.listeners += listeners
             play_to_end(recorder, checked_agent, recorder.begin())

@@ -1,7 +1,8 @@
 """This module runs an arm's driver in real time, checks its readings, and shares the newest one among threads.
 
-A *tick* waits out one control period of 10 ms, and then reads the arm. The module also notes when the arm moved, so
-that a camera can wait for a picture that was exposed after the arm came to rest.
+A *tick* waits out one control period, and then reads the arm. The period is 10 ms, unless a simulator changes its pace.
+The module also notes when the arm moved, so that a camera can wait for a picture that was exposed after the arm came to
+rest. A driver's *rig* describes its robot. If that has several arms, "the arm" here means all of them.
 """
 
 import threading
@@ -67,7 +68,7 @@ class PacedDriver:
         return None
 
     def command(self, joints: Array) -> None:
-        """Send the driver its next setpoint."""
+        """Send the driver its next setpoint: the angles of all the rig's joints in one vector, in radians."""
         self.driver.command(joints)
         self._was_commanded = True
 

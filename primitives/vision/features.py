@@ -1,7 +1,8 @@
 """This module finds what a description may name besides whole objects: handles, and marks that lie flat on the table.
 
 A description is a few words that ask for something, such as "the pot's handle". The marks are those of a spill that is
-to be wiped away. Lengths are in metres.
+to be wiped away. Lengths are in metres, and points are in the robot's base frame, whose z axis points up. An
+object's box is turned only about z.
 """
 
 import cv2
@@ -28,7 +29,10 @@ TABLE_COLOR_STRIDE = 50
 
 
 def is_handle(detection: Detection, segmentation: Segmentation) -> bool:
-    """Return whether a detection is thin, and attached to the side of an object that is tall or under half as long."""
+    """Return whether a detection is thin from top to bottom, and is attached to the side of another object.
+
+    That object must either be tall, or be less than half as long as the detection when seen from above.
+    """
     points = detection.region.points
     if np.ptp(points[:, 2]) > MAX_HANDLE_THICKNESS:
         return False
@@ -48,7 +52,10 @@ def is_handle(detection: Detection, segmentation: Segmentation) -> bool:
 
 
 def find_protrusion(region: ImageRegion) -> ImageRegion | None:
-    """Return the narrow piece that sticks out of an object of one colour, seen from above, or None if there is none.
+    """Return the narrow piece that sticks out of an object, seen from above, or None if there is none.
+
+    This finds a handle that has its object's colour, and so is a part of the same region. A handle of another colour
+    is a detection of its own, which `is_handle` recognises.
 
     The object's body is what a morphological opening leaves of its outline, with a disc that is wider than a handle.
     If several pieces stick out, they are returned as one region.
@@ -79,7 +86,8 @@ def find_marks(segmentation: Segmentation) -> ImageRegion | None:
     """
     frame = segmentation.frame
     support = segmentation.support
-    # A pixel is flat if it lies in the table's plane, allowing three standard deviations of the noise at 1 m.
+    # A pixel is flat if it is nearer to the table's plane than an object's least height, plus an allowance for noise.
+    # `support.noise` is the standard deviation of the depth at 1 m from the camera, and is used here at every depth.
     is_flat = abs(frame.distances_along(support.normal) - support.offset) < MIN_HEIGHT + 3 * support.noise
     # An object's foot is as low as the table, so keep clear of all that rises from it.
     is_flat_or_unknown = is_flat | np.isnan(frame.depth)
@@ -94,4 +102,5 @@ def find_marks(segmentation: Segmentation) -> ImageRegion | None:
     depths = frame.depth[v, u]
     # This is the width that one pixel covers at that depth.
     spacing = float(depths.mean()) / frame.intrinsics.fx
+    # The region declares its points exact, although their depths are the camera's own, with no smoothing.
     return ImageRegion(u, v, frame.deproject(u, v, depths), spacing, noise=0.0)
