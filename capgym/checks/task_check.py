@@ -42,7 +42,10 @@ CHECKS = (
 
 @dataclass(frozen=True)
 class TaskReport:
-    """This is what checking a task has found. A check that is in neither dictionary has passed.
+    """This is what checking a task has found.
+
+    A check that is in neither dictionary has found nothing wrong. That is always so for "seeds differ" with one seed,
+    and for "needs doing" on a seed that fails "starts unsolved".
 
     Attributes:
         problems: For each check that failed, what it found on each seed.
@@ -66,7 +69,9 @@ def check_task(env: CodeEnv, seeds: Sequence[int]) -> TaskReport:
     distinct_starts = set()
     for seed in seeds:
         _, info = env.reset(seed=seed)
+        # The digest is a hash of the simulator's state, such as positions and velocities.
         start = (env.world.digest(), env.world.instruction)
+        # The placements also describe the objects, so seeds that change only an object's colour count as different.
         distinct_starts.add((start, tuple(env.world.scene.placements.values())))
         problems = list(_check_scene(env.world))
         succeeds_idle = _succeeds_idle(env)
@@ -141,4 +146,5 @@ def _check_with_expert(env: CodeEnv, seed: int, plays_twice: bool) -> Iterator[_
 
 
 def _turn_results(episode: Episode) -> list[tuple[str | None, bool | None]]:
+    """Return, for each turn, the digest of the simulator's state after it and whether the task had then succeeded."""
     return [(turn.state, turn.success) for turn in episode.turns]

@@ -32,7 +32,7 @@ class PoolConfig:
     Attributes:
         workers: The number of processes on this machine. By default there is one for each core.
         concurrency: The number of episodes in flight. By default there is one for each worker, or two for each thread
-            of a cluster.
+            of a cluster. A worker on this machine plays all that it is given at once, each on a thread of its own.
         scheduler: The address of a Dask cluster's scheduler, to play there and not on this machine.
     """
 
@@ -67,11 +67,12 @@ def in_flight(
     """Keep the pool full of requests, and yield each with its finished future, in the order in which they end.
 
     Args:
-        pool: The workers.
+        pool: The workers. Its `capacity`, the number of requests to keep in flight, is always at least 1.
         next_request: A function that gives the next request, or None if there is none for now. The iteration ends
             when it gives None and nothing is in flight.
         eager: Whether to submit the next request before a good answer is yielded, so that no worker waits while the
-            caller stores that. Turn it off if an answer may decide whether there is to be a next request.
+            caller stores that. An error or a fault is always yielded first, since the caller may want to retry or stop.
+            Turn it off if a good answer too may decide whether there is to be a next request.
         on_update: A function that gets each update of a request in flight, on the caller's own thread.
     """
     # The pool's threads put a request's number here, with an update, or with None once the request has ended.

@@ -130,7 +130,8 @@ def segment_frame(
 
     detections = []
     for boxed in objects:
-        # Only now is a covered object's whole box known, and with it which scraps belong to that object.
+        # A scrap is a leftover fragment that lies on the faces of a much larger object's box, and is dropped. It can be
+        # told only now that the boxes include their hidden parts.
         if not is_scrap(boxed.region, objects):
             pixel, _ = boxed.region.innermost_pixel()
             detections.append(Detection(boxed.region, boxed.box, region_color(frame, boxed.region), pixel))
@@ -171,7 +172,8 @@ def _moves_with_robot(
     points = subsample(boxed.region.points, CLINGING_SAMPLES)
     is_on_robot = np.zeros(len(points), bool)
     for shape, position, rotation in robot_solids:
-        # For speed, only the shapes that are near the object are tested.
+        # For speed, only the shapes that are near the object are tested. `bounds` has a shape's half sides, and the
+        # factor of 3 leaves room for the margin and for points that lie away from the object's centre.
         if math.dist(position, centre) < math.hypot(*shape.bounds) + 3 * NEAR_ROBOT_DISTANCE:
             x, y, z = ((points - position) @ rotation).T
             is_on_robot |= shape.contains(x, y, z, margin=NEAR_ROBOT_DISTANCE)
