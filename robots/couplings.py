@@ -41,7 +41,8 @@ def require_independent_joints(model: mujoco.MjModel, joints: list[int], urdf_el
 
 def _couplings(model: mujoco.MjModel, joints: list[int], urdf_elements: Mapping[str, Element]) -> Iterator[_Coupling]:
     """Yield the model's coupled joints, which may include some that do not belong to the arm."""
-    # Only the arm's own <mimic> elements are read. MuJoCo turns those of the hand into equalities, which come next.
+    # MuJoCo turns a <mimic> element into an equality, but drops one that names no moving joint. So the arm's own are
+    # read from the URDF, to miss none. Those of other joints, such as the hand's, are found among the equalities below.
     for joint in joints:
         element = urdf_elements.get(model.joint(joint).name)
         if element is None:

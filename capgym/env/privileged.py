@@ -2,7 +2,8 @@
 
 A primitive is a function that the policy's code may call. With this option, the low-level set of them gains
 `true_objects`, and the high-level set, which takes objects by name, looks them up in the true state. A thing is one of
-the task's objects. A spill is a patch of flat marks on the table, which is there to be wiped away.
+the task's objects. A spill is a patch of flat marks on the table, which is there to be wiped away. Lengths are in
+metres, and poses and points are in the first arm's base frame.
 """
 
 from collections.abc import Callable, Iterator
@@ -74,6 +75,7 @@ def true_locator(read_state: Callable[[], PrivilegedState]) -> Locator:
         in_box_frame = pose.inverse().apply(all_points)
         is_on_object = (abs(in_box_frame) < described.size / 2 + BOX_TOLERANCE).all(axis=1)
         # The plane is given by its normal, its height and its depth noise. The table is exactly level, with no noise.
+        # `workspace.table` is the z that planning takes for the table's top, or None if that is not known.
         table = SupportPlane(floats((0, 0, 1)), session.robot.rig.workspace.table or 0.0, 0.0)
         return LocatedObject(pose, described.size, all_points[is_on_object], all_points, table)
 
@@ -101,8 +103,8 @@ def _named_object(session: Session, state: PrivilegedState, description: str) ->
 def _nameables(state: PrivilegedState, right: Array) -> Iterator[_Nameable]:
     """Yield each object, each of its parts, and any spill. `right` points to the right in the main picture.
 
-    A description means something that `is_part` only if no whole object fits it. A thing that stands for one joint of a
-    larger fixture, such as a cabinet's drawer, counts as a part.
+    Parts are flagged `is_part`, so that `choose_object` picks one only if no whole object fits the description. A thing
+    that stands for one joint of a larger fixture, such as a cabinet's drawer, counts as a part.
     """
 
     def nameable(label: str, more_words: set[str], pose: Pose, size: Array, is_part: bool) -> _Nameable:
@@ -121,7 +123,7 @@ def _nameables(state: PrivilegedState, right: Array) -> Iterator[_Nameable]:
             part_pose, part_size = thing_state.part(part.name)
             yield nameable(f"{name}'s {part.name}", set(), part_pose, part_size, is_part=True)
     if len(state.marks):
-        # Each mark is an (x, y), and `table_rise` is the z of the table that it lies on.
+        # Each mark is an (x, y), and `table_rise` is the z of the simulated table's top, on which it lies.
         mark_centres = np.column_stack([state.marks, np.full(len(state.marks), state.table_rise)])
         pose, size = level_box(mark_centres)
         yield nameable("brown spill", set(), pose, size + floats((2 * MARK_RADIUS, 2 * MARK_RADIUS, 0)), is_part=False)

@@ -23,7 +23,8 @@ TIERS: dict[str, dict[str, Any]] = {
 _OFF_UNLESS_NAMED = {"privileged": False, "trace": False, "marks": False, "changes": False}
 """These options help the agent, so a run is of a tier only if they are off wherever its preset does not name them.
 
-`trace` lists a turn's calls, and `marks` draws on the pictures. Any other option that a preset leaves out is free.
+`trace` lists a turn's calls. `marks` adds pixel axes to the pictures, and numbers the objects in the main one. Any
+other option that a preset leaves out is free.
 """
 
 

@@ -1,6 +1,6 @@
 """This module lets `segment` use the Segment Anything Model, SAM 2.1. Its weights load at first use, once a process.
 
-`segment` is the function by which a model's code asks for the mask of what is at a pixel or in a box.
+`segment` is the function that the code which controls the robot calls for the mask of what is at a pixel or in a box.
 """
 
 import os
@@ -76,7 +76,8 @@ class SamSegmenter:
 def _mask_preference(mask: Array) -> float:
     """Rank the masks that SAM offers: the largest first, but any that is large enough to be the background last.
 
-    A point gives three masks. The one that SAM is surest of is often a label, and the largest is the whole object.
+    A point gives three masks. The one that SAM is surest of often covers only a label printed on the object, and the
+    largest is the whole object.
     """
     share = float(mask.mean())
     return share if share < BACKGROUND_SHARE else -share
