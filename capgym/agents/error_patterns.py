@@ -1,7 +1,8 @@
 """This module lists the wordings by which the errors of model servers are recognised.
 
 OpenAI-compatible servers agree on few HTTP statuses, so the cause of an error is mostly read from its text. Each
-pattern here is searched for anywhere in the start of that text, in upper or lower case.
+pattern here is searched for, in upper or lower case, in the first `server_errors.CAUSE_LENGTH` characters of that text.
+An error may fit several patterns, and `server_errors` decides which one counts.
 """
 
 import re
@@ -53,7 +54,10 @@ TEMPORARY = _any_of("please wait|try again (later|in)|out of memory")
 """The trouble will pass, even if the message goes on to mention a limit on length."""
 
 LARGER_THAN_RATE_LIMIT = _any_of("request too large")
-"""This one request has more tokens than the rate limit allows, so no wait will help."""
+"""This one request has more tokens than the rate limit allows, so no wait will help.
+
+It is used in place of `TOO_LONG` when the status is 429, "too many requests".
+"""
 
 TOO_MANY_PICTURES = _any_of(
     r"(at most|up to|fewer than|more than|maximum of|only supports?( a)?) (\d+|one|single) image",
@@ -68,4 +72,4 @@ MENTIONS_PICTURES = _any_of(r"image|(?<![\w:-])vision|multi-?modal|mmproj")
 """The error has to do with pictures. The "vision" in a model's name, such as llama-3.2-vision, does not count."""
 
 UNSUPPORTED = _any_of("(not|n't|un|only) ?support|missing")
-"""The server lacks a feature."""
+"""The server lacks a feature. This is so broad that it is tried only on an error that fits `MENTIONS_PICTURES`."""

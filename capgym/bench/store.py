@@ -86,7 +86,8 @@ class Store:
 
         manifest.tasks |= job.task_digests
         if not results.task_versions:
-            # No episode has been judged, so the run starts afresh.
+            # No record that can be read has been judged, so the run starts afresh. If there is one that cannot be read,
+            # `_reconcile` has already refused other settings.
             manifest.format = FORMAT
             manifest.setup = setup
             manifest.seeds = {}
@@ -103,6 +104,7 @@ class Store:
         results.setup = manifest.setup
         results.planned = manifest.episode_count
         results.task_digests |= manifest.tasks
+        # These are the tasks of which two of the run's seeds give the same initial state.
         results.repeating = manifest.repeating
         return results
 

@@ -4,7 +4,8 @@ That is the form in which PyBullet takes bodies of several shapes together with 
 a link, and both the link and its joint are named by the body's id. URDF puts a link's origin on its joint, while MuJoCo
 lets a joint's anchor lie anywhere in the body, so every position is shifted by that anchor.
 
-Only geoms that collide are written. Each body below the root may have at most one joint, which is a hinge or a slide.
+Only geoms that collide are written, and each must be a box, a sphere, a cylinder, a capsule or a mesh. Each body below
+the root may have at most one joint, which is a hinge or a slide.
 """
 
 from pathlib import Path
@@ -16,7 +17,10 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 DEFAULT_JOINT_RANGE = (-1.0, 1.0)
-"""URDF needs limits on every moving joint, so one that has none gets these, in radians or metres."""
+"""URDF needs limits on every moving joint, so one that has none gets these, in radians or metres.
+
+PyBullet then keeps the joint within them. That is ample for the sprung slide that gives a robot's wrist its flex.
+"""
 
 
 def write_urdf(model: mujoco.MjModel, root: int, folder: Path) -> Path:
@@ -25,6 +29,7 @@ def write_urdf(model: mujoco.MjModel, root: int, folder: Path) -> Path:
     for body in np.flatnonzero(model.body_rootid == root).tolist():
         link = SubElement(robot, "link", name=str(body))
         _add_inertia(model, body, link, is_fixed=body == root and not model.body_jntnum[body])
+        # A geom that is made from one of capgym's shapes has a `conaffinity` equal to its `contype`.
         colliding_geoms = np.flatnonzero((model.geom_bodyid == body) & (model.geom_contype > 0))
         for geom in colliding_geoms.tolist():
             collision = SubElement(link, "collision")

@@ -47,7 +47,8 @@ class SftDataset:
         """Begin the card of the checkpoint that results from training the model with `model_card` on this data.
 
         It has the data's prompt and options, on which the files' cards must agree, or the model's if no file has a
-        card. Its `trained_on` is as yet only what the model had seen before.
+        card. Its `trained_on` is as yet only what the model had seen before. Its `history`, which lists the settings of
+        each stage of collection or training so far, is the model's followed by each file's.
         """
         cards = [Card.read(file.parent) for file in self.files]
         # A folder without a card reads as the default one, which has no history.
