@@ -1,7 +1,8 @@
 """This module defines LIBERO's success predicates, exactly as the authors' code ("upstream") judges them.
 
 They look only at the origins of bodies and sites, at contacts and at joint positions. Unlike capgym's own predicates,
-they do not ask that an object be released or at rest. Lengths are in metres.
+they do not ask that an object be released or at rest. Lengths are in metres. Poses in the scene are in the frame of the
+arm's base, which has the same axes as upstream's world frame, with z up.
 
 Each is a statement of BDDL, the language in which LIBERO describes a task. A region is a named box on the table or on
 an object. A `Thing` is an object, or one moving part of it. A predicate's `_remaining_distance` is roughly how far the
@@ -102,7 +103,10 @@ class OnRegion(Put):
     """This is BDDL's `On` with a region as its place."""
 
     def holds(self, state: PrivilegedState) -> bool:
-        """Return whether the object's origin is just over the region, and it touches any object that has the region."""
+        """Return whether the object's origin is just over the region.
+
+        If the region is on another object rather than on the table, the two objects must also touch.
+        """
         region_pose = self.place.at(state)
         half_x, half_y, top = self.place.half
         # Upstream turns the offset by the region's rotation, and not by its inverse.
@@ -160,8 +164,9 @@ class Worked(ThingPredicate):
 
     def _remaining_travels(self, state: PrivilegedState) -> list[float]:
         """Return how far each joint has yet to move, in metres or radians. It is negative once past the threshold."""
-        # The mechanism's thresholds have the joint's own sign, whereas the `opening` in a thing's state is a share of
-        # its `travel`, and always rises as it opens.
+        # A joint is shut at about 0, so the sign of `opens_at` is the direction in which it opens. A part's `opening`
+        # is a share of `travel`, the distance from 0 to fully open, so their product is the joint's position counted in
+        # that direction. The thresholds have the joint's own sign, and `opening_sign` makes them count the same way.
         opening_sign = 1 if self.mechanism.opens_at > 0 else -1
         openings = [state[part].opening * part.joint.travel for part in self.parts if part.joint]
         if self.opening:
