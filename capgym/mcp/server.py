@@ -55,6 +55,8 @@ def start_server(manual: str, instruction: str, pictures: Mapping[str, bytes], t
 
     async def watch_cancellations(message: ServerRequestContext[Any, Any], call_next: CallNext) -> HandlerResult:
         # A tool never learns why it was cancelled, nor of a cancellation that crossed its reply.
+        # After any cancellation, the turn's output is kept for a later call. After a timeout the turn runs on, but any
+        # other reason is taken for a person's wish to end it, and stops a real arm.
         if message.method == "notifications/cancelled" and message.params:
             timed_out = bool(_TIMEOUT_REASON.search(str(message.params.get("reason"))))
             delivery.cancel(str(message.params.get("requestId")), timed_out=timed_out)

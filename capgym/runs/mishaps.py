@@ -1,12 +1,14 @@
 """This module finds the first mishap of an episode that the policy did not recover from.
 
 It goes through the episode's recorded motion again, and looks at the true state after each call of a primitive. A
-mishap is a missed grasp, a dropped object, a refused or blocked motion, or an error in the code. The policy has
-recovered from it if it later advances, by taking an object of the goal in hand or by newly meeting a condition.
+mishap is a missed or wrong grasp, a dropped or misplaced object, a refused or blocked motion, or a turn whose code is
+missing, raises an error or meets a limit. The policy has recovered from it if it later advances, by taking an object of
+the goal in hand or by newly meeting a condition. A mere mistake in the code is also made good by a later turn that
+drives the robot with no error.
 
 The policy is whatever writes the code of each turn, and a primitive is a function that this code calls, such as
 `close_gripper`. The goal consists of conditions, or predicates, such as `On`. It may also have rules, which forbid
-something for the whole episode.
+something for the whole episode. A broken rule is a mishap too, which replaces any earlier one and has no recovery.
 """
 
 import math
@@ -53,7 +55,7 @@ class MishapTracker:
     """This follows an episode turn by turn, and keeps the first mishap since the last advance.
 
     Attributes:
-        mishap: That mishap, or None if there has been none since.
+        mishap: That mishap, or None if none still stands. Once a rule is broken, it is that breach for good.
         goal_objects: The names of the objects that the goal needs to be moved.
         has_advanced: Whether the policy ever took one of them in hand, or newly met a condition.
         has_hand_moved: Whether any hand ever left its start.
@@ -80,6 +82,7 @@ class MishapTracker:
     def follow_turn(self, number: int, turn: Turn) -> None:
         """Go through the next turn, whose `number` is counted from 1."""
         self._turn_number = number
+        # A simulated robot's clock runs only while it moves or waits, so a turn that only looks takes no time.
         moves_robot = bool(turn.calls) and turn.calls[-1].time > self._now.state.time
         if self.mishap and self.mishap.cause == "code_error" and moves_robot and not turn.error:
             # Code that now runs has made good an earlier error.
@@ -144,6 +147,7 @@ class MishapTracker:
         """Note a mishap if the call closed the fingers, away from the start, on none of the goal's objects."""
         if _primitive_name(call) != "close_gripper" or not self.goal_objects:
             return
+        # Closing the fingers with the hands still at their start is taken as getting ready, and not as a grasp.
         if self._now.held or not self._is_hand_away():
             return
         state = self._now.state

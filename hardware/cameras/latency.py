@@ -67,8 +67,10 @@ class ChangeLog:
 def latency_bound(change_times: Sequence[float], movements: Sequence[Movement]) -> float | None:
     """Return the longest latency, in seconds, that explains the changes about as well as any other.
 
-    A change has to come from a movement, but a movement need not be seen. So the result errs on the long side. It is
-    None if the pictures have shown nothing of any movement, or if they change all the time.
+    The camera may see only a part of a movement, so a whole range of latencies can fit. The longest is the safe one to
+    wait for. The result is None if too few changes fit any movement, or if the range is too wide to say anything, as
+    when the pictures change all the time. A result just under `MAX_LATENCY` is the end of the grid, and the true
+    latency may be longer.
 
     Args:
         change_times: When each picture arrived that had visibly changed.
@@ -86,7 +88,8 @@ def latency_bound(change_times: Sequence[float], movements: Sequence[Movement]) 
     is_plausible = unexplained_counts <= UNEXPLAINED_RATIO * unexplained_counts.min() + MAX_STRAY_CHANGES
     plausible_latencies = CANDIDATE_LATENCIES[is_plausible]
     if is_plausible[-1] and plausible_latencies.min() < ASSUMED_LATENCY:
-        # Both a short latency and the very longest fit, so the changes say nothing.
+        # The very longest latency fits, so the changes set no upper bound. Nor do they show that the wait for an
+        # unmeasured camera is too short, since a latency below it fits too.
         return None
     return float(plausible_latencies.max())
 
