@@ -74,6 +74,7 @@ class HandedOver(Held):
         elif not was_airborne:
             # The thing has just left the table, and the taker must not have helped.
             self._is_lifted_by_giver = self.arm not in holders
+        # The handover begins at a grip of the taker's that is seen now. A remembered grip only keeps it up, as above.
         self._is_passed = self._is_lifted_by_giver and self.arm in thing_state.held_by
 
     def holds(self, state: PrivilegedState) -> bool:

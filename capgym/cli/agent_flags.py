@@ -66,6 +66,7 @@ class AgentFlags(EnvFlags):
     base_url: Annotated[
         str | None, Option(help="Ask the model on this OpenAI-compatible server, such as http://localhost:8000/v1.")
     ] = None
+    # The key that is sent without this flag is the one in `OPENAI_API_KEY`.
     key_variable: Annotated[
         str | None,
         Option(
@@ -76,6 +77,7 @@ class AgentFlags(EnvFlags):
     temperature: Annotated[float | None, Option(help="Sample the model's replies at this temperature.")] = None
     max_tokens: Annotated[int | None, Option(help="Allow at most this many tokens in one reply.")] = None
     reasoning_effort: Annotated[str | None, Option(help="Ask for this reasoning effort, such as low or high.")] = None
+    # This sets two limits. A request that meets a longer silence is retried, and a longer streamed reply is cut off.
     timeout: Annotated[
         float | None, Option(help="Let the server be silent, and a reply run on, for at most this many seconds.")
     ] = None
@@ -84,9 +86,12 @@ class AgentFlags(EnvFlags):
         bool | None, Option("--tool", help="Offer the model a python tool, in place of asking for fenced code.")
     ] = None
     extra: Annotated[str | None, Option(help="Add the fields of this JSON object to each request.")] = None
+    # The manual is the env's description of the functions that the player's code may call.
     prompt: Annotated[
         Path | None, Option(help="Use this file as the model's prompt. In it, {manual} stands for our own.")
     ] = None
+    # After each turn, --trace lists the calls that ran, and --changes says what moved. --marks draws pixel axes and
+    # the objects' numbers on the pictures.
     preset: Annotated[
         str | None,
         Option(
@@ -123,6 +128,7 @@ class AgentFlags(EnvFlags):
         if server_flags and self.is_checkpoint:
             raise InputError(f"{server_flags[0]} is for a model on a server, and a checkpoint needs none.")
         # A training's folder has this file from its start, and the model's config.json only at its end.
+        # Running the command that began the training again resumes it.
         if self.model and not self.is_checkpoint and Path(self.model, "training.json").is_file():
             raise InputError(f"The training in {self.model} is not finished. Its own command goes on with it.")
         if (self.local or self.host) and not self.is_checkpoint:
@@ -157,6 +163,7 @@ class AgentFlags(EnvFlags):
         if self.model and self.is_checkpoint:
             from capgym.train import Checkpoint
 
+            # --timeout and --retries are accepted with a checkpoint, but are not passed on to it.
             settings = self._given("temperature", "max_tokens", "host")
             with Checkpoint(self.model, prompt=self._prompt_template(), **settings) as agent:
                 yield agent
@@ -221,7 +228,10 @@ class AgentFlags(EnvFlags):
         return template
 
     def _options(self) -> dict[str, Any]:
-        """Return the env options that the flags set, on top of those that a checkpoint or the preset brings."""
+        """Return the env options that the flags set, on top of those that a checkpoint or the preset brings.
+
+        With --tier, a checkpoint's options are left out, since they would override those of the tier that was named.
+        """
         options = super()._options()
         if self.model and self.is_checkpoint and self.tier is None:
             from capgym.train.card import Card

@@ -1,7 +1,8 @@
 """This module manages the folder of a run that is no benchmark: a single episode, or a series of trials on a robot.
 
-A trial is one episode on a robot, and a record is the folder that is stored for an episode. A fault is a failure of the
-infrastructure, such as a lost connection.
+In each turn of an episode, an agent writes a piece of Python code that drives the robot. A trial is one episode on a
+robot, and a record is the folder that is stored for an episode. A fault is a failure of the infrastructure, such as a
+lost connection.
 """
 
 import itertools
@@ -82,7 +83,10 @@ def recording_into(
 
 
 def add_video(out: Path, env: CodeEnv, episode: Episode) -> None:
-    """Draw the video of the episode that the env has just played, and put it into the run's report."""
+    """Draw the video of the episode that the env has just played, and put it into the run's report.
+
+    This is only for a run of one episode, since the report is written again from this episode alone.
+    """
     if episode.state is None:
         # A fault came before the scene had been built.
         return

@@ -15,7 +15,11 @@ from capgym.source_files import read_text
 from capgym.stored import check_format, to_json, write_atomically
 
 FORMAT = 2
-"""This is the version of the file's layout. Format 1, which capgym 0.1 wrote, can still be read."""
+"""This is the version of the file's layout. Format 1, which capgym 0.1 wrote, can still be read.
+
+A calibration of format 1 has no `device` and no `view`, and for some arms its pose is in other base and tool frames.
+It is returned as it was stored, so whoever uses the pose must convert it.
+"""
 VIEW_SIZE = (16, 12)
 """This is the width and the height, in pixels, of the tiny picture that a calibration keeps in `view`."""
 QUATERNION_LENGTH_TOLERANCE = 0.02
@@ -31,15 +35,18 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
         position: The camera's position in metres, in the base frame, or for the wrist camera in the tool frame.
         quaternion: The camera's orientation in the same frame, with w first. It looks along its z, and y is down its
             pictures.
-        tool_offset: The robot file's `tool.offset` at the time, on which the tool frame depends.
+        tool_offset: The robot file's `tool.offset` at the time, which moves the tool frame's origin by these metres
+            along its own axes. With it, a wrist camera's position can be corrected if the offset is changed later.
         intrinsics: The camera's focal lengths and principal point.
         distortion: OpenCV's coefficients k1, k2, p1 and p2.
         pictures: The number of pictures that the fit used.
         pixel_error: The root mean square of the reprojection error over all corners, in pixels.
         position_error: The standard error of the position in metres, from leaving out each picture in turn.
         angle_error: The standard error of the orientation in radians, found in the same way.
-        device: A digest of the camera's `device_id`, if it had one.
-        view: What a fixed camera saw, as grey pixels of `VIEW_SIZE`.
+        device: A digest of the id that the driver read from the physical camera, or "" if it gave none. This shows that
+            the camera was replaced or swapped even if the robot file, and so `identity`, has not changed.
+        view: What a fixed camera saw, as 8-bit grey pixels of `VIEW_SIZE`, row by row. If there is no `device`, it is
+            compared with what the cameras see now, to notice that two of them have swapped.
         format: The format that was current when this camera was calibrated. The file's may be newer, if it has been
             written again for another camera.
     """
