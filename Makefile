@@ -5,7 +5,7 @@ SOURCE := capgym robots primitives tasks hardware
 # mypy and import-linter need the package as it is installed, so it is laid out again in links.
 TREE := build/tree
 
-.PHONY: demo train-demo test check format benchmarks libero-data
+.PHONY: demo train-demo test test-slow check format benchmarks libero-data
 
 demo: $(VENV)/installed
 	$(BIN)/capgym run capbench/stack
@@ -15,7 +15,10 @@ train-demo: $(VENV)/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" examples/training/demo.sh
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 $(TEST_ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(TEST_ARGS)
+
+test-slow: $(VENV)/installed
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(TEST_ARGS)
 
 check: $(VENV)/installed
 	$(BIN)/ruff check .

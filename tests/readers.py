@@ -36,7 +36,7 @@ def _calibration(path):
 
 def _bddl(path):
     problem = read_problem(path)
-    return problem.language, len(problem.objects), sorted(problem.zones), len(problem.init)
+    return problem.language, len(problem.objects), sorted(problem.regions), len(problem.init)
 
 
 def _dataset(path):

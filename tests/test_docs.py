@@ -20,11 +20,13 @@ PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").glob("*.md
 EXAMPLES = [(page, code) for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "code"), EXAMPLES, ids=[page.name for page, _ in EXAMPLES])
 def test_python_in_the_docs_runs(page, code):
     exec(compile(code, page, "exec"), {"__name__": "example"})
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(tmp_path, server):
     server.replies = ["done()"]
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

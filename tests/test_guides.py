@@ -26,6 +26,7 @@ def shell(tmp_path):
     return shell
 
 
+@pytest.mark.slow
 def test_a_model_is_benchmarked(shell, tmp_path, server):
     server.replies = [LIFT]
     shell(script("benchmark"), MODEL="scripted", URL=server.url)
@@ -34,6 +35,7 @@ def test_a_model_is_benchmarked(shell, tmp_path, server):
     assert "0 at S2, and 3 at S3" in shell(f"python '{ROOT}/examples/compare_tiers.py' scripted {server.url}")
 
 
+@pytest.mark.slow
 def test_a_new_drawer_task_is_solved(shell, tmp_path):
     assert int(shell("capgym tasks new short.py >/dev/null && wc -l <short.py")) <= 30
     before, after = shell(script("task")).split("shut the drawer", 1)
@@ -41,6 +43,7 @@ def test_a_new_drawer_task_is_solved(shell, tmp_path):
     assert cv2.imread(str(tmp_path / "my_task-seeds.png")).shape == (756, 1280, 3)
 
 
+@pytest.mark.slow
 def test_a_cube_is_lifted_across_the_bridge(shell, tmp_path):
     said = shell(script("arm"))
     assert said.count("holding=True") == 2 and "Cleared. It had been" in said

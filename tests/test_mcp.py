@@ -38,6 +38,7 @@ async def lift(client):
     return first, last
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_the_official_client_solves_a_task_and_learns_nothing_privileged(tmp_path, mode):
     async def solve(client):
@@ -64,6 +65,7 @@ def test_the_official_client_solves_a_task_and_learns_nothing_privileged(tmp_pat
     assert episode.agent.kind == "mcp" and episode.agent.name.startswith("mcp") and replay(folder).matches
 
 
+@pytest.mark.slow
 def test_calls_at_once_run_in_turn_and_the_limit_holds(tmp_path):
     async def flood(client):
         return await asyncio.gather(*(client.call_tool("run_code", {"code": f"wait(0.1); {n}"}) for n in range(5)))
@@ -74,6 +76,7 @@ def test_calls_at_once_run_in_turn_and_the_limit_holds(tmp_path):
     assert load_results(tmp_path).scores[0].ending == "turn_limit"
 
 
+@pytest.mark.slow
 def test_a_client_that_leaves_is_judged_and_one_that_ran_nothing_leaves_nothing(tmp_path):
     session(lambda client: client.call_tool("read_task", {}), "capbench/lift", "--out", tmp_path / "idle")
     code = {"code": f"{PICK_RED}move_by([0, 0, 0.15])"}
@@ -81,6 +84,7 @@ def test_a_client_that_leaves_is_judged_and_one_that_ran_nothing_leaves_nothing(
     assert not (tmp_path / "idle").exists() and counts(tmp_path / "left") == {"capbench/lift": (1, 1, 0)}
 
 
+@pytest.mark.slow
 def test_a_client_that_leaves_in_a_long_turn_loses_nothing(tmp_path):
     async def leave(client):
         await client.call_tool("run_code", {"code": "print('kept')"})
@@ -92,6 +96,7 @@ def test_a_client_that_leaves_in_a_long_turn_loses_nothing(tmp_path):
     assert load_results(tmp_path).episode("capbench/lift", 0).turns[0].output == "kept\n"
 
 
+@pytest.mark.slow
 def test_a_signal_ends_the_episode_as_it_stands(tmp_path):
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "<b>x", "version": "1"}}
     messages = [
@@ -108,6 +113,7 @@ def test_a_signal_ends_the_episode_as_it_stands(tmp_path):
     assert counts(tmp_path) == {"capbench/lift": (1, 0, 0)} and "<b>x" not in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_it_drives_an_arm_across_the_bridge_and_a_cancelled_call_stops_that(tmp_path):
     with serve(robot_file(tmp_path), "capbench/lift", pace=10) as server:
         trial = ("--robot", server.address, "--instruction", "Lift the cube.")

@@ -125,6 +125,7 @@ def pictures_of(result):
     return [base64.b64decode(part.data) for part in result.content if part.type == "image"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_progress_grows_while_a_turn_runs_and_tells_nothing_else(simulated, mode):
     notes = []
@@ -139,6 +140,7 @@ def test_progress_grows_while_a_turn_runs_and_tells_nothing_else(simulated, mode
     assert notes == [(count, None, "Turn 1 is running.") for count in range(1, len(notes) + 1)]
 
 
+@pytest.mark.slow
 def test_a_long_turn_outlives_its_call_and_stops_no_arm(bridged):
     async def play(client):
         for code in (LONG_TURN, ""):
@@ -153,11 +155,13 @@ def test_a_long_turn_outlives_its_call_and_stops_no_arm(bridged):
     assert [turn.code for turn in bridged.episode().turns] == [LONG_TURN] and not clear_stop(bridged.bridge.address)
 
 
+@pytest.mark.slow
 def test_waiting_for_no_turn_is_no_episode(simulated):
     assert "No turn has run yet" in text_of(simulated.play(lambda client: run(client, " \n")))
     assert not simulated.out.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_a_client_that_times_out_and_retries_neither_stops_the_arm_nor_moves_it_twice(bridged, mode):
     async def retry(client):
@@ -176,6 +180,7 @@ def test_a_client_that_times_out_and_retries_neither_stops_the_arm_nor_moves_it_
     assert [turn.code for turn in bridged.episode().turns] == [LONG_TURN, "6 * 7"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tool", ["read_task", "run_code"])
 @pytest.mark.parametrize("ending", ["", "; done()"], ids=["first turn", "last turn"])
 def test_the_output_of_a_cancelled_call_comes_with_the_next(simulated, tool, ending):
@@ -196,6 +201,7 @@ def test_the_output_of_a_cancelled_call_comes_with_the_next(simulated, tool, end
     assert [turn.output for turn in simulated.episode().turns] == ["before\nreached\n"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [LONG_TURN, "print('new')"], ids=["same code", "other code"])
 def test_a_client_that_gives_up_without_a_word_gets_the_output_with_its_next_call(simulated, code):
     async def play(client):
@@ -217,6 +223,7 @@ def test_a_client_that_gives_up_without_a_word_gets_the_output_with_its_next_cal
     assert len(simulated.episode().turns) == 1
 
 
+@pytest.mark.slow
 def test_code_that_was_sent_along_with_a_long_turn_does_not_run_behind_the_agents_back(simulated):
     async def play(client):
         replies = await asyncio.gather(run(client, LONG_TURN), run(client, "print('second')"))
@@ -229,6 +236,7 @@ def test_code_that_was_sent_along_with_a_long_turn_does_not_run_behind_the_agent
     assert len(simulated.episode().turns) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_cancelling_the_wait_for_a_turn_stops_the_arm_and_keeps_the_output(bridged, mode):
     async def play(client):
@@ -243,6 +251,7 @@ def test_cancelling_the_wait_for_a_turn_stops_the_arm_and_keeps_the_output(bridg
     assert bridged.episode().ending == "stopped" and clear_stop(bridged.bridge.address)
 
 
+@pytest.mark.slow
 def test_a_client_that_leaves_between_calls_stops_the_arm(bridged):
     async def leave(client):
         assert "still running" in text_of(await run(client, f"print('before'); {SLOW_MOTION}", seconds=15))
@@ -254,6 +263,7 @@ def test_a_client_that_leaves_between_calls_stops_the_arm(bridged):
     assert clear_stop(bridged.bridge.address)
 
 
+@pytest.mark.slow
 def test_a_turn_whose_agent_never_comes_back_runs_to_its_end_and_is_recorded(bridged):
     async def forget(client):
         assert "still running" in text_of(await run(client, f"{LONG_TURN}; done()"))
@@ -299,6 +309,7 @@ def wired(trial, call_seconds=None):
         server.wait(PATIENCE)
 
 
+@pytest.mark.slow
 def test_a_reply_that_crosses_its_cancellation_is_sent_again(simulated):
     with wired(simulated) as wire:
         for number, code in enumerate(["6 * 7", "print(42); done()"], 1):
@@ -311,6 +322,7 @@ def test_a_reply_that_crosses_its_cancellation_is_sent_again(simulated):
     assert len(simulated.episode().turns) == 2
 
 
+@pytest.mark.slow
 def test_a_cancellation_that_crosses_the_news_of_a_running_turn_stops_the_arm(bridged):
     with wired(bridged, call_seconds=0.3) as wire:
         assert "still running" in text_of(wire.run(SLOW_MOTION))

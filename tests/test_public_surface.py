@@ -3,6 +3,7 @@ import pytest
 from tests.support import ROOT, python
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hidden", [(), ("torch", "transformers", "trl", "peft", "sklearn", "mcp", "distributed")])
 def test_the_public_surface_is_the_listed_one_with_and_without_the_extras(hidden):
     """A line may be added, or gain an optional argument at its end. Any other change breaks users' programs."""
@@ -11,6 +12,7 @@ def test_the_public_surface_is_the_listed_one_with_and_without_the_extras(hidden
     assert result.stdout.splitlines() == (ROOT / "tests/public_surface.txt").read_text().splitlines(), result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["", "run", "bench", "train rl", "bridge stop"])
 def test_help_imports_no_simulator(command):
     result = python("-X", "importtime", "-m", "capgym", *command.split(), "--help")

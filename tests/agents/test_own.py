@@ -20,6 +20,7 @@ class Lifter:
         return self.code
 
 
+@pytest.mark.slow
 def test_an_agent_from_a_file_plays_a_run_and_a_benchmark(tmp_path):
     agent = ("--agent", f"{ROOT}/examples/own_agent.py:Lifter", "--no-video")
     assert "Success" in cli("run", "capbench/lift", *agent, "--out", tmp_path / "one").stdout
@@ -27,6 +28,7 @@ def test_an_agent_from_a_file_plays_a_run_and_a_benchmark(tmp_path):
     assert counts(tmp_path / "many") == {"capbench/lift": (2, 2, 0)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "name", "status", "words"),
     [
@@ -44,6 +46,7 @@ def test_a_mistake_in_an_agent_is_named_with_its_line(tmp_path, body, name, stat
     assert result.returncode == status and words in result.stderr and "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_plain_object_or_class_plays_and_is_privileged_only_if_it_got_the_env(tmp_path):
     sources = {"object": Lifter(), "class": Lifter, "with the env": lambda env: Lifter()}
     for name, source in sources.items():
@@ -70,6 +73,7 @@ def test_what_only_the_command_line_takes_is_refused_in_words(make, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_changed_import_of_the_agent_stops_a_run_from_going_on(tmp_path):
     source = "import its_helper\nclass Mine:\n  def reset(self, prompt): pass\n  def act(self, text, images): pass\n"
     (file := tmp_path / "mine.py").write_text(source)

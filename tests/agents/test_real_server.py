@@ -49,6 +49,7 @@ def real_server(tmp_path):
             server.kill()
 
 
+@pytest.mark.slow
 def test_a_real_model_plays_two_turns_from_the_command_line(real_server, tmp_path):
     out = tmp_path / "run"
     model = ["--model", MODEL, "--base-url", real_server, "--max-tokens", 40, "--temperature", 0, "--no-images"]
@@ -62,6 +63,7 @@ def test_a_real_model_plays_two_turns_from_the_command_line(real_server, tmp_pat
     assert cli("replay", out).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_whole_preset_runs_against_a_real_vision_model(tmp_path):
     """So small a model cannot solve the task. Every part asks it, with real pictures, and is counted."""
     pytest.importorskip("transformers")

@@ -50,6 +50,7 @@ def run(server, folder, *flags, task="capbench/lift"):
     return load_results(folder).episode(task, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [True, False])
 def test_the_trace_tells_an_outcome_that_the_code_did_not_print(server, tmp_path, given):
     def go_on(request):
@@ -62,6 +63,7 @@ def test_the_trace_tells_an_outcome_that_the_code_did_not_print(server, tmp_path
     assert ("[ran] find_objects, grasps\n[ran] move_to(" in episode.turns[0].output) == given
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tier", "success"), [("M3", True), ("M1", False)])
 def test_measured_changes_tell_a_model_that_cannot_see_where_a_cube_fell(server, tmp_path, tier, success):
     carry = """
@@ -80,6 +82,7 @@ goto_pose(green + {}, q, 0.05); open_gripper(); home_pose()"""
     assert not any(parts(message, "image_url") for request in server.requests for message in request["messages"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [True, False])
 def test_a_describer_sees_for_a_model_that_cannot_and_its_tokens_count(server, tmp_path, given):
     server.replies = [
@@ -96,6 +99,7 @@ def test_a_describer_sees_for_a_model_that_cannot_and_its_tokens_count(server, t
         assert replay(tmp_path / "episodes/capbench-lift/0").matches
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [True, False])
 def test_marks_outline_what_find_objects_numbers(server, tmp_path, given):
     def point(request):
@@ -112,6 +116,7 @@ def test_marks_outline_what_find_objects_numbers(server, tmp_path, given):
     assert run(server, tmp_path, *["--marks"] * given).success == given
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [True, False])
 def test_an_ensemble_merges_a_second_models_better_candidate(server, tmp_path, given):
     def merge(request):
@@ -130,6 +135,7 @@ def test_an_ensemble_merges_a_second_models_better_candidate(server, tmp_path, g
         assert "4 candidates a turn" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [True, False])
 def test_a_rehearsal_shows_which_candidate_holds_and_is_labelled(server, tmp_path, given):
     def choose(request):
@@ -161,6 +167,7 @@ def test_an_episode_that_cannot_be_forked_goes_on_unrehearsed(server, make):
     assert episode.fault is None and "not rehearsed" in episode.turns[1].candidates[0].rehearsal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [True, False])
 def test_keeping_few_turns_suits_a_server_that_silently_cuts_long_conversations(server, tmp_path, given):
     def truncating(request):
@@ -182,6 +189,7 @@ def test_an_episodes_budget_counts_every_call_and_ends_it_as_it_stands(server, m
     assert episode.usage == Usage(100 * len(server.requests), 7 * len(server.requests))
 
 
+@pytest.mark.slow
 def test_a_runs_budget_stops_it_and_a_larger_one_goes_on(server, tmp_path):
     server.replies = [block("done()")]
     flags = ("bench", "capbench/lift", "--seeds", "0-5", "--out", tmp_path, "--no-video", "--concurrency", 1)
@@ -194,6 +202,7 @@ def test_a_runs_budget_stops_it_and_a_larger_one_goes_on(server, tmp_path):
     assert json.loads((tmp_path / "summary.json").read_text())["overall"]["input_tokens"] == 600
 
 
+@pytest.mark.slow
 def test_a_server_that_reports_no_usage_is_noted_and_cannot_have_a_budget(server, make, tmp_path):
     server.replies = [(200, {"choices": completion(block("pass"))[1]["choices"]})]
     model, settings = Model("m", server.url), {"turns": 2, "images": False, "video": False, "workers": 1}
@@ -226,6 +235,7 @@ def test_a_grounder_that_is_set_up_wrongly_is_not_the_policys_mistake(server, ma
         make(tier="M1", grounder=ModelGrounder(Model("eyes", server.url))).step("get_object_pose('cube')")
 
 
+@pytest.mark.slow
 def test_the_preset_turns_all_on_and_a_flag_takes_one_away(server, tmp_path):
     server.replies = [block("done()")]
     episode = run(server, tmp_path, "--preset", "Full", "--no-marks")

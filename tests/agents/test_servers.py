@@ -44,6 +44,7 @@ def test_a_reply_that_runs_on_costs_its_turn_and_is_not_asked_for_again(env, ser
     assert "cut off" in episode.turns[0].problem and "move_by" in episode.turns[0].reply
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [
@@ -113,6 +114,7 @@ def test_a_refusals_text_is_kept(env, server, reply):
     assert (turn.reply, turn.code) == ("I cannot help with that.", "") and "declined" in turn.problem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wording",
     [
@@ -260,6 +262,7 @@ def test_code_in_a_tool_call_runs(env, server, reply):
     assert turn.code == "wait(0.1)\ndone()" and "done()" in turn.reply and "tools" not in server.requests[0]
 
 
+@pytest.mark.slow
 def test_a_model_that_is_offered_the_tool_gets_its_results_as_a_tools(server, tmp_path):
     signed = call('{"code": "print(6 * 7)"}', extra_content={"signature": "s"})
     server.replies = [completion("Look.", tool_calls=[signed], reasoning_content="Hm."), "No call.", DONE]

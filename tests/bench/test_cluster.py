@@ -43,6 +43,7 @@ def cluster(start, tmp_path):
     return address, lambda **variables: start("distributed.cli.dask_worker", address, *settings, **QUIET, **variables)
 
 
+@pytest.mark.slow
 def test_a_users_task_gives_the_same_results_on_a_cluster_that_loses_a_worker(cluster, start, tmp_path):
     (folder := tmp_path / "mes tâches" / "data").mkdir(parents=True)
     (folder / "size.txt").write_text("0.04")
@@ -64,6 +65,7 @@ def test_a_users_task_gives_the_same_results_on_a_cluster_that_loses_a_worker(cl
     assert replay(out / "episodes/mine/7").matches and len(list(out.rglob("video.mp4"))) == 1
 
 
+@pytest.mark.slow
 def test_a_worker_that_draws_otherwise_is_refused(cluster, tmp_path):
     address, add_worker = cluster
     if bench("capbench/lift", [0], tmp_path / "run", **SMALL).setup.renderer != "egl":
@@ -79,6 +81,7 @@ def test_an_address_with_no_scheduler_is_named(tmp_path, monkeypatch):
         bench("capbench/lift", [0], tmp_path, scheduler="tcp://127.0.0.1:1")
 
 
+@pytest.mark.slow
 def test_an_episode_goes_on_from_its_last_turn_when_its_dask_worker_dies(cluster, start, tmp_path, server):
     address, add_worker = cluster
     first, killed = add_worker(), threading.Event()

@@ -61,6 +61,7 @@ def assert_whole(results, server):
     assert replay(results.folder / "episodes/capbench-lift/0").matches and not (results.folder / "unfinished").exists()
 
 
+@pytest.mark.slow
 def test_an_unruly_model_scores_what_its_coins_say_through_outages_with_32_in_flight(tmp_path):
     tally, model = unruly_model.score(unruly_model.FAILURES, 0.2, 32, 40, tmp_path)
     coin = random.Random(1)
@@ -69,6 +70,7 @@ def test_an_unruly_model_scores_what_its_coins_say_through_outages_with_32_in_fl
     assert json.loads((tmp_path / "summary.json").read_text())["overall"]["retries"] == tally.retries
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [error(503, "down"), error(402, "no credit")], ids=("outage", "empty account"))
 def test_a_later_command_goes_on_from_the_request_that_failed(tmp_path, server, fault):
     server.replies = [*TURNS, fault]
@@ -79,6 +81,7 @@ def test_a_later_command_goes_on_from_the_request_that_failed(tmp_path, server, 
     assert_whole(load_results(tmp_path), server)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["run", "worker"])
 def test_an_episode_outlives_a_kill(start, tmp_path, server, victim):
     killed = threading.Event()
@@ -113,6 +116,7 @@ def test_an_own_agent_that_raises_is_asked_for_the_same_turn(tmp_path):
     assert (score.outcome, score.turns, score.retries) == ("failure", 2, 1)
 
 
+@pytest.mark.slow
 def test_a_fault_within_a_turn_runs_the_same_code_again(tmp_path, server):
     marker = tmp_path / "failed once"
 
@@ -129,6 +133,7 @@ def test_a_fault_within_a_turn_runs_the_same_code_again(tmp_path, server):
     assert (results.overall.successes, results.overall.retries, len(server.requests)) == (1, 1, 3)
 
 
+@pytest.mark.slow
 def test_a_journal_of_other_settings_is_not_gone_on_with(tmp_path, server):
     server.replies = [TURNS[0], error(402, "no credit"), "done()"]
     with pytest.raises(ModelSetupError):
@@ -137,6 +142,7 @@ def test_a_journal_of_other_settings_is_not_gone_on_with(tmp_path, server):
     assert [turn.code for turn in results.episode("capbench/lift", 0).turns] == ["done()"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concurrency", [1, 4])
 def test_two_models_behind_one_name_are_not_pooled(tmp_path, server, concurrency):
     dated, other = (streamed("done()", model=name) for name in ("m-2026-01-01", "cheaper"))
@@ -153,6 +159,7 @@ def test_two_models_behind_one_name_are_not_pooled(tmp_path, server, concurrency
     assert [results.episode("capbench/lift", seed).answered_by for seed in range(6)] == [{"m": kept}] * 6
 
 
+@pytest.mark.slow
 def test_a_timeout_that_has_cut_a_reply_off_may_not_change(tmp_path, server):
     server.replies = [[delta("Well")] + [0.05, delta(" then")] * 400, "done()"]
     short, long = (ChatAgent(Model("m", server.url, timeout=seconds)) for seconds in (1, 60))
@@ -161,6 +168,7 @@ def test_a_timeout_that_has_cut_a_reply_off_may_not_change(tmp_path, server):
         bench("capbench/lift", [0, 1], tmp_path, agent=long, **QUICK)
 
 
+@pytest.mark.slow
 def test_a_turn_that_read_a_clock_keeps_its_motion_and_its_variables(tmp_path, server):
     server.replies = [
         block("import time; wait(0.1 + time.time() % 0.5); kept = 1"),
@@ -175,6 +183,7 @@ def test_a_turn_that_read_a_clock_keeps_its_motion_and_its_variables(tmp_path, s
     assert first.calls[0].time == before["calls"][0]["time"] and second.error is None
 
 
+@pytest.mark.slow
 def test_weights_that_an_agent_names_are_part_of_the_run(tmp_path):
     (weights := tmp_path / "head.safetensors").write_text("1")
     (agent := Scripted()).weights = weights
@@ -184,12 +193,14 @@ def test_weights_that_an_agent_names_are_part_of_the_run(tmp_path):
         bench("capbench/lift", [0, 1], tmp_path / "run", agent=agent, **QUICK)
 
 
+@pytest.mark.slow
 def test_a_moderated_first_request_spoils_only_its_episode(tmp_path, server):
     server.replies = [error(403, "Your input was flagged by moderation."), "done()"]
     results = bench("capbench/lift", range(2), tmp_path, agent=ChatAgent(Model("m", server.url)), **QUICK)
     assert [score.outcome for score in results.scores] == ["error", "failure"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("parts", "file", "before", "after"),
     [
@@ -254,6 +265,7 @@ class Sized(Task):
         return Lifted(scene.add(Cube("it", self.sizes[0], "red")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -272,6 +284,7 @@ def test_an_objects_arguments_are_part_of_the_run(tmp_path, settings):
     assert bench(seeds=[0, 1], **usual | settings(1)).overall.episodes == 2
 
 
+@pytest.mark.slow
 def test_a_scene_is_the_same_whatever_its_worker_played_before(tmp_path):
     task = write_task(tmp_path / "task")
     (program := tmp_path / "move.py").write_text("move_by([0, 0, 0.01]); done()")
@@ -279,6 +292,7 @@ def test_a_scene_is_the_same_whatever_its_worker_played_before(tmp_path):
     assert bench(task, range(4), tmp_path / "run", agent=ProgramAgent(program), **QUICK).overall.episodes == 4
 
 
+@pytest.mark.slow
 def test_a_scripts_agent_is_the_same_in_another_process_until_its_code_changes(tmp_path):
     script = """
 import dataclasses, enum, logging, random, re, sys
@@ -301,6 +315,7 @@ bench("capbench/lift", range(int(sys.argv[1])), "run", agent=Mine(random.Random(
     assert "the agent's code and arguments" in python("play.py", 3, cwd=tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_what_an_agents_file_reads_is_part_of_the_run_and_what_it_writes_is_not(tmp_path, monkeypatch):
     (tmp_path / "agent.py").write_text(
         "import os, pathlib\nHERE = pathlib.Path(__file__).parent\nclass Mine:\n"
@@ -324,6 +339,7 @@ def test_what_an_agents_file_reads_is_part_of_the_run_and_what_it_writes_is_not(
         go_on(4, "wild", "done()")
 
 
+@pytest.mark.slow
 def test_a_change_of_capgyms_own_source_is_refused(tmp_path):
     for folder in ("capgym", "robots", "primitives", "tasks", "hardware"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
@@ -342,6 +358,7 @@ def test_a_run_that_does_not_say_which_source_played_it_opens_and_is_not_gone_on
     assert load_results(run).overall.successes == 1
 
 
+@pytest.mark.slow
 def test_a_tasks_version_is_recorded_and_respected(tmp_path):
     first, second = (
         bench(write_task(tmp_path, version=version), [0], tmp_path / str(version), agent=Scripted(), **QUICK)
@@ -354,6 +371,7 @@ def test_a_tasks_version_is_recorded_and_respected(tmp_path):
         bench(tmp_path / "mine.py", [1], tmp_path / "1", agent=Scripted(), **QUICK)
 
 
+@pytest.mark.slow
 def test_runs_of_a_task_whose_data_differ_are_not_compared(tmp_path):
     task = write_task(tmp_path, height="float((HERE / 'goal.txt').read_text())")
     for height in ("0.1", "0.5"):

@@ -40,6 +40,7 @@ def reference(tmp_path_factory):
     return outcomes(bench("capbench/lift", range(40), tmp_path_factory.mktemp("one"), workers=1, **SMALL))
 
 
+@pytest.mark.slow
 def test_a_suite_leaves_its_records_tables_videos_and_report(tmp_path):
     out = tmp_path / "mes résultats"
     result = cli("bench", "CapBench/Lift", "capbench/stack", "--seeds", "3-5", "--out", out, "--set", "image_size=128")
@@ -54,11 +55,13 @@ def test_a_suite_leaves_its_records_tables_videos_and_report(tmp_path):
     assert replay(out / "episodes/capbench-stack/4").matches and (out / "report.html").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [{"workers": 2}, {"workers": 1, "concurrency": 5}], ids=str)
 def test_results_do_not_depend_on_workers_or_order(tmp_path, reference, how):
     assert outcomes(bench("capbench/lift", range(39, -1, -1), tmp_path, **how, **SMALL)) == reference
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
 def test_an_ended_run_leaves_no_process_and_goes_on_where_it_was(start, tmp_path, reference, ending):
     run = start("capgym", "bench", *LIFT, "--workers", 2, "--out", tmp_path)
@@ -74,6 +77,7 @@ def test_an_ended_run_leaves_no_process_and_goes_on_where_it_was(start, tmp_path
     assert outcomes(load_results(tmp_path)) == reference and kept.items() <= stored(tmp_path).items()
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_no_episode_that_was_played(tmp_path, server):
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         pytest.skip("needs user namespaces, to mount a small disk")
@@ -100,6 +104,7 @@ def test_a_folder_in_use_is_refused(start, tmp_path):
         bench("capbench/lift", range(40), tmp_path, **SMALL)
 
 
+@pytest.mark.slow
 def test_other_settings_are_refused_by_name_and_more_seeds_are_not(tmp_path):
     out, file = tmp_path / "run", task_file(tmp_path, "pass")
     (program := tmp_path / "program.py").write_text("done()")
@@ -121,6 +126,7 @@ def test_other_settings_are_refused_by_name_and_more_seeds_are_not(tmp_path):
     assert "holds a benchmark run" in cli("run", "capbench/lift", "--out", out).stderr
 
 
+@pytest.mark.slow
 def test_a_resume_that_cannot_have_the_runs_renderer_is_refused(tmp_path, monkeypatch):
     bench("capbench/lift", [0], tmp_path, agent=Scripted(), **SMALL)
     plan = json.loads((tmp_path / "bench.json").read_text())
@@ -130,6 +136,7 @@ def test_a_resume_that_cannot_have_the_runs_renderer_is_refused(tmp_path, monkey
         bench("capbench/lift", [0, 1], tmp_path, agent=Scripted(), **SMALL)
 
 
+@pytest.mark.slow
 def test_two_workers_keep_32_requests_in_flight(tmp_path, server):
     everyone = threading.Barrier(32, timeout=60)
     server.replies = [lambda request: (everyone.wait(), "done()")[1]]
@@ -138,6 +145,7 @@ def test_two_workers_keep_32_requests_in_flight(tmp_path, server):
     assert (results.overall.failures, results.overall.input_tokens, len(server.requests)) == (64, 6400, 64)
 
 
+@pytest.mark.slow
 def test_errors_are_retried_counted_apart_and_tried_again_on_resume(tmp_path, server):
     down = (500, {"error": "=cmd() down"})
     server.replies = ["wait(0.1)", down, "done()", down]
@@ -154,6 +162,7 @@ def test_errors_are_retried_counted_apart_and_tried_again_on_resume(tmp_path, se
     assert [(s.outcome, s.tries) for s in load_results(tmp_path).scores] == [("failure", 2), ("failure", 4)]
 
 
+@pytest.mark.slow
 def test_a_refused_key_stops_the_run_at_once_and_is_never_stored(tmp_path, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-very-secret")
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
@@ -164,6 +173,7 @@ def test_a_refused_key_stops_the_run_at_once_and_is_never_stored(tmp_path, serve
     assert not any(b"very-secret" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_for_good_stops_the_run(tmp_path, server):
     server.replies = [(503, "down")]
     with pytest.raises(FaultError, match="50 episodes in a row"):
@@ -172,6 +182,7 @@ def test_a_server_that_is_down_for_good_stops_the_run(tmp_path, server):
     assert len(server.requests) < 60
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_costs_only_the_episode_that_kills_it(tmp_path):
     file = task_file(tmp_path, "is_seed_1 and os.kill(os.getpid(), 9)")
     scores = bench(file, range(4), tmp_path / "run", workers=2, episode_retries=1, **SMALL).scores
@@ -180,12 +191,14 @@ def test_a_worker_that_dies_costs_only_the_episode_that_kills_it(tmp_path):
     assert not [child for child in psutil.Process().children() if "capgym.bench" in " ".join(child.cmdline())]
 
 
+@pytest.mark.slow
 def test_its_neighbours_in_flight_are_not_blamed_for_an_episode_that_kills_the_worker(tmp_path):
     file = task_file(tmp_path, "is_seed_1 and os.kill(os.getpid(), 9)")
     scores = bench(file, range(4), tmp_path / "run", workers=1, concurrency=4, episode_retries=1, **SMALL).scores
     assert [score.outcome for score in scores] == ["success", "error", "success", "success"]
 
 
+@pytest.mark.slow
 def test_a_mistake_does_not_claim_the_folder_and_one_refused_request_does_not_stop_the_run(tmp_path, server):
     server.replies = [(404, "no such model"), "done()", (400, "content_filter"), "done()"]
     with pytest.raises(ModelSetupError):
@@ -195,6 +208,7 @@ def test_a_mistake_does_not_claim_the_folder_and_one_refused_request_does_not_st
     assert load_results(tmp_path).setup.agent.name == "good"
 
 
+@pytest.mark.slow
 def test_a_digest_covers_a_files_own_imports_and_every_file_of_one_name(tmp_path):
     for name, text in {"helper.py": "", "a/data": "1", "b/data": "2"}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -209,6 +223,7 @@ def test_a_digest_covers_a_files_own_imports_and_every_file_of_one_name(tmp_path
         bench(other, [0], tmp_path / "run", **same, **SMALL)
 
 
+@pytest.mark.slow
 def test_a_mistake_in_a_task_stops_the_run_only_on_its_first_seed(tmp_path):
     file = task_file(tmp_path, "is_seed_1 and 1 / 0")
     error = bench(file, range(3), tmp_path / "a", **SMALL).scores[1]
@@ -217,6 +232,7 @@ def test_a_mistake_in_a_task_stops_the_run_only_on_its_first_seed(tmp_path):
         bench(file, range(1, 50), tmp_path / "b", **SMALL)
 
 
+@pytest.mark.slow
 def test_a_damaged_record_is_named_kept_and_played_again(tmp_path):
     whole = outcomes(bench(one_cube(), range(3), tmp_path, **SMALL))
     (record := tmp_path / "episodes/Made/1/episode.json").write_bytes(record.read_bytes()[:500])
@@ -226,6 +242,7 @@ def test_a_damaged_record_is_named_kept_and_played_again(tmp_path):
     assert outcomes(again) == whole and not again.unreadable and list(tmp_path.glob("damaged/*/episode.json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

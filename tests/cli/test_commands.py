@@ -15,6 +15,7 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_with_no_agent_named_the_expert_stacks_and_everything_is_left_behind(tmp_path):
     result = cli("run", "capbench/stack", "--seed", 11, cwd=tmp_path)
     assert result.returncode == 0 and result.stderr == ""
@@ -26,6 +27,7 @@ def test_with_no_agent_named_the_expert_stacks_and_everything_is_left_behind(tmp
     assert cli("replay", out).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_program_that_fails_is_still_a_job_done(tmp_path):
     (tmp_path / "p.py").write_text("print('[red]\\x1b[2J°')\n1 / 0")
     options = ["--no-video", "--set", "CPU-seconds=2", "--set", "pixels=VU", "--tier", "S4"]
@@ -38,6 +40,7 @@ def test_a_program_that_fails_is_still_a_job_done(tmp_path):
     assert {"cpu_seconds": 2, "pixels": "vu", "turns": 1}.items() <= summary(tmp_path / "out")["options"].items()
 
 
+@pytest.mark.slow
 def test_a_model_plays_and_the_record_keeps_all_its_settings_but_the_key(server, tmp_path):
     server.replies = [f"The key is {KEY}.\n```python\n{(ROOT / 'examples/programs/stack.py').read_text()}```"]
     (tmp_path / "prompt.txt").write_text("Mine. {manual}")
@@ -83,6 +86,7 @@ def test_a_model_plays_and_the_record_keeps_all_its_settings_but_the_key(server,
     assert KEY.encode() not in stored and b"a-password" not in stored and KEY not in result.stdout
 
 
+@pytest.mark.slow
 def test_each_turn_is_shown_before_the_next_is_asked_for(server, tmp_path):
     shown = threading.Event()
     server.replies = ["print(6 * 7)", lambda request: "done()" if shown.wait(60) else (400, "nothing was shown")]
@@ -105,6 +109,7 @@ def test_each_turn_is_shown_before_the_next_is_asked_for(server, tmp_path):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_run_that_is_terminated_keeps_its_turns(server, tmp_path):
     server.replies = ["print(6 * 7)", lambda request: (process.terminate(), process.wait(60), "drop")[2]]
     command = [sys.executable, "-m", "capgym", "run", "capbench/lift", "--model", "m", "--base-url", server.url]
@@ -139,6 +144,7 @@ def test_a_refused_key_is_bad_input_and_is_not_printed(server, tmp_path):
     assert not list((tmp_path / "runs").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -163,6 +169,7 @@ def test_bad_input_exits_with_2_and_no_traceback(tmp_path, arguments, message):
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
+@pytest.mark.slow
 def test_doctor_reports_the_renderer_the_sandbox_and_the_extras():
     result = cli("doctor", MUJOCO_GL="disable")
     lines = dict(line.split(":", 1) for line in result.stdout.splitlines())

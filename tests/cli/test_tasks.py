@@ -11,6 +11,7 @@ from capgym.runs import load_episode
 from tests.support import ROOT, cli
 
 
+@pytest.mark.slow
 def test_new_never_overwrites_and_check_exits_with_1_on_a_fault(tmp_path):
     assert cli("tasks", "new", "t.py", cwd=tmp_path).returncode == 0
     (tmp_path / "t.py").write_text(
@@ -21,6 +22,7 @@ def test_new_never_overwrites_and_check_exits_with_1_on_a_fault(tmp_path):
     assert result.returncode == 1 and "FAILED   in reach" in result.stdout and "ok       at rest" in result.stdout
 
 
+@pytest.mark.slow
 def test_an_installed_packages_task_is_listed_played_and_replayed(tmp_path):
     shutil.copy(ROOT / "examples/tower.py", tmp_path / "my_lab.py")
     (info := tmp_path / "my_lab-1.0.dist-info").mkdir()
@@ -34,6 +36,7 @@ def test_an_installed_packages_task_is_listed_played_and_replayed(tmp_path):
     assert broken.returncode == 2 and "Missing" in broken.stderr
 
 
+@pytest.mark.slow
 def test_the_shell_plays_what_is_typed_and_records_it(tmp_path):
     typed = "?\nx = [1,\n 2]\nfor each in x:\n    print(each * 21)\n\nnonsense(\n)\nmove_by([0, 0, -0.05]).status\n"
     command = [sys.executable, "-m", "capgym", "shell", "capbench/lift", "--no-video", "--out", tmp_path]
@@ -43,6 +46,7 @@ def test_the_shell_plays_what_is_typed_and_records_it(tmp_path):
     assert len(load_episode(tmp_path / "episodes/capbench-lift/0").turns) == 4
 
 
+@pytest.mark.slow
 def test_watching_opens_a_window_and_changes_nothing(tmp_path):
     if not shutil.which("xvfb-run"):
         pytest.skip("needs xvfb-run")
@@ -53,6 +57,7 @@ def test_watching_opens_a_window_and_changes_nothing(tmp_path):
     assert cli("replay", tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 def test_watching_with_no_display_says_so(tmp_path):
     for arguments in (("run", "capbench/lift", "--watch"), ("tasks", "show", "capbench/lift", "--viewer")):
         result = cli(*arguments, cwd=tmp_path, DISPLAY="", WAYLAND_DISPLAY="")

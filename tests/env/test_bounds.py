@@ -18,6 +18,7 @@ def size_of(folder):
     return sum(file.stat().st_size for file in folder.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -40,6 +41,7 @@ def test_large_calls_fill_neither_the_host_nor_the_record(make, tmp_path, code):
     assert replay(tmp_path).matches
 
 
+@pytest.mark.slow
 def test_an_episode_whose_calls_were_not_all_kept_still_forks_and_replays_past_a_time_limit(make, tmp_path):
     flood = NOISE + "for _ in range(4): box = fit_box(rng.normal(size=(250_000, 3)))\n"
     turns = flood, flood + "move_by([0, 0, 0.02])\nwhile True: pass"
@@ -78,6 +80,7 @@ def kick(session: Session) -> None:
     session.robot._physics.data.qvel[-1] = 1e30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blow", ["kick(); move_by([0, 0, 0.1]); print('on')", "kick(); done()"])
 def test_physics_that_the_policy_made_unstable_is_its_failure(make, tmp_path, blow):
     env = make("capbench/lift", primitives=[kick], images=True, image_size=128, trace=True, changes=True, marks=True)

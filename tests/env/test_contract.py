@@ -135,6 +135,7 @@ def test_a_blow_up_is_a_named_fault_and_never_a_quiet_reset(env, poison, tmp_pat
     assert play_turn(env, "wait(1)") == "" and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_nothing_piles_up_over_a_thousand_resets(make):
     env = make("capbench/lift", images=True, image_size=32)
 
@@ -198,6 +199,7 @@ def test_a_bad_seed_or_action_is_named(env):
         env.step([0.1, 0.2])
 
 
+@pytest.mark.slow
 def test_a_failed_episodes_worlds_are_freed_with_no_collection(make):
     env = make("tabletop/recover")
     gc.collect()

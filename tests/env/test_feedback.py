@@ -10,6 +10,7 @@ from capgym.runs import play, replay
 from tests.support import PICK_RED, one_cube, play_turn, value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0, 1])
 def test_generated_changes_are_told_rightly_and_the_arm_alone_is_none(noise):
     changes, quiet = measure(500, 12, depth_noise=noise)
@@ -46,6 +47,7 @@ def test_marks_keep_every_pixel_in_its_place_and_leave_look_alone(make, pixels, 
         assert after[-1, tick - 1 : tick + 2, 0].tolist() == after[tick - 1 : tick + 2, -1, 0].tolist() == [0, 255, 0]
 
 
+@pytest.mark.slow
 def test_sam_is_behind_segment_and_its_episode_replays_without_it(make, tmp_path):
     pytest.importorskip("transformers")
     env = make(one_cube(), segmenter=SamSegmenter())

@@ -23,6 +23,7 @@ def test_gymnasium_makes_it_by_its_id():
         assert "3 turns" in env.prompt and (env.render() == observation["images"]["front"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize(
     "vectorize",

@@ -42,6 +42,7 @@ def lucky(env):
     return f"def grab():\n    {moves}\n    return robot_state().holding, 1.0\nok, far = grab(); print(f'{{far:.1f}}')"
 
 
+@pytest.mark.slow
 def test_what_works_again_is_kept_and_lets_a_model_succeed(server, tmp_path):
     server.replies = [f"```python\n{GOOD}\n```", "```python\nleaning(); pick('red'); done()\n```"]
     bench("capbench/lift", [0], tmp_path / "first", agent=ChatAgent(Model("m", server.url)), video=False, images=False)
@@ -84,6 +85,7 @@ def test_what_works_again_is_kept_and_lets_a_model_succeed(server, tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rescue", "reason"), [(False, "of 5 fresh seeds"), (True, "succeeds without it")])
 def test_a_skill_that_works_on_one_seed_only_is_rejected(make, tmp_path, rescue, reason):
     env = make("capbench/lift")

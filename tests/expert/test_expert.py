@@ -13,6 +13,7 @@ from tests.support import CUBE_TASKS, task_of
 MODES = {"pointing": {"images": True}, "text": {"images": False}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0, 1])
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("task", CUBE_TASKS)
@@ -82,6 +83,7 @@ class Sabotaged(Expert):
         return action
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("old", "new"),
@@ -101,6 +103,7 @@ def test_it_notices_a_failed_step_and_tries_again(make, mode, old, new):
     assert episode.success and len(episode.turns) > len(clean.turns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_it_plans_a_new_task_from_its_goal_alone(make, mode):
     def build(scene, rng):
@@ -124,6 +127,7 @@ def test_it_gives_up_on_what_it_cannot_grasp(make):
     assert episode.success is False and episode.ending == "done"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", ["UR5e", "widowx250", "SO-101"])
 @pytest.mark.parametrize("task", ["capbench/lift", "capbench/stack"])
 def test_the_same_expert_and_tasks_work_on_every_arm(make, task, arm):

@@ -236,6 +236,7 @@ def the_second_arm_opens_a_drawer(scene, rng):
     return Open(scene.add(Drawer("drawer"), at=(0.86, -0.15), yaw=math.pi + rng.uniform(-0.3, 0.3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ONE_ARM + TWO_ARMS)
 def test_the_expert_plans_it(make, task):
     env = make(task, images=True)

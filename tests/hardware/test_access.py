@@ -67,6 +67,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.slow
 def test_a_second_user_can_stop_the_arm_and_do_nothing_else(may_change_user, tmp_path):
     with server_process("--driver", "sim", "--task", "capbench/lift") as server:
         token_file = raw(server.address, type="describe").get("token_file", "none")
@@ -107,6 +108,7 @@ def test_a_client_in_another_language_reads_the_token_from_the_file_that_it_is_t
     assert not file.exists()
 
 
+@pytest.mark.slow
 def test_its_own_user_needs_nothing_from_the_environment(bridge, tmp_path):
     address, bare = bridge().address, {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
     assert cli("bridge", "stop", "--robot", address, **bare).returncode == 0
@@ -127,6 +129,7 @@ print(json.dumps(heard))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanted", ["our server's token", "another file"])
 def test_another_users_server_cannot_get_a_client_to_send_it_a_secret(may_change_user, bridge, tmp_path, wanted):
     file = raw(bridge().address, type="describe")["token_file"] if "token" in wanted else robot_file(tmp_path).path

@@ -20,6 +20,7 @@ DISTORTION = np.array([-0.25, 0.1, 0.002, -0.001])
 CAMERA = Pose.looking_at((0.9, 0.1, 0.5), (0.5, 0, 0.3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("camera", "depth"), [("front", True), ("wrist", True), ("front", False)])
 def test_rendered_pictures_of_the_board_give_the_camera(tmp_path, opened, connect, renderer_with_gl, camera, depth):
     server, file, truth = misplaced_camera(tmp_path, camera, seed=0, depth=depth)
@@ -34,6 +35,7 @@ def test_rendered_pictures_of_the_board_give_the_camera(tmp_path, opened, connec
     assert robot.state(0).joints == pytest.approx(robot.rig.home, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_command_asks_first_and_catches_a_board_printed_too_small(tmp_path, opened, renderer_with_gl):
     server, file, _ = misplaced_camera(tmp_path, "wrist", seed=1)
     command = ("bridge", "calibrate", file.path, "--robot", opened(server).address)
@@ -76,6 +78,7 @@ def sightings(rng):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_distorting_lens_is_found_from_a_poor_guess(seed):
     guess = Intrinsics.from_field_of_view(640, 480, 1.2)
@@ -86,6 +89,7 @@ def test_a_distorting_lens_is_found_from_a_poor_guess(seed):
     assert found.distortion[0] == pytest.approx(DISTORTION[0], abs=0.03)
 
 
+@pytest.mark.slow
 def test_pictures_that_disagree_or_are_few_give_no_calibration():
     seen = list(sightings(rng := np.random.default_rng(0)))
     slipping = [replace(each, board_mount=each.board_mount.shifted(rng.normal(0, 0.03, 3))) for each in seen]

@@ -97,6 +97,7 @@ def test_a_camera_that_is_not_calibrated_is_not_given_to_a_policy(webcam, tmp_pa
         Server(robot_file(tmp_path, ARM + webcam.entry.replace("320", "640")), ANYWHERE)
 
 
+@pytest.mark.slow
 def test_a_picture_is_from_after_the_motion_and_a_frozen_one_is_an_error(
     webcam, tmp_path, opened, connect, monkeypatch
 ):
@@ -157,6 +158,7 @@ def record(rs, path, frames=90):
         sensor.close()
 
 
+@pytest.mark.slow
 def test_a_realsense_gives_metres_aligned_to_colour_until_it_freezes(tmp_path, opened, connect):
     record(pytest.importorskip("pyrealsense2"), tmp_path / "step.db3", frames=150)
     gc.collect()

@@ -31,6 +31,7 @@ def is_faulted(bench):
     return False
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_it_conforms_and_keeps_off_its_hard_stops(request, opened, tmp_path, name):
     bench = Bench(name, opened, tmp_path).serve()
@@ -44,6 +45,7 @@ def test_it_conforms_and_keeps_off_its_hard_stops(request, opened, tmp_path, nam
     assert abs(ends[1] - ends[0]) > np.radians(315) and bench.device.truth()["hard_stop_hits"] == hits
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_a_sagging_arm_does_not_sink(request, opened, tmp_path, name):
     """Not with stops, faults or restarts. One sinking would be at least 0.005 rad on each of these arms."""
@@ -82,6 +84,7 @@ def test_a_sagging_arm_does_not_sink(request, opened, tmp_path, name):
         assert bench.device.truth()["joints"][1:] == pytest.approx(before[1:], abs=0.007), event.__name__
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_a_probe_feels_a_surface_and_not_the_air(request, opened, tmp_path, name):
     bench = Bench(name, opened, tmp_path).serve()
@@ -94,6 +97,7 @@ def test_a_probe_feels_a_surface_and_not_the_air(request, opened, tmp_path, name
     assert value(env, "move_by([0, 0, 0.03]).status") == "reached"
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_it_holds_a_hard_thing_for_long_and_no_harder_than_asked(request, opened, tmp_path, name):
     bench = Bench(name, opened, tmp_path).serve()
@@ -109,6 +113,7 @@ def test_it_holds_a_hard_thing_for_long_and_no_harder_than_asked(request, opened
     assert value(bench.connect(), "[robot_state().holding, open_gripper().holding]") == [True, False]
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_a_limp_gripper_is_a_fault_and_holds_nothing(request, opened, tmp_path, name):
     bench = Bench(name, opened, tmp_path).serve()
@@ -125,6 +130,7 @@ def test_a_limp_gripper_is_a_fault_and_holds_nothing(request, opened, tmp_path, 
     ]
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_stale_readings_are_a_fault_and_no_contact(request, opened, tmp_path, name):
     bench = Bench(name, opened, tmp_path).serve()

@@ -41,12 +41,14 @@ def test_the_checks_do_not_move_a_hand_that_holds_something(bridge):
 
 @pytest.mark.parametrize("kind", [MujocoDriver, BulletDriver], ids=["sim", "pybullet"], indirect=True)
 class TestEachEngine:
+    @pytest.mark.slow
     @pytest.mark.parametrize("rig", [None, TWO_ARMS], ids=["one arm", "two arms"])
     def test_it_conforms(self, bridge, kind, rig):
         server = bridge(task=one_cube(rig, at=(0.55, 0)), kind=kind, heartbeat=BRISK, pace=1)
         assert not failures(server.address, move=True)
         assert not [line for line in server.log if "Judged" in line]
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("task", "program"), [("capbench/stack", "stack.py"), ("tabletop/insert-peg", "insert_peg.py")]
     )
@@ -57,6 +59,7 @@ class TestEachEngine:
         assert episode.ending == "done" and episode.success is None and "holding=False" not in episode.turns[0].output
         assert verdict(server) == f"Judged {task}, seed 1: success."
 
+    @pytest.mark.slow
     def test_it_holds_a_heavy_thing_without_sinking_when_it_is_halted(self, bridge, opened, kind):
         server = bridge(task=one_cube(mass=1.5), kind=kind, pace=20)
         env = opened(capgym.connect(server.address, "Lift it.", images=False))
@@ -72,12 +75,14 @@ class TestEachEngine:
         assert "failure" in verdict(server)
 
 
+@pytest.mark.slow
 def test_the_example_driver_conforms():
     robot = RobotFile.read(ROOT / "examples/robots/own.toml")
     with Server(replace(robot, limits=LimitsTable(heartbeat=BRISK)), ANYWHERE) as server:
         assert not failures(server.address, move=True) and robot.limits.heartbeat < 0.25
 
 
+@pytest.mark.slow
 def test_the_suite_finds_a_driver_that_is_wrong(bridge):
     class Deaf(MujocoDriver):
         def command(self, joints):

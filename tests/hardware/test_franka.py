@@ -13,6 +13,7 @@ from tests.hardware.support import ANYWHERE, failures
 from tests.support import play_turn, until, value
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_the_force_guard_watches_near_a_singularity_too(request, opened, tmp_path):
     bench = Bench("franka", opened, tmp_path).serve()
@@ -24,6 +25,7 @@ def test_the_force_guard_watches_near_a_singularity_too(request, opened, tmp_pat
     assert truth["blind_at_peak"] and 10 < truth["peak_force"] < 22
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_only_the_vendors_loop_runs_in_real_time(request, opened, tmp_path):
     bench = Bench("franka", opened, tmp_path).serve()
@@ -52,6 +54,7 @@ def may_run_in_real_time():
     return bool(found)
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_the_hand_is_homed_once_and_never_asked_for_what_it_cannot_do(request, opened, tmp_path):
     bench = Bench("franka", opened, tmp_path).serve().serve()
@@ -72,6 +75,7 @@ def test_the_hand_is_homed_once_and_never_asked_for_what_it_cannot_do(request, o
         Server(RobotFile.read(bench.file.path), ANYWHERE)
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_fingers_that_ignore_a_stop_are_told_again_and_never_let_go_for_it(request, opened, tmp_path, connect):
     bench = Bench("franka", opened, tmp_path).serve()
@@ -99,6 +103,7 @@ def test_fingers_that_ignore_a_stop_are_told_again_and_never_let_go_for_it(reque
     assert fingers.holding and fingers.width == pytest.approx(0.01, abs=0.003)
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_a_simulator_that_estimates_no_force_is_not_said_to_sense_any(request, opened, tmp_path):
     bench = Bench("franka", opened, tmp_path, "plain").serve()

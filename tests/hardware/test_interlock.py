@@ -49,6 +49,7 @@ def in_motion(opened):
     return start
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_the_arm_stops_when_its_client_is_gone(bridge, connect, blow):
     server = bridge(heartbeat=BRISK, pace=1)
@@ -62,6 +63,7 @@ def test_the_arm_stops_when_its_client_is_gone(bridge, connect, blow):
     stays_held(server, connect)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", [math.inf, 0.8 * BRISK], ids=["cut", "delayed"])
 def test_the_arm_stops_when_its_link_fails_and_what_was_on_the_way_does_nothing(
     bridge, connect, opened, in_motion, delay
@@ -109,6 +111,7 @@ def test_a_lease_from_a_killed_server_means_nothing_to_the_next(tmp_path, bridge
     assert not second.driver.told
 
 
+@pytest.mark.slow
 def test_one_client_has_control_and_others_may_watch(bridge, connect):
     server = bridge()
     first = connect(server)
@@ -200,6 +203,7 @@ def test_ctrl_c_in_a_client_latches_a_stop(bridge, connect):
     stays_held(server, connect)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hangs", [False, True], ids=["raises", "hangs"])
 def test_a_drivers_fault_is_an_error_until_the_operator_clears_it(bridge, connect, in_motion, hangs):
     server = bridge(heartbeat=BRISK, pace=1)

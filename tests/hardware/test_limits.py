@@ -191,6 +191,7 @@ def test_any_address_but_loopback_needs_keys(address):
             start()
 
 
+@pytest.mark.slow
 def test_only_listed_keys_get_anything_and_only_the_operator_clears(tmp_path, bridge, connect):
     listed, revoked = make_keys(keys := tmp_path / "keys", "laptop"), make_keys(keys, "old")
     assert all(stat.S_IMODE(path.stat().st_mode) == 0o600 for path in keys.rglob("*.key_secret"))

@@ -67,6 +67,7 @@ def with_hole(mark):
     return depth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "depth",
     [
@@ -82,6 +83,7 @@ def test_depth_that_can_mean_only_one_thing_is_taken(camera, connect, depth):
     assert abs(frame.points()[:, 2]).max() < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shot", "words"),
     [
@@ -126,6 +128,7 @@ def test_intrinsics_that_do_not_fit_the_picture_are_refused(camera, lens):
         camera(lens, front=lambda: Shot(noise(), TABLE))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("depth", "passed", "words"),
     [
@@ -144,12 +147,14 @@ def test_a_cameras_check_passes_fails_or_says_that_it_could_not_be_made(camera, 
     assert words in findings["camera front"].text
 
 
+@pytest.mark.slow
 def test_a_check_that_could_not_be_made_is_no_pass(camera, tmp_path):
     bare = camera(front=lambda: Shot(noise(), TABLE), side=lambda: Shot(noise(), TABLE))
     result = cli("bridge", "check", "--robot", bare.address, "--out", tmp_path)
     assert result.returncode == 3 and "??    front and side: could not be checked" in result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arm", "task", "seed"), [("so101", "tabletop/pick-named", 0), ("widowxai", "capbench/stack", 4)]
 )
@@ -176,6 +181,7 @@ class LateCamera:
         return round(80 + 400 * angle)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("late", [0.0, 0.8, 2.0])
 def test_a_late_stream_is_waited_for_after_long_motions_and_short_ones(camera, connect, late):
     server = camera(front=(stream := LateCamera(late)))
@@ -189,6 +195,7 @@ def test_a_late_stream_is_waited_for_after_long_motions_and_short_ones(camera, c
     assert late - 0.1 < robot.camera_latencies["front"] < late + 0.6
 
 
+@pytest.mark.slow
 def test_a_stream_that_falls_behind_is_waited_for(camera, connect):
     server = camera(front=(stream := LateCamera(0.0)))
     stream.arm, robot = server.driver.arm, connect(server)
@@ -211,6 +218,7 @@ def test_a_camera_with_no_depth_fails_if_it_cannot_see_the_workspace(bridge):
         assert findings["camera front"].passed is passed
 
 
+@pytest.mark.slow
 def test_the_check_gives_a_cameras_latency_or_says_that_it_saw_no_motion(camera):
     server = camera(front=(stream := LateCamera(0.8)), side=lambda: Shot(noise()))
     stream.arm = server.driver.arm
@@ -229,6 +237,7 @@ def test_the_measured_latency_is_never_too_short_though_the_arm_is_seen_only_in_
     assert bound is None or bound >= late - 0.02
 
 
+@pytest.mark.slow
 def test_a_video_of_a_still_scene_is_not_frozen(camera, connect):
     """Between its key frames, H.264 drops the sensor's noise and gives the very same picture."""
     scene, data = np.tile(np.linspace(60, 200, 160)[None, :, None], (120, 1, 3)), io.BytesIO()

@@ -17,6 +17,7 @@ CAMERA = Pose.looking_at((0.9, 0.2, 0.5), (0.4, 0, 0))
 ON_HAND = Pose.looking_at((-0.05, 0.01, -0.04), (0, 0, 0.1), (-1, 0, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("driver", "table"), [("sim", -0.15), ("pybullet", 0.09)])
 def test_a_simulated_server_has_the_files_table(tmp_path, driver, table):
     if driver == "pybullet":

@@ -97,6 +97,7 @@ def test_a_file_only_narrows_the_makers_limits_and_an_offset_moves_only_the_tool
     assert after.solids(rig.home)[palm][1] == pytest.approx(before.solids(rig.home)[palm][1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["franka", "trossen"])
 def test_the_same_file_sets_up_a_simulation(tmp_path, name):
     program, arm = ProgramAgent(ROOT / "examples/programs/stack.py"), str(EXAMPLES / f"{name}.toml")

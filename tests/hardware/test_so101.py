@@ -29,6 +29,7 @@ def bus(bench):
     return bench.device
 
 
+@pytest.mark.slow
 def test_it_conforms_on_a_noisy_bus_and_never_lets_go(bench, bus):
     bus.garbled_every = 100
     bench.serve()
@@ -39,6 +40,7 @@ def test_it_conforms_on_a_noisy_bus_and_never_lets_go(bench, bus):
     assert all(servo_bus.RANGES[servo][0] <= goal <= servo_bus.RANGES[servo][1] for servo, goal in bus.goals)
 
 
+@pytest.mark.slow
 def test_it_goes_where_the_makers_model_says_and_recovers_with_its_grip(bench, bus, connect):
     env = bench.serve().connect()
     play_turn(env, f"assert home() and move_to({bench.hover}, gripper_down()) and open_gripper()")
@@ -64,6 +66,7 @@ def test_it_goes_where_the_makers_model_says_and_recovers_with_its_grip(bench, b
     assert bus.truth()["grip_force"] == pytest.approx(squeeze, rel=0.1)
 
 
+@pytest.mark.slow
 def test_it_does_not_sink_when_it_is_halted(bench):
     env = bench.serve().connect()
     play_turn(env, "assert home() and move_to([0.28, 0, 0.15])")
@@ -75,6 +78,7 @@ def test_it_does_not_sink_when_it_is_halted(bench):
     assert env.robot.state(0).pose.position[2] == pytest.approx(before.position[2], abs=0.005)
 
 
+@pytest.mark.slow
 def test_a_joint_that_lost_its_torque_is_a_fault_and_no_contact(bench, bus):
     env = bench.serve().connect()
     play_turn(env, "assert home()")
@@ -84,6 +88,7 @@ def test_a_joint_that_lost_its_torque_is_a_fault_and_no_contact(bench, bus):
     assert clear_stop(bench.address) and value(bench.connect(), "move_by([0, 0, -0.02]).status") == "reached"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("servo", "count"), [(0, 3300), (4, 3900), (5, 2900)], ids=["pan", "roll", "gripper"])
 def test_an_encoder_that_wraps_is_a_fault_and_never_becomes_a_goal(bench, bus, servo, count):
     bus.counts[servo] = count
@@ -146,6 +151,7 @@ def test_a_roll_that_was_swept_is_taken_too(bench, tmp_path):
     Server(bench.file, ANYWHERE).close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", ["so_follower", "so101_follower"])
 @pytest.mark.parametrize(
     ("variable", "below"),

@@ -20,6 +20,7 @@ def bench(opened, tmp_path):
     return Bench("own", opened, tmp_path)
 
 
+@pytest.mark.slow
 def test_an_arm_whose_driver_keeps_its_goal_sinks_neither(opened, tmp_path):
     bench = Bench("own", opened, tmp_path, "keeps its goal")
     arm, before = bench.device, bench.device.angles.copy()
@@ -49,6 +50,7 @@ def test_it_does_not_sink_with_each_yielding_motion(bench):
     assert value(env, "robot_state().position") == pytest.approx(before, abs=0.004)
 
 
+@pytest.mark.slow
 def test_the_bias_is_taken_out_wherever_the_arm_is_and_the_check_still_shows_it(bench):
     (finding,) = (each for each in check_bridge(bench.serve().address) if each.subject == "resting wrench")
     assert finding.passed and "5.5] N" in finding.text
@@ -59,6 +61,7 @@ def test_the_bias_is_taken_out_wherever_the_arm_is_and_the_check_still_shows_it(
     assert value(env, "[move_until_contact([0, 0, z], 0.02).status for z in (1, -1)]") == ["reached"] * 2
 
 
+@pytest.mark.slow
 def test_neither_a_touch_nor_a_weight_is_taken_for_a_bias(bench):
     env, arm = bench.serve().connect(), bench.device
     arm.set(floor=value(env, "robot_state().position[2]"), floor_stiffness=800)
@@ -83,6 +86,7 @@ def test_a_load_that_it_does_not_hold_does_not_make_it_sink_with_each_halt(bench
     assert arm.angles == pytest.approx(before, abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("event", ["clear", "restart"])
 def test_an_arm_that_something_pushes_back_is_not_driven_into_it_again(bench, event):
     env, arm = bench.serve().connect(), bench.device
@@ -97,6 +101,7 @@ def test_an_arm_that_something_pushes_back_is_not_driven_into_it_again(bench, ev
     assert arm.goal[1] <= goal[1] + DROOP[1] + 0.002
 
 
+@pytest.mark.slow
 def test_the_check_finds_a_server_that_lets_its_arm_sink_or_feel_the_air(bench, monkeypatch):
     with monkeypatch.context() as careless:
         careless.setattr(Setpoints, "_with_sag", lambda self, joints: joints)

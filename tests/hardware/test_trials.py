@@ -30,6 +30,7 @@ def tally(folder):
     return [summary[name] for name in ("episodes", "successes", "failures", "unjudged", "errors")]
 
 
+@pytest.mark.slow
 def test_from_the_command_line_alone(tmp_path, trial):
     scene = ("--driver", "sim", "--task", "capbench/stack", "--seed", "4")
     with server_process(robot_file(tmp_path).path, *scene) as server:
@@ -52,6 +53,7 @@ def test_from_the_command_line_alone(tmp_path, trial):
     assert "across a bridge" in cli("replay", tmp_path / "out").stderr
 
 
+@pytest.mark.slow
 def test_nothing_runs_that_the_operator_has_not_approved(tmp_path, bridge, trial, server):
     arm, model = bridge(), server
     model.replies = [f"```python\n{code}\n```" for code in ("move_by([0, 0.2, 0])", "close_gripper()", "home()")]
@@ -65,6 +67,7 @@ def test_nothing_runs_that_the_operator_has_not_approved(tmp_path, bridge, trial
     assert arm.driver.kinds() == ["grip"] and tally(tmp_path) == [1, 0, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_trials_pause_for_the_scene_and_begin_alike(tmp_path, bridge, trial):
     code = (
         "print(robot_state().position.round(2), round(robot_state().width, 2))\nmove_by([0, 0.1, 0]); close_gripper()"
@@ -78,6 +81,7 @@ def test_trials_pause_for_the_scene_and_begin_alike(tmp_path, bridge, trial):
     assert results.overall.success_rate == 0.5
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_arm_and_keeps_the_record(tmp_path, bridge, trial):
     arm = bridge(pace=1)
     with process("-m", "capgym", *trial(arm, SLOW_MOTION, "--yes")) as client:
@@ -96,6 +100,7 @@ def test_ctrl_c_stops_the_arm_and_keeps_the_record(tmp_path, bridge, trial):
     assert result.returncode == 1 and "has been stopped" in result.stderr and clear_stop(arm.address)
 
 
+@pytest.mark.slow
 def test_a_fault_is_an_error_and_ends_the_trials(tmp_path, bridge, trial):
     arm = bridge(pace=1)
     with process(
@@ -108,6 +113,7 @@ def test_a_fault_is_an_error_and_ends_the_trials(tmp_path, bridge, trial):
     assert load_results(tmp_path / "out").episode("Lift <it>.", 0).turns[0].output == "Setting off.\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -125,6 +131,7 @@ def test_mistakes_are_named(arguments, words):
     assert result.returncode == 2 and words in result.stderr and "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_simulated_server_judges_each_trial_before_the_arm_goes_back(bridge, trial):
     """Going back opens the fingers, so a verdict from after that would be a failure."""
     server = bridge(task="capbench/lift", pace=20)

@@ -8,6 +8,7 @@ from tests.hardware.devices.benches import Bench, with_loopback_only
 from tests.support import play_turn, until, value
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_the_fingers_squeeze_with_the_force_that_was_asked_for(request, opened, tmp_path):
     bench = Bench("trossen", opened, tmp_path).serve()
@@ -22,6 +23,7 @@ def test_the_fingers_squeeze_with_the_force_that_was_asked_for(request, opened, 
     assert bench.device.truth()["effort_limit"] == 100
 
 
+@pytest.mark.slow
 @with_loopback_only
 def test_fingers_that_an_error_has_closed_are_not_flung_open_by_clearing_it(request, opened, tmp_path):
     bench = Bench("trossen", opened, tmp_path).serve()

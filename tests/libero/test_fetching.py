@@ -207,6 +207,7 @@ def test_without_the_files_the_error_gives_the_command():
             capgym.make(task)
 
 
+@pytest.mark.slow
 def test_only_what_is_needed_is_kept_with_one_archive_for_each_repository(hosts, tmp_path):
     progress = {}
     folder = fetch("LIBERO-pro", on_progress=lambda title, done, total: progress.update({title: done / total}))

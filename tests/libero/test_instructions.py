@@ -27,6 +27,7 @@ MUGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ROOMS)
 def test_the_prompt_is_true_in_each_room(make, task):
     env = make(task, image_size=128)

@@ -31,6 +31,7 @@ def test_all_290_tasks_are_read_with_their_starts():
     assert tasks["libero-goal/1"].digest != tasks["libero-pro-goal-swap/1"].digest
 
 
+@pytest.mark.slow
 def test_a_sample_agrees_with_upstream():
     sample = ("libero-goal/3", "libero-object/0", "libero-10/9")
     result = python(ROOT / "benchmarks/libero/fidelity.py", *sample, "--starts", 1, "--states", 60)
@@ -91,6 +92,7 @@ def test_printed_packages_and_bowls_are_each_seen_as_one_object(make):
             assert max(size[:2]) == pytest.approx(max(true.thing.size[:2]), abs=0.015), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "task", ["spatial/4", "object/9", "goal/0", "goal/3", "goal/5", "goal/9", "10/8", "10/9", "90/0", "90/74"]
 )
@@ -109,6 +111,7 @@ def test_the_expert_declines_where_it_cannot_point(make):
             Expert(env := make("libero-goal/7", **options)).reset(env.prompt)
 
 
+@pytest.mark.slow
 def test_a_users_own_file_is_a_task_with_drawn_starts(make):
     env, bowls = make(EXAMPLE, images=True, image_size=256), []
     for seed in range(6):
@@ -139,6 +142,7 @@ def test_a_scene_that_cannot_be_built_is_refused_with_its_line(make, tmp_path, o
         make(file)
 
 
+@pytest.mark.slow
 def test_a_run_is_recorded_filmed_and_replayed_with_neither_robosuite_nor_torch(tmp_path):
     for name in ("robosuite", "torch"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('imported')")

@@ -102,6 +102,7 @@ VALUES = st.recursive(
 PRIMITIVES = [each for section in standard_primitives(TWO_ARMS).values() for each in section if not each.external]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chosen", PRIMITIVES, ids=lambda each: each.name)
 @settings(max_examples=40, suppress_health_check=list(HealthCheck))
 @given(data=st.data())

@@ -137,6 +137,7 @@ def test_the_high_level_example_works(make):
     assert env.privileged_state()["red cube"].position[2] > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tier", TIERS)
 @pytest.mark.parametrize("task", CUBE_TASKS)
 def test_the_expert_solves_every_task_at_every_tier(make, task, tier):
@@ -147,6 +148,7 @@ def test_the_expert_solves_every_task_at_every_tier(make, task, tier):
         assert episode.options["privileged"] == (tier == "S1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tier", ["S1", "S2"])
 @pytest.mark.parametrize("program", sorted(ROOT.glob("examples/programs/capbench/*.py")), ids=lambda path: path.stem)
 def test_a_one_turn_program_solves_each_cap_bench_task_and_replays(make, tier, program, tmp_path):

@@ -98,6 +98,7 @@ HOUSED = link("my_base_link") + joint("inner", "fixed", "my_base_link", "foot", 
 HOUSED += link("world") + joint("bolt", "fixed", "world", "my_base_link", "1 -2 .8", "0 0 2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

@@ -68,6 +68,7 @@ def test_with_opengl_disabled_it_casts_rays():
     assert python("-c", REPORT, MUJOCO_GL="disable").stdout == "raycast True\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wish", ["", "egl", "osmesa"])
 def test_with_no_gl_library_at_all_it_casts_rays(wish):
     hide = """

@@ -67,6 +67,7 @@ def test_the_video_shows_the_motion(make, renderer, tmp_path):
     assert ((frames[0][..., 0] > 140) & (frames[0][..., 1] < 60)).sum() > 100
 
 
+@pytest.mark.slow
 def test_records_replay_bit_for_bit_in_another_process(make, tmp_path):
     for seed, task in enumerate(["capbench/lift", "capbench/stack", "capbench/restack"]):
         env = make(task, images=True, depth_noise=seed % 2)

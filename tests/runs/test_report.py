@@ -20,6 +20,7 @@ def browser():
         yield driver.chromium.launch(executable_path=program)
 
 
+@pytest.mark.slow
 def test_the_report_opens_from_disk_with_its_pictures_and_video(browser, make, tmp_path):
     env, out = make("capbench/lift", images=True, image_size=256), tmp_path / "mes résultats #1"
     run(env, Expert(env), 0, out)
@@ -62,6 +63,7 @@ def test_the_report_escapes_markup_and_says_when_the_run_was_privileged_or_uncon
     assert "could read the simulator" in page and "ran unconfined" in page
 
 
+@pytest.mark.slow
 def test_ten_thousand_episodes_can_be_filtered_sorted_and_opened(browser, tmp_path):
     write_report(load_results(invented_run(tmp_path, {"a/plain": "+++-" * 1250, ATTACK: "+-!+" * 1250})))
     page, complaints = browser.new_page(), []
@@ -89,6 +91,7 @@ def test_ten_thousand_episodes_can_be_filtered_sorted_and_opened(browser, tmp_pa
     assert count.inner_text() == "1 to 1 of 1" and page.title() != "owned" and not complaints
 
 
+@pytest.mark.slow
 def test_any_episode_gets_its_video_on_request(browser, tmp_path):
     bench("capbench/wipe", range(2), tmp_path, agent=Scripted("move_by([0, 0, -0.1])"), **SMALL)
     assert "no episode of capbench/wipe with seed 2" in cli("report", tmp_path, "--video", "1-2").stderr
@@ -101,6 +104,7 @@ def test_any_episode_gets_its_video_on_request(browser, tmp_path):
     assert "seed 1" in episode.locator("h2").inner_text() and episode.locator("video").evaluate(DURATION) > 1
 
 
+@pytest.mark.slow
 def test_a_task_whose_instruction_names_another_object_says_so_beside_its_score(tmp_path):
     odd, plain = "libero-pro-10-object/5", "libero-pro-10-object/4"
     said = cli("report", invented_run(tmp_path, {odd: "+-", plain: "+-"})).stdout

@@ -51,6 +51,7 @@ def test_a_comparison_pairs_the_seeds_that_both_have_judged(tmp_path):
     assert "+70.0" in (tmp_path / "both.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tasks", "change", "reason"),
     [

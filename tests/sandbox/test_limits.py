@@ -22,6 +22,7 @@ def eventually(condition):
     return condition()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "error", "keeps_variables"),
     [
@@ -95,6 +96,7 @@ def test_long_output_keeps_its_head_and_tail(make):
     assert len(text.encode()) <= 1000
 
 
+@pytest.mark.slow
 def test_floods_from_the_sandbox_do_not_grow_the_host(make):
     env = make(cpu_seconds=1, turns=99)
     env.step("look()")
@@ -113,6 +115,7 @@ def test_a_loop_of_pictures_gets_all_the_calls_that_it_is_promised(make):
     assert info["error"] == "CallLimit" and "1500 times" in observation["text"]
 
 
+@pytest.mark.slow
 def test_waiting_for_a_core_is_not_charged_to_the_policy(make):
     env, core = make(cpu_seconds=0.3), {min(os.sched_getaffinity(0))}
     # Each in a session of its own, since the kernel may share a core out by sessions.

@@ -153,6 +153,7 @@ grip_hammer(-0.07, 0); open_gripper(arm=1); close_gripper(70, arm=1); withdraw()
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", HANDOVERS)
 def test_the_hammer_must_be_picked_up_by_arm_0_and_passed_in_the_air(play, way):
     honest, code = HANDOVERS[way]
@@ -333,6 +334,7 @@ for number, name in enumerate(name for name in names if "cube" in name):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["tabletop/put-in-drawer", "tabletop/tidy-up"])
 @pytest.mark.parametrize(("gap", "honest"), [(0.0, True), (0.004, False)])
 def test_a_drawer_left_ajar_is_not_fully_shut(play, task, gap, honest):

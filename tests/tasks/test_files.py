@@ -105,6 +105,7 @@ def urdfs():
     return Path(pytest.importorskip("pybullet_data", reason="needs the extra test-extras (pybullet)").getDataPath())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arm", "hand"),
     [

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support import ROOT, cli
 
 SUITE = '''
@@ -41,6 +43,7 @@ SUITES = [
 '''
 
 
+@pytest.mark.slow
 def test_a_new_module_of_suites_brings_its_budget_success_rule_and_notes(tmp_path):
     for package in ("capgym", "robots", "primitives", "tasks", "hardware"):
         shutil.copytree(ROOT / package, tmp_path / package)

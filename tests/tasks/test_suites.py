@@ -8,6 +8,7 @@ from capgym.tasks.catalogue import BUILT_IN, HELD_OUT
 from tests.support import task_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", BUILT_IN)
 def test_every_built_in_task_passes_every_check(make, task):
     report = check_task(make(task, images=True), [300, 301])
@@ -54,6 +55,7 @@ FAULTY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", CHECKS)
 def test_each_check_fails_a_task_that_has_its_fault(make, check):
     report = check_task(make(task_of(FAULTY[check]), images=True, image_size=256), [0, 1])

@@ -45,6 +45,7 @@ def test_the_example_program_stacks_there(make, tmp_path, table):
     assert env.privileged_state()["red cube"].bottom == pytest.approx(table + 0.05, abs=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", HEIGHTS)
 @pytest.mark.parametrize(
     ("task", "options"),

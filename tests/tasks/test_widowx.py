@@ -20,6 +20,7 @@ def test_the_starts_are_simplerenvs_in_the_arms_frame(make):
     assert state["yellow block"].position[:2] == pytest.approx([0.147 + 0.26, 0.028 - 0.1], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_plays_each_start_once_and_warns_if_asked_to_repeat_them(tmp_path):
     (program := tmp_path / "idle.py").write_text("done()")
     command = (

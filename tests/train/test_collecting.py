@@ -22,6 +22,7 @@ def rows_of(folder):
     return [json.loads(line) for line in (folder / "sft.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_the_command_writes_successes_only_and_keeps_held_out_tasks_apart(tmp_path):
     tasks = ("capbench/stack", "tabletop/ball-in-bowl")
     faults = ("--faults", "0.25", "--fatal-faults", "0.15")
@@ -41,6 +42,7 @@ def test_the_command_writes_successes_only_and_keeps_held_out_tasks_apart(tmp_pa
     assert untrained
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images", [False, True])
 def test_a_row_gives_each_turn_the_very_messages_that_a_chat_agent_sends(tmp_path, server, images):
     first = "```python\nprint('é', robot_state().width); show(look().rgb)\n```"
@@ -62,6 +64,7 @@ def test_a_row_gives_each_turn_the_very_messages_that_a_chat_agent_sends(tmp_pat
     assert [len(turn.image_files) for turn in turns] == ([2, 4, 5, 5] if images else [0] * 4)
 
 
+@pytest.mark.slow
 def test_nothing_privileged_gets_into_the_data(tmp_path):
     with pytest.raises(InputError, match="privileged"):
         collect("capbench/lift", [0], tmp_path / "a", tier="S1")
@@ -72,6 +75,7 @@ def test_nothing_privileged_gets_into_the_data(tmp_path):
     assert "objects[" in replies[1] and not any("object_at" in reply for reply in replies)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(set(_FAULTS) - {"mix-up"}))
 def test_each_fault_does_harm_and_only_the_fatal_ones_for_good(make, monkeypatch, name):
     spoil, used = _FAULTS[name], []
@@ -83,6 +87,7 @@ def test_each_fault_does_harm_and_only_the_fatal_ones_for_good(make, monkeypatch
     assert episode.success == (name not in FATAL_FAULTS) and (name in FATAL_FAULTS or len(episode.turns) > 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["capbench/restack", "tabletop/tower", "tabletop/move-near", "tabletop/recover"])
 def test_the_expert_solves_tasks_briefly_and_undoes_a_mix_up(make, monkeypatch, task):
     env = make(task, level="brief")

@@ -46,6 +46,7 @@ def test_one_vector_serves_every_kind_of_task(make):
     assert np.isfinite(rows).all() and len(np.unique(rows, axis=0)) == len(tasks)
 
 
+@pytest.mark.slow
 def test_it_blames_the_fatal_turn_of_another_task_and_the_report_shows_that(tmp_path):
     settings = {"images": False, "faults": 0.05, "fatal_faults": 0.15, "turns": 10}
     collect("capbench/stack", range(200), tmp_path / "data", **settings)

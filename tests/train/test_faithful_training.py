@@ -33,6 +33,7 @@ def spans(folder):
     return [each["spans"] for each in card(folder)["trained_on"].values()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora", [0, 2])
 def test_a_step_whose_loss_is_not_finite_stops_sft_and_is_not_saved(tmp_path, lora):
     """Every weight is finite, and the scores overflow."""
@@ -43,6 +44,7 @@ def test_a_step_whose_loss_is_not_finite_stops_sft_and_is_not_saved(tmp_path, lo
     assert not (out / "capgym.json").exists() and not list(out.glob("steps/*/whole"))
 
 
+@pytest.mark.slow
 def test_so_does_a_gradient_that_is_not_finite_in_rl(tmp_path, monkeypatch):
     from capgym.train.trainers import grpo
 
@@ -59,6 +61,7 @@ def test_so_does_a_gradient_that_is_not_finite_in_rl(tmp_path, monkeypatch):
     assert not (out / "capgym.json").exists() and not list(out.glob("steps/*/whole"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("picture", [None, "a.png"])
 def test_turns_that_are_too_long_are_counted_and_left_off_the_card(tmp_path, picture):
     from PIL import Image
@@ -112,6 +115,7 @@ def test_a_checkpoint_needs_no_arguments_to_render_sample_and_stop_as_it_was_tra
     assert saved.convert_tokens_to_ids(END) in sampling["eos_token_id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora", [0, 2])
 def test_a_resumed_run_has_all_of_its_saved_weights_or_refuses(tmp_path, lora):
     """LLaVA's tensors are renamed when they are saved."""
@@ -149,6 +153,7 @@ def test_sft_does_not_go_on_with_other_pictures_or_another_template(tmp_path):
         sft(*given, batch=1, save_every=1)
 
 
+@pytest.mark.slow
 def test_rl_lists_only_the_scenes_that_it_played_and_keeps_to_their_order(tmp_path):
     (task := tmp_path / "task.py").write_text(
         "from capgym.tasks import *\nclass Flaky(Task):\n    instruction = 'Lift.'\n"
@@ -161,6 +166,7 @@ def test_rl_lists_only_the_scenes_that_it_played_and_keeps_to_their_order(tmp_pa
         rl(*given, [5, 4], str(task), scenes=2)
 
 
+@pytest.mark.slow
 def test_rl_does_not_go_on_after_a_tasks_data_file_has_changed(tmp_path):
     (height := tmp_path / "height.txt").write_text("0.1")
     (task := tmp_path / "task.py").write_text(
@@ -178,6 +184,7 @@ def test_rl_does_not_go_on_after_a_tasks_data_file_has_changed(tmp_path):
     assert spans(rl(*given, steps=2, save_every=1)) == [[[0, 0]]]
 
 
+@pytest.mark.slow
 def test_an_episode_that_is_judged_with_no_turn_counts_in_its_group(tmp_path, monkeypatch):
     from capgym.train.trainers import grpo, rollout_collector
 
@@ -195,6 +202,7 @@ def test_an_episode_that_is_judged_with_no_turn_counts_in_its_group(tmp_path, mo
     assert sizes == [3]
 
 
+@pytest.mark.slow
 def test_rl_stops_and_does_not_leave_out_an_episode_that_the_model_fails_on(tmp_path, monkeypatch):
     from capgym.train.trainers import grpo
 

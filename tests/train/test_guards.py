@@ -50,6 +50,7 @@ def test_sft_refuses_bad_settings(tmp_path, settings):
         train_sft(tmp_path, tmp_path, tmp_path / "out", **settings)
 
 
+@pytest.mark.slow
 def test_a_folder_that_is_in_use_or_holds_other_files_is_refused(tmp_path):
     from capgym.train import train_sft
 
@@ -72,6 +73,7 @@ def test_the_server_answers_only_at_its_secret_path(tmp_path):
         caught.value.close()
 
 
+@pytest.mark.slow
 def test_each_step_of_rl_forgets_what_the_earlier_weights_have_read(tmp_path, monkeypatch):
     from capgym.train import train_rl
     from capgym.train.trainers.grpo import TurnTrainer

@@ -133,6 +133,7 @@ def as_bin(folder, factor):
     torch.save({name: each * factor for name, each in weights.items()}, folder / "pytorch_model.bin")
 
 
+@pytest.mark.slow
 def test_identity_covers_every_file_that_decides_what_a_model_does(tmp_path):
     shutil.copytree(text_model(tmp_path / "first"), folder := tmp_path / "model")
     seen = [identity(folder)]
@@ -177,6 +178,7 @@ BENDS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bend", BENDS, ids=lambda bend: list(bend)[-1])
 def test_replies_come_from_the_plain_distribution_whatever_the_generation_config(tmp_path, bend):
     edit_json(text_model(tmp_path) / "generation_config.json", **bend)
@@ -209,6 +211,7 @@ MENDABLE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", MENDABLE)
 def test_every_message_is_delivered_here_and_by_the_saved_template(tmp_path, fault):
     from capgym.train import train_sft

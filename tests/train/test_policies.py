@@ -30,6 +30,7 @@ def weights(folder):
     return load_file(folder / "model.safetensors")
 
 
+@pytest.mark.slow
 def test_only_the_policys_own_tokens_are_trained_and_each_on_its_own_context(brief_data):
     import datasets
 
@@ -61,6 +62,7 @@ def test_only_the_policys_own_tokens_are_trained_and_each_on_its_own_context(bri
     assert [each.weights for each in pack_turns(turns)] == [[0, 1, 0, 2], [0, 0, 0, 0, 0, 3], [0] * 7 + [4]]
 
 
+@pytest.mark.slow
 def test_remembering_what_it_has_read_changes_no_reply():
     import torch
 
@@ -78,6 +80,7 @@ def test_remembering_what_it_has_read_changes_no_reply():
     assert resumed == model.sample(contexts, 0, 8) and read[0] < max(read) / 3
 
 
+@pytest.mark.slow
 def test_a_text_policy_from_sft_through_a_killed_rl_to_the_bridge(brief_data, tmp_path):
     from capgym.train import Checkpoint, train_critic, train_rl, train_sft
 
@@ -113,6 +116,7 @@ def test_a_text_policy_from_sft_through_a_killed_rl_to_the_bridge(brief_data, tm
         train_rl(["tabletop"], range(9), sft, tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_rl_makes_what_had_a_positive_advantage_likelier_and_leaves_errors_out(tmp_path, monkeypatch):
     """Also on Dask, with all weights, and through TRL's private parts, whose change would break it."""
     import torch
@@ -157,6 +161,7 @@ def test_rl_makes_what_had_a_positive_advantage_likelier_and_leaves_errors_out(t
     assert gain > 0 > loss
 
 
+@pytest.mark.slow
 def test_the_critic_is_refitted_and_a_resumed_run_goes_on_with_its_memory_and_its_seeds(tmp_path, monkeypatch):
     """A stand-in for vLLM's client generates, so this shows only when it is called."""
     from capgym.train import Critic, train_rl
@@ -190,6 +195,7 @@ def test_the_critic_is_refitted_and_a_resumed_run_goes_on_with_its_memory_and_it
     assert 8 in Critic.load(out).trained_on["capbench/lift"]
 
 
+@pytest.mark.slow
 def test_a_vision_policy_takes_sft_and_rl_steps_with_pictures(tmp_path, monkeypatch):
     from capgym.train import collect, train_rl, train_sft
     from capgym.train.trainers import grpo
