@@ -1,7 +1,7 @@
 """This module defines the solids that arms, tables and objects are made of, as plain and hashable data.
 
 Lengths are in metres, and a shape's position and orientation are given in the frame of the body that it belongs to. A
-colour is red, green and blue, each from 0 to 1.
+quaternion is in the order w, x, y, z. A colour is red, green and blue, each from 0 to 1.
 """
 
 import itertools

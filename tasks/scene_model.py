@@ -50,6 +50,9 @@ class CompiledTableScene:
         model: The MuJoCo model, which belongs to this episode alone.
         joints: The angles, in radians, at which the joints of the arms start.
         bindings: The names of each thing's bodies, by the thing's name.
+        drops_objects: False, since things do not start in the air to fall into place.
+        has_stiff_contacts: False, since no thing vibrates on the spot for ever. Rest need not be judged by mean speed.
+        is_furnished: False, since the scene is not a whole room that is laid out to be seen from its main camera.
     """
 
     drops_objects = False

@@ -1,7 +1,8 @@
 """This module sends requests to a Dask cluster. `capgym.workers.dask_worker` holds the code that answers them there.
 
 A request asks for one piece of work, usually an episode, and the job holds all that a worker needs for any request of
-the run. While it plays, a worker sends updates with the episode's turns so far.
+the run. While it plays, a worker sends updates with the episode's turns so far. A turn is one block of code from the
+agent under test, which controls the robot, together with what came of it.
 """
 
 import math
