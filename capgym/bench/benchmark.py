@@ -128,7 +128,10 @@ def run_benchmark(config: BenchmarkConfig, watch: Callable[[Progress], None]) ->
     with closing(Store(config.out)) as store, closing(open_pool(job, config.pool, episode_count)) as pool:
         # A run that goes on keeps its renderer, since another would draw other pictures.
         earlier_renderer = store.manifest.setup.renderer if store.manifest else None
+        # The setup is the agent, the options and the software with which a worker would play.
         setup = describe_setup(pool, earlier_renderer)
+        # Once the folder has scores, `begin` refuses a change that could alter one. It compares the setup and the tasks
+        # with the folder's, and uses `verify` to have a worker check the data files and a sample of the played scenes.
         results = store.begin(setup, job, seeds_by_task, pool.capacity, verify=partial(ask, pool))
         try:
             scheduler = Scheduler(job, seeds_by_task, store, results, config)
