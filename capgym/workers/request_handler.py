@@ -3,6 +3,9 @@
 The job is the run as a worker gets it: its tasks, agent, options and files. Primitives are the functions that the
 agent's code may call, and add-ons (or `aids`) are its helpers, such as vision models. A journal holds the turns that an
 episode has played, so that it can go on in any worker after a fault of the infrastructure.
+
+Data files are those that the user's code reads by itself, such as meshes. The worker sends their digests with each
+update on an episode, so that the run can refuse to mix episodes from before and after one of them changed.
 """
 
 import dataclasses
@@ -165,11 +168,16 @@ class RequestHandler:
         return Played(episode, files, problem, update)
 
     def _scene_digest(self, env: CodeEnv) -> str:
-        """Return a digest of the scene that the task has built, or "" if other digests already cover all of that."""
+        """Return a digest of the scene that the task has built, by which a resumed run tells whether it has changed.
+
+        It is "" for a built-in task or a `DataTask`, unless the arm is the user's own. The run already checks the
+        digests of capgym's source and of the files that define a `DataTask`.
+        """
         world = env.world
         # The job has made an arm's file absolute, and a built-in arm has only a name.
         has_users_arm = self._job.options.arm.startswith("/")
-        # A task that data files define has its own digest of the main ones, which leaves out the arms and cameras.
+        # Such a task, as in LIBERO, is defined by files and not by code. Its own digest of those files does not cover
+        # the rig, which is the arms and cameras.
         if isinstance(world.task, DataTask):
             return scene_fingerprint(world.scene.rig) if has_users_arm else ""
         if env.task.id in BUILT_IN and not has_users_arm:
