@@ -17,8 +17,8 @@ _SECTION_MODULES = {"Perception": perception, "Geometry": geometry, "Motion": mo
 def standard_primitives(rig: Rig, *, learned_segmenter: bool = False) -> dict[str, list[Primitive[..., Any]]]:
     """Return the primitives by the title of their section, leaving out those that the rig has no use for.
 
-    With `learned_segmenter`, `segment` asks a model. It is then marked as external, so that a replay uses its recorded
-    answers.
+    Pass `learned_segmenter` if the env has been given a vision model for `segment` to ask. The flag only marks
+    `segment` as external: its answers may not repeat, so a replay of a saved episode uses the recorded ones.
     """
     omitted: list[object] = []
     if len(rig.arms) <= 1:

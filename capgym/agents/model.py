@@ -170,11 +170,15 @@ class Model:
         return reply
 
     def settings(self) -> dict[str, Any]:
-        """Return all the settings, without secrets, for the episode's record."""
+        """Return all the settings, without secrets, for the episode's record.
+
+        A benchmark run, which is many episodes with one setup, compares these when it is resumed. It refuses to go on
+        with a setting that could change its results.
+        """
         fields = asdict(self)
         fields["base_url"] = self.public_url
         settings: dict[str, Any] = self.redact(fields)
-        # A query may choose a deployment or a version, so a run has to notice when it changes.
+        # A query may choose a deployment or a version, so it has to be compared too.
         public_query = sorted((name, value) for name, value in self.query if not CREDENTIAL_NAME.search(name))
         if public_query:
             # Only a digest is kept, since a parameter may hold a secret under a name that does not say so.
@@ -182,7 +186,7 @@ class Model:
         return settings
 
     def settings_without_connection(self) -> dict[str, Any]:
-        """Return `settings()` without `key_variable`, `timeout` and `retries`, which may change during a run."""
+        """Return `settings()` without `key_variable`, `timeout` and `retries`, which a resumed run may change."""
         return {name: value for name, value in self.settings().items() if name not in CONNECTION_SETTINGS}
 
     @property

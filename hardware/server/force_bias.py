@@ -5,7 +5,8 @@ for a bias, since the arm would then push harder than it should. So a new measur
 ended in free air, and if the result is small, and either close to the last one or smaller than it. The
 first measurement only has to be small, so the hand must touch nothing when the server starts.
 
-A wrench is six numbers in the base frame, whose z is up: the force on the hand in newtons, and then the torque in N·m.
+A wrench is six numbers in the base frame, whose z is up: the force on the hand in newtons, and then the torque in N·m
+about the tool point (TCP).
 """
 
 import math
