@@ -14,7 +14,7 @@ import numpy as np
 
 from capgym.primitives.shape_fits import subsample
 from capgym.primitives.vision.bounding_boxes import BoundingBox, BoxedRegion, extend_over_hidden_parts
-from capgym.primitives.vision.merging import is_scrap, merge_fragments
+from capgym.primitives.vision.merged_regions import is_scrap, merge_fragments
 from capgym.primitives.vision.regions import ImageRegion, find_regions, region_color
 from capgym.primitives.vision.self_filter import Solid, remove_robot
 from capgym.primitives.vision.separation import split_touching_objects

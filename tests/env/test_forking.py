@@ -74,3 +74,10 @@ def test_what_cannot_be_forked_says_so(env):
     env.step("done()")
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.fork()
+
+
+def test_a_scene_that_was_changed_from_outside_cannot_be_forked(env):
+    play_turn(env, "wait(0.1)")
+    env.world.physics.data.qpos[-7] += 0.01
+    with pytest.raises(FaultError, match="the same calls led to another state"):
+        env.fork()

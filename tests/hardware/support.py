@@ -88,7 +88,7 @@ def failures(address, **settings):
 
 
 def shift(robot, offset, speed=0.2, arm=0):
-    """Planned with no regard for the robot's fence, as a careless client would."""
+    """Planned with no regard for the robot's keep-out boxes, as a careless client would."""
     rig, pose = robot.rig, robot.state(arm).pose
     careless = Kinematics(type(rig)(rig.arms, ()))
     careless.set_widths([0.08] * len(rig.arms))

@@ -7,10 +7,12 @@ import pytest
 from capgym.agents import Action, AgentInfo
 from capgym.errors import FaultError
 from capgym.primitives import Result, primitive
+from capgym.records.episode_writer import EpisodeWriter
 from capgym.records.motion import FRAME_RATE
 from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.physics import WATCH_TICKS
 from capgym.runs import events, load_episode, play
+from capgym.runs.recorded_env import recorded_env
 from capgym.runs.recorder import Recorder
 from capgym.runs.run_folder import recording_into
 from tests.support import PICK_RED, ROOT, Scripted, python
@@ -148,3 +150,15 @@ def test_a_record_that_cannot_be_written_leaves_no_folder(env, tmp_path):
         recorder.begin()
         recorder.finish()
     assert not (tmp_path / "run").exists()
+
+
+def test_a_record_of_an_unconfined_episode_is_replayed_in_the_sandbox(make, tmp_path):
+    episode = play(make(unconfined=True), Scripted("done()"), 0, tmp_path)
+    with recorded_env(episode, tmp_path, None, (), unconfined=False) as env:
+        env.reset(seed=0)
+        assert episode.confinement == "none" and "seccomp" in env.confinement
+
+
+def test_a_files_name_cannot_lead_out_of_its_record(tmp_path):
+    EpisodeWriter(tmp_path / "record").add_file("../outside.png", b"picture")
+    assert [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.png")] == ["record/outside.png"]
