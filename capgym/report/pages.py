@@ -33,7 +33,7 @@ TEMPLATES_FOLDER = Path(__file__).parent / "templates"
 MAX_BARS = 25
 """The chart of success by turns has at most this many bars."""
 MAX_ROW_DETAIL = 160
-"""The main page shows this many characters of a failure's cause."""
+"""The main page shows this many characters of an episode's `detail`, the text that describes its failure or error."""
 
 
 def write_pages(results: Results) -> None:

@@ -42,12 +42,17 @@ class MujocoDriver(SimulatedDriver):
             self._finger_motions[arm] = gripper.move_ticks(width, force)
 
     def _step(self) -> Reading:
-        """Simulate one control period, and return what the robot senses after it."""
+        """Simulate one control period, and return what the robot senses after it.
+
+        Each arm's wrench is the force (N) and then the torque (N·m) that the world exerts on its hand. Both are in the
+        base frame, and the torque is about the tool point.
+        """
         servos = self._servos
         setpoints = self._next_setpoints
         self._next_setpoints = None
         self._advance_fingers()
         if setpoints is None:
+            # Unless they are held, the servos' targets go on moving at the rates of the last command.
             servos.hold(servos.setpoints())
             self.world.physics.tick()
         else:

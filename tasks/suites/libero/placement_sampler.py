@@ -91,7 +91,8 @@ class LiberoPlacementSampler:
                 continue
             name = statement.names[0]
             has_other_place = name in statements and statements[name].names != statement.names
-            # With an official start only the fixtures are drawn, and a second place does no harm. The last one counts.
+            # Two places for one name are refused only by `place_objects`, which is not called for an official start.
+            # So a task with official starts may give two, and for a fixture the last one counts.
             if has_other_place and not of_fixtures:
                 self._problem.refuse(statement.line, f"{name} has a place already.")
             statements[name] = statement
@@ -166,6 +167,8 @@ class LiberoPlacementSampler:
     def _position_at_site(self, scene_object: SceneObject, statement: Statement, support: SceneObject) -> Array:
         """Return the position in a region of another object, which may have moved with a drawer."""
         mujoco.mj_kinematics(self._model, self._data)
+        # As upstream does, "on" adds the support's `top` to the height of the region's site, though `top` is measured
+        # from the support's origin. So the object may start in the air and fall. "in" puts its bottom at the site.
         rise = support.top if statement.predicate == "on" else 0.0
         site_id = region_site_id(self._problem, self._model, statement.names[1], statement.line)
         site_position: Array = self._data.site_xpos[site_id]
