@@ -45,8 +45,10 @@ class Task(ABC):
     def expert_turn(self, state: PrivilegedState) -> str | None:
         """Return the code of the scripted expert's next turn, or None to let the expert plan that turn itself.
 
-        This is not called if the task has a `solution`, or if the expert has to play without images or at the "brief"
-        level, a set of robot functions for small models.
+        This is not called if the task has a `solution`, nor in the expert's text mode, in which it does not read the
+        true state and plans from the goal and from what its turns print. It is always in that mode at the "brief"
+        level, a set of robot functions for small models. By default it also is in an env that has no images, the
+        low-level robot functions and more than one turn.
         """
         return None
 
@@ -54,5 +56,9 @@ class Task(ABC):
 class DataTask(Task):
     """This is a task that is defined by data files and not by Python code.
 
-    Its `digest` is trusted to stand for all that it builds, and its errors name the place in those files themselves.
+    The class adds no methods, but capgym treats its subclasses differently in two ways:
+
+    - A resumed evaluation tells whether the task has changed by its `digest`, and not by comparing the objects and the
+      goal that it builds. So `digest` must cover every file that defines them.
+    - A TaskError that it raises is not prefixed with a line of Python, so it should name the place in the data file.
     """

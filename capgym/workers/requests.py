@@ -22,7 +22,12 @@ VERIFIED_SCENES = 20
 
 @dataclass(frozen=True)
 class DescribeSetup:
-    """This asks for the `Setup` with which the worker would play. It is to use `renderer` if it can."""
+    """This asks for the `Setup` with which the worker would play.
+
+    Attributes:
+        renderer: The preferred back end for drawing the cameras' pictures, such as "egl" or "raycast". If it is None
+            or does not work there, the worker picks the best that does. One named in the run's options overrides it.
+    """
 
     renderer: str | None
 
@@ -101,7 +106,9 @@ class Played:
     Attributes:
         episode: The record.
         files: The contents of each file that belongs beside the record, by name.
-        problem: The InputError that ended the episode, if one did.
+        problem: The `capgym.errors.InputError` that ended the episode, if one did. It means that something the user
+            gave is wrong, such as a task that cannot be built. That may spoil every episode, so the receiver decides
+            whether to stop the run. Any other failure is only named in the record.
         update: The worker's last update, which comes only here and not through the listener.
     """
 

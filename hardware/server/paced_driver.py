@@ -76,7 +76,8 @@ class PacedDriver:
         """Let the control period pass, read the arm, and wake the threads that wait for a reading."""
         now = time.monotonic()
         period = self.driver.period
-        # Time that was lost stays lost: making up for it would move the arm faster than was checked. Even a
+        # A motion sends one setpoint per tick, and sizes each step to keep to the speed limits over a whole period.
+        # So time that was lost stays lost, since a run of short ticks to make it up could break those limits. Even a
         # late tick waits for a quarter of a period, so that no setpoint follows hard on the one before.
         self._tick_time = max(self._tick_time + period, now + period / 4)
         time.sleep(self._tick_time - now)
