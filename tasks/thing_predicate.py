@@ -37,7 +37,7 @@ class ThingPredicate(Predicate):
 
     @property
     def named_things(self) -> tuple[Thing, ...]:
-        """Return only the thing to be moved."""
+        """Return the objects that the condition is about: the thing to be moved. A subclass adds any it goes to."""
         return (self.thing,)
 
     def distance(self, state: PrivilegedState) -> float:

@@ -2,6 +2,7 @@
 
 The episode is a simulated task, or a trial on a robot that is reached over the network. The operator is the person
 beside that robot. Since stdin and stdout carry the protocol, nobody can be asked there to approve the agent's code.
+`--keys` names the folder of encryption keys with which this machine and the robot's server authenticate each other.
 """
 
 from typing import Annotated
@@ -57,6 +58,7 @@ def mcp(
         if out is None:
             out = fresh_folder(env.task.id if isinstance(env, CodeEnv) else "robot")
         episode = serve_mcp(env, seed, out, video=video)
+    # If the agent left without running any code, there is no episode, and so no report.
     if episode:
         # A client may show its agent stderr, so this prints only the report's path, and not the outcome.
         say_report(out, error=True)

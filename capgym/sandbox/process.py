@@ -91,7 +91,10 @@ class SandboxProcess:
 
     @property
     def is_exiting(self) -> bool:
-        """Return whether the process has died or is dying, as opposed to having closed its channel and lived on."""
+        """Return whether the process has died or is dying, as opposed to having closed its channel and lived on.
+
+        Ask before `close`: a dead process stays in /proc only until that reaps it. Without /proc, this is always False.
+        """
         fields = self._stat_fields()
         if not fields:
             return False
