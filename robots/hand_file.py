@@ -43,7 +43,9 @@ def load_hand(
     Measuring a hand changes `model`, which is then no longer fit to simulate.
 
     Args:
-        link_frame: The frame of the arm's last link, in which the hand's pose is given.
+        data: The state in which the hand is measured. Its `qpos` gives the position of every joint but the hand's own.
+        link_frame: The pose of the arm's last link in that state, in the model's world frame. The returned hand's pose
+            is relative to it.
         ratings: The limits that the file states for each joint.
 
     Raises:

@@ -63,7 +63,11 @@ class Goal(ABC):
         """Update what the goal remembers. This is called each 50 simulated ms."""
 
     def glance(self, state: PrivilegedState) -> bool:
-        """Note any brief event, and return whether there was one. This is called after every physics step."""
+        """Note any brief event, and return whether there was one. This is called after every physics step.
+
+        Return True whenever what the goal remembers has changed. The simulation then keeps this state, and shows it to
+        `glance` again when it goes through the episode's recorded motion, which has only one frame each 50 ms.
+        """
         return False
 
     def __and__(self, other: "Goal") -> "All":
@@ -126,7 +130,8 @@ class Predicate(Goal):
     def target_position(self, state: PrivilegedState) -> Array | None:
         """Return where the first of the `named_things` has to go, in the first arm's base frame.
 
-        By default that is the position of the second, or None if there is no second.
+        By default that is the position of the second, or None if there is no second. Things that `state` lacks are not
+        counted, since a user's predicate may have an attribute that is a thing but was never added to the scene.
         """
         things = [thing for thing in self.named_things if thing.name in state.things]
         if len(things) < 2:

@@ -7,6 +7,9 @@ code has ended, the scene settles and is judged, and any feedback is added to wh
 An external primitive is one whose answer may not repeat, such as one that asks a model. A fault is an exception that is
 not the policy's doing. It is raised out of the step, and the episode cannot go on. An episode's record is what is
 stored of it, and a rig is the robot's arms, cameras and workspace.
+
+A call's request is the bytes that carry its name and arguments from the sandbox. To save room, a recorded call may lack
+its request, unless it may have changed something, as a motion does.
 """
 
 from abc import ABC, abstractmethod
@@ -206,7 +209,9 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
     def replay_step(self, code: str | None, recorded: Sequence[Exchange]) -> Step:
         """Run a turn in which external primitives are answered from the `recorded` calls.
 
-        If `code` is None, the recorded calls are made directly, and no model is asked what has changed.
+        If `code` is None, the recorded calls are made directly, and no model is asked what has changed in the scene.
+        A replay passes None from the first turn that a limit on CPU time or sleep cut short, since where the code
+        stopped depends on the machine's speed, and later code would lack that turn's variables.
         """
         self._begin_turn(recorded)
         if code is None:
@@ -341,6 +346,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
     def _make_calls(self, calls: Iterable[Exchange]) -> None:
         """Make recorded calls without their code. One whose request was not kept is taken to have changed nothing."""
         for call in calls:
+            # `packed_request` is the request gzipped, and is empty if it was not kept.
             if call.packed_request:
                 self._respond(call.request, write_line=lambda line: None)
 
