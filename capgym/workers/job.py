@@ -37,6 +37,8 @@ AgentSource: TypeAlias = Agent | Callable[[CodeEnv], Agent]
 class Job:
     """This is all that a worker needs in order to play any episode of a run, on this machine or on another.
 
+    The digests and versions are saved with the run, so that a resumed run can tell whether its inputs have changed.
+
     Attributes:
         tasks: Each task's id, with what `load_task` takes to load it.
         task_digests: A digest of each task's data files, and of its code if it is not built in.
@@ -46,8 +48,9 @@ class Job:
         primitives: The user's primitives, and the absolute paths of files of them.
         pickled_policy: The agent and the add-ons. They stay pickled, so that each episode in flight gets a copy.
         files: The contents of the user's files, by absolute path.
-        file_digests: A digest of each of those files that is no task's code, and of each of the user's objects. Their
-            names here are the same wherever the files lie.
+        file_digests: One digest for each file or folder that the user named, other than a task's, which also covers
+            what is shipped with it, such as local imports. Its key is the path's last part, so that moving it changes
+            nothing. The user's own agent, add-on and primitive objects each have a digest here too.
         sources: The paths of the files that were named as tasks, primitives, the agent or the arm, or to be shipped.
         working_directory: The directory from which the run was started.
         root: On another machine, the folder under which all those paths are laid out again. Otherwise it is empty.
@@ -228,7 +231,11 @@ def _input_files(
 
 
 def _object_digests(agent: AgentSource, addons: Addons, primitives: Iterable[PrimitiveSource]) -> dict[str, str]:
-    """Return digests of the user's own objects, since the settings that they report may omit arguments and code."""
+    """Return digests of the user's own agent, add-on and primitive objects.
+
+    A run also records what an agent's `describe` and an add-on's `settings` return, but that may omit their arguments
+    and code, so it would not show every change.
+    """
     digests = {}
     for role, value in {"agent": agent, **addons.by_role()}.items():
         if value is not None and not is_ours(value):
