@@ -26,7 +26,7 @@ from capgym.records.agent import SideCall
 from capgym.source_files import valid_text
 
 MAX_RECORDED_LENGTH = 256 << 10
-"""The record and the conversation keep this many characters of a reply, and as many of its reasoning."""
+"""An action's `reply` and `reasoning` are each cut to this many characters. Its code and `tool_message` are not cut."""
 TOOL_CALL_ID_LENGTH = 9
 """Mistral takes only ids of nine letters and digits, so an id that has to be made up has this length."""
 
@@ -161,6 +161,7 @@ def _tool_message(completion: Completion, code: str) -> Message:
         "type": "function",
         "function": {"name": "python", "arguments": json.dumps({"code": valid_text(code)})},
     }
+    # Gemini signs its calls in this field, and wants the signature back.
     if first_call.extra_content:
         call["extra_content"] = first_call.extra_content
     message: Message = {"role": "assistant", "content": completion.content or "", "tool_calls": [call]}

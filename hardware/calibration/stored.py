@@ -17,8 +17,10 @@ from capgym.stored import check_format, to_json, write_atomically
 FORMAT = 2
 """This is the version of the file's layout. Format 1, which capgym 0.1 wrote, can still be read.
 
-A calibration of format 1 has no `device` and no `view`, and for some arms its pose is in other base and tool frames.
-It is returned as it was stored, so whoever uses the pose must convert it.
+A calibration of format 1 has no `device` and no `view`, and its pose is in the frames of capgym 0.1. There the UR5e's
+base frame was turned by 180° about z. An arm from a URDF or MJCF file had the file's world frame as its base frame, and
+may have had another tool frame. The pose is returned as it was stored, so whoever uses it must convert it with
+`in_present_frames`, from migration.py.
 """
 VIEW_SIZE = (16, 12)
 """This is the width and the height, in pixels, of the tiny picture that a calibration keeps in `view`."""
