@@ -1,6 +1,9 @@
 """This module defines `capgym bench`, which plays many episodes in worker processes, and the display of its progress.
 
 An episode's outcome is a success, a failure, or an error of the infrastructure. Any error gives the exit status 1.
+
+Some tasks, such as LIBERO's, have a fixed list of initial states: their "official starts". Without --seeds, such a task
+is played once from each of them, and any other task with the seeds 0 to 99.
 """
 
 import time

@@ -25,7 +25,8 @@ MAX_DISTANCE = 1000.0
 
 def recorded_motion(world: World) -> RecordedMotion:
     """Return the motion of the world's scene from the start of its episode until now."""
-    # The spill is the set of spots that a wiping task wants cleaned. In other tasks it has none.
+    # The motion is one row of MuJoCo's `qpos` for each recorded frame. The spill is the set of spots that a wiping task
+    # wants cleaned, and is empty in other tasks. `wiped_at` is the simulated second when each was wiped, or infinity.
     return RecordedMotion(world.motion(), world.spill.wiped_at)
 
 

@@ -63,8 +63,8 @@ def check_resting_wrench(robot: Robot, arm: int, bias: Array) -> str:
     Args:
         robot: The robot, which must be at rest.
         arm: The index of the arm.
-        bias: The force in N and the torque in N·m, in the base frame, that the robot's server subtracts from what it
-            reports as the sensor's offset. They are added back here, so that they cannot hide a wrong payload.
+        bias: The sensor's estimated offset: a force in N and then a torque in N·m, in the base frame. The server that
+            controls the arm subtracts it from each reading. It is added back here, so it cannot hide a wrong payload.
     """
     if not robot.rig.arms[arm].senses_force:
         return "it senses no force, so it notices contact by its tracking error"
