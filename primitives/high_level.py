@@ -50,6 +50,7 @@ def high_level_primitives(rig: Rig, locate: Locator, *, external: bool = False) 
         "spill" are understood. If it cannot tell, it raises ValueError.
         """
         located = locate(session, object_name)
+        # These are the sides of the object's bounding box in metres, along the x, y and z axes of the returned pose.
         size = rounded(located.size) if return_bbox_extent else None
         return rounded(located.pose.position), rounded(canonical(located.pose.quaternion)), size
 

@@ -107,7 +107,8 @@ class Scheduler:
         Whatever has to stop the run is told to `warn` at once, and is raised when the episodes in flight have ended.
         """
         self._warn = warn
-        # With a budget, each episode's tokens must be counted before the next may begin.
+        # `eager` gives a free worker its next episode before the last is stored, and so before its tokens are counted.
+        # A budget turns that off. Episodes still run in parallel, and those in flight may overshoot the budget.
         has_budget = math.isfinite(self._tokens_left)
         for request, future in in_flight(pool, self._next_request, eager=not has_budget, on_update=self._keep_update):
             self._in_flight_count -= 1

@@ -97,6 +97,7 @@ def _report_run(results: "Results", videos: list[str], task: str | None, critic:
         from capgym.train import Critic, credit_run
 
         assessment = credit_run(Critic.load(critic), results.folder, tell=say)
+        # `overlap` says whether the critic was fitted to any of these episodes. The rest says how well it did on them.
         say(f"{assessment.overlap} {assessment}")
     show_results(results)
 

@@ -49,6 +49,7 @@ def _cause_from_ending(episode: Episode, world: World, tracker: MishapTracker) -
     moved = [name for name in end.things if _has_moved(start[name], end[name])]
     # The marks are the spots of a spill that are still to be wiped off the table.
     has_wiped = len(end.marks) < len(start.marks)
+    # The policy has advanced if it ever took one of `goal_objects` in hand, or newly met a condition of the goal.
     if tracker.has_advanced or has_wiped or not tracker.goal_objects.isdisjoint(moved):
         return Failure("placement", last_turn, "it stopped with the goal not yet met")
     if moved:
