@@ -68,12 +68,17 @@ class UserAgent:
             return result
         raise InputError(f"{self._class_name}.act must return code, an Action or None; got a {type(result).__name__}.")
 
+    @property
+    def has_recall(self) -> bool:
+        """Return whether the user's object can be told of an earlier turn without being asked to act."""
+        return hasattr(self._agent, "recall")
+
     def recall(self, text: str, images: Mapping[str, Array], action: Action) -> None:
         """Bring the agent through a turn that was played before an interruption.
 
         An agent with no `recall` method is asked to act, so that it sees the observation, and its answer is not used.
         """
-        if hasattr(self._agent, "recall"):
+        if self.has_recall:
             self._agent.recall(text, images, action)
         else:
             self._agent.act(text, images)

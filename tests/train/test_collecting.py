@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capgym.agents import ChatAgent, Model
+from capgym.agents import Action, ChatAgent, Model
 from capgym.errors import InputError, TaskError
 from capgym.expert import Expert
 from capgym.records.splits import with_episodes
@@ -108,6 +108,17 @@ def test_the_expert_solves_tasks_briefly_and_undoes_a_mix_up(make, monkeypatch, 
     # The wrong move is really made, except where it has become put(1, near=1), which is refused.
     assert bool(turn.error) == (task == "tabletop/move-near")
     assert episode.success and len(episode.turns) > len(unspoiled[0].turns)
+
+
+def test_a_faulty_teacher_recalls_a_turn_without_asking_its_model_and_remembers_a_fatal_fault(env, server):
+    server.replies = ["```python\nwait(0.1)\n```"]
+    teacher = FaultyTeacher(env, ChatAgent(Model("m", server.url)), rate=0.0, fatal_rate=1.0)
+    teacher.reset(env.prompt)
+    teacher.recall("Begin.", {}, Action("wait(99)", reply="My earlier reply.", injected="stall"))
+    assert server.requests == []
+    action = teacher.act("Go on.", {})
+    assert server.requests[0]["messages"][-2]["content"] == "My earlier reply."
+    assert action.code.strip() == "wait(0.1)" and not action.injected
 
 
 def test_a_mix_up_gives_the_brief_primitives_other_numbers():

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from random import Random
 
-from capgym.agents.agent import Action, Agent
+from capgym.agents.agent import Action
 from capgym.env import CodeEnv
 from capgym.errors import InputError
 from capgym.records.agent import AgentInfo
@@ -64,7 +64,7 @@ class FaultyTeacher:
         self._env = env
         self._rate = rate
         self._fatal_rate = fatal_rate
-        self._teacher: Agent = agent_from(teacher, env)
+        self._teacher = agent_from(teacher, env)
         self.rng = Random()
         self._has_had_fatal_fault = False
 
@@ -82,7 +82,21 @@ class FaultyTeacher:
 
     def act(self, text: str, images: Mapping[str, Array]) -> Action | None:
         """Return the teacher's action, which may have been spoiled."""
-        action = self._teacher.act(text, images)
+        return self._maybe_spoil(self._teacher.act(text, images))
+
+    def recall(self, text: str, images: Mapping[str, Array], action: Action) -> None:
+        """Bring the teacher through a turn that was played before an interruption, and in which `action` ran."""
+        if not self._teacher.has_recall:
+            self.act(text, images)
+            return
+        self._teacher.recall(text, images, action)
+        had_fatal_fault = self._has_had_fatal_fault
+        # Only the draws are wanted, so that the turns to come do not repeat those of the first turns.
+        self._maybe_spoil(action)
+        self._has_had_fatal_fault = had_fatal_fault or action.injected in FATAL_FAULTS
+
+    def _maybe_spoil(self, action: Action | None) -> Action | None:
+        """Draw whether this turn gets a fault, and which, and return the action that is to run."""
         draw = self.rng.random()
         if action is None or not action.code or "done()" in action.code:
             return action
