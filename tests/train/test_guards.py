@@ -92,6 +92,26 @@ def test_each_step_of_rl_forgets_what_the_earlier_weights_have_read(tmp_path, mo
     assert [(cached[0], cached[-1]) for cached in cached_by_step.values()] == [(False, True)] * 2
 
 
+def test_a_resumed_run_does_not_go_back_to_a_given_critic_that_was_beaten(tmp_path):
+    pytest.importorskip("sklearn")
+    rng = np.random.default_rng(0)
+
+    def episodes(count, is_inverted):
+        rows = rng.uniform(0, 1, (count, 1, 3)).astype(np.float32)
+        return [EpisodeFeatures(row, bool(row[0, 0] > 0.5) != is_inverted) for row in rows]
+
+    config = SimpleNamespace(uses_critic=True, episodes_per_step=32)
+    given = Critic.fit(episodes(200, is_inverted=True))
+    online = OnlineCritic(config, given, {})
+    online.update(episodes(MIN_EPISODES_TO_FIT, is_inverted=False))
+    # In the last step before the kill, the given critic happens to be the better one.
+    online.update(episodes(32, is_inverted=True))
+    online.save(tmp_path)
+    resumed = OnlineCritic(config, given, {})
+    resumed.restore(tmp_path)
+    assert online.current is not given and resumed.current is not given
+
+
 @pytest.mark.parametrize("is_good", [False, True])
 def test_a_given_critic_serves_until_a_refitted_one_predicts_better(is_good):
     pytest.importorskip("sklearn")

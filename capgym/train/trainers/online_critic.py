@@ -19,6 +19,8 @@ from capgym.train.critic.forest import FORMAT, Critic
 from capgym.train.trainers.configs import RlConfig
 
 RECENT_EPISODES_FILE = "recent.npz"
+NO_INITIAL_CRITIC_FILE = "no-initial-critic"
+"""An empty file of this name marks a saved step at which the user's critic had been beaten, or none was given."""
 MAX_RECENT_EPISODES = 600
 """The critic is fitted to this many of the latest episodes, since older ones come from a different policy."""
 MIN_EPISODES_TO_FIT = 64
@@ -59,7 +61,7 @@ class OnlineCritic:
         self.current = self._initial_critic or Critic.fit(episodes, self._trained_on)
 
     def save(self, step_folder: Path) -> None:
-        """Write the recent episodes into the folder of a saved step."""
+        """Write the recent episodes, and whether the initial critic still serves, into a saved step's folder."""
         episodes = self._recent_episodes
         np.savez(
             step_folder / RECENT_EPISODES_FILE,
@@ -68,12 +70,13 @@ class OnlineCritic:
             turns=[len(episode.features) for episode in episodes],
             successes=[episode.success for episode in episodes],
         )
+        if self._initial_critic is None:
+            (step_folder / NO_INITIAL_CRITIC_FILE).touch()
 
     def restore(self, step_folder: Path) -> None:
-        """Read the recent episodes from the folder of a saved step, and fit the critic to them.
-
-        Whether the initial critic had been beaten is not saved, so it is compared with a fitted one again.
-        """
+        """Read the recent episodes from the folder of a saved step, and take up the critic that served then."""
+        if (step_folder / NO_INITIAL_CRITIC_FILE).exists():
+            self._initial_critic = None
         path = step_folder / RECENT_EPISODES_FILE
         all_rows, turn_counts, successes = read_arrays(path, FORMAT, "features", "turns", "successes")
         rows_by_episode = np.split(all_rows, np.cumsum(turn_counts)[:-1])
