@@ -98,7 +98,7 @@ class ChatClient:
         if tools:
             request_fields["tools"] = tools
         if max_tokens is not None:
-            request_fields["max_tokens"] = max_tokens
+            request_fields[self._token_limit_field] = max_tokens
         completion = self._request_with_retries(messages, request_fields)
         self._check_answering_model(completion)
         meter = running_meter()

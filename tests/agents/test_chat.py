@@ -63,8 +63,11 @@ def test_each_model_has_its_own_settings(server, monkeypatch):
 
 def test_a_model_that_wants_the_newer_name_for_the_token_limit_gets_it(server):
     server.replies = [error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."), DONE]
-    ChatClient(Model("m", server.url, max_tokens=9)).complete(HELLO)
-    assert server.requests[1]["max_completion_tokens"] == 9 and "max_tokens" not in server.requests[1]
+    client = ChatClient(Model("m", server.url, max_tokens=9))
+    client.complete(HELLO)
+    client.complete(HELLO, max_tokens=1)
+    assert [request["max_completion_tokens"] for request in server.requests[1:]] == [9, 1]
+    assert not any("max_tokens" in request for request in server.requests[1:])
 
 
 @pytest.mark.parametrize(
