@@ -44,8 +44,8 @@ CHECKS = (
 class TaskReport:
     """This is what checking a task has found.
 
-    A check that is in neither dictionary has found nothing wrong. That is always so for "seeds differ" with one seed,
-    and for "needs doing" on a seed that fails "starts unsolved".
+    A check that is in neither dictionary has found nothing wrong. A seed that fails "starts unsolved" is not held
+    against "needs doing" as well.
 
     Attributes:
         problems: For each check that failed, what it found on each seed.
@@ -89,7 +89,9 @@ def check_task(env: CodeEnv, seeds: Sequence[int]) -> TaskReport:
             report.skipped["expert solves"] = str(error)
         for problem in problems:
             report.problems.setdefault(problem.check, []).append(f"seed {seed}: {problem.text}")
-    if len(seeds) > 1 and len(distinct_starts) == 1:
+    if len(seeds) == 1:
+        report.skipped["seeds differ"] = "it needs two seeds or more"
+    elif len(distinct_starts) == 1:
         report.problems["seeds differ"] = [f"all {len(seeds)} seeds give the same scene and instruction"]
     return report
 

@@ -62,6 +62,11 @@ def test_each_check_fails_a_task_that_has_its_fault(make, check):
     assert set(report.problems) - {"expert solves"} == {check} - {"expert solves"} and check in report.problems
 
 
+def test_one_seed_cannot_show_that_seeds_differ(make):
+    report = check_task(make(task_of(FAULTY["seeds differ"]), images=True, image_size=256), [0])
+    assert "seeds differ" in report.skipped
+
+
 def test_what_is_hidden_or_out_of_reach_on_purpose_passes(make):
     def build(scene, rng):
         scene.add(cube("far"), at=(0.9, 0.1), out_of_reach=True, hidden=True)
