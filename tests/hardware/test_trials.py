@@ -69,15 +69,17 @@ def test_nothing_runs_that_the_operator_has_not_approved(tmp_path, bridge, trial
 
 @pytest.mark.slow
 def test_trials_pause_for_the_scene_and_begin_alike(tmp_path, bridge, trial):
-    code = (
-        "print(robot_state().position.round(2), round(robot_state().width, 2))\nmove_by([0, 0.1, 0]); close_gripper()"
-    )
+    code = "print([*robot_state().position.tolist(), robot_state().width])\nmove_by([0, 0.1, 0]); close_gripper()"
     result = cli(
         *trial(bridge(), code, "--trials", "4", "--no-images"), typed="y y y y y n y y y u n ".replace(" ", "\n")
     )
     assert result.stdout.count("Reset the scene") == 2 and tally(tmp_path) == [3, 1, 1, 1, 0]
     results = load_results(tmp_path / "out")
-    assert len({results.episode("Lift <it>.", n).turns[0].output for n in range(3)}) == 1
+    # A live arm never rests at exactly the same place, so numbers are compared, and not their text.
+    outputs = [results.episode("Lift <it>.", trial_number).turns[0].output for trial_number in range(3)]
+    first, second, third = [json.loads(output.splitlines()[0]) for output in outputs]
+    assert second == pytest.approx(first, abs=0.005)
+    assert third == pytest.approx(first, abs=0.005)
     assert results.overall.success_rate == 0.5
 
 
