@@ -80,6 +80,8 @@ def test_trials_pause_for_the_scene_and_begin_alike(tmp_path, bridge, trial):
     first, second, third = [json.loads(output.splitlines()[0]) for output in outputs]
     assert second == pytest.approx(first, abs=0.005)
     assert third == pytest.approx(first, abs=0.005)
+    gripper_reports = {output.partition("\n")[2] for output in outputs}
+    assert len(gripper_reports) == 1
     assert results.overall.success_rate == 0.5
 
 
