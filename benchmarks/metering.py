@@ -63,10 +63,10 @@ class Tape:
             step(model, data, count)
             self._end = data.qpos.copy()
 
-        def noted_render(renderer: str, model: object, data: object, *view: object, with_depth: bool) -> object:
-            self._calls.append((0, renderer, view, with_depth))
+        def noted_render(renderer: str, model: object, data: object, *rest: object) -> object:
+            self._calls.append((0, renderer, rest))
             self.frames += 1
-            return render(renderer, model, data, *view, with_depth=with_depth)
+            return render(renderer, model, data, *rest)
 
         with patch.object(mujoco, "mj_step", noted_step), patch.object(cameras, "render", noted_render):
             play()
@@ -82,6 +82,6 @@ class Tape:
                     data.ctrl, data.act, model.actuator_forcerange = details
                     mujoco.mj_step(model, data, count)
                 else:
-                    cameras.render(details[0], model, data, *details[1], with_depth=details[2])
+                    cameras.render(details[0], model, data, *details[1])
         assert abs(data.qpos - self._end).max() < 1e-4, "the bare episode went differently"
         return spent

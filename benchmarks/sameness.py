@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from capgym.bench import bench
@@ -91,7 +92,7 @@ def _episode_differences(before: Path, after: Path) -> list[str]:
         differences += _value_differences(old, new, name)
     for picture in before.glob("*.png"):
         twin = after / picture.name
-        if not twin.exists() or twin.read_bytes() != picture.read_bytes():
+        if not twin.exists() or not np.array_equal(cv2.imread(str(twin)), cv2.imread(str(picture))):
             differences.append(picture.name)
     with np.load(before / "motion.npz") as old_motion, np.load(after / "motion.npz") as new_motion:
         differences += [name for name in old_motion if old_motion[name].tobytes() != new_motion[name].tobytes()]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import mujoco
 
     from capgym.robots.sim.physics import Physics
+    from capgym.robots.sim.scenery.surfaces import Scenery
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,10 @@ class CompiledScene(Protocol):
         """Return the model, which the episode may change."""
 
     @property
+    def scenery(self) -> "Scenery | None":
+        """Return the meshes and textures that are kept apart from the model, or None if it has all that is drawn."""
+
+    @property
     def bindings(self) -> Mapping[str, Binding]:
         """Return each thing's binding, by the thing's name."""
 
@@ -69,6 +74,9 @@ class CompiledScene(Protocol):
 
     def initialize_episode(self, physics: "Physics") -> None:
         """Finish setting up. This is called once the robot is in place, and before the scene is left to settle."""
+
+    def detailed_model(self) -> "mujoco.MjModel":
+        """Return a new model with the same bodies and geoms, which holds all that is drawn, for MuJoCo's own viewer."""
 
     def update_visuals(self, model: "mujoco.MjModel", positions: Array) -> None:
         """Update whatever is drawn but not simulated, such as a stove's glow. `positions` is a `qpos`."""

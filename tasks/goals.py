@@ -86,12 +86,6 @@ class Goal(ABC):
 class Predicate(Goal):
     """This is a goal of one condition. A subclass defines `holds`, and `distance` if it can say how far off it is."""
 
-    reads_only_named_things = False
-    """A predicate that looks at no hand, and at no object but its `named_things`, can set this.
-
-    Inside `FirstMoment`, the state that `observe` is shown may then have only the named objects, which is faster.
-    """
-
     def distance(self, state: PrivilegedState) -> float:
         """Return 0 if the condition holds, and 1 if it does not."""
         if self.holds(state):
@@ -276,23 +270,24 @@ class FirstMoment(Goal):
 
     Attributes:
         goal: The task's goal.
-        thing_names: The names of the objects that its predicates name.
     """
 
     def __init__(self, goal: Goal) -> None:
         self.goal = goal
-        self.thing_names = frozenset(thing.name for predicate in goal.predicates for thing in predicate.named_things)
         self._has_held = False
 
     def begin(self, state: PrivilegedState) -> None:
         """Forget any earlier success."""
         self._has_held = False
+        self.needs_monitoring = True
         self.goal.begin(state)
 
     def observe(self, state: PrivilegedState) -> None:
         """Remember it if the goal holds now."""
         self.goal.observe(state)
         self._has_held = self.holds(state)
+        # Once it has held, only a goal with a memory of its own has anything left to observe.
+        self.needs_monitoring = not self._has_held or self.goal.needs_monitoring
 
     def holds(self, state: PrivilegedState) -> bool:
         """Return whether the goal holds now, or was ever observed to."""

@@ -3,14 +3,14 @@
 A thing's peak force is the most that any one body has pressed on it, in newtons, at any call of `update_peak_forces`.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import mujoco
 import numpy as np
 
 from capgym.robots.pose import Array
 from capgym.robots.sim.physics import Physics
-from capgym.robots.sim.raycast import VISIBLE_GROUPS
+from capgym.robots.sim.rays import cast_rays
 from capgym.robots.sim.robot import SimRobot
 from capgym.tasks.body_index import WORLD_BODY, BodyIndex, Owner
 from capgym.tasks.compiled_scene import Binding
@@ -38,9 +38,9 @@ class GroundTruth:
         self._geom_bodies: list[int] = physics.model.geom_bodyid.tolist()
         self._peak_forces: Mapping[Owner, float] = {}
 
-    def state(self, only: Collection[str] | None = None) -> PrivilegedState:
-        """Return the present state. With `only`, it has just the things of those names, and no hands."""
-        return self.lazy_state(self._physics.time).evaluated(only)
+    def state(self) -> PrivilegedState:
+        """Return the present state, as plain values."""
+        return self.lazy_state(self._physics.time).evaluated()
 
     def lazy_state(self, time: float) -> LazyState:
         """Return the present state, stamped with `time` in seconds, in a form cheap enough for every physics step."""
@@ -76,16 +76,9 @@ class GroundTruth:
             For each ray, the name of the thing that it hits, or "table", or None for anything else, such as the
             robot. Then, for each ray, the distance to the hit as a multiple of its direction vector.
         """
-        model = self._physics.model
-        data = self._physics.data
-        count = len(directions)
-        geoms = np.empty(count, np.int32)
-        distances = np.empty(count)
-        rays = directions.ravel()
-        # Static geoms are included (True), no body is excluded (-1), and no normals are asked for (None).
-        mujoco.mj_multiRay(
-            model, data, origin, rays, VISIBLE_GROUPS, True, -1, geoms, distances, None, count, mujoco.mjMAXVAL
-        )
+        physics = self._physics
+        model = physics.model
+        geoms, distances, _ = cast_rays(model, physics.data, physics.scenery, origin, directions, mujoco.mjMAXVAL)
         # A ray that hits nothing gets the geom -1.
         bodies = np.where(geoms < 0, WORLD_BODY, model.geom_bodyid[geoms])
         names_by_body = [owner if isinstance(owner, str) else None for owner in self._index.owners]

@@ -7,7 +7,7 @@ forces are in the base frame of the first arm.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from functools import cached_property
 
@@ -79,8 +79,8 @@ class LazyState(PrivilegedState):
 
     @cached_property
     def things(self) -> Mapping[str, ThingState]:
-        """Return every thing's state, computed in full, by the thing's name."""
-        return {name: _evaluated(self[name]) for name in self.index.things}
+        """Return every thing's state, by the thing's name."""
+        return {name: self[name] for name in self.index.things}
 
     @cached_property
     def hands(self) -> tuple[HandState, ...]:
@@ -107,12 +107,10 @@ class LazyState(PrivilegedState):
             touched[self.index.owners[second_body]].add(first_body)
         return touched
 
-    def evaluated(self, only: Collection[str] | None = None) -> PrivilegedState:
-        """Return the state as plain values. With `only`, it has just the things of those names, and no hands."""
-        if only is None:
-            return PrivilegedState(self.time, self.things, self.hands, self.marks, self.table_rise)
-        things = {name: _evaluated(self[name]) for name in self.index.things if name in only}
-        return PrivilegedState(self.time, things, (), self.marks, self.table_rise)
+    def evaluated(self) -> PrivilegedState:
+        """Return the state as plain values."""
+        things = {name: _evaluated(thing) for name, thing in self.things.items()}
+        return PrivilegedState(self.time, things, self.hands, self.marks, self.table_rise)
 
 
 class _LazyThingState(ThingState):

@@ -6,11 +6,12 @@ a goal of its own first holds, so those goals see the state too.
 
 A goal is shown the state in two ways. Its `glance` is called after every physics step, to note brief events such as a
 knock. Its `observe` is called each 50 simulated ms, for everything else. Pushes begin and end only at those times.
+In both, a value of the state is computed only if the goal reads it.
 """
 
 from capgym.robots.sim.physics import Physics
 from capgym.tasks.author_errors import author_errors
-from capgym.tasks.goals import FirstMoment, Goal
+from capgym.tasks.goals import Goal
 from capgym.tasks.ground_truth import GroundTruth
 from capgym.tasks.scene import Scene
 from capgym.tasks.scene_model import body_name
@@ -34,12 +35,6 @@ class Monitor:
         self._goal = goal
         self._physics = physics
         self._truth = truth
-        # `observe` computes the state of only these objects, which is several times as fast. None stands for all.
-        # `FirstMoment` wraps a goal that need hold only once, and a goal's `rules` are what it forbids.
-        self._observed_names: frozenset[str] | None = None
-        reads_only_named = all(predicate.reads_only_named_things for predicate in goal.predicates)
-        if isinstance(goal, FirstMoment) and reads_only_named and not (goal.rules or scene.disturbances):
-            self._observed_names = goal.thing_names
         self._pending_disturbances = list(scene.disturbances)
         # This has the time at which the push ends, for the id of each body that is being pushed.
         self._push_end_times: dict[int, float] = {}
@@ -62,10 +57,16 @@ class Monitor:
 
     def observe(self) -> None:
         """Show the state to the goals' `observe`, and end or begin pushes. Call it each 50 simulated ms."""
-        state = self._truth.state(self._observed_names)
-        self._goal.observe(state)
-        self._end_finished_pushes(state.time)
-        self._begin_triggered_pushes(state)
+        if not (self._goal.needs_monitoring or self._pending_disturbances or self._push_end_times):
+            return
+        state = self._truth.lazy_state(self._physics.time)
+        try:
+            self._goal.observe(state)
+            self._end_finished_pushes(state.time)
+            self._begin_triggered_pushes(state)
+        except Exception:
+            with author_errors(self._task):
+                raise
 
     def _end_finished_pushes(self, time: float) -> None:
         for body, end_time in list(self._push_end_times.items()):

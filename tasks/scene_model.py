@@ -53,11 +53,13 @@ class CompiledTableScene:
         drops_objects: False, since things do not start in the air to fall into place.
         has_stiff_contacts: False, since no thing vibrates on the spot for ever. Rest need not be judged by mean speed.
         is_furnished: False, since the scene is not a whole room that is laid out to be seen from its main camera.
+        scenery: None, since the model has all that is drawn.
     """
 
     drops_objects = False
     has_stiff_contacts = False
     is_furnished = False
+    scenery = None
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
@@ -86,6 +88,10 @@ class CompiledTableScene:
         if penetration > MAX_START_PENETRATION:
             first, second = (self._owner_name(geom) for geom in contacts.geom[contacts.dist.argmin()])
             raise TaskError(f'"{first}" and "{second}" overlap by {penetration * 1000:.0f} mm at the start.')
+
+    def detailed_model(self) -> mujoco.MjModel:
+        """Return a copy of the model."""
+        return copy.copy(self.model)
 
     def update_visuals(self, model: mujoco.MjModel, positions: Array) -> None:
         """Do nothing, since nothing in such a scene changes its look as it moves."""

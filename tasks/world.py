@@ -63,7 +63,7 @@ class World:
 
         # `scene.compiled` is set only by a task that builds its MuJoCo model itself, as LIBERO's do.
         self.compiled = self.scene.compiled or CompiledTableScene(self.scene)
-        self.physics = Physics(self.compiled.model)
+        self.physics = Physics(self.compiled.model, self.compiled.scenery)
         self.compiled.place(self.physics.data)
         self.robot = SimRobot(self.physics, self.scene.rig, cameras, self.compiled.joints)
         self.compiled.initialize_episode(self.physics)
@@ -214,9 +214,7 @@ class World:
         # contact forces, which only the monitor measures.
         has_expert_turn = type(self.task).expert_turn is not Task.expert_turn
         if self.goal.needs_monitoring or self.scene.disturbances or has_expert_turn:
-            # Used as a decorator, this reports an exception in the goal with its line in the task's file.
-            report_author_errors = author_errors(self.task)
-            self.physics.watchers.append(report_author_errors(monitor.observe))
+            self.physics.watchers.append(monitor.observe)
             # A first-moment rule is checked only each 50 ms, as its benchmark does, and not after every physics step.
             if not isinstance(self.goal, FirstMoment):
                 self.physics.step_watchers.append(monitor.glance)

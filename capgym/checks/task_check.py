@@ -109,9 +109,10 @@ def _check_scene(world: World) -> Iterator[_Problem]:
     rig = world.scene.rig
     if not world.at_rest:
         yield _Problem("at rest", "the scene does not come to rest")
+    goal_names = {thing.name for predicate in world.goal.predicates for thing in predicate.named_things}
     for name, placement in world.scene.placements.items():
         # LIBERO's tasks, whose goals count at the first moment they hold, have objects as mere scenery, some far away.
-        if isinstance(world.goal, FirstMoment) and name not in world.goal.thing_names:
+        if isinstance(world.goal, FirstMoment) and name not in goal_names:
             continue
         thing = world.start[name]
         drift = math.dist(thing.position, placement.position)

@@ -21,6 +21,7 @@ from capgym.robots.panda import PANDA
 from capgym.robots.pose import Array, Pose
 from capgym.robots.rig import Rig
 from capgym.robots.sim.renderers import RAYCAST, render
+from capgym.robots.sim.view import View
 from capgym.tasks.scene_model import HIDDEN_GROUP
 from capgym.tasks.world import World
 
@@ -28,8 +29,6 @@ WIDTH = 640
 HEIGHT = 480
 FIELD_OF_VIEW = 0.68
 """This is the vertical field of view of the video's camera, in radians."""
-HEAVY_SCENE_TRIANGLES = 100_000
-"""A scene with more triangles takes a tenth of a second a picture in software, so only every other frame is drawn."""
 STILL_TOLERANCE = 1e-5
 """If no position has changed by more than this, in metres or radians, the last picture is used again."""
 HELD_FRAMES = FRAME_RATE // 2
@@ -44,7 +43,7 @@ def draw_video(episode: Episode, motion: RecordedMotion, world: World, *, smooth
         episode: The record, which gives the captions and the renderer.
         motion: The recorded positions.
         world: A simulation of the same task and seed, at any time of its episode. It is left unchanged.
-        smooth: Whether to smooth the edges, which takes three times as long. Ray casting and heavy scenes never do.
+        smooth: Whether to smooth the edges, which takes three times as long. Ray casting never does.
     """
     import av
 
@@ -71,17 +70,16 @@ class _VideoCamera:
         self._renderer = renderer
         self._model = copy.copy(world.physics.model)
         self._data = mujoco.MjData(self._model)
-        self._pose = _viewpoint(world)
-        self.is_heavy = self._model.nmeshface > HEAVY_SCENE_TRIANGLES
         # Drawing at twice the size smooths the edges. Ray casting is slow, so it draws at half the size.
         self._scale = 1.0
         if renderer == RAYCAST:
             self._scale = 0.5
-        elif smooth and not self.is_heavy:
+        elif smooth:
             self._scale = 2.0
         width = int(WIDTH * self._scale)
         height = int(HEIGHT * self._scale)
-        self._intrinsics = Intrinsics.from_field_of_view(width, height, FIELD_OF_VIEW)
+        intrinsics = Intrinsics.from_field_of_view(width, height, FIELD_OF_VIEW)
+        self._view = View(_viewpoint(world), intrinsics, with_depth=False, start_poses=world.physics.start_poses)
 
     def draw(self, qpos: Array, is_wiped: Array) -> Array:
         """Return an RGB picture of the scene at `qpos`, without those marks of a spill that have been wiped away."""
@@ -94,7 +92,7 @@ class _VideoCamera:
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
         mujoco.mj_camlight(model, data)
-        rgb, _ = render(self._renderer, model, data, self._pose, self._intrinsics, with_depth=False)
+        rgb, _ = render(self._renderer, model, data, self._world.physics.scenery, self._view)
         interpolation = cv2.INTER_AREA if self._scale > 1 else cv2.INTER_CUBIC
         return cv2.resize(rgb, (WIDTH, HEIGHT), interpolation=interpolation)
 
@@ -109,9 +107,7 @@ def _frames(episode: Episode, motion: RecordedMotion, camera: _VideoCamera) -> I
         row = min(frame_number, last_row)
         seconds = row / FRAME_RATE
         qpos = motion.qpos[row]
-        # A heavy scene is drawn only at the even frames, and at those that hold the last picture.
-        is_skipped = camera.is_heavy and frame_number % 2 == 1 and frame_number <= last_row
-        if not is_skipped and abs(qpos - drawn_qpos).max() > STILL_TOLERANCE:
+        if abs(qpos - drawn_qpos).max() > STILL_TOLERANCE:
             drawn_qpos = qpos
             picture = camera.draw(qpos, motion.wiped_at <= seconds)
         turn = min(bisect_left(turn_end_times, seconds) + 1, len(turn_end_times))

@@ -1,6 +1,5 @@
 """This module shows a running simulation in a window, with MuJoCo's own viewer."""
 
-import copy
 import os
 import sys
 import time
@@ -33,7 +32,7 @@ class LiveView:
         import mujoco.viewer
 
         physics = world.physics
-        model = copy.copy(physics.model)
+        model = world.compiled.detailed_model()
         data = mujoco.MjData(model)
         next_frame_time = time.monotonic()
         window = mujoco.viewer.launch_passive(model, data, show_left_ui=False, show_right_ui=False)
@@ -51,7 +50,9 @@ class LiveView:
             with window.lock():
                 data.qpos[:] = physics.data.qpos
                 # A geom's group decides whether it is drawn, which is how a wiped spot of a spill is hidden.
-                model.geom_group[:] = physics.model.geom_group
+                spill_geoms = world.spill.geoms
+                model.geom_group[spill_geoms] = physics.model.geom_group[spill_geoms]
+                world.compiled.update_visuals(model, data.qpos)
                 mujoco.mj_forward(model, data)
             window.sync()
             next_frame_time = max(next_frame_time + FRAME_SECONDS, time.monotonic())

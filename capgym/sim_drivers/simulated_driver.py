@@ -22,6 +22,7 @@ from capgym.hardware.server.calibrated_cameras import SIMULATED_IMAGE_SIZE
 from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.cameras import CameraSettings, camera_pose
 from capgym.robots.sim.renderers import choose_renderer, render
+from capgym.robots.sim.view import View
 from capgym.tasks.loader import TaskLike, load_task
 from capgym.tasks.world import MAX_SETTLING_SECONDS, World
 
@@ -125,5 +126,5 @@ class SimulatedDriver(Driver):
             mujoco.mj_copyData(self._render_data, model, self.world.physics.data)
         pose = camera_pose(self.rig, camera, self._render_data)
         lens = self.rig.intrinsics(camera, SIMULATED_IMAGE_SIZE)
-        rgb, depth = render(self._renderer, model, self._render_data, pose, lens, with_depth=True)
+        rgb, depth = render(self._renderer, model, self._render_data, self.world.physics.scenery, View(pose, lens))
         return Shot(rgb, depth)

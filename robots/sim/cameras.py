@@ -18,6 +18,7 @@ from capgym.robots.rig import Rig
 from capgym.robots.sim.depth_noise import add_depth_noise
 from capgym.robots.sim.physics import Physics
 from capgym.robots.sim.renderers import render
+from capgym.robots.sim.view import View
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,9 @@ class SimCameras:
         physics = self._physics
         pose = camera_pose(rig, camera, physics.data)
         intrinsics = rig.intrinsics(camera, self._settings.image_size)
-        renderer = self._settings.renderer
-        rgb, depth = render(renderer, physics.model, physics.data, pose, intrinsics, with_depth=with_depth)
+        start_poses = None if camera in rig.wrist_cameras else physics.start_poses
+        view = View(pose, intrinsics, with_depth, start_poses)
+        rgb, depth = render(self._settings.renderer, physics.model, physics.data, physics.scenery, view)
         if not rig.camera(camera).senses_depth:
             # As with a real camera that measures no depth, each pixel is taken to show the table.
             # `workspace.table` is the z of its top in metres, or None if that is unknown, and then z = 0 is assumed.

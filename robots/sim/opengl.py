@@ -1,122 +1,74 @@
-"""This module renders MuJoCo scenes through OpenGL, with one context that all simulations in a process share.
+"""This module renders MuJoCo scenes through OpenGL, with contexts that all simulations in a process share.
 
 A back end is one of MuJoCo's means of getting a context: "egl", "osmesa", "glfw" or "cgl". Each is opened when it is
 first needed, and a failure to open it is remembered. Any thread may render, and a lock lets one in at a time.
-
-A camera's `pose` is in the model's world frame. It looks along its z axis, with x to the right and y down the picture,
-and depth is measured along that z axis.
 """
 
 import atexit
-import hashlib
 import importlib
 import os
 import sys
 import threading
 import warnings
-from collections import OrderedDict
-from typing import NamedTuple
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 import mujoco
-import numpy as np
 
 from capgym.errors import RendererError
-from capgym.robots.camera import MAX_DEPTH, Intrinsics
-from capgym.robots.pose import Array, Pose
+from capgym.robots.pose import Array
+from capgym.robots.sim import gpus
+from capgym.robots.sim.model_painter import ModelPainter
+from capgym.robots.sim.scenery.surfaces import Scenery
+from capgym.robots.sim.view import View
 
-NEAR_PLANE = 0.01
-"""Nothing that is closer to a camera than this many metres is drawn."""
-FAR_PLANE = MAX_DEPTH
-"""Nothing that is further from a camera than this many metres is drawn."""
-MAX_GEOMS = 2000
-"""A scene has room for this many geoms."""
-KEPT_UPLOADS = 4
-"""The uploaded assets of this many recently used models are kept."""
-LARGE_MODEL_BYTES = 16 << 20
-"""Uploading a larger model than this takes hundreds of megabytes, so no other upload is kept beside it."""
+if TYPE_CHECKING:
+    from capgym.robots.sim.scenery.painter import SceneryPainter
+
 MAX_PROBLEM_CHARACTERS = 200
 """The message of an error from a back end is cut to this length."""
 
-_FONT_SCALE = mujoco.mjtFontScale.mjFONTSCALE_50
-_EMPTY_MODEL_XML = '<mujoco><visual><quality shadowsize="0" offsamples="0"/></visual></mujoco>'
-
-
-class _Upload(NamedTuple):
-    """This holds a model's meshes and textures in OpenGL, with a framebuffer of one size and a scene to draw."""
-
-    context: mujoco.MjrContext
-    scene: mujoco.MjvScene
-
 
 class _Renderer:
-    """This is one OpenGL context, with a cache of the assets that have been uploaded to it.
-
-    An upload costs as much as several pictures, so models that have the same assets share one.
-    """
+    """This has one back end's two painters. Each has a context to itself, since each leaves settings in it."""
 
     def __init__(self, backend: str) -> None:
-        # All drawing goes to offscreen framebuffers, so the size that is given here does not matter.
-        self._gl = importlib.import_module(f"mujoco.{backend}").GLContext(16, 16)
-        # The least recently used upload comes first.
-        self._uploads: OrderedDict[bytes, _Upload] = OrderedDict()
-        self._options = mujoco.MjvOption()
-        # Sites only mark frames, and must not appear in a picture.
-        self._options.sitegroup[:] = 0
-        self._camera = mujoco.MjvCamera()
-        self._camera.type = mujoco.mjtCamera.mjCAMERA_USER
-        self._last_model: mujoco.MjModel | None = None
-        self._last_model_digest = b""
-        with self._gl.as_current():
-            # A context can exist and still be too old for MuJoCo, in which case this raises.
-            mujoco.MjrContext(mujoco.MjModel.from_xml_string(_EMPTY_MODEL_XML), _FONT_SCALE).free()
+        self._backend = importlib.import_module(f"mujoco.{backend}")
+        # The first context settles on which device all are opened.
+        with gpus.least_used_gpu() if backend == "egl" else nullcontext():
+            self._model_context = self._new_context()
+        with self._model_context.as_current():
+            self._model_painter = ModelPainter()
+        self._scenery_context: Any = None
+        self._scenery_painter: SceneryPainter | None = None
 
     def draw(
-        self, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics, with_depth: bool
+        self, model: mujoco.MjModel, data: mujoco.MjData, scenery: Scenery | None, view: View
     ) -> tuple[Array, Array | None]:
-        """Return the RGB image of a camera at `pose`, and its depth in metres if that is asked for."""
-        width = intrinsics.width
-        height = intrinsics.height
-        rgb = np.empty((height, width, 3), np.uint8)
-        depth_buffer = None
-        if with_depth:
-            depth_buffer = np.empty((height, width), np.float32)
-        with self._gl.as_current():
-            context, scene = self._activate_upload(model, width, height)
-            _set_camera(scene, pose, intrinsics)
-            mujoco.mjv_updateScene(model, data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
-            viewport = mujoco.MjrRect(0, 0, width, height)
-            mujoco.mjr_render(viewport, scene, context)
-            mujoco.mjr_readPixels(rgb, depth_buffer, viewport, context)
-        # OpenGL's rows run upwards. A reversed view turns them over without a copy.
-        if depth_buffer is None:
-            return rgb[::-1], None
-        return rgb[::-1], _depth_in_metres(depth_buffer)[::-1]
+        """Return a camera's RGB picture, and its depth in metres if the view asks for that."""
+        if scenery is None:
+            with self._model_context.as_current():
+                return self._model_painter.draw(model, data, view)
+        from capgym.robots.sim.scenery.painter import SceneryPainter
+
+        if self._scenery_context is None:
+            self._scenery_context = self._new_context()
+        with self._scenery_context.as_current():
+            if self._scenery_painter is None:
+                self._scenery_painter = SceneryPainter()
+            return self._scenery_painter.draw(model, data, scenery, view)
 
     def close(self) -> None:
-        """Free the uploads and the context."""
-        with self._gl.as_current():
-            while self._uploads:
-                _, upload = self._uploads.popitem()
-                upload.context.free()
-        self._gl.free()
+        """Free the uploads and the contexts."""
+        with self._model_context.as_current():
+            self._model_painter.free()
+        self._model_context.free()
+        if self._scenery_context:
+            self._scenery_context.free()
 
-    def _activate_upload(self, model: mujoco.MjModel, width: int, height: int) -> _Upload:
-        """Return the upload for a model and a picture size, from the cache if possible, and select its framebuffer."""
-        # The hash is not renewed while the same model is drawn, so a change to its assets in place goes unnoticed.
-        if self._last_model is not model:
-            self._last_model_digest = _assets_digest(model)
-            self._last_model = model
-        key = self._last_model_digest + f"{width}x{height}".encode()
-        if key not in self._uploads:
-            capacity = 1 if model.nbuffer > LARGE_MODEL_BYTES else KEPT_UPLOADS
-            while len(self._uploads) >= capacity:
-                _, oldest = self._uploads.popitem(last=False)
-                oldest.context.free()
-            self._uploads[key] = _upload(model, width, height)
-        self._uploads.move_to_end(key)
-        upload = self._uploads[key]
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, upload.context)
-        return upload
+    def _new_context(self) -> Any:
+        # All drawing goes to offscreen framebuffers, so the size that is given here does not matter.
+        return self._backend.GLContext(16, 16)
 
 
 _lock = threading.Lock()
@@ -136,9 +88,9 @@ def problem(backend: str) -> str | None:
 
 
 def render(
-    backend: str, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics, with_depth: bool
+    backend: str, model: mujoco.MjModel, data: mujoco.MjData, scenery: Scenery | None, view: View
 ) -> tuple[Array, Array | None]:
-    """Return the RGB image of a camera at `pose`, and its depth in metres if that is asked for.
+    """Return a camera's RGB picture, and its depth in metres if the view asks for that.
 
     Raises:
         RendererError: The back end does not work in this process.
@@ -150,7 +102,7 @@ def render(
             if _inherited_backends:
                 message += ' A forked process may be unable to use the GPU: start it with "spawn".'
             raise RendererError(message)
-        return renderer_or_problem.draw(model, data, pose, intrinsics, with_depth)
+        return renderer_or_problem.draw(model, data, scenery, view)
 
 
 def _open_backend(backend: str) -> _Renderer | str:
@@ -198,52 +150,3 @@ def _forget_after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_after_fork)
-
-
-def _upload(model: mujoco.MjModel, width: int, height: int) -> _Upload:
-    """Upload a model's assets to the current OpenGL context, with a framebuffer of this size."""
-    model.vis.global_.offwidth = width
-    model.vis.global_.offheight = height
-    context = mujoco.MjrContext(model, _FONT_SCALE)
-    context.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR
-    scene = mujoco.MjvScene(model, MAX_GEOMS)
-    # In software, shadows and reflections cost ten times as much as the rest of the picture.
-    scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
-    scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
-    return _Upload(context, scene)
-
-
-def _assets_digest(model: mujoco.MjModel) -> bytes:
-    """Return a hash of everything that MuJoCo uploads for a model."""
-    plane_sizes = model.geom_size[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE]
-    quality = np.array([model.vis.quality.numslices, model.vis.quality.numstacks, model.vis.quality.offsamples])
-    meshes = (model.mesh_vert, model.mesh_face, model.mesh_texcoord)
-    digest = hashlib.sha256()
-    for array in (plane_sizes, quality, *meshes, model.tex_data, model.hfield_data):
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.digest()
-
-
-def _set_camera(scene: mujoco.MjvScene, pose: Pose, intrinsics: Intrinsics) -> None:
-    """Give both of the scene's stereo eyes the pose and the view frustum of one pinhole camera."""
-    rotation = pose.rotation
-    for eye in scene.camera:
-        eye.pos = pose.position
-        eye.forward = rotation[:, 2]
-        eye.up = -rotation[:, 1]
-        eye.frustum_near = NEAR_PLANE
-        eye.frustum_far = FAR_PLANE
-        # Whole coordinates are pixel centres, so the picture's border lies half a pixel further out.
-        eye.frustum_top = NEAR_PLANE * (intrinsics.cy + 0.5) / intrinsics.fy
-        eye.frustum_bottom = -NEAR_PLANE * (intrinsics.height - intrinsics.cy - 0.5) / intrinsics.fy
-        eye.frustum_center = NEAR_PLANE * (intrinsics.width / 2 - intrinsics.cx - 0.5) / intrinsics.fx
-        eye.frustum_width = NEAR_PLANE * intrinsics.width / 2 / intrinsics.fx
-
-
-def _depth_in_metres(buffer: Array) -> Array:
-    """Convert a reversed depth buffer to metres in place. In it 1 is the near plane, and 0 is the far plane."""
-    if buffer.min() == 0:
-        buffer[buffer == 0] = np.nan
-    buffer += np.float32(NEAR_PLANE / (FAR_PLANE - NEAR_PLANE))
-    np.divide(np.float32(NEAR_PLANE * FAR_PLANE / (FAR_PLANE - NEAR_PLANE)), buffer, out=buffer)
-    return buffer

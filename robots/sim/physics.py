@@ -10,9 +10,14 @@ import mujoco
 
 from capgym.errors import PhysicsError
 from capgym.robots.robot import CONTROL_PERIOD
+from capgym.robots.sim.scenery.surfaces import GeomPoses, Scenery
 
 WATCH_TICKS = 5
 """The callbacks in `Physics.watchers` run once in this many ticks, which is every 50 simulated milliseconds."""
+MIN_BODIES_TO_SKIP_SENSORS = 24
+"""Sensors are read only after a tick's last step. With this many bodies, sparing the others pays for a call."""
+
+_SENSORS_OFF = int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
 
 # MuJoCo would otherwise drop a log file into the user's working directory.
 _log_config = mujoco.MjLogConfig.get()
@@ -24,6 +29,8 @@ class Physics:
     """This is a MuJoCo model and its state, which advance in whole ticks.
 
     Attributes:
+        scenery: How the model's geoms look, or None if the model itself has all that is drawn.
+        start_poses: The poses of the geoms when the clock was started.
         ticks: The number of ticks since the clock was started.
         watchers: Callbacks that run every WATCH_TICKS ticks, for example to record the motion or to check a goal.
         filters: Callbacks that run after every tick, before the watchers, for example to smooth a sensor.
@@ -31,9 +38,11 @@ class Physics:
         engine: If set, this advances another simulator by one tick in place of MuJoCo, and leaves its state in `data`.
     """
 
-    def __init__(self, model: mujoco.MjModel) -> None:
+    def __init__(self, model: mujoco.MjModel, scenery: Scenery | None = None) -> None:
         self.model = model
         self.data = mujoco.MjData(model)
+        self.scenery = scenery
+        self.start_poses: GeomPoses | None = None
         self.ticks = 0
         self.watchers: list[Callable[[], None]] = []
         self.filters: list[Callable[[], None]] = []
@@ -41,6 +50,8 @@ class Physics:
         self.engine: Callable[[], None] | None = None
         self._tick_limit = math.inf
         self._steps_per_tick = round(CONTROL_PERIOD / model.opt.timestep)
+        self._options = model.opt
+        self._skips_sensors = model.nbody >= MIN_BODIES_TO_SKIP_SENSORS
         # MuJoCo counts its warnings. Comparing the counters as bytes is cheap enough to do at every step.
         self._warning_counts = self.data.warning.number.data
         self._zero_warning_counts = bytes(self._warning_counts.nbytes)
@@ -59,6 +70,7 @@ class Physics:
         """Set the clock to zero, and allow `time_limit` simulated seconds from now."""
         self.ticks = 0
         self.data.time = 0.0
+        self.start_poses = GeomPoses.of(self.data)
         self._tick_limit = time_limit / CONTROL_PERIOD
 
     def contact_forces(self) -> Iterator[tuple[int, int, float]]:
@@ -103,6 +115,15 @@ class Physics:
             for step in range(1, self._steps_per_tick + 1):
                 mujoco.mj_step(self.model, self.data)
                 self._call_step_watchers(start_time + step * timestep)
+        elif self._skips_sensors:
+            options = self._options
+            flags = options.disableflags
+            options.disableflags = flags | _SENSORS_OFF
+            try:
+                mujoco.mj_step(self.model, self.data, self._steps_per_tick - 1)
+            finally:
+                options.disableflags = flags
+            mujoco.mj_step(self.model, self.data, 1)
         else:
             mujoco.mj_step(self.model, self.data, self._steps_per_tick)
 

@@ -1,9 +1,6 @@
 """This module chooses a renderer that works on this machine, and renders with it.
 
 A renderer is one of MuJoCo's OpenGL back ends, or "raycast", which is slower and plainer but works everywhere.
-
-A camera's `pose` is in the model's world frame. It looks along its z axis, with x to the right and y down the picture,
-and depth is measured along that z axis.
 """
 
 import ctypes.util
@@ -15,9 +12,10 @@ from functools import cache
 import mujoco
 
 from capgym.errors import InputError, RendererError, unknown_name
-from capgym.robots.camera import Intrinsics
-from capgym.robots.pose import Array, Pose
+from capgym.robots.pose import Array
 from capgym.robots.sim import egl_probe, opengl, raycast
+from capgym.robots.sim.scenery.surfaces import Scenery
+from capgym.robots.sim.view import View
 
 RAYCAST = "raycast"
 RENDERERS = ("auto", "egl", "osmesa", "glfw", "cgl", RAYCAST)
@@ -56,15 +54,16 @@ def choose_renderer(requested: str) -> str:
 
 
 def render(
-    renderer: str, model: mujoco.MjModel, data: mujoco.MjData, pose: Pose, intrinsics: Intrinsics, *, with_depth: bool
+    renderer: str, model: mujoco.MjModel, data: mujoco.MjData, scenery: Scenery | None, view: View
 ) -> tuple[Array, Array | None]:
-    """Return the upright RGB image of a camera at `pose`, and its depth in metres, which is NaN where nothing is seen.
+    """Return a camera's upright RGB picture, and its depth in metres, which is NaN where nothing is seen.
 
-    Without `with_depth` the depth is None, unless the renderer gets it at no extra cost.
+    A model that has no `scenery` is drawn as it is. If the view does not ask for the depth, that is None, unless the
+    renderer gets it at no extra cost.
     """
     if renderer == RAYCAST:
-        return raycast.render(model, data, pose, intrinsics)
-    return opengl.render(renderer, model, data, pose, intrinsics, with_depth)
+        return raycast.render(model, data, scenery, view)
+    return opengl.render(renderer, model, data, scenery, view)
 
 
 def _first_working_renderer() -> str:

@@ -128,11 +128,11 @@ class _WristSensor:
         # All of these are live views of MuJoCo's state.
         force_reading = data.sensor(mjcf.part_name(arm, "force")).data
         self._raw_force = force_reading.data
-        self._raw_torque = data.sensor(mjcf.part_name(arm, "torque")).data
-        self._rotation = tool.xmat.reshape(3, 3)
+        torque_reading = data.sensor(mjcf.part_name(arm, "torque")).data
+        self._raw_torque = torque_reading.data
         self._flat_rotation = tool.xmat.data
-        self._position = tool.xpos
-        self._centre_of_mass = data.subtree_com[hand]
+        self._position = tool.xpos.data
+        self._centre_of_mass = data.subtree_com[hand].data
         self._weight = float(model.body_subtreemass[hand] * -model.opt.gravity[2])
 
     def force(self) -> Triple:
@@ -146,9 +146,13 @@ class _WristSensor:
 
     def torque(self) -> Triple:
         """Return the torque on the hand about the tool point, in N·m."""
-        x, y, z = self._rotation.dot(self._raw_torque).tolist()
-        lever_x, lever_y, _ = (self._centre_of_mass - self._position).tolist()
-        return lever_y * self._weight - x, -lever_x * self._weight - y, -z
+        x, y, z = self._raw_torque.tolist()
+        xx, xy, xz, yx, yy, yz, zx, zy, zz = self._flat_rotation.tolist()
+        lever_x = self._centre_of_mass[0] - self._position[0]
+        lever_y = self._centre_of_mass[1] - self._position[1]
+        torque_x = lever_y * self._weight - (xx * x + xy * y + xz * z)
+        torque_y = -lever_x * self._weight - (yx * x + yy * y + yz * z)
+        return torque_x, torque_y, -(zx * x + zy * y + zz * z)
 
 
 class _SmoothedWristSensor(_WristSensor):
@@ -159,21 +163,27 @@ class _SmoothedWristSensor(_WristSensor):
 
     def __init__(self, physics: Physics, arm: int) -> None:
         super().__init__(physics, arm)
-        self._wrench = [0.0] * 6
+        self._force: Triple = (0.0, 0.0, 0.0)
+        self._torque: Triple = (0.0, 0.0, 0.0)
         physics.filters.append(self._update)
 
     def force(self) -> Triple:
-        x, y, z = self._wrench[:3]
-        return x, y, z
+        return self._force
 
     def torque(self) -> Triple:
-        x, y, z = self._wrench[3:]
-        return x, y, z
+        return self._torque
 
     def _update(self) -> None:
-        # The filter is as slow as the servos, which cancels their feed-forward.
-        raw_wrench = (*super().force(), *super().torque())
-        self._wrench = [old + (new - old) / (1 + LAG_TICKS) for old, new in zip(self._wrench, raw_wrench, strict=True)]
+        self._force = _smoothed(self._force, super().force())
+        self._torque = _smoothed(self._torque, super().torque())
+
+
+def _smoothed(old: Triple, new: Triple) -> Triple:
+    """Return a filter's output a tick later. It is as slow as the servos, which cancels their feed-forward."""
+    x, y, z = old
+    new_x, new_y, new_z = new
+    ticks = 1 + LAG_TICKS
+    return x + (new_x - x) / ticks, y + (new_y - y) / ticks, z + (new_z - z) / ticks
 
 
 def _fast_reader(array: Array, indices: list[int]) -> Callable[[], Sequence[float]]:

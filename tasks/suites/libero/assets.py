@@ -5,24 +5,15 @@ part of the robot has a file of its own, with its own defaults, names and relati
 so that it means the same inside any other model.
 """
 
-import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-import cv2
-
 from capgym.errors import TaskError
-from capgym.source_files import data_folder
 
-MAX_TEXTURE_SIDE = 1024
-"""Textures are scaled down to at most this many pixels a side. One of 4096 takes 50 MB, for detail that never shows."""
-SMALL_TEXTURE_BYTES = 100_000
-"""A texture file smaller than this is used as it is."""
 _NAMING_ATTRIBUTES = ("name", "mesh", "material", "texture")
 """These attributes give an element its name, or refer to an asset by its name."""
 
@@ -84,38 +75,6 @@ def _unique_assets(root: Element) -> list[Element]:
     for asset in reversed(root.findall("asset/*")):
         assets[asset.tag, asset.get("name")] = asset
     return list(reversed(assets.values()))
-
-
-def downscaled_texture(path: Path) -> Path:
-    """Return the path of a smaller copy of a texture, which is made once and kept in the cache.
-
-    The texture's own path is returned if its file is small, or if no copy can be made.
-    """
-    with suppress(OSError):
-        content = path.read_bytes()
-        if len(content) < SMALL_TEXTURE_BYTES:
-            return path
-        digest = hashlib.sha256(content).hexdigest()[:32]
-        copy_path = data_folder() / "textures" / f"{digest}-{MAX_TEXTURE_SIDE}.png"
-        if not copy_path.exists():
-            _write_downscaled_copy(path, copy_path)
-        return copy_path
-    return path
-
-
-def _write_downscaled_copy(path: Path, copy_path: Path) -> None:
-    """Halve a picture until it is small enough, and save it as a PNG."""
-    picture = cv2.imread(str(path), cv2.IMREAD_COLOR)
-    if picture is None:
-        raise TaskError(f"{path} is no picture. `capgym tasks fetch` mends damaged files.")
-    while max(picture.shape) > MAX_TEXTURE_SIDE:
-        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    copy_path.parent.mkdir(exist_ok=True)
-    # Several workers may make the same copy at once, so each writes its own file and then renames it.
-    partial_path = copy_path.with_name(f"{os.getpid()}-{copy_path.name}")
-    _, png = cv2.imencode(".png", picture)
-    partial_path.write_bytes(png.tobytes())
-    partial_path.replace(copy_path)
 
 
 def format_numbers(values: Sequence[float]) -> str:

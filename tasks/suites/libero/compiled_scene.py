@@ -1,7 +1,8 @@
 """This module gives each episode of a LIBERO task its MuJoCo model, and puts that model in its initial state.
 
 Most capgym tasks have their model built for them. A LIBERO task brings its own, as a `CompiledScene`. The model is
-compiled once for a task, and copies of it are reused from episode to episode.
+compiled once for a task, and each episode gets a copy. That is small, since the meshes and textures that are only drawn
+are in a `Scenery`, which the episodes share.
 
 The initial state is one of the "official starts" that LIBERO's authors have saved, or is drawn at random if the task
 has none. A fixture is an object that is fixed in place, such as a cabinet. A `Thing` is capgym's description of an
@@ -9,7 +10,6 @@ object, or of one moving part of a fixture.
 """
 
 import copy
-import weakref
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -22,15 +22,17 @@ from capgym.errors import TaskError
 from capgym.robots.pose import Array, floats
 from capgym.robots.rig import Rig
 from capgym.robots.sim.physics import Physics
+from capgym.robots.sim.scenery.surfaces import Scenery
 from capgym.tasks.scene_model import HIDDEN_GROUP
 from capgym.tasks.suites.libero.object_kinds import MECHANISMS
 from capgym.tasks.suites.libero.panda import HOME_JOINTS
 from capgym.tasks.suites.libero.placement_sampler import LiberoPlacementSampler
 from capgym.tasks.suites.libero.problem import Problem
 from capgym.tasks.suites.libero.rooms import room_of
-from capgym.tasks.suites.libero.scene_model import compile_problem
+from capgym.tasks.suites.libero.scene_model import compile_in_detail, compile_problem
 from capgym.tasks.suites.libero.scene_objects import SceneObject
 from capgym.tasks.suites.libero.things import BoundThing, bind_things
+from capgym.tasks.suites.libero.visuals import VISUAL_GROUP
 
 SLOW_SETTLING_SECONDS = 0.8
 """Objects are kept slow for this long at first.
@@ -46,10 +48,8 @@ ARM_JOINT_COUNT = 7
 ROBOT_DOF_COUNT = 9
 """The arm's joints and the two fingers come first in `qvel`. The loose objects follow, and then the fixtures."""
 FREE_JOINT_DOF_COUNT = 6
-VISUAL_GROUP = 1
-"""LIBERO's files keep the geoms that are drawn in this group."""
-FIELDS_THAT_EPISODES_CHANGE = ("body_pos", "body_quat", "geom_group", "actuator_forcerange")
-"""These arrays of a model are restored before it is used again. A change to any other would reach later episodes."""
+KEPT_SCENES = 64
+"""The compiled scenes of this many tasks are kept. Each takes a few megabytes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,34 +75,11 @@ class TaskDefinition:
         return self
 
 
-class _ModelPool:
-    """This lends out copies of one model. Each takes over 100 MB, and longer to make than a reset, so it is reused."""
-
-    def __init__(self, model: mujoco.MjModel) -> None:
-        self._original = model
-        self._idle_models = [model]
-        self._initial_values = {name: getattr(model, name).copy() for name in FIELDS_THAT_EPISODES_CHANGE}
-
-    def borrow(self) -> mujoco.MjModel:
-        """Return a model that no episode is using, as it was when it was compiled."""
-        try:
-            model = self._idle_models.pop()
-        except IndexError:
-            model = copy.copy(self._original)
-        for name, values in self._initial_values.items():
-            getattr(model, name)[:] = values
-        return model
-
-    def reclaim_after(self, physics: Physics) -> None:
-        """Take a simulation's model back once the simulation has been garbage-collected."""
-        weakref.finalize(physics, self._idle_models.append, physics.model)
-
-
-@lru_cache(maxsize=1)
-def _compile(definition: TaskDefinition) -> tuple[_ModelPool, list[BoundThing]]:
-    """Compile a task's scene. Only the latest task is kept, because of its size."""
-    model = compile_problem(definition.problem, definition.objects, definition.libero_folder, definition.rig)
-    return _ModelPool(model), bind_things(definition.objects, model)
+@lru_cache(maxsize=KEPT_SCENES)
+def _compile(definition: TaskDefinition) -> tuple[mujoco.MjModel, Scenery, list[BoundThing]]:
+    """Compile a task's scene, which callers must not change."""
+    model, scenery = compile_problem(definition.problem, definition.objects, definition.libero_folder, definition.rig)
+    return model, scenery, bind_things(definition.objects, model)
 
 
 @dataclass(frozen=True)
@@ -119,6 +96,7 @@ class CompiledLiberoScene:
 
     Attributes:
         model: A model that no other episode is using.
+        scenery: The meshes and textures that are only drawn.
         bound_things: The scene's objects and their moving parts, as capgym's Things.
         bindings: The bodies of each Thing in the model, by the Thing's name.
         joints: The arm's joint angles at the start, in radians.
@@ -132,8 +110,8 @@ class CompiledLiberoScene:
         """Prepare an episode. The `seed` selects an official start, and `rng` draws whatever that start leaves open."""
         self._definition = definition
         self._rng = rng
-        self._pool, self.bound_things = _compile(definition)
-        self.model = self._pool.borrow()
+        shared_model, self.scenery, self.bound_things = _compile(definition)
+        self.model = copy.copy(shared_model)
         self.bindings = {bound.thing.name: bound.binding for bound in self.bound_things}
         self._start_qpos = self._official_qpos(seed)
         if self._start_qpos is None:
@@ -160,7 +138,6 @@ class CompiledLiberoScene:
         """Let the objects fall into place, slowly at first."""
         model = physics.model
         data = physics.data
-        self._pool.reclaim_after(physics)
         object_count = int((model.jnt_type == mujoco.mjtJoint.mjJNT_FREE).sum())
         # This is a view, so clipping it changes the simulation's velocities.
         object_velocities = data.qvel[ROBOT_DOF_COUNT : ROBOT_DOF_COUNT + FREE_JOINT_DOF_COUNT * object_count]
@@ -168,6 +145,14 @@ class CompiledLiberoScene:
             mujoco.mj_step(model, data)
             np.clip(object_velocities, -SLOW_SETTLING_SPEED, SLOW_SETTLING_SPEED, out=object_velocities)
         mujoco.mj_step(model, data, round(FREE_SETTLING_SECONDS / model.opt.timestep))
+
+    def detailed_model(self) -> mujoco.MjModel:
+        """Return a new model that holds the textures and the whole meshes, with the fixtures where they are here."""
+        definition = self._definition
+        model = compile_in_detail(definition.problem, definition.objects, definition.libero_folder, definition.rig)
+        model.body_pos[:] = self.model.body_pos
+        model.body_quat[:] = self.model.body_quat
+        return model
 
     def update_visuals(self, model: mujoco.MjModel, positions: Array) -> None:
         """Show the glow of each stove that is on, and hide the others. `positions` is the scene's `qpos`."""

@@ -6,8 +6,7 @@ arm's base, which has the same axes as upstream's world frame, with z up.
 
 Each is a statement of BDDL, the language in which LIBERO describes a task. A region is a named box on the table or on
 an object. A `Thing` is an object, or one moving part of it. A predicate's `_remaining_distance` is roughly how far the
-hand has yet to move the thing, from which an episode's progress is computed. `reads_only_named_things` lets the
-simulation skip computing the state of the hands and of other objects.
+hand has yet to move the thing, from which an episode's progress is computed.
 """
 
 from dataclasses import dataclass
@@ -68,8 +67,6 @@ class Put(ThingPredicate):
 
     origin: Place
     place: Place
-
-    reads_only_named_things = True
 
     @property
     def named_things(self) -> tuple[Thing, ...]:
@@ -144,8 +141,6 @@ class Worked(ThingPredicate):
     parts: tuple[Thing, ...]
     mechanism: Mechanism
     opening: bool
-
-    reads_only_named_things = True
 
     @property
     def named_things(self) -> tuple[Thing, ...]:

@@ -15,10 +15,11 @@ from capgym.robots.mjcf import part_name
 from capgym.robots.pose import floats
 from capgym.robots.rig import Rig
 from capgym.robots.sim.actuation import add_controller
+from capgym.robots.sim.scenery.surfaces import Scenery
+from capgym.robots.sim.scenery.textures import downscaled_texture
 from capgym.tasks.scene import TABLE
 from capgym.tasks.suites.libero.assets import (
     MjcfFragment,
-    downscaled_texture,
     find_element,
     format_numbers,
     read_fragment,
@@ -27,11 +28,10 @@ from capgym.tasks.suites.libero.panda import panda_fragment
 from capgym.tasks.suites.libero.problem import Problem
 from capgym.tasks.suites.libero.rooms import TABLE_SIZE, Room, room_of
 from capgym.tasks.suites.libero.scene_objects import SceneObject
+from capgym.tasks.suites.libero.visuals import Visuals
 
 COLLISION_GROUP = 3
 """Collision geoms move to this group, which is not drawn. Upstream has them in group 0, which capgym would draw."""
-ASSET_CACHE_BYTES = 250 << 20
-"""MuJoCo may keep this much of meshes and textures from scene to scene, which is about enough for two scenes."""
 SOLVER_MEMORY_BYTES = 32 << 20
 """MuJoCo has this much memory for the contacts and constraints of a step."""
 TABLE_LEG_INSET = 0.1
@@ -41,8 +41,10 @@ TABLE_TORSIONAL_FRICTION = 0.005
 TABLE_ROLLING_FRICTION = 0.0001
 
 
-def compile_problem(problem: Problem, objects: dict[str, SceneObject], libero_folder: Path, rig: Rig) -> mujoco.MjModel:
-    """Build a task's model. Its fixtures, such as cabinets, are at the origin until an episode's start places them.
+def compile_problem(
+    problem: Problem, objects: dict[str, SceneObject], libero_folder: Path, rig: Rig
+) -> tuple[mujoco.MjModel, Scenery]:
+    """Build a task's model and its scenery. Its fixtures, such as cabinets, are at the origin until they are placed.
 
     Args:
         problem: The content of the BDDL file, the text that describes the task.
@@ -51,8 +53,28 @@ def compile_problem(problem: Problem, objects: dict[str, SceneObject], libero_fo
         rig: The description of the arm, from which its actuators are made.
     """
     mjcf = _scene_mjcf(room_of(problem), objects, libero_folder)
-    cache = mujoco.mj_getCache()
-    mujoco.mj_setCacheCapacity(cache, min(mujoco.mj_getCacheCapacity(cache), ASSET_CACHE_BYTES))
+    visuals = Visuals(mjcf)
+    model = _compile(mjcf, problem, rig)
+    return model, visuals.scenery(model)
+
+
+def compile_in_detail(
+    problem: Problem, objects: dict[str, SceneObject], libero_folder: Path, rig: Rig
+) -> mujoco.MjModel:
+    """Build the same model with its textures and its whole visual meshes in it. That takes seconds, and 100 MB."""
+    mjcf = _scene_mjcf(room_of(problem), objects, libero_folder)
+    for texture in mjcf.iterfind("asset/texture"):
+        # From MuJoCo 3.3.3 on, a file's own colour space counts, which would darken some floors.
+        texture.set("colorspace", "linear")
+        file = texture.get("file")
+        if file:
+            texture.set("file", str(downscaled_texture(Path(file))))
+    return _compile(mjcf, problem, rig)
+
+
+def _compile(mjcf: Element, problem: Problem, rig: Rig) -> mujoco.MjModel:
+    """Add the arm's controller to a scene, and compile it."""
+    _drop_unused_assets(find_element(mjcf, "asset"), find_element(mjcf, "worldbody"))
     try:
         spec = mujoco.MjSpec.from_string(tostring(mjcf, "unicode"))
         spec.memory = SOLVER_MEMORY_BYTES
@@ -87,14 +109,6 @@ def _scene_mjcf(room: Room, objects: dict[str, SceneObject], libero_folder: Path
     for fragment in fragments:
         assets.extend(fragment.assets)
         worldbody.extend(fragment.worldbody)
-
-    _drop_unused_assets(assets, worldbody)
-    for texture in assets.iter("texture"):
-        # From MuJoCo 3.3.3 on, a file's own colour space counts, which would darken some floors.
-        texture.set("colorspace", "linear")
-        file = texture.get("file")
-        if file:
-            texture.set("file", str(downscaled_texture(Path(file))))
     return root
 
 

@@ -1,0 +1,218 @@
+"""This module draws a scenery through OpenGL, and spares the work that a picture does not need.
+
+Surfaces outside the camera's view are left out. The others are drawn from near to far, so that hidden pixels are not
+shaded. A fixed camera starts from a backdrop, which is a kept picture of all that has not moved since the episode
+began. What is in the backdrop follows from the scene's state alone, so a picture never depends on earlier ones.
+
+Import this module only once a context exists, since PyOpenGL binds to one platform when it is imported.
+"""
+
+from functools import partial
+
+import cv2
+import mujoco
+import numpy as np
+from OpenGL import GL
+
+from capgym.robots.pose import Array, floats
+from capgym.robots.sim.scenery import lighting
+from capgym.robots.sim.scenery.shape_meshes import sky_directions
+from capgym.robots.sim.scenery.surfaces import Finish, GeomPoses, PlacedSurfaces, Scenery, Surface
+from capgym.robots.sim.scenery.uploads import Framebuffer, MeshUpload, TextureUpload, UploadCache
+from capgym.robots.sim.view import FAR_PLANE, NEAR_PLANE, View, depth_in_metres
+from capgym.robots.triangle_mesh import unit_rows
+
+# A process keeps at most this many bytes of each kind in OpenGL.
+MAX_MESH_BYTES = 64 << 20
+MAX_TEXTURE_BYTES = 384 << 20
+MAX_BACKDROP_BYTES = 80 << 20
+MAX_CANVAS_BYTES = 32 << 20
+MIN_CLUSTERED_TRIANGLES = 800
+"""Drawing all of a smaller mesh is quicker than finding out which of its triangles are needed."""
+UNMOVED_DISTANCE = 5e-5
+"""A fixed camera shows a surface where it began until some part of it is this many metres from there."""
+SKY_RADIUS = 0.7 * FAR_PLANE
+
+
+class SceneryPainter:
+    """This draws any scenery in the current OpenGL context, which nothing else may use."""
+
+    def __init__(self) -> None:
+        self._meshes = UploadCache[MeshUpload](MAX_MESH_BYTES)
+        self._textures = UploadCache[TextureUpload](MAX_TEXTURE_BYTES)
+        self._backdrops = UploadCache[Framebuffer](MAX_BACKDROP_BYTES)
+        self._canvases = UploadCache[Framebuffer](MAX_CANVAS_BYTES)
+        self._finish_lists: dict[Finish, int] = {}
+        self._lights = lighting.Lights()
+        GL.glEnable(GL.GL_DEPTH_TEST)
+        GL.glEnable(GL.GL_CULL_FACE)
+        GL.glBlendFunc(GL.GL_SRC_ALPHA, GL.GL_ONE_MINUS_SRC_ALPHA)
+
+    def draw(
+        self, model: mujoco.MjModel, data: mujoco.MjData, scenery: Scenery, view: View
+    ) -> tuple[Array, Array | None]:
+        """Return a camera's RGB picture, and its depth in metres if the view asks for that."""
+        size = (view.intrinsics.width, view.intrinsics.height)
+        canvas = self._canvases.get(size, partial(Framebuffer, *size))
+        canvas.bind()
+        GL.glMatrixMode(GL.GL_PROJECTION)
+        GL.glLoadMatrixd(_projection_matrix(view).T.copy())
+        GL.glMatrixMode(GL.GL_MODELVIEW)
+        GL.glLoadMatrixd(_view_matrix(view).T.copy())
+        self._lights.place(model, data)
+
+        poses = scenery.placed(GeomPoses.of(data))
+        is_shown = scenery.is_shown(model)
+        is_solid = is_shown & scenery.is_opaque
+        if view.start_poses is None:
+            _clear(scenery, view)
+            self._draw_surfaces(scenery, poses, is_solid, view)
+        else:
+            start_poses = scenery.placed(view.start_poses)
+            shifts = abs(poses.box_corners - start_poses.box_corners).max(axis=(1, 2))
+            # The robot is sure to move, at which the backdrop would have to be drawn again.
+            is_in_backdrop = is_solid & ~scenery.is_driven & (shifts < UNMOVED_DISTANCE)
+            canvas.copy_from(self._backdrop(scenery, start_poses, is_in_backdrop, view))
+            self._draw_surfaces(scenery, poses, is_solid & ~is_in_backdrop, view)
+
+        GL.glEnable(GL.GL_BLEND)
+        GL.glDepthMask(GL.GL_FALSE)
+        try:
+            self._draw_surfaces(scenery, poses, is_shown & ~scenery.is_opaque, view, farthest_first=True)
+        finally:
+            GL.glDepthMask(GL.GL_TRUE)
+            GL.glDisable(GL.GL_BLEND)
+        return _read_rgb(*size), _read_depth(*size) if view.with_depth else None
+
+    def _backdrop(self, scenery: Scenery, poses: PlacedSurfaces, is_included: Array, view: View) -> Framebuffer:
+        """Return the picture of the included surfaces at these poses, and draw it only if it is not kept."""
+
+        def draw_backdrop() -> Framebuffer:
+            backdrop = Framebuffer(view.intrinsics.width, view.intrinsics.height)
+            _clear(scenery, view)
+            self._draw_surfaces(scenery, poses, is_included, view)
+            return backdrop
+
+        arrays = (view.pose.position, view.pose.quaternion, is_included, poses.positions, poses.rotations)
+        key = (scenery, view.intrinsics, b"".join(array.tobytes() for array in arrays))
+        return self._backdrops.get(key, draw_backdrop)
+
+    def _draw_surfaces(
+        self, scenery: Scenery, poses: PlacedSurfaces, is_wanted: Array, view: View, *, farthest_first: bool = False
+    ) -> None:
+        """Draw those of the wanted surfaces whose bounding boxes reach into the view."""
+        if not is_wanted.any():
+            return
+        corner_offsets = poses.box_corners - view.pose.position
+        side_normals = _side_normals(view)
+        is_outside = (corner_offsets @ side_normals.T < 0).all(axis=1).any(axis=1)
+        indices = np.flatnonzero(is_wanted & ~is_outside)
+        # Going by its farthest corner puts a table after what stands on it, and the floor and the walls last.
+        distances = np.linalg.norm(corner_offsets[indices], axis=2).max(axis=1)
+        indices = indices[np.argsort(-distances if farthest_first else distances, kind="stable")]
+
+        model_matrices = np.tile(np.eye(4), (len(indices), 1, 1))
+        model_matrices[:, :3, :3] = poses.rotations[indices]
+        model_matrices[:, :3, 3] = poses.positions[indices]
+        # OpenGL reads a matrix column by column.
+        matrices = (_view_matrix(view) @ model_matrices).transpose(0, 2, 1).copy()
+        for index, matrix in zip(indices.tolist(), matrices, strict=True):
+            surface = scenery.surfaces[index]
+            upload = self._meshes.get(surface.mesh.digest, partial(MeshUpload, surface.mesh))
+            triangles = surface.mesh.triangles
+            if surface.is_opaque and len(triangles) >= MIN_CLUSTERED_TRIANGLES:
+                rotation = poses.rotations[index]
+                eye = (view.pose.position - poses.positions[index]) @ rotation
+                triangles = upload.clusters.visible_triangles(eye, side_normals @ rotation)
+            if len(triangles):
+                self._use_look_of(surface)
+                GL.glLoadMatrixd(matrix)
+                upload.draw(triangles)
+
+    def _use_look_of(self, surface: Surface) -> None:
+        """Give what is drawn next a surface's finish and texture."""
+        # A display list makes all of a finish's calls for the price of one.
+        if surface.finish not in self._finish_lists:
+            display_list = GL.glGenLists(1)
+            GL.glNewList(display_list, GL.GL_COMPILE)
+            lighting.set_finish(surface.finish)
+            GL.glEndList()
+            self._finish_lists[surface.finish] = display_list
+        GL.glCallList(self._finish_lists[surface.finish])
+        if surface.texture:
+            self._textures.get(surface.texture, partial(TextureUpload, surface.texture)).bind()
+            GL.glEnable(GL.GL_TEXTURE_2D)
+        else:
+            GL.glDisable(GL.GL_TEXTURE_2D)
+
+
+def _clear(scenery: Scenery, view: View) -> None:
+    """Empty the picture, and draw the sky if the camera sees above the horizon. The sky has no depth."""
+    top, bottom = floats(scenery.sky)
+    red, green, blue = ((top + bottom) / 2).tolist()
+    GL.glClearColor(red, green, blue, 1)
+    GL.glClear(GL.GL_COLOR_BUFFER_BIT | GL.GL_DEPTH_BUFFER_BIT)
+    left, right, upper, lower = view.slopes
+    corner_rays = floats([(x, y, 1) for x in (left, right) for y in (upper, lower)]) @ view.pose.rotation.T
+    if corner_rays[:, 2].max() <= 0:
+        return
+    directions = sky_directions()
+    colors = bottom + (top - bottom) * (directions[:, 2:] + 1) / 2
+    vertices = np.hstack([colors, view.pose.position + SKY_RADIUS * directions]).astype(np.float32)
+    GL.glPushAttrib(GL.GL_ENABLE_BIT)
+    for feature in (GL.GL_LIGHTING, GL.GL_TEXTURE_2D, GL.GL_DEPTH_TEST):
+        GL.glDisable(feature)
+    GL.glLoadMatrixd(_view_matrix(view).T.copy())
+    GL.glBindBuffer(GL.GL_ARRAY_BUFFER, 0)
+    GL.glInterleavedArrays(GL.GL_C3F_V3F, 0, vertices)
+    GL.glDrawArrays(GL.GL_TRIANGLES, 0, len(vertices))
+    GL.glPopAttrib()
+
+
+def _side_normals(view: View) -> Array:
+    """Return the unit normals of the four sides of the view, in the world frame. They point inwards."""
+    left, right, upper, lower = view.slopes
+    in_camera = floats([(1, 0, -left), (-1, 0, right), (0, 1, -upper), (0, -1, lower)])
+    normals: Array = unit_rows(in_camera) @ view.pose.rotation.T
+    return normals
+
+
+def _view_matrix(view: View) -> Array:
+    """Return the matrix from the world frame to OpenGL's eye frame, which looks along -z with y up the picture."""
+    world_to_eye = view.pose.rotation.T * floats((1, -1, -1))[:, None]
+    matrix = np.eye(4)
+    matrix[:3, :3] = world_to_eye
+    matrix[:3, 3] = -world_to_eye @ view.pose.position
+    return matrix
+
+
+def _projection_matrix(view: View) -> Array:
+    """Return the perspective projection of the view, from the eye frame."""
+    left, right, upper, lower = view.slopes
+    width = right - left
+    height = lower - upper
+    depth = FAR_PLANE - NEAR_PLANE
+    return floats(
+        [
+            (2 / width, 0, (right + left) / width, 0),
+            (0, 2 / height, -(lower + upper) / height, 0),
+            (0, 0, -(FAR_PLANE + NEAR_PLANE) / depth, -2 * FAR_PLANE * NEAR_PLANE / depth),
+            (0, 0, -1, 0),
+        ]
+    )
+
+
+def _read_rgb(width: int, height: int) -> Array:
+    """Return the picture upright. It is read as it is stored, since OpenCV drops the alpha faster than OpenGL does."""
+    rgba = np.empty((height, width, 4), np.uint8)
+    GL.glReadPixels(0, 0, width, height, GL.GL_RGBA, GL.GL_UNSIGNED_BYTE, rgba)
+    return cv2.flip(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), 0)
+
+
+def _read_depth(width: int, height: int) -> Array:
+    """Return the depth upright and in metres, with NaN where nothing is seen."""
+    depth = np.empty((height, width), np.float32)
+    GL.glReadPixels(0, 0, width, height, GL.GL_DEPTH_COMPONENT, GL.GL_FLOAT, depth)
+    # The buffer has 0 at the near plane and 1 at the far one. Reversed, it is what MuJoCo's renderer gives.
+    np.subtract(np.float32(1), depth, out=depth)
+    return depth_in_metres(depth)[::-1]
