@@ -61,6 +61,8 @@ class Arm:
         on_plan: If set, this is called with each planned trajectory, just before the robot follows it.
     """
 
+    STATE_ATTRIBUTES = ("_held_width",)
+
     def __init__(self, robot: Robot, kinematics: Kinematics, index: int, notify: Callable[[str], None]) -> None:
         self.index = index
         self.model = robot.rig.arms[index].model

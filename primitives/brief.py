@@ -11,7 +11,6 @@ The result of a motion or a grip is true if it went as asked.
 
 import math
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -47,9 +46,6 @@ NEIGHBOR_GAP = 0.012
 """An object that is put next to another is left this many metres from it."""
 PLACEMENT_DIRECTIONS = 16
 
-_latest_objects: "WeakKeyDictionary[Session, list[Object]]" = WeakKeyDictionary()
-"""This holds the list that `see` last printed in each session. An object's number is its index there."""
-
 
 def brief_primitives(rig: Rig) -> dict[str, list[Primitive[..., Any]]]:
     """Return the brief set under the title of its section in the prompt, or raise InputError if the rig is unfit."""
@@ -65,7 +61,7 @@ def see(session: Session) -> None:
     Call it first. Numbers are those of the latest list, and change when things move. What is held is not listed.
     """
     objects = perception.find_objects(session.camera())
-    _latest_objects[session] = objects
+    session.listed_objects = objects
     entries = []
     for number, upper in enumerate(objects):
         entry = f"{upper.color}={number}"
@@ -116,7 +112,7 @@ def put(session: Session, number: int, on: int | None = None, near: int | None =
 
 def _object_numbered(session: Session, number: int) -> Object:
     """Return the object that has this number in the list that `see` last printed."""
-    objects = _latest_objects.get(session, [])
+    objects = session.listed_objects
     if not objects:
         raise InputError("call see() first.")
     if not 0 <= number < len(objects):
@@ -177,7 +173,7 @@ def _free_placement(session: Session, chosen: Object, neighbor: Object | None) -
     touching_distance = _footprint_radius(anchor) + _footprint_radius(chosen)
     candidates = np.concatenate([anchor.position[:2] + directions * (touching_distance + gap) for gap in gaps])
 
-    obstacles = [other for other in _latest_objects[session] if other is not chosen and other is not neighbor]
+    obstacles = [other for other in session.listed_objects if other is not chosen and other is not neighbor]
     # `reach` is the least and the greatest horizontal distance from the base at which the hand can work.
     middle_of_reach = (sum(rig.arms[0].model.reach) / 2, 0.0)
 

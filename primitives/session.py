@@ -4,7 +4,7 @@ Primitives are the functions that the policy, usually a language model, calls fr
 is one run of that code. The rig describes the robot's arms and cameras, and its main camera is the first.
 """
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from capgym.errors import InputError, unknown_name
 from capgym.primitives.arm import Arm
@@ -14,6 +14,12 @@ from capgym.primitives.reasons import CallError, CallReason
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array
 from capgym.robots.robot import Robot
+
+if TYPE_CHECKING:
+    from capgym.primitives.perception import Object
+
+_FIXED_ATTRIBUTES = frozenset({"robot", "pixels", "segmenter", "arms", "_cameras", "_notices"})
+"""These stay the same through an episode, except for the notices, of which there are none between turns."""
 
 
 class Segmenter(Protocol):
@@ -45,6 +51,7 @@ class Session:
         reason: A primitive sets this to say, for the episode's record, why the running call has found nothing.
             The environment clears it before each call.
         shown: The RGB pictures that the policy has asked to be shown in this turn. The environment empties it.
+        listed_objects: The objects that the brief set's `see` last printed. An object's number is its index here.
     """
 
     def __init__(self, robot: Robot, pixels: PixelConvention | None = None, segmenter: Segmenter | None = None) -> None:
@@ -54,11 +61,17 @@ class Session:
         self.finished = False
         self.reason: CallReason | None = None
         self.shown: list[Array] = []
+        self.listed_objects: list[Object] = []
         self._notices: list[str] = []
         kinematics = Kinematics(robot.rig)
         # The arms get the list and not this session: a cycle would keep each finished episode in memory.
         self.arms = [Arm(robot, kinematics, index, self._notices.append) for index in range(len(robot.rig.arms))]
         self._cameras = {name: Camera(robot, kinematics, name, self.pixels) for name in robot.rig.camera_names}
+
+    @property
+    def STATE_ATTRIBUTES(self) -> list[str]:  # noqa: N802
+        """Return the attributes that a fork copies, which include any that a user's primitive has added."""
+        return [name for name in vars(self) if name not in _FIXED_ATTRIBUTES]
 
     def arm(self, index: int) -> Arm:
         """Return the arm with this number, counted from 0, or raise CallError if there is none."""

@@ -28,6 +28,8 @@ class GroundTruth:
         spill: The marks that are to be wiped off the table, of which most scenes have none.
     """
 
+    STATE_ATTRIBUTES = ("_peak_forces",)
+
     def __init__(
         self, scene: Scene, bindings: Mapping[str, Binding], physics: Physics, robot: SimRobot, spill: Spill
     ) -> None:

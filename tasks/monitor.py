@@ -30,6 +30,8 @@ class Monitor:
             only one frame each 50 ms, which is too coarse to show these, so they are kept for going through it again.
     """
 
+    STATE_ATTRIBUTES = ("events", "_task", "_goal", "_pending_disturbances", "_push_end_times")
+
     def __init__(self, task: Task, scene: Scene, goal: Goal, physics: Physics, truth: GroundTruth) -> None:
         self._task = task
         self._goal = goal
@@ -46,7 +48,7 @@ class Monitor:
         state = self._truth.lazy_state(time)
         try:
             if self._goal.glance(state):
-                self.events.append(state)
+                self.events.append(state.evaluated())
             for disturbance in self._pending_disturbances:
                 disturbance.when.glance(state)
         except Exception:

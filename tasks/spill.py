@@ -43,6 +43,8 @@ class Spill:
         geoms: The id of each mark's geom.
     """
 
+    STATE_ATTRIBUTES = ("remaining", "wiped_at", "_pressing_pads", "_pad_views", "_rubbed_distances")
+
     def __init__(self, scene: Scene, physics: Physics) -> None:
         model = physics.model
         mark_count = len(scene.marks)

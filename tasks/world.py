@@ -10,10 +10,14 @@ The simulation advances in ticks of 10 ms, each of several physics steps. It cal
 
 A task's success rule normally asks that the goal hold at the end, with the scene at rest. Some benchmarks count the
 first moment at which it holds, and their goals come wrapped in `FirstMoment`.
+
+An episode's state is more than MuJoCo's. A `snapshot` also has what the goal remembers, and the state of every part
+that has joined the world. `capgym.tasks.snapshot` says how a part lists its state.
 """
 
+import copy
 import hashlib
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import mujoco
@@ -21,7 +25,7 @@ import numpy as np
 
 from capgym.robots.pose import Array
 from capgym.robots.sim.cameras import CameraSettings
-from capgym.robots.sim.physics import WATCH_TICKS, Physics
+from capgym.robots.sim.physics import WATCH_TICKS, Physics, SavedEngine
 from capgym.robots.sim.robot import SimRobot
 from capgym.tasks.author_errors import author_errors
 from capgym.tasks.goals import UNMET_PROGRESS, FirstMoment
@@ -30,12 +34,36 @@ from capgym.tasks.monitor import Monitor
 from capgym.tasks.rest_detector import RestDetector
 from capgym.tasks.scene_builder import build_scene
 from capgym.tasks.scene_model import CompiledTableScene
+from capgym.tasks.snapshot import SavedParts, StatefulPart
 from capgym.tasks.spill import Spill
 from capgym.tasks.state import PrivilegedState
 from capgym.tasks.task import Task
 
 MAX_SETTLING_SECONDS = 3.0
 """A scene gets this many simulated seconds to come to rest."""
+
+
+@dataclass(frozen=True, eq=False)
+class WorldSnapshot:
+    """This is the whole state of an episode at one moment: MuJoCo's, and that of the world's other parts."""
+
+    engine: SavedEngine
+    parts: SavedParts
+
+
+class _Recording:
+    """This keeps the `frames` of an episode's motion, each of which is a copy of MuJoCo's `qpos`."""
+
+    STATE_ATTRIBUTES = ("frames",)
+
+    def __init__(self, qpos: Array) -> None:
+        self._qpos = qpos
+        # Bytes are quick to copy for a snapshot, however many frames they hold.
+        self.frames = bytearray()
+
+    def add_frame(self) -> None:
+        """Add the present positions, as float32."""
+        self.frames += self._qpos.astype(np.float32).tobytes()
 
 
 class World:
@@ -56,6 +84,8 @@ class World:
         at_rest: Whether the objects came to rest in the latest `settle`, or at the start if there has been none.
     """
 
+    STATE_ATTRIBUTES = ("task", "goal", "at_rest", "_settled_at_tick", "_recorded_events", "_recorded_wipe_times")
+
     def __init__(self, task: Task, seed: int, cameras: CameraSettings, time_limit: float) -> None:
         self._arguments = (task, seed, cameras, time_limit)
         self.task, self.scene, self.goal = build_scene(task, seed)
@@ -65,34 +95,23 @@ class World:
         self.compiled = self.scene.compiled or CompiledTableScene(self.scene)
         self.physics = Physics(self.compiled.model, self.compiled.scenery)
         self.compiled.place(self.physics.data)
-        self.robot = SimRobot(self.physics, self.scene.rig, cameras, self.compiled.joints)
+        self._assemble()
         self.compiled.initialize_episode(self.physics)
-        self.spill = Spill(self.scene, self.physics)
-        self.truth = GroundTruth(self.scene, self.compiled.bindings, self.physics, self.robot, self.spill)
 
-        self._rest_detector = RestDetector(
-            self.physics,
-            has_disturbances=bool(self.scene.disturbances),
-            has_stiff_contacts=self.compiled.has_stiff_contacts,
-        )
         self.at_rest = self._rest_detector.run_until_rest(MAX_SETTLING_SECONDS)
         self.physics.start_clock(time_limit)
         self._settled_at_tick = 0
         self.start = self.state()
         self._begin_goals()
-
-        # No watcher may refer to the world itself, or `__del__` would not run when the world is dropped.
-        self._frames: list[Array] = []
-        self._record_frame = self._start_recording()
-        self._watch_visuals_and_spill()
-        self._monitor = self._start_monitor()
+        self._is_monitored = self._needs_monitor()
+        self._start_watchers()
 
         # `restarted` replaces these two with those of the episode that is to be gone through again.
         self._recorded_events: list[PrivilegedState] = []
         self._recorded_wipe_times = self.spill.wiped_at.copy()
 
     def __del__(self) -> None:
-        """Break the reference cycles that the watchers form, since a scene may take 100 MB until it is collected."""
+        """Break the reference cycles that the watchers form, which would keep its memory until the next collection."""
         if hasattr(self, "physics"):
             self.physics.clear_watchers()
 
@@ -102,11 +121,33 @@ class World:
 
     def motion(self) -> Array:
         """Return the recorded motion so far: one row of MuJoCo's `qpos`, as float32, for each 50 simulated ms."""
-        return np.array(self._frames)
+        return np.frombuffer(bytes(self._recording.frames), np.float32).reshape(-1, self.physics.model.nq).copy()
 
     def stop_recording(self) -> None:
         """Stop adding to `motion`, which would fill the memory in a world that runs for hours."""
-        self.physics.watchers.remove(self._record_frame)
+        self.physics.watchers.remove(self._recording.add_frame)
+
+    def join(self, name: str, part: StatefulPart) -> None:
+        """Have later snapshots cover the state of one more part."""
+        self._parts[name] = part
+
+    def snapshot(self) -> WorldSnapshot:
+        """Return the whole state of the episode. Raise a ForkError if the task has state that cannot be copied."""
+        return WorldSnapshot(self.physics.save_engine(), SavedParts.of({"world": self, **self._parts}))
+
+    def restore(self, snapshot: WorldSnapshot) -> None:
+        """Go to a snapshot of this world, or of the one whose `twin` it is. `goal` is then a new object."""
+        self.physics.restore_engine(snapshot.engine)
+        snapshot.parts.restore({"world": self, **self._parts})
+
+    def twin(self) -> "World":
+        """Return another world of the same scene, which is of no use until it has restored a snapshot."""
+        physics = Physics(copy.copy(self.physics.model), self.physics.scenery)
+        twin = copy.copy(self)
+        twin.physics = physics
+        twin._assemble()
+        twin._start_watchers()
+        return twin
 
     def restarted(self) -> "World":
         """Return another world, as this one was at its start, which can `pass_through` this one's `motion`."""
@@ -183,39 +224,53 @@ class World:
             for disturbance in self.scene.disturbances:
                 disturbance.when.begin(self.start)
 
-    def _start_recording(self) -> Callable[[], None]:
-        """Record the first frame of the motion, and add a watcher that records the rest. Return that watcher."""
-        frames = self._frames
-        qpos = self.physics.data.qpos
+    def _assemble(self) -> None:
+        """Put the robot into the physics, and make the parts that read and keep its state."""
+        _, _, cameras, _ = self._arguments
+        physics = self.physics
+        self.robot = SimRobot(physics, self.scene.rig, cameras, self.compiled.joints)
+        self.spill = Spill(self.scene, physics)
+        self.truth = GroundTruth(self.scene, self.compiled.bindings, physics, self.robot, self.spill)
+        self._rest_detector = RestDetector(
+            physics, has_disturbances=bool(self.scene.disturbances), has_stiff_contacts=self.compiled.has_stiff_contacts
+        )
+        self._monitor = Monitor(self.task, self.scene, self.goal, physics, self.truth)
+        self._recording = _Recording(physics.data.qpos)
+        self._parts: dict[str, StatefulPart] = {
+            "physics": physics,
+            "robot": self.robot,
+            "servos": self.robot.servos,
+            "cameras": self.robot.cameras,
+            "spill": self.spill,
+            "truth": self.truth,
+            "monitor": self._monitor,
+            "recording": self._recording,
+        }
+        for arm, sensor in enumerate(self.robot.servos.sensors):
+            self._parts[f"wrist sensor {arm}"] = sensor
 
-        def record_frame() -> None:
-            frames.append(qpos.astype(np.float32))
+    def _needs_monitor(self) -> bool:
+        """Return whether the goal has to be shown the state as it passes, which is slow."""
+        # A task may script the expert's next block of code by overriding `expert_turn`. That method may read peak
+        # contact forces, which only the monitor measures.
+        has_expert_turn = type(self.task).expert_turn is not Task.expert_turn
+        return bool(self.goal.needs_monitoring or self.scene.disturbances or has_expert_turn)
 
-        record_frame()
-        self.physics.watchers.append(record_frame)
-        return record_frame
-
-    def _watch_visuals_and_spill(self) -> None:
-        """Add the watchers that keep what is only drawn up to date, and that wipe marks away."""
+    def _start_watchers(self) -> None:
+        """Have the simulation record the motion, update what is only drawn, wipe marks, and call the monitor."""
+        # No watcher may refer to the world itself, or `__del__` would not run when the world is dropped.
         physics = self.physics
         update_visuals = partial(self.compiled.update_visuals, physics.model, physics.data.qpos)
-        update_visuals()
-        physics.watchers.append(update_visuals)
+        for watcher in (self._recording.add_frame, update_visuals):
+            watcher()
+            physics.watchers.append(watcher)
         if self.scene.marks:
             spill = self.spill
             # A pad is a geom of a wiper. It removes the marks that it slides over while it presses on the table.
             physics.step_watchers.append(lambda time: spill.note_pressing_pads())
             physics.watchers.append(spill.wipe)
-
-    def _start_monitor(self) -> Monitor:
-        """Return the monitor, which shows the goal the state. It is slow, so it is hooked in only if it is needed."""
-        monitor = Monitor(self.task, self.scene, self.goal, self.physics, self.truth)
-        # A task may script the expert's next block of code by overriding `expert_turn`. That method may read peak
-        # contact forces, which only the monitor measures.
-        has_expert_turn = type(self.task).expert_turn is not Task.expert_turn
-        if self.goal.needs_monitoring or self.scene.disturbances or has_expert_turn:
-            self.physics.watchers.append(monitor.observe)
+        if self._is_monitored:
+            physics.watchers.append(self._monitor.observe)
             # A first-moment rule is checked only each 50 ms, as its benchmark does, and not after every physics step.
             if not isinstance(self.goal, FirstMoment):
-                self.physics.step_watchers.append(monitor.glance)
-        return monitor
+                physics.step_watchers.append(self._monitor.glance)

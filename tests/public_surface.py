@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer.main
 
-from capgym.cli.main import app
+from capgym.cli.main import make_app
 from capgym.errors import MissingExtraError
 
 PACKAGES = ("", "agents", "bench", "env", "errors", "expert", "hardware", "mcp", "primitives", "robots", "runs")
@@ -57,7 +57,7 @@ def _stand_in(package, name):
 
 
 def commands(name="capgym", command=None):
-    command = command or typer.main.get_command(app)
+    command = command or typer.main.get_command(make_app())
     yield name, [flag for each in command.params for flag in (*each.opts, *each.secondary_opts)]
     for word, inner in getattr(command, "commands", {}).items():
         yield from commands(f"{name} {word}", inner)

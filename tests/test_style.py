@@ -4,7 +4,7 @@ import ast
 
 import typer.main
 
-from capgym.cli.main import app
+from capgym.cli.main import make_app
 from tests.support import ROOT
 
 FOLDERS = ("capgym", "robots", "primitives", "tasks", "hardware")
@@ -46,6 +46,6 @@ def test_every_flag_and_argument_has_a_sentence_of_help():
         for inner in getattr(command, "commands", {}).values():
             yield from parameters(inner)
 
-    helps = {(parameter.name, parameter.help or "") for parameter in parameters(typer.main.get_command(app))}
+    helps = {(parameter.name, parameter.help or "") for parameter in parameters(typer.main.get_command(make_app()))}
     assert len(helps) > 100
     assert not [(name, text) for name, text in helps if not (text[:1].isupper() and text.endswith(".") and " " in text)]

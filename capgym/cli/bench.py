@@ -17,7 +17,6 @@ from typer import Argument, Option
 from capgym.cli.agent_flags import MODEL_CONCURRENCY, AgentFlags
 from capgym.cli.flags import parse_seeds, with_flags
 from capgym.cli.terminal import say
-from capgym.workers.spawner import start_spare
 
 if TYPE_CHECKING:
     from capgym.bench import Progress
@@ -63,8 +62,9 @@ def bench(
     """Play suites or tasks over many seeds, and leave a report. The same command goes on after any interruption."""
     seed_list = None if seeds is None else parse_seeds(seeds, MAX_SEEDS)
     if scheduler is None:
-        # The worker then starts while this process imports the simulator.
-        start_spare()
+        from capgym.workers.spares import start_spares
+
+        start_spares(workers)
     from capgym.bench import bench as play_benchmark
     from capgym.cli.report import show_results
     from capgym.runs.run_folder import fresh_folder

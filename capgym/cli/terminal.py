@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
-from rich.syntax import Syntax
-from rich.table import Table
 from rich.text import Text
 
 from capgym.sandbox.output import printable
@@ -25,6 +23,8 @@ def say(text: str, style: str = "", *, error: bool = False, indent: str = "") ->
 
 def say_code(code: str) -> None:
     """Print Python code, indented and highlighted."""
+    from rich.syntax import Syntax
+
     indented = textwrap.indent(printable(code), "    ")
     highlighted = Syntax(indented, "python", theme="ansi_dark", background_color="default").highlight(indented)
     highlighted.rstrip()
@@ -33,6 +33,8 @@ def say_code(code: str) -> None:
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Print a table whose first column holds names, and whose other columns hold figures."""
+    from rich.table import Table
+
     table = Table(box=None, pad_edge=False)
     table.add_column(header[0])
     for title in header[1:]:

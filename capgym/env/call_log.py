@@ -82,6 +82,8 @@ class Exchange:
 class CallLog:
     """This keeps the calls of the present turn, in `turn`, and counts the room that the whole episode has used."""
 
+    STATE_ATTRIBUTES = ("_essential_bytes", "_optional_bytes", "_optional_text")
+
     def __init__(self) -> None:
         self.turn: list[Exchange] = []
         self._essential_bytes = 0

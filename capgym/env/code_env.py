@@ -20,8 +20,10 @@ from capgym.errors import ForkError, PhysicsError, TaskError
 from capgym.primitives.high_level import high_level_primitives
 from capgym.robots.arms import arm_named
 from capgym.robots.rig import Rig
+from capgym.robots.robot import Robot
 from capgym.robots.sim.cameras import CameraSettings
 from capgym.robots.sim.renderers import choose_renderer
+from capgym.sandbox.sandbox import Sandbox
 from capgym.sandbox.turn import TurnEnding
 from capgym.tasks.loader import LoadedTask
 from capgym.tasks.state import PrivilegedState
@@ -75,7 +77,8 @@ class CodeEnv(TurnEnv):
     def fork(self, follow: "Callable[[CodeEnv, str], object] | None" = None) -> "CodeEnv":
         """Return an independent copy of the running episode, with the policy's variables. Close it like any env.
 
-        The copy plays the earlier turns again. Before each of them, `follow` is given the copy and the text that the
+        The state is copied, so no code or primitive runs again. Where that is impossible, the copy plays the earlier
+        turns again. It also does so if `follow` is given, which before each of them gets the copy and the text that the
         policy had, so that an agent can be brought along.
         """
         if self._is_over:
@@ -83,19 +86,39 @@ class CodeEnv(TurnEnv):
         fork = CodeEnv(self.task, self.options, self.own_primitives, self.render_mode, self.addons)
         # The fork was given the loaded primitives, so that their files do not run again. A record still names those.
         fork.primitive_sources = self.primitive_sources
-        # Nobody sees the pictures of the repeated turns, so none are drawn.
-        fork._observed_cameras = ()
         try:
-            self._repeat_episode_in(fork, follow)
+            if follow or not self._copy_episode_to(fork):
+                self._repeat_episode_in(fork, follow)
         except BaseException:
             fork.close()
             raise
-        fork._observed_cameras = self._observed_cameras
         fork.np_random = copy.deepcopy(self.np_random)
         return fork
 
+    def _copy_episode_to(self, fork: "CodeEnv") -> bool:
+        """Give another env a copy of this one's state. Return False if the task's or the policy's cannot be copied."""
+        try:
+            snapshot = self.world.snapshot()
+        except ForkError:
+            return False
+        sandbox = self._running_episode().sandbox.copy()
+        if sandbox is None:
+            return False
+        world = self.world.twin()
+        fork._world = world
+        fork._open_episode(world.robot, world.instruction, sandbox)
+        world.restore(snapshot)
+        fork._seed = self._seed
+        fork.turn = self.turn
+        fork.last_calls = list(self.last_calls)
+        fork.last_timed_out = self.last_timed_out
+        fork.past_turns = list(self.past_turns)
+        return True
+
     def _repeat_episode_in(self, fork: "CodeEnv", follow: "Callable[[CodeEnv, str], object] | None") -> None:
         """Bring another env to this one's state, by playing the same seed and turns in it."""
+        # Nobody sees the pictures of the repeated turns, so none are drawn.
+        fork._observed_cameras = ()
         observation, _ = fork.reset(seed=self._seed)
         text = observation["text"]
         for past_turn in self.past_turns:
@@ -110,6 +133,20 @@ class CodeEnv(TurnEnv):
             text = past_turn.text
         if fork.world.digest() != self.world.digest():
             raise ForkError("The episode cannot be forked: the same calls led to another state.")
+        fork._observed_cameras = self._observed_cameras
+
+    def _open_episode(self, robot: Robot, instruction: str, sandbox: Sandbox) -> None:
+        """Make the episode's parts, and have the world's snapshots cover their state."""
+        super()._open_episode(robot, instruction, sandbox)
+        episode = self._running_episode()
+        world = self.world
+        world.join("session", episode.session)
+        for arm in episode.session.arms:
+            world.join(f"arm {arm.index}", arm)
+        world.join("call log", episode.dispatcher.log)
+        world.join("dispatcher", episode.dispatcher)
+        if episode.feedback.change_reporter:
+            world.join("changes", episode.feedback.change_reporter)
 
     def _built_in_sections(self, rig: Rig) -> Sections:
         if not self.options.privileged:

@@ -43,6 +43,8 @@ class Dispatcher:
         has_acted: Whether any primitive other than `wait` has taken robot time, or made the physics unstable.
     """
 
+    STATE_ATTRIBUTES = ("has_acted",)
+
     def __init__(self, toolbox: Toolbox, session: Session, hooks: TurnHooks) -> None:
         self.log = CallLog()
         self.has_acted = False

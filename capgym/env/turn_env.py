@@ -188,16 +188,10 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         if seed is None:
             seed = int(self.np_random.integers(1 << 31))
         start = self._begin(seed)
-        if start.robot.rig.cameras != self._cameras_in_prompt:
-            # A scene may move its cameras anew for each seed.
-            self._write_prompt(start.robot.rig)
-
-        session = Session(start.robot, self.pixels, self.addons.segmenter)
-        feedback = TurnFeedback(session, self.options, self.addons.describer, start.instruction)
-        dispatcher = Dispatcher(self._toolbox, session, self.hooks)
-        self._episode = _RunningEpisode(session, self._start_sandbox(start.policy_seed), dispatcher, feedback)
-        self._is_over = False
-        self._forget_turns()
+        self._open_episode(start.robot, start.instruction, self._start_sandbox(start.policy_seed))
+        change_reporter = self._running_episode().feedback.change_reporter
+        if change_reporter:
+            change_reporter.begin()
         return self._observe(start.instruction, error=None)
 
     def step(self, action: str) -> Step:
@@ -303,6 +297,17 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
     def _write_prompt(self, rig: Rig) -> None:
         self.prompt = write_prompt(rig, self._toolbox, self.options, self.addons, self._success_rule)
         self._cameras_in_prompt = rig.cameras
+
+    def _open_episode(self, robot: Robot, instruction: str, sandbox: Sandbox) -> None:
+        """Make the parts of an episode in which no turn has been played."""
+        if robot.rig.cameras != self._cameras_in_prompt:
+            # A scene may move its cameras anew for each seed.
+            self._write_prompt(robot.rig)
+        session = Session(robot, self.pixels, self.addons.segmenter)
+        feedback = TurnFeedback(session, self.options, self.addons.describer, instruction)
+        self._episode = _RunningEpisode(session, sandbox, Dispatcher(self._toolbox, session, self.hooks), feedback)
+        self._is_over = False
+        self._forget_turns()
 
     def _start_sandbox(self, policy_seed: int) -> Sandbox:
         """Start the process for one episode's code, with any library of skills already defined in it."""

@@ -11,23 +11,23 @@ import atexit
 import importlib.util
 import json
 import os
+import select
+import signal
 import socket
-import struct
 import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from capgym.errors import SandboxError
+from capgym.sandbox.inside import control
 
-CONTROL_MESSAGE = struct.Struct("<q")
-"""Each request and each reply is one signed 64-bit number. The warm parent has a copy of this and of the next."""
-FORK_REQUEST = 0
-"""This request asks for a new sandbox process. Any other is the pid of one to kill."""
 REPLY_TIMEOUT_SECONDS = 120.0
-"""The warm parent may take this long to reply. The first reply waits for all its imports."""
+"""The warm parent may take this long to reply. The first fork waits for all its imports."""
 EXIT_TIMEOUT_SECONDS = 5
 """The warm parent gets this long to kill its children and exit, before it is killed itself."""
 MAX_QUOTED_LOG_LENGTH = 2000
@@ -85,6 +85,7 @@ class Launcher:
 
     Attributes:
         process: The warm parent's process.
+        copying_lock: Whoever has a sandbox process copy itself holds this meanwhile.
     """
 
     def __init__(self, use_landlock: bool = True) -> None:
@@ -96,6 +97,8 @@ class Launcher:
             raise SandboxError("The sandbox cannot run on Windows. Use WSL 2.")
         # This is held from each request to its reply, since a reply does not say which request it answers.
         self._lock = threading.Lock()
+        self.copying_lock = threading.Lock()
+        self._has_forked = False
         self._abandoned_pids: list[int] = []
         self._kernel_support: KernelSupport | None = None
         self._control, parent_end = socket.socketpair()
@@ -129,16 +132,25 @@ class Launcher:
 
     def fork(self, channel_descriptor: int, output_descriptor: int) -> int:
         """Start a sandbox process that talks on the first descriptor and prints to the second, and return its pid."""
+        self._has_forked = True
         while self._abandoned_pids:
             self.kill(self._abandoned_pids.pop())
-        return self._request(FORK_REQUEST, [channel_descriptor, output_descriptor])
+        return self._request(control.FORK, descriptors=[channel_descriptor, output_descriptor])
 
     def kill(self, pid: int) -> int:
         """Kill a sandbox process, and return its exit code, or minus the number of the signal that ended it.
 
         Call this only once for a pid, even if the process has died. It is reaped here, and its pid is then free.
         """
-        return self._request(pid, [])
+        return self._request(control.KILL, pid)
+
+    def adopt(self, pid: int) -> bool:
+        """Have a copy that a sandbox process has made kept like any other. Return False if the pid is no new copy's."""
+        return bool(self._request(control.ADOPT, pid))
+
+    def kill_strays(self) -> None:
+        """Kill every copy that has not been adopted."""
+        self._request(control.KILL_STRAYS)
 
     def kill_later(self, pid: int) -> None:
         """Have a sandbox process killed at the next `fork`. This takes no lock, so a finalizer may call it."""
@@ -147,32 +159,42 @@ class Launcher:
     @property
     def alive(self) -> bool:
         """Return whether the warm parent is running, and this process is still connected to it."""
-        return self._control.fileno() >= 0 and self.process.poll() is None
+        return self._control.fileno() >= 0 and not self._has_hung_up(seconds=0)
 
     def close(self) -> None:
         """End the warm parent and all its sandbox processes."""
+        # The warm parent need not be this process's child, so it is watched through its socket.
+        if self.alive:
+            with suppress(OSError):
+                self._control.shutdown(socket.SHUT_WR)
+            # Until it has forked it has no children, and it may be too busy with its imports to notice the socket.
+            timeout = EXIT_TIMEOUT_SECONDS if self._has_forked else 0
+            if not self._has_hung_up(timeout):
+                with suppress(ProcessLookupError):
+                    os.kill(self.process.pid, signal.SIGKILL)
         self.disconnect()
-        # Before its greeting it has no children, and would not notice the closed socket for a while.
-        timeout = EXIT_TIMEOUT_SECONDS if self._kernel_support else 0
-        try:
-            self.process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(EXIT_TIMEOUT_SECONDS)
 
     def disconnect(self) -> None:
         """Close this process's end of the control socket. The warm parent exits once no process holds that end."""
         self._control.close()
         self._log.close()
 
-    def _request(self, request: int, descriptors: list[int]) -> int:
+    def _has_hung_up(self, seconds: float) -> bool:
+        """Return whether the warm parent has closed its end of the socket, as it does by exiting, within this time."""
+        poll = select.poll()
+        poll.register(self._control, select.POLLHUP)
+        return bool(poll.poll(seconds * 1000))
+
+    def _request(self, kind: int, pid: int = 0, descriptors: Sequence[int] = ()) -> int:
         """Send one request to the warm parent, and return its reply."""
         # The greeting has to be read before any reply.
         self.confinement()
         with self._lock:
             try:
-                socket.send_fds(self._control, [CONTROL_MESSAGE.pack(request)], descriptors)
-                (reply,) = CONTROL_MESSAGE.unpack(self._receive(CONTROL_MESSAGE.size))
+                socket.send_fds(self._control, [control.REQUEST.pack(kind, pid)], descriptors)
+                (reply,) = control.REPLY.unpack(self._receive(control.REPLY.size))
                 return int(reply)
             except OSError as error:
                 raise SandboxError(f"The sandbox's parent process is gone: {error}") from error
@@ -228,13 +250,20 @@ def shared_launcher() -> Launcher:
     global _shared_launcher
     with _shared_lock:
         if _shared_launcher is None or not _shared_launcher.alive:
-            _close_shared_launcher()
+            close_shared_launcher()
             _shared_launcher = Launcher()
         return _shared_launcher
 
 
+def share_launcher(launcher: Launcher) -> None:
+    """Make this the launcher that `shared_launcher` returns. The process that started it must have disconnected."""
+    global _shared_launcher
+    _shared_launcher = launcher
+
+
 @atexit.register
-def _close_shared_launcher() -> None:
+def close_shared_launcher() -> None:
+    """End this process's warm parent, if it has one."""
     if _shared_launcher:
         _shared_launcher.close()
 

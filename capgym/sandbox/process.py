@@ -19,6 +19,7 @@ from pathlib import Path
 from capgym.errors import SandboxError
 from capgym.sandbox.inside import messages
 from capgym.sandbox.launcher import Launcher
+from capgym.sandbox.listener import Listener
 from capgym.sandbox.output import OutputBuffer
 
 CHANNEL_READ_BYTES = 1 << 20
@@ -49,17 +50,18 @@ class SandboxProcess:
     Attributes:
         pid: The id of the process.
         launcher: The handle on the process's parent, which alone can kill and reap it.
+        listener: The means of letting the process copy itself, or None if it cannot.
         slept_seconds: How long it has kept the host waiting by sleeping or blocking. The time in which it waited for a
             core, or for the host, does not count.
     """
 
-    def __init__(self, launcher: Launcher) -> None:
-        """Have the launcher fork a new process."""
+    def __init__(self, launcher: Launcher, start: Callable[[int, int], int]) -> None:
+        """Connect to a new process. `start` hands it its ends of the channel and of the pipe, and returns its pid."""
         self._channel, child_channel = socket.socketpair()
         pipe_descriptor, child_pipe_descriptor = os.pipe()
         self._pipe = open(pipe_descriptor, "rb", buffering=0)  # noqa: SIM115, PTH123
         try:
-            self.pid = launcher.fork(child_channel.fileno(), child_pipe_descriptor)
+            self.pid = start(child_channel.fileno(), child_pipe_descriptor)
         except BaseException:
             self._channel.close()
             self._pipe.close()
@@ -70,6 +72,8 @@ class SandboxProcess:
         self._channel.setblocking(False)
         os.set_blocking(pipe_descriptor, False)
         self.launcher = launcher
+        self.listener: Listener | None = None
+        self._accepts_listener = False
         self._poll = select.poll()
         self._poll.register(pipe_descriptor, select.POLLIN)
         self._incoming = bytearray()
@@ -100,9 +104,31 @@ class SandboxProcess:
             return False
         return bool(int(fields[FLAGS_FIELD]) & EXITING_FLAG)
 
+    @property
+    def is_running(self) -> bool:
+        """Return whether the process is computing, or is waiting for a core or for the disk."""
+        fields = self._stat_fields()
+        return bool(fields) and fields[STATE_FIELD] in RUNNING_STATES
+
     def send(self, frame: bytes) -> None:
         """Queue a frame, which goes out during the next `receive`. The frame before it must have been answered."""
         self._outgoing = memoryview(frame)
+
+    def send_now(self, frame: bytes) -> None:
+        """Send a frame of a few bytes at once. The frame before it must have been answered."""
+        self._channel.sendall(frame)
+
+    def receive_greeting(self, output: OutputBuffer, seconds_left: Callable[[], float]) -> bytes:
+        """Do as `receive` does for the answer to `Start`, and keep the listener if one comes before that."""
+        self._accepts_listener = True
+        try:
+            frame = self.receive(output, seconds_left)
+        finally:
+            self._accepts_listener = False
+        message, _ = messages.decode_from_sandbox(frame)
+        if isinstance(message, messages.Listening):
+            return self.receive(output, seconds_left)
+        return frame
 
     def receive(self, output: OutputBuffer, seconds_left: Callable[[], float]) -> bytes:
         """Send the queued frame, and return the next frame from the process.
@@ -168,6 +194,7 @@ class SandboxProcess:
         finally:
             self._channel.close()
             self._pipe.close()
+            self.listener = None
 
     def _wait(self, timeout: float) -> dict[int, int]:
         """Wait for something to read or write, and return the events by descriptor. Count any sleep of the process."""
@@ -184,8 +211,7 @@ class SandboxProcess:
 
     def _is_asleep(self) -> bool:
         """Return whether the process is sleeping or blocked by its own choice."""
-        fields = self._stat_fields()
-        if fields and fields[STATE_FIELD] in RUNNING_STATES:
+        if self.is_running:
             return False
         # If the channel or the pipe is ready for the host, the process may only be waiting for the host to serve it.
         return not self._poll.poll(0)
@@ -211,12 +237,21 @@ class SandboxProcess:
                     self._incoming = bytearray()
                     return frame
             try:
-                data = self._channel.recv(min(wanted_bytes - len(self._incoming), CHANNEL_READ_BYTES))
+                data = self._read_channel(min(wanted_bytes - len(self._incoming), CHANNEL_READ_BYTES))
             except BlockingIOError:
                 return None
             if not data:
                 raise EOFError
             self._incoming += data
+
+    def _read_channel(self, max_bytes: int) -> bytes:
+        """Read what has arrived. A descriptor is taken only before any policy code has run."""
+        if not self._accepts_listener:
+            return self._channel.recv(max_bytes)
+        data, descriptors, _, _ = socket.recv_fds(self._channel, max_bytes, maxfds=1)
+        for descriptor in descriptors:
+            self.listener = Listener(descriptor)
+        return data
 
 
 def _abandon(channel: socket.socket, close_pipe: Callable[[], None], launcher: Launcher, pid: int) -> None:

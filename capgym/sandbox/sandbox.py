@@ -6,11 +6,13 @@ into the next turn, as in a notebook. If a turn's process has to be killed, the 
 `capgym.sandbox.turn` holds each turn to its limits.
 """
 
+import copy
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from capgym.errors import SandboxError, SkillsError
+from capgym.sandbox.copier import copy_process
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import WireError
 from capgym.sandbox.launcher import Launcher, shared_launcher
@@ -119,6 +121,18 @@ class Sandbox:
                 output.write_line(line)
         return TurnResult(output.text(), ending.error, timed_out)
 
+    def copy(self) -> "Sandbox | None":
+        """Return another sandbox with the same variables, between turns. Return None if they cannot be copied.
+
+        They cannot if the code is not confined, or the kernel is older than 5.9, or the code keeps a file open.
+        """
+        twin = copy.copy(self)
+        if self._process:
+            twin._process = copy_process(self._process)
+            if twin._process is None:
+                return None
+        return twin
+
     def close(self) -> None:
         """Kill the process, if there is one."""
         if self._process:
@@ -127,12 +141,13 @@ class Sandbox:
 
     def _start_process(self) -> SandboxProcess:
         """Start a process, wait until it is confined, and run the prelude in it."""
-        process = SandboxProcess(self._get_launcher())
+        launcher = self._get_launcher()
+        process = SandboxProcess(launcher, launcher.fork)
         output = OutputBuffer(STARTUP_OUTPUT_BYTES)
         deadline = time.monotonic() + STARTUP_SECONDS
         try:
             process.send(messages.encode(self._start_message))
-            frame = process.receive(output, lambda: deadline - time.monotonic())
+            frame = process.receive_greeting(output, lambda: deadline - time.monotonic())
             greeting, _ = messages.decode_from_sandbox(frame)
             problem = greeting.problem if isinstance(greeting, messages.Ready) else "it did not greet"
         except (DeadlineError, EOFError, OSError, WireError) as error:

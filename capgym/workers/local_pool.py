@@ -111,7 +111,7 @@ class WorkerProcess:
             future.set_result(reply)
 
     def _lost_error(self) -> WorkerLostError:
-        code = self._process.returncode
+        code = self._process.wait()
         # A negative code is the number of the signal that killed the process.
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         return WorkerLostError(f"The worker process ended ({cause}).")

@@ -8,7 +8,7 @@ import os
 import socket
 import subprocess
 import sys
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 """Each worker has one core, on which libraries' own threads would only compete, so these turn them off.
@@ -24,14 +24,29 @@ main(int(sys.argv[1]))
 """A worker runs this script. Its arguments are its socket's file descriptor, and the folders to import from."""
 
 
+class ChildProcess(Protocol):
+    """This is a process of ours. These members are as in `subprocess.Popen`."""
+
+    @property
+    def returncode(self) -> int | None:
+        """Return its exit code once it has been waited for, or minus the signal that ended it."""
+
+    def wait(self, timeout: float | None = None) -> int:
+        """Wait until it has ended, and return its `returncode`."""
+
+    def kill(self) -> None:
+        """End it at once."""
+
+
 class SpawnedWorker(NamedTuple):
     """This is a worker process that has been started, with our end of the socket that leads to it."""
 
-    process: subprocess.Popen[bytes]
+    process: ChildProcess
     channel: socket.socket
 
 
-_spares: list[SpawnedWorker] = []
+spares: list[SpawnedWorker] = []
+"""These workers have been started ahead of need, and `spawn` returns them in order."""
 
 
 def usable_cores() -> int:
@@ -41,18 +56,13 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def start_spare() -> None:
-    """Start a worker ahead of need, which the next call of `spawn` without a folder will return."""
-    _spares.append(spawn())
-
-
 def spawn(folder: str | None = None) -> SpawnedWorker:
-    """Start a worker as a new Python process, which inherits no OpenGL context, lock or open file.
+    """Return a spare worker, or start a new Python process, which inherits no OpenGL context, lock or open file.
 
-    It is given this process's `sys.path`, unless it has another `folder` as its working directory.
+    That is given this process's `sys.path`, unless it has another `folder` as its working directory.
     """
-    if _spares and folder is None:
-        return _spares.pop()
+    if spares and folder is None:
+        return spares.pop(0)
     import_folders = [] if folder else [str(path) for path in sys.path]
     our_end, worker_end = socket.socketpair()
     with worker_end:
@@ -72,6 +82,7 @@ def spawn(folder: str | None = None) -> SpawnedWorker:
 @atexit.register
 def _end_spares() -> None:
     """Hang up on each spare that was never used, at which it ends by itself."""
-    for spare in _spares:
+    for spare in spares:
         spare.channel.close()
+    for spare in spares:
         spare.process.wait()

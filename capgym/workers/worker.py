@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from capgym.errors import CapgymError, FaultError, InputError, portable, with_place
-from capgym.sandbox.launcher import shared_launcher
+from capgym.sandbox.launcher import close_shared_launcher, shared_launcher
 
 if TYPE_CHECKING:
     from capgym.workers.requests import Request, UpdateListener
@@ -28,10 +28,14 @@ MAX_THREADS = 1024
 AnswerFunction: TypeAlias = Callable[["Request", "UpdateListener"], object]
 
 
-def main(descriptor: int) -> NoReturn:
-    """Serve the socket with this file descriptor, and end the process once it closes."""
-    # This starts first, so that the sandbox's imports run beside the simulator's.
-    launcher = shared_launcher()
+def main(descriptor: int, *, is_spare: bool = False) -> NoReturn:
+    """Serve the socket with this file descriptor, and end the process once it closes.
+
+    A spare worker may never be needed, and so leaves the cores to the others until its job comes.
+    """
+    if not is_spare:
+        # This starts first, so that the sandbox's imports run beside the simulator's.
+        shared_launcher()
     connection = Connection(descriptor)
     # A process that this one starts must not hold the socket open, or the run would not see this worker die.
     os.set_inheritable(descriptor, False)
@@ -58,6 +62,7 @@ def main(descriptor: int) -> NoReturn:
         from capgym.workers import data_files, request_handler  # noqa: F401
 
         pickled_job = connection.recv_bytes()
+        shared_launcher()
         # From here on, the files that the user's code reads are noted, so that the run can tell if one changes.
         data_files.watch_files()
         answer = _load_job(pickled_job)
@@ -65,7 +70,7 @@ def main(descriptor: int) -> NoReturn:
         while True:
             number, request = connection.recv()
             threads.submit(respond, answer, number, request)
-    launcher.close()
+    close_shared_launcher()
     # An ordinary exit would wait for the episodes in flight, whose answers nobody wants now.
     os._exit(0)
 

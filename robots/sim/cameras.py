@@ -39,6 +39,8 @@ class CameraSettings:
 class SimCameras:
     """This renders the cameras of a simulated rig by their names. The arrays that it returns are read-only."""
 
+    STATE_ATTRIBUTES = ("_cached_tick", "_pictures", "_exact_frames", "_noisy_frames")
+
     def __init__(self, physics: Physics, rig: Rig, settings: CameraSettings) -> None:
         self._physics = physics
         self._rig = rig

@@ -1,16 +1,34 @@
-"""This script exits with 0 if EGL, which provides OpenGL without a display, has a device that works.
+"""This module finds out whether EGL, which provides OpenGL without a display, has a device that works.
 
-It runs in a separate process, because a process that has loaded EGL's library can no longer fall back to OSMesa. It
-imports nothing heavy, since every start of capgym may run it.
+It does so by running itself as a script in a separate process, because a process that has loaded EGL's library can no
+longer fall back to OSMesa. It imports nothing heavy, since every start of capgym may run it.
 """
 
 import ctypes
+import ctypes.util
+import subprocess
 import sys
+from functools import cache
 
 EGL_PLATFORM_DEVICE_EXT = 0x313F
 """This is EGL's constant for a display that is opened directly on a device."""
 MAX_DEVICES = 32
 """No more than this many devices are tried."""
+
+
+@cache
+def start() -> subprocess.Popen[bytes] | None:
+    """Start the script, if its answer matters, and return its process without waiting for it."""
+    if "mujoco.egl" in sys.modules or not ctypes.util.find_library("OSMesa"):
+        return None
+    nowhere = subprocess.DEVNULL
+    return subprocess.Popen([sys.executable, "-I", "-S", __file__], stdin=nowhere, stdout=nowhere, stderr=nowhere)
+
+
+def has_osmesa_but_no_egl() -> bool:
+    """Return whether OSMesa is installed and EGL does not work, without loading EGL into this process."""
+    process = start()
+    return process is not None and process.wait() != 0
 
 
 def has_device() -> bool:

@@ -3,12 +3,15 @@
 Time advances in ticks. One tick is one control period, and consists of several physics steps.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import mujoco
 
 from capgym.errors import PhysicsError
+from capgym.robots.pose import Array
 from capgym.robots.robot import CONTROL_PERIOD
 from capgym.robots.sim.scenery.surfaces import GeomPoses, Scenery
 
@@ -16,6 +19,8 @@ WATCH_TICKS = 5
 """The callbacks in `Physics.watchers` run once in this many ticks, which is every 50 simulated milliseconds."""
 MIN_BODIES_TO_SKIP_SENSORS = 24
 """Sensors are read only after a tick's last step. With this many bodies, sparing the others pays for a call."""
+CHANGING_MODEL_FIELDS = ("actuator_forcerange", "geom_group")
+"""An episode changes these arrays of its model: the force of a grip, and which marks and glows are shown."""
 
 _SENSORS_OFF = int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
 
@@ -23,6 +28,14 @@ _SENSORS_OFF = int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
 _log_config = mujoco.MjLogConfig.get()
 _log_config.logto_file = False
 _log_config.set()
+
+
+@dataclass(frozen=True, eq=False)
+class SavedEngine:
+    """This is MuJoCo's state at one moment, with its contacts and sensors, and the `CHANGING_MODEL_FIELDS`."""
+
+    data: mujoco.MjData
+    model_fields: dict[str, Array]
 
 
 class Physics:
@@ -37,6 +50,8 @@ class Physics:
         step_watchers: Callbacks that get the time after every physics step. They must not change the simulation.
         engine: If set, this advances another simulator by one tick in place of MuJoCo, and leaves its state in `data`.
     """
+
+    STATE_ATTRIBUTES = ("ticks", "start_poses", "_tick_limit")
 
     def __init__(self, model: mujoco.MjModel, scenery: Scenery | None = None) -> None:
         self.model = model
@@ -72,6 +87,17 @@ class Physics:
         self.data.time = 0.0
         self.start_poses = GeomPoses.of(self.data)
         self._tick_limit = time_limit / CONTROL_PERIOD
+
+    def save_engine(self) -> SavedEngine:
+        """Return a copy of all that MuJoCo itself holds of the present state."""
+        model_fields = {name: getattr(self.model, name).copy() for name in CHANGING_MODEL_FIELDS}
+        return SavedEngine(copy.copy(self.data), model_fields)
+
+    def restore_engine(self, saved: SavedEngine) -> None:
+        """Put MuJoCo back in a saved state. That happens in place, so all views of its arrays stay valid."""
+        mujoco.mj_copyData(self.data, self.model, saved.data)
+        for name, values in saved.model_fields.items():
+            getattr(self.model, name)[:] = values
 
     def contact_forces(self) -> Iterator[tuple[int, int, float]]:
         """Yield the ids of the two geoms of each active contact, and its normal force in newtons."""

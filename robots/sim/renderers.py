@@ -3,11 +3,8 @@
 A renderer is one of MuJoCo's OpenGL back ends, or "raycast", which is slower and plainer but works everywhere.
 """
 
-import ctypes.util
 import os
-import subprocess
 import sys
-from functools import cache
 
 import mujoco
 
@@ -68,21 +65,9 @@ def render(
 
 def _first_working_renderer() -> str:
     backends = candidate_backends()
-    if backends[:2] == ("egl", "osmesa") and _has_osmesa_but_no_egl():
+    if backends[:2] == ("egl", "osmesa") and egl_probe.has_osmesa_but_no_egl():
         backends = backends[1:]
     for backend in backends:
         if not opengl.problem(backend):
             return backend
     return RAYCAST
-
-
-@cache
-def _has_osmesa_but_no_egl() -> bool:
-    """Return whether OSMesa is installed and EGL does not work, without loading EGL into this process.
-
-    MuJoCo cannot use OSMesa once EGL's library has been loaded, so EGL is tried in a subprocess first.
-    """
-    if "mujoco.egl" in sys.modules or not ctypes.util.find_library("OSMesa"):
-        return False
-    command = [sys.executable, "-I", "-S", egl_probe.__file__]
-    return subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL).returncode != 0

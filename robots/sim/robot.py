@@ -32,7 +32,10 @@ class SimRobot:
 
     Attributes:
         grippers: Each arm's gripper, or None for an arm that has none.
+        cameras: The simulated cameras.
     """
+
+    STATE_ATTRIBUTES = ("_cached_tick", "_cached_states")
 
     def __init__(self, physics: Physics, rig: Rig, cameras: CameraSettings, joints: Array | None = None) -> None:
         """Put the arms at the angles `joints`, or else at home, with their grippers open."""
@@ -43,7 +46,7 @@ class SimRobot:
             joints = rig.home
         self.servos = SimServos(physics, rig, joints)
         self.grippers = [self._new_gripper(arm) for arm in range(len(rig.arms))]
-        self._cameras = SimCameras(physics, rig, cameras)
+        self.cameras = SimCameras(physics, rig, cameras)
         self._cached_tick = -1
         self._cached_states: list[ArmState] = []
         mujoco.mj_forward(physics.model, physics.data)
@@ -97,11 +100,11 @@ class SimRobot:
 
     def capture(self, camera: str) -> Frame:
         """Return an RGB-D frame from the camera that has this name."""
-        return self._cameras.capture(camera)
+        return self.cameras.capture(camera)
 
     def picture(self, camera: str) -> Array:
         """Return only the colour image that `capture` would give."""
-        return self._cameras.picture(camera)
+        return self.cameras.picture(camera)
 
     def _new_gripper(self, arm: int) -> SimGripper | None:
         gripper_model = self.rig.arms[arm].model.hand.gripper

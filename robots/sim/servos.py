@@ -31,7 +31,10 @@ class SimServos:
 
     Attributes:
         stopped: Once this event is set, by any thread, no motion advances any further.
+        sensors: The force-torque sensor of each arm.
     """
+
+    STATE_ATTRIBUTES = ("_rows", "_row_index")
 
     def __init__(self, physics: Physics, rig: Rig, start: Array) -> None:
         """Put all the rig's joints at the angles `start`, and hold them there."""
@@ -45,10 +48,10 @@ class SimServos:
         # The arms' servos are the model's first actuators. Each has a target angle, and is controlled by its rate.
         self._targets = data.act[: len(joint_ids)]
         self._target_rates = data.ctrl[: len(joint_ids)]
-        self._sensors: list[_WristSensor] = []
+        self.sensors: list[_WristSensor] = []
         for arm, mount in enumerate(rig.arms):
             sensor_class = _SmoothedWristSensor if mount.model.is_rigid else _WristSensor
-            self._sensors.append(sensor_class(physics, arm))
+            self.sensors.append(sensor_class(physics, arm))
         # The present setpoints are kept as rows and an index, which saves indexing an array in every control period.
         self._rows = start[None]
         self._row_index = 0
@@ -71,11 +74,11 @@ class SimServos:
 
     def force(self, arm: int) -> Triple:
         """Return the force that the world exerts on an arm's hand, in newtons in the base frame."""
-        return self._sensors[arm].force()
+        return self.sensors[arm].force()
 
     def torque(self, arm: int) -> Triple:
         """Return the torque that the world exerts on an arm's hand about its tool point, in N·m in the base frame."""
-        return self._sensors[arm].torque()
+        return self.sensors[arm].torque()
 
     def advance(self, rows: Array) -> Iterator[Status | None]:
         """Simulate one control period for each row of setpoints and yield None, or end with "stopped" or "timeout".
@@ -120,6 +123,8 @@ class _WristSensor:
     negate it and take out the weight, which leaves what the world exerts on the hand.
     """
 
+    STATE_ATTRIBUTES: tuple[str, ...] = ()
+
     def __init__(self, physics: Physics, arm: int) -> None:
         model = physics.model
         data = physics.data
@@ -160,6 +165,8 @@ class _SmoothedWristSensor(_WristSensor):
 
     Without the filter every touch would read as a blow, and compliance against a hard surface would oscillate.
     """
+
+    STATE_ATTRIBUTES = ("_force", "_torque")
 
     def __init__(self, physics: Physics, arm: int) -> None:
         super().__init__(physics, arm)

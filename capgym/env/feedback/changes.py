@@ -8,12 +8,15 @@ in metres in the base frame.
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from capgym.env.addons import Describer
 from capgym.errors import InputError
 from capgym.primitives import Session
 from capgym.primitives.results import short_text
 from capgym.primitives.vision.changes import MIN_MOVE_DISTANCE, Change, ChangeTracker, turn_between
 from capgym.primitives.vision.segmentation import Detection
+from capgym.robots.pose import Array
 from capgym.robots.rig import Rig
 
 MAX_LISTED_CHANGES = 8
@@ -37,7 +40,9 @@ def check_rig(rig: Rig, describer: Describer | None) -> None:
 
 
 class ChangeReporter:
-    """This looks through the main camera when it is made and after each turn, and reports the differences."""
+    """This looks through the main camera at the start and after each turn, and reports the differences."""
+
+    STATE_ATTRIBUTES = ("_tracker", "_last_picture")
 
     def __init__(self, session: Session, describer: Describer | None, instruction: str, numbers_objects: bool) -> None:
         """With `numbers_objects`, each object is also named by the number that the option `marks` draws on it."""
@@ -45,8 +50,15 @@ class ChangeReporter:
         self._describer = describer
         self._instruction = instruction
         self._numbers_objects = numbers_objects
-        self._tracker = None if describer else ChangeTracker(session.camera().segmentation())
-        self._last_picture = session.camera().frame().rgb
+        self._tracker: ChangeTracker | None = None
+        self._last_picture: Array = np.empty(0)
+
+    def begin(self) -> None:
+        """Take the first look, with which the first turn's is compared."""
+        camera = self._session.camera()
+        if not self._describer:
+            self._tracker = ChangeTracker(camera.segmentation())
+        self._last_picture = camera.frame().rgb
 
     def lines(self, *, asks_describer: bool) -> list[str]:
         """Return a line for each change since the last call. Without `asks_describer`, a vision model is not asked."""

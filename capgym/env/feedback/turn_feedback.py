@@ -23,9 +23,9 @@ class TurnFeedback:
     def __init__(self, session: Session, options: Options, describer: Describer | None, instruction: str) -> None:
         self._session = session
         self._options = options
-        self._changes = None
+        self.change_reporter = None
         if options.changes:
-            self._changes = ChangeReporter(session, describer, instruction, numbers_objects=options.marks)
+            self.change_reporter = ChangeReporter(session, describer, instruction, numbers_objects=options.marks)
 
     def lines(self, calls: Sequence[Exchange], start_time: float, *, asks_describer: bool) -> list[str]:
         """Return the trace of a turn's calls and the account of what it changed, as far as the options ask for them.
@@ -38,8 +38,8 @@ class TurnFeedback:
         lines = []
         if self._options.trace:
             lines += trace(calls, start_time)
-        if self._changes:
-            lines += self._changes.lines(asks_describer=asks_describer)
+        if self.change_reporter:
+            lines += self.change_reporter.lines(asks_describer=asks_describer)
         return lines
 
     def pictures(self, camera_names: Sequence[str]) -> dict[str, Array]:

@@ -5,6 +5,7 @@ message, which begins with a header that gives its size. Here every read and wri
 """
 
 import os
+import socket
 
 from . import messages
 from .messages import FromHost
@@ -12,6 +13,8 @@ from .values import Unpacker
 
 # A new sandbox process puts its socket on this descriptor, before it reads anything.
 CHANNEL_DESCRIPTOR = 3
+OUTPUT_DESCRIPTORS = (1, 2)
+"""Standard output and standard error both lead to one pipe, which the host reads."""
 DISCARD_READ_BYTES = 4096
 """A frame that does not fit in memory is read and thrown away in pieces of this size."""
 
@@ -22,6 +25,13 @@ def send(frame: bytes) -> None:
     while unsent:
         sent_bytes = os.write(CHANNEL_DESCRIPTOR, unsent)
         unsent = unsent[sent_bytes:]
+
+
+def send_descriptor(descriptor: int) -> None:
+    """Send the host a descriptor, in a `Listening` message. Confinement makes this impossible."""
+    connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, CHANNEL_DESCRIPTOR)
+    socket.send_fds(connection, [messages.encode(messages.Listening())], [descriptor])
+    connection.detach()
 
 
 def receive() -> tuple[FromHost, Unpacker]:

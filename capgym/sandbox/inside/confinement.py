@@ -6,10 +6,9 @@ can be undone from within the process:
 - Resource limits bound its memory and its open files, and forbid core dumps.
 - Landlock lets it read only the standard library and a few packages, and write no file.
 - A seccomp filter makes every system call fail that is not on a short allow-list. Where there is no Landlock, that list
-  has no call to open a file.
+  has no call to open a file. A process may copy itself only when the host lets it, as `cloning` describes.
 """
 
-import ctypes
 import errno
 import os
 import resource
@@ -20,19 +19,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .cloning import CloningGate, add_cloning_rules
+from .seccomp import PR_SET_PDEATHSIG, BpfProgram, compile_filter, install_filter, prctl
+
 MAX_OPEN_FILES = 32
 """An import needs only a few descriptors at a time."""
 FIRST_UNNEEDED_DESCRIPTOR = 4
 """A sandbox process keeps only standard input, output and error, and its socket to the simulator's process."""
 DESCRIPTOR_BOUND = 256
 """Every descriptor that it inherits is below this."""
-
-# These are the values in <linux/prctl.h> and <linux/seccomp.h>.
-PR_SET_PDEATHSIG = 1
-PR_SET_SECCOMP = 22
-PR_SET_NO_NEW_PRIVS = 38
-SECCOMP_MODE_FILTER = 2
-BPF_INSTRUCTION_BYTES = 8
 
 ALLOWED_SYSTEM_CALLS = """
     read readv pread64 write writev close lseek fstat
@@ -49,20 +44,13 @@ WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 OPENAT_FLAGS_ARGUMENT = 2
 """This is the index of the flags among the arguments of `openat`."""
 
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-class _BpfProgram(ctypes.Structure):
-    """This is the kernel's `struct sock_fprog`, in which it takes a compiled seccomp filter."""
-
-    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
-
 
 class Confinement:
     """This holds the rules, which are prepared once in the parent process and then applied in each forked sandbox.
 
     Attributes:
         problem: Why a process cannot be confined on this machine, or None if it can.
+        gate: The means by which a confined process copies itself, or None if it cannot.
     """
 
     def __init__(self, readable_paths: list[str], use_landlock: bool) -> None:
@@ -72,7 +60,9 @@ class Confinement:
         """
         self.problem: str | None = None
         self._landlock_ruleset: Any = None
-        self._seccomp_filter: Any = None
+        # This has the filter for a process that is behind the gate (True), and for one that is not.
+        self._seccomp_filters: dict[bool, BpfProgram] = {}
+        self.gate: CloningGate | None = None
         if sys.platform != "linux":
             self.problem = f"confinement needs Linux, and this is {sys.platform}"
             return
@@ -80,8 +70,11 @@ class Confinement:
             # Kernels before 5.13, and some containers, have no Landlock.
             with suppress(Exception):
                 self._landlock_ruleset = _build_landlock_ruleset(readable_paths)
+        allow_imports = self._landlock_ruleset is not None
         try:
-            self._seccomp_filter = _compile_seccomp_filter(allow_imports=self._landlock_ruleset is not None)
+            for allow_cloning in (False, True):
+                self._seccomp_filters[allow_cloning] = _compile_seccomp_filter(allow_imports, allow_cloning)
+            self.gate = CloningGate()
         except Exception as error:
             self.problem = f"seccomp cannot be used ({error}); it needs the system's libseccomp"
 
@@ -105,7 +98,7 @@ class Confinement:
         _set_resource_limit(resource.RLIMIT_CORE, 0)
         if sys.platform == "linux":
             # The kernel kills this process if its parent dies.
-            _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+            prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
             # The imports alone map hundreds of MiB, which is not the policy's doing.
             _set_resource_limit(resource.RLIMIT_AS, _mapped_bytes() + memory_bytes)
         if confined and self._landlock_ruleset:
@@ -113,7 +106,8 @@ class Confinement:
         os.closerange(FIRST_UNNEEDED_DESCRIPTOR, DESCRIPTOR_BOUND)
         if confined:
             _set_resource_limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
-            _load_seccomp_filter(self._seccomp_filter)
+            is_behind_gate = self.gate is not None and self.gate.install()
+            install_filter(self._seccomp_filters[is_behind_gate])
 
 
 def _mapped_bytes() -> int:
@@ -153,11 +147,8 @@ def _build_landlock_ruleset(readable_paths: list[str]) -> Any:
     return ruleset
 
 
-def _compile_seccomp_filter(allow_imports: bool) -> _BpfProgram:
-    """Return a filter under which every system call that is not allowed fails with EPERM.
-
-    It is compiled once, in the parent, since that takes longer than all the rest of a sandbox's start.
-    """
+def _compile_seccomp_filter(allow_imports: bool, allow_cloning: bool) -> BpfProgram:
+    """Return a filter under which every system call that is not allowed fails with EPERM."""
     import pyseccomp
 
     syscall_filter = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
@@ -168,25 +159,7 @@ def _compile_seccomp_filter(allow_imports: bool) -> _BpfProgram:
             syscall_filter.add_rule(pyseccomp.ALLOW, name)
         is_read_only = pyseccomp.Arg(OPENAT_FLAGS_ARGUMENT, pyseccomp.MASKED_EQ, WRITING_FLAGS, 0)
         syscall_filter.add_rule(pyseccomp.ALLOW, "openat", is_read_only)
-    # libseccomp exports only to a descriptor. The program fits in a pipe, and conda's Python has no memfd_create.
-    read_descriptor, write_descriptor = os.pipe()
-    with os.fdopen(read_descriptor, "rb") as reader:
-        with os.fdopen(write_descriptor, "wb") as writer:
-            syscall_filter.export_bpf(writer)
-        instructions = reader.read()
-    return _BpfProgram(len(instructions) // BPF_INSTRUCTION_BYTES, instructions)
-
-
-def _load_seccomp_filter(program: _BpfProgram) -> None:
-    """Install the filter. It binds only the calling thread, and a forked process has no other."""
-    # The kernel takes a filter from an unprivileged process only after this.
-    _prctl(PR_SET_NO_NEW_PRIVS, 1)
-    _prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, ctypes.addressof(program))
-
-
-def _prctl(option: int, first: int, second: int = 0) -> None:
-    """Call prctl(2), and raise `OSError` if it fails. Its unused arguments have to be zero."""
-    arguments = [ctypes.c_ulong(argument) for argument in (first, second, 0, 0)]
-    if _libc.prctl(option, *arguments) != 0:
-        error_number = ctypes.get_errno()
-        raise OSError(error_number, f"prctl({option}) failed: {os.strerror(error_number)}")
+    if allow_cloning:
+        # The gate's filter also judges these calls, and the stricter of the two verdicts counts.
+        add_cloning_rules(syscall_filter, pyseccomp.ALLOW)
+    return compile_filter(syscall_filter)

@@ -25,6 +25,7 @@ from typing import Any
 import numpy as np
 
 from . import channel, messages
+from .cloning import CloningGate
 from .messages import Call, EndTurn, Finished, Raised, Ready, Returned, Run, Start
 from .values import Packer, WireError
 
@@ -63,13 +64,17 @@ class Interpreter:
         _seed(start.seed)
         signal.signal(INTERRUPT_SIGNAL, self._handle_interrupt)
 
-    def serve(self) -> None:
-        """Tell the host that this process is ready, and then run turns until the process is ended."""
+    def serve(self, gate: CloningGate | None) -> None:
+        """Tell the host that this process is ready, and then run turns and make copies until the process is ended."""
         channel.send(messages.encode(Ready()))
         while True:
-            turn, _ = channel.receive()
-            assert isinstance(turn, Run)
-            channel.send(messages.encode(self._run_turn(turn)))
+            request, _ = channel.receive()
+            if isinstance(request, Run):
+                channel.send(messages.encode(self._run_turn(request)))
+            else:
+                assert gate is not None
+                gate.clone()
+                channel.send(messages.encode(Ready()))
 
     def _run_turn(self, turn: Run) -> Finished:
         """Run one turn, and return the report of how it ended."""
@@ -223,7 +228,7 @@ def _encode_call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> by
 def _reserve_memory() -> mmap.mmap:
     """Map a block of address space, which is released when the returned object is dropped."""
     try:
-        return mmap.mmap(-1, MEMORY_RESERVE_BYTES)
+        return mmap.mmap(-1, MEMORY_RESERVE_BYTES, flags=mmap.MAP_PRIVATE)
     except OSError:
         raise MemoryError from None
 

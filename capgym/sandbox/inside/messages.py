@@ -5,7 +5,8 @@ one block of that code, and a primitive is one of the robot's functions, such as
 
 The host sends `Start`, and the process answers `Ready`. For each turn of policy code the host then sends `Run`. The
 process sends a `Call` whenever the code calls a primitive, and the host replies with `Returned`, `Raised` or `EndTurn`.
-When the code has ended, the process sends `Finished`.
+When the code has ended, the process sends `Finished`. Between turns the host may send `Copy`, and both the process and
+its copy then answer `Ready`.
 
 Each message travels as a frame, which has three parts: a header of two little-endian 32-bit lengths, the message in
 msgpack, and the raw bytes of the message's arrays. The lengths are those of the second and the third part.
@@ -76,8 +77,16 @@ class EndTurn(_Message):
     """The host replies with this in place of a result, if the policy's code is to stop at this call."""
 
 
+class Copy(_Message):
+    """The host sends this between turns, to have the process copy itself."""
+
+
+class Listening(_Message):
+    """The sandbox may send this before its first `Ready`, with the descriptor through which the host allows copies."""
+
+
 class Ready(_Message):
-    """The sandbox answers `Start` with this. If it could not set itself up, `problem` says why."""
+    """The sandbox answers `Start` and `Copy` with this. If it could not set itself up, `problem` says why."""
 
     problem: str | None = None
 
@@ -104,8 +113,8 @@ class Finished(_Message):
     memory_full: bool = False
 
 
-FromHost: TypeAlias = Start | Run | Returned | Raised | EndTurn
-FromSandbox: TypeAlias = Ready | Call | Finished
+FromHost: TypeAlias = Start | Run | Returned | Raised | EndTurn | Copy
+FromSandbox: TypeAlias = Listening | Ready | Call | Finished
 
 _encoder = msgspec.msgpack.Encoder()
 _host_decoder: msgspec.msgpack.Decoder[FromHost] = msgspec.msgpack.Decoder(FromHost)

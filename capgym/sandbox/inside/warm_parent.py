@@ -4,10 +4,7 @@ It is "warm" because it has already done the slow imports. Only its children run
 language model writes to control the robot.
 
 It serves the host, the process that runs the simulator, over a control socket. First it sends one line of JSON that
-says how the kernel can confine a process. After that, each request and each reply is one number:
-
-- The request 0, which comes with two descriptors, asks for a new sandbox process. The reply is its pid.
-- Any other request is the pid of a sandbox process to kill. The reply is its exit code.
+says how the kernel can confine a process. After that it answers requests, which `control` lists.
 """
 
 import gc
@@ -15,21 +12,14 @@ import json
 import os
 import signal
 import socket
-import struct
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
-from . import channel, messages
+from . import channel, control, messages
 from .confinement import Confinement
 from .interpreter import Interpreter
 from .preload import preload_modules, restrict_import_path
-
-# The host's `launcher` module has a copy of these two.
-CONTROL_MESSAGE = struct.Struct("<q")
-FORK_REQUEST = 0
-
-STDOUT_DESCRIPTOR = 1
-STDERR_DESCRIPTOR = 2
 
 
 def main(control_descriptor: int, readable_paths: list[str], use_landlock: bool) -> None:
@@ -40,37 +30,68 @@ def main(control_descriptor: int, readable_paths: list[str], use_landlock: bool)
         readable_paths: The packages that policy code may read, beside the standard library.
         use_landlock: If this is False, processes are confined as on a kernel that has no Landlock.
     """
-    control = socket.socket(fileno=control_descriptor)
-    preload_modules()
+    connection = socket.socket(fileno=control_descriptor)
     confinement = Confinement(readable_paths, use_landlock)
-    restrict_import_path()
-    # Otherwise a garbage collection in a child would touch, and so copy, every page of the imports.
-    gc.freeze()
+    if not _children_file().exists():
+        # A copy that did not report to the host could not be found and killed.
+        confinement.gate = None
     child_pids: set[int] = set()
     with suppress(ConnectionError):
         greeting = json.dumps([confinement.mode, confinement.problem])
-        control.sendall(greeting.encode() + b"\n")
+        connection.sendall(greeting.encode() + b"\n")
+        # The host goes on with its own start meanwhile, and waits only when it asks for the first process.
+        _prepare_for_forks()
         while True:
-            data, descriptors, _, _ = socket.recv_fds(control, CONTROL_MESSAGE.size, maxfds=2)
+            data, descriptors, _, _ = socket.recv_fds(connection, control.REQUEST.size, maxfds=2)
             if not data:
                 break
-            (request,) = CONTROL_MESSAGE.unpack(data)
-            if request == FORK_REQUEST:
-                child_pid = os.fork()
-                if child_pid == 0:
-                    control.close()
+            kind, pid = control.REQUEST.unpack(data)
+            if kind == control.FORK:
+                reply = os.fork()
+                if reply == 0:
+                    connection.close()
                     _become_sandbox(*descriptors, confinement=confinement)
-                child_pids.add(child_pid)
+                child_pids.add(reply)
                 for descriptor in descriptors:
                     os.close(descriptor)
-                reply = child_pid
+            elif kind == control.KILL:
+                child_pids.discard(pid)
+                reply = _kill_and_reap(pid)
+            elif kind == control.ADOPT:
+                strays = _all_children() - child_pids
+                child_pids |= strays & {pid}
+                reply = int(pid in strays)
             else:
-                child_pids.discard(request)
-                reply = _kill_and_reap(request)
-            control.sendall(CONTROL_MESSAGE.pack(reply))
-    for child_pid in child_pids:
+                for stray in _all_children() - child_pids:
+                    _kill_and_reap(stray)
+                reply = 0
+            connection.sendall(control.REPLY.pack(reply))
+    for child_pid in child_pids | _all_children():
         _kill_and_reap(child_pid)
     os._exit(0)
+
+
+def _prepare_for_forks() -> None:
+    """Import what policy code may use."""
+    # Nothing that is imported becomes garbage, so collections would only take time.
+    gc.disable()
+    preload_modules()
+    restrict_import_path()
+    # Otherwise a garbage collection in a child would touch, and so copy, every page of the imports.
+    gc.freeze()
+    gc.enable()
+
+
+def _children_file() -> Path:
+    """Return the file in which Linux lists this process's children. Some kernels are built without it."""
+    return Path(f"/proc/self/task/{os.getpid()}/children")
+
+
+def _all_children() -> set[int]:
+    """Return the pids of all children, including the copies that they have made of themselves."""
+    if not _children_file().exists():
+        return set()
+    return {int(pid) for pid in _children_file().read_bytes().split()}
 
 
 def _kill_and_reap(pid: int) -> int:
@@ -95,8 +116,8 @@ def _become_sandbox(channel_descriptor: int, output_descriptor: int, *, confinem
         output_descriptor: The pipe from which the host reads what the process prints.
     """
     try:
-        os.dup2(output_descriptor, STDOUT_DESCRIPTOR)
-        os.dup2(output_descriptor, STDERR_DESCRIPTOR)
+        for number in channel.OUTPUT_DESCRIPTORS:
+            os.dup2(output_descriptor, number)
         os.dup2(channel_descriptor, channel.CHANNEL_DESCRIPTOR)
         start, _ = channel.receive()
         assert isinstance(start, messages.Start)
@@ -107,7 +128,7 @@ def _become_sandbox(channel_descriptor: int, output_descriptor: int, *, confinem
             failure = messages.Ready(problem=f"{type(error).__name__}: {error}")
             channel.send(messages.encode(failure))
         else:
-            interpreter.serve()
+            interpreter.serve(confinement.gate)
     finally:
         # Whatever happens, the child must never return into the parent's loop.
         os._exit(1)
