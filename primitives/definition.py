@@ -64,6 +64,7 @@ class Primitive(Generic[P, R]):
         self._handle_types: dict[str, Any] = {}
         self._converters: dict[str, Converter] = {}
         self._signature = self._read_signature()
+        self._known_signatures: dict[tuple[bool, bool], tuple[inspect.Signature, inspect.Signature]] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function as it is written, with its handles and with no checks."""
@@ -103,13 +104,21 @@ class Primitive(Generic[P, R]):
         """Return whether the function has a handle of this type among its arguments."""
         return handle_type in self._handle_types.values()
 
+    def _signatures_for(self, pixels: PixelConvention, one_arm: bool) -> tuple[inspect.Signature, inspect.Signature]:
+        """Return the signature that the prompt shows, and the one that a call has to match."""
+        key = (pixels.v_first, one_arm)
+        if key not in self._known_signatures:
+            shown = self.signature(pixels, one_arm=one_arm)
+            accepted = shown
+            if self._takes(Arm) and "arm" not in shown.parameters:
+                # Code may still name the only arm. It comes last, so that it takes the place of nothing that is shown.
+                accepted = shown.replace(parameters=[*shown.parameters.values(), self._signature.parameters["arm"]])
+            self._known_signatures[key] = (shown, accepted)
+        return self._known_signatures[key]
+
     def _checked_arguments(self, session: Session, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the policy's arguments by name, with the defaults filled in, each converted as it is annotated."""
-        shown = self.signature(session.pixels, one_arm=len(session.arms) == 1)
-        accepted = shown
-        if self._takes(Arm) and "arm" not in shown.parameters:
-            # Code may still name the only arm. It comes last, so that it takes the place of nothing that is shown.
-            accepted = shown.replace(parameters=[*shown.parameters.values(), self._signature.parameters["arm"]])
+        shown, accepted = self._signatures_for(session.pixels, one_arm=len(session.arms) == 1)
         try:
             bound = accepted.bind(*args, **kwargs)
         except TypeError as error:

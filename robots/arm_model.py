@@ -6,7 +6,7 @@ of the hand. Lengths are in metres, angles in radians and masses in kilograms.
 
 from dataclasses import dataclass, field
 
-from capgym.robots.camera import Imager
+from capgym.robots.camera import Imager, aimed_pose
 from capgym.robots.pose import Pose, Quad, Triple
 from capgym.robots.shapes import Shape
 
@@ -88,7 +88,7 @@ class WristCamera(Imager):
     @property
     def pose(self) -> Pose:
         """Return the camera's pose in the tool frame."""
-        return Pose.looking_at(self.position, self.target, self.up)
+        return aimed_pose(tuple(self.position), tuple(self.target), tuple(self.up))
 
 
 @dataclass(frozen=True)

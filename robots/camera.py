@@ -75,6 +75,15 @@ class Imager:
     senses_depth: bool = True
 
 
+@lru_cache(maxsize=64)
+def aimed_pose(position: tuple[float, ...], target: tuple[float, ...], up: tuple[float, ...]) -> Pose:
+    """Return `Pose.looking_at` with read-only arrays. It is kept, since every picture needs it."""
+    pose = Pose.looking_at(position, target, up)
+    pose.position.flags.writeable = False
+    pose.quaternion.flags.writeable = False
+    return pose
+
+
 def table_depth(intrinsics: Intrinsics, pose: Pose, height: float) -> Array:
     """Return the depth image of a level plane at z = `height`, for a camera at `pose`. It is NaN where a ray misses."""
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -14,7 +14,7 @@ import numpy as np
 
 from capgym.errors import InputError
 from capgym.robots.arm_model import ArmModel, Link, WristCamera
-from capgym.robots.camera import Imager, Intrinsics
+from capgym.robots.camera import Imager, Intrinsics, aimed_pose
 from capgym.robots.panda import PANDA
 from capgym.robots.pose import Array, Pose, Triple
 
@@ -69,7 +69,7 @@ class FixedCamera(Imager):
     @property
     def pose(self) -> Pose:
         """Return the camera's pose in the base frame."""
-        return Pose.looking_at(self.position, self.target, self.up)
+        return aimed_pose(tuple(self.position), tuple(self.target), tuple(self.up))
 
 
 @dataclass(frozen=True)

@@ -192,7 +192,7 @@ class World:
             Whether it is a success by the task's success rule; its progress, from 0 to 1; and whether the goal holds
             now, with the scene at rest. The first and the last differ only if the rule counts the first moment.
         """
-        state = self.state()
+        state = self.truth.lazy_state(self.physics.time)
         goal = self.goal
         with author_errors(self.task):
             if isinstance(goal, FirstMoment):

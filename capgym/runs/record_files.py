@@ -32,14 +32,15 @@ SaveFile: TypeAlias = Callable[[str, bytes], None]
 class RecordFiles:
     """This hands the files of one episode to `save_file`. With None in its place, nothing is encoded or kept."""
 
-    def __init__(self, save_file: SaveFile | None) -> None:
-        self._save_file = save_file
+    def __init__(self, save_file: SaveFile | None, *, only_snapshots: bool = False) -> None:
+        self._save_snapshots = save_file
+        self._save_file = None if only_snapshots else save_file
         self._shown_bytes = 0
 
     @property
     def are_kept(self) -> bool:
-        """Return whether the files go anywhere."""
-        return self._save_file is not None
+        """Return whether any of the files goes anywhere."""
+        return self._save_snapshots is not None
 
     def save_pictures(self, turn: int, images: Mapping[str, Array]) -> dict[str, str]:
         """Save the pictures after a turn, where turn 0 is the start, and return each one's file name by its name."""
@@ -64,7 +65,8 @@ class RecordFiles:
         """Save a simulated episode's motion, for its video, and its snapshots, for the critic."""
         if self._save_file is not None:
             self._save_file(MOTION_FILE, motion.pack())
-            self._save_file(STATES_FILE, msgspec.json.encode(States(snapshots=snapshots)))
+        if self._save_snapshots is not None:
+            self._save_snapshots(STATES_FILE, msgspec.json.encode(States(snapshots=snapshots)))
 
     def _encode_shown(self, image: Array) -> bytes:
         """Encode a picture that the policy's code has shown: whole while there is room, and else as a thumbnail."""

@@ -74,15 +74,26 @@ class Recorder:
     """
 
     def __init__(
-        self, env: CodeEnv | BridgeEnv, agent: AgentInfo, seed: int, save_file: SaveFile | None = None
+        self,
+        env: CodeEnv | BridgeEnv,
+        agent: AgentInfo,
+        seed: int,
+        save_file: SaveFile | None = None,
+        *,
+        is_rollout: bool = False,
     ) -> None:
-        """Prepare a blank record. `save_file` is given each file that belongs beside it, such as a picture."""
+        """Prepare a blank record. `save_file` is given each file that belongs beside it, such as a picture.
+
+        A rollout is played for training, and nobody looks at it. So it gets only the file of snapshots, which the
+        critic reads, and the cause of a failure is not worked out.
+        """
         self.episode = blank_record(env, agent, seed)
         self.ending: Ending | None = None
         self.listeners: list[events.EventListener] = []
         self.journal = Journal()
         self._env = env
-        self._files = RecordFiles(save_file)
+        self._files = RecordFiles(save_file, only_snapshots=is_rollout)
+        self._is_rollout = is_rollout
         self._snapshots: list[Snapshot] = []
         self._info: Info = {}
         self._start_time = time.monotonic()
@@ -134,7 +145,7 @@ class Recorder:
         episode.success = self._info["success"]
         episode.success_at_rest = self._info["success_at_rest"]
         episode.progress = self._info["progress"]
-        if episode.success is False and isinstance(self._env, CodeEnv):
+        if episode.success is False and isinstance(self._env, CodeEnv) and not self._is_rollout:
             episode.failure = diagnose(episode, self._env.world)
         self._complete_record()
         return episode

@@ -138,7 +138,7 @@ class RequestHandler:
         problem = None
         with self._borrow_env(request.task, request.setup.renderer) as (env, slot):
             agent = slot.agent(env)
-            recorder = Recorder(env, agent.describe(), request.seed, save_file=files.__setitem__)
+            recorder = Recorder(env, agent.describe(), request.seed, files.__setitem__, is_rollout=request.is_rollout)
             episode = recorder.episode
             is_deterministic = episode.agent.kind in DETERMINISTIC_AGENTS and not episode.aids
             keeps_journal = request.journal is not None and not is_deterministic

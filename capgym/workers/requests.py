@@ -45,6 +45,8 @@ class Play:
         retries: How many times in the episode an agent that raises may be asked again.
         answered_by: For each model that was asked for, the name under which its server has answered in the run so far.
             Another name is an error, so that two models are not scored as one.
+        is_rollout: Whether the episode is only for training. The snapshots of its true state are then its only file,
+            and the cause of a failure is not worked out.
     """
 
     setup: Setup
@@ -53,6 +55,7 @@ class Play:
     journal: Journal | None = None
     retries: int = 0
     answered_by: dict[str, str] = field(default_factory=dict)
+    is_rollout: bool = False
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ class RolloutCollector:
         Whatever the model in training does must count in its group. So an episode is left out only if the
         infrastructure failed or its scene could not be built, and any other error is raised.
         """
-        unsent_requests = (Play(self._setup, task, seed) for task, seed in scenes)
+        unsent_requests = (Play(self._setup, task, seed, is_rollout=True) for task, seed in scenes)
         groups_by_scene: dict[tuple[str, int], list[Rollout]] = {scene: [] for scene in scenes}
         errors = []
         for request, answer in in_flight(self._pool, lambda: next(unsent_requests, None)):
