@@ -16,6 +16,9 @@ CREASE_ANGLE = math.radians(35)
 """Two triangles are shaded as one smooth surface if they meet at less than this angle."""
 MERGING_ANGLE = math.radians(8)
 """A corner takes the mean normal at its position if its own is this close. Corners then share their vertices."""
+TINY_AREA = 2e-5
+TINY_MERGING_ANGLE = math.radians(60)
+"""A triangle of under `TINY_AREA` m² is a few pixels of a rough surface. Its corners merge within this angle."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +92,9 @@ def crease_normals(corner_positions: Array) -> Array:
     point_sums = np.zeros((len(corner_counts), 3))
     np.add.at(point_sums, point_of_corner, weighted_normals)
     smooth_normals = unit_rows(point_sums)[point_of_corner]
-    is_nearly_smooth = np.sum(normals * smooth_normals, axis=1, keepdims=True) > math.cos(MERGING_ANGLE)
+    is_tiny = np.linalg.norm(weighted_normals, axis=1, keepdims=True) / 2 < TINY_AREA
+    merging_angles = np.where(is_tiny, TINY_MERGING_ANGLE, MERGING_ANGLE)
+    is_nearly_smooth = np.sum(normals * smooth_normals, axis=1, keepdims=True) > np.cos(merging_angles)
     return np.where(is_nearly_smooth, smooth_normals, normals)
 
 

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from capgym.robots.pose import Array
+from capgym.robots.sim.scenery.view_volume import ViewVolume
 from capgym.robots.triangle_mesh import TriangleMesh, face_normals, unit_rows
 
 MAX_CLUSTER_TRIANGLES = 64
@@ -35,15 +36,10 @@ class Clusters:
         # A cone of 90 degrees or more gets a sine of 1, with which it never counts as facing away.
         self._cone_sines = np.sqrt(1 - least_cosines.clip(0, 1) ** 2)
 
-    def visible_triangles(self, eye: Array, side_normals: Array) -> Array:
-        """Return the vertex indices of all the triangles that a camera may see, and of few others.
-
-        Args:
-            eye: The camera's position.
-            side_normals: The unit normal of each side of its view. They point inwards.
-        """
+    def visible_triangles(self, eye: Array, volume: ViewVolume) -> Array:
+        """Return the vertex indices of all the triangles that a camera at `eye` may see in its volume, and few more."""
         offsets = self._centres - eye
-        is_in_view = (offsets @ side_normals.T).min(axis=1) > -self._radii
+        is_in_view = volume.may_hold_spheres(offsets, self._radii)
         distances = np.sqrt(np.einsum("ci,ci->c", offsets, offsets))
         faces_away = np.einsum("ci,ci->c", offsets, self._axes) > self._cone_sines * distances + self._radii
         triangles: Array = self._triangles[is_in_view & ~faces_away]

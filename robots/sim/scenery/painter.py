@@ -7,6 +7,7 @@ began. What is in the backdrop follows from the scene's state alone, so a pictur
 Import this module only once a context exists, since PyOpenGL binds to one platform when it is imported.
 """
 
+import math
 from functools import partial
 
 import cv2
@@ -19,8 +20,8 @@ from capgym.robots.sim.scenery import lighting
 from capgym.robots.sim.scenery.shape_meshes import sky_directions
 from capgym.robots.sim.scenery.surfaces import Finish, GeomPoses, PlacedSurfaces, Scenery, Surface
 from capgym.robots.sim.scenery.uploads import Framebuffer, MeshUpload, TextureUpload, UploadCache
+from capgym.robots.sim.scenery.view_volume import ViewVolume
 from capgym.robots.sim.view import FAR_PLANE, NEAR_PLANE, View, depth_in_metres
-from capgym.robots.triangle_mesh import unit_rows
 
 # A process keeps at most this many bytes of each kind in OpenGL.
 MAX_MESH_BYTES = 64 << 20
@@ -31,6 +32,10 @@ MIN_CLUSTERED_TRIANGLES = 800
 """Drawing all of a smaller mesh is quicker than finding out which of its triangles are needed."""
 UNMOVED_DISTANCE = 5e-5
 """A fixed camera shows a surface where it began until some part of it is this many metres from there."""
+LARGE_HALF_SIDE = 0.4
+"""A surface may be a table, a floor or a wall if it reaches this many metres from its centre along two axes."""
+DEPTH_MARGIN = 0.002
+"""This many metres are added to a depth from the depth buffer, which covers its rounding at any distance."""
 SKY_RADIUS = 0.7 * FAR_PLANE
 
 
@@ -100,34 +105,45 @@ class SceneryPainter:
     def _draw_surfaces(
         self, scenery: Scenery, poses: PlacedSurfaces, is_wanted: Array, view: View, *, farthest_first: bool = False
     ) -> None:
-        """Draw those of the wanted surfaces whose bounding boxes reach into the view."""
+        """Draw those of the wanted surfaces that the camera may see."""
         if not is_wanted.any():
             return
         corner_offsets = poses.box_corners - view.pose.position
-        side_normals = _side_normals(view)
-        is_outside = (corner_offsets @ side_normals.T < 0).all(axis=1).any(axis=1)
-        indices = np.flatnonzero(is_wanted & ~is_outside)
+        volume = ViewVolume.of(view)
+        is_visible = is_wanted & volume.may_hold(corner_offsets)
         # Going by its farthest corner puts a table after what stands on it, and the floor and the walls last.
-        distances = np.linalg.norm(corner_offsets[indices], axis=2).max(axis=1)
-        indices = indices[np.argsort(-distances if farthest_first else distances, kind="stable")]
+        distances = np.linalg.norm(corner_offsets, axis=2).max(axis=1)
+        order = np.argsort(-distances if farthest_first else distances, kind="stable")
+        order = order[is_visible[order]]
 
-        model_matrices = np.tile(np.eye(4), (len(indices), 1, 1))
-        model_matrices[:, :3, :3] = poses.rotations[indices]
-        model_matrices[:, :3, 3] = poses.positions[indices]
+        model_matrices = np.tile(np.eye(4), (len(order), 1, 1))
+        model_matrices[:, :3, :3] = poses.rotations[order]
+        model_matrices[:, :3, 3] = poses.positions[order]
         # OpenGL reads a matrix column by column.
         matrices = (_view_matrix(view) @ model_matrices).transpose(0, 2, 1).copy()
-        for index, matrix in zip(indices.tolist(), matrices, strict=True):
+        has_measured_depth = False
+        for index, matrix in zip(order.tolist(), matrices, strict=True):
+            if not is_visible[index]:
+                continue
             surface = scenery.surfaces[index]
-            upload = self._meshes.get(surface.mesh.digest, partial(MeshUpload, surface.mesh))
-            triangles = surface.mesh.triangles
-            if surface.is_opaque and len(triangles) >= MIN_CLUSTERED_TRIANGLES:
-                rotation = poses.rotations[index]
-                eye = (view.pose.position - poses.positions[index]) @ rotation
-                triangles = upload.clusters.visible_triangles(eye, side_normals @ rotation)
-            if len(triangles):
-                self._use_look_of(surface)
-                GL.glLoadMatrixd(matrix)
-                upload.draw(triangles)
+            GL.glLoadMatrixd(matrix)
+            self._draw_surface(surface, poses.positions[index], poses.rotations[index], view, volume)
+            if _may_fill_picture(surface) and not has_measured_depth and index != order[-1]:
+                # If a table now fills the picture, all that lies beyond its farthest pixel is hidden.
+                has_measured_depth = True
+                volume = ViewVolume.of(view, _greatest_depth(view))
+                is_visible &= volume.may_hold(corner_offsets)
+
+    def _draw_surface(self, surface: Surface, position: Array, rotation: Array, view: View, volume: ViewVolume) -> None:
+        """Draw those triangles of a surface at this pose that the camera may see."""
+        upload = self._meshes.get(surface.mesh.digest, partial(MeshUpload, surface.mesh))
+        triangles = surface.mesh.triangles
+        if surface.is_opaque and len(triangles) >= MIN_CLUSTERED_TRIANGLES:
+            eye = (view.pose.position - position) @ rotation
+            triangles = upload.clusters.visible_triangles(eye, volume.along(rotation))
+        if len(triangles):
+            self._use_look_of(surface)
+            upload.draw(triangles)
 
     def _use_look_of(self, surface: Surface) -> None:
         """Give what is drawn next a surface's finish and texture."""
@@ -169,12 +185,16 @@ def _clear(scenery: Scenery, view: View) -> None:
     GL.glPopAttrib()
 
 
-def _side_normals(view: View) -> Array:
-    """Return the unit normals of the four sides of the view, in the world frame. They point inwards."""
-    left, right, upper, lower = view.slopes
-    in_camera = floats([(1, 0, -left), (-1, 0, right), (0, 1, -upper), (0, -1, lower)])
-    normals: Array = unit_rows(in_camera) @ view.pose.rotation.T
-    return normals
+def _may_fill_picture(surface: Surface) -> bool:
+    _, half_size = surface.mesh.bounds
+    return surface.is_opaque and sorted(half_size.tolist())[1] > LARGE_HALF_SIDE
+
+
+def _greatest_depth(view: View) -> float:
+    """Return a depth in metres that no pixel drawn so far exceeds. It is infinite if some pixel is still empty."""
+    greatest = _read_depth_buffer(view.intrinsics.width, view.intrinsics.height).max()
+    depth = float(depth_in_metres(np.array([1 - greatest], np.float32))[0])
+    return math.inf if math.isnan(depth) else depth + DEPTH_MARGIN
 
 
 def _view_matrix(view: View) -> Array:
@@ -211,8 +231,14 @@ def _read_rgb(width: int, height: int) -> Array:
 
 def _read_depth(width: int, height: int) -> Array:
     """Return the depth upright and in metres, with NaN where nothing is seen."""
-    depth = np.empty((height, width), np.float32)
-    GL.glReadPixels(0, 0, width, height, GL.GL_DEPTH_COMPONENT, GL.GL_FLOAT, depth)
-    # The buffer has 0 at the near plane and 1 at the far one. Reversed, it is what MuJoCo's renderer gives.
-    np.subtract(np.float32(1), depth, out=depth)
-    return depth_in_metres(depth)[::-1]
+    buffer = _read_depth_buffer(width, height)
+    # Reversed, the buffer is what MuJoCo's renderer gives.
+    np.subtract(np.float32(1), buffer, out=buffer)
+    return depth_in_metres(buffer)[::-1]
+
+
+def _read_depth_buffer(width: int, height: int) -> Array:
+    """Return OpenGL's own depths, which run from 0 at the near plane to 1 at the far one."""
+    buffer = np.empty((height, width), np.float32)
+    GL.glReadPixels(0, 0, width, height, GL.GL_DEPTH_COMPONENT, GL.GL_FLOAT, buffer)
+    return buffer

@@ -1,4 +1,4 @@
-"""This module makes the meshes of planes, boxes and cylinders, and of the sky.
+"""This module makes the meshes of MuJoCo's plain shapes, and of the sky.
 
 Lighting is worked out at the vertices, so flat faces are divided into a grid, as finely as MuJoCo divides them. Each
 function that gives corners returns their positions and their normals, with three rows for each triangle.
@@ -30,13 +30,20 @@ def shape_mesh(geom_type: int, size: Triple, mapping: TextureMapping | None) -> 
     elif geom_type == mujoco.mjtGeom.mjGEOM_CYLINDER:
         half_size = floats((size[0], size[0], size[1]))
         positions, normals = _cylinder_corners()
+    elif geom_type == mujoco.mjtGeom.mjGEOM_CAPSULE:
+        half_size = floats((size[0], size[0], size[0] + size[1]))
+        positions, normals = _capsule_corners(*size[:2])
+        positions /= half_size
+    elif geom_type == mujoco.mjtGeom.mjGEOM_SPHERE:
+        half_size = np.full(3, size[0])
+        positions, normals = _capsule_corners(radius=1, half_length=0)
     elif geom_type == mujoco.mjtGeom.mjGEOM_PLANE and min(size) > 0:
         half_size = floats((size[0], size[1], 0))
         # A plane's third size is half the spacing of its grid.
         positions, normals = _square_corners(math.ceil(max(size[:2]) / size[2]))
     else:
         kind = mujoco.mjtGeom(geom_type).name.removeprefix("mjGEOM_").lower()
-        raise TaskError(f"A furnished scene can show meshes, boxes, cylinders and bounded planes, but not this {kind}.")
+        raise TaskError(f"A furnished scene cannot show this {kind}.")
     positions = positions * half_size
     texture_coordinates = np.zeros((len(positions), 2))
     if mapping:
@@ -46,11 +53,19 @@ def shape_mesh(geom_type: int, size: Triple, mapping: TextureMapping | None) -> 
 
 def sky_directions() -> Array:
     """Return the corners of a sphere of radius 1, whose triangles face inwards."""
-    turns = np.linspace(2 * np.pi, 0, ROUND_DIVISIONS + 1)
-    elevations = np.linspace(-np.pi / 2, np.pi / 2, ROUND_DIVISIONS // 2 + 1)
+    positions, _ = _capsule_corners(radius=1, half_length=0)
+    return -positions
+
+
+def _capsule_corners(radius: float, half_length: float) -> tuple[Array, Array]:
+    """Return two half spheres, whose centres are `half_length` from the origin along z, and the tube between them."""
+    turns = np.linspace(0, 2 * np.pi, ROUND_DIVISIONS + 1)
+    upper_elevations = np.linspace(0, np.pi / 2, ROUND_DIVISIONS // 4 + 1)
+    elevations = np.concatenate([-upper_elevations[::-1], upper_elevations])
     turn, elevation = np.meshgrid(turns, elevations, indexing="ij")
-    radius = np.cos(elevation)
-    return _grid_corners(np.dstack([radius * np.cos(turn), radius * np.sin(turn), np.sin(elevation)]))
+    normals = np.dstack([np.cos(elevation) * np.cos(turn), np.cos(elevation) * np.sin(turn), np.sin(elevation)])
+    centres = np.repeat(floats([(0, 0, -half_length), (0, 0, half_length)]), len(upper_elevations), axis=0)
+    return _grid_corners(centres + radius * normals), _grid_corners(normals)
 
 
 def _square_corners(divisions: int) -> tuple[Array, Array]:
