@@ -29,7 +29,7 @@ def decimate(mesh: TriangleMesh, tolerance: float, enough_triangles: int = 0) ->
     """Return a mesh of fewer triangles, which is within about `tolerance` metres of `mesh`, and has new normals.
 
     The tolerance bounds the root mean square of the distance around each vertex, and not the greatest distance. A mesh
-    is kept closer than that if it comes down to `enough_triangles` sooner. One with no more than those is unchanged.
+    that has no more than `enough_triangles` is not changed, and one that comes down to so few is kept closer.
     """
     if len(mesh.triangles) <= enough_triangles:
         return mesh
@@ -39,7 +39,8 @@ def decimate(mesh: TriangleMesh, tolerance: float, enough_triangles: int = 0) ->
     joined = TriangleMesh.of_corners(mesh.positions[corners], no_normals, mesh.texture_coordinates[corners])
     decimator = _Decimator(joined)
     for share in TOLERANCE_STEPS:
-        if len(decimator.triangles) > enough_triangles:
+        # The finest steps cost next to nothing in accuracy, so they go on to half as many triangles.
+        if len(decimator.triangles) > enough_triangles * max(share, 0.5):
             decimator.collapse_edges(share * tolerance)
     if not len(decimator.triangles):
         # The whole mesh is smaller than the tolerance.

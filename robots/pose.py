@@ -187,7 +187,15 @@ class Pose:
 
     def __matmul__(self, other: "Pose") -> "Pose":
         """Transform a pose that is given in this frame into the parent frame."""
-        return Pose(self.apply(other.position), multiply(self.quaternion, other.quaternion))
+        w, x, y, z = self.quaternion.tolist()
+        u, v, t = other.position.tolist()
+        origin_x, origin_y, origin_z = self.position.tolist()
+        position = [
+            origin_x + (1 - 2 * (y * y + z * z)) * u + 2 * (x * y - w * z) * v + 2 * (x * z + w * y) * t,
+            origin_y + 2 * (x * y + w * z) * u + (1 - 2 * (x * x + z * z)) * v + 2 * (y * z - w * x) * t,
+            origin_z + 2 * (x * z - w * y) * u + 2 * (y * z + w * x) * v + (1 - 2 * (x * x + y * y)) * t,
+        ]
+        return Pose(np.array(position), multiply(self.quaternion, other.quaternion))
 
     def distance(self, other: "Pose") -> float:
         """Return the metres between the two poses' positions."""

@@ -70,6 +70,14 @@ class Goal(ABC):
         """
         return False
 
+    def least_motion_to_hold(self, state: PrivilegedState) -> float:
+        """Return how many metres its objects must move, relative to each other, before the goal can hold.
+
+        Until they have, the simulation may leave `observe` out. So a goal that remembers anything must return 0.
+        Only its predicates' `named_things` count, and of those only points within half a metre of their origins.
+        """
+        return 0.0
+
     def __and__(self, other: "Goal") -> "All":
         return All(self, other)
 
@@ -205,6 +213,12 @@ class All(CompoundGoal):
         noted = [goal.glance(state) for goal in self.goals]
         return any(noted)
 
+    def least_motion_to_hold(self, state: PrivilegedState) -> float:
+        """Return the greatest of the goals' values, since all must hold, unless one of them remembers something."""
+        if self.needs_monitoring:
+            return 0.0
+        return max(goal.least_motion_to_hold(state) for goal in self.goals)
+
 
 class Never(Goal):
     """This is a rule: once `goal` has held after any physics step, the rule is broken and never holds again.
@@ -288,6 +302,10 @@ class FirstMoment(Goal):
         self._has_held = self.holds(state)
         # Once it has held, only a goal with a memory of its own has anything left to observe.
         self.needs_monitoring = not self._has_held or self.goal.needs_monitoring
+
+    def least_motion_to_hold(self, state: PrivilegedState) -> float:
+        """Return the value of the wrapped goal."""
+        return self.goal.least_motion_to_hold(state)
 
     def holds(self, state: PrivilegedState) -> bool:
         """Return whether the goal holds now, or was ever observed to."""

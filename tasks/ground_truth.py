@@ -3,7 +3,7 @@
 A thing's peak force is the most that any one body has pressed on it, in newtons, at any call of `update_peak_forces`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import mujoco
 import numpy as np
@@ -18,6 +18,7 @@ from capgym.tasks.lazy_state import LazyState
 from capgym.tasks.scene import Scene
 from capgym.tasks.spill import Spill
 from capgym.tasks.state import PrivilegedState
+from capgym.tasks.thing import Thing
 
 
 class GroundTruth:
@@ -47,6 +48,18 @@ class GroundTruth:
     def lazy_state(self, time: float) -> LazyState:
         """Return the present state, stamped with `time` in seconds, in a form cheap enough for every physics step."""
         return LazyState(time, self._index, self._physics.data, self._robot, self._peak_forces, self._spill.remaining)
+
+    def pose_reader(self, things: Iterable[Thing]) -> Callable[[], list[float]]:
+        """Return a quick function that lists the present positions and quaternions of these things' bodies.
+
+        If the list changes by a Euclidean distance d, no two points that are within half a metre of the bodies' origins
+        have moved by more than 2d relative to each other.
+        """
+        data = self._physics.data
+        known_things = [self._index.things[thing.name] for thing in things if thing.name in self._index.things]
+        bodies = sorted({body for bodies in known_things for body in (bodies.root, bodies.moving)} - {WORLD_BODY})
+        views = [array[body].data for body in bodies for array in (data.xpos, data.xquat)]
+        return lambda: [value for view in views for value in view.tolist()]
 
     def update_peak_forces(self) -> None:
         """Raise each thing's peak force to the total normal force with which any one body now presses on it."""

@@ -181,10 +181,10 @@ class _LazyThingState(ThingState):
 
     def _pose_of(self, body: int, frame_in_body: Pose | None) -> Pose:
         """Return the pose of a frame that is fixed to a body. None stands for the frame of the body itself."""
-        body_pose = Pose.of(self._state.xpos[body], self._state.xquat[body])
         if frame_in_body is None:
-            return body_pose
-        return body_pose @ frame_in_body
+            return Pose.of(self._state.xpos[body], self._state.xquat[body])
+        # The product has arrays of its own, so the body's need no copy.
+        return Pose(self._state.xpos[body], self._state.xquat[body]) @ frame_in_body
 
     def _twist(self) -> Array:
         """Return the linear velocity of the root body's origin and then its angular one, or zeros if it is fixed."""

@@ -9,9 +9,11 @@ knock. Its `observe` is called each 50 simulated ms, for everything else. Pushes
 In both, a value of the state is computed only if the goal reads it.
 """
 
+import math
+
 from capgym.robots.sim.physics import Physics
 from capgym.tasks.author_errors import author_errors
-from capgym.tasks.goals import Goal
+from capgym.tasks.goals import FirstMoment, Goal
 from capgym.tasks.ground_truth import GroundTruth
 from capgym.tasks.scene import Scene
 from capgym.tasks.scene_model import body_name
@@ -30,7 +32,15 @@ class Monitor:
             only one frame each 50 ms, which is too coarse to show these, so they are kept for going through it again.
     """
 
-    STATE_ATTRIBUTES = ("events", "_task", "_goal", "_pending_disturbances", "_push_end_times")
+    STATE_ATTRIBUTES = (
+        "events",
+        "_task",
+        "_goal",
+        "_pending_disturbances",
+        "_push_end_times",
+        "_observed_poses",
+        "_least_motion",
+    )
 
     def __init__(self, task: Task, scene: Scene, goal: Goal, physics: Physics, truth: GroundTruth) -> None:
         self._task = task
@@ -40,6 +50,12 @@ class Monitor:
         self._pending_disturbances = list(scene.disturbances)
         # This has the time at which the push ends, for the id of each body that is being pushed.
         self._push_end_times: dict[int, float] = {}
+        # Only a goal that counts its first moment is observed although it remembers nothing itself.
+        predicates = goal.predicates if isinstance(goal, FirstMoment) else ()
+        self._read_poses = truth.pose_reader(thing for each in predicates for thing in each.named_things)
+        # When the goal last saw its objects they had these poses, from which they had to move this many metres.
+        self._observed_poses = self._read_poses()
+        self._least_motion = 0.0
         self.events: list[PrivilegedState] = []
 
     def glance(self, time: float) -> None:
@@ -59,11 +75,16 @@ class Monitor:
 
     def observe(self) -> None:
         """Show the state to the goals' `observe`, and end or begin pushes. Call it each 50 simulated ms."""
-        if not (self._goal.needs_monitoring or self._pending_disturbances or self._push_end_times):
+        has_pushes = bool(self._pending_disturbances or self._push_end_times)
+        poses = self._read_poses()
+        is_still_far = 2 * math.dist(poses, self._observed_poses) < self._least_motion
+        if not has_pushes and (is_still_far or not self._goal.needs_monitoring):
             return
         state = self._truth.lazy_state(self._physics.time)
         try:
             self._goal.observe(state)
+            self._least_motion = self._goal.least_motion_to_hold(state)
+            self._observed_poses = poses
             self._end_finished_pushes(state.time)
             self._begin_triggered_pushes(state)
         except Exception:

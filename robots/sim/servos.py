@@ -181,16 +181,14 @@ class _SmoothedWristSensor(_WristSensor):
         return self._torque
 
     def _update(self) -> None:
-        self._force = _smoothed(self._force, super().force())
-        self._torque = _smoothed(self._torque, super().torque())
-
-
-def _smoothed(old: Triple, new: Triple) -> Triple:
-    """Return a filter's output a tick later. It is as slow as the servos, which cancels their feed-forward."""
-    x, y, z = old
-    new_x, new_y, new_z = new
-    ticks = 1 + LAG_TICKS
-    return x + (new_x - x) / ticks, y + (new_y - y) / ticks, z + (new_z - z) / ticks
+        # The filter is as slow as the servos, which cancels their feed-forward.
+        ticks = 1 + LAG_TICKS
+        x, y, z = self._force
+        new_x, new_y, new_z = _WristSensor.force(self)
+        self._force = (x + (new_x - x) / ticks, y + (new_y - y) / ticks, z + (new_z - z) / ticks)
+        x, y, z = self._torque
+        new_x, new_y, new_z = _WristSensor.torque(self)
+        self._torque = (x + (new_x - x) / ticks, y + (new_y - y) / ticks, z + (new_z - z) / ticks)
 
 
 def _fast_reader(array: Array, indices: list[int]) -> Callable[[], Sequence[float]]:

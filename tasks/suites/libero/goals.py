@@ -95,6 +95,11 @@ class OnObject(Put):
         offset = self.origin.at(state).position - self.place.at(state).position
         return bool(offset[2] >= 0 and norm(offset[:2]) < ON_OBJECT_RADIUS and self.touches(state))
 
+    def least_motion_to_hold(self, state: PrivilegedState) -> float:
+        """Return how far the two origins are from being near enough, seen from above."""
+        offset = self.origin.at(state).position - self.place.at(state).position
+        return norm(offset[:2]) - ON_OBJECT_RADIUS
+
 
 class OnRegion(Put):
     """This is BDDL's `On` with a region as its place."""
@@ -114,6 +119,10 @@ class OnRegion(Put):
             return False
         return not self.place.carrier or self.touches(state)
 
+    def least_motion_to_hold(self, state: PrivilegedState) -> float:
+        """Return how far the object's origin is outside a sphere round the region that holds all that would count."""
+        return self._remaining_distance(state) - norm(self.place.half) - ON_REGION_MAX_HEIGHT
+
 
 class InRegion(Put):
     """This is BDDL's `In`, whose place is always a region."""
@@ -126,6 +135,10 @@ class InRegion(Put):
         lower_corner = -upper_corner - (0, 0, IN_REGION_MAX_DEPTH)
         offset = self.origin.at(state).position - region_pose.position
         return bool((offset < upper_corner).all() and (offset > lower_corner).all())
+
+    def least_motion_to_hold(self, state: PrivilegedState) -> float:
+        """Return how far the object's origin is outside a sphere round the region that holds all that would count."""
+        return self._remaining_distance(state) - norm(self.place.half) - IN_REGION_MAX_DEPTH
 
 
 @dataclass(eq=False)

@@ -4,6 +4,7 @@ The physical parameters are those of the authors' code ("upstream"). The model's
 everywhere in capgym, so the room is shifted from where upstream has it.
 """
 
+import itertools
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -34,6 +35,15 @@ COLLISION_GROUP = 3
 """Collision geoms move to this group, which is not drawn. Upstream has them in group 0, which capgym would draw."""
 SOLVER_MEMORY_BYTES = 32 << 20
 """MuJoCo has this much memory for the contacts and constraints of a step."""
+SEPARATE_ARM_BODIES = (
+    ("arm0/link0", "arm0/link1"),
+    ("arm0/link0", "arm0/link2"),
+    ("arm0/link1", "arm0/link3"),
+    ("arm0/link2", "arm0/link4"),
+    ("arm0/link3", "arm0/link5"),
+    ("arm0/link4", "arm0/link6"),
+    ("arm0/link6", "gripper/right_gripper"),
+)
 TABLE_LEG_INSET = 0.1
 """A table's legs stand this many metres in from its edges."""
 TABLE_LEG_RADIUS = 0.025
@@ -101,6 +111,8 @@ def _scene_mjcf(room: Room, objects: dict[str, SceneObject], libero_folder: Path
     visual = SubElement(root, "visual")
     # There are no shadows, and no multisampling, which would blend the depths of an edge's two sides.
     SubElement(visual, "quality", offsamples="0", shadowsize="0")
+    # MuJoCo would otherwise note at every step which bounding boxes it has tested, for its viewer to show.
+    SubElement(visual, "global", bvactive="false")
     assets = SubElement(root, "asset")
     worldbody = SubElement(root, "worldbody")
 
@@ -109,7 +121,26 @@ def _scene_mjcf(room: Room, objects: dict[str, SceneObject], libero_folder: Path
     for fragment in fragments:
         assets.extend(fragment.assets)
         worldbody.extend(fragment.worldbody)
+    contact = SubElement(root, "contact")
+    for first, second in separate_bodies(worldbody):
+        SubElement(contact, "exclude", body1=first, body2=second)
     return root
+
+
+def separate_bodies(worldbody: Element) -> list[tuple[str, str]]:
+    """Return the names of pairs of bodies that are always close, but that their joints never let touch.
+
+    MuJoCo would test each for contact at every step. They are some of the arm's links, and the drawers of one cabinet.
+    """
+    pairs = list(SEPARATE_ARM_BODIES)
+    for housing in worldbody.iter("body"):
+        drawers = [body.attrib["name"] for body in housing.findall("body") if _is_drawer(body)]
+        pairs += itertools.combinations(drawers, 2)
+    return pairs
+
+
+def _is_drawer(body: Element) -> bool:
+    return body.find("joint[@type='slide']") is not None and "_cabinet_" in body.get("name", "")
 
 
 def _room_fragment(room: Room, libero_folder: Path) -> MjcfFragment:

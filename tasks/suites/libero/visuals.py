@@ -20,7 +20,7 @@ from capgym.tasks.suites.libero.assets import find_element
 
 VISUAL_GROUP = 1
 """LIBERO's files keep the geoms that are drawn in this group."""
-OBJECT_DETAIL = Detail(tolerance=2.5e-4, enough_triangles=4000)
+OBJECT_DETAIL = Detail(tolerance=2.5e-4, enough_triangles=9000)
 """With this, the depth of 99% of the pixels on objects is within a millimetre of that of the whole meshes."""
 ROBOT_DETAIL = Detail(tolerance=3e-4, enough_triangles=100)
 """The robot has many small meshes, which add up. Its shading would look blotchy if they were any coarser."""
@@ -56,6 +56,11 @@ class Visuals:
                 self._mesh_files[name] = self._mesh_file_of(geom, texture, details.get(geom, OBJECT_DETAIL))
                 del geom.attrib["mesh"]
                 geom.attrib.update(type="sphere", size=repr(STAND_IN_RADIUS), group=str(STAND_IN_GROUP))
+
+        # capgym has cameras of its own, and MuJoCo would place these at every step.
+        for body in mjcf.iter("body"):
+            for camera in body.findall("camera"):
+                body.remove(camera)
 
         assets[:] = [asset for asset in assets if asset.tag != "texture"]
         for material in assets.iterfind("material"):
