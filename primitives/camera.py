@@ -41,6 +41,7 @@ class Camera:
         self._robot = robot
         self._kinematics = kinematics
         self._last_segmentation: Segmentation | None = None
+        self._segmented_at = 0.0
 
     def frame(self) -> Frame:
         """Return the present RGB-D frame, with the camera's pose and intrinsics."""
@@ -52,7 +53,13 @@ class Camera:
         # A simulated robot returns the very same frame until time passes. A real one takes a new frame every time.
         if self._last_segmentation is None or self._last_segmentation.frame is not frame:
             self._last_segmentation = self._segment(frame)
+            self._segmented_at = self._robot.time
         return self._last_segmentation
+
+    def forget_old_segmentation(self) -> None:
+        """Drop a segmentation from before the robot's present time, which takes megabytes and is of no more use."""
+        if self._segmented_at != self._robot.time:
+            self._last_segmentation = None
 
     def point(self, u: float, v: float) -> Array:
         """Return the base-frame point, in metres, of the surface that is seen at a pixel.

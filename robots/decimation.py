@@ -10,14 +10,16 @@ The libraries for this that come as wheels drop the texture coordinates, and aim
 error.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from capgym.robots.pose import Array
 from capgym.robots.triangle_mesh import TriangleMesh, crease_normals, distinct_rows, unit_rows
 
-TOLERANCE_STEPS = (0.15, 0.3, 0.5, 0.75, 1.0)
+TOLERANCE_STEPS = (0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0)
 """The allowed error rises through these shares of the tolerance, so that the cheapest collapses come first."""
-MAX_PASSES = 16
+MAX_PASSES = 12
 """At each of those steps, the mesh is gone over at most this many times."""
 TEXTURE_WEIGHT = 0.5
 """A texture that slips along the surface counts this much, compared with a surface that moves as far."""
@@ -25,29 +27,24 @@ MIN_TURN_COSINE = 0.3
 """A collapse is refused if it turns a triangle so far that the cosine of the angle is less than this."""
 
 
-def decimate(mesh: TriangleMesh, tolerance: float, enough_triangles: int = 0) -> TriangleMesh:
-    """Return a mesh of fewer triangles, which is within about `tolerance` metres of `mesh`, and has new normals.
+def simplifications(mesh: TriangleMesh, tolerance: float) -> Iterator[TriangleMesh]:
+    """Yield meshes of ever fewer triangles, with new normals. The last is within about `tolerance` metres of `mesh`.
 
-    The tolerance bounds the root mean square of the distance around each vertex, and not the greatest distance. A mesh
-    that has no more than `enough_triangles` is not changed, and one that comes down to so few is kept closer.
+    The tolerance bounds the root mean square of the distance around each vertex, and not the greatest distance.
     """
-    if len(mesh.triangles) <= enough_triangles:
-        return mesh
     # Vertices that differ only in their normals are joined, or a mesh with flat shading would be all seams.
     corners = mesh.triangles.ravel()
     no_normals = np.zeros((len(corners), 3))
     joined = TriangleMesh.of_corners(mesh.positions[corners], no_normals, mesh.texture_coordinates[corners])
     decimator = _Decimator(joined)
     for share in TOLERANCE_STEPS:
-        # The finest steps cost next to nothing in accuracy, so they go on to half as many triangles.
-        if len(decimator.triangles) > enough_triangles * max(share, 0.5):
-            decimator.collapse_edges(share * tolerance)
-    if not len(decimator.triangles):
-        # The whole mesh is smaller than the tolerance.
-        return mesh
-    corners = decimator.triangles.ravel()
-    positions = joined.positions[corners]
-    return TriangleMesh.of_corners(positions, crease_normals(positions), joined.texture_coordinates[corners])
+        decimator.collapse_edges(share * tolerance)
+        if not len(decimator.triangles):
+            # The whole mesh is smaller than the error.
+            return
+        corners = decimator.triangles.ravel()
+        positions = joined.positions[corners]
+        yield TriangleMesh.of_corners(positions, crease_normals(positions), joined.texture_coordinates[corners])
 
 
 class _Decimator:

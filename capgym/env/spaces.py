@@ -4,10 +4,12 @@ Code and output may be any text. Gymnasium's own `Text` space has a fixed alphab
 of an asynchronous vector env. So there is a space `Unicode` here, with its own support for shared memory.
 """
 
+import copy
 import ctypes
 import multiprocessing
 import string
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import gymnasium
@@ -62,8 +64,14 @@ def observation_space(
     pictures: list[tuple[str, gymnasium.Space[Any]]] = []
     for name in camera_names:
         intrinsics = rig.intrinsics(name, image_size)
-        pictures.append((name, gymnasium.spaces.Box(0, 255, (intrinsics.height, intrinsics.width, 3), np.uint8)))
+        pictures.append((name, copy.copy(_picture_space(intrinsics.height, intrinsics.width))))
     return gymnasium.spaces.Dict({"text": Unicode(max_text_length), "images": gymnasium.spaces.Dict(pictures)})
+
+
+@lru_cache(maxsize=4)
+def _picture_space(height: int, width: int) -> gymnasium.spaces.Box:
+    """Return the space of RGB pictures. Its bounds take four times a picture's memory, so its copies share them."""
+    return gymnasium.spaces.Box(0, 255, (height, width, 3), np.uint8)
 
 
 class _SharedTexts(Sequence[str]):

@@ -394,6 +394,8 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         episode = self._running_episode()
         shown = episode.session.shown
         episode.session.shown = []
+        for name in self.robot.rig.camera_names:
+            episode.session.camera(name).forget_old_segmentation()
         verdict = self._judge()
         observation = {"text": text, "images": episode.feedback.pictures(self._observed_cameras)}
         info = {

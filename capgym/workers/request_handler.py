@@ -13,7 +13,7 @@ import hashlib
 import pickle
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 
 from capgym.agents.user_agent import FileAgent, UserAgent
@@ -34,6 +34,7 @@ from capgym.tasks.catalogue import BUILT_IN
 from capgym.tasks.loader import load_task, split_source
 from capgym.tasks.task import DataTask
 from capgym.workers.data_files import DataFiles
+from capgym.workers.file_spool import FileSpool
 from capgym.workers.fingerprints import scene_fingerprint
 from capgym.workers.job import AgentSource, Job, agent_from
 from capgym.workers.requests import DescribeSetup, Film, Play, Played, Request, Update, UpdateListener, Verify
@@ -134,11 +135,10 @@ class RequestHandler:
 
     def _play(self, request: Play, listener: UpdateListener) -> Played:
         """Play an episode, from its journal if it has one. A fault in it is not raised, but named in its record."""
-        files: dict[str, bytes] = {}
         problem = None
-        with self._borrow_env(request.task, request.setup.renderer) as (env, slot):
+        with self._borrow_env(request.task, request.setup.renderer) as (env, slot), closing(FileSpool()) as spool:
             agent = slot.agent(env)
-            recorder = Recorder(env, agent.describe(), request.seed, files.__setitem__, is_rollout=request.is_rollout)
+            recorder = Recorder(env, agent.describe(), request.seed, spool.add, is_rollout=request.is_rollout)
             episode = recorder.episode
             is_deterministic = episode.agent.kind in DETERMINISTIC_AGENTS and not episode.aids
             keeps_journal = request.journal is not None and not is_deterministic
@@ -161,6 +161,7 @@ class RequestHandler:
             except (Exception, SystemExit):
                 # The recorder has named it in the record.
                 pass
+            files = spool.read()
         self._restore_original_paths(episode)
         # `state` is the digest of the simulator at the start, which an episode that never began lacks.
         can_go_on = keeps_journal and episode.fault and episode.state

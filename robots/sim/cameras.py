@@ -46,6 +46,8 @@ class SimCameras:
         self._rig = rig
         self._settings = settings
         self._cached_tick = -1
+        # The depth of these has been asked for since their last picture was drawn.
+        self._captured_cameras: set[str] = set()
         self._pictures: dict[str, Array] = {}
         self._exact_frames: dict[str, Frame] = {}
         self._noisy_frames: dict[str, Frame] = {}
@@ -54,14 +56,16 @@ class SimCameras:
         """Return a camera's colour image of the present state."""
         self._drop_stale_images()
         if camera not in self._pictures:
-            # The main camera's depth is nearly always wanted next, and reading it now saves rendering twice.
-            is_main_camera = camera == self._rig.camera_names[0]
-            self._render(camera, with_depth=is_main_camera)
+            # Reading the depth now saves rendering twice, if it is wanted next. It likely is if it was the last time.
+            is_first_of_main_camera = camera == self._rig.camera_names[0] and self._physics.ticks == 0
+            self._render(camera, with_depth=is_first_of_main_camera or camera in self._captured_cameras)
+            self._captured_cameras.discard(camera)
         return self._pictures[camera]
 
     def capture(self, camera: str) -> Frame:
         """Return a camera's RGB-D frame of the present state, with depth noise if the settings ask for it."""
         self._drop_stale_images()
+        self._captured_cameras.add(camera)
         if camera not in self._exact_frames:
             self._render(camera, with_depth=True)
         frame = self._exact_frames[camera]

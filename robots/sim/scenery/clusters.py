@@ -13,6 +13,8 @@ from capgym.robots.sim.scenery.view_volume import ViewVolume
 from capgym.robots.triangle_mesh import TriangleMesh, face_normals, unit_rows
 
 MAX_CLUSTER_TRIANGLES = 64
+SAMPLED_ROWS = 32
+"""The width of a group is judged from about this many of its triangles."""
 NORMAL_WEIGHT = 0.25
 """When triangles are sorted, a difference of 1 in their normals counts as this share of the mesh's diagonal."""
 
@@ -25,7 +27,7 @@ class Clusters:
         normals = unit_rows(face_normals(corners))
         _, half_size = mesh.bounds
         normal_scale = NORMAL_WEIGHT * 2 * np.linalg.norm(half_size)
-        members = _halve_repeatedly(np.hstack([corners.mean(axis=1), normals * normal_scale]))
+        members = _halve_repeatedly(np.hstack([corners.mean(axis=1), normals * normal_scale]).astype(np.float32))
         self._triangles = mesh.triangles[members]
 
         points = corners[members].reshape(len(members), -1, 3)
@@ -56,7 +58,8 @@ def _halve_repeatedly(features: Array) -> Array:
     groups = np.resize(np.arange(len(features)), (1, group_size * 2**split_count))
     for _ in range(split_count):
         values = features[groups]
-        widest_columns = values.std(axis=1).argmax(axis=1)
+        sample_stride = max(groups.shape[1] // SAMPLED_ROWS, 1)
+        widest_columns = values[:, ::sample_stride].std(axis=1).argmax(axis=1)
         order = np.argsort(values[np.arange(len(groups)), :, widest_columns], axis=1, kind="stable")
         groups = np.take_along_axis(groups, order, axis=1).reshape(2 * len(groups), -1)
     return groups

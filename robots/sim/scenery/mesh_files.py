@@ -17,8 +17,8 @@ import mujoco
 import numpy as np
 
 from capgym.errors import TaskError
-from capgym.robots.decimation import decimate
 from capgym.robots.pose import Pose, Triple
+from capgym.robots.sim.scenery.detail import Detail
 from capgym.robots.sim.scenery.textures import TextureMapping
 from capgym.robots.triangle_mesh import TriangleMesh, face_normals, unit_rows
 from capgym.source_files import data_folder
@@ -33,19 +33,6 @@ MIN_SMOOTH_COSINE = 0.8
 
 _lock = threading.Lock()
 """The episodes of a worker often ask for the same mesh at once. With this, only the first of them makes it."""
-
-
-@dataclass(frozen=True)
-class Detail:
-    """This says how far a mesh may be simplified.
-
-    Attributes:
-        tolerance: How many metres the simplified mesh may stray from the file's.
-        enough_triangles: It is simplified no further once it has no more triangles than this.
-    """
-
-    tolerance: float
-    enough_triangles: int
 
 
 @dataclass(frozen=True)
@@ -85,7 +72,7 @@ def _simplified_mesh(file: MeshFile, file_version: object) -> TriangleMesh:
     with suppress(OSError, EOFError, ValueError, zipfile.BadZipFile):
         return TriangleMesh(**np.load(io.BytesIO(cache_path.read_bytes())))
 
-    mesh = decimate(_read_mesh(file), file.detail.tolerance, file.detail.enough_triangles)
+    mesh = file.detail.simplify(_read_mesh(file))
     archive = io.BytesIO()
     np.savez(archive, **{field.name: getattr(mesh, field.name) for field in fields(mesh)})
     with suppress(OSError):

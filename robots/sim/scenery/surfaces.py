@@ -13,13 +13,12 @@ import mujoco
 import numpy as np
 
 from capgym.robots.pose import Array, Quad, Triple
+from capgym.robots.sim.model_rays import VISIBLE_GROUPS
 from capgym.robots.sim.scenery.mesh_files import MeshFile
 from capgym.robots.sim.scenery.shape_meshes import shape_mesh
 from capgym.robots.sim.scenery.textures import TextureMapping
 from capgym.robots.triangle_mesh import TriangleMesh
 
-VISIBLE_GROUPS = np.array([1, 1, 1, 0, 0, 0], dtype=np.uint8)
-"""This mask selects the geom groups 0 to 2, which are those that MuJoCo's OpenGL renderer draws by default."""
 STAND_IN_GROUP = 4
 """Stand-ins are in this group, so that MuJoCo neither draws them nor casts rays at them."""
 MIN_OPAQUE_ALPHA = 0.995

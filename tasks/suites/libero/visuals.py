@@ -4,7 +4,6 @@ MJCF is MuJoCo's XML format. A visual mesh collides with nothing and has no mass
 Its geom stays as a stand-in, which is a tiny sphere that keeps track of the mesh's pose.
 """
 
-import sys
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -12,7 +11,8 @@ import mujoco
 
 from capgym.robots.mjcf import part_name
 from capgym.robots.pose import Triple
-from capgym.robots.sim.scenery.mesh_files import Detail, MeshFile
+from capgym.robots.sim.scenery.detail import Detail
+from capgym.robots.sim.scenery.mesh_files import MeshFile
 from capgym.robots.sim.scenery.surfaces import STAND_IN_GROUP, Scenery, Texture
 from capgym.robots.sim.scenery.textures import TextureMapping
 from capgym.tasks.scene import TABLE
@@ -20,13 +20,13 @@ from capgym.tasks.suites.libero.assets import find_element
 
 VISUAL_GROUP = 1
 """LIBERO's files keep the geoms that are drawn in this group."""
-OBJECT_DETAIL = Detail(tolerance=2.5e-4, enough_triangles=9000)
-"""With this, the depth of 99% of the pixels on objects is within a millimetre of that of the whole meshes."""
-ROBOT_DETAIL = Detail(tolerance=3e-4, enough_triangles=100)
+OBJECT_DETAIL = Detail(tolerance=5e-4, right_share=0.982)
+"""Policies measure objects, so 99% of their depths must be right. The worst side, which is edge on, may have fewer."""
+ROBOT_DETAIL = Detail(tolerance=3e-4)
 """The robot has many small meshes, which add up. Its shading would look blotchy if they were any coarser."""
-PEDESTAL_DETAIL = Detail(tolerance=1e-3, enough_triangles=100)
+PEDESTAL_DETAIL = Detail(tolerance=1e-3)
 """The robot's pedestal stands below the table's top, and out of the hand's reach."""
-ROOM_DETAIL = Detail(tolerance=0.0, enough_triangles=sys.maxsize)
+ROOM_DETAIL = Detail(tolerance=0.0)
 """A room's meshes stay whole. Light is worked out at their vertices, and varies across a table or a wall."""
 STAND_IN_RADIUS = 1e-6
 PEDESTAL = "mount/base"
