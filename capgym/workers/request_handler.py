@@ -28,7 +28,7 @@ from capgym.runs import provenance
 from capgym.runs.agent_loop import play_to_end
 from capgym.runs.events import Event, TurnBegan, TurnEnded
 from capgym.runs.journal import Journal
-from capgym.runs.recorder import Recorder
+from capgym.runs.recorder import AgentView, Recorder
 from capgym.sandbox.launcher import shared_launcher
 from capgym.tasks.catalogue import BUILT_IN
 from capgym.tasks.loader import load_task, split_source
@@ -151,10 +151,8 @@ class RequestHandler:
                 recorder.listeners.append(send_journal)
             try:
                 with recorder:
-                    view = recorder.begin()
-                    episode.scene_digest = self._scene_digest(env)
-                    recorder.journal = _usable_journal(request, episode.scene_digest)
-                    play_to_end(recorder, agent, view, retries=request.retries)
+                    # No variable here keeps the first pictures, which would stay in memory for the whole episode.
+                    play_to_end(recorder, agent, self._begin(recorder, env, request), retries=request.retries)
             except InputError as error:
                 # The run must hear of bad input, which may spoil every episode. It goes as a class that unpickles.
                 problem = portable(error)
@@ -167,6 +165,13 @@ class RequestHandler:
         can_go_on = keeps_journal and episode.fault and episode.state
         update = Update(recorder.journal if can_go_on else None, self._data_files.new_digests())
         return Played(episode, files, problem, update)
+
+    def _begin(self, recorder: Recorder, env: CodeEnv, request: Play) -> AgentView:
+        """Begin the episode, give the recorder the journal to go on from, and return what the agent sees first."""
+        view = recorder.begin()
+        recorder.episode.scene_digest = self._scene_digest(env)
+        recorder.journal = _usable_journal(request, recorder.episode.scene_digest)
+        return view
 
     def _scene_digest(self, env: CodeEnv) -> str:
         """Return a digest of the scene that the task has built, by which a resumed run tells whether it has changed.

@@ -161,7 +161,7 @@ def test_a_rehearsal_shows_which_candidate_holds_and_is_labelled(server, tmp_pat
 
 
 def test_an_episode_that_cannot_be_forked_goes_on_unrehearsed(server, make):
-    env, model = make(turns=2), Model("m", server.url)
+    env, model = make(turns=2, unconfined=True), Model("m", server.url)
     server.replies = [block("import time; wait(time.time() % 1 / 100)")]
     episode = play(env, ChatAgent(model, candidates=[model], rehearse_in=env), 0)
     assert episode.fault is None and "not rehearsed" in episode.turns[1].candidates[0].rehearsal

@@ -42,12 +42,12 @@ def test_a_sample_agrees_with_upstream():
 
 def test_a_seed_takes_its_official_start_and_an_episode_leaves_nothing_behind(make):
     env = make("libero-object/0", seed=3)
-    first, model = env.world.digest(), id(env.world.physics.model)
+    first = env.world.digest()
     play_turn(env, "move_by([0.1, 0, -0.1]); close_gripper(3)")
     for seed, is_same in ((4, False), (53, True), (3, True)):
         env.reset(seed=seed)
         assert (env.world.digest() == first) == is_same
-    assert id(env.world.physics.model) == model and env.world.physics.model.actuator_forcerange.max() == 20
+    assert env.world.physics.model.actuator_forcerange.max() == 20
     assert make("libero-object/0", seed=3).world.physics.model is not env.world.physics.model
 
 

@@ -28,9 +28,15 @@ def launcher(request):
     launcher.close()
 
 
-@pytest.fixture
-def run(launcher):
+@pytest.fixture(params=["fresh", "a copy", "one that was copied"])
+def run(launcher, request):
     sandbox = Sandbox([], 0, LIMITS, launcher=lambda: launcher)
+    if request.param != "fresh":
+        sandbox.run("pass", "<test>", None)
+        copy = sandbox.copy()
+        if request.param == "a copy":
+            sandbox, copy = copy, sandbox
+        copy.close()
     yield lambda code: sandbox.run(code, "<test>", None)
     sandbox.close()
 

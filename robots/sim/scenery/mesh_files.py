@@ -16,7 +16,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from capgym.errors import TaskError
+from capgym.errors import FaultError
 from capgym.robots.pose import Pose, Triple
 from capgym.robots.sim.scenery.detail import Detail
 from capgym.robots.sim.scenery.textures import TextureMapping
@@ -58,8 +58,9 @@ class MeshFile:
                 status = self.path.stat()
                 return _simplified_mesh(self, (status.st_mtime_ns, status.st_size))
             except (OSError, ValueError) as error:
+                # This may happen within a call of the policy's, which an InputError would blame.
                 cause = " ".join(str(error).split())
-                raise TaskError(f"Cannot read {self.path}: {cause}. `capgym tasks fetch` mends such files.") from error
+                raise FaultError(f"Cannot read {self.path}: {cause}. `capgym tasks fetch` mends such files.") from error
 
 
 @lru_cache(maxsize=KEPT_MESHES)

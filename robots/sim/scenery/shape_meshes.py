@@ -10,7 +10,7 @@ from functools import lru_cache
 import mujoco
 import numpy as np
 
-from capgym.errors import TaskError
+from capgym.errors import FaultError
 from capgym.robots.pose import Array, Triple, floats
 from capgym.robots.sim.scenery.textures import TextureMapping
 from capgym.robots.triangle_mesh import TriangleMesh
@@ -43,7 +43,7 @@ def shape_mesh(geom_type: int, size: Triple, mapping: TextureMapping | None) -> 
         positions, normals = _square_corners(math.ceil(max(size[:2]) / size[2]))
     else:
         kind = mujoco.mjtGeom(geom_type).name.removeprefix("mjGEOM_").lower()
-        raise TaskError(f"A furnished scene cannot show this {kind}.")
+        raise FaultError(f"A furnished scene cannot show this {kind}.")
     positions = positions * half_size
     texture_coordinates = np.zeros((len(positions), 2))
     if mapping:
@@ -103,6 +103,7 @@ def _cylinder_corners() -> tuple[Array, Array]:
 
 def _grid_corners(grid: Array) -> Array:
     """Return two triangles for each cell of a grid of points. They face along its first direction cross its second."""
-    near, far = grid[:-1], grid[1:]
+    near = grid[:-1]
+    far = grid[1:]
     corners = (near[:, :-1], far[:, :-1], far[:, 1:], near[:, :-1], far[:, 1:], near[:, 1:])
     return np.stack(corners, axis=2).reshape(-1, 3)

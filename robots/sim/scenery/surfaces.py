@@ -4,9 +4,9 @@ A stand-in is a geom that takes the place of a visual mesh in the model. It has 
 nothing, but MuJoCo keeps its pose up to date, which is the pose of the mesh's file.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import mujoco
@@ -86,8 +86,7 @@ class Scenery:
     """This holds the look of one scene, which all its episodes share. No file is read until something is drawn.
 
     Args:
-        model: The scene's model, which must not be changed afterwards. Any geom that an episode may show has to be in
-            a visible group here.
+        model: The scene's model. Any geom that an episode may show has to be in a visible group here.
         mesh_files: The mesh of each stand-in, by its geom's id.
         textures: The texture of each geom that has one, by its id.
 
@@ -102,9 +101,6 @@ class Scenery:
         textures: Mapping[int, Texture],
         sky: tuple[Triple, Triple],
     ) -> None:
-        self._model = model
-        self._mesh_files = mesh_files
-        self._textures = textures
         self.sky = sky
         is_drawn = VISIBLE_GROUPS[model.geom_group].astype(bool) | (model.geom_group == STAND_IN_GROUP)
         self.geoms = np.flatnonzero(is_drawn)
@@ -114,11 +110,12 @@ class Scenery:
         robot_roots = model.body_rootid[model.jnt_bodyid[model.actuator_trnid[:, 0]]]
         self.is_driven: Array = np.isin(model.body_rootid[bodies], robot_roots) & (model.body_weldid[bodies] != 0)
         """This says for each surface whether it is on a moving link of a robot."""
+        self._sources = [_source(model, geom, mesh_files.get(geom), textures.get(geom)) for geom in self.geoms.tolist()]
 
     @cached_property
     def surfaces(self) -> list[Surface]:
         """Return the surface of each of the `geoms`."""
-        return [self._surface(geom) for geom in self.geoms.tolist()]
+        return [Surface(source.geom, source.load_mesh(), source.finish, source.texture) for source in self._sources]
 
     @cached_property
     def is_opaque(self) -> Array:
@@ -143,15 +140,26 @@ class Scenery:
         bounds = [surface.mesh.bounds for surface in self.surfaces]
         return np.array([centre + signs * half_size for centre, half_size in bounds]).reshape(-1, 8, 3)
 
-    def _surface(self, geom: int) -> Surface:
-        model = self._model
-        texture = self._textures.get(geom)
-        if geom in self._mesh_files:
-            mesh = self._mesh_files[geom].load()
-        else:
-            mapping = texture.mapping if texture else None
-            mesh = shape_mesh(int(model.geom_type[geom]), tuple(model.geom_size[geom].tolist()), mapping)
-        return Surface(geom, mesh, _finish(model, geom), texture.path if texture else None)
+
+@dataclass(frozen=True)
+class _SurfaceSource:
+    """This is a surface whose mesh has yet to be loaded."""
+
+    geom: int
+    load_mesh: Callable[[], TriangleMesh]
+    finish: Finish
+    texture: Path | None
+
+
+def _source(model: mujoco.MjModel, geom: int, mesh_file: MeshFile | None, texture: Texture | None) -> _SurfaceSource:
+    """Return how a geom's surface is made: from its mesh's file if it is a stand-in, and else from its own shape."""
+    load_mesh: Callable[[], TriangleMesh]
+    if mesh_file:
+        load_mesh = mesh_file.load
+    else:
+        mapping = texture.mapping if texture else None
+        load_mesh = partial(shape_mesh, int(model.geom_type[geom]), tuple(model.geom_size[geom].tolist()), mapping)
+    return _SurfaceSource(geom, load_mesh, _finish(model, geom), texture.path if texture else None)
 
 
 def _finish(model: mujoco.MjModel, geom: int) -> Finish:

@@ -6,13 +6,12 @@ Texture coordinates (u, v) run from 0 to 1 across a picture, from its top left c
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from capgym.errors import TaskError
+from capgym.errors import FaultError
 from capgym.robots.pose import Array
 from capgym.source_files import data_folder
 from capgym.stored import write_atomically
@@ -75,7 +74,6 @@ def read_texture(path: Path) -> Array:
     return _read_picture(downscaled_texture(path))
 
 
-@lru_cache(maxsize=1024)
 def downscaled_texture(path: Path) -> Path:
     """Return the path of a smaller copy of a texture, which is made once and kept in the cache.
 
@@ -99,7 +97,7 @@ def _read_picture(path: Path) -> Array:
     """Read a picture, and halve it until it is small enough."""
     picture = cv2.imread(str(path), cv2.IMREAD_COLOR)
     if picture is None:
-        raise TaskError(f"{path} is no picture. `capgym tasks fetch` mends damaged files.")
+        raise FaultError(f"{path} is no picture. `capgym tasks fetch` mends damaged files.")
     while max(picture.shape) > MAX_TEXTURE_SIDE:
         picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     return picture

@@ -48,7 +48,7 @@ ARM_JOINT_COUNT = 7
 ROBOT_DOF_COUNT = 9
 """The arm's joints and the two fingers come first in `qvel`. The loose objects follow, and then the fixtures."""
 FREE_JOINT_DOF_COUNT = 6
-KEPT_SCENES = 64
+KEPT_SCENES = 16
 """The compiled scenes of this many tasks are kept. Each takes a few megabytes."""
 
 
