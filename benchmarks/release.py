@@ -70,9 +70,11 @@ def turns(comparison: Comparison) -> None:
             release, current = comparison.measure("turn_cost", task, kind, "on")
             blind_release, _ = comparison.measure("turn_cost", task, kind, "off", rounds=1)
             drawing_share = 1 - blind_release["seconds"] / release["seconds"]
+            before = 1000 * release["seconds"]
+            now = 1000 * current["seconds"]
             print(
-                f"a {kind} turn of {task}: {1000 * release['seconds']:.0f} ms, of which {drawing_share:.0%} is drawing, "
-                f"and now {1000 * current['seconds']:.0f}: {release['seconds'] / current['seconds']:.2f} times as fast"
+                f"a {kind} turn of {task}: {before:.0f} ms, of which {drawing_share:.0%} is drawing, "
+                f"and now {now:.0f}: {before / now:.2f} times as fast"
             )
     release, current = comparison.measure("scene_cost")
     print(f"a new scene, up to its first pictures: {release['seconds']:.2f} s, and now {current['seconds']:.2f}")
@@ -84,8 +86,8 @@ def forks(comparison: Comparison) -> None:
         early = figures["turn 1"]
         late = figures["turn 31"]
         print(
-            f"a fork, {name}: {1000 * early:.0f} ms at turn 1 and {1000 * late:.0f} at turn 31, {late / early:.2f} times. "
-            f"It goes on like its parent: {bool(figures['is the same'])}"
+            f"a fork, {name}: {1000 * early:.0f} ms at turn 1 and {1000 * late:.0f} at turn 31, "
+            f"{late / early:.2f} times. It goes on like its parent: {bool(figures['is the same'])}"
         )
 
 
@@ -101,9 +103,7 @@ def memory(comparison: Comparison) -> None:
     for task_count in ("4", "32"):
         release, current = comparison.measure("memory_cost", task_count, rounds=1)
         for name in release:
-            print(
-                f"32 episodes of {task_count} tasks, {name}: {release[name] / 1e9:.2f} GB, now {current[name] / 1e9:.2f}"
-            )
+            print(f"{task_count} tasks, {name}: {release[name] / 1e9:.2f} GB, and now {current[name] / 1e9:.2f}")
 
 
 def main() -> None:

@@ -26,8 +26,8 @@ DEPTH_TOLERANCE = 0.001
 TARGET_SHARE = 0.99
 """The depth is to be within that many metres for this share of the pixels on objects."""
 HOVER_HEIGHT = 0.12
-START = 20
-"""The tolerances of the meshes were chosen on start 0."""
+START = 35
+"""The tolerances of the meshes were chosen on other starts."""
 
 
 @dataclass(frozen=True)

@@ -62,9 +62,13 @@ def bench(
     """Play suites or tasks over many seeds, and leave a report. The same command goes on after any interruption."""
     seed_list = None if seeds is None else parse_seeds(seeds, MAX_SEEDS)
     if scheduler is None:
+        from capgym.records.manifest import MANIFEST_FILE
         from capgym.workers.spares import start_spares
 
-        start_spares(workers)
+        # A run that goes on keeps its earlier renderer.
+        is_new_run = out is None or not (out.expanduser() / MANIFEST_FILE).exists()
+        names_renderer = any("renderer" in text.lower() for text in flags.settings or ())
+        start_spares(workers, opens_renderer=is_new_run and not names_renderer)
     from capgym.bench import bench as play_benchmark
     from capgym.cli.report import show_results
     from capgym.runs.run_folder import fresh_folder

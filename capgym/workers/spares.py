@@ -55,8 +55,12 @@ class ForkedProcess:
             os.kill(self.pid, signal.SIGKILL)
 
 
-def start_spares(worker_count: int | None) -> None:
-    """Start the first of this many workers, or with None of one for each core. `spawner.spawn` then returns them."""
+def start_spares(worker_count: int | None, *, opens_renderer: bool) -> None:
+    """Start the first of this many workers, or with None of one for each core. `spawner.spawn` then returns them.
+
+    With `opens_renderer`, the very first opens the best renderer while it waits for its job. Pass it only if the run is
+    sure to use that one, since a process that has opened one may be unable to use another.
+    """
     if sys.platform != "linux" or threading.active_count() > 1:
         spawner.spares.append(spawner.spawn())
         return
@@ -81,7 +85,7 @@ def start_spares(worker_count: int | None) -> None:
         if pid == 0:
             for channel in (our_end, *(spare.channel for spare in spawner.spares)):
                 channel.close()
-            _become_worker(worker_end, launcher)
+            _become_worker(worker_end, launcher, opens_renderer)
         worker_end.close()
         spawner.spares.append(SpawnedWorker(ForkedProcess(pid), our_end))
         if launcher:
@@ -102,8 +106,13 @@ def _without_glfw() -> Iterator[None]:
             del sys.modules["glfw"]
 
 
-def _become_worker(channel: socket.socket, launcher: Launcher | None) -> NoReturn:
-    """Make a fresh fork like a worker that `spawner.spawn` has started, and serve the channel."""
+def _become_worker(channel: socket.socket, launcher: Launcher | None, opens_renderer: bool) -> NoReturn:
+    """Make a fresh fork like a worker that `spawner.spawn` has started, and serve the channel.
+
+    Only the very first is given a `launcher`. It prepares for the run while the command is still preparing its job.
+    """
+    from capgym.robots.sim.renderers import choose_renderer
+    from capgym.runs.provenance import versions
     from capgym.workers import worker
 
     try:
@@ -122,6 +131,9 @@ def _become_worker(channel: socket.socket, launcher: Launcher | None) -> NoRetur
         os.environ.update(ONE_THREAD | dict(os.environ))
         if launcher:
             share_launcher(launcher)
+            versions()
+            if opens_renderer:
+                choose_renderer("auto")
         worker.main(channel.detach(), is_spare=launcher is None)
     except BaseException:
         traceback.print_exc()

@@ -1,17 +1,24 @@
 import csv
+import ctypes.util
 import json
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import psutil
 import pytest
 
 from capgym.agents import ChatAgent, Model, ProgramAgent
 from capgym.bench import bench
+from capgym.env.config import EnvConfig
 from capgym.errors import FaultError, InputError, ModelSetupError, TaskError
 from capgym.runs import load_results, replay
+from capgym.workers.file_spool import FileSpool
+from capgym.workers.job import make_job
+from capgym.workers.request_handler import RequestHandler
+from capgym.workers.requests import DescribeSetup, Play
 from tests.support import SMALL, Scripted, all_gone, cli, one_cube, outcomes, stored, until
 
 LIFT = ("capbench/lift", "--seeds", "0-39", "--no-video", "--set", "image_size=128")
@@ -259,3 +266,33 @@ def test_a_damaged_record_is_named_kept_and_played_again(tmp_path):
 def test_bad_input_is_named_and_leaves_no_folder(tmp_path, arguments, message):
     result = cli("bench", *arguments, "--out", tmp_path / "run", cwd=tmp_path)
     assert result.returncode == 2 and message in result.stderr and not list(tmp_path.iterdir())
+
+
+def test_a_rollout_keeps_only_its_snapshots_and_is_otherwise_the_same_episode():
+    job = make_job(["capbench/lift"], Scripted("move_by([0, 0, 0.05])"), EnvConfig.of(image_size=64), ship=())
+    handler = RequestHandler(job)
+    setup = handler.answer(DescribeSetup(None), print)
+    whole, rollout = (handler.answer(Play(setup, "capbench/lift", 0, is_rollout=flag), print) for flag in (False, True))
+    assert rollout.files == {"states.json": whole.files["states.json"]} and len(whole.files) > 4
+    assert whole.episode.failure and not rollout.episode.failure and rollout.episode.success is False
+    assert [turn.state for turn in rollout.episode.turns] == [turn.state for turn in whole.episode.turns]
+
+
+def test_files_too_large_for_memory_come_back_whole():
+    files = {f"{number}.png": bytes([number]) * 400_000 * number for number in range(5)}
+    with closing(FileSpool()) as spool:
+        for name, content in files.items():
+            spool.add(name, content)
+        assert spool.read() == files
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_forked_from_the_command_takes_the_renderer_that_the_run_names(tmp_path):
+    if not ctypes.util.find_library("OSMesa"):
+        pytest.skip("needs OSMesa")
+    flags = ("--no-video", "--set", "image_size=128", "--out", tmp_path)
+    assert (
+        cli("bench", "capbench/lift", "--seeds", 0, "--set", "renderer=osmesa", *flags, PYOPENGL_PLATFORM="").returncode
+        == 0
+    )
+    assert load_results(tmp_path).episode("capbench/lift", 0).renderer == "osmesa"

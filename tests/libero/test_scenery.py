@@ -18,7 +18,9 @@ from capgym.robots.sim.scenery.mesh_files import MeshFile
 from capgym.robots.sim.view import View
 from capgym.tasks.goals import All
 from capgym.tasks.loader import load_task
+from capgym.tasks.scene_builder import build_scene
 from capgym.tasks.suites.libero import scene_model
+from capgym.tasks.suites.libero.object_kinds import MECHANISMS
 from tests.support import ROOT, play_turn, python
 
 CARRY_CHEESE = """
@@ -131,15 +133,19 @@ def test_the_physics_is_bit_for_bit_that_of_the_whole_scene_with_every_pair_test
     assert (light.robot.state(0).force == whole.robot.state(0).force).all()
 
 
-@pytest.mark.parametrize("task", ["libero-goal/6", "libero-10/3"])
-def test_the_bodies_that_are_not_tested_for_contact_never_touch(data, make, task):
-    model = make(task).world.physics.model
+@pytest.mark.parametrize("kind", MECHANISMS)
+def test_the_bodies_that_are_not_tested_for_contact_never_touch(data, tmp_path, kind):
+    file = tmp_path / "fixture.bddl"
+    example = (ROOT / "examples/bowl_on_plate.bddl").read_text()
+    file.write_text(example.replace("- flat_stove", f"- {kind}").replace("(TurnOn flat_stove_1)", ""))
+    _, scene, _ = build_scene(load_task(file).task, 0)
+    model = scene.compiled.model
     state = mujoco.MjData(model)
     limited = np.flatnonzero(model.jnt_limited)
     low, high = model.jnt_range[limited].T
     rng = np.random.default_rng(0)
     can_collide = (model.geom_contype | model.geom_conaffinity) > 0
-    assert model.nexclude == len(scene_model.SEPARATE_ARM_BODIES) + 3
+    assert model.nexclude >= len(scene_model.SEPARATE_ARM_BODIES) + 3 * (kind == "wooden_cabinet")
     for _ in range(150):
         # Limits are soft, so the joints also go a little past them.
         state.qpos[model.jnt_qposadr[limited]] = low + (high - low) * rng.uniform(-0.3, 1.3, len(low)).clip(-0.02, 1.02)

@@ -15,8 +15,6 @@ from capgym.robots.pose import Array, Pose, norm, unit
 from capgym.robots.sim.model_rays import cast_at_model, mesh_model
 from capgym.robots.triangle_mesh import TriangleMesh
 
-LIGHT_MESH_TRIANGLES = 200
-"""A mesh with fewer triangles is left as it is."""
 DEPTH_TOLERANCE = 0.001
 """A pixel of a depth picture is right if it is within this many metres of the whole mesh's."""
 PICTURE_SIDE = 80
@@ -32,14 +30,16 @@ class Detail:
     Attributes:
         tolerance: How many metres the simplified mesh may stray from the whole one. With 0 it stays whole.
         right_share: The share of its pixels that must be right in the depth picture from every side, or 0 for any.
+        enough_triangles: A mesh with no more triangles than this is quick to draw, and is simplified no further.
     """
 
     tolerance: float
     right_share: float = 0.0
+    enough_triangles: int = 200
 
     def simplify(self, mesh: TriangleMesh) -> TriangleMesh:
         """Return the mesh with as few triangles as this allows."""
-        if not self.tolerance or len(mesh.triangles) < LIGHT_MESH_TRIANGLES:
+        if not self.tolerance or len(mesh.triangles) <= self.enough_triangles:
             return mesh
         true_depths = _depth_pictures(mesh, framed=mesh) if self.right_share else None
         simplest = mesh
@@ -47,6 +47,8 @@ class Detail:
             if true_depths is not None and _least_right_share(candidate, mesh, true_depths) < self.right_share:
                 break
             simplest = candidate
+            if len(simplest.triangles) <= self.enough_triangles:
+                break
         return simplest
 
 

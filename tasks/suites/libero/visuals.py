@@ -20,7 +20,7 @@ from capgym.tasks.suites.libero.assets import find_element
 
 VISUAL_GROUP = 1
 """LIBERO's files keep the geoms that are drawn in this group."""
-OBJECT_DETAIL = Detail(tolerance=5e-4, right_share=0.982)
+OBJECT_DETAIL = Detail(tolerance=5e-4, right_share=0.982, enough_triangles=4000)
 """Policies measure objects, so 99% of their depths must be right. The worst side, which is edge on, may have fewer."""
 ROBOT_DETAIL = Detail(tolerance=3e-4)
 """The robot has many small meshes, which add up. Its shading would look blotchy if they were any coarser."""
