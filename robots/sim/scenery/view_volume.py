@@ -33,8 +33,9 @@ class ViewVolume:
 
     def may_hold(self, box_corners: Array) -> Array:
         """Return for each box whether no one plane has all of its corners outside."""
-        is_outside: Array = (box_corners @ self.normals.T < -self.margins).all(axis=1).any(axis=1)
-        return ~is_outside
+        greatest_margins = (box_corners @ self.normals.T + self.margins).max(axis=1)
+        may_hold: Array = greatest_margins.min(axis=1) >= 0
+        return may_hold
 
     def may_hold_spheres(self, centres: Array, radii: Array) -> Array:
         """Return for each sphere whether no one plane has all of it outside."""

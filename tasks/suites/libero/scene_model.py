@@ -121,6 +121,10 @@ def _scene_mjcf(room: Room, objects: dict[str, SceneObject], libero_folder: Path
     for fragment in fragments:
         assets.extend(fragment.assets)
         worldbody.extend(fragment.worldbody)
+    # capgym has cameras of its own, and MuJoCo would place these at every step.
+    for body in worldbody.iter("body"):
+        for camera in body.findall("camera"):
+            body.remove(camera)
     contact = SubElement(root, "contact")
     for first, second in separate_bodies(worldbody):
         SubElement(contact, "exclude", body1=first, body2=second)

@@ -57,11 +57,6 @@ class Visuals:
                 del geom.attrib["mesh"]
                 geom.attrib.update(type="sphere", size=repr(STAND_IN_RADIUS), group=str(STAND_IN_GROUP))
 
-        # capgym has cameras of its own, and MuJoCo would place these at every step.
-        for body in mjcf.iter("body"):
-            for camera in body.findall("camera"):
-                body.remove(camera)
-
         assets[:] = [asset for asset in assets if asset.tag != "texture"]
         for material in assets.iterfind("material"):
             material.attrib.pop("texture", None)
