@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from capgym.errors import InputError
+from capgym.primitives.handle import Handle
 from capgym.primitives.motion_results import Grip, Motion, message_for, reason_for
 from capgym.primitives.reasons import CallError, MotionReason
 from capgym.primitives.results import short_text
@@ -50,7 +51,7 @@ class _Ending:
     peak_forces: Sequence[float]
 
 
-class Arm:
+class Arm(Handle):
     """This plans, executes and reports the motions of one arm.
 
     A primitive that takes an `Arm` gets the one that the policy chose with `arm=`.
@@ -61,7 +62,7 @@ class Arm:
         on_plan: If set, this is called with each planned trajectory, just before the robot follows it.
     """
 
-    STATE_ATTRIBUTES = ("_held_width",)
+    FIXED_ATTRIBUTES = ("index", "model", "on_plan", "_robot", "_kinematics", "_send_notice")
 
     def __init__(self, robot: Robot, kinematics: Kinematics, index: int, notify: Callable[[str], None]) -> None:
         self.index = index

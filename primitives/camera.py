@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from capgym.errors import FaultError, InputError, with_place
+from capgym.primitives.handle import Handle
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.vision.segmentation import Segmentation, segment_frame
 from capgym.robots.camera import Frame
@@ -22,7 +23,7 @@ HOLE_RADIUS = 3
 """A hole in the depth image is filled from up to this many pixels away."""
 
 
-class Camera:
+class Camera(Handle):
     """This captures frames from one of the robot's cameras, segments them, and turns their pixels into points.
 
     A primitive that takes a `Camera` gets the one that the policy chose with `camera=`.
@@ -33,6 +34,16 @@ class Camera:
         senses_depth: Whether the camera measures depth. If it does not, its frames have the depth of the table's plane,
             so `point` gives a point on the table and `segmentation` finds no objects.
     """
+
+    FIXED_ATTRIBUTES = (
+        "name",
+        "pixels",
+        "senses_depth",
+        "_robot",
+        "_kinematics",
+        "_last_segmentation",
+        "_segmented_at",
+    )
 
     def __init__(self, robot: Robot, kinematics: Kinematics, name: str, pixels: PixelConvention) -> None:
         self.name = name

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from capgym.errors import InputError, unknown_name
 from capgym.primitives.arm import Arm
 from capgym.primitives.camera import Camera
+from capgym.primitives.handle import Handle
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.reasons import CallError, CallReason
 from capgym.robots.kinematics import Kinematics
@@ -17,9 +18,6 @@ from capgym.robots.robot import Robot
 
 if TYPE_CHECKING:
     from capgym.primitives.perception import Object
-
-_FIXED_ATTRIBUTES = frozenset({"robot", "pixels", "segmenter", "arms", "_cameras", "_notices"})
-"""These stay the same through an episode, except for the notices, of which there are none between turns."""
 
 
 class Segmenter(Protocol):
@@ -37,7 +35,7 @@ class Segmenter(Protocol):
         """Return what an episode's record should say about this segmenter."""
 
 
-class Session:
+class Session(Handle):
     """This gives primitives the robot's arms and cameras, and collects what they have to say to the policy.
 
     A primitive that takes a `Session` is handed the one of the running episode. Primitives run one at a time.
@@ -54,6 +52,9 @@ class Session:
         listed_objects: The objects that the brief set's `see` last printed. An object's number is its index here.
     """
 
+    # There are no notices between turns.
+    FIXED_ATTRIBUTES = ("robot", "pixels", "segmenter", "arms", "_cameras", "_notices")
+
     def __init__(self, robot: Robot, pixels: PixelConvention | None = None, segmenter: Segmenter | None = None) -> None:
         self.robot = robot
         self.pixels = pixels or PixelConvention()
@@ -67,11 +68,6 @@ class Session:
         # The arms get the list and not this session: a cycle would keep each finished episode in memory.
         self.arms = [Arm(robot, kinematics, index, self._notices.append) for index in range(len(robot.rig.arms))]
         self._cameras = {name: Camera(robot, kinematics, name, self.pixels) for name in robot.rig.camera_names}
-
-    @property
-    def STATE_ATTRIBUTES(self) -> list[str]:  # noqa: N802
-        """Return the attributes that a fork copies, which include any that a user's primitive has added."""
-        return [name for name in vars(self) if name not in _FIXED_ATTRIBUTES]
 
     def arm(self, index: int) -> Arm:
         """Return the arm with this number, counted from 0, or raise CallError if there is none."""

@@ -25,7 +25,10 @@ class Goal(ABC):
     """This is what a task asks for. Combine goals with `&`."""
 
     needs_monitoring = True
-    """This says whether the simulation must call `observe` and `glance` during the episode, which slows it."""
+    """This says whether the simulation must call `observe` and `glance` during the episode, which slows it.
+
+    A goal that has nothing left to note may turn it off, and `observe` may then be left out.
+    """
 
     @abstractmethod
     def holds(self, state: PrivilegedState) -> bool:

@@ -109,7 +109,7 @@ class LazyState(PrivilegedState):
 
     def evaluated(self) -> PrivilegedState:
         """Return the state as plain values."""
-        things = {name: _evaluated(thing) for name, thing in self.things.items()}
+        things = {name: _LazyThingState(self, bodies).evaluated() for name, bodies in self.index.things.items()}
         return PrivilegedState(self.time, things, self.hands, self.marks, self.table_rise)
 
 
@@ -179,6 +179,10 @@ class _LazyThingState(ThingState):
     def peak_force(self) -> float:
         return self._state.peak_forces.get(self.thing.name, 0.0)
 
+    def evaluated(self) -> ThingState:
+        """Compute every field, and return them as plain values."""
+        return ThingState(*(getattr(self, name) for name in _THING_STATE_FIELDS))
+
     def _pose_of(self, body: int, frame_in_body: Pose | None) -> Pose:
         """Return the pose of a frame that is fixed to a body. None stands for the frame of the body itself."""
         if frame_in_body is None:
@@ -217,6 +221,5 @@ class _LazyThingState(ThingState):
         return pinching_fingers == fingers
 
 
-def _evaluated(lazy_thing: ThingState) -> ThingState:
-    """Compute every field of a thing's state, and return them as a plain `ThingState`."""
-    return ThingState(*(getattr(lazy_thing, name) for name in _THING_STATE_FIELDS))
+LAZY_TYPES = (LazyState, _LazyThingState)
+"""The objects of these classes compute their values on demand, and their `evaluated` gives them all."""

@@ -77,7 +77,8 @@ class Monitor:
         """Show the state to the goals' `observe`, and end or begin pushes. Call it each 50 simulated ms."""
         has_pushes = bool(self._pending_disturbances or self._push_end_times)
         poses = self._read_poses()
-        is_still_far = 2 * math.dist(poses, self._observed_poses) < self._least_motion
+        # The objects have moved by at most twice this distance, relative to each other.
+        is_still_far = bool(poses) and 2 * math.dist(poses, self._observed_poses) < self._least_motion
         if not has_pushes and (is_still_far or not self._goal.needs_monitoring):
             return
         state = self._truth.lazy_state(self._physics.time)

@@ -10,7 +10,7 @@ import io
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,13 +18,14 @@ import numpy as np
 from capgym.errors import ForkError
 from capgym.robots.camera import Frame
 from capgym.robots.rig import Rig
-from capgym.tasks.lazy_state import LazyState
+from capgym.tasks.lazy_state import LAZY_TYPES
 from capgym.tasks.scene import Scene
 from capgym.tasks.state import PrivilegedState
+from capgym.tasks.success_rule import SuccessRule
 from capgym.tasks.task import DataTask
 from capgym.tasks.thing import Thing
 
-_UNCHANGING_TYPES = (Thing, Rig, Scene, Frame, DataTask, PrivilegedState, ModuleType)
+_UNCHANGING_TYPES = (Thing, Rig, Scene, SuccessRule, Frame, DataTask, PrivilegedState, ModuleType)
 _SCALAR_TYPES = (type(None), int, float, complex, str, bytes, np.generic)
 
 
@@ -87,7 +88,7 @@ class _SharingPickler(pickle.Pickler):
                 return None
         elif isinstance(value, type | FunctionType):
             _check_closures(value, seen=set())
-        elif isinstance(value, LazyState):
+        elif isinstance(value, LAZY_TYPES):
             # It would go on computing its values with the original's robot, perhaps on another thread.
             value = value.evaluated()
         elif not isinstance(value, _UNCHANGING_TYPES):
@@ -114,27 +115,28 @@ def _check_closures(value: object, seen: set[int]) -> None:
         return
     seen.add(id(value))
     if not isinstance(value, type | FunctionType | tuple | frozenset):
-        raise TypeError(f"a function in it uses a {type(value).__name__} of the function around it")
+        raise TypeError(f"a function in it may keep its state in a {type(value).__name__} that it has captured")
     for inner_value in _captured_values(value):
         _check_closures(inner_value, seen)
 
 
 def _captured_values(value: type | FunctionType | tuple[object, ...] | frozenset[object]) -> Iterator[object]:
-    """Yield what a function has captured, the functions of a class that is local to one, or a collection's items."""
+    """Yield what a function has captured, the members of a class that is local to one, or a collection's items."""
     if isinstance(value, FunctionType):
         if "<locals>" not in value.__qualname__:
             return
         if _assigns_captured_variable(value):
             raise TypeError(f"{value.__qualname__} has a nonlocal variable")
         yield from (cell.cell_contents for cell in value.__closure__ or ())
+        yield from value.__defaults__ or ()
+        yield from (value.__kwdefaults__ or {}).values()
     elif isinstance(value, type):
         local_classes = [base for base in value.__mro__ if "<locals>" in base.__qualname__]
         for local_class in local_classes:
-            # Special methods, such as those that a dataclass is given, keep no state of the episode.
-            for member in (member for name, member in vars(local_class).items() if not name.startswith("__")):
-                function = getattr(member, "fget", None) or getattr(member, "__func__", member)
-                if isinstance(function, FunctionType):
-                    yield function
+            for name, member in vars(local_class).items():
+                # What Python itself has added, as for a dataclass or an abstract class, keeps no state of the episode.
+                if not name.startswith(("__", "_abc_")) and not isinstance(member, MemberDescriptorType):
+                    yield getattr(member, "fget", None) or getattr(member, "__func__", member)
     else:
         yield from value
 

@@ -6,6 +6,7 @@ calls primitives, which are the functions that see and move. A rig is a robot's 
 
 import copy
 import hashlib
+import weakref
 from collections.abc import Callable, Sequence
 
 import gymnasium
@@ -97,6 +98,9 @@ class CodeEnv(TurnEnv):
 
     def _copy_episode_to(self, fork: "CodeEnv") -> bool:
         """Give another env a copy of this one's state. Return False if the task's or the policy's cannot be copied."""
+        # A user's primitive may keep state in a dictionary with weak keys, which would lack the copy's session.
+        if weakref.getweakrefcount(self._running_episode().session):
+            return False
         try:
             snapshot = self.world.snapshot()
         except ForkError:
@@ -143,6 +147,8 @@ class CodeEnv(TurnEnv):
         world.join("session", episode.session)
         for arm in episode.session.arms:
             world.join(f"arm {arm.index}", arm)
+        for name in robot.rig.camera_names:
+            world.join(f"camera {name}", episode.session.camera(name))
         world.join("call log", episode.dispatcher.log)
         world.join("dispatcher", episode.dispatcher)
         if episode.feedback.change_reporter:

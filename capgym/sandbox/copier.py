@@ -39,6 +39,7 @@ def copy_process(original: SandboxProcess) -> SandboxProcess | None:
     launcher = original.launcher
     if listener is None or not launcher.alive:
         return None
+    launcher.kill_abandoned()
     copy = None
     # While one copy is under way, any child that the warm parent does not know of is taken to be that copy.
     with launcher.copying_lock:
@@ -75,7 +76,13 @@ def _start_copy(original: SandboxProcess, listener: Listener) -> SandboxProcess:
     def is_from_new_copy(call: HeldCall) -> bool:
         return call.first_argument == PR_SET_PDEATHSIG and launcher.adopt(call.pid)
 
-    listener.allow(_await_call(original, listener, is_clone))
+    clone = _await_call(original, listener, is_clone)
+    try:
+        listener.allow(clone)
+    except OSError:
+        # The original would wait for ever.
+        listener.refuse(clone)
+        raise
     first_call = _await_call(original, listener, is_from_new_copy)
 
     def connect(channel_descriptor: int, output_descriptor: int) -> int:
@@ -118,8 +125,12 @@ def _check_independence(pid: int) -> None:
     """Refuse a copy that has shared memory which can be written, or an open file, whose position would be shared."""
     folder = Path("/proc", str(pid))
     has_open_files = any(int(name) > CHANNEL_DESCRIPTOR for name in os.listdir(folder / "fd"))  # noqa: PTH208
+    # Code that has closed its standard input gets that number for the next file that it opens.
+    standard_input = folder / "fd/0"
+    has_open_files |= standard_input.is_symlink() and standard_input.readlink() != Path(os.devnull)
     # No file can be opened for writing, so only anonymous memory can be both shared and written. It is listed so.
-    has_shared_memory = b"/dev/zero" in (folder / "maps").read_bytes()
+    memory_map = (folder / "maps").read_bytes()
+    has_shared_memory = b"/dev/zero" in memory_map or b"/anon_hugepage" in memory_map
     if has_open_files or has_shared_memory:
         raise _NotCopiedError
 

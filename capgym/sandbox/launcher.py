@@ -133,8 +133,7 @@ class Launcher:
     def fork(self, channel_descriptor: int, output_descriptor: int) -> int:
         """Start a sandbox process that talks on the first descriptor and prints to the second, and return its pid."""
         self._has_forked = True
-        while self._abandoned_pids:
-            self.kill(self._abandoned_pids.pop())
+        self.kill_abandoned()
         return self._request(control.FORK, descriptors=[channel_descriptor, output_descriptor])
 
     def kill(self, pid: int) -> int:
@@ -153,8 +152,14 @@ class Launcher:
         self._request(control.KILL_STRAYS)
 
     def kill_later(self, pid: int) -> None:
-        """Have a sandbox process killed at the next `fork`. This takes no lock, so a finalizer may call it."""
+        """Have a process killed before the next one starts. This takes no lock, so a finalizer may call it."""
         self._abandoned_pids.append(pid)
+
+    def kill_abandoned(self) -> None:
+        """Kill the processes that were given to `kill_later`."""
+        with suppress(IndexError):
+            while True:
+                self.kill(self._abandoned_pids.pop())
 
     @property
     def alive(self) -> bool:

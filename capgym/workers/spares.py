@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+import numpy as np
+
 from capgym.robots.sim import egl_probe
 from capgym.sandbox.launcher import Launcher, share_launcher
 from capgym.workers import spawner
@@ -62,7 +64,7 @@ def start_spares(worker_count: int | None, *, opens_renderer: bool) -> None:
     sure to use that one, since a process that has opened one may be unable to use another.
     """
     if sys.platform != "linux" or threading.active_count() > 1:
-        spawner.spares.append(spawner.spawn())
+        spawner.waiting_workers.append(spawner.spawn())
         return
     # These two work on another core while this process imports.
     egl_probe.start()
@@ -75,6 +77,7 @@ def start_spares(worker_count: int | None, *, opens_renderer: bool) -> None:
     finally:
         gc.freeze()
         gc.enable()
+    # Only this process can wait for the probe, so it does that before the forks, which inherit the answer.
     egl_probe.has_osmesa_but_no_egl()
 
     sys.stdout.flush()
@@ -83,11 +86,16 @@ def start_spares(worker_count: int | None, *, opens_renderer: bool) -> None:
         our_end, worker_end = socket.socketpair()
         pid = os.fork()
         if pid == 0:
-            for channel in (our_end, *(spare.channel for spare in spawner.spares)):
-                channel.close()
-            _become_worker(worker_end, launcher, opens_renderer)
+            try:
+                our_end.close()
+                _become_worker(worker_end, launcher, opens_renderer)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                # Whatever happens, the fork must never return into the command.
+                os._exit(1)
         worker_end.close()
-        spawner.spares.append(SpawnedWorker(ForkedProcess(pid), our_end))
+        spawner.waiting_workers.append(SpawnedWorker(ForkedProcess(pid), our_end))
         if launcher:
             launcher.disconnect()
             launcher = None
@@ -115,28 +123,27 @@ def _become_worker(channel: socket.socket, launcher: Launcher | None, opens_rend
     from capgym.runs.provenance import versions
     from capgym.workers import worker
 
-    try:
-        # This keeps the terminal's Ctrl-C from it, which is for the run to handle.
-        os.setsid()
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if callable(signal.getsignal(number)):
-                signal.signal(number, signal.SIG_DFL)
-        with open(os.devnull, "rb") as nothing:  # noqa: PTH123
-            os.dup2(nothing.fileno(), 0)
-        if "OPENBLAS_NUM_THREADS" not in os.environ:
-            # NumPy has been loaded, and so has already read that variable.
-            from threadpoolctl import threadpool_limits
+    # This keeps the terminal's Ctrl-C from it, which is for the run to handle.
+    os.setsid()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
+    for earlier_worker in spawner.waiting_workers:
+        earlier_worker.channel.close()
+    spawner.waiting_workers.clear()
+    # Python's own generator is seeded anew in a fork, but NumPy's would give every worker the same numbers.
+    np.random.seed()  # noqa: NPY002
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        # NumPy has been loaded, and so has already read that variable.
+        from threadpoolctl import threadpool_limits
 
-            threadpool_limits(1, user_api="blas")
-        os.environ.update(ONE_THREAD | dict(os.environ))
-        if launcher:
-            share_launcher(launcher)
-            versions()
-            if opens_renderer:
-                choose_renderer("auto")
-        worker.main(channel.detach(), is_spare=launcher is None)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        # Whatever happens, the fork must never return into the command.
-        os._exit(1)
+        threadpool_limits(1, user_api="blas")
+    os.environ.update(ONE_THREAD | dict(os.environ))
+    if launcher:
+        share_launcher(launcher)
+        versions()
+        if opens_renderer:
+            choose_renderer("auto")
+    worker.main(channel.detach(), may_be_unneeded=launcher is None)

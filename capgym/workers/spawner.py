@@ -45,7 +45,7 @@ class SpawnedWorker(NamedTuple):
     channel: socket.socket
 
 
-spares: list[SpawnedWorker] = []
+waiting_workers: list[SpawnedWorker] = []
 """These workers have been started ahead of need, and `spawn` returns them in order."""
 
 
@@ -61,8 +61,8 @@ def spawn(folder: str | None = None) -> SpawnedWorker:
 
     That is given this process's `sys.path`, unless it has another `folder` as its working directory.
     """
-    if spares and folder is None:
-        return spares.pop(0)
+    if waiting_workers and folder is None:
+        return waiting_workers.pop(0)
     import_folders = [] if folder else [str(path) for path in sys.path]
     our_end, worker_end = socket.socketpair()
     with worker_end:
@@ -82,7 +82,7 @@ def spawn(folder: str | None = None) -> SpawnedWorker:
 @atexit.register
 def _end_spares() -> None:
     """Hang up on each spare that was never used, at which it ends by itself."""
-    for spare in spares:
+    for spare in waiting_workers:
         spare.channel.close()
-    for spare in spares:
+    for spare in waiting_workers:
         spare.process.wait()

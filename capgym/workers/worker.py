@@ -28,12 +28,12 @@ MAX_THREADS = 1024
 AnswerFunction: TypeAlias = Callable[["Request", "UpdateListener"], object]
 
 
-def main(descriptor: int, *, is_spare: bool = False) -> NoReturn:
+def main(descriptor: int, *, may_be_unneeded: bool = False) -> NoReturn:
     """Serve the socket with this file descriptor, and end the process once it closes.
 
-    A spare worker may never be needed, and so leaves the cores to the others until its job comes.
+    A worker that `may_be_unneeded` leaves the cores to the others until its job comes.
     """
-    if not is_spare:
+    if not may_be_unneeded:
         # This starts first, so that the sandbox's imports run beside the simulator's.
         shared_launcher()
     connection = Connection(descriptor)

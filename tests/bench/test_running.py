@@ -296,3 +296,25 @@ def test_a_worker_that_is_forked_from_the_command_takes_the_renderer_that_the_ru
         == 0
     )
     assert load_results(tmp_path).episode("capbench/lift", 0).renderer == "osmesa"
+
+
+@pytest.mark.slow
+def test_workers_that_are_forked_from_the_command_draw_their_own_random_numbers(tmp_path):
+    (tmp_path / "dice.py").write_text("""
+import os
+import numpy as np
+
+class Dice:
+    def reset(self, prompt):
+        pass
+
+    def act(self, text, images):
+        return f"done()  # {os.getpid()} {np.random.random()}"
+""")
+    flags = ("--seeds", "0-1", "--workers", 2, "--no-images", "--no-video", "--out", tmp_path / "run")
+    assert cli("bench", "capbench/lift", "--agent", f"{tmp_path / 'dice.py'}:Dice", *flags).returncode == 0
+    results = load_results(tmp_path / "run")
+    pids, draws = zip(
+        *(results.episode("capbench/lift", seed).turns[0].code.split()[-2:] for seed in (0, 1)), strict=True
+    )
+    assert len(set(pids)) == len(set(draws)) == 2

@@ -1,3 +1,5 @@
+from weakref import WeakKeyDictionary
+
 import gymnasium
 import pytest
 
@@ -88,6 +90,26 @@ def test_a_fork_runs_no_code_and_no_primitive_again(make):
         assert len(calls) == 2 and value(fork, "now") == value(env, "now")
         assert value(fork, "part.fill(7) or [next(numbers), whole.tolist(), count()]") == [1, [0, 0, 7, 7], 3]
     assert value(env, "[next(numbers), whole.tolist(), count()]") == [1, [0, 0, 0, 0], 3]
+
+
+@pytest.mark.parametrize("place", ["arm", "camera", "weak dictionary"])
+def test_a_users_primitive_remembers_for_each_fork_apart(make, place):
+    by_session = WeakKeyDictionary()
+
+    @primitive
+    def count(session: Session) -> int:
+        """Counts this episode's calls."""
+        if place == "weak dictionary":
+            memory = by_session.setdefault(session, {})
+        else:
+            memory = vars(session.arm(0) if place == "arm" else session.camera())
+        memory["count"] = memory.get("count", 0) + 1
+        return memory["count"]
+
+    env = make(primitives=[count])
+    play_turn(env, "count()")
+    with env.fork() as fork:
+        assert value(fork, "[count(), count()]") == [2, 3] and value(env, "count()") == 2
 
 
 def outcome(env, code):
@@ -202,7 +224,50 @@ class HasRisen(Predicate):
         return self.highest is not None and self.highest.hands[0].pose.position[2] > 0.45
 
 
-@pytest.mark.parametrize("build", [remembering_in_a_list, remembering_in_a_nonlocal, lambda scene, rng: HasRisen()])
+def remembering_in_a_class(scene, rng):
+    class HasBeenHigh(Predicate):
+        seen = []  # noqa: RUF012
+
+        def observe(self, state):
+            self.seen.append(state.hands[0].pose.position[2] > 0.45)
+
+        def holds(self, state):
+            return any(self.seen)
+
+    return HasBeenHigh()
+
+
+def remembering_in_a_default(scene, rng):
+    def check(state, seen=[]):  # noqa: B006
+        seen.append(state.hands[0].pose.position[2] > 0.45)
+        return any(seen)
+
+    predicate = HandAbove(0)
+    predicate.holds = predicate.observe = check
+    return predicate
+
+
+class HasRisenBesideACube(HasRisen):
+    def __init__(self, cube):
+        self.cube = cube
+        self.last = None
+
+    def observe(self, state):
+        assert self.last is None or self.last.touching == {"table"}
+        self.last = state[self.cube]
+        super().observe(state)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        remembering_in_a_list,
+        remembering_in_a_nonlocal,
+        remembering_in_a_class,
+        remembering_in_a_default,
+        lambda scene, rng: HasRisenBesideACube(scene.add(Cube("red cube", 0.04, "red"))),
+    ],
+)
 def test_a_users_goal_remembers_for_each_fork_apart_however_it_does_so(make, build):
     env = make(task_of(build))
     play_turn(env, "wait(0.1)")

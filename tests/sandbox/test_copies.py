@@ -1,5 +1,7 @@
 """A sandbox process may copy itself only at the host's request, whatever its code has done to the interpreter."""
 
+import errno
+import gc
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +12,7 @@ import pytest
 
 from capgym.sandbox import copier
 from capgym.sandbox.launcher import Launcher
+from capgym.sandbox.listener import Listener
 from capgym.sandbox.sandbox import Sandbox
 from capgym.sandbox.turn import SandboxLimits
 from tests.support import all_gone, until
@@ -103,13 +106,38 @@ def test_a_copy_that_never_reports_is_killed_and_the_original_goes_on(sandbox, l
     assert len(children(launcher)) == 1 and run(sandbox, "kept").text == "1\n"
 
 
-@pytest.mark.parametrize("link", ["import mmap; shared = mmap.mmap(-1, 4096)", "shared = open(np.__file__)"])
+@pytest.mark.parametrize(
+    "link",
+    [
+        "import mmap; shared = mmap.mmap(-1, 4096)",
+        "shared = open(np.__file__)",
+        "import os; os.close(0); shared = open(np.__file__)",
+    ],
+)
 def test_a_copy_that_would_share_memory_or_a_file_is_refused(sandbox, link):
     assert run(sandbox, link).error is None
     assert sandbox.copy() is None
     run(sandbox, "shared.close()")
     with closing(sandbox.copy()) as copy:
         assert run(copy, "shared.closed").text == "True\n"
+
+
+def test_the_original_goes_on_if_the_kernel_will_not_let_its_call_through(sandbox, monkeypatch):
+    def refuse(listener, call):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(Listener, "allow", refuse)
+    run(sandbox, "kept = 1")
+    assert sandbox.copy() is None and run(sandbox, "kept").text == "1\n"
+
+
+def test_copies_that_are_dropped_do_not_pile_up(sandbox, launcher):
+    run(sandbox, "pass")
+    for _ in range(3):
+        sandbox.copy()
+    gc.collect()
+    with closing(sandbox.copy()):
+        assert len(children(launcher)) == 2
 
 
 def test_a_copy_dies_with_the_warm_parent():

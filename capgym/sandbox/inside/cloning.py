@@ -9,6 +9,7 @@ that, so policy code which makes the same calls gets nowhere. `capgym.sandbox.co
 
 import ctypes
 import os
+import re
 import signal
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,9 @@ CLONE_FLAGS = CLONE_PARENT | signal.SIGCHLD
 """With these the copy shares no memory, and is a child of the warm parent, like every other sandbox process."""
 MARKER = 0x63617067
 """Both calls carry this in an argument that the kernel ignores. Without it they fail at once, like any other call."""
+
+MIN_KERNEL_VERSION = (5, 9)
+"""From this version of Linux on, a listener can let a call through and give its caller a descriptor."""
 
 SECCOMP_SET_MODE_FILTER = 1
 SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
@@ -45,7 +49,10 @@ class CloningGate:
         self._clone_number: int = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, "clone")
         self._seccomp_number: int = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, "seccomp")
         self._program: BpfProgram | None = None
-        # Kernels before 5.0, and libseccomp before 2.5, cannot hold a call up.
+        kernel_version = tuple(int(number) for number in re.findall(r"\d+", os.uname().release)[:2])
+        if kernel_version < MIN_KERNEL_VERSION:
+            return
+        # Before 2.5, libseccomp cannot hold a call up.
         with suppress(Exception):
             syscall_filter = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
             add_cloning_rules(syscall_filter, pyseccomp.NOTIFY)

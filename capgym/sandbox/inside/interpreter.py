@@ -26,7 +26,7 @@ import numpy as np
 
 from . import channel, messages
 from .cloning import CloningGate
-from .messages import Call, EndTurn, Finished, Raised, Ready, Returned, Run, Start
+from .messages import Call, Copy, EndTurn, Finished, Raised, Ready, Returned, Run, Start
 from .values import Packer, WireError
 
 INTERRUPT_SIGNAL = signal.SIGUSR1
@@ -71,8 +71,7 @@ class Interpreter:
             request, _ = channel.receive()
             if isinstance(request, Run):
                 channel.send(messages.encode(self._run_turn(request)))
-            else:
-                assert gate is not None
+            elif isinstance(request, Copy) and gate:
                 gate.clone()
                 channel.send(messages.encode(Ready()))
 
