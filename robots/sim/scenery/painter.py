@@ -142,10 +142,10 @@ class SceneryPainter:
             eye = (view.pose.position - position) @ rotation
             triangles = upload.clusters.visible_triangles(eye, volume.along(rotation))
         if len(triangles):
-            self._use_look_of(surface)
+            self._use_look_of(surface, view)
             upload.draw(triangles)
 
-    def _use_look_of(self, surface: Surface) -> None:
+    def _use_look_of(self, surface: Surface, view: View) -> None:
         """Give what is drawn next a surface's finish and texture."""
         # A display list makes all of a finish's calls for the price of one.
         if surface.finish not in self._finish_lists:
@@ -156,7 +156,9 @@ class SceneryPainter:
             self._finish_lists[surface.finish] = display_list
         GL.glCallList(self._finish_lists[surface.finish])
         if surface.texture:
-            self._textures.get(surface.texture, partial(TextureUpload, surface.texture)).bind()
+            texture = self._textures.get(surface.texture, partial(TextureUpload, surface.texture))
+            # Blending is slow in software. A camera that moves pays for every pixel, and is too close to need it much.
+            texture.bind(blends_mipmaps=view.start_poses is not None)
             GL.glEnable(GL.GL_TEXTURE_2D)
         else:
             GL.glDisable(GL.GL_TEXTURE_2D)

@@ -105,5 +105,5 @@ def _grid_corners(grid: Array) -> Array:
     """Return two triangles for each cell of a grid of points. They face along its first direction cross its second."""
     near = grid[:-1]
     far = grid[1:]
-    corners = (near[:, :-1], far[:, :-1], far[:, 1:], near[:, :-1], far[:, 1:], near[:, 1:])
+    corners = (near[:, :-1], far[:, :-1], near[:, 1:], far[:, :-1], far[:, 1:], near[:, 1:])
     return np.stack(corners, axis=2).reshape(-1, 3)

@@ -20,7 +20,6 @@ from capgym.robots.sim.scenery.clusters import Clusters
 from capgym.robots.sim.scenery.textures import read_texture
 from capgym.robots.triangle_mesh import TriangleMesh
 
-BYTES_PER_TEXEL = 4
 BYTES_PER_PIXEL = 8
 """A framebuffer has this many bytes of colour and depth for each pixel."""
 
@@ -95,22 +94,22 @@ class TextureUpload:
     def __init__(self, path: Path) -> None:
         picture = cv2.cvtColor(read_texture(path), cv2.COLOR_BGR2RGBA)
         self._texture = int(GL.glGenTextures(1))
-        self.bind()
-        # Blending two mipmaps would double the cost of each pixel in software, and hardly shows.
-        GL.glTexParameteri(GL.GL_TEXTURE_2D, GL.GL_TEXTURE_MIN_FILTER, GL.GL_LINEAR_MIPMAP_NEAREST)
-        GL.glTexParameteri(GL.GL_TEXTURE_2D, GL.GL_TEXTURE_MAG_FILTER, GL.GL_LINEAR)
-        self.byte_count = 0
-        for level in range(max(picture.shape[:2]).bit_length()):
-            height, width, _ = picture.shape
-            GL.glTexImage2D(
-                GL.GL_TEXTURE_2D, level, GL.GL_RGBA8, width, height, 0, GL.GL_RGBA, GL.GL_UNSIGNED_BYTE, picture
-            )
-            self.byte_count += width * height * BYTES_PER_TEXEL
-            picture = cv2.resize(picture, (max(width // 2, 1), max(height // 2, 1)), interpolation=cv2.INTER_AREA)
-
-    def bind(self) -> None:
-        """Use this texture for what is drawn next."""
+        self._blends_mipmaps: bool | None = None
         GL.glBindTexture(GL.GL_TEXTURE_2D, self._texture)
+        GL.glTexParameteri(GL.GL_TEXTURE_2D, GL.GL_TEXTURE_MAG_FILTER, GL.GL_LINEAR)
+        height, width, _ = picture.shape
+        GL.glTexImage2D(GL.GL_TEXTURE_2D, 0, GL.GL_RGBA8, width, height, 0, GL.GL_RGBA, GL.GL_UNSIGNED_BYTE, picture)
+        GL.glGenerateMipmap(GL.GL_TEXTURE_2D)
+        # The mipmaps add a third.
+        self.byte_count: int = picture.nbytes * 4 // 3
+
+    def bind(self, *, blends_mipmaps: bool) -> None:
+        """Use this texture for what is drawn next, either from the two nearest mipmaps or from only the nearest."""
+        GL.glBindTexture(GL.GL_TEXTURE_2D, self._texture)
+        if blends_mipmaps != self._blends_mipmaps:
+            self._blends_mipmaps = blends_mipmaps
+            mode = GL.GL_LINEAR_MIPMAP_LINEAR if blends_mipmaps else GL.GL_LINEAR_MIPMAP_NEAREST
+            GL.glTexParameteri(GL.GL_TEXTURE_2D, GL.GL_TEXTURE_MIN_FILTER, mode)
 
     def free(self) -> None:
         """Give the memory back."""
