@@ -16,7 +16,7 @@ import numpy as np
 from OpenGL import GL
 
 from capgym.robots.pose import Array, floats
-from capgym.robots.sim.scenery import lighting
+from capgym.robots.sim.scenery import direct_gl, lighting
 from capgym.robots.sim.scenery.shape_meshes import sky_directions
 from capgym.robots.sim.scenery.surfaces import Finish, GeomPoses, PlacedSurfaces, Scenery, Surface
 from capgym.robots.sim.scenery.uploads import Framebuffer, MeshUpload, TextureUpload, UploadCache
@@ -36,6 +36,7 @@ LARGE_HALF_SIDE = 0.4
 """A surface may be a table, a floor or a wall if it reaches this many metres from its centre along two axes."""
 DEPTH_MARGIN = 0.002
 """This many metres are added to a depth from the depth buffer, which covers its rounding at any distance."""
+MAX_STRIP_PIXELS = 1 << 16
 SKY_RADIUS = 0.7 * FAR_PLANE
 
 
@@ -126,7 +127,7 @@ class SceneryPainter:
             if not is_visible[index]:
                 continue
             surface = scenery.surfaces[index]
-            GL.glLoadMatrixd(matrix)
+            direct_gl.load_matrix(matrix.ctypes.data)
             self._draw_surface(surface, poses.positions[index], poses.rotations[index], view, volume)
             if _may_fill_picture(surface) and not has_measured_depth and index != order[-1]:
                 # If a table now fills the picture, all that lies beyond its farthest pixel is hidden.
@@ -154,14 +155,14 @@ class SceneryPainter:
             lighting.set_finish(surface.finish)
             GL.glEndList()
             self._finish_lists[surface.finish] = display_list
-        GL.glCallList(self._finish_lists[surface.finish])
+        direct_gl.call_list(self._finish_lists[surface.finish])
         if surface.texture:
             texture = self._textures.get(surface.texture, partial(TextureUpload, surface.texture))
             # Blending is slow in software. A camera that moves pays for every pixel, and is too close to need it much.
             texture.bind(blends_mipmaps=view.start_poses is not None)
-            GL.glEnable(GL.GL_TEXTURE_2D)
+            direct_gl.enable(GL.GL_TEXTURE_2D)
         else:
-            GL.glDisable(GL.GL_TEXTURE_2D)
+            direct_gl.disable(GL.GL_TEXTURE_2D)
 
 
 def _clear(scenery: Scenery, view: View) -> None:
@@ -228,7 +229,13 @@ def _read_rgb(width: int, height: int) -> Array:
     """Return the picture upright. It is read as it is stored, since OpenCV drops the alpha faster than OpenGL does."""
     rgba = np.empty((height, width, 4), np.uint8)
     GL.glReadPixels(0, 0, width, height, GL.GL_RGBA, GL.GL_UNSIGNED_BYTE, rgba)
-    return cv2.flip(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), 0)
+    rgb = np.empty((height, width, 3), np.uint8)
+    # OpenCV would give a larger strip to its threads, which then spin for longer than all this takes.
+    strip_height = max(MAX_STRIP_PIXELS // width, 1)
+    for top in range(0, height, strip_height):
+        strip = slice(top, top + strip_height)
+        cv2.cvtColor(rgba[strip], cv2.COLOR_RGBA2RGB, dst=rgb[strip])
+    return rgb[::-1]
 
 
 def _read_depth(width: int, height: int) -> Array:

@@ -13,9 +13,9 @@ from typing import Generic, Protocol, TypeVar
 import cv2
 import numpy as np
 from OpenGL import GL
-from OpenGL.raw.GL.VERSION import GL_1_1 as raw_gl  # noqa: N811
 
 from capgym.robots.pose import Array
+from capgym.robots.sim.scenery import direct_gl
 from capgym.robots.sim.scenery.clusters import Clusters
 from capgym.robots.sim.scenery.textures import read_texture
 from capgym.robots.triangle_mesh import TriangleMesh
@@ -78,10 +78,10 @@ class MeshUpload:
 
     def draw(self, triangles: Array) -> None:
         """Draw the triangles that have these vertex indices."""
-        GL.glBindBuffer(GL.GL_ARRAY_BUFFER, self._buffer)
-        # PyOpenGL's usual wrappers of these two take as long as drawing a small mesh.
-        raw_gl.glInterleavedArrays(GL.GL_T2F_N3F_V3F, 0, None)
-        raw_gl.glDrawElements(GL.GL_TRIANGLES, triangles.size, GL.GL_UNSIGNED_INT, triangles)
+        indices = np.ascontiguousarray(triangles, np.int32)
+        direct_gl.bind_buffer(GL.GL_ARRAY_BUFFER, self._buffer)
+        direct_gl.interleaved_arrays(GL.GL_T2F_N3F_V3F, 0, None)
+        direct_gl.draw_elements(GL.GL_TRIANGLES, indices.size, GL.GL_UNSIGNED_INT, indices.ctypes.data)
 
     def free(self) -> None:
         """Give the memory back."""
@@ -105,7 +105,7 @@ class TextureUpload:
 
     def bind(self, *, blends_mipmaps: bool) -> None:
         """Use this texture for what is drawn next, either from the two nearest mipmaps or from only the nearest."""
-        GL.glBindTexture(GL.GL_TEXTURE_2D, self._texture)
+        direct_gl.bind_texture(GL.GL_TEXTURE_2D, self._texture)
         if blends_mipmaps != self._blends_mipmaps:
             self._blends_mipmaps = blends_mipmaps
             mode = GL.GL_LINEAR_MIPMAP_LINEAR if blends_mipmaps else GL.GL_LINEAR_MIPMAP_NEAREST
