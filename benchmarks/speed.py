@@ -171,10 +171,15 @@ def _command(count: int, workers: int) -> dict[str, float]:
                 break
             with suppress(psutil.Error, ValueError):
                 peaks |= {"the command": run.memory_info().rss}
-                for worker in run.children():
-                    own, (parent, *episodes) = worker.memory_info().rss, worker.children(recursive=True)
-                    sandbox = parent.memory_info().rss + sum(each.memory_full_info().uss for each in episodes)
-                    peaks |= {"worker": own, "with its sandbox": own + sandbox}
+                # A warm parent is the command's child or its worker's. Its own children have the same command line.
+                family = run.children(recursive=True)
+                sandboxes = [each for each in family if "warm_parent" in " ".join(each.cmdline())]
+                own = max(each.memory_info().rss for each in family if each not in sandboxes)
+                sandbox = max(
+                    parent.memory_info().rss + sum(each.memory_full_info().uss for each in parent.children())
+                    for parent in sandboxes
+                )
+                peaks |= {"worker": own, "with its sandbox": own + sandbox}
         seconds, results = time.time() - began, capgym.runs.load_results(out)
         assert results.overall.episodes == count and not results.overall.errors
         starts = [results.episode(TASK, seed).started for seed in range(workers)]
