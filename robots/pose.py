@@ -100,13 +100,16 @@ def about_z(angle: float) -> Array:
 
 def to_matrix(quaternion: Array) -> Array:
     """Return the 3 x 3 rotation matrix of a unit quaternion."""
+    return np.array(_matrix_rows(quaternion))
+
+
+def _matrix_rows(quaternion: Array) -> tuple[Triple, Triple, Triple]:
+    """Return the rows of a unit quaternion's rotation matrix, as plain numbers."""
     w, x, y, z = quaternion.tolist()
-    return np.array(
-        [
-            [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
-            [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
-            [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
-        ]
+    return (
+        (1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)),
+        (2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)),
+        (2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)),
     )
 
 
@@ -187,13 +190,14 @@ class Pose:
 
     def __matmul__(self, other: "Pose") -> "Pose":
         """Transform a pose that is given in this frame into the parent frame."""
-        w, x, y, z = self.quaternion.tolist()
-        u, v, t = other.position.tolist()
+        # For a single point, plain numbers are quicker than `apply`.
+        (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = _matrix_rows(self.quaternion)
+        x, y, z = other.position.tolist()
         origin_x, origin_y, origin_z = self.position.tolist()
         position = [
-            origin_x + (1 - 2 * (y * y + z * z)) * u + 2 * (x * y - w * z) * v + 2 * (x * z + w * y) * t,
-            origin_y + 2 * (x * y + w * z) * u + (1 - 2 * (x * x + z * z)) * v + 2 * (y * z - w * x) * t,
-            origin_z + 2 * (x * z - w * y) * u + 2 * (y * z + w * x) * v + (1 - 2 * (x * x + y * y)) * t,
+            origin_x + xx * x + xy * y + xz * z,
+            origin_y + yx * x + yy * y + yz * z,
+            origin_z + zx * x + zy * y + zz * z,
         ]
         return Pose(np.array(position), multiply(self.quaternion, other.quaternion))
 

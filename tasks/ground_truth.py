@@ -57,8 +57,9 @@ class GroundTruth:
         """
         data = self._physics.data
         known_things = [self._index.things[thing.name] for thing in things if thing.name in self._index.things]
-        bodies = sorted({body for bodies in known_things for body in (bodies.root, bodies.moving)} - {WORLD_BODY})
-        views = [array[body].data for body in bodies for array in (data.xpos, data.xquat)]
+        bodies = {body for thing in known_things for body in (thing.root, thing.moving)}
+        bodies.discard(WORLD_BODY)
+        views = [array[body].data for body in sorted(bodies) for array in (data.xpos, data.xquat)]
         return lambda: [value for view in views for value in view.tolist()]
 
     def update_peak_forces(self) -> None:

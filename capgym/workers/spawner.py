@@ -27,12 +27,8 @@ main(int(sys.argv[1]))
 class ChildProcess(Protocol):
     """This is a process of ours. These members are as in `subprocess.Popen`."""
 
-    @property
-    def returncode(self) -> int | None:
-        """Return its exit code once it has been waited for, or minus the signal that ended it."""
-
     def wait(self, timeout: float | None = None) -> int:
-        """Wait until it has ended, and return its `returncode`."""
+        """Wait until it has ended, and return its exit code, or minus the signal that ended it."""
 
     def kill(self) -> None:
         """End it at once."""

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from capgym.robots.camera import Intrinsics
-from capgym.robots.pose import Array, Pose
+from capgym.robots.pose import Array
 from capgym.robots.sim.view import FAR_PLANE, NEAR_PLANE, View, depth_in_metres
 
 MAX_GEOMS = 2000
@@ -55,7 +54,7 @@ class ModelPainter:
         if view.with_depth:
             depth_buffer = np.empty((height, width), np.float32)
         context, scene = self._activate_upload(model, width, height)
-        _set_camera(scene, view.pose, view.intrinsics)
+        _set_camera(scene, view)
         mujoco.mjv_updateScene(model, data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
         viewport = mujoco.MjrRect(0, 0, width, height)
         mujoco.mjr_render(viewport, scene, context)
@@ -113,17 +112,17 @@ def _assets_digest(model: mujoco.MjModel) -> bytes:
     return digest.digest()
 
 
-def _set_camera(scene: mujoco.MjvScene, pose: Pose, intrinsics: Intrinsics) -> None:
+def _set_camera(scene: mujoco.MjvScene, view: View) -> None:
     """Give both of the scene's stereo eyes the pose and the view frustum of one pinhole camera."""
-    rotation = pose.rotation
+    rotation = view.pose.rotation
+    left, right, upper, lower = view.slopes
     for eye in scene.camera:
-        eye.pos = pose.position
+        eye.pos = view.pose.position
         eye.forward = rotation[:, 2]
         eye.up = -rotation[:, 1]
         eye.frustum_near = NEAR_PLANE
         eye.frustum_far = FAR_PLANE
-        # Whole coordinates are pixel centres, so the picture's border lies half a pixel further out.
-        eye.frustum_top = NEAR_PLANE * (intrinsics.cy + 0.5) / intrinsics.fy
-        eye.frustum_bottom = -NEAR_PLANE * (intrinsics.height - intrinsics.cy - 0.5) / intrinsics.fy
-        eye.frustum_center = NEAR_PLANE * (intrinsics.width / 2 - intrinsics.cx - 0.5) / intrinsics.fx
-        eye.frustum_width = NEAR_PLANE * intrinsics.width / 2 / intrinsics.fx
+        eye.frustum_top = -NEAR_PLANE * upper
+        eye.frustum_bottom = -NEAR_PLANE * lower
+        eye.frustum_center = NEAR_PLANE * (left + right) / 2
+        eye.frustum_width = NEAR_PLANE * (right - left) / 2

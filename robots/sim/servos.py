@@ -181,14 +181,17 @@ class _SmoothedWristSensor(_WristSensor):
         return self._torque
 
     def _update(self) -> None:
-        # The filter is as slow as the servos, which cancels their feed-forward.
-        ticks = 1 + LAG_TICKS
-        x, y, z = self._force
-        new_x, new_y, new_z = _WristSensor.force(self)
-        self._force = (x + (new_x - x) / ticks, y + (new_y - y) / ticks, z + (new_z - z) / ticks)
-        x, y, z = self._torque
-        new_x, new_y, new_z = _WristSensor.torque(self)
-        self._torque = (x + (new_x - x) / ticks, y + (new_y - y) / ticks, z + (new_z - z) / ticks)
+        self._force = _low_passed(self._force, super().force())
+        self._torque = _low_passed(self._torque, super().torque())
+
+
+def _low_passed(previous: Triple, reading: Triple) -> Triple:
+    """Return the filter's next output, from its previous one and this tick's reading."""
+    # The filter is as slow as the servos, which cancels their feed-forward.
+    ticks = 1 + LAG_TICKS
+    x, y, z = previous
+    new_x, new_y, new_z = reading
+    return x + (new_x - x) / ticks, y + (new_y - y) / ticks, z + (new_z - z) / ticks
 
 
 def _fast_reader(array: Array, indices: list[int]) -> Callable[[], Sequence[float]]:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import channel
-from .seccomp import PR_SET_PDEATHSIG, BpfProgram, compile_filter, forbid_new_privileges, libc
+from .seccomp import PR_SET_PDEATHSIG, BpfProgram, compile_filter, forbid_new_privileges, libc, prctl
 
 CLONE_PARENT = 0x8000
 CLONE_FLAGS = CLONE_PARENT | signal.SIGCHLD
@@ -80,8 +80,12 @@ class CloningGate:
         Unlike `os.fork`, this runs no hooks, such as the one that would seed the `random` module anew in the copy.
         """
         is_copy = _system_call(self._clone_number, CLONE_FLAGS, 0, MARKER) == 0
-        # While this call waits, the host gives the copy a channel and an output of its own.
-        if is_copy and libc.prctl(PR_SET_PDEATHSIG, *map(ctypes.c_ulong, (signal.SIGKILL, MARKER, 0, 0))) != 0:
+        if not is_copy:
+            return
+        try:
+            # While this call waits, the host gives the copy a channel and an output of its own.
+            prctl(PR_SET_PDEATHSIG, signal.SIGKILL, MARKER)
+        except OSError:
             os._exit(1)
 
 

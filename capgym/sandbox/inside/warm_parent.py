@@ -47,20 +47,22 @@ def main(control_descriptor: int, readable_paths: list[str], use_landlock: bool)
                 break
             kind, pid = control.REQUEST.unpack(data)
             if kind == control.FORK:
-                reply = os.fork()
-                if reply == 0:
+                child_pid = os.fork()
+                if child_pid == 0:
                     connection.close()
                     _become_sandbox(*descriptors, confinement=confinement)
-                child_pids.add(reply)
+                child_pids.add(child_pid)
                 for descriptor in descriptors:
                     os.close(descriptor)
+                reply = child_pid
             elif kind == control.KILL:
                 child_pids.discard(pid)
                 reply = _kill_and_reap(pid)
             elif kind == control.ADOPT:
-                strays = _all_children() - child_pids
-                child_pids |= strays & {pid}
-                reply = int(pid in strays)
+                is_stray = pid in _all_children() - child_pids
+                if is_stray:
+                    child_pids.add(pid)
+                reply = int(is_stray)
             else:
                 for stray in _all_children() - child_pids:
                     _kill_and_reap(stray)

@@ -30,7 +30,7 @@ class Lights:
     def place(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         """Light a scene. The model-view matrix must be that of the world frame."""
         if model is not self._last_model:
-            _set_kinds(model)
+            _configure_lights(model)
             self._last_model = model
         # The headlight keeps OpenGL's default, which is to shine along the camera's view.
         for index in range(min(model.nlight, MAX_LIGHTS - 1)):
@@ -60,7 +60,7 @@ def _set_colors(light: int, ambient: Array, diffuse: Array, specular: Array) -> 
         GL.glLightfv(light, kind, (*rgb.tolist(), 1))
 
 
-def _set_kinds(model: mujoco.MjModel) -> None:
+def _configure_lights(model: mujoco.MjModel) -> None:
     """Give the lights their colours and their beams, and switch off those that the model does not have."""
     headlight = model.vis.headlight
     _set_colors(GL.GL_LIGHT0, headlight.ambient, headlight.diffuse, headlight.specular)

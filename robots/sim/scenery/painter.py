@@ -88,7 +88,9 @@ class SceneryPainter:
         finally:
             GL.glDepthMask(GL.GL_TRUE)
             GL.glDisable(GL.GL_BLEND)
-        return _read_rgb(*size), _read_depth(*size) if view.with_depth else None
+        rgb = _read_rgb(*size)
+        depth = _read_depth(*size) if view.with_depth else None
+        return rgb, depth
 
     def _backdrop(self, scenery: Scenery, poses: PlacedSurfaces, is_included: Array, view: View) -> Framebuffer:
         """Return the picture of the included surfaces at these poses, and draw it only if it is not kept."""
@@ -189,6 +191,7 @@ def _clear(scenery: Scenery, view: View) -> None:
 
 
 def _may_fill_picture(surface: Surface) -> bool:
+    """Return whether a surface is opaque, and as large as a table."""
     _, half_size = surface.mesh.bounds
     return surface.is_opaque and sorted(half_size.tolist())[1] > LARGE_HALF_SIDE
 

@@ -50,9 +50,14 @@ class Surface:
     """This is what is drawn for one geom: a mesh in the geom's frame, with its finish and any texture's file."""
 
     geom: int
-    mesh: TriangleMesh
+    load_mesh: Callable[[], TriangleMesh]
     finish: Finish
     texture: Path | None
+
+    @cached_property
+    def mesh(self) -> TriangleMesh:
+        """Return the mesh, which is loaded when it is first needed."""
+        return self.load_mesh()
 
     @property
     def is_opaque(self) -> bool:
@@ -110,17 +115,11 @@ class Scenery:
         robot_roots = model.body_rootid[model.jnt_bodyid[model.actuator_trnid[:, 0]]]
         self.is_driven: Array = np.isin(model.body_rootid[bodies], robot_roots) & (model.body_weldid[bodies] != 0)
         """This says for each surface whether it is on a moving link of a robot."""
-        self._sources = [_source(model, geom, mesh_files.get(geom), textures.get(geom)) for geom in self.geoms.tolist()]
-
-    @cached_property
-    def surfaces(self) -> list[Surface]:
-        """Return the surface of each of the `geoms`."""
-        return [Surface(source.geom, source.load_mesh(), source.finish, source.texture) for source in self._sources]
-
-    @cached_property
-    def is_opaque(self) -> Array:
-        """Return for each surface whether it hides what is behind it."""
-        return np.array([surface.is_opaque for surface in self.surfaces], dtype=bool)
+        self.surfaces = [
+            _surface(model, geom, mesh_files.get(geom), textures.get(geom)) for geom in self.geoms.tolist()
+        ]
+        self.is_opaque = np.array([surface.is_opaque for surface in self.surfaces], dtype=bool)
+        """This says for each surface whether it hides what is behind it."""
 
     def is_shown(self, model: mujoco.MjModel) -> Array:
         """Return for each surface whether an episode's model shows it now."""
@@ -141,25 +140,15 @@ class Scenery:
         return np.array([centre + signs * half_size for centre, half_size in bounds]).reshape(-1, 8, 3)
 
 
-@dataclass(frozen=True)
-class _SurfaceSource:
-    """This is a surface whose mesh has yet to be loaded."""
-
-    geom: int
-    load_mesh: Callable[[], TriangleMesh]
-    finish: Finish
-    texture: Path | None
-
-
-def _source(model: mujoco.MjModel, geom: int, mesh_file: MeshFile | None, texture: Texture | None) -> _SurfaceSource:
-    """Return how a geom's surface is made: from its mesh's file if it is a stand-in, and else from its own shape."""
+def _surface(model: mujoco.MjModel, geom: int, mesh_file: MeshFile | None, texture: Texture | None) -> Surface:
+    """Return a geom's surface, whose mesh comes from a file if it is a stand-in, and else from its own shape."""
     load_mesh: Callable[[], TriangleMesh]
     if mesh_file:
         load_mesh = mesh_file.load
     else:
         mapping = texture.mapping if texture else None
         load_mesh = partial(shape_mesh, int(model.geom_type[geom]), tuple(model.geom_size[geom].tolist()), mapping)
-    return _SurfaceSource(geom, load_mesh, _finish(model, geom), texture.path if texture else None)
+    return Surface(geom, load_mesh, _finish(model, geom), texture.path if texture else None)
 
 
 def _finish(model: mujoco.MjModel, geom: int) -> Finish:

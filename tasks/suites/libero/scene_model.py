@@ -44,6 +44,7 @@ SEPARATE_ARM_BODIES = (
     ("arm0/link4", "arm0/link6"),
     ("arm0/link6", "gripper/right_gripper"),
 )
+"""The joints' limits keep the two bodies of each of these pairs from touching."""
 TABLE_LEG_INSET = 0.1
 """A table's legs stand this many metres in from its edges."""
 TABLE_LEG_RADIUS = 0.025
