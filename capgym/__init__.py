@@ -27,8 +27,7 @@ if TYPE_CHECKING:
     from capgym.env.code_env import CodeEnv
     from capgym.env.skills import SkillSource
     from capgym.env.toolbox import PrimitiveSource
-    from capgym.primitives.locators import Grounder
-    from capgym.primitives.session import Segmenter
+    from capgym.primitives import Grounder, ObjectDetector, Segmenter
 
 __version__ = "0.1.0"
 __all__ = ["__version__", "connect", "make"]
@@ -41,7 +40,7 @@ def make(
     *,
     tier: str | None = None,
     primitives: "Iterable[PrimitiveSource]" = (),
-    grounder: "Grounder | None" = None,
+    grounder: "Grounder | ObjectDetector | None" = None,
     segmenter: "Segmenter | None" = None,
     describer: "Describer | None" = None,
     skills: "SkillSource | None" = None,
@@ -54,8 +53,8 @@ def make(
         task: An id such as "capbench/stack", the path of a task's file, or a `Task`.
         tier: A named preset of the options, such as "M2". docs/env.md lists them.
         primitives: Primitives of your own to add, or the files that define them.
-        grounder: A model that points at objects for the high-level primitives.
-        segmenter: A model that outlines objects for the primitive `segment`.
+        grounder: A model that finds objects from words, for `locate` and the high-level primitives.
+        segmenter: A model that outlines objects, for `segment` and `find_objects`.
         describer: A model that says what a turn has changed, for the option `changes`.
         skills: A library of functions for the policy, or the path of its file.
         render_mode: Gymnasium's render mode, which may be "rgb_array".
@@ -99,7 +98,7 @@ def connect(
     keys: str | Path | None = None,
     tier: str | None = None,
     primitives: "Iterable[PrimitiveSource]" = (),
-    grounder: "Grounder | None" = None,
+    grounder: "Grounder | ObjectDetector | None" = None,
     segmenter: "Segmenter | None" = None,
     describer: "Describer | None" = None,
     skills: "SkillSource | None" = None,

@@ -7,10 +7,11 @@ from capgym.primitives.arguments import Angle, Between, Direction, Image, Mask, 
 from capgym.primitives.arm import Arm
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import Primitive, primitive
-from capgym.primitives.locators import Grounder
 from capgym.primitives.motion_results import Grip, Motion
 from capgym.primitives.results import Result
-from capgym.primitives.session import Segmenter, Session
+from capgym.primitives.session import Grounder, Session
+from capgym.primitives.vision.learned_outlines import Segmenter
+from capgym.primitives.vision.object_detector import ObjectDetector
 from capgym.primitives.vision.sam import SamSegmenter
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Image",
     "Mask",
     "Motion",
+    "ObjectDetector",
     "Points",
     "Primitive",
     "Quaternion",

@@ -60,7 +60,7 @@ def see(session: Session) -> None:
 
     Call it first. Numbers are those of the latest list, and change when things move. What is held is not listed.
     """
-    objects = perception.find_objects(session.camera())
+    objects = perception.find_objects(session)
     session.listed_objects = objects
     entries = []
     for number, upper in enumerate(objects):

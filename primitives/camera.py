@@ -5,14 +5,20 @@ to the right and v down. The policy may count both in pixels or from 0 to 1000, 
 """
 
 import math
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from capgym.errors import FaultError, InputError, with_place
+from capgym.errors import FaultError, InputError, ModelSetupError, with_place
 from capgym.primitives.handle import Handle
 from capgym.primitives.pixels import PixelConvention
+from capgym.primitives.vision.learned_outlines import Segmenter, refine_pieces
 from capgym.primitives.vision.segmentation import Segmentation, segment_frame
+from capgym.primitives.vision.self_filter import RobotBody
+from capgym.primitives.vision.silhouettes import segment_silhouettes
 from capgym.robots.camera import Frame
+from capgym.robots.camera_registration import FIXED_PLAY, WRIST_PLAY, Registration
 from capgym.robots.kinematics import Kinematics, read_joints
 from capgym.robots.pose import Array
 from capgym.robots.robot import Robot
@@ -21,6 +27,24 @@ SAME_SURFACE_SHARE = 0.03
 """Neighbouring depths that differ by less than this share lie on one surface, and may be interpolated."""
 HOLE_RADIUS = 3
 """A hole in the depth image is filled from up to this many pixels away."""
+
+
+@dataclass(eq=False)
+class _Look:
+    """This is one captured frame, with all that has been worked out from it.
+
+    Attributes:
+        time: The robot's clock when it was captured.
+        frame: The same picture with its registered pose.
+        segmentations: What was found in it without a segmenter (under False) and with one (under True).
+    """
+
+    captured: Frame
+    time: float
+    body: RobotBody
+    registration: Registration
+    frame: Frame
+    segmentations: dict[bool, Segmentation] = field(default_factory=dict)
 
 
 class Camera(Handle):
@@ -32,45 +56,40 @@ class Camera(Handle):
         name: The camera's name.
         pixels: The convention in which the policy writes pixels.
         senses_depth: Whether the camera measures depth. If it does not, its frames have the depth of the table's plane,
-            so `point` gives a point on the table and `segmentation` finds no objects.
+            so `point` gives a point on the table, and `segmentation` goes by silhouettes.
+        registration: What has been learnt so far about the error in the camera's calibration.
+        is_learning: Whether a look may change that. It may only during a call that a replay makes again, so that
+            neither the feedback's looks nor a learned model's can change the course of an episode.
     """
 
-    FIXED_ATTRIBUTES = (
-        "name",
-        "pixels",
-        "senses_depth",
-        "_robot",
-        "_kinematics",
-        "_last_segmentation",
-        "_segmented_at",
-    )
+    FIXED_ATTRIBUTES = ("name", "pixels", "senses_depth", "is_learning", "_robot", "_kinematics", "_last_look")
 
     def __init__(self, robot: Robot, kinematics: Kinematics, name: str, pixels: PixelConvention) -> None:
         self.name = name
         self.pixels = pixels
         self.senses_depth = robot.rig.camera(name).senses_depth
+        self.is_learning = False
+        self.registration = Registration()
         self._robot = robot
         self._kinematics = kinematics
-        self._last_segmentation: Segmentation | None = None
-        self._segmented_at = 0.0
+        self._last_look: _Look | None = None
 
     def frame(self) -> Frame:
-        """Return the present RGB-D frame, with the camera's pose and intrinsics."""
-        return self._robot.capture(self.name)
+        """Return the present RGB-D frame, with the camera's intrinsics and its registered pose."""
+        return self._look().frame
 
-    def segmentation(self) -> Segmentation:
-        """Return the table's plane and the objects on it. They are worked out only once for each frame."""
-        frame = self.frame()
-        # A simulated robot returns the very same frame until time passes. A real one takes a new frame every time.
-        if self._last_segmentation is None or self._last_segmentation.frame is not frame:
-            self._last_segmentation = self._segment(frame)
-            self._segmented_at = self._robot.time
-        return self._last_segmentation
+    def segmentation(self, segmenter: Segmenter | None = None) -> Segmentation:
+        """Return the table's plane and the objects, which a segmenter may improve. They are found once for a frame."""
+        look = self._look()
+        is_refined = bool(segmenter) and self.senses_depth
+        if is_refined not in look.segmentations:
+            look.segmentations[is_refined] = self._segment(look, segmenter)
+        return look.segmentations[is_refined]
 
-    def forget_old_segmentation(self) -> None:
-        """Drop a segmentation from before the robot's present time, which takes megabytes and is of no more use."""
-        if self._segmented_at != self._robot.time:
-            self._last_segmentation = None
+    def forget_old_look(self) -> None:
+        """Drop what was seen before the robot's present time, which takes megabytes and is of no more use."""
+        if self._last_look and self._last_look.time != self._robot.time:
+            self._last_look = None
 
     def point(self, u: float, v: float) -> Array:
         """Return the base-frame point, in metres, of the surface that is seen at a pixel.
@@ -85,13 +104,36 @@ class Camera(Handle):
             raise InputError(f"the depth at {pixel} is unknown. Try a pixel nearby, or another camera.")
         return frame.deproject(column, row, depth)
 
-    def _segment(self, frame: Frame) -> Segmentation:
-        """Segment a frame, leaving out the robot as its joint encoders now place it."""
+    def _look(self) -> _Look:
+        """Capture a frame, and check its pose. A simulated robot returns the very same frame until time passes."""
+        captured = self._robot.capture(self.name)
+        if self._last_look is None or self._last_look.captured is not captured:
+            body = self._robot_body()
+            registration = self.registration
+            if self.senses_depth:
+                play = WRIST_PLAY if self.name in self._robot.rig.wrist_cameras else FIXED_PLAY
+                registration = registration.updated(captured, body.solids, self._robot.rig.workspace, play)
+            self._last_look = _Look(captured, self._robot.time, body, registration, registration.apply(captured))
+        if self.is_learning:
+            self.registration = self._last_look.registration
+        return self._last_look
+
+    def _robot_body(self) -> RobotBody:
+        """Return the robot as its joint encoders now place it."""
         joints = read_joints(self._robot, self._kinematics)
-        rig = self._robot.rig
-        hand_positions = [self._kinematics.pose(arm, joints).position for arm in range(len(rig.arms))]
+        states = [self._robot.state(arm) for arm in range(len(self._robot.rig.arms))]
+        grips = [state.pose.position for state in states if state.gripper and state.gripper.holding]
+        return RobotBody(self._kinematics.solids(joints), grips)
+
+    def _segment(self, look: _Look, segmenter: Segmenter | None) -> Segmentation:
+        workspace = self._robot.rig.workspace
         try:
-            return segment_frame(frame, rig.workspace, self._kinematics.solids(joints), hand_positions)
+            if not self.senses_depth:
+                return segment_silhouettes(look.frame, workspace, look.body)
+            refine = partial(refine_pieces, segmenter) if segmenter else None
+            return segment_frame(look.frame, workspace, look.body, refine)
+        except ModelSetupError:
+            raise
         except InputError as error:
             # No argument goes into a segmentation, so this is reported as capgym's own failure, and not the policy's.
             raise FaultError(f"Perception failed: {with_place(error)}") from error

@@ -1,34 +1,30 @@
-"""This module chooses the object that a few words describe, such as "the left red cube", with no learned model.
+"""This module chooses the object that a few words describe, such as "the handle of the mug next to the plate".
 
-Words for a name, a colour or a shape filter the candidates. Words for size or place, such as "largest" or "left", then
-rank those that remain, in the order written. If that does not leave exactly one, an error lists what there is.
+Words for a name, a colour or a shape filter the candidates, and so does a relation to another object. Words for size or
+place, such as "largest" or "left", then rank those that remain, in the order written. If that does not leave exactly
+one, an error lists what there is.
 """
 
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from capgym.errors import InputError
 from capgym.primitives.reasons import CallError
+from capgym.primitives.relations import DescribedObject, related_objects
 from capgym.primitives.results import short_text
 from capgym.primitives.vision.colors import COLOR_WORDS
-from capgym.robots.pose import Array
 
 MAX_DESCRIPTION_LENGTH = 200
 MAX_LISTED_OBJECTS = 12
 MIN_LEAD = 0.008
 """The leftmost, largest or highest object must lead the next by this many metres for that word to mean it."""
-EVEN_RATIO = 1.25
-"""A cube's or a ball's longest side is less than this many times its shortest."""
-BAR_RATIO = 2.5
-"""A bar's longest side is more than this many times the next."""
-PLATE_RATIO = 4
-"""A plate's longest side is more than this many times its shortest."""
 
 # The "s" is what is left of a possessive, as in "the pot's handle".
-FILLER_WORDS = frozenset("the a an of on at in is that which one object thing item most side s".split())  # noqa: SIM905
+FILLER_WORDS = frozenset(
+    ["the", "a", "an", "of", "on", "at", "in", "is", "that", "which", "it", "lying", "standing", "sitting", "one", "object", "thing", "item", "most", "side", "s"]
+)
 SYNONYMS = {
     "grey": "gray",
     "violet": "purple",
@@ -36,39 +32,44 @@ SYNONYMS = {
     "brick": "box",
     "stick": "bar",
     "can": "cylinder",
+    "tin": "cylinder",
     "sphere": "ball",
+    "dish": "plate",
+    "carton": "box",
+    "lid": "cap",
+    "head": "body",
     "stain": "spill",
     "mark": "spill",
     "marks": "spill",
 }
-SHAPE_WORDS = frozenset({"cube", "box", "bar", "cylinder", "ball", "plate", "bowl", "bin", "handle", "spill"})
+PART_WORDS = frozenset({"handle", "cap", "rim", "knob", "body"})
+SHAPE_WORDS = frozenset({"cube", "box", "bar", "cylinder", "ball", "plate", "bowl", "bin", "spill", "handle"})
+"""An object has to be seen to have the shape that one of these words names."""
+KIND_WORDS = frozenset({"mug", "cup", "bottle", "pan", "pot", "basket", "tray"})
+"""These name things of many shapes, so one is left unchecked if nothing is seen to be of that kind."""
+UNMISTAKABLE_WORDS = frozenset({"cube", "ball", "mug", "bowl", "plate"})
+"""A thing that is seen to be one of these is not taken for anything else."""
+
+_RELATION_WORDINGS = {
+    "between": "(?:in )?between",
+    "next to": "next to|beside|near(?:est)? to|near(?= the)|close(?:st)? to|by",
+    "left of": "(?:(?:to|on|at) the )?left (?:side )?of",
+    "right of": "(?:(?:to|on|at) the )?right (?:side )?of",
+    "in front of": "in front of",
+    "behind": "behind",
+    "on": "on top of|on",
+    "in": "inside(?: of)?|in",
+    "above": "above|over",
+    "under": "under(?:neath)?|below|beneath",
+}
 _RELATION = re.compile(
-    r"\b(not|no|next|beside|behind|above|below|under|between|from|than|other|second|third|without|to)\b"
-    r"|\b(left|right|top|front) of\b"
-    r"|\b(on|in|at)\b(?!\s+(the\s+)?(very\s+)?(left|right|top|bottom|far|near|table)\b)"
+    r"\b(?:" + "|".join(f"({wording})" for wording in _RELATION_WORDINGS.values()) + r")\b(?=\s+\w)"
+    r"(?!\s+(?:the\s+)?(?:very\s+)?(?:left|right|top|bottom|far|near|table)(?:\s+side)?\W*$)"
 )
-"""This matches a negation or a relation to another object, neither of which is understood. "On the left" is neither."""
-
-
-@dataclass(frozen=True, eq=False)
-class DescribedObject:
-    """This is one object that a description might mean.
-
-    Attributes:
-        words: The words that are known to fit it.
-        position: Its centre, in metres in the base frame.
-        size: The sides of its box, in metres, with the height last.
-        label: What to call it in a message.
-        rightward_offset: How many metres it lies to the right, as the main camera sees it.
-        is_part: Whether it is a part of an object, such as a handle. A part is meant only if no whole object fits.
-    """
-
-    words: frozenset[str]
-    position: Array
-    size: Array
-    label: str
-    rightward_offset: float
-    is_part: bool = False
+"""This matches a relation to another object, with one group for each. "On the left" is none."""
+_UNSUPPORTED = re.compile(r"\b(not|no|from|than|other|second|third|without|to|or)\b")
+_OWNER = re.compile(r"(.*)['\u2019]s\b|\b(?:" + "|".join(sorted(PART_WORDS)) + r")\s+of\b(.*)")
+"""This finds the words for a part's owner, in "the mug's handle" or in "the handle of the mug"."""
 
 
 Measure: TypeAlias = Callable[[DescribedObject], float]
@@ -90,6 +91,10 @@ SUPERLATIVES = {word: measure for words, measure in _MEASURES.items() for word i
 """Each of these words picks the candidate for which its measure, in metres, is the greatest."""
 
 
+Namer: TypeAlias = Callable[[str], Sequence[DescribedObject]]
+"""A namer returns the whole objects that a noun phrase names, as a learned detector can."""
+
+
 class NotFoundError(InputError):
     """No object fits the description. Another camera might still see one that does."""
 
@@ -100,79 +105,114 @@ def words_of(text: str) -> list[str]:
     return [SYNONYMS.get(word, word) for word in words if word not in FILLER_WORDS]
 
 
-def shape_words(size: Array, outline: str) -> set[str]:
-    """Return the words that fit an object's shape.
-
-    Args:
-        size: The sides of its box.
-        outline: "square" or "round", as it looks from above, or "dome" if it has no flat top.
-    """
-    shortest, middle, longest = sorted(size.tolist())
-    has_even_sides = longest < EVEN_RATIO * shortest
-    words = set()
-    if outline == "square":
-        words.add("box")
-        if has_even_sides:
-            words.add("cube")
-        if longest > BAR_RATIO * middle:
-            words.add("bar")
-    elif outline == "round":
-        words.add("cylinder")
-        if longest > PLATE_RATIO * shortest:
-            words.add("plate")
-    elif has_even_sides:
-        words.add("ball")
-    return words
-
-
 def check_description(description: str) -> None:
     """Raise CallError if the description is too long."""
     if len(description) > MAX_DESCRIPTION_LENGTH:
-        raise CallError(f"object_name must be at most {MAX_DESCRIPTION_LENGTH} characters.")
+        raise CallError(f"the description must be at most {MAX_DESCRIPTION_LENGTH} characters.")
 
 
-def choose_object(description: str, candidates: Sequence[DescribedObject]) -> tuple[int, list[str]]:
+def choose_object(
+    description: str, candidates: Sequence[DescribedObject], namer: Namer | None = None
+) -> tuple[int, list[str]]:
     """Return the index of the one candidate that fits the description, and the words that could not be checked.
 
-    A word is unchecked if it is no known colour, shape, name or ranking word. This raises `NotFoundError` if no
-    candidate fits, and InputError if several do or the words are unclear.
+    A word is unchecked if it is no known colour, shape, name or ranking word, and there is no `namer` to ask. This
+    raises `NotFoundError` if no candidate fits, and InputError if several do or the words are unclear.
     """
     check_description(description)
-    words = words_of(description)
-    vocabulary = set(COLOR_WORDS | SHAPE_WORDS)
-    for candidate in candidates:
-        vocabulary |= candidate.words
-    required_words = {word for word in words if word in vocabulary}
-    # A word that is in some object's name, such as "top", filters and does not rank.
-    ranking_words = [word for word in words if word in SUPERLATIVES and word not in vocabulary]
-    unchecked_words = [word for word in words if word not in vocabulary and word not in ranking_words]
-    if _RELATION.search(description.lower()) or (unchecked_words and not required_words):
-        advice = "Give only its own colour, shape, size or place."
-        raise InputError(f'cannot tell what "{description}" is. {advice} {_listing(candidates)}')
-
-    fitting = [candidate for candidate in candidates if required_words <= candidate.words]
-    if not fitting:
-        raise _not_found(description, candidates)
-    whole_objects = [candidate for candidate in fitting if not candidate.is_part]
-    fitting = whole_objects or fitting
-    for word in ranking_words:
-        fitting = _leaders(fitting, SUPERLATIVES[word])
+    reader = _Reader(description, candidates, namer)
+    fitting = reader.fitting(" ".join(description.lower().replace("_", " ").split()))
     if len(fitting) > 1:
-        advice = "Add a word such as left, near or top."
+        advice = "Add a word such as left, near or top, or say what it is next to."
         raise InputError(f'"{description}" fits several objects. {advice} {_listing(fitting)}')
-
-    chosen = fitting[0]
-    # An unchecked word may name a shape, as in "red hammer". A plain red cube or ball must not pass for that.
-    names_unknown_shape = unchecked_words and not required_words & SHAPE_WORDS
-    if names_unknown_shape and chosen.words & {"cube", "ball"}:
-        raise _not_found(description, candidates)
-    return candidates.index(chosen), unchecked_words
+    return candidates.index(fitting[0]), reader.unchecked_words
 
 
-def _leaders(candidates: Sequence[DescribedObject], measure: Measure) -> list[DescribedObject]:
+class _Reader:
+    """This reads the phrases of one description, and keeps the words that it could not check."""
+
+    def __init__(self, description: str, candidates: Sequence[DescribedObject], namer: Namer | None) -> None:
+        self.unchecked_words: list[str] = []
+        self._description = description
+        self._candidates = candidates
+        self._namer = namer
+        self._vocabulary = set(COLOR_WORDS | SHAPE_WORDS).union(*(candidate.words for candidate in candidates))
+
+    def fitting(self, text: str) -> Sequence[DescribedObject]:
+        """Return the one or more candidates that fit a phrase, with any relation in it."""
+        relation = _RELATION.search(text)
+        subject = text[: relation.start()] if relation else text
+        if _UNSUPPORTED.search(subject):
+            raise self._unclear()
+        fitting = self._named(subject)
+        if relation and relation.lastindex:
+            name = list(_RELATION_WORDINGS)[relation.lastindex - 1]
+            anchors = self._anchors(name, text[relation.end() :])
+            fitting = related_objects(name, fitting, *anchors)
+        if not fitting:
+            raise _not_found(self._description, self._candidates)
+
+        owner = _OWNER.search(subject)
+        owner_words = words_of(owner[1] or owner[2] or "") if owner else []
+        for word in words_of(subject):
+            # A word that is in some object's name, such as "top", filters and does not rank.
+            if word in SUPERLATIVES and word not in self._vocabulary:
+                fitting = _leaders(fitting, SUPERLATIVES[word], by_owner=word in owner_words)
+        return fitting
+
+    def _anchors(self, relation: str, text: str) -> list[Sequence[DescribedObject]]:
+        """Return what fits each phrase after a relation. "Between the bowls" has one phrase for both of its anchors."""
+        if relation != "between":
+            return [self.fitting(text)]
+        first, _, second = text.partition(" and ")
+        return [self.fitting(first), self.fitting(second or first)]
+
+    def _named(self, text: str) -> list[DescribedObject]:
+        """Return the candidates that have the names, colours and shapes in a phrase, whole objects before parts."""
+        words = [self._singular(word) for word in words_of(text)]
+        words = [word for word in words if word in self._vocabulary or word not in SUPERLATIVES]
+        known_words = {word for word in words if word in self._vocabulary or word in PART_WORDS}
+        unchecked_words = [word for word in words if word not in known_words]
+        fitting = [candidate for candidate in self._candidates if known_words <= candidate.words]
+        if self._namer and (unchecked_words or not fitting):
+            return self._named_by_model(self._namer, text)
+        if unchecked_words and not known_words:
+            if set(unchecked_words) <= KIND_WORDS:
+                return []
+            raise self._unclear()
+
+        # An unchecked word may name a shape, as in "red hammer". A plain red cube or a mug must not pass for that.
+        other_kinds = UNMISTAKABLE_WORDS if unchecked_words and not known_words & (SHAPE_WORDS | KIND_WORDS) else set()
+        if KIND_WORDS.intersection(unchecked_words):
+            other_kinds = UNMISTAKABLE_WORDS | KIND_WORDS
+        self.unchecked_words += unchecked_words
+        fitting = [candidate for candidate in fitting if not candidate.whole.words & other_kinds]
+        return [candidate for candidate in fitting if not candidate.is_part] or fitting
+
+    def _named_by_model(self, namer: Namer, text: str) -> list[DescribedObject]:
+        """Have the namer find the whole objects in a phrase, and return those or the parts of them that it asks for."""
+        owner = _OWNER.search(text)
+        part_words = PART_WORDS.intersection(words_of(text))
+        words = re.findall(r"[^\W_]+", (owner[1] or owner[2] or "") if owner and part_words else text)
+        phrase = " ".join(word for word in words if word not in FILLER_WORDS and word not in SUPERLATIVES)
+        wholes = namer(phrase) if phrase else []
+        if not (owner and part_words):
+            return list(wholes)
+        return [part for part in self._candidates if part.owner in wholes and part_words <= part.words]
+
+    def _singular(self, word: str) -> str:
+        stems = (SYNONYMS.get(stem, stem) for stem in (word, word.removesuffix("s"), word.removesuffix("es")))
+        return next((stem for stem in stems if stem in self._vocabulary), word)
+
+    def _unclear(self) -> InputError:
+        advice = "Give its colour, shape, size, place or part, or what it is on, in, next to or between."
+        return InputError(f'cannot tell what "{self._description}" is. {advice} {_listing(self._candidates)}')
+
+
+def _leaders(candidates: Sequence[DescribedObject], measure: Measure, by_owner: bool) -> list[DescribedObject]:
     """Return the candidate with the greatest measure, and those that it does not clearly lead."""
-    greatest = max(map(measure, candidates))
-    return [candidate for candidate in candidates if measure(candidate) > greatest - MIN_LEAD]
+    values = [measure(candidate.whole if by_owner else candidate) for candidate in candidates]
+    return [candidate for candidate, value in zip(candidates, values, strict=True) if value > max(values) - MIN_LEAD]
 
 
 def _not_found(description: str, candidates: Sequence[DescribedObject]) -> NotFoundError:

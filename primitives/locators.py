@@ -1,49 +1,39 @@
-"""This module finds the object that a description such as "red cube" means, for the high-level primitives.
+"""This module finds the object that a description such as "red cube" means, for `locate` and the high-level primitives.
 
-A locator is a function that does so. `locate_by_sight` matches the words against the colours, shapes and places of the
-detected objects, with no learned model. `locate_by_pointing` asks a vision model to point at the object.
+Without a learned model, the words are matched against the colours, shapes, parts and places of the detected objects. An
+open-vocabulary detector adds any name to that. A pointing model is given the whole description instead.
 
-The high-level primitives are the functions by which a model's code gets the pose or a grasp of a named object. The main
-camera is the first fixed one, or the first wrist camera if none is fixed. A spill is a patch of flat marks on the
-table, which is there to be wiped away. Poses and points are in metres in the base frame.
+The main camera is the first fixed one, or the first wrist camera if none is fixed. A spill is a patch of flat marks on
+the table, which is there to be wiped away. Poses and points are in metres in the base frame.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from functools import partial
+from typing import TypeAlias
 
-import cv2
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.primitives.descriptions import (
-    DescribedObject,
-    NotFoundError,
-    check_description,
-    choose_object,
-    shape_words,
-    words_of,
-)
-from capgym.primitives.session import Session
-from capgym.primitives.vision.bounding_boxes import visible_box
-from capgym.primitives.vision.features import find_marks, find_protrusion, is_handle
-from capgym.primitives.vision.regions import ImageRegion, region_color
-from capgym.primitives.vision.segmentation import POINTING_SLACK, Detection, Segmentation
+from capgym.primitives.camera import Camera
+from capgym.primitives.descriptions import PART_WORDS, NotFoundError, check_description, choose_object, words_of
+from capgym.primitives.relations import DescribedObject
+from capgym.primitives.session import Grounder, Session
+from capgym.primitives.vision.detections import Detection
+from capgym.primitives.vision.features import find_marks, find_protrusion
+from capgym.primitives.vision.object_detector import ObjectDetector
+from capgym.primitives.vision.regions import MIN_REGION_PIXELS
+from capgym.primitives.vision.segmentation import POINTING_SLACK, Segmentation
+from capgym.primitives.vision.shape_names import nouns_for
 from capgym.primitives.vision.support import SupportPlane
-from capgym.primitives.vision.tops import find_top
 from capgym.robots.pose import Array, Pose, about_z
 
-SQUARE_FILL = 0.87
-"""An outline is square if it fills more than this share of its rectangle. A circle fills 0.79, and a rectangle all."""
-OCCLUDER_GAP = 0.05
-"""Something hides an object if it borders on it in the picture, and is this many metres nearer to the camera."""
-MAX_HIDDEN_SHARE = 0.03
-"""An object is in plain view if less than this share of its outline is hidden."""
-OUTLINE_PIXELS = 2
-"""An object's outline is looked at in a band this many pixels wide, just outside it."""
-LABEL_NOUNS = ("handle", "spill", "bowl", "bin", "plate", "cube", "bar", "box", "cylinder", "ball")
+LABEL_NOUNS = ("mug", "pan", "pot", "bottle", "bowl", "bin", "plate", "cube", "bar", "box", "cylinder", "ball")
 """A message calls an object by the first of these that fits it."""
+MIN_BOX_OVERLAP = 0.4
+"""A detector's box is of an object if this share of the area in either it or the object's bounds is in both."""
+MIN_SCORE_SHARE = 0.6
+"""An object has a name if the detector gives it this share of the best score that it gives any."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,177 +58,158 @@ class LocatedObject:
 Locator: TypeAlias = Callable[[Session, str], LocatedObject]
 
 
-class Grounder(Protocol):
-    """A grounder points at what words describe in a picture, as a vision model can."""
-
-    def point(self, rgb: Array, description: str) -> tuple[float, float] | None:
-        """Return a pixel (u, v) on the object that is described, or None if it cannot tell."""
-
-    def settings(self) -> dict[str, object]:
-        """Return what an episode's record should say about this grounder."""
-
-
 @dataclass(frozen=True, eq=False)
-class _Match:
+class Match:
     """This is the detection that fits a description in one camera's picture.
 
     Attributes:
-        hidden_share: The share of its outline that borders on something in front of it, or on the picture's edge.
         unchecked_words: The description's words that were not understood, and so played no part.
     """
 
+    camera: Camera
     segmentation: Segmentation
     detection: Detection
-    hidden_share: float
-    unchecked_words: list[str]
+    unchecked_words: Sequence[str] = ()
+
+    @property
+    def doubt(self) -> float:
+        """Return 0 if the object is in plain view, and otherwise more the less of it shows."""
+        return self.detection.hidden_share * self.detection.is_hidden + self.detection.is_cut_off
 
 
-def locate_by_sight(session: Session, description: str) -> LocatedObject:
-    """Find the object through the first camera that has it in plain view, or else the one that sees it best."""
-    # This is called only to raise InputError if the robot has no camera at all.
-    session.camera()
-    matches: list[_Match] = []
+def find_described(session: Session, description: str, cameras: Sequence[Camera]) -> Match:
+    """Find an object through the first of the cameras that has it in plain view, or else the one that sees it best."""
+    check_description(description)
+    if session.grounder and not isinstance(session.grounder, ObjectDetector):
+        return _match_by_pointing(session, session.grounder, cameras[0], description)
+    matches: list[Match] = []
     errors: list[NotFoundError] = []
-    for name in session.robot.rig.camera_names:
+    for camera in cameras:
         try:
-            matches.append(_match_in_camera(session, name, description))
+            matches.append(_match_by_words(session, camera, description))
         except NotFoundError as error:
             errors.append(error)
             continue
-        if matches[-1].hidden_share < MAX_HIDDEN_SHARE:
+        except InputError:
+            # A further camera was asked only for a better view of what the first had found.
+            if not matches:
+                raise
+            continue
+        if not matches[-1].doubt:
             break
     if not matches:
         raise errors[0]
-    best = min(matches, key=lambda match: match.hidden_share)
+    # A further camera may not see the object at all, and then another one fits the words there.
+    first = matches[0].detection
+    reach = first.box.size.max() + first.uncertainty
+    same_object = [each for each in matches if np.linalg.norm(each.detection.box.centre - first.box.centre) < reach]
+    best = min(same_object, key=lambda match: match.doubt)
     if best.unchecked_words:
         word = best.unchecked_words[0]
         session.notify(f'cannot check the word "{word}"; this is the only object that fits the rest')
-    if best.hidden_share >= MAX_HIDDEN_SHARE:
+    return best
+
+
+def locate_by_sight(session: Session, description: str) -> LocatedObject:
+    """Find an object for the high-level primitives, through whichever camera sees it best."""
+    match = find_described(session, description, session.cameras or [session.camera()])
+    if match.doubt:
         session.notify(f'"{description}" is partly hidden, so its pose may be off')
-    return _to_located_object(best.detection, best.segmentation)
-
-
-def locate_by_pointing(grounder: Grounder, session: Session, description: str) -> LocatedObject:
-    """Have the grounder point in the main camera's picture, and return the object that is detected there.
-
-    The pixel may miss the object by up to `POINTING_SLACK` pixels.
-    """
-    check_description(description)
-    segmentation = session.camera().segmentation()
-    pixel = grounder.point(segmentation.frame.rgb, description)
-    if pixel is None:
-        raise InputError(f'the vision model cannot tell where "{description}" is.')
-    # Handles and a spill come last, so going backwards prefers a handle to the object that it is a part of.
-    for detection, _ in reversed(_candidates(session, segmentation, description)):
-        if detection.region.pixel_distance(*pixel) <= POINTING_SLACK:
-            return _to_located_object(detection, segmentation)
-    raise InputError(f'the vision model pointed at no object for "{description}".')
+    box = match.detection.box
+    pose = Pose(box.centre, about_z(box.yaw))
+    segmentation = match.segmentation
+    return LocatedObject(pose, box.size, match.detection.region.points, segmentation.obstacles(), segmentation.support)
 
 
 def camera_right_direction(session: Session) -> Array:
-    """Return the base-frame direction that is to the right in the main camera's picture."""
+    """Return the base-frame direction that is to the right in the main camera's picture, as the rig states it."""
     # A fixed camera's pose is known without taking a picture, whereas a wrist camera's moves with the hand.
     fixed_cameras = session.robot.rig.cameras
     pose = fixed_cameras[0].pose if fixed_cameras else session.camera().frame().pose
     return pose.rotation[:, 0]
 
 
-def _match_in_camera(session: Session, camera_name: str, description: str) -> _Match:
+def _match_by_pointing(session: Session, grounder: Grounder, camera: Camera, description: str) -> Match:
+    """Have the grounder point in a camera's picture, and return the object that is within `POINTING_SLACK` of there."""
+    segmentation = camera.segmentation(session.segmenter)
+    pixel = grounder.point(segmentation.frame.rgb, description)
+    if pixel is None:
+        raise InputError(f'the vision model cannot tell where "{description}" is.')
+    # Parts and a spill come last, so going backwards prefers a handle to the object that it is a part of.
+    for detection in reversed(_candidates(session, segmentation, description)):
+        if detection.region.pixel_distance(*pixel) <= POINTING_SLACK:
+            return Match(camera, segmentation, detection)
+    raise InputError(f'the vision model pointed at no object for "{description}".')
+
+
+def _match_by_words(session: Session, camera: Camera, description: str) -> Match:
     """Return what fits the description in this camera's picture, or raise `NotFoundError` if nothing does."""
-    segmentation = session.camera(camera_name).segmentation()
+    segmentation = camera.segmentation(session.segmenter)
     candidates = _candidates(session, segmentation, description)
-    index, unchecked_words = choose_object(description, [described for _, described in candidates])
-    detection, _ = candidates[index]
-    return _Match(segmentation, detection, _hidden_share(segmentation, detection), unchecked_words)
+    namer = None
+    if isinstance(session.grounder, ObjectDetector):
+        namer = partial(_named_by_detector, session.grounder, segmentation, candidates)
+    index, unchecked_words = choose_object(description, list(candidates.values()), namer)
+    return Match(camera, segmentation, list(candidates)[index], unchecked_words)
 
 
-def _to_located_object(detection: Detection, segmentation: Segmentation) -> LocatedObject:
-    box = detection.box
-    pose = Pose(box.centre, about_z(box.yaw))
-    return LocatedObject(pose, box.size, detection.region.points, segmentation.obstacles(), segmentation.support)
-
-
-def _candidates(
-    session: Session, segmentation: Segmentation, description: str
-) -> list[tuple[Detection, DescribedObject]]:
-    """Return each object with the words that fit it. Handles and a spill follow, if the description names them."""
-    asked_words = words_of(description)
-    right = camera_right_direction(session)
-    candidates = []
-    for detection in segmentation.objects:
-        candidates.append((detection, _describe(detection, _shape_words_for(detection, segmentation), right)))
-    if "handle" in asked_words:
-        for detection in segmentation.objects:
-            # A handle of another colour is detected by itself. One of its object's colour is found as a protrusion.
-            region = detection.region if is_handle(detection, segmentation) else find_protrusion(detection.region)
-            if region:
-                handle = _detection_of(region, segmentation)
-                candidates.append((handle, _describe(handle, {"handle"}, right, is_part=True)))
-    if "spill" in asked_words:
-        region = find_marks(segmentation)
-        if region:
-            spill = _detection_of(region, segmentation)
-            candidates.append((spill, _describe(spill, {"spill"}, right)))
+def _candidates(session: Session, segmentation: Segmentation, description: str) -> dict[Detection, DescribedObject]:
+    """Return each object with the words that fit it. Parts and a spill follow, if the description names them."""
+    asked_words = set(words_of(description))
+    right = session.camera().frame().pose.rotation[:, 0]
+    wholes = segmentation.objects + segmentation.held
+    candidates = {whole: _describe(whole, nouns_for(whole, wholes), right) for whole in wholes}
+    for whole in wholes:
+        for part in _parts_named(whole, asked_words & PART_WORDS):
+            candidates[part] = _describe(part, {part.name}, right, owner=candidates[whole])
+    marks = find_marks(segmentation) if "spill" in asked_words else None
+    if marks:
+        spill = Detection.of_part(segmentation.frame, marks, "spill")
+        candidates[spill] = _describe(spill, {"spill"}, right)
     return candidates
 
 
-def _describe(detection: Detection, nouns: set[str], right: Array, is_part: bool = False) -> DescribedObject:
-    """Return a detection in the form that words are matched against.
-
-    `right` is the direction that is rightwards. One that `is_part` of an object is chosen only if no whole object fits.
-    """
-    label_noun = next((noun for noun in LABEL_NOUNS if noun in nouns), "object")
-    return DescribedObject(
-        words=frozenset({detection.color, *nouns}),
-        position=detection.box.centre,
-        size=detection.box.size,
-        label=f"{detection.color} {label_noun}",
-        rightward_offset=float(detection.box.centre @ right),
-        is_part=is_part,
-    )
-
-
-def _detection_of(region: ImageRegion, segmentation: Segmentation) -> Detection:
-    """Return a detection for a handle or a spill. No locator reads its `pixel`, which is only a placeholder."""
-    frame = segmentation.frame
-    return Detection(region, visible_box(region, frame.pose.position), region_color(frame, region), pixel=(0, 0))
+def _parts_named(whole: Detection, names: set[str]) -> list[Detection]:
+    """Return an object's parts that have one of the names. Its "body" is all but its handles."""
+    if not names:
+        return []
+    frame = whole.piece.frame
+    parts = list(whole.parts)
+    if not any(part.name == "handle" for part in parts):
+        protrusion = find_protrusion(whole.region) if not whole.box.is_round else None
+        if protrusion:
+            parts.append(Detection.of_part(frame, protrusion, "handle"))
+    is_handle = np.zeros(frame.depth.shape, bool)
+    for part in parts:
+        is_handle[part.region.v, part.region.u] |= part.name == "handle"
+    body = whole.region.select(~is_handle[whole.region.v, whole.region.u])
+    if "body" in names and MIN_REGION_PIXELS <= len(body) < len(whole.region):
+        parts.append(Detection.of_part(frame, body, "body"))
+    return [part for part in parts if part.name in names]
 
 
-def _shape_words_for(detection: Detection, segmentation: Segmentation) -> set[str]:
-    """Return the nouns that fit an object, judged by its outline from above, its top, and whether it is hollow."""
+def _describe(
+    detection: Detection, nouns: set[str], right: Array, owner: DescribedObject | None = None
+) -> DescribedObject:
+    """Return a detection in the form that words are matched against. A part has its owner's words too."""
+    noun = detection.name or next((noun for noun in LABEL_NOUNS if noun in nouns), "object")
+    words = frozenset({detection.color, *nouns, *(owner.words if owner else ())})
     box = detection.box
-    points = detection.region.points
-    outline_area = cv2.contourArea(cv2.convexHull(points[:, :2].astype(np.float32)))
-    outline = "square" if outline_area > SQUARE_FILL * math.prod(box.size[:2]) else "round"
-
-    distances_from_axis = np.hypot(*(points - box.centre)[:, :2].T)
-    # It is hollow if all that shows near its vertical axis lies below its centre, as a container's floor does.
-    central_heights = points[distances_from_axis < min(box.size[:2]) / 4, 2]
-    is_hollow = len(central_heights) > 0 and central_heights.max() < box.centre[2]
-    if is_hollow:
-        return {"bin", "box"} if outline == "square" else {"bowl"}
-
-    # Segmentation sets the bottom of a box that stands on another to the very height of that one's top. So this tests
-    # for equal heights, and needs no allowance for noise.
-    others = [other for other in segmentation.objects if other is not detection]
-    is_covered = any(abs(other.box.low[2] - box.high[2]) < 1e-6 for other in others)
-    if is_covered:
-        # Its outline does not show, so it may be of any shape that has a flat top.
-        return shape_words(box.size, "square") | shape_words(box.size, "round")
-    # `on_top` is the mask of the points on a flat top, or None if the top is not flat.
-    _, on_top = find_top(detection.region)
-    if on_top is None:
-        return shape_words(box.size, "dome")
-    return shape_words(box.size, outline)
+    return DescribedObject(words, box.centre, box.size, f"{detection.color} {noun}", right, owner is not None, owner)
 
 
-def _hidden_share(segmentation: Segmentation, detection: Detection) -> float:
-    """Return the share of the object's outline that borders on something in front of it, or on the picture's edge."""
-    # With a depth of 0, what lies beyond the picture's edge counts as being in front.
-    depth = np.pad(segmentation.frame.depth, OUTLINE_PIXELS, constant_values=0.0)
-    mask = np.zeros(depth.shape, np.uint8)
-    mask[detection.region.v + OUTLINE_PIXELS, detection.region.u + OUTLINE_PIXELS] = 1
-    kernel_side = 2 * OUTLINE_PIXELS + 1
-    outline_depths = depth[cv2.dilate(mask, np.ones((kernel_side, kernel_side), np.uint8)) > mask]
-    nearest_depth = np.nanmin(depth[mask > 0])
-    return float((outline_depths < nearest_depth - OCCLUDER_GAP).mean())
+def _named_by_detector(
+    detector: ObjectDetector, segmentation: Segmentation, candidates: dict[Detection, DescribedObject], phrase: str
+) -> list[DescribedObject]:
+    """Return the whole objects round which the detector draws its best boxes for a phrase."""
+    boxes = detector.boxes(segmentation.frame.rgb, phrase)
+    scores = {}
+    for detection, described in candidates.items():
+        region = detection.region
+        bounds = np.array([region.u.min(), region.v.min(), region.u.max() + 1, region.v.max() + 1])
+        shared = (np.minimum(boxes[:, 2:4], bounds[2:]) - np.maximum(boxes[:, :2], bounds[:2])).clip(min=0).prod(axis=1)
+        either = (boxes[:, 2:4] - boxes[:, :2]).prod(axis=1) + (bounds[2:] - bounds[:2]).prod() - shared
+        is_its_box = shared > MIN_BOX_OVERLAP * either
+        if is_its_box.any() and not described.is_part:
+            scores[described] = boxes[is_its_box, 4].max()
+    return [described for described, score in scores.items() if score >= MIN_SCORE_SHARE * max(scores.values())]

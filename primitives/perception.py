@@ -9,7 +9,7 @@ may put v before u, and may run from 0 to 1000 across the image.
 """
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import cv2
 import numpy as np
@@ -18,13 +18,15 @@ from capgym.errors import InputError
 from capgym.primitives.arguments import Convert, Image, Mask, MismatchError, Vector, finite_array
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import primitive
+from capgym.primitives.locators import find_described
+from capgym.primitives.objects import Object, Support, to_object, to_support
 from capgym.primitives.reasons import CallError
 from capgym.primitives.results import Result, rounded, short_text
 from capgym.primitives.session import Session
 from capgym.primitives.vision.display import to_rgb_bytes
+from capgym.primitives.vision.fusion import fuse_detections
 from capgym.primitives.vision.point_clouds import fuse_points, without_background_fringe
 from capgym.primitives.vision.prompted import BACKGROUND_SHARE, mask_at, mask_in_box
-from capgym.primitives.vision.segmentation import Detection, Segmentation
 from capgym.robots.camera import Frame, Window
 from capgym.robots.pose import Array
 
@@ -52,6 +54,9 @@ def _to_camera_names(value: Any) -> list[str]:
     return names
 
 
+CameraNames: TypeAlias = Annotated[list[str], Convert(_to_camera_names)]
+
+
 @dataclass(frozen=True, eq=False)
 class View(Result):
     """This is the picture that `look` returns, with all that it takes to turn its pixels into points."""
@@ -60,18 +65,6 @@ class View(Result):
     depth: Array
     intrinsics: Array = field(repr=False)
     pose: Array = field(repr=False)
-
-
-@dataclass(frozen=True, eq=False)
-class Object(Result):
-    """This is one detected object, as `find_objects` describes it to the policy."""
-
-    color: str
-    position: Array
-    size: Array
-    yaw: float
-    pixel: tuple[int, int]
-    points: Array = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,31 +107,60 @@ def project(camera: Camera, point: Vector) -> tuple[float, float]:
 
 
 @primitive
-def find_objects(camera: Camera) -> list[Object]:
-    """What stands on the table, or on something that does, from left to right in the image.
+def find_objects(session: Session, camera: CameraNames | None = None) -> list[Object]:
+    """What stands on the table, a shelf or another thing, from left to right in the image. A list of cameras gives
+    one list, with each object once.
 
     Each has a `.color` word, the `.position` of its centre, its `.size` [along x, along y, height] when turned
-    by `.yaw`, a `.pixel` (u, v) on it, and its visible `.points`. What the arm hides or the picture's edge cuts off
-    is missed, and often what the hand holds.
-    A box goes down to what it seems to stand on, so for a raised part use `.points`. A printed object's colour
-    word is rough, and a thing with a handle or a cap may be listed as several: check in the picture.
+    by `.yaw`, a `.pixel` (u, v) on it in its `.camera`, and its visible `.points`. If it is round, `.radius` is not
+    None, `.position` is on its axis, and `.size` leaves out a handle. `.parts` is a dict of such objects by name:
+    "handle", "cap", "knob", "rim". `.cut_off` (by the picture's edge) and `.hidden` say that only some of it shows,
+    and `.position` may be off by `.uncertainty`. The robot and what it holds are left out.
     """
-    segmentation = _segmentation_with_depth(camera)
-    return [_to_object(camera, segmentation, detection) for detection in segmentation.objects]
+    cameras = _cameras_named(session, camera)
+    detections = {chosen.name: chosen.segmentation(session.segmenter).objects for chosen in cameras}
+    objects = []
+    for fused in fuse_detections(detections):
+        name, clearest = fused.views[0]
+        objects.append(to_object(session.camera(name), clearest, fused.box(), fused.points))
+    return objects
 
 
 @primitive
-def object_at(camera: Camera, u: float, v: float) -> Object:
+def object_at(session: Session, camera: Camera, u: float, v: float) -> Object:
     """The object of `find_objects` that is seen at a pixel."""
-    segmentation = _segmentation_with_depth(camera)
+    segmentation = camera.segmentation(session.segmenter)
     column, row = camera.pixels.to_pixels(u, v, segmentation.frame.intrinsics)
     detection = segmentation.object_at(column, row)
     if detection is None:
-        in_view = find_objects(camera)[:MAX_LISTED_OBJECTS]
+        in_view = find_objects(session, [camera.name])[:MAX_LISTED_OBJECTS]
         listing = ", ".join(f"{other.color} at {other.pixel}" for other in in_view) or "none"
         pixel = short_text(camera.pixels.ordered(u, v))
         raise InputError(f"no object is seen at {pixel}. Objects in view: {listing}.")
-    return _to_object(camera, segmentation, detection)
+    return to_object(camera, detection)
+
+
+@primitive
+def locate(session: Session, description: str, camera: CameraNames | None = None) -> Object:
+    """The object or part that words describe, as `find_objects` gives it: "the left red mug's handle", "the bowl
+    between the plate and the box". If it cannot tell, it raises ValueError, and lists what it sees.
+
+    It knows colours, plain shapes (cube, box, can, ball, bowl, plate, mug, bottle, pan, bin), parts, sizes, places
+    (left and right in the first camera, near and far from the base), and on, in, under, next to, between, left of
+    and behind. Unless a camera is named, it tries the others too.
+    """
+    cameras = _cameras_named(session, camera)
+    if camera is None:
+        cameras = session.cameras
+    match = find_described(session, description, cameras)
+    return to_object(match.camera, match.detection)
+
+
+@primitive
+def find_supports(camera: Camera) -> list[Support]:
+    """The level surfaces in view with room to put things on, lowest first: floor, table, shelves, tops. Each has the
+    `.position`, `.size` [along x, along y] and `.yaw` of what shows of it, and its `.points`."""
+    return [to_support(surface) for surface in camera.segmentation().level_surfaces()]
 
 
 @primitive
@@ -175,16 +197,12 @@ def segment(
 
 
 @primitive
-def point_cloud(
-    session: Session, mask: Mask | None = None, camera: Annotated[list[str], Convert(_to_camera_names)] | None = None
-) -> Array:
+def point_cloud(session: Session, mask: Mask | None = None, camera: CameraNames | None = None) -> Array:
     """The N x 3 points of the pixels in `mask`, which must be of this `camera`'s present view.
 
     With no mask: all in the workspace, the robot left out; and a list of cameras gives their points fused.
     """
-    named_cameras = [session.camera(name) for name in camera or []]
-    # A camera that is named twice counts once.
-    cameras = list(dict.fromkeys(named_cameras)) or [session.camera()]
+    cameras = _cameras_named(session, camera)
     if mask is None:
         clouds = [_workspace_points(chosen) for chosen in cameras]
         if len(clouds) == 1:
@@ -259,15 +277,6 @@ def _workspace_points(camera: Camera) -> Array:
     return segmentation.frame.points(segmentation.scene_mask())
 
 
-def _segmentation_with_depth(camera: Camera) -> Segmentation:
-    """Return the camera's segmentation, or raise InputError if it has no depth by which to find objects."""
-    if not camera.senses_depth:
-        raise InputError(f'the camera "{camera.name}" has no depth. Point at a pixel, with `deproject` or `segment`.')
-    return camera.segmentation()
-
-
-def _to_object(camera: Camera, segmentation: Segmentation, detection: Detection) -> Object:
-    """Return a detection in the form that the policy gets."""
-    pixel = camera.pixels.from_pixels_rounded(*detection.pixel, segmentation.frame.intrinsics)
-    box = detection.box
-    return Object(detection.color, box.centre, box.size, box.yaw, pixel, detection.region.points.astype(np.float32))
+def _cameras_named(session: Session, names: list[str] | None) -> list[Camera]:
+    """Return the cameras with these names, each once, or the main camera if there are no names."""
+    return list(dict.fromkeys(session.camera(name) for name in names or [])) or [session.camera()]

@@ -36,8 +36,11 @@ class Result:
             elif isinstance(value, np.ndarray) and value.size <= MAX_SHOWN_ITEMS and value.dtype.kind == "f":
                 object.__setattr__(self, field.name, rounded(value))
 
+    def _shown_fields(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
+
     def _short_repr(self) -> str:
-        shown = [f"{field.name}={short_text(getattr(self, field.name))}" for field in fields(self) if field.repr]
+        shown = [f"{name}={short_text(value)}" for name, value in self._shown_fields().items()]
         return f"{type(self).__name__}({', '.join(shown)})"
 
 

@@ -12,27 +12,24 @@ from capgym.primitives.camera import Camera
 from capgym.primitives.handle import Handle
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.reasons import CallError, CallReason
+from capgym.primitives.vision.learned_outlines import Segmenter
+from capgym.primitives.vision.object_detector import ObjectDetector
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array
 from capgym.robots.robot import Robot
 
 if TYPE_CHECKING:
-    from capgym.primitives.perception import Object
+    from capgym.primitives.objects import Object
 
 
-class Segmenter(Protocol):
-    """A segmenter is a model, such as SAM, that outlines the object at a pixel or in a box."""
+class Grounder(Protocol):
+    """A grounder points at what words describe in a picture, as a vision model can."""
 
-    def mask(self, rgb: Array, corners: Array) -> Array:
-        """Return the object's mask, as booleans of the picture's height and width.
-
-        Args:
-            rgb: The picture.
-            corners: One row with a pixel (u, v), or two rows with a box's top left and bottom right.
-        """
+    def point(self, rgb: Array, description: str) -> tuple[float, float] | None:
+        """Return a pixel (u, v) on the object that is described, or None if it cannot tell."""
 
     def settings(self) -> dict[str, object]:
-        """Return what an episode's record should say about this segmenter."""
+        """Return what an episode's record should say about this grounder."""
 
 
 class Session(Handle):
@@ -44,7 +41,8 @@ class Session(Handle):
         robot: The simulated or real robot.
         arms: Its arms, in the rig's order.
         pixels: The convention in which the policy writes pixels.
-        segmenter: The model that `segment` uses, or None if it goes by depth and colour alone.
+        segmenter: The model that outlines objects, or None if they are told apart by depth and colour alone.
+        grounder: The model that finds objects from words, or None if those are matched to shapes and colours.
         finished: Whether the policy has called `done`.
         reason: A primitive sets this to say, for the episode's record, why the running call has found nothing.
             The environment clears it before each call.
@@ -53,12 +51,19 @@ class Session(Handle):
     """
 
     # There are no notices between turns.
-    FIXED_ATTRIBUTES = ("robot", "pixels", "segmenter", "arms", "_cameras", "_notices")
+    FIXED_ATTRIBUTES = ("robot", "pixels", "segmenter", "grounder", "arms", "_cameras", "_notices")
 
-    def __init__(self, robot: Robot, pixels: PixelConvention | None = None, segmenter: Segmenter | None = None) -> None:
+    def __init__(
+        self,
+        robot: Robot,
+        pixels: PixelConvention | None = None,
+        segmenter: Segmenter | None = None,
+        grounder: Grounder | ObjectDetector | None = None,
+    ) -> None:
         self.robot = robot
         self.pixels = pixels or PixelConvention()
         self.segmenter = segmenter
+        self.grounder = grounder
         self.finished = False
         self.reason: CallReason | None = None
         self.shown: list[Array] = []
@@ -85,6 +90,11 @@ class Session(Handle):
         if wanted.lower() not in by_lowercase_name:
             raise InputError(unknown_name("camera", name, self._cameras))
         return by_lowercase_name[wanted.lower()]
+
+    @property
+    def cameras(self) -> list[Camera]:
+        """Return all the cameras, in the rig's order."""
+        return list(self._cameras.values())
 
     def notify(self, text: str) -> None:
         """Send a notice: a line in the text that the policy gets back from its turn, whatever its code prints."""

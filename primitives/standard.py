@@ -14,12 +14,19 @@ _SECTION_MODULES = {"Perception": perception, "Geometry": geometry, "Motion": mo
 """Each section of the prompt has all the primitives of one module, in the order in which they are defined there."""
 
 
-def standard_primitives(rig: Rig, *, learned_segmenter: bool = False) -> dict[str, list[Primitive[..., Any]]]:
+def standard_primitives(
+    rig: Rig, *, has_segmenter: bool = False, has_grounder: bool = False
+) -> dict[str, list[Primitive[..., Any]]]:
     """Return the primitives by the title of their section, leaving out those that the rig has no use for.
 
-    Pass `learned_segmenter` if the env has been given a vision model for `segment` to ask. The flag only marks
-    `segment` as external: its answers may not repeat, so a replay of a saved episode uses the recorded ones.
+    The flags say which vision models the env has been given. They only mark the primitives that ask those as external:
+    their answers may not repeat, so a replay of a saved episode uses the recorded ones.
     """
+    external: list[object] = []
+    if has_segmenter:
+        external += [perception.segment, perception.find_objects, perception.object_at]
+    if has_segmenter or has_grounder:
+        external.append(perception.locate)
     omitted: list[object] = []
     if len(rig.arms) <= 1:
         omitted.append(motion.move_arms)
@@ -32,7 +39,7 @@ def standard_primitives(rig: Rig, *, learned_segmenter: bool = False) -> dict[st
         for member in vars(module).values():
             if not isinstance(member, Primitive) or member in omitted:
                 continue
-            if learned_segmenter and member is perception.segment:
+            if member in external:
                 sections[title].append(Primitive(member.function, external=True))
             else:
                 sections[title].append(member)

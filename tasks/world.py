@@ -100,6 +100,7 @@ class World:
 
         self.at_rest = self._rest_detector.run_until_rest(MAX_SETTLING_SECONDS)
         self.physics.start_clock(time_limit)
+        self.robot.cameras.draw_calibration_errors(seed)
         self._settled_at_tick = 0
         self.start = self.state()
         self._begin_goals()

@@ -19,8 +19,7 @@ from capgym.env.addons import Describer
 from capgym.env.skills import SkillSource
 from capgym.env.toolbox import PrimitiveSource
 from capgym.expert import Expert
-from capgym.primitives.locators import Grounder
-from capgym.primitives.session import Segmenter
+from capgym.primitives import Grounder, ObjectDetector, Segmenter
 from capgym.records.results import Results
 from capgym.records.scores import Score
 from capgym.report.run_report import write_report
@@ -61,7 +60,7 @@ def bench(
     agent: AgentSource = Expert,
     tier: str | None = None,
     primitives: Iterable[PrimitiveSource] = (),
-    grounder: Grounder | None = None,
+    grounder: Grounder | ObjectDetector | None = None,
     segmenter: Segmenter | None = None,
     describer: Describer | None = None,
     skills: SkillSource | None = None,

@@ -32,7 +32,7 @@ EXTRAS = (
     Extra("train", "trl", "capgym train, and checkpoints"),
     Extra("critic", "sklearn", "fitting a critic"),
     Extra("mcp", "mcp", "capgym mcp"),
-    Extra("sam", "transformers", "--segmenter"),
+    Extra("sam", "transformers", "--segmenter and --detector"),
     Extra("pybullet", "pybullet", "the bridge's second engine"),
     Extra("franka", "franky", "a Franka arm"),
     Extra("trossen", "trossen_arm", "a WidowX AI"),

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from capgym.cli.flags import MODEL_FORM, ArmOption, Unconfined, further_model, setting
+from capgym.errors import InputError
 
 if TYPE_CHECKING:
     from capgym.agents import Model
 
-_OPTION_FLAGS = ("arm", "level", "turns", "images", "trace", "marks", "changes", "depth_noise")
+_OPTION_FLAGS = ("arm", "level", "turns", "images", "trace", "marks", "changes", "depth_noise", "calibration_error")
 """Each of these flags sets the env option of the same name."""
 
 
@@ -39,17 +40,24 @@ class EnvFlags:
         str | None, Option(metavar=MODEL_FORM, help="Let this vision model say what moved in each turn.")
     ] = None
     grounder: Annotated[
-        str | None, Option(metavar=MODEL_FORM, help="Let this vision model point at objects for the high-level set.")
+        str | None, Option(metavar=MODEL_FORM, help="Let this vision model point at what words describe.")
     ] = None
     grounder_pixels: Annotated[
         str, Option(help="Read the grounder's pixels in this convention: uv1000 (Qwen), vu1000 (Gemini), uv or vu.")
     ] = "uv1000"
     segmenter: Annotated[
-        str | None, Option(help="Let this SAM 2.1 model serve `segment`, such as facebook/sam2.1-hiera-tiny.")
+        str | None, Option(help="Let this SAM 2.1 model outline objects, such as facebook/sam2.1-hiera-tiny.")
+    ] = None
+    detector: Annotated[
+        str | None,
+        Option(help="Let this OWLv2 model find things by name, such as google/owlv2-base-patch16-ensemble."),
     ] = None
     skills: Annotated[Path | None, Option(help="Give the policy the functions in this Python file.")] = None
     depth_noise: Annotated[
         float | None, Option(help="Add noise and holes to the depth. At 1 they are a real depth camera's.")
+    ] = None
+    calibration_error: Annotated[
+        float | None, Option(help="Give the cameras wrong poses. At 1 a fixed one is off by 10 mm and 2 degrees.")
     ] = None
     primitives: Annotated[
         list[Path] | None, Option(help="Add the primitives in this Python file. The flag may be repeated.")
@@ -67,6 +75,12 @@ class EnvFlags:
 
             model = further_model(self.grounder, self._main_model())
             arguments["grounder"] = ModelGrounder(model, self.grounder_pixels)
+        if self.detector is not None:
+            from capgym.primitives import ObjectDetector
+
+            if self.grounder is not None:
+                raise InputError("Give --grounder or --detector, and not both.")
+            arguments["grounder"] = ObjectDetector(self.detector)
         if self.describer is not None:
             from capgym.agents import ModelDescriber
 

@@ -11,8 +11,7 @@ from typing import Any, Protocol
 from capgym.env.options import Options
 from capgym.env.skills import Skills, SkillSource
 from capgym.errors import InputError
-from capgym.primitives.locators import Grounder
-from capgym.primitives.session import Segmenter
+from capgym.primitives import Grounder, ObjectDetector, Segmenter
 from capgym.robots.pose import Array
 
 
@@ -31,13 +30,13 @@ class Addons:
     """These are the optional helpers of a policy. Records, and the envs' constructors, call them `aids`.
 
     Attributes:
-        grounder: A model that points at an object from its description, for the high-level primitives.
-        segmenter: A model that outlines what is pointed at, for the primitive `segment`.
+        grounder: A model that finds an object from its description, for `locate` and the high-level primitives.
+        segmenter: A model that outlines what is pointed at, for `segment` and for finding objects.
         describer: A model that says what each piece of the policy's code has changed, for the option `changes`.
         skills: A library of Python functions that the policy's code may call.
     """
 
-    grounder: Grounder | None = None
+    grounder: Grounder | ObjectDetector | None = None
     segmenter: Segmenter | None = None
     describer: Describer | None = None
     skills: Skills | None = None
@@ -45,7 +44,7 @@ class Addons:
     @classmethod
     def of(
         cls,
-        grounder: Grounder | None,
+        grounder: Grounder | ObjectDetector | None,
         segmenter: Segmenter | None,
         describer: Describer | None,
         skills: SkillSource | None,
@@ -53,17 +52,18 @@ class Addons:
         """Check what a user has given, and read the skills if they are given as a path."""
         if skills is not None and not isinstance(skills, Skills):
             skills = Skills.read(skills)
-        _check_methods("grounder", grounder, "point")
+        if not isinstance(grounder, ObjectDetector):
+            _check_methods("grounder", grounder, "point")
         _check_methods("segmenter", segmenter, "mask")
         _check_methods("describer", describer, "describe")
         return cls(grounder, segmenter, describer, skills)
 
     def check(self, options: Options) -> None:
         """Raise an InputError if an add-on would go unused under these options."""
-        if self.grounder and (options.level != "high" or options.privileged):
-            raise InputError("A grounder is for the high-level set on perception, as in the tiers S2, M1 and M2.")
-        if self.segmenter and options.level != "low":
-            raise InputError("A segmenter is for `segment`, which only the low-level set has.")
+        reads_true_state = options.level == "high" and options.privileged
+        if (self.grounder or self.segmenter) and (options.level == "brief" or reads_true_state):
+            role = "grounder" if self.grounder else "segmenter"
+            raise InputError(f"A {role} is for the low-level set, or for the high-level set on perception.")
         if self.describer and not options.changes:
             raise InputError("A describer needs the option changes (--changes), as in the tiers M3 and M4.")
         if self.skills and self.skills.level not in (None, options.level):

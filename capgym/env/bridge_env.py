@@ -15,7 +15,7 @@ from capgym.errors import InputError
 from capgym.sandbox.turn import TurnEnding
 from capgym.source_files import valid_text
 
-SIMULATION_OPTIONS = ("arm", "image_size", "depth_noise", "privileged", "renderer")
+SIMULATION_OPTIONS = ("arm", "image_size", "depth_noise", "calibration_error", "privileged", "renderer")
 """These options mean nothing for a real robot, so they must be left at their defaults."""
 
 

@@ -162,8 +162,9 @@ class CodeEnv(TurnEnv):
         return {**super()._built_in_sections(rig), "True state": privileged_primitives(self.privileged_state)}
 
     def _begin(self, seed: int) -> EpisodeStart:
-        cameras = CameraSettings(self.renderer, self.options.image_size, self.options.depth_noise)
-        world = World(self._task_with_arm, seed, cameras, self.options.sim_seconds)
+        options = self.options
+        cameras = CameraSettings(self.renderer, options.image_size, options.depth_noise, options.calibration_error)
+        world = World(self._task_with_arm, seed, cameras, options.sim_seconds)
         if len(world.instruction) > MAX_INSTRUCTION:
             raise TaskError(f"{self.task.id}: the instruction is over {MAX_INSTRUCTION} characters.")
         self._world = world

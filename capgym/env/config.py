@@ -8,8 +8,7 @@ from capgym.env.addons import Addons, Describer
 from capgym.env.options import Options
 from capgym.env.skills import SkillSource
 from capgym.env.toolbox import PrimitiveSource
-from capgym.primitives.locators import Grounder
-from capgym.primitives.session import Segmenter
+from capgym.primitives import Grounder, ObjectDetector, Segmenter
 from capgym.source_files import as_list
 
 
@@ -33,7 +32,7 @@ class EnvConfig:
         *,
         tier: str | None = None,
         primitives: Iterable[PrimitiveSource] = (),
-        grounder: Grounder | None = None,
+        grounder: Grounder | ObjectDetector | None = None,
         segmenter: Segmenter | None = None,
         describer: Describer | None = None,
         skills: SkillSource | None = None,

@@ -6,7 +6,8 @@ is one whose answer may not repeat, such as one that asks a model, so a replay u
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from capgym.env.call_log import CallLog, Exchange, checksum
@@ -76,6 +77,7 @@ class Dispatcher:
         kwargs = {name: unpacker.unpack(value) for name, value in call.kwargs.items()}
         primitive = self._toolbox.by_name[call.name]
         start_time = self._session.robot.time
+        registrations = [camera.registration for camera in self._session.cameras]
         try:
             reply = self._recorded_reply(primitive, request) or self._invoke(primitive, args, kwargs)
         except PhysicsError as error:
@@ -84,7 +86,8 @@ class Dispatcher:
             raise
         for notice in self._session.take_notices():
             write_line(f"[{call.name}] {notice}")
-        self._log(primitive, request, reply, took_time=self._session.robot.time > start_time)
+        has_learnt = registrations != [camera.registration for camera in self._session.cameras]
+        self._log(primitive, request, reply, self._session.robot.time > start_time, has_learnt)
         return reply.frame
 
     def _recorded_reply(self, primitive: Primitive[..., Any], request: bytes) -> _Reply | None:
@@ -101,7 +104,8 @@ class Dispatcher:
         """Run a primitive. A mistake of the policy's becomes a reply, and any other exception leaves this method."""
         self._session.reason = None
         try:
-            result = primitive.invoke(self._session, args, kwargs)
+            with self._cameras_learning(not primitive.external):
+                result = primitive.invoke(self._session, args, kwargs)
         except Exception as error:
             if _is_policy_mistake(primitive, error):
                 reason = error.reason if isinstance(error, CallError) else None
@@ -117,8 +121,21 @@ class Dispatcher:
             raise FaultError(f"The result of the primitive {primitive.name} cannot be sent: {error}.") from None
         return _Reply(frame, self._session.reason)
 
-    def _log(self, primitive: Primitive[..., Any], request: bytes, reply: _Reply, took_time: bool) -> None:
-        """Put a call into the log, and report it to whoever listens."""
+    @contextmanager
+    def _cameras_learning(self, is_learning: bool) -> Iterator[None]:
+        """Let the looks within the block correct the cameras' poses for the rest of the episode, if `is_learning`."""
+        for camera in self._session.cameras:
+            camera.is_learning = is_learning
+        try:
+            yield
+        finally:
+            for camera in self._session.cameras:
+                camera.is_learning = False
+
+    def _log(
+        self, primitive: Primitive[..., Any], request: bytes, reply: _Reply, took_time: bool, has_learnt: bool = False
+    ) -> None:
+        """Put a call into the log, and report it to whoever listens. `has_learnt` says that it corrected a camera."""
         if took_time and primitive.name != "wait":
             self.has_acted = True
         may_keep_state = not is_built_in(primitive) and len(request) <= MAX_STATEFUL_REQUEST_BYTES
@@ -129,7 +146,7 @@ class Dispatcher:
             reply.frame,
             self._session.robot.time,
             reply.reason,
-            needs_request=took_time or self._session.finished or may_keep_state,
+            needs_request=took_time or has_learnt or self._session.finished or may_keep_state,
             needs_reply=primitive.external,
         )
         self._hooks.report_call(exchange)

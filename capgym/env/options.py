@@ -35,6 +35,8 @@ class Options:
         images: Whether each observation has a picture from every camera.
         image_size: The side of each picture, in pixels.
         depth_noise: The scale of the noise and the holes in depth pictures, where 1 is a stereo depth camera's.
+        calibration_error: How wrong the cameras' calibrations are. At 1, each fixed camera is off by 10 mm and 2
+            degrees, and a wrist camera by 3 mm and 1 degree.
         pixels: How a pixel is named: "uv" (column, then row), "vu" (row first), or "uv1000" and "vu1000" (both from 0
             to 1000 across the picture).
         examples: Whether the prompt has an example of usage.
@@ -59,6 +61,7 @@ class Options:
     images: bool = True
     image_size: Annotated[int, Meta(ge=32, le=2048)] = 512
     depth_noise: Annotated[float, Meta(ge=0, le=10)] = 0.0
+    calibration_error: Annotated[float, Meta(ge=0, le=10)] = 0.0
     pixels: str = "uv"
     examples: bool = True
     trace: bool = False

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capgym.primitives import Primitive, Result, Session, primitive
-from capgym.primitives.descriptions import DescribedObject, choose_object, shape_words, words_of
+from capgym.primitives.descriptions import choose_object, words_of
 from capgym.primitives.locators import LocatedObject, Locator, camera_right_direction
+from capgym.primitives.relations import DescribedObject
 from capgym.primitives.shape_fits import level_box
+from capgym.primitives.vision.shape_names import shape_words
 from capgym.primitives.vision.support import SupportPlane
 from capgym.robots.pose import Array, Pose, canonical, floats
 from capgym.robots.shapes import Shape
@@ -109,8 +111,7 @@ def _nameables(state: PrivilegedState, right: Array) -> Iterator[_Nameable]:
 
     def nameable(label: str, more_words: set[str], pose: Pose, size: Array, is_part: bool) -> _Nameable:
         words = frozenset({*words_of(label), *more_words})
-        rightness = float(pose.position @ right)
-        return _Nameable(DescribedObject(words, pose.position, size, label, rightness, is_part), pose)
+        return _Nameable(DescribedObject(words, pose.position, size, label, right, is_part), pose)
 
     for name, thing_state in state.things.items():
         thing = thing_state.thing

@@ -6,7 +6,6 @@ primitive runs outside it. A rig is the robot's arms, cameras and workspace.
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,7 +15,7 @@ from capgym.errors import InputError
 from capgym.primitives import Primitive
 from capgym.primitives.brief import brief_primitives
 from capgym.primitives.high_level import high_level_primitives
-from capgym.primitives.locators import locate_by_pointing, locate_by_sight
+from capgym.primitives.locators import locate_by_sight
 from capgym.primitives.standard import standard_primitives
 from capgym.robots.rig import Rig
 from capgym.source_files import import_file
@@ -46,13 +45,10 @@ def built_in_sections(rig: Rig, options: Options, addons: Addons) -> Sections:
     """Return the set of our own primitives that the option `level` names, with any add-on put to use in it."""
     if options.level == "brief":
         return brief_primitives(rig)
-    if addons.grounder:
-        # A grounder is a model that points at objects, and comes only with the level "high". Its answers may not
-        # repeat, so the primitives that ask it are marked as external, and a replay uses their recorded answers.
-        return high_level_primitives(rig, partial(locate_by_pointing, addons.grounder), external=True)
     if options.level == "high":
-        return high_level_primitives(rig, locate_by_sight)
-    return standard_primitives(rig, learned_segmenter=bool(addons.segmenter))
+        # A model's answers may not repeat, so the primitives that ask one are external, and a replay uses the record.
+        return high_level_primitives(rig, locate_by_sight, external=bool(addons.grounder or addons.segmenter))
+    return standard_primitives(rig, has_segmenter=bool(addons.segmenter), has_grounder=bool(addons.grounder))
 
 
 def load_primitives(sources: Iterable[PrimitiveSource]) -> list[Primitive[..., Any]]:

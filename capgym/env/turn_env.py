@@ -303,7 +303,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         if robot.rig.cameras != self._cameras_in_prompt:
             # A scene may move its cameras anew for each seed.
             self._write_prompt(robot.rig)
-        session = Session(robot, self.pixels, self.addons.segmenter)
+        session = Session(robot, self.pixels, self.addons.segmenter, self.addons.grounder)
         feedback = TurnFeedback(session, self.options, self.addons.describer, instruction)
         self._episode = _RunningEpisode(session, sandbox, Dispatcher(self._toolbox, session, self.hooks), feedback)
         self._is_over = False
@@ -395,7 +395,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
         shown = episode.session.shown
         episode.session.shown = []
         for name in self.robot.rig.camera_names:
-            episode.session.camera(name).forget_old_segmentation()
+            episode.session.camera(name).forget_old_look()
         verdict = self._judge()
         observation = {"text": text, "images": episode.feedback.pictures(self._observed_cameras)}
         info = {

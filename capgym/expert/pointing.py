@@ -38,7 +38,7 @@ class Pointer:
 
     def thing(self, target: ThingState) -> str:
         for camera in self._env.world.robot.rig.camera_names:
-            frame = self._env.world.robot.capture(camera)
+            frame = self._env.world.robot.cameras.true_frame(camera)
             if pixel := pixel_on(self._env.world, frame, target):
                 return self._call("object_at", pixel, camera, frame)
         raise HiddenError
@@ -47,7 +47,8 @@ class Pointer:
         """The expression for a thing in the main camera, and what `grasps` will then give for it."""
         session = Session(self._env.world.robot)
         survey = session.camera().segmentation()
-        if not (pixel := pixel_on(self._env.world, survey.frame, target)) or not (found := survey.object_at(*pixel)):
+        frame = self._env.world.robot.cameras.true_frame(session.camera().name)
+        if not (pixel := pixel_on(self._env.world, frame, target)) or not (found := survey.object_at(*pixel)):
             return "", []
         points = found.region.points.astype(np.float32).astype(np.float64)
         offered, _ = reachable_grasps(session.arm(0), points, survey.obstacles(), survey.support, floats((0, 0, -1)))
@@ -56,7 +57,7 @@ class Pointer:
     def point(self, point: Array) -> str:
         slack = SAME_POINT * (1 + 2 * self._env.options.depth_noise)
         for camera in self._env.world.robot.rig.camera_names:
-            frame = self._env.world.robot.capture(camera)
+            frame = self._env.world.robot.cameras.true_frame(camera)
             u, v, depth = frame.project(point).tolist()
             if (
                 depth > 0
@@ -72,7 +73,7 @@ class Pointer:
         """For a point that no camera need see: a pixel close by, best on one of `owners`, and a rough offset."""
         world, options = self._env.world, []
         for stride, camera in itertools.product(STRIDES, world.robot.rig.camera_names):
-            frame = world.robot.capture(camera)
+            frame = world.robot.cameras.true_frame(camera)
             if anchor := _anchor(world, frame, target, owners, stride):
                 cost, pixel, offset = anchor
                 options.append((cost, self._call("deproject", pixel, camera, frame) + plus(offset)))

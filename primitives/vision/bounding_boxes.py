@@ -13,8 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from capgym.primitives.shape_fits import footprint_yaw
-from capgym.primitives.vision.regions import EMPTY, NEGLIGIBLE_POINT_NOISE, ImageRegion, visibility
-from capgym.primitives.vision.support import SupportPlane, quantile
+from capgym.primitives.vision.regions import EMPTY, MIN_REGION_PIXELS, NEGLIGIBLE_POINT_NOISE, ImageRegion, visibility
+from capgym.primitives.vision.round_shapes import RoundShape
+from capgym.primitives.vision.support import SupportPlane, median, quantile
 from capgym.primitives.vision.tops import find_top
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, about_z, to_matrix, unit
@@ -25,6 +26,10 @@ MAX_OVERLAP = 0.006
 """The boxes of two objects that only touch may be measured to overlap by this much."""
 MIN_FLOATING_HEIGHT = 0.03
 """An object whose lowest visible point is nearer than this to the table is always taken to stand on it."""
+LEDGE_REACH = 0.02
+"""What an object stands on is looked for within this distance of its box."""
+LEDGE_COSINE = 0.95
+"""A surface can be stood on if its normal rises by more than this."""
 MIN_CAMERA_HEIGHT = 0.015
 """A camera has to be this far above a flat top for its rays to be intersected with it."""
 STRAY_SHARE = 0.01
@@ -50,12 +55,16 @@ class BoundingBox:
         low: Its smallest coordinates along those axes, measured from the base frame's origin.
         high: Its largest coordinates.
         has_flat_top: Whether the object was seen to have a flat top.
+        is_round: Whether the box is that of a circle round an upright axis.
+        stands: Whether the object stands on something, as far as the camera can tell.
     """
 
     yaw: float
     low: Array
     high: Array
     has_flat_top: bool
+    is_round: bool = False
+    stands: bool = True
 
     @property
     def rotation(self) -> Array:
@@ -88,13 +97,16 @@ class BoxedRegion:
     box: BoundingBox
 
 
-def visible_box(region: ImageRegion, viewpoint: Array) -> BoundingBox:
-    """Return the box around the region's points, allowing for their noise. `viewpoint` is the camera's position."""
+def visible_box(region: ImageRegion, viewpoint: Array | None) -> BoundingBox:
+    """Return the box around the region's points, allowing for their noise.
+
+    `viewpoint` is the camera's position, or None if the points are from several cameras.
+    """
     # `on_top` is the mask of the points on a flat top, or None if the top is not flat.
     top_height, on_top = find_top(region)
     points = region.points
     is_noisy = region.noise > NEGLIGIBLE_POINT_NOISE
-    if is_noisy and on_top is not None and viewpoint[2] > top_height + MIN_CAMERA_HEIGHT:
+    if is_noisy and on_top is not None and viewpoint is not None and viewpoint[2] > top_height + MIN_CAMERA_HEIGHT:
         # A pixel's direction is exact, so where its ray meets a flat top is free of the depth's noise.
         rays = points[on_top] - viewpoint
         points = points.copy()
@@ -110,7 +122,9 @@ def visible_box(region: ImageRegion, viewpoint: Array) -> BoundingBox:
         side_points = local[local[:, 2] < top_height - 4 * region.noise]
         low[2] = quantile(local[:, 2], STRAY_SHARE)
         # Noise lies along the rays, so across the view a bound is nearly exact.
-        view_direction = unit(points[0] - viewpoint)[:2] @ rotation[:2, :2]
+        view_direction = np.ones(2)
+        if viewpoint is not None:
+            view_direction = unit(points[0] - viewpoint)[:2] @ rotation[:2, :2]
         for axis, noise in enumerate(abs(view_direction) * region.noise):
             low[axis] = -_noisy_upper_bound(-local[:, axis], -side_points[:, axis], noise)
             high[axis] = _noisy_upper_bound(local[:, axis], side_points[:, axis], noise)
@@ -130,34 +144,64 @@ def _noisy_upper_bound(coordinates: Array, side_coordinates: Array, noise: float
     return outermost
 
 
-def extend_over_hidden_parts(frame: Frame, objects: list[BoxedRegion], support: SupportPlane) -> None:
+def round_box(box: BoundingBox, shape: RoundShape) -> BoundingBox:
+    """Return a box of the same heights round a circle. It leaves out a handle, and takes in what does not show."""
+    low = np.append(shape.axis - shape.radius, box.low[2])
+    high = np.append(shape.axis + shape.radius, box.high[2])
+    return BoundingBox(0.0, low, high, box.has_flat_top, is_round=True)
+
+
+def extend_over_hidden_parts(frame: Frame, objects: list[BoxedRegion], ground: SupportPlane) -> None:
     """Extend each box, in place, down to what it stands on, and complete those that have something on them.
 
-    A box that is seen to be in mid-air is not extended down. `support` is the table's plane.
+    A box that is seen to be in mid-air is not extended down. `ground` is the plane of the table or the floor.
     """
     lowest_first = sorted(objects, key=lambda boxed: boxed.box.high[2])
     for index, upper in enumerate(lowest_first):
         beneath = [lower for lower in lowest_first[:index] if _rests_on(upper.box, lower.box)]
-        if not beneath:
-            table_height = support.z_at(*upper.box.centre[:2])
-            if not _is_off_table(frame, upper, table_height):
-                upper.box.low[2] = table_height
+        if beneath:
+            lower = max(beneath, key=lambda boxed: len(boxed.region))
+            if not lower.box.has_flat_top:
+                # Its top does not show, so it reaches up to within half a pixel of what stands on it.
+                lower.box.high[2] = max(lower.box.high[2], upper.box.low[2] - upper.region.spacing / 2)
+            if not lower.box.is_round:
+                _extend_away_from_camera(frame, lower)
+            upper.box.low[2] = lower.box.high[2]
             continue
-        lower = max(beneath, key=lambda boxed: len(boxed.region))
-        if not lower.box.has_flat_top:
-            # Its top does not show, so it reaches up to within half a pixel of what stands on it.
-            lower.box.high[2] = max(lower.box.high[2], upper.box.low[2] - upper.region.spacing / 2)
-        _extend_away_from_camera(frame, lower)
-        upper.box.low[2] = lower.box.high[2]
+        ground_height = ground.z_at(*upper.box.centre[:2])
+        ledge_height = _ledge_beneath(upper, objects)
+        floor_height = ground_height if ledge_height is None else max(ledge_height, ground_height)
+        if _is_in_mid_air(frame, upper, floor_height):
+            upper.box.stands = False
+        else:
+            upper.box.low[2] = floor_height
 
 
-def _is_off_table(frame: Frame, boxed: BoxedRegion, table_height: float) -> bool:
+def _ledge_beneath(upper: BoxedRegion, objects: list[BoxedRegion]) -> float | None:
+    """Return the height of another object's level surface round this one's foot, such as a shelf or a bin's floor."""
+    box = upper.box
+    heights = [np.empty(0)]
+    for other in objects:
+        if other is upper or other.box.low[2] > box.low[2] or not other.box.contains(box.centre[None], LEDGE_REACH)[0]:
+            continue
+        points = other.region.points[other.region.normals[:, 2] > LEDGE_COSINE]
+        points = points[points[:, 2] < box.low[2] + MAX_OVERLAP]
+        is_near = box.contains(points * (1, 1, 0) + (0, 0, box.centre[2]), LEDGE_REACH)
+        heights.append(points[is_near, 2])
+    all_heights = np.concatenate(heights)
+    if len(all_heights) < MIN_REGION_PIXELS:
+        return None
+    highest = quantile(all_heights, 0.9)
+    return median(all_heights[all_heights > highest - MAX_OVERLAP])
+
+
+def _is_in_mid_air(frame: Frame, boxed: BoxedRegion, floor_height: float) -> bool:
     """Return whether the camera sees through the space under the object, as it does under one that is carried."""
     bottom = boxed.box.low[2]
-    if bottom - table_height < MIN_FLOATING_HEIGHT:
+    if bottom - floor_height < MIN_FLOATING_HEIGHT:
         return False
     x, y, _ = boxed.box.centre
-    points_beneath = np.linspace((x, y, table_height + MAX_RESTING_GAP), (x, y, bottom), SAMPLES_BENEATH)
+    points_beneath = np.linspace((x, y, floor_height + MAX_RESTING_GAP), (x, y, bottom), SAMPLES_BENEATH)
     return EMPTY in visibility(frame, points_beneath, boxed.region)
 
 

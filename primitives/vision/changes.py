@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from capgym.primitives.vision.bounding_boxes import BoundingBox
-from capgym.primitives.vision.segmentation import Detection, Segmentation
+from capgym.primitives.vision.detections import Detection
+from capgym.primitives.vision.segmentation import Segmentation
 from capgym.primitives.vision.sightings import Sighting, fullest_sighting, match_sightings, whole_object_sightings
 from capgym.robots.pose import Array
 

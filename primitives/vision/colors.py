@@ -1,14 +1,13 @@
 """This module names colours, and tells a change of colour from a mere change of lighting."""
 
-import colorsys
-
+import cv2
 import numpy as np
 
 from capgym.robots.pose import Array
 
 HUE_WORDS = (
     (14, "red"),
-    (42, "orange"),
+    (40, "orange"),
     (72, "yellow"),
     (165, "green"),
     (200, "cyan"),
@@ -18,19 +17,37 @@ HUE_WORDS = (
     (361, "red"),
 )
 """Each word names the hues from the number in the entry before it up to its own, in degrees."""
+CHESTNUT_HUE = 7
+OLIVE_HUE = 55
+CRIMSON_HUE = 336
+"""Beyond these hues, a dull dark red is brown, a dark yellow is green, and a deep pink is red."""
 COLOR_WORDS = frozenset({"black", "white", "gray", "brown", *(word for _, word in HUE_WORDS)})
 
 # Saturation and value are those of HSV, and run from 0 to 1.
-BLACK_VALUE = 0.16
-"""Any colour with a lower value is black."""
-BROWN_VALUE = 0.55
-"""An orange with a lower value is brown."""
-LIGHT_VALUE = 0.6
-"""Above this value, a gray is white and a pale red is pink."""
-GRAY_SATURATION = 0.2
-"""A colour with less saturation is white, gray or black."""
+BLACK_VALUE = 0.22
+"""A gray with a lower value is black."""
+DARKEST_COLOR_VALUE = 0.12
+"""So is any colour with a lower value than this."""
+BROWN_VALUE = 0.6
+"""An orange is brown if it has less than this share of the value of white."""
+TAN_SATURATION = 0.5
+"""So is one with less saturation than this, such as wood or cardboard."""
+LIGHT_VALUE = 0.65
+"""Above this share of the value of white, a gray is white. Above this value, a pale red is pink."""
+DIMMEST_WHITE = 0.7
+"""White is taken to have at least this value, since a picture may have nothing white in it."""
+GRAY_SATURATION = 0.25
+MIN_CHROMA = 0.06
+"""A pixel has a hue if it has more saturation than the first, and its saturation times its value exceeds the second."""
 PALE_SATURATION = 0.5
 """A red with less saturation is pale."""
+EVEN_SHARE = 0.75
+"""Something white has at least this share of its well-lit value in the median. A speckled gray has less."""
+COLORED_SHARE = 0.2
+"""A thing is named by its hue if this share of it has one."""
+HUE_WIDTH = 25
+"""Hues that are within this many degrees of each other vote together."""
+MAX_SAMPLES = 400
 
 CHROMATICITY_STEP = 0.1
 """Two colours differ if their shares of red, green and blue differ by this much in all."""
@@ -40,22 +57,61 @@ DARK_OFFSET = 8.0
 """This is added to each 8-bit channel, since the chromaticity of a nearly black pixel is noise."""
 
 
-def color_word(pixels: Array) -> str:
-    """Return the colour's name for N x 3 8-bit RGB pixels, judged by the one at the 80th percentile of brightness."""
-    brightness = pixels.sum(axis=1, dtype=np.int32)
-    rank = len(pixels) * 4 // 5
-    well_lit_pixel = pixels[np.argpartition(brightness, rank)[rank]]
-    hue, saturation, value = colorsys.rgb_to_hsv(*(well_lit_pixel / 255).tolist())
-    if value < BLACK_VALUE:
+def color_word(pixels: Array, white: float = 1.0) -> str:
+    """Return what a person would call the colour of N x 3 8-bit RGB pixels.
+
+    People name a thing by its strongest hue if a fair share of it has one, whatever print or pale inside it also has.
+    They judge a gray against the brightest things round it, and `white` is the value that those have.
+    """
+    pixels = pixels[:: max(len(pixels) // MAX_SAMPLES, 1)]
+    hues, saturations, values = cv2.cvtColor(pixels[None] / np.float32(255), cv2.COLOR_RGB2HSV)[0].T
+    is_colored = (saturations > GRAY_SATURATION) & (saturations * values > MIN_CHROMA)
+    # A faint hue may be only the light's, so it counts for less.
+    if (is_colored * (saturations / PALE_SATURATION).clip(max=1)).mean() < COLORED_SHARE:
+        if np.median(values) < BLACK_VALUE:
+            return "black"
+        is_even = np.median(values) > EVEN_SHARE * _well_lit(values)
+        return "white" if is_even and _well_lit(values) > LIGHT_VALUE * white else "gray"
+
+    # Hues wrap round at 360 degrees. The commonest is the one with the most colour near it.
+    offsets = (hues[is_colored] - np.arange(0, 360, 10)[:, None] + 180) % 360 - 180
+    weights = (1 - abs(offsets) / HUE_WIDTH).clip(min=0) * saturations[is_colored]
+    commonest = weights.sum(axis=1).argmax()
+    is_of_hue = abs(offsets[commonest]) < HUE_WIDTH
+    hue = (10 * commonest + np.median(offsets[commonest][is_of_hue])) % 360
+    saturation = np.median(saturations[is_colored][is_of_hue])
+    value = _well_lit(values[is_colored][is_of_hue])
+    word = next(word for hue_limit, word in HUE_WORDS if hue < hue_limit)
+    if value < DARKEST_COLOR_VALUE:
         return "black"
-    if saturation < GRAY_SATURATION:
-        return "white" if value > LIGHT_VALUE else "gray"
-    word = next(word for hue_limit, word in HUE_WORDS if hue * 360 < hue_limit)
-    if word == "orange" and value < BROWN_VALUE:
+    if word == "orange" and (value < BROWN_VALUE * white or saturation < TAN_SATURATION):
+        return "brown"
+    if word == "yellow" and hue > OLIVE_HUE and value < BROWN_VALUE * white:
+        return "green"
+    if word == "pink" and hue > CRIMSON_HUE and (saturation > PALE_SATURATION or value < LIGHT_VALUE):
+        return "red"
+    if (
+        word == "red"
+        and CHESTNUT_HUE < hue < 180
+        and value < BROWN_VALUE * white
+        and saturation < 1.3 * PALE_SATURATION
+    ):
         return "brown"
     if word == "red" and saturation < PALE_SATURATION and value > LIGHT_VALUE:
         return "pink"
     return word
+
+
+def white_value(rgb: Array) -> float:
+    """Return the value, from 0 to 1, that something white would have in a picture's light."""
+    values = rgb[::16, ::16].max(axis=2).ravel()
+    brightest = np.partition(values, len(values) * 99 // 100)[len(values) * 99 // 100]
+    return max(float(brightest) / 255, DIMMEST_WHITE)
+
+
+def _well_lit(values: Array) -> float:
+    """Return the value of a part that is in the light, and yet is no highlight."""
+    return float(np.sort(values)[len(values) * 4 // 5])
 
 
 def color_features(rgb: Array) -> Array:
@@ -69,4 +125,16 @@ def is_same_color(first: Array, second: Array) -> Array:
     """Return where two sets of `color_features` could be one colour under different light."""
     change = abs(first - second)
     is_same: Array = (change[0] + change[1] + change[2] < CHROMATICITY_STEP) & (change[3] < np.log(MAX_SHADE_RATIO))
+    return is_same
+
+
+def color_distance(first: Array, second: Array) -> float:
+    """Return how different two `color_features` are, where 1 is about as much as lighting could explain."""
+    change = abs(first - second)
+    return float(change[:3].sum() / CHROMATICITY_STEP + change[3] / np.log(MAX_SHADE_RATIO))
+
+
+def is_same_tint(first: Array, second: Array) -> Array:
+    """Return where two sets of `color_features` differ in nothing but their brightness."""
+    is_same: Array = abs(first[:3] - second[:3]).sum(axis=0) < CHROMATICITY_STEP
     return is_same

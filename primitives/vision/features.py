@@ -1,21 +1,19 @@
-"""This module finds what a description may name besides whole objects: handles, and marks that lie flat on the table.
+"""This module finds what a description may name besides objects and their parts: protrusions, and marks on the table.
 
-A description is a few words that ask for something, such as "the pot's handle". The marks are those of a spill that is
-to be wiped away. Lengths are in metres, and points are in the robot's base frame, whose z axis points up. An
-object's box is turned only about z.
+A description is a few words that ask for something, such as "the nut's handle". The marks are those of a spill that is
+to be wiped away. Lengths are in metres, and points are in the robot's base frame, whose z axis points up.
 """
 
 import cv2
 import numpy as np
 
 from capgym.primitives.vision.colors import color_features, is_same_color
-from capgym.primitives.vision.regions import MIN_REGION_PIXELS, ImageRegion
-from capgym.primitives.vision.segmentation import MIN_HEIGHT, Detection, Segmentation
+from capgym.primitives.vision.foreground import MIN_HEIGHT
+from capgym.primitives.vision.regions import MIN_REGION_PIXELS, ImageRegion, region_at
+from capgym.primitives.vision.segmentation import Segmentation
 
 MAX_HANDLE_THICKNESS = 0.032
 """A handle is no thicker than this, so that a hand can take it."""
-ATTACHED_DISTANCE = 0.008
-"""A handle is attached to an object if it comes this near to the object's box."""
 MIN_PROTRUSION_LENGTH = 0.03
 """A narrow piece has to stick out by more than this to be a handle."""
 PROTRUSION_START = 0.01
@@ -28,34 +26,10 @@ TABLE_COLOR_STRIDE = 50
 """The table's colour is the median of one flat pixel in this many."""
 
 
-def is_handle(detection: Detection, segmentation: Segmentation) -> bool:
-    """Return whether a detection is thin from top to bottom, and is attached to the side of another object.
-
-    That object must either be tall, or be less than half as long as the detection when seen from above.
-    """
-    points = detection.region.points
-    if np.ptp(points[:, 2]) > MAX_HANDLE_THICKNESS:
-        return False
-    for other in segmentation.objects:
-        if other is detection:
-            continue
-        # Something that only lies on top of the other is not attached to its side.
-        rises_beside = other.box.high[2] > points[:, 2].min() + ATTACHED_DISTANCE
-        if not rises_beside or not other.box.contains(points, ATTACHED_DISTANCE).any():
-            continue
-        # A pot is tall beside its handle, and a hammer's head is short beside its handle.
-        is_other_tall = other.box.size[2] > 2 * MAX_HANDLE_THICKNESS
-        is_other_short = max(detection.box.size[:2]) > 2 * max(other.box.size[:2])
-        if is_other_tall or is_other_short:
-            return True
-    return False
-
-
 def find_protrusion(region: ImageRegion) -> ImageRegion | None:
     """Return the narrow piece that sticks out of an object, seen from above, or None if there is none.
 
-    This finds a handle that has its object's colour, and so is a part of the same region. A handle of another colour
-    is a detection of its own, which `is_handle` recognises.
+    This finds a handle that has its object's colour, and meets it without a crease.
 
     The object's body is what a morphological opening leaves of its outline, with a disc that is wider than a handle.
     If several pieces stick out, they are returned as one region.
@@ -99,8 +73,5 @@ def find_marks(segmentation: Segmentation) -> ImageRegion | None:
     v, u = np.nonzero(is_flat & ~is_same_color(colors, table_color[:, None, None]))
     if len(u) < MIN_REGION_PIXELS:
         return None
-    depths = frame.depth[v, u]
-    # This is the width that one pixel covers at that depth.
-    spacing = float(depths.mean()) / frame.intrinsics.fx
     # The region declares its points exact, although their depths are the camera's own, with no smoothing.
-    return ImageRegion(u, v, frame.deproject(u, v, depths), spacing, noise=0.0)
+    return region_at(frame, u, v, noise=0.0)

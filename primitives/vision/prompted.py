@@ -10,9 +10,11 @@ import cv2
 import numpy as np
 
 from capgym.primitives.vision.colors import color_features, is_same_color
-from capgym.primitives.vision.regions import ImageRegion, label_regions
+from capgym.primitives.vision.patches import connected_pixels
+from capgym.primitives.vision.regions import ImageRegion
 from capgym.primitives.vision.segmentation import Segmentation
 from capgym.primitives.vision.support import NEGLIGIBLE_NOISE
+from capgym.primitives.vision.surfaces import JUMP_PIXEL_WIDTHS, NEIGHBOURS
 from capgym.robots.camera import Window
 from capgym.robots.pose import Array
 
@@ -22,6 +24,8 @@ MAJORITY_SHARE = 0.6
 """This share counts as "most". A box picks a whole object or region only if most of that lies inside the box."""
 MIN_BOX_SHARE = 0.05
 """A region has to fill more than this share of a box for the box to pick it."""
+JUMP_SIGMAS = 4.0
+"""A jump in raw depth has to exceed this many standard deviations of its noise."""
 BACKGROUND_SHARE = 0.3
 """A mask that covers more than this share of the picture is taken for the table or the room."""
 
@@ -78,7 +82,14 @@ def mask_in_box(segmentation: Segmentation, window: Window) -> Array:
 def _label_whole_frame(segmentation: Segmentation) -> Array:
     """Return the number of each pixel's region, or 0 where the depth is unknown."""
     frame = segmentation.frame
-    return label_regions(frame, np.isfinite(frame.depth), segmentation.support.noise)
+    depth = frame.depth
+    colors = color_features(frame.rgb)
+    jump = depth * (JUMP_PIXEL_WIDTHS / frame.intrinsics.fx + JUMP_SIGMAS * segmentation.support.noise * depth)
+    across, down = (
+        (abs(depth[first] - depth[second]) < jump[first]) & is_same_color(colors[first], colors[second])
+        for first, second in NEIGHBOURS
+    )
+    return connected_pixels(np.isfinite(depth), (across, down))
 
 
 def _object_mask(segmentation: Segmentation, region: ImageRegion) -> Array:

@@ -1,20 +1,17 @@
-"""This module cuts an RGB-D picture into regions: connected pixels of one colour, with no jump in depth between them.
+"""This module defines a region of a picture with its points, and compares points with what a depth image shows.
 
-A printed surface, such as a carton's, stays one region despite its colours. Distances in the scene are often measured
-here in pixel widths, where one is what a pixel covers at that depth.
-
-Wherever a function takes `noise`, that is the standard deviation of the depth at 1 m, in metres. It grows with the
-square of the depth.
+Distances in the scene are often measured here in pixel widths, where one is what a pixel covers at that depth.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from capgym.primitives.vision.colors import color_features, color_word, is_same_color
-from capgym.robots.camera import WHOLE_PICTURE, Frame, Window
+from capgym.robots.camera import Frame, Window
 from capgym.robots.pose import Array
 
 # These are the answers of `visibility`.
@@ -23,23 +20,14 @@ ON_SURFACE = 0
 HIDDEN = -1
 
 MIN_REGION_PIXELS = 12
-JUMP_PIXEL_WIDTHS = 6.0
-"""A step in depth of this many pixel widths is an edge, and not a surface that is seen at a slant."""
-JUMP_SIGMAS = 4.0
-"""With noisy depth, an edge's step has to be larger still, by this many standard deviations of the noise."""
 NEGLIGIBLE_POINT_NOISE = 1e-4
 """A region's points are taken to be exact if their error is no more than this many metres."""
-SMOOTHING_NOISE = 2e-4
-"""A region's depth is smoothed if its noise is over this many metres."""
-SMOOTHING_PIXELS = 1.3
-"""This is the standard deviation of the Gaussian that smooths it."""
-PRINT_WINDOW = 11
-"""Print is looked for in square windows of this many pixels a side."""
-PRINT_LINES = 3.0
-"""A window shows print if its colour edges add up to more than this many lines across it."""
-CREASE_PIXEL_WIDTHS = 1.0
-"""In a concave crease, the depth bends by more than this many pixel widths, over two pixels to each side."""
-_SECOND_DIFFERENCE = np.array([[1, 0, -2, 0, 1]], np.float32)
+OUTLINE_PIXELS = 2
+"""What borders on a region is looked at up to this many pixels away, or twice as far in noisy depth."""
+SHADOW_PIXELS = 24
+"""A depth camera's shadow is taken to be no wider than this."""
+STEP_PIXEL_WIDTHS = 7.0
+"""What borders on it lies in front or behind if the depths differ by this many pixel widths, plus the noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +38,7 @@ class ImageRegion:
         u: The pixels' columns.
         v: Their rows.
         points: Their N x 3 points, in metres in the base frame.
+        normals: The N x 3 unit normals of the surface there, which are zero where they are unknown.
         spacing: The metres that one pixel covers at the region's depth.
         noise: The standard deviation of the error that is left in a point, in metres.
     """
@@ -57,6 +46,7 @@ class ImageRegion:
     u: Array
     v: Array
     points: Array
+    normals: Array
     spacing: float
     noise: float
 
@@ -65,14 +55,29 @@ class ImageRegion:
 
     def select(self, is_chosen: Array) -> "ImageRegion":
         """Return the region of those pixels for which `is_chosen` is true."""
-        return ImageRegion(self.u[is_chosen], self.v[is_chosen], self.points[is_chosen], self.spacing, self.noise)
+        u = self.u[is_chosen]
+        v = self.v[is_chosen]
+        return ImageRegion(u, v, self.points[is_chosen], self.normals[is_chosen], self.spacing, self.noise)
 
-    def joined(self, other: "ImageRegion") -> "ImageRegion":
-        """Return one region with the pixels of both, and with this one's spacing and noise."""
-        u = np.concatenate([self.u, other.u])
-        v = np.concatenate([self.v, other.v])
-        points = np.concatenate([self.points, other.points])
-        return ImageRegion(u, v, points, self.spacing, self.noise)
+    def joined(self, others: Sequence["ImageRegion"]) -> "ImageRegion":
+        """Return one region with these pixels and those of the others, and with this one's spacing and noise."""
+        regions = [self, *others]
+        u = np.concatenate([region.u for region in regions])
+        v = np.concatenate([region.v for region in regions])
+        points = np.concatenate([region.points for region in regions])
+        normals = np.concatenate([region.normals for region in regions])
+        return ImageRegion(u, v, points, normals, self.spacing, self.noise)
+
+    def mask(self, frame: Frame, margin: int) -> tuple[Array, Window]:
+        """Return the region as a uint8 mask, and its window: the region's bounds plus a margin, within the picture."""
+        height, width = frame.depth.shape
+        left = max(int(self.u.min()) - margin, 0)
+        top = max(int(self.v.min()) - margin, 0)
+        right = min(int(self.u.max()) + margin + 1, width)
+        bottom = min(int(self.v.max()) + margin + 1, height)
+        mask = np.zeros((bottom - top, right - left), np.uint8)
+        mask[self.v - top, self.u - left] = 1
+        return mask, (slice(top, bottom), slice(left, right))
 
     def pixel_distance(self, u: float, v: float) -> float:
         """Return the distance, in pixels, from (u, v) to the region's nearest pixel."""
@@ -83,17 +88,98 @@ class ImageRegion:
 
         It is a safer place to point at than the centroid, which may be in a hole or on something in front.
         """
-        left = int(self.u.min()) - 1
-        top = int(self.v.min()) - 1
-        mask = np.zeros((self.v.max() - top + 2, self.u.max() - left + 2), np.uint8)
-        mask[self.v - top, self.u - left] = 1
-        _, distance, _, (u, v) = cv2.minMaxLoc(cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_3))
-        return (u + left, v + top), distance
+        innermost = self._pixels_from_edge.argmax()
+        return (int(self.u[innermost]), int(self.v[innermost])), float(self._pixels_from_edge[innermost])
+
+    @cached_property
+    def is_at_edge(self) -> Array:
+        """Return whether each of its pixels borders on one that is not in the region."""
+        is_at_edge: Array = self._pixels_from_edge < 1.5
+        return is_at_edge
+
+    @cached_property
+    def _pixels_from_edge(self) -> Array:
+        rows = self.v - self.v.min() + 1
+        columns = self.u - self.u.min() + 1
+        mask = np.zeros((rows.max() + 2, columns.max() + 2), np.uint8)
+        mask[rows, columns] = 1
+        return np.asarray(cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_3)[rows, columns])
 
 
-def region_color(frame: Frame, region: ImageRegion) -> str:
-    """Return the name of the region's colour."""
-    return color_word(frame.rgb[region.v, region.u])
+class Outline(NamedTuple):
+    """This says what borders on a region in the picture.
+
+    Attributes:
+        hidden_share: The share of its outermost pixels that border on something in front of the region.
+        free_share: The share that border on something well behind it.
+    """
+
+    hidden_share: float
+    free_share: float
+
+
+def region_at(frame: Frame, u: Array, v: Array, noise: float) -> ImageRegion:
+    """Return the region of these pixels, with no normals. `noise` is the deviation of the depth at 1 m, in metres."""
+    depths = frame.depth[v, u]
+    mean_depth = float(depths.mean())
+    points = frame.deproject(u, v, depths)
+    return ImageRegion(u, v, points, np.zeros_like(points), mean_depth / frame.intrinsics.fx, noise * mean_depth**2)
+
+
+def find_blobs(mask: Array) -> Iterator[tuple[Array, Window]]:
+    """Yield each connected set of a mask's pixels, with any that it encloses, as a small mask and its window."""
+    outlines, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    for outline in outlines:
+        left, top, width, height = cv2.boundingRect(outline)
+        if width * height >= MIN_REGION_PIXELS and min(width, height) > 1:
+            window = (slice(top, top + height), slice(left, left + width))
+            blob = np.zeros((height, width), np.uint8)
+            cv2.drawContours(blob, [outline], 0, (1,), cv2.FILLED, offset=(-left, -top))
+            yield blob.view(bool) & mask[window], window
+
+
+def is_cut_off(frame: Frame, region: ImageRegion) -> bool:
+    """Return whether a region reaches the edge of the picture, or of the part of it that has depth."""
+    rows = np.flatnonzero(np.isfinite(frame.depth[:, ::8]).any(axis=1))
+    columns = np.flatnonzero(np.isfinite(frame.depth[::8]).any(axis=0))
+    if not len(rows) or not len(columns):
+        return False
+    slack = 3 if region.noise > NEGLIGIBLE_POINT_NOISE else 0
+    is_at_side = region.u.min() <= columns[0] + slack or region.u.max() >= columns[-1] - slack
+    return bool(is_at_side or region.v.min() <= rows[0] + slack or region.v.max() >= rows[-1] - slack)
+
+
+def find_outline(frame: Frame, region: ImageRegion) -> Outline:
+    """Compare the depth at the region's edge with that just outside it."""
+    is_noisy = region.noise > NEGLIGIBLE_POINT_NOISE
+    mask, window = region.mask(frame, SHADOW_PIXELS if is_noisy else OUTLINE_PIXELS)
+    edge = (region.v[region.is_at_edge] - window[0].start, region.u[region.is_at_edge] - window[1].start)
+
+    depth = frame.depth[window]
+    is_inside = mask.view(bool)
+    outside_depth = np.where(is_inside, np.nan, depth)
+    reach = OUTLINE_PIXELS
+    if is_noisy:
+        # A real camera leaves a band with no depth beside whatever is in front, which stands for that thing here.
+        reach *= 2
+        is_unknown = np.isnan(depth)
+        borders_unknown = cv2.dilate(is_unknown.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
+        across_band = cv2.erode(_or_infinity(outside_depth, borders_unknown), np.ones((5, 2 * SHADOW_PIXELS), np.uint8))
+        outside_depth[is_unknown] = across_band[is_unknown]
+    kernel = np.ones((2 * reach + 1, 2 * reach + 1), np.uint8)
+    nearest_inside = cv2.erode(_or_infinity(depth, is_inside), kernel)[edge]
+    farthest_inside = cv2.dilate(np.where(is_inside, depth, 0), kernel)[edge]
+    nearest_outside = cv2.erode(_or_infinity(outside_depth, ~is_inside), kernel)[edge]
+    farthest_outside = cv2.dilate(np.nan_to_num(outside_depth, posinf=0), kernel)[edge]
+    step = (STEP_PIXEL_WIDTHS + reach) * region.spacing + 3 * region.noise
+    hidden_share = float((nearest_outside < nearest_inside - step).mean())
+    free_share = float((farthest_outside > farthest_inside + step).mean())
+    return Outline(hidden_share, free_share)
+
+
+def _or_infinity(depth: Array, mask: Array) -> Array:
+    """Return the known depths within the mask, and infinity elsewhere."""
+    return np.where(mask & ~np.isnan(depth), depth, np.inf)
 
 
 def visibility(frame: Frame, points: Array, nearby: ImageRegion) -> Array:
@@ -116,96 +202,13 @@ def visibility(frame: Frame, points: Array, nearby: ImageRegion) -> Array:
     return answers
 
 
-def find_regions(frame: Frame, mask: Array, noise: float) -> Iterator[ImageRegion]:
-    """Yield the regions that the pixels of `mask` fall into, leaving out any of under `MIN_REGION_PIXELS`.
-
-    Each connected blob of the mask is handled in a small window of the picture, which is what keeps this fast.
-    """
-    outlines, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    for outline in outlines:
-        left, top, width, height = cv2.boundingRect(outline)
-        if width * height < MIN_REGION_PIXELS:
-            continue
-        window = (slice(top, top + height), slice(left, left + width))
-        blob = np.zeros((height, width), np.uint8)
-        cv2.drawContours(blob, [outline], 0, (1,), cv2.FILLED, offset=(-left, -top))
-        labels = label_regions(frame, blob.view(bool) & mask[window], noise, window)
-        pixel_counts = np.bincount(labels.ravel())
-        # The label 0 is for what lies outside the mask.
-        pixel_counts[0] = 0
-        for label in np.flatnonzero(pixel_counts >= MIN_REGION_PIXELS):
-            yield _region_from_mask(frame, labels == label, window, noise)
-
-
-def label_regions(frame: Frame, mask: Array, noise: float, window: Window = WHOLE_PICTURE) -> Array:
-    """Return the number of each pixel's region in the window, or 0 outside `mask`, which is of the window's size."""
-    depth = frame.depth[window]
-    colors = color_features(frame.rgb[window])
-    jump = depth * (JUMP_PIXEL_WIDTHS / frame.intrinsics.fx + JUMP_SIGMAS * noise * depth)
-
-    # On a grid of twice the size, each cell between two pixels is a link that says whether they are joined.
-    grid = np.zeros((2 * depth.shape[0] - 1, 2 * depth.shape[1] - 1), np.uint8)
-    grid[::2, ::2] = mask
-    # Each entry has a view of the links in one direction, and the slices of the pixels on their two sides.
-    directions = [
-        (grid[::2, 1::2], np.s_[..., :-1], np.s_[..., 1:]),
-        (grid[1::2, ::2], np.s_[..., :-1, :], np.s_[..., 1:, :]),
-    ]
-    color_edges = np.zeros(depth.shape, np.float32)
-    continuities = []
-    for links, first, second in directions:
-        is_continuous = mask[first] & mask[second] & (abs(depth[first] - depth[second]) < jump[first])
-        is_joined = is_continuous & is_same_color(colors[first], colors[second])
-        links[:] = is_joined
-        color_edges[first] += is_continuous & ~is_joined
-        continuities.append(is_continuous)
-
-    is_printed = _find_print(color_edges, depth, frame.intrinsics.fx)
-    if is_printed is not None:
-        for (links, first, second), is_continuous in zip(directions, continuities, strict=True):
-            links |= is_continuous & is_printed[first] & is_printed[second]
-    _, grid_labels = cv2.connectedComponents(grid, connectivity=4)
-    labels: Array = grid_labels[::2, ::2]
-    return labels
-
-
-def _find_print(color_edges: Array, depth: Array, focal_length: float) -> Array | None:
-    """Return the pixels at which a change of colour is only print on a surface, or None if there are none.
-
-    Two plain objects meet in a line or two, whereas print has many. Where an object stands on another there is a
-    concave crease, which is never taken for print. `color_edges` counts, for each pixel, the changes of colour to its
-    right and below it that have no jump in depth. `focal_length` is in pixels.
-    """
-    window_size = (PRINT_WINDOW, PRINT_WINDOW)
-    edge_counts = cv2.boxFilter(color_edges, -1, window_size, normalize=False, borderType=cv2.BORDER_CONSTANT)
-    has_many_edges = edge_counts > PRINT_LINES * PRINT_WINDOW
-    if not has_many_edges.any():
-        return None
-    finite_depth = np.nan_to_num(depth).astype(np.float32)
-    bend_across = cv2.filter2D(finite_depth, -1, _SECOND_DIFFERENCE)
-    bend_down = cv2.filter2D(finite_depth, -1, _SECOND_DIFFERENCE.T)
-    is_crease = np.minimum(bend_across, bend_down) < -CREASE_PIXEL_WIDTHS * depth / focal_length
-    is_near_many_edges = cv2.dilate(has_many_edges.view(np.uint8), np.ones(window_size, np.uint8)).view(bool)
-    is_near_crease = cv2.dilate(is_crease.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
-    is_printed: Array = is_near_many_edges & ~is_near_crease
-    return is_printed
-
-
-def _region_from_mask(frame: Frame, mask: Array, window: Window, noise: float) -> ImageRegion:
-    """Return the region for a mask of the window's size, with its depth smoothed if that is noisy."""
-    rows, columns = np.nonzero(mask)
-    depths = frame.depth[window][rows, columns]
-    mean_depth = float(depths.mean())
-    point_noise = noise * mean_depth**2
-    if point_noise > SMOOTHING_NOISE:
-        # Blurring the depth and the mask together, and then dividing, averages over this region's pixels alone.
-        layers = np.zeros((*mask.shape, 2), np.float32)
-        layers[rows, columns, 0] = depths
-        layers[rows, columns, 1] = 1.0
-        blurred = cv2.GaussianBlur(layers, (0, 0), SMOOTHING_PIXELS, borderType=cv2.BORDER_CONSTANT)[rows, columns]
-        depths = blurred[:, 0] / blurred[:, 1]
-        # The smoothing is taken to halve the error.
-        point_noise /= 2
-    u = columns + window[1].start
-    v = rows + window[0].start
-    return ImageRegion(u, v, frame.deproject(u, v, depths), mean_depth / frame.intrinsics.fx, point_noise)
+def is_in_the_open(frame: Frame, points: Array, tolerance: float) -> Array:
+    """Return whether the camera sees more than `tolerance` past each point, and past the pixels to its sides too."""
+    u, v, point_depths = np.moveaxis(frame.project(points), -1, 0)
+    height, width = frame.depth.shape
+    is_open = np.ones(u.shape, bool)
+    for across, down in ((1.5, 0), (-1.5, 0), (0, 1.5), (0, -1.5)):
+        rows = np.rint(v + down).clip(0, height - 1).astype(np.intp)
+        columns = np.rint(u + across).clip(0, width - 1).astype(np.intp)
+        is_open &= frame.depth[rows, columns] > point_depths + tolerance
+    return is_open

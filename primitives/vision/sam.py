@@ -1,20 +1,20 @@
-"""This module lets `segment` use the Segment Anything Model, SAM 2.1. Its weights load at first use, once a process.
+"""This module lets perception use the Segment Anything Model, SAM 2.1. Its weights load at first use, once a process.
 
-`segment` is the function that the code which controls the robot calls for the mask of what is at a pixel or in a box.
+It outlines what is at a pixel or in a box, for the primitives `segment` and `find_objects`.
 """
 
 import os
 import threading
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import cv2
 import numpy as np
 
-from capgym.errors import InputError, MissingExtraError, ModelSetupError
-from capgym.model_files import load_strictly, model_identity
+from capgym.errors import InputError
+from capgym.model_files import load_strictly
+from capgym.primitives.vision.learned_models import check_libraries, setup_error, weights_identity
 from capgym.primitives.vision.prompted import BACKGROUND_SHARE
 from capgym.robots.pose import Array
 
@@ -23,8 +23,6 @@ IMAGENET_MEAN = np.array((0.485, 0.456, 0.406), np.float32)
 IMAGENET_DEVIATION = np.array((0.229, 0.224, 0.225), np.float32)
 FEATURE_STRIDES = (4, 8, 16)
 """The image encoder gives feature maps that are smaller than its input by these factors."""
-MAX_CAUSE_LENGTH = 400
-"""An error quotes at most this many characters of the one that caused it."""
 _LOCK = threading.Lock()
 """All the episodes of a process share a model and its last embedding, so they take turns."""
 
@@ -44,13 +42,11 @@ class SamSegmenter:
     def __post_init__(self) -> None:
         if self.size not in (256, 512, 1024):
             raise InputError(f"SAM's size must be 256, 512 or 1024; got {self.size!r}.")
-        for module in ("torch", "transformers"):
-            if not find_spec(module):
-                raise MissingExtraError("sam", f"No module named {module!r}")
+        check_libraries()
 
     def settings(self) -> dict[str, object]:
         """Return what an episode's record should say about this segmenter, including which weights it has."""
-        return {"name": self.name, "size": self.size, "weights": _weights_identity(self.name)}
+        return {"name": self.name, "size": self.size, "weights": weights_identity("segmenter", self.name)}
 
     def mask(self, rgb: Array, corners: Array) -> Array:
         """Return the object's mask. `corners` has one pixel (u, v) on it, or the top left and bottom right of a box."""
@@ -111,15 +107,6 @@ class _LoadedModel:
 
 
 @cache
-def _weights_identity(name: str) -> str:
-    """Return what identifies the model's weights. It is found once in a process, as the weights are loaded once."""
-    try:
-        return model_identity(name)
-    except InputError as error:
-        raise _setup_error(name, error.__cause__) from error
-
-
-@cache
 def _load(name: str, size: int) -> _LoadedModel:
     """Load the model, set up for pictures of `size` pixels a side."""
     import torch
@@ -136,12 +123,6 @@ def _load(name: str, size: int) -> _LoadedModel:
         config.vision_config.backbone_feature_sizes = [[size // stride, size // stride] for stride in FEATURE_STRIDES]
         model = load_strictly(transformers.Sam2Model, name, config=config, dtype=torch.float32)
     except (OSError, ValueError) as error:
-        raise _setup_error(name, error) from error
+        raise setup_error("segmenter", name, error) from error
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return _LoadedModel(model.to(device).eval(), size)
-
-
-def _setup_error(name: str, cause: BaseException | None) -> ModelSetupError:
-    """Return the error for a model that cannot be loaded, with its cause on one line."""
-    one_line = " ".join(str(cause).split())
-    return ModelSetupError(f'Cannot load the segmenter "{name}": {one_line[:MAX_CAUSE_LENGTH]}')

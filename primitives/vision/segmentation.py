@@ -1,59 +1,52 @@
-"""This module segments one RGB-D frame into the table's plane and the objects that stand on it, with no learned model.
+"""This module segments one RGB-D frame into the table and the objects that stand on it, or on anything else.
 
-`segment_frame` shows the steps. It fits the plane, and keeps the pixels that rise above it and are not the robot. It
-cuts those into regions by colour and depth, separates touching objects, and joins up the fragments of each. Last, it
-fits each object a level box that reaches down to what it stands on. Lengths are in metres, in the base frame.
+`segment_frame` shows the steps, which need no learned model. It measures the depth's flaws on the table and reduces
+them. It keeps the pixels that rise above the table or the floor, and are not the robot. It cuts those into patches at
+jumps and creases, and joins the patches into objects. Last, it fits each object a level box that reaches down to what
+it stands on. Lengths are in metres, in the base frame.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from capgym.primitives.shape_fits import subsample
-from capgym.primitives.vision.bounding_boxes import BoundingBox, BoxedRegion, extend_over_hidden_parts
-from capgym.primitives.vision.merged_regions import is_scrap, merge_fragments
-from capgym.primitives.vision.regions import ImageRegion, find_regions, region_color
-from capgym.primitives.vision.self_filter import Solid, remove_robot
+from capgym.primitives.vision.bounding_boxes import BoxedRegion, extend_over_hidden_parts, round_box, visible_box
+from capgym.primitives.vision.depth_cleaning import CleanDepth, clean_depth
+from capgym.primitives.vision.detections import Detection
+from capgym.primitives.vision.foreground import MIN_HEIGHT, SURE_SIGMAS, Foreground
+from capgym.primitives.vision.grouping import group_pieces
+from capgym.primitives.vision.level_surfaces import LevelSurface, find_level_surfaces
+from capgym.primitives.vision.patches import find_patches
+from capgym.primitives.vision.pieces import Piece
+from capgym.primitives.vision.regions import NEGLIGIBLE_POINT_NOISE, ImageRegion
+from capgym.primitives.vision.self_filter import HELD_DISTANCE, RobotBody, remove_robot
 from capgym.primitives.vision.separation import split_touching_objects
-from capgym.primitives.vision.support import NEGLIGIBLE_NOISE, SupportPlane, find_support
+from capgym.primitives.vision.support import SupportPlane, find_support, plane_through
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 from capgym.robots.rig import Workspace
 
-MIN_HEIGHT = 0.003
-"""A pixel may be an object's if it is higher above the table than this plus `HEIGHT_SIGMAS` deviations of noise."""
-HEIGHT_SIGMAS = 2.5
 MIN_SIZE = 0.008
 """An object's visible part must span this much in two directions."""
-OFF_TABLE_HEIGHT = 0.015
-"""Only what is at least this far above the table may be taken to move with the robot."""
-NEAR_ROBOT_DISTANCE = 0.02
-"""A raised object is in the hand if its box comes this near to the point between the fingertips."""
-CLINGING_SHARE = 0.9
-"""A raised object clings to the arm if more than this share of its points are within `NEAR_ROBOT_DISTANCE` of it."""
-CLINGING_SAMPLES = 30
+MAX_SIZE = 1.0
+"""What is longer than this is a wall or a piece of furniture, and no object."""
+MAX_BLOCKS_SIZE = 0.2
+"""A plain thing with steps or waists that is longer than this is taken for furniture, and not for several blocks."""
+MAX_HELD_SIZE = 0.35
+"""What stands, and is longer than this, is listed even while a hand holds it, as a cabinet is by its handle."""
+WORKSPACE_MARGIN = 0.05
+"""An object may reach this far out of the workspace, if most of it is inside."""
+MIN_DROP = 0.04
+"""A level surface that lies this far below the table is another ground, such as the floor."""
+MAX_HEIGHT_ON_FLOOR = 0.45
+"""What rises higher than this from a ground below the table is taken for the table's legs."""
 POINTING_SLACK = 4.0
 """Whoever points at an object may miss it by this many pixels."""
 
-
-@dataclass(frozen=True, eq=False)
-class Detection:
-    """This is one object that has been found in a picture.
-
-    Attributes:
-        region: The region of the picture that shows it, with its visible points.
-        box: The box around it, including what is hidden. It is level, which means turned only about z.
-        color: The name of its colour.
-        pixel: The pixel (u, v) that lies deepest inside its region.
-    """
-
-    region: ImageRegion
-    box: BoundingBox
-    color: str
-    pixel: tuple[int, int]
+Refiner = Callable[[list[Piece]], list[Piece]]
+"""A refiner regroups the objects that were found, as a learned model can."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,25 +55,33 @@ class Segmentation:
 
     Attributes:
         frame: The picture that was segmented.
+        clean: That picture with its depth cleaned, which is where the objects' points are from.
         workspace: The space in which objects were looked for.
-        robot_solids: The robot's shapes, as they were placed then.
+        robot: The robot, as it was placed then.
         support: The table's plane.
         regions: All that rises from the table and is not the robot, even what is too small to be an object or is held.
         objects: The objects, from left to right in the picture.
+        held: What the hands hold, which is not among the objects.
     """
 
     frame: Frame
+    clean: CleanDepth
     workspace: Workspace
-    robot_solids: Sequence[Solid]
+    robot: RobotBody
     support: SupportPlane
     regions: list[ImageRegion]
     objects: list[Detection]
+    held: list[Detection]
 
     def object_at(self, u: float, v: float, slack: float = POINTING_SLACK) -> Detection | None:
-        """Return the object that is nearest to a pixel, or None if there is none within `slack` pixels of it."""
-        distances = [detection.region.pixel_distance(u, v) for detection in self.objects]
+        """Return the object that is nearest to a pixel, or None if there is none within `slack` pixels of it.
+
+        What a hand holds counts too, since whoever points at it means it.
+        """
+        detections = self.objects + self.held
+        distances = [detection.region.pixel_distance(u, v) for detection in detections]
         if distances and min(distances) <= slack:
-            return self.objects[int(np.argmin(distances))]
+            return detections[int(np.argmin(distances))]
         return None
 
     def obstacles(self) -> Array:
@@ -90,91 +91,138 @@ class Segmentation:
     def robot_share(self, mask: Array) -> float:
         """Return the share of the mask's pixels that show the robot. The mask must not be empty."""
         without_robot = mask.copy()
-        remove_robot(without_robot, self.frame, self.robot_solids, self.support.noise)
+        remove_robot(without_robot, self.frame, self.robot.solids, self.support.noise)
         return 1 - np.count_nonzero(without_robot) / int(np.count_nonzero(mask))
 
     def scene_mask(self) -> Array:
         """Return the mask of the pixels that show something in the workspace, other than the robot."""
         mask = np.ones(self.frame.depth.shape, bool)
-        _crop_to_workspace(mask, self.frame, self.workspace, axes=(0, 1, 2))
-        remove_robot(mask, self.frame, self.robot_solids, self.support.noise)
+        crop_to_workspace(mask, self.frame, self.workspace, axes=(0, 1, 2))
+        remove_robot(mask, self.frame, self.robot.solids, self.support.noise)
         return mask
 
+    def level_surfaces(self) -> list[LevelSurface]:
+        """Return the level surfaces over, under and within the workspace, from the lowest to the highest."""
+        mask = np.ones(self.frame.depth.shape, bool)
+        crop_to_workspace(mask, self.frame, self.workspace, axes=(0, 1))
+        remove_robot(mask, self.frame, self.robot.solids, self.support.noise)
+        return find_level_surfaces(self.clean, mask)
 
-def segment_frame(
-    frame: Frame, workspace: Workspace, robot_solids: Sequence[Solid], hand_positions: Sequence[Array]
-) -> Segmentation:
-    """Find the table and the objects on it.
 
-    Args:
-        frame: The RGB-D picture, with the camera's pose.
-        workspace: The space in which to look.
-        robot_solids: The robot's shapes, placed by its joint encoders, so that it can be left out.
-        hand_positions: The point between each hand's fingertips, so that what it holds can be left out.
-    """
+def segment_frame(frame: Frame, workspace: Workspace, robot: RobotBody, refine: Refiner | None = None) -> Segmentation:
+    """Find the table, and the objects that are in the workspace."""
     support = find_support(frame, workspace)
-    mask = _mask_above_table(frame, support)
-    _crop_to_workspace(mask, frame, workspace, axes=(0, 1))
-    remove_robot(mask, frame, robot_solids, support.noise)
+    clean = clean_depth(frame, support)
+    regions: list[ImageRegion] = []
+    detections: list[Detection] = []
+    for foreground, mask, ceiling in _grounds(clean, support, workspace):
+        crop_to_workspace(mask, clean.frame, workspace, axes=(0, 1), margin=WORKSPACE_MARGIN)
+        remove_robot(mask, clean.frame, robot.solids, support.noise)
+        patches = list(find_patches(clean, mask))
+        pieces = group_pieces([Piece(clean.frame, patch) for patch in patches], foreground.support)
+        if refine:
+            pieces = refine(pieces)
+        pieces = [piece for piece in pieces if piece.high[2] < ceiling and not _is_artefact(piece, foreground)]
+        detections += _detect([piece for whole in pieces for piece in _split_blocks(whole)], foreground)
+        regions += patches
 
-    regions = []
-    for region in find_regions(frame, mask, support.noise):
-        regions += split_touching_objects(frame, region)
-
-    objects = []
-    for boxed in merge_fragments(frame, regions):
-        _, middle_side, _ = np.sort(boxed.box.size)
-        if middle_side >= MIN_SIZE and not _moves_with_robot(boxed, support, robot_solids, hand_positions):
-            objects.append(boxed)
-    extend_over_hidden_parts(frame, objects, support)
-
-    detections = []
-    for boxed in objects:
-        # A scrap is a leftover fragment that lies on the faces of a much larger object's box, and is dropped. It can be
-        # told only now that the boxes include their hidden parts.
-        if not is_scrap(boxed.region, objects):
-            pixel, _ = boxed.region.innermost_pixel()
-            detections.append(Detection(boxed.region, boxed.box, region_color(frame, boxed.region), pixel))
-    detections.sort(key=lambda detection: detection.pixel)
-    return Segmentation(frame, workspace, robot_solids, support, regions, detections)
-
-
-def _mask_above_table(frame: Frame, support: SupportPlane) -> Array:
-    """Return the mask of the pixels that lie above the table by more than the depth's noise could explain."""
-    # These are measured from the base frame's origin, and the table is at `support.offset`.
-    heights = frame.distances_along(support.normal)
-    if support.noise > NEGLIGIBLE_NOISE:
-        camera_height = abs(frame.pose.position[2] - support.offset)
-        # `noise` is the standard deviation at 1 m. A depth is off by noise * depth², and camera_height / depth of that
-        # error is in the height.
-        heights -= HEIGHT_SIGMAS * support.noise * frame.depth * camera_height
-    return heights > support.offset + MIN_HEIGHT
+    detections = [detection for detection in detections if _is_object(detection, workspace)]
+    held = _held_objects(detections, robot)
+    objects = [
+        detection
+        for detection in detections
+        if detection not in held and (detection.box.stands or not robot.clings(detection.region.points))
+    ]
+    objects.sort(key=lambda detection: detection.pixel)
+    return Segmentation(frame, clean, workspace, robot, support, regions, objects, held)
 
 
-def _crop_to_workspace(mask: Array, frame: Frame, workspace: Workspace, axes: Sequence[int]) -> None:
-    """Clear, in place, the pixels of `mask` whose points lie outside the workspace along any of these axes."""
+def crop_to_workspace(mask: Array, frame: Frame, workspace: Workspace, axes: Sequence[int], margin: float = 0) -> None:
+    """Clear, in place, the pixels of `mask` that lie more than `margin` outside the workspace along any of the axes."""
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
     window = (slice(top, top + height), slice(left, left + width))
     for axis in axes:
         coordinates = frame.distances_along(np.eye(3)[axis], window)
-        mask[window] &= (coordinates >= workspace.low[axis]) & (coordinates <= workspace.high[axis])
+        mask[window] &= (coordinates >= workspace.low[axis] - margin) & (coordinates <= workspace.high[axis] + margin)
 
 
-def _moves_with_robot(
-    boxed: BoxedRegion, support: SupportPlane, robot_solids: Sequence[Solid], hand_positions: Sequence[Array]
-) -> bool:
-    """Return whether it is off the table, and is held or clings to an arm, as an unmodelled cable would."""
-    centre = boxed.box.centre
-    if boxed.box.low[2] - support.z_at(*centre[:2]) < OFF_TABLE_HEIGHT:
+def _grounds(clean: CleanDepth, table: SupportPlane, workspace: Workspace) -> Iterator[tuple[Foreground, Array, float]]:
+    """Yield the table and each level surface below it, with the pixels that rise from each and the z they stay under.
+
+    What stands on a shelf or a cabinet rises from the table too, and so needs no ground of its own.
+    """
+    on_table = Foreground(clean, table)
+    yield on_table, on_table.raised_mask(), np.inf
+    if workspace.low[2] > table.offset - 2 * MIN_DROP:
+        return
+    is_below = on_table.heights < -MIN_DROP
+    crop_to_workspace(is_below, clean.frame, workspace, axes=(0, 1, 2), margin=WORKSPACE_MARGIN)
+    surfaces = find_level_surfaces(clean, is_below)
+    if surfaces:
+        # Whatever else is level down there stands on the lowest, and what stands on it is found with that.
+        floor = Foreground(clean, plane_through(surfaces[0].points, table.noise))
+        ceiling = min(surfaces[0].height + MAX_HEIGHT_ON_FLOOR, table.offset - 1.2 * MIN_DROP)
+        yield floor, floor.raised_mask() & is_below, ceiling
+
+
+def _is_artefact(piece: Piece, foreground: Foreground) -> bool:
+    """Return whether a piece may be no more than a noisy camera's flying pixels, or a bump that it gives the table."""
+    region = piece.region
+    if region.noise <= NEGLIGIBLE_POINT_NOISE:
         return False
-    if boxed.box.contains(np.array(hand_positions), NEAR_ROBOT_DISTANCE).any():
+    if piece.width < 1.5 * piece.tolerance or len(piece) * region.spacing**2 < (3 * piece.tolerance) ** 2:
         return True
-    points = subsample(boxed.region.points, CLINGING_SAMPLES)
-    is_on_robot = np.zeros(len(points), bool)
-    for shape, position, rotation in robot_solids:
-        # For speed, only the shapes that are near the object are tested. `bounds` has a shape's half sides, and the
-        # factor of 3 leaves room for the margin and for points that lie away from the object's centre.
-        if math.dist(position, centre) < math.hypot(*shape.bounds) + 3 * NEAR_ROBOT_DISTANCE:
-            x, y, z = ((points - position) @ rotation).T
-            is_on_robot |= shape.contains(x, y, z, margin=NEAR_ROBOT_DISTANCE)
-    return bool(is_on_robot.mean() > CLINGING_SHARE)
+    height = foreground.support.height_of(np.append(piece.points.mean(axis=0)[:2], piece.high[2]))
+    has_support_color = foreground.has_support_color(region.u, region.v).mean() > 0.5
+    return bool(height < MIN_HEIGHT + SURE_SIGMAS * region.noise * (2.0 if has_support_color else 0.5))
+
+
+def _split_blocks(piece: Piece) -> list[Piece]:
+    """Return the blocks of one colour that a piece is made of, which no crease parts where they are flush."""
+    if piece.parts or piece.breadths[1] > MAX_BLOCKS_SIZE or not piece.is_block or piece.round_shape:
+        return [piece]
+    regions = split_touching_objects(piece.frame, piece.region)
+    if len(regions) == 1:
+        return [piece]
+    return [Piece(piece.frame, region) for region in regions]
+
+
+def _detect(pieces: list[Piece], foreground: Foreground) -> list[Detection]:
+    """Fit each piece a box, which includes what is hidden of it."""
+    frame = foreground.clean.frame
+    detections = []
+    for piece in pieces:
+        box = visible_box(piece.core, frame.pose.position)
+        _, middle_side, _ = np.sort(box.size)
+        if middle_side < MIN_SIZE:
+            continue
+        if piece.round_shape:
+            box = round_box(box, piece.round_shape)
+        if not piece.has_solid_top:
+            piece = Piece(frame, foreground.with_floor(piece.region), piece.parts)
+        detections.append(Detection(piece, box, piece.outline.hidden_share))
+    extend_over_hidden_parts(frame, [BoxedRegion(each.region, each.box) for each in detections], foreground.support)
+    return detections
+
+
+def _is_object(detection: Detection, workspace: Workspace) -> bool:
+    """Return whether a detection is small enough to be an object, and lies mostly within the workspace."""
+    footprint = detection.piece.points[:, :2]
+    is_inside = ((footprint >= workspace.low[:2]) & (footprint <= workspace.high[:2])).all(axis=1)
+    return bool(is_inside.mean() > 0.5 and detection.box.size.max() < MAX_SIZE)
+
+
+def _held_objects(detections: list[Detection], robot: RobotBody) -> list[Detection]:
+    """Return what is between the fingers of the hands that hold something. A finger may cut that in two."""
+    if not robot.grips or not detections:
+        return []
+    distances = np.array([robot.grip_distances(detection.region.points) for detection in detections])
+    held = []
+    for index, detection in enumerate(detections):
+        is_nearest = distances[index] == distances.min(axis=0)
+        is_around = detection.box.contains(np.array(robot.grips), detection.piece.tolerance)
+        is_at_hand = (distances[index] < HELD_DISTANCE) | is_around
+        is_between_fingers = (is_at_hand & is_nearest).any() and detection.box.size.max() < MAX_HELD_SIZE
+        if is_between_fingers or (is_at_hand.any() and not detection.box.stands):
+            held.append(detection)
+    return held

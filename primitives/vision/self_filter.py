@@ -1,16 +1,20 @@
-"""This module takes the robot out of a picture, by testing each pixel's point against the shapes of its links."""
+"""This module takes the robot, and what it holds, out of what a camera sees, by the shapes of its links.
+
+The pixels that lie on those shapes go first. A cable, a cover that the model lacks, or an error in the calibration
+leaves some over. Those are known later, as objects that stand on nothing and cling to the robot.
+"""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
+from capgym.primitives.shape_fits import subsample
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 from capgym.robots.shapes import CORNERS, Shape
-
-Solid: TypeAlias = tuple[Shape, Array, Array]
-"""A solid is one shape of the robot, with its position and its rotation matrix in the base frame."""
+from capgym.robots.solid_distances import Solid, nearest_surface
 
 MARGIN = 0.006
 """A point is on the robot within this many metres of a shape. That allows for trim, flex and a pixel's width."""
@@ -18,6 +22,34 @@ NOISE_SIGMAS = 3.5
 """That margin grows by this many standard deviations of the depth noise."""
 MIN_DEPTH = 0.005
 """A point that is less than this many metres ahead of the camera cannot be projected reliably."""
+CLINGING_DISTANCE = 0.035
+"""What stands on nothing clings to the robot if most of it is within this many metres of it."""
+CLINGING_SHARE = 0.8
+CLINGING_SAMPLES = 30
+HELD_DISTANCE = 0.03
+"""A hand that holds something holds what comes within this many metres of the point between its fingertips."""
+
+
+@dataclass(frozen=True, eq=False)
+class RobotBody:
+    """This is where the robot's joint encoders place it.
+
+    Attributes:
+        solids: Its shapes.
+        grips: The point between the fingertips of each hand that holds something.
+    """
+
+    solids: Sequence[Solid]
+    grips: Sequence[Array] = ()
+
+    def clings(self, points: Array) -> bool:
+        """Return whether nearly all of the points are close to the robot."""
+        distances, _ = nearest_surface(subsample(points, CLINGING_SAMPLES), self.solids, CLINGING_DISTANCE)
+        return bool(np.isfinite(distances).mean() > CLINGING_SHARE)
+
+    def grip_distances(self, points: Array) -> list[float]:
+        """Return, for each hand that holds something, how near the points come to its fingertips."""
+        return [float(np.linalg.norm(points - grip, axis=1).min()) for grip in self.grips]
 
 
 def remove_robot(mask: Array, frame: Frame, solids: Sequence[Solid], noise: float) -> None:
@@ -25,6 +57,8 @@ def remove_robot(mask: Array, frame: Frame, solids: Sequence[Solid], noise: floa
 
     `noise` is the standard deviation of the depth at 1 m, in metres. It grows with the square of the depth.
     """
+    if not solids:
+        return
     positions = np.array([position for _, position, _ in solids])
     rotations = np.array([rotation for _, _, rotation in solids])
     half_sizes = np.array([shape.bounds for shape, _, _ in solids]) + MARGIN
@@ -51,3 +85,25 @@ def remove_robot(mask: Array, frame: Frame, solids: Sequence[Solid], noise: floa
         if is_ahead and mask[window].any():
             x, y, z = (frame.distances_along(axis, window, position) for axis in rotation.T)
             mask[window] &= ~shape.contains(x, y, z, margin=margin)
+
+
+def robot_silhouette(frame: Frame, solids: Sequence[Solid], margin: float) -> Array:
+    """Return the mask of the pixels that the robot covers when it is grown by `margin` metres. No depth is used."""
+    mask = np.zeros(frame.depth.shape, np.uint8)
+    for shape, position, rotation in solids:
+        projected = frame.project(_enclosing_points(shape, margin) @ rotation.T + position)
+        pixels = projected[projected[:, 2] > MIN_DEPTH, :2]
+        if len(pixels) >= 3:
+            cv2.fillConvexPoly(mask, cv2.convexHull(np.rint(pixels.clip(-1e4, 1e4)).astype(np.int32)), (1,))
+    return mask.view(bool)
+
+
+def _enclosing_points(shape: Shape, margin: float) -> Array:
+    """Return points, in a shape's frame, whose convex hull encloses it closely."""
+    half_sides = np.add(shape.bounds, margin)
+    if shape.kind in ("box", "hull"):
+        return np.asarray(CORNERS * half_sides)
+    # An octagon's corners are 8% farther out than its sides.
+    angles = np.arange(8) * np.pi / 4
+    ring = np.column_stack([1.08 * np.cos(angles), 1.08 * np.sin(angles), np.ones(8)])
+    return np.asarray(np.concatenate([ring, ring * (1, 1, -1)]) * half_sides)

@@ -1,7 +1,7 @@
-"""This module separates touching objects of one colour, which first come out of the picture as a single region.
+"""This module separates touching objects of one colour, which no crease parts since their sides are flush.
 
-The region's points are drawn on a grid, as seen from above. It is cut where its top has a waist, where one top stands
-higher than another, or where a top lies inside a container's rim. Each cut is made only if it leaves a piece whose top
+The region's points are drawn on a grid, as seen from above. It is cut where its top has a waist, or where one top stands
+higher than another. Each cut is made only if it leaves a piece whose top
 looks like that of a whole object. Lengths are in metres.
 
 A region is a set of pixels with their points. Its `spacing` is the width that one pixel covers there, and its `noise`
@@ -14,7 +14,6 @@ import cv2
 import numpy as np
 
 from capgym.primitives.vision.regions import EMPTY, ImageRegion, visibility
-from capgym.primitives.vision.support import quantile
 from capgym.primitives.vision.tops import find_top
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
@@ -29,8 +28,6 @@ TOP_TOLERANCE = 0.001
 """A point is above a lower top if it is higher by this much plus twice the points' noise."""
 LOWER_TOP_STRAY_SHARE = 0.06
 """This share of the points beside a higher top may lie above the lower top, being on the taller object's sides."""
-FLOOR_QUANTILE = 0.05
-"""A container's floor is at this quantile of the heights inside its rim."""
 WHOLE_TOP_SHARE = 0.8
 """A top must cover more than this share of its convex hull to be an object's whole top, and not a ring."""
 CONVEX_SHARE = 0.93
@@ -119,11 +116,7 @@ def _split_once(frame: Frame, region: ImageRegion) -> list[ImageRegion] | None:
     # A notch in the top may be no more than something in front of it, so fill it unless the camera sees through it.
     rows, columns = np.nonzero(hull > top)
     top[rows, columns] = visibility(frame, view.points_of_cells(rows, columns, top_height), region) != EMPTY
-    return (
-        _split_at_waist(region, view, top, hull)
-        or _split_at_step(region, view, top, hull, top_height)
-        or _split_off_contents(region, view, hull, top_height)
-    )
+    return _split_at_waist(region, view, top, hull) or _split_at_step(region, view, top, hull, top_height)
 
 
 def _split_at_waist(region: ImageRegion, view: _PlanView, top: Array, hull: Array) -> list[ImageRegion] | None:
@@ -189,31 +182,6 @@ def _split_at_step(
     return [region.select(is_upper), region.select(~is_upper)]
 
 
-def _split_off_contents(
-    region: ImageRegion, view: _PlanView, rim_hull: Array, rim_height: float
-) -> list[ImageRegion] | None:
-    """Separate an object from its container, by a top that lies within the rim, below it and above the floor."""
-    heights = region.points[:, 2]
-    step = MIN_STEP + 2 * region.noise
-    distances_within_rim = view.cells_to(1 - rim_hull) * view.cell_size
-    is_inside = (distances_within_rim > MIN_PIECE_WIDTH) & (heights < rim_height - step)
-    if np.count_nonzero(is_inside) < 2 * MIN_PIECE_POINTS:
-        return None
-    floor_height = quantile(heights[is_inside], FLOOR_QUANTILE)
-    is_raised = is_inside & (heights > floor_height + 2 * step)
-    if np.count_nonzero(is_raised) < MIN_PIECE_POINTS:
-        return None
-    _, on_top = find_top(region.select(is_raised))
-    if on_top is None:
-        return None
-    top = _largest_component(view.mask_of(np.flatnonzero(is_raised)[on_top]))
-    if not view.is_whole_top(top):
-        return None
-    is_under_top = view.cells_to(top) < 2 + region.noise / view.cell_size
-    is_contents = is_under_top & (heights > floor_height + step / 2)
-    return [region.select(is_contents), region.select(~is_contents)]
-
-
 def _has_large_hole(mask: Array, cell_size: float) -> bool:
     """Return whether the mask encloses a hole that is larger than the smallest piece."""
     contours, hierarchy = cv2.findContours(mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
@@ -238,13 +206,6 @@ def _centroid_cell(mask: Array) -> tuple[int, int]:
     """Return the row and the column of the mask's centroid."""
     moments = cv2.moments(mask)
     return round(moments["m01"] / moments["m00"]), round(moments["m10"] / moments["m00"])
-
-
-def _largest_component(mask: Array) -> Array:
-    """Return the mask with only its largest connected piece left."""
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask)
-    largest_label = 1 + statistics[1:, cv2.CC_STAT_AREA].argmax()
-    return np.asarray(labels == largest_label, np.uint8)
 
 
 def _bulk_rectangle(top: Array) -> Array:

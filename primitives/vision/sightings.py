@@ -11,8 +11,9 @@ import numpy as np
 
 from capgym.primitives.shape_fits import subsample
 from capgym.primitives.vision.colors import color_features, is_same_color
+from capgym.primitives.vision.detections import Detection
 from capgym.primitives.vision.regions import EMPTY, ON_SURFACE, visibility
-from capgym.primitives.vision.segmentation import Detection, Segmentation
+from capgym.primitives.vision.segmentation import Segmentation
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
 

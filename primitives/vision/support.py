@@ -21,7 +21,7 @@ MAX_SLOPE = 0.1
 """A plane that rises by more than this many metres in a metre is not the table."""
 SIGMAS_PER_MEDIAN = 1.4826
 """The standard deviation of a normal distribution is this many times its median absolute error."""
-NEGLIGIBLE_NOISE = 1e-5
+NEGLIGIBLE_NOISE = 1e-4
 """Depth whose noise at 1 m is no more than this many metres is taken to be exact."""
 
 
@@ -51,23 +51,23 @@ class SupportPlane:
 def find_support(frame: Frame, workspace: Workspace) -> SupportPlane:
     """Return the plane through the commonest height that is seen in the workspace.
 
-    If too little of it shows, or it slopes too much, return a level plane at the table's stated height, with no noise.
+    If too little of it shows, or it slopes too much, return a level plane at the table's stated height.
     That height is `workspace.table`, or 0 if it is None.
     """
-    points = frame.points(stride=max(frame.intrinsics.width // SAMPLES_PER_ROW, 1))
+    stride = max(frame.intrinsics.width // SAMPLES_PER_ROW, 1)
+    points = frame.points(stride=stride)
     points = points[((points >= workspace.low) & (points <= workspace.high)).all(axis=-1)]
     if workspace.table is not None:
         points = points[abs(points[:, 2] - workspace.table) < TABLE_SEARCH_DISTANCE]
-    stated_plane = SupportPlane(np.array([0.0, 0.0, 1.0]), workspace.table or 0.0, 0.0)
     if len(points) < MIN_SAMPLES:
-        return stated_plane
+        return _stated_plane(frame, workspace, stride)
 
     bins = np.rint((points[:, 2] - workspace.low[2]) / HEIGHT_BIN).astype(np.intp)
     commonest_height = np.bincount(bins).argmax() * HEIGHT_BIN + workspace.low[2]
     coefficients, height_errors = _fit_heights(points, commonest_height)
     x_slope, y_slope, height_at_origin = coefficients
     if max(abs(x_slope), abs(y_slope)) > MAX_SLOPE:
-        return stated_plane
+        return _stated_plane(frame, workspace, stride)
 
     # An error in depth is noise * depth², and moves a point along its ray, which rises by ray_z / depth for each metre
     # of depth. So the error in height is noise * ray_z * depth.
@@ -77,6 +77,23 @@ def find_support(frame: Frame, workspace: Workspace) -> SupportPlane:
     noise = SIGMAS_PER_MEDIAN * median(abs(height_errors) / np.maximum(height_error_per_noise, 1e-3))
     normal = unit((-x_slope, -y_slope, 1.0))
     return SupportPlane(normal, float(height_at_origin * normal[2]), noise)
+
+
+def plane_through(points: Array, noise: float) -> SupportPlane:
+    """Return the nearly level plane that most of the points lie in."""
+    (x_slope, y_slope, height_at_origin), _ = _fit_heights(points, median(points[:, 2]))
+    normal = unit((-x_slope, -y_slope, 1.0))
+    return SupportPlane(normal, float(height_at_origin * normal[2]), noise)
+
+
+def _stated_plane(frame: Frame, workspace: Workspace, stride: int) -> SupportPlane:
+    """Return the table as it is stated, with the noise that shows on whatever flat surfaces are in view."""
+    # On a plane, the inverse of the depth is linear across the picture.
+    bends = abs(np.diff(1 / frame.depth[::stride, :: max(stride // 2, 1)], n=2, axis=1))
+    bends = bends[np.isfinite(bends)]
+    # A quartile still falls on a flat surface if most are curved. This factor turns it into a standard deviation.
+    noise = 1.3 * quantile(bends, 0.25) if len(bends) else 0.0
+    return SupportPlane(np.array([0.0, 0.0, 1.0]), workspace.table or 0.0, noise)
 
 
 def _fit_heights(points: Array, initial_height: float) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from capgym.errors import InputError
 from capgym.primitives import Session
 from capgym.primitives.results import short_text
 from capgym.primitives.vision.changes import MIN_MOVE_DISTANCE, Change, ChangeTracker, turn_between
-from capgym.primitives.vision.segmentation import Detection
+from capgym.primitives.vision.detections import Detection
 from capgym.robots.pose import Array
 from capgym.robots.rig import Rig
 

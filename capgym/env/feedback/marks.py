@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from capgym.primitives.pixels import SCALED_RANGE, PixelConvention
-from capgym.primitives.vision.segmentation import Detection
+from capgym.primitives.vision.detections import Detection
 from capgym.robots.pose import Array
 
 WHITE = (255, 255, 255)

@@ -25,7 +25,9 @@ class TurnFeedback:
         self._options = options
         self.change_reporter = None
         if options.changes:
-            self.change_reporter = ChangeReporter(session, describer, instruction, numbers_objects=options.marks)
+            # Changes are measured without the segmenter, whose list of objects may be another.
+            numbers_objects = options.marks and not session.segmenter
+            self.change_reporter = ChangeReporter(session, describer, instruction, numbers_objects)
 
     def lines(self, calls: Sequence[Exchange], start_time: float, *, asks_describer: bool) -> list[str]:
         """Return the trace of a turn's calls and the account of what it changed, as far as the options ask for them.
@@ -50,7 +52,6 @@ class TurnFeedback:
             for name in camera_names:
                 camera = session.camera(name)
                 # The numbers are indices into `find_objects()`, which looks through the main camera: the first.
-                numbers_objects = name == camera_names[0] and camera.senses_depth
-                detections = camera.segmentation().objects if numbers_objects else []
+                detections = camera.segmentation(session.segmenter).objects if name == camera_names[0] else []
                 pictures[name] = with_marks(pictures[name], detections, session.pixels)
         return pictures

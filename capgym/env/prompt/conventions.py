@@ -14,7 +14,7 @@ from capgym.primitives.results import short_text
 from capgym.robots.guards import Guard
 from capgym.robots.pose import Array
 from capgym.robots.rig import Rig
-from capgym.robots.sim.depth_noise import PIXEL_NOISE
+from capgym.robots.sim.depth_noise import TYPICAL_ERROR
 
 _CONVENTIONS = """\
 # Conventions
@@ -98,7 +98,7 @@ def _describe_noise(level: float) -> str:
     """Say how noisy depth is, given the option `depth_noise`."""
     if not level:
         return ""
-    return f"- Depth is noisy, by about {level * PIXEL_NOISE * 1000:.2g} mm at a range of 1 m, and has holes.\n"
+    return f"- Depth is noisy, by about {level * TYPICAL_ERROR * 1000:.2g} mm at a range of 1 m, and has holes.\n"
 
 
 def _describe_sides(rig: Rig) -> str:

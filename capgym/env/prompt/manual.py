@@ -70,7 +70,13 @@ def write_prompt(rig: Rig, toolbox: Toolbox, options: Options, addons: Addons, r
         sections.append(describe_limits(options))
     else:
         sections.append(describe_conventions(rig, options))
-        sections.append(describe_robot(rig, is_low_level=options.level == "low", is_simulated=rule is not None))
+        robot = describe_robot(
+            rig,
+            is_low_level=options.level == "low",
+            is_simulated=rule is not None,
+            is_calibrated=not options.calibration_error,
+        )
+        sections.append(robot)
     for heading, primitives in toolbox.sections.items():
         if primitives:
             usable = [primitive for primitive in primitives if _is_usable(primitive)]

@@ -27,15 +27,19 @@ _NO_FORCE_HIGH_LEVEL = """\
 - This arm senses no force: forces read 0. It notices contact only by being held back, as "blocked"."""
 
 _NO_DEPTH = """\
-- "{name}" has no depth: each pixel is taken to lie on the table, so `deproject` the corners where an object \
-meets the table. The points of a `segment` are its shadow as the camera sees it. `find_objects`, `object_at` and \
-`grasps` cannot use this camera."""
+- "{name}" has no depth. `deproject`, `segment` and `point_cloud` take each pixel to lie on the table. `find_objects` \
+and `locate` guess each object's shape from its outline, as if it stood on the table: mind `.uncertainty`, look while \
+the arm is clear and before things are stacked, and feel for heights."""
 
-_NO_DEPTH_HIGH_LEVEL = """- "{name}" has no depth, so objects cannot be found with it."""
+_NO_DEPTH_HIGH_LEVEL = """\
+- "{name}" has no depth, so each object's pose is guessed from its outline, as if it stood on the table."""
 
 
-def describe_robot(rig: Rig, *, is_low_level: bool, is_simulated: bool) -> str:
-    """Return the section, in the terms of the low-level primitives or of the high-level ones."""
+def describe_robot(rig: Rig, *, is_low_level: bool, is_simulated: bool, is_calibrated: bool) -> str:
+    """Return the section, in the terms of the low-level primitives or of the high-level ones.
+
+    `is_calibrated` is false if the simulated cameras are given wrong poses.
+    """
     lines = ["# The robot"]
     # On a robot that is reached over the network, the fingers are as the last episode left them.
     lines += _describe_arms(rig, is_low_level, fingers_start_open=is_simulated)
@@ -46,7 +50,7 @@ def describe_robot(rig: Rig, *, is_low_level: bool, is_simulated: bool) -> str:
     if math.isfinite(rig.max_speed):
         force = f" and `max_force` to {rig.max_force:g}" if senses_force else ""
         lines.append(f"- Whatever you ask for, `speed` is held to {rig.max_speed:g}{force}.")
-    lines += _describe_cameras(rig, is_low_level)
+    lines += _describe_cameras(rig, is_low_level, is_calibrated)
     return "\n".join(lines)
 
 
@@ -117,14 +121,17 @@ def _describe_workspace(rig: Rig) -> list[str]:
     return lines
 
 
-def _describe_cameras(rig: Rig, is_low_level: bool) -> list[str]:
+def _describe_cameras(rig: Rig, is_low_level: bool, is_calibrated: bool) -> list[str]:
     cameras = []
     for camera in rig.cameras:
-        position = short_text(list(camera.position))
+        position = f"at {short_text(list(camera.position))}"
+        if not is_calibrated:
+            # The rig has the true position, which the policy is not to be told.
+            position = f"near {short_text([round(coordinate, 1) for coordinate in camera.position])}"
         # A camera's x axis points to the right in its picture.
         x, y, _ = camera.pose.rotation[:, 0].round(1).tolist()
         right = short_text([x, y, 0])
-        cameras.append(f'"{camera.name}" (fixed at {position}, with {right} to the right in its picture)')
+        cameras.append(f'"{camera.name}" (fixed {position}, with {right} to the right in its picture)')
     for name, arm in rig.wrist_cameras.items():
         carrier = f"arm {arm}" if len(rig.arms) > 1 else "the hand"
         cameras.append(f'"{name}" (on {carrier})')

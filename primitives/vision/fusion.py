@@ -1,0 +1,106 @@
+"""This module makes one list of the objects that several cameras see, in which each object stands once.
+
+Two cameras' detections are of one object if their boxes fill much the same space, or if one is a partial view that lies
+on the other's surface. Lengths are in metres, and a box is turned only about z.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from capgym.primitives.vision.bounding_boxes import BoundingBox, visible_box
+from capgym.primitives.vision.detections import Detection
+from capgym.robots.pose import Array
+
+MARGIN = 0.006
+"""Two cameras may disagree by this much, plus the tolerance of their points."""
+MIN_OVERLAP = 0.3
+"""Two boxes are of one object if the space in both is this share of the space in either."""
+MIN_SHARED_SURFACE = 0.4
+"""So are two detections of one colour, if this share of the points of one lies on the other's surface."""
+_GRID = np.array(list(itertools.product(np.linspace(0.1, 0.9, 5), repeat=3)))
+
+
+@dataclass(eq=False)
+class FusedObject:
+    """This is one object, with each camera's detections of it. The clearest view comes first."""
+
+    views: list[tuple[str, Detection]] = field(default_factory=list)
+
+    @property
+    def points(self) -> Array:
+        """Return the points that all the cameras see of it."""
+        return np.concatenate([detection.region.points for _, detection in self.views])
+
+    def box(self) -> BoundingBox:
+        """Return the box of the clearest view or, if even that shows only a part, the box round all the views."""
+        best, *others = (detection for _, detection in self.views)
+        measured = [other for other in others if not other.guess_error]
+        is_partial = best.is_cut_off or best.is_hidden
+        if not is_partial or not measured or best.box.is_round or best.guess_error:
+            return best.box
+        box = visible_box(best.region.joined([other.region for other in measured]), viewpoint=None)
+        box.low[2] = min(detection.box.low[2] for detection in (best, *measured))
+        return box
+
+
+def fuse_detections(detections: Mapping[str, Sequence[Detection]]) -> list[FusedObject]:
+    """Return the objects in the order of the first camera's list, followed by those that only later cameras see."""
+    objects: list[FusedObject] = []
+    for camera, seen in detections.items():
+        scores = [
+            (max(_likeness(detection, other) for _, other in known.views), index, known)
+            for index, detection in enumerate(seen)
+            for known in objects
+        ]
+        owners: dict[int, FusedObject] = {}
+        for score, index, known in sorted(scores, key=lambda entry: -entry[0]):
+            # A second detection may join the same object only as a piece of it, which a partial view gives.
+            is_taken = known in owners.values() and not (seen[index].is_hidden or seen[index].is_cut_off)
+            if score > 0 and index not in owners and not is_taken:
+                owners[index] = known
+        for index, detection in enumerate(seen):
+            if index not in owners:
+                owners[index] = FusedObject()
+                objects.append(owners[index])
+            owners[index].views.append((camera, detection))
+    for fused in objects:
+        # A later camera's view is preferred only if it is clearly better.
+        fused.views.sort(key=lambda view: round(view[1].uncertainty / MARGIN - 0.5))
+    return objects
+
+
+def _likeness(first: Detection, second: Detection) -> float:
+    """Return a score that is above 0 if two detections are of one object, and higher the surer that is."""
+    margin = MARGIN + first.piece.tolerance + second.piece.tolerance + first.guess_error + second.guess_error
+    distance = np.linalg.norm(first.box.centre - second.box.centre)
+    if distance > (np.linalg.norm(first.box.size) + np.linalg.norm(second.box.size)) / 2 + margin:
+        return 0.0
+    shares = (_share_within(first.box, second.box), _share_within(second.box, first.box))
+    overlap = 1 / (1 / shares[0] + 1 / shares[1] - 1) if min(shares) > 0 else 0.0
+    if overlap > MIN_OVERLAP:
+        return 1 + overlap
+    if first.color != second.color and not first.piece.shares_colors(second.piece):
+        return 0.0
+    if first.guess_error or second.guess_error:
+        return float(distance < margin)
+    shared = max(_share_on_surface(first, second, margin), _share_on_surface(second, first, margin))
+    return shared if shared > MIN_SHARED_SURFACE else 0.0
+
+
+def _share_within(box: BoundingBox, other: BoundingBox) -> float:
+    """Return the share of a box's volume that lies in another."""
+    return float(other.contains((box.low + _GRID * box.size) @ box.rotation.T, margin=0.001).mean())
+
+
+def _share_on_surface(part: Detection, whole: Detection, margin: float) -> float:
+    """Return the share of one detection's points that lie at the other's points, or at the faces of its solid box."""
+    points = part.piece.points
+    others = whole.region.points[:: max(len(whole.region) // 2000, 1)]
+    squared = (others**2).sum(axis=1) - 2 * points @ others.T
+    is_on_surface = squared.min(axis=1) + (points**2).sum(axis=1) < margin**2
+    if not whole.is_container:
+        is_on_surface |= whole.box.contains(points, margin / 2)
+    return float(is_on_surface.mean())

@@ -1,0 +1,181 @@
+"""This module finds the objects on a table with a camera that has no depth, by their colours.
+
+It learns the bare table's colour from the picture, and takes what differs from that for the silhouette of an object.
+The robot is left out by where its links would be seen. `solid_fits` then says which solid, standing on the table, has
+that silhouette. Such a camera's frame has the depth of the table's plane in every pixel.
+"""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from capgym.primitives.vision.colors import color_features, is_same_color, is_same_tint
+from capgym.primitives.vision.depth_cleaning import CleanDepth
+from capgym.primitives.vision.detections import Detection
+from capgym.primitives.vision.patches import connected_pixels
+from capgym.primitives.vision.pieces import Piece
+from capgym.primitives.vision.regions import find_blobs, region_at
+from capgym.primitives.vision.segmentation import MIN_SIZE, Segmentation, crop_to_workspace
+from capgym.primitives.vision.self_filter import HELD_DISTANCE, RobotBody, robot_silhouette
+from capgym.primitives.vision.solid_fits import fit_solid
+from capgym.primitives.vision.support import SIGMAS_PER_MEDIAN, SupportPlane
+from capgym.primitives.vision.surfaces import NEIGHBOURS
+from capgym.robots.camera import Frame, Window
+from capgym.robots.pose import Array
+from capgym.robots.rig import Workspace
+
+ROBOT_MARGIN = 0.004
+"""The robot's silhouette is grown by this many metres."""
+CLINGING_MARGIN = 0.03
+"""What lies mostly within this many metres of that, and is of the robot's colour there, is the robot too."""
+SAMPLE_STRIDE = 8
+COLOR_WIDTH = 6.0
+"""The table's colour at a place is a mean over a Gaussian of this many samples, since the light varies across it."""
+MIN_TINT = 0.06
+TINT_SIGMAS = 4.0
+"""A pixel is not the table's if its shares of red, green and blue differ by this, plus these deviations of the grain."""
+DEEPEST_SHADOW = 0.45
+BRIGHTEST_GLARE = 1.35
+"""Nor is it if it has less than the first, or more than the second, times the table's brightness."""
+MIN_PIXELS = 40
+MAX_SIZE = 0.45
+"""What seems longer than this many metres is the room beyond the table, or a change in the table itself."""
+MAX_OBJECTS = 30
+MIN_PLAIN_SHARE = 0.12
+PLAIN_COVER = 0.9
+"""A silhouette is of several objects if plain areas, each with the first share of it, cover the second share."""
+BORDER_PIXELS = 3
+
+
+def segment_silhouettes(frame: Frame, workspace: Workspace, robot: RobotBody) -> Segmentation:
+    """Find the objects in a picture that has no depth of its own. Each is taken to stand on the table."""
+    table = SupportPlane(np.array([0.0, 0.0, 1.0]), workspace.table or 0.0, 0.0)
+    is_robot = robot_silhouette(frame, robot.solids, ROBOT_MARGIN)
+    is_in_view = np.isfinite(frame.depth) & ~is_robot
+    is_over_table = is_in_view.copy()
+    crop_to_workspace(is_over_table, frame, workspace, axes=(0, 1))
+    is_foreground = _differs_from_table(frame, is_over_table) & is_in_view
+    is_near_robot = robot_silhouette(frame, robot.solids, CLINGING_MARGIN)
+
+    masks = [(mask, window) for blob, window in find_blobs(is_foreground) for mask in _plain_parts(frame, blob, window)]
+    masks.sort(key=lambda entry: np.count_nonzero(entry[0]), reverse=True)
+    objects = []
+    held = []
+    for mask, window in masks:
+        rows, columns = np.nonzero(mask)
+        v = rows + window[0].start
+        u = columns + window[1].start
+        if len(u) < MIN_PIXELS or len(objects) == MAX_OBJECTS or not _could_stand(frame, u, v, is_over_table):
+            continue
+        if is_near_robot[v, u].mean() > 0.5 and _is_robot_color(frame, u, v, is_robot, window):
+            continue
+        detection = _detect(frame, u, v, is_robot, is_foreground, table)
+        if detection is None:
+            continue
+        if _is_at_grip(frame, u, v, robot):
+            held.append(detection)
+        else:
+            objects.append(detection)
+    objects.sort(key=lambda detection: detection.pixel)
+    regions = [detection.region for detection in objects]
+    return Segmentation(frame, CleanDepth(frame), workspace, robot, table, regions, objects, held)
+
+
+def _differs_from_table(frame: Frame, is_over_table: Array) -> Array:
+    """Return the mask of the pixels that are not of the table's colour, under any shadow or glare."""
+    colors = color_features(frame.rgb)
+    samples = colors[:, ::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
+    is_sampled = is_over_table[::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
+    if not is_sampled.any():
+        return np.zeros(is_over_table.shape, bool)
+    # The table's colour is the commonest, which is the one that most others are like.
+    candidates = samples[:, is_sampled][:, :: max(np.count_nonzero(is_sampled) // 200, 1)]
+    typical = candidates[:, is_same_color(candidates[:, :, None], candidates[:, None]).sum(axis=1).argmax()]
+    is_bare = is_sampled & is_same_color(samples, typical[:, None, None])
+    typical = np.median(samples[:, is_bare], axis=1)
+    grain = SIGMAS_PER_MEDIAN * float(np.median(abs(samples[:3, is_bare] - typical[:3, None]).sum(axis=0)))
+    is_bare &= _is_shade_of(samples, typical[:, None, None], grain)
+
+    weights = cv2.GaussianBlur(is_bare.astype(np.float32), (0, 0), COLOR_WIDTH) + 1e-3
+    table_colors = [
+        cv2.resize(
+            (cv2.GaussianBlur(plane * is_bare, (0, 0), COLOR_WIDTH) + 1e-3 * usual) / weights, frame.depth.shape[::-1]
+        )
+        for plane, usual in zip(samples, typical, strict=True)
+    ]
+    differs = ~_is_shade_of(colors, np.stack(table_colors), grain)
+    return cv2.morphologyEx(differs.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)).view(bool)
+
+
+def _is_shade_of(colors: Array, table_colors: Array, grain: float) -> Array:
+    """Return where `color_features` could be the table's. `grain` is how much its own tint varies."""
+    change = colors - table_colors
+    has_same_tint = abs(change[:3]).sum(axis=0) < MIN_TINT + TINT_SIGMAS * grain
+    is_shade: Array = has_same_tint & (change[3] > np.log(DEEPEST_SHADOW)) & (change[3] < np.log(BRIGHTEST_GLARE))
+    return is_shade
+
+
+def _plain_parts(frame: Frame, blob: Array, window: Window) -> list[Array]:
+    """Return the masks of the plain objects that overlap in a blob. A printed or patterned blob stays whole."""
+    # Brightness is left out, since each face of an object has its own.
+    colors = color_features(frame.rgb[window])
+    across, down = (is_same_tint(colors[first], colors[second]) for first, second in NEIGHBOURS)
+    labels = connected_pixels(blob, (across, down))
+    shares = np.bincount(labels[blob]) / np.count_nonzero(blob)
+    large_labels = np.flatnonzero(shares > MIN_PLAIN_SHARE)
+    if frame.depth[window][blob].mean() * max(blob.shape) / frame.intrinsics.fx > MAX_SIZE:
+        # An object may stand in front of the room, which is far larger than it.
+        return [labels == label for label in np.flatnonzero(shares * np.count_nonzero(blob) > MIN_PIXELS)[:MAX_OBJECTS]]
+    if len(large_labels) > 1 and shares[large_labels].sum() > PLAIN_COVER:
+        return [labels == label for label in large_labels]
+    return [blob]
+
+
+def _could_stand(frame: Frame, u: Array, v: Array, is_over_table: Array) -> bool:
+    """Return whether a silhouette is of an object's size, with its nearest edge on the table in the workspace."""
+    depths = frame.depth[v, u]
+    nearest = depths.argmin()
+    length = max(np.ptp(u), np.ptp(v)) * depths[nearest] / frame.intrinsics.fx
+    return bool(is_over_table[v[nearest], u[nearest]] and MIN_SIZE < length < MAX_SIZE)
+
+
+def _is_robot_color(frame: Frame, u: Array, v: Array, is_robot: Array, window: Window) -> bool:
+    """Return whether a silhouette's colour is one that the robot has beside it."""
+    rows, columns = (slice(max(side.start - 10, 0), side.stop + 10) for side in window)
+    robot_colors = color_features(frame.rgb[rows, columns][is_robot[rows, columns]])
+    color = np.median(color_features(frame.rgb[v, u]), axis=1)
+    return bool(robot_colors.size and is_same_color(robot_colors, color[:, None]).mean() > 0.3)
+
+
+def _is_at_grip(frame: Frame, u: Array, v: Array, robot: RobotBody) -> bool:
+    """Return whether a silhouette is seen at the fingertips of a hand that holds something."""
+    for grip in robot.grips:
+        grip_u, grip_v, depth = frame.project(grip)
+        if np.hypot(u - grip_u, v - grip_v).min() * depth / frame.intrinsics.fx < HELD_DISTANCE / 2:
+            return True
+    return False
+
+
+def _detect(
+    frame: Frame, u: Array, v: Array, is_robot: Array, is_foreground: Array, table: SupportPlane
+) -> Detection | None:
+    """Fit a solid to a silhouette, or return None if it is more likely the room than an object."""
+    region = region_at(frame, u, v, noise=0.0)
+    mask, window = region.mask(frame, BORDER_PIXELS)
+    is_other = (is_robot[window] | is_foreground[window]) & (mask == 0)
+    side = 2 * BORDER_PIXELS - 1
+    borders_other = cv2.dilate(is_other.view(np.uint8), np.ones((side, side), np.uint8)).view(bool)
+    is_covered = borders_other[v - window[0].start, u - window[1].start][region.is_at_edge]
+    height, width = frame.depth.shape
+    edge = np.column_stack([u, v])[region.is_at_edge]
+    is_open = is_covered | (edge == 0).any(axis=1) | (edge == (width - 1, height - 1)).any(axis=1)
+    if is_open.mean() > 0.75 and not is_robot[window].any():
+        return None
+
+    fit = fit_solid(frame, edge, is_open, table.offset)
+    if fit.box.size.max() > MAX_SIZE:
+        return None
+    points, normals = fit.surface_at(frame, u, v)
+    piece = Piece(frame, replace(region, points=points, normals=normals))
+    return Detection(piece, fit.box, hidden_share=float(is_covered.mean()), guess_error=fit.error)
