@@ -18,7 +18,7 @@ from capgym.errors import InputError
 from capgym.primitives import geometry, motion, perception
 from capgym.primitives.arm import Arm
 from capgym.primitives.definition import Primitive, primitive
-from capgym.primitives.perception import Object
+from capgym.primitives.objects import Object
 from capgym.primitives.session import Session
 from capgym.robots.pose import Array, floats
 from capgym.robots.rig import Rig

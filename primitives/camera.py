@@ -18,7 +18,7 @@ from capgym.primitives.vision.segmentation import Segmentation, segment_frame
 from capgym.primitives.vision.self_filter import RobotBody
 from capgym.primitives.vision.silhouettes import segment_silhouettes
 from capgym.robots.camera import Frame
-from capgym.robots.camera_registration import FIXED_PLAY, WRIST_PLAY, Registration
+from capgym.robots.camera_registration import Registration, play_of
 from capgym.robots.kinematics import Kinematics, read_joints
 from capgym.robots.pose import Array
 from capgym.robots.robot import Robot
@@ -111,8 +111,8 @@ class Camera(Handle):
             body = self._robot_body()
             registration = self.registration
             if self.senses_depth:
-                play = WRIST_PLAY if self.name in self._robot.rig.wrist_cameras else FIXED_PLAY
-                registration = registration.updated(captured, body.solids, self._robot.rig.workspace, play)
+                rig = self._robot.rig
+                registration = registration.updated(captured, body.solids, rig.workspace, play_of(rig, self.name))
             self._last_look = _Look(captured, self._robot.time, body, registration, registration.apply(captured))
         if self.is_learning:
             self.registration = self._last_look.registration

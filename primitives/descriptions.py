@@ -22,9 +22,8 @@ MIN_LEAD = 0.008
 """The leftmost, largest or highest object must lead the next by this many metres for that word to mean it."""
 
 # The "s" is what is left of a possessive, as in "the pot's handle".
-FILLER_WORDS = frozenset(
-    ["the", "a", "an", "of", "on", "at", "in", "is", "that", "which", "it", "lying", "standing", "sitting", "one", "object", "thing", "item", "most", "side", "s"]
-)
+_FILLERS = "the a an of on at in is that which it lying standing sitting one object thing item most side s"
+FILLER_WORDS = frozenset(_FILLERS.split())
 SYNONYMS = {
     "grey": "gray",
     "violet": "purple",
@@ -144,7 +143,7 @@ class _Reader:
         subject = text[: relation.start()] if relation else text
         if _UNSUPPORTED.search(subject):
             raise self._unclear()
-        fitting = self._named(subject)
+        fitting: Sequence[DescribedObject] = self._named(subject)
         if relation and relation.lastindex:
             name = list(_RELATION_WORDINGS)[relation.lastindex - 1]
             anchors = self._anchors(name, text[relation.end() :])

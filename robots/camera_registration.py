@@ -19,7 +19,7 @@ import numpy as np
 
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, Pose
-from capgym.robots.rig import Workspace
+from capgym.robots.rig import Rig, Workspace
 from capgym.robots.solid_distances import Solid, nearest_surface
 
 
@@ -118,6 +118,11 @@ class _Table(NamedTuple):
     @property
     def tilt(self) -> float:
         return math.acos(min(float(self.normal[2]), 1.0))
+
+
+def play_of(rig: Rig, camera: str) -> Play:
+    """Return the play of one of a rig's cameras."""
+    return WRIST_PLAY if camera in rig.wrist_cameras else FIXED_PLAY
 
 
 def correct_pose(frame: Frame, solids: Sequence[Solid], workspace: Workspace, play: Play) -> Correction | None:
@@ -234,7 +239,7 @@ class _Fit:
         return Correction(self._moved_pose(twist), error, saw_robot)
 
     def _step(self, twist: Array, equations: list[Array]) -> Array:
-        """Return the Gauss-Newton step. An equation is a row of six derivatives and an error, in standard deviations."""
+        """Return the Gauss-Newton step. An equation is a row of six derivatives and an error, in deviations."""
         prior = np.column_stack([np.eye(6), twist]) / np.repeat(self.play[:2], 3)[:, None]
         rows = np.concatenate([prior, *equations])
         return np.asarray(np.linalg.solve(rows[:, :6].T @ rows[:, :6], -rows[:, :6].T @ rows[:, 6]))

@@ -37,7 +37,7 @@ def nearest_surface(points: Array, solids: Sequence[Solid], reach: float) -> Nea
     radii = np.linalg.norm([shape.bounds for shape, _, _ in solids], axis=1) + reach
     squared = (points**2).sum(axis=1) - 2 * positions @ points.T + (positions**2).sum(axis=1)[:, None]
     are_near = squared < radii[:, None] ** 2
-    for index in np.flatnonzero(are_near.any(axis=1)):
+    for index in np.flatnonzero(are_near.any(axis=1)).tolist():
         shape, position, rotation = solids[index]
         near = np.flatnonzero(are_near[index])
         distances, normals = _signed_distances(shape, (points[near] - position) @ rotation)

@@ -28,18 +28,18 @@ EDGE_MARGIN_PIXELS = 2
 GOOD_IOU = 0.8
 
 
-def true_masks(env: CodeEnv) -> list[np.ndarray]:
-    """Return the mask of each loose object that the main camera sees, by casting a ray through every pixel."""
+def true_masks(env: CodeEnv) -> dict[str, np.ndarray]:
+    """Return by name the mask of each loose object that the main camera sees, casting a ray through every pixel."""
     frame = env.robot.capture(env.robot.rig.camera_names[0])
     rays = pixel_rays(frame.intrinsics).reshape(-1, 3) @ frame.pose.rotation.T
     hit_names = env.world.truth.hits(frame.pose.position, rays)[0]
     name_at_pixel = np.array(hit_names, object).reshape(frame.depth.shape)
-    masks = []
+    masks = {}
     for name, state in env.privileged_state().things.items():
         is_loose = not (state.thing.fixed or state.thing.joint)
         mask = name_at_pixel == name
         if is_loose and mask.sum() >= MIN_PIXELS:
-            masks.append(mask)
+            masks[name] = mask
     return masks
 
 
@@ -70,7 +70,7 @@ def main() -> None:
     for task in TASKS:
         with capgym.make(task, images=False) as env:
             env.reset(seed=arguments.start)
-            cases = [(true_mask, make_prompts(true_mask, rng)) for true_mask in true_masks(env)]
+            cases = [(true_mask, make_prompts(true_mask, rng)) for true_mask in true_masks(env).values()]
             for segmenter_label, segmenter in segmenters.items():
                 session = Session(env.robot, segmenter=segmenter)
                 began = time.process_time()

@@ -1,7 +1,7 @@
-"""This module checks a robot's cameras: against the table's height, against each other, and for latency.
+"""This module checks a robot's cameras: against the table and the robot's body, against each other, and for latency.
 
-The first two turn a depth picture into points in the base frame, and so test the camera's depth and its calibration
-together. Lengths are in metres. `limits.table` is the key of the robot file that gives the table's height.
+All but the last turn a depth picture into points in the base frame, and so test the camera's depth and its
+calibration together. Lengths are in metres. `limits.table` is the key of the robot file that gives the table's height.
 """
 
 import cv2
@@ -10,7 +10,10 @@ import numpy as np
 from capgym.hardware.cameras.latency import ASSUMED_LATENCY
 from capgym.hardware.conformance import InconclusiveError, expect
 from capgym.hardware.remote import RemoteRobot
+from capgym.hardware.server.knock_watch import describe_knock
 from capgym.robots.camera import Frame
+from capgym.robots.camera_registration import correct_pose, play_of
+from capgym.robots.kinematics import Kinematics, read_joints
 from capgym.robots.pose import Array
 from capgym.robots.rig import Rig, Workspace
 
@@ -51,6 +54,15 @@ def check_picture(rig: Rig, camera: str, frame: Frame) -> str:
     depth_coverage = np.isfinite(frame.depth).mean()
     expect(depth_coverage > MIN_DEPTH_COVERAGE, "it has no depth anywhere")
     return f"{size}, with depth in {depth_coverage:.0%}; {_check_table(frame, rig.workspace)}"
+
+
+def check_registration(robot: RemoteRobot, camera: str, frame: Frame) -> None:
+    """Check that a depth camera sees the robot's body where its joints say it is. It passes if that is out of view."""
+    kinematics = Kinematics(robot.rig)
+    solids = kinematics.solids(read_joints(robot, kinematics))
+    correction = correct_pose(frame, solids, robot.rig.workspace, play_of(robot.rig, camera))
+    if correction and correction.saw_robot:
+        expect(correction.error < MAX_DISAGREEMENT, describe_knock(correction))
 
 
 def check_agreement(first: Frame, second: Frame, workspace: Workspace) -> str:

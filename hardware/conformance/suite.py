@@ -122,7 +122,10 @@ def check_cameras(robot: Robot, uncalibrated: list[str], folder: Path | None) ->
         expect(name not in uncalibrated, "it is not calibrated: run `capgym bridge calibrate`")
         if robot.rig.camera(name).senses_depth:
             depth_frames[name] = frame
-        return cameras.check_picture(robot.rig, name, frame)
+        text = cameras.check_picture(robot.rig, name, frame)
+        if name in depth_frames:
+            cameras.check_registration(robot, name, frame)
+        return text
 
     for number, name in enumerate(robot.rig.camera_names):
         finding = run_check(f"camera {name}", capture_and_check, number, name)

@@ -23,11 +23,14 @@ from capgym.hardware.driver import Driver, Reading
 from capgym.hardware.plugins import installed_versions
 from capgym.hardware.protocol import Latch, RefusedError, Reply
 from capgym.hardware.robot_file import RobotFile
+from capgym.hardware.server.bounds import gripper_widths
 from capgym.hardware.server.calibrated_cameras import CalibratedCameras
 from capgym.hardware.server.command_checks import check_grip_command, check_motion_command
 from capgym.hardware.server.control_loop import ControlLoop
 from capgym.hardware.server.interlock import HOW_TO_CLEAR, Interlock
+from capgym.hardware.server.knock_watch import KnockWatch
 from capgym.hardware.server.paced_driver import PacedDriver
+from capgym.robots.camera import Frame
 from capgym.robots.collision_checker import WorkspaceCollisionChecker
 from capgym.robots.control import Tracking
 from capgym.robots.guards import Compliance
@@ -60,6 +63,7 @@ class BridgeRequestHandler:
         self._paced_driver = PacedDriver(driver, tracking, reading_timeout)
         self.control_loop = ControlLoop(self._paced_driver, self.interlock, log)
         self._cameras = CalibratedCameras(robot, driver, log, cleanup)
+        self._knock_watch = KnockWatch(driver.rig, log)
         # These two are not thread-safe, so the command thread has its own, apart from the control loop's.
         self._kinematics = Kinematics(driver.rig)
         self._collision_checker = WorkspaceCollisionChecker(driver.rig)
@@ -201,6 +205,8 @@ class BridgeRequestHandler:
         depth = None
         if request.depth and camera.senses_depth and shot.depth is not None:
             depth = shot.depth.astype("<f4", copy=False).tobytes()
+            if not request.raw and name not in self._cameras.uncalibrated:
+                self._check_for_knock(name, Frame(shot.rgb, shot.depth, self._cameras.intrinsics(name), pose))
         return protocol.Picture(
             intrinsics=self._cameras.intrinsics(name),
             position=tuple(pose.position.tolist()),
@@ -209,6 +215,11 @@ class BridgeRequestHandler:
             depth=depth,
             latency=self._cameras.latency(name, movements),
         )
+
+    def _check_for_knock(self, name: str, frame: Frame) -> None:
+        reading = self._fresh_reading()
+        self._kinematics.set_widths(gripper_widths(reading))
+        self._knock_watch.check(name, frame, self._kinematics.solids(reading.joints))
 
 
 def _tracking_for(robot: RobotFile, driver: Driver) -> Tracking:

@@ -29,9 +29,7 @@ BLACK_VALUE = 0.22
 DARKEST_COLOR_VALUE = 0.12
 """So is any colour with a lower value than this."""
 BROWN_VALUE = 0.6
-"""An orange is brown if it has less than this share of the value of white."""
-TAN_SATURATION = 0.5
-"""So is one with less saturation than this, such as wood or cardboard."""
+"""A colour is dark if it has less than this share of the value of white."""
 LIGHT_VALUE = 0.65
 """Above this share of the value of white, a gray is white. Above this value, a pale red is pink."""
 DIMMEST_WHITE = 0.7
@@ -40,7 +38,8 @@ GRAY_SATURATION = 0.25
 MIN_CHROMA = 0.06
 """A pixel has a hue if it has more saturation than the first, and its saturation times its value exceeds the second."""
 PALE_SATURATION = 0.5
-"""A red with less saturation is pale."""
+DULL_SATURATION = 0.65
+"""A colour with less saturation than these is pale, or dull. A pale orange, as of wood or cardboard, is brown."""
 EVEN_SHARE = 0.75
 """Something white has at least this share of its well-lit value in the median. A speckled gray has less."""
 COLORED_SHARE = 0.2
@@ -81,21 +80,21 @@ def color_word(pixels: Array, white: float = 1.0) -> str:
     hue = (10 * commonest + np.median(offsets[commonest][is_of_hue])) % 360
     saturation = np.median(saturations[is_colored][is_of_hue])
     value = _well_lit(values[is_colored][is_of_hue])
-    word = next(word for hue_limit, word in HUE_WORDS if hue < hue_limit)
     if value < DARKEST_COLOR_VALUE:
         return "black"
-    if word == "orange" and (value < BROWN_VALUE * white or saturation < TAN_SATURATION):
+    return _hue_word(hue, saturation, value, is_dark=value < BROWN_VALUE * white)
+
+
+def _hue_word(hue: float, saturation: float, value: float, is_dark: bool) -> str:
+    """Return the name of a colour that has a hue. Some hues go by another name when they are dark or pale."""
+    word = next(word for hue_limit, word in HUE_WORDS if hue < hue_limit)
+    if word == "orange" and (is_dark or saturation < PALE_SATURATION):
         return "brown"
-    if word == "yellow" and hue > OLIVE_HUE and value < BROWN_VALUE * white:
+    if word == "yellow" and hue > OLIVE_HUE and is_dark:
         return "green"
     if word == "pink" and hue > CRIMSON_HUE and (saturation > PALE_SATURATION or value < LIGHT_VALUE):
         return "red"
-    if (
-        word == "red"
-        and CHESTNUT_HUE < hue < 180
-        and value < BROWN_VALUE * white
-        and saturation < 1.3 * PALE_SATURATION
-    ):
+    if word == "red" and CHESTNUT_HUE < hue < 180 and is_dark and saturation < DULL_SATURATION:
         return "brown"
     if word == "red" and saturation < PALE_SATURATION and value > LIGHT_VALUE:
         return "pink"

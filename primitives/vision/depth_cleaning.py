@@ -80,7 +80,9 @@ def clean_depth(frame: Frame, support: SupportPlane) -> CleanDepth:
         warp = np.zeros_like(warp)
         roughness = support.noise
         typical_depth = float(np.nanmedian(frame.depth[::WARP_STRIDE]))
-        blur, false_bend, noise = (2.0, 0.2 * roughness * focal_length, 0.8 * roughness)
+        blur = 2.0
+        false_bend = 0.2 * roughness * focal_length
+        noise = 0.8 * roughness
     # A slanted surface changes by about one pixel's width in each pixel, which must not count as a step.
     step = EDGE_SIGMAS * roughness + blur / (focal_length * typical_depth)
     filled = _with_specks_filled(np.nan_to_num(inverse_depth - warp), step)

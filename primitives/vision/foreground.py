@@ -81,14 +81,9 @@ class Foreground:
         floor = floor.select(depth_within(footprint_of(region.points), floor.points) > 0)
         if len(floor) < MIN_REGION_PIXELS:
             return region
-        floor_color, wall_color, support_color = (
-            np.median(color_features(colors), axis=1)
-            for colors in (
-                frame.rgb[floor.v, floor.u],
-                frame.rgb[region.v, region.u],
-                self._support_color_at(floor.u, floor.v),
-            )
-        )
+        floor_color = _median_color(frame.rgb[floor.v, floor.u])
+        wall_color = _median_color(frame.rgb[region.v, region.u])
+        support_color = _median_color(self._support_color_at(floor.u, floor.v))
         is_like_wall = color_distance(floor_color, wall_color) < color_distance(floor_color, support_color)
         if is_like_wall or not is_same_color(floor_color, support_color):
             return region.joined([floor])
@@ -113,3 +108,8 @@ class Foreground:
         layers = np.dstack([colors, np.ones(is_bare.shape, np.float32)]) * is_bare[..., None]
         blurred = cv2.GaussianBlur(layers, (0, 0), COLOR_WIDTH) + 1e-3 * layers[is_bare].mean(axis=0)
         return np.asarray(blurred[..., :3] / blurred[..., 3:])
+
+
+def _median_color(pixels: Array) -> Array:
+    """Return the median `color_features` of N x 3 RGB pixels."""
+    return np.asarray(np.median(color_features(pixels), axis=1))

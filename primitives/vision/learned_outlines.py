@@ -1,4 +1,4 @@
-"""This module improves the objects that were found by depth, with a model that outlines what is at a pixel, such as SAM.
+"""This module improves the objects that depth has found, with a model that outlines what is at a pixel, such as SAM.
 
 Depth says what rises from the table, and the model says which of that belongs together. It is asked about the middle of
 each object. An object that it takes for two is split, and touching ones that it takes for one are joined. Where its

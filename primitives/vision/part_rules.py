@@ -73,7 +73,9 @@ def is_cap(larger: Piece, smaller: Piece) -> bool:
 def is_knob(larger: Piece, smaller: Piece) -> bool:
     """Return whether the smaller is a knob or a fin on top of the larger, which has no flat top for it to stand on."""
     band = RIM_BAND + smaller.tolerance
-    is_small = smaller.breadths[1] < MAX_KNOB_WIDTH or smaller.breadths[0] < WALL_THICKNESS
+    # A covered block may show only one face, which is as thin as a fin.
+    is_fin = smaller.breadths[0] < WALL_THICKNESS and not (larger.is_block and smaller.is_block)
+    is_small = smaller.breadths[1] < MAX_KNOB_WIDTH or is_fin
     is_on_top = smaller.high[2] > larger.high[2] and smaller.low[2] > larger.high[2] - 2 * band
     is_on_top = is_on_top or (smaller.low[2] > (larger.low[2] + larger.high[2]) / 2 and not larger.is_hollow)
     if not (is_small and is_on_top) or larger.has_solid_top or larger.breadths[0] < 2 * smaller.breadths[0]:

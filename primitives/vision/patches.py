@@ -87,16 +87,8 @@ def _label_patches(clean: CleanDepth, surface: Surface) -> Array:
 
     strengths = np.where(is_linked, strengths.clip(max=JUMP_STRENGTH), JUMP_STRENGTH)
     numbers = _join_across_weak_boundaries(flat_labels[pairs], strengths, int(labels.max()) + 1)
-    spacing = surface.depth / clean.frame.intrinsics.fx
-    pixel_counts = np.bincount(numbers[flat_labels], minlength=len(numbers))
-    is_crumb = pixel_counts < max((CRUMB_WIDTH / spacing) ** 2, MIN_REGION_PIXELS)
-    points = surface.points.reshape(3, -1)
-    gaps = np.linalg.norm(points[:, pairs[0]] - points[:, pairs[1]], axis=0)
-    closeness = np.exp(-((gaps / (CRUMB_GAP + 2 * spacing)) ** 2)) / (1 + strengths)
-    # A sliver of a side that is seen edge on may be far from the rest of its object, and nearer to the one above.
-    closeness[is_color_edge] = 0.0
-    patch_numbers: Array = _give_away_crumbs(numbers[flat_labels[pairs]], closeness, is_crumb)[numbers][labels]
-    return patch_numbers
+    labels = numbers[labels]
+    return _without_crumbs(clean, surface, labels, pairs[:, ~is_color_edge], strengths[~is_color_edge])
 
 
 def connected_pixels(mask: Array, links: tuple[Array, Array]) -> Array:
@@ -111,20 +103,19 @@ def connected_pixels(mask: Array, links: tuple[Array, Array]) -> Array:
 
 
 def _plain_color_edges(rgb: Array, surface: Surface) -> list[Array]:
-    """Return, for each direction of `NEIGHBOURS`, the pairs of pixels at which one plain colour gives way to another."""
+    """Return, for each direction of `NEIGHBOURS`, the pairs of pixels whose plain colours differ."""
     colors = color_features(rgb)
     all_edges = [~is_same_color(colors[first], colors[second]) for first, second in NEIGHBOURS]
     tint_edges = [~is_same_tint(colors[first], colors[second]) for first, second in NEIGHBOURS]
     # The shading of a small block's faces makes many edges too, and must not hide a change of tint among them.
-    return [
-        edges | tints
-        for edges, tints in zip(*(_unprinted(each, surface) for each in (all_edges, tint_edges)), strict=True)
-    ]
+    plain_edges = _unprinted(all_edges, surface)
+    plain_tint_edges = _unprinted(tint_edges, surface)
+    return [edges | tints for edges, tints in zip(plain_edges, plain_tint_edges, strict=True)]
 
 
 def _unprinted(edges: list[Array], surface: Surface) -> list[Array]:
     """Return those of the edges that are not in print. Two plain objects meet in a line or two, and print has many."""
-    counts = np.zeros(surface.mask.shape, np.float32)
+    counts: Array = np.zeros(surface.mask.shape, np.float32)
     for is_edge, is_linked, (first, _) in zip(edges, surface.links, NEIGHBOURS, strict=True):
         counts[first] += is_edge & is_linked
     window_size = (PRINT_WINDOW, PRINT_WINDOW)
@@ -141,8 +132,8 @@ def _seeds(surface: Surface, bends: Array, color_edges: list[Array]) -> Array:
         is_hint[first] |= (~is_linked | is_color_edge) & surface.mask[second]
     is_core = cv2.erode((surface.mask & ~is_hint).view(np.uint8), np.ones((3, 3), np.uint8))
     _, labels, statistics, _ = cv2.connectedComponentsWithStats(is_core, connectivity=4)
-    labels[(statistics[:, cv2.CC_STAT_AREA] < MIN_SEED_PIXELS)[labels]] = 0
-    return np.asarray(labels)
+    is_large = statistics[:, cv2.CC_STAT_AREA] >= MIN_SEED_PIXELS
+    return np.where(is_large.take(np.asarray(labels, np.intp)), labels, 0)
 
 
 def _open_pairs(surface: Surface, labels: Array, bends: Array, color_edges: list[Array]) -> tuple[Array, ...]:
@@ -232,11 +223,21 @@ def _join_across_weak_boundaries(pair_labels: Array, strengths: Array, label_cou
     return numbers
 
 
-def _give_away_crumbs(pair_labels: Array, closeness: Array, is_crumb: Array) -> Array:
-    """Return each label's new number, once each crumb belongs to the larger patch that it borders on most closely."""
+def _without_crumbs(clean: CleanDepth, surface: Surface, labels: Array, pairs: Array, strengths: Array) -> Array:
+    """Return the labels once each crumb belongs to the larger patch that it borders on most closely, at these pairs."""
+    spacing = surface.depth / clean.frame.intrinsics.fx
+    flat_labels = labels.ravel()
+    is_crumb = np.bincount(flat_labels) < max((CRUMB_WIDTH / spacing) ** 2, MIN_REGION_PIXELS)
+    points = surface.points.reshape(3, -1)
+    gaps = np.linalg.norm(points[:, pairs[0]] - points[:, pairs[1]], axis=0)
+    weights = np.tile(np.exp(-((gaps / (CRUMB_GAP + 2 * spacing)) ** 2)) / (1 + strengths), 2)
+    crumbs, neighbours = flat_labels[np.concatenate([pairs, pairs[::-1]], axis=1)]
+    # A crumb that rises above a patch is more likely the side of what stands on that.
+    tops = np.full(len(is_crumb), -np.inf, np.float32)
+    np.maximum.at(tops, flat_labels, points[2])
+    weights[tops[crumbs] > tops[neighbours] + CRUMB_WIDTH] = 0.0
+
     numbers = np.arange(len(is_crumb))
-    crumbs, neighbours = np.concatenate([pair_labels, pair_labels[::-1]], axis=1)
-    weights = np.tile(closeness, 2)
     for _ in range(CRUMB_ROUNDS):
         is_offer = is_crumb[numbers[crumbs]] & ~is_crumb[numbers[neighbours]] & (weights > MIN_CLOSENESS)
         if not is_offer.any():
@@ -247,4 +248,4 @@ def _give_away_crumbs(pair_labels: Array, closeness: Array, is_crumb: Array) -> 
         # The best offer is written last, and so stays.
         best_last = keys[np.argsort(np.bincount(offer_of_pair, weights[is_offer]), kind="stable")]
         numbers[best_last // len(numbers)] = best_last % len(numbers)
-    return numbers
+    return np.asarray(numbers[labels])

@@ -48,6 +48,7 @@ RIM_BAND = 0.006
 """A rim is what lies within this distance of a piece's top, plus the tolerance."""
 WALL_THICKNESS = 0.013
 """A container's wall is no thicker than this, plus the tolerance."""
+MAX_STRIP_SHARE = 0.05
 MIN_BLOCK_WIDTH = 0.012
 """A block is at least this wide where it shows best."""
 
@@ -199,6 +200,12 @@ class Piece:
             # Pixels in the crease at its foot may be of what it stands on.
             is_at_foot = region.points[:, 2] < self.low[2] + self.tolerance
             is_kept &= ~(is_at_foot & (region.normals[:, 2] > UPRIGHT_RISE))
+        is_level = self.normals[:, 2] > LEVEL_COSINE
+        if self.is_block and not self.parts and is_level.any():
+            # A strip that rises from its top, and has no top itself, is the side of what stands on it.
+            is_above = region.points[:, 2] > self.points[is_level, 2].max() + self.tolerance
+            if is_above.mean() < MAX_STRIP_SHARE:
+                is_kept &= ~is_above
         if region.noise > NEGLIGIBLE_POINT_NOISE and self.is_plain:
             is_kept &= is_same_tint(color_features(self.frame.rgb[region.v, region.u]), self.color[:, None])
             is_kept &= region.normals.any(axis=1)
@@ -280,7 +287,7 @@ class Piece:
 
 
 def spread_indices(length: int, count: int) -> Array:
-    """Return `count` indices from all over a length. Unlike an even stride, they cannot fall into step with its rows."""
+    """Return `count` indices from all over a length. An even stride might fall into step with a picture's rows."""
     golden_fraction = 0.6180339887
     return (np.arange(count) * golden_fraction % 1 * length).astype(np.intp)
 

@@ -1,4 +1,4 @@
-"""This module recognises things that are round when seen from above, such as plates, mugs and cans, and finds their axes.
+"""This module recognises what is round when seen from above, such as a plate, a mug or a can, and finds its axis.
 
 The convex hull of such a thing's points follows its widest circle wherever that shows. So an arc of the hull gives the
 axis, even if a handle sticks out, or if the picture's edge or another object hides the rest. Lengths are in metres.

@@ -1,8 +1,8 @@
 """This module separates touching objects of one colour, which no crease parts since their sides are flush.
 
-The region's points are drawn on a grid, as seen from above. It is cut where its top has a waist, or where one top stands
-higher than another. Each cut is made only if it leaves a piece whose top
-looks like that of a whole object. Lengths are in metres.
+The region's points are drawn on a grid, as seen from above. It is cut where its top has a waist, or where one top
+stands higher than another. Each cut is made only if it leaves a piece whose top looks like that of a whole object.
+Lengths are in metres.
 
 A region is a set of pixels with their points. Its `spacing` is the width that one pixel covers there, and its `noise`
 is the standard deviation of a point's error. Its top is its highest level, and a region whose top is not flat is never

@@ -34,7 +34,7 @@ COLOR_WIDTH = 6.0
 """The table's colour at a place is a mean over a Gaussian of this many samples, since the light varies across it."""
 MIN_TINT = 0.06
 TINT_SIGMAS = 4.0
-"""A pixel is not the table's if its shares of red, green and blue differ by this, plus these deviations of the grain."""
+"""A pixel is not the table's if its shares of red, green and blue differ by this, plus these deviations of grain."""
 DEEPEST_SHADOW = 0.45
 BRIGHTEST_GLARE = 1.35
 """Nor is it if it has less than the first, or more than the second, times the table's brightness."""
@@ -60,7 +60,7 @@ def segment_silhouettes(frame: Frame, workspace: Workspace, robot: RobotBody) ->
 
     masks = [(mask, window) for blob, window in find_blobs(is_foreground) for mask in _plain_parts(frame, blob, window)]
     masks.sort(key=lambda entry: np.count_nonzero(entry[0]), reverse=True)
-    objects = []
+    objects: list[Detection] = []
     held = []
     for mask, window in masks:
         rows, columns = np.nonzero(mask)
@@ -98,12 +98,10 @@ def _differs_from_table(frame: Frame, is_over_table: Array) -> Array:
     is_bare &= _is_shade_of(samples, typical[:, None, None], grain)
 
     weights = cv2.GaussianBlur(is_bare.astype(np.float32), (0, 0), COLOR_WIDTH) + 1e-3
-    table_colors = [
-        cv2.resize(
-            (cv2.GaussianBlur(plane * is_bare, (0, 0), COLOR_WIDTH) + 1e-3 * usual) / weights, frame.depth.shape[::-1]
-        )
-        for plane, usual in zip(samples, typical, strict=True)
-    ]
+    table_colors = []
+    for plane, usual in zip(samples, typical, strict=True):
+        local_mean = (cv2.GaussianBlur(plane * is_bare, (0, 0), COLOR_WIDTH) + 1e-3 * usual) / weights
+        table_colors.append(cv2.resize(local_mean, frame.depth.shape[::-1]))
     differs = ~_is_shade_of(colors, np.stack(table_colors), grain)
     return cv2.morphologyEx(differs.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)).view(bool)
 

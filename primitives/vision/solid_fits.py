@@ -23,6 +23,8 @@ PIXEL_ERROR = 0.7
 """An outline's reach is measured to this many pixels, as a standard deviation."""
 UNEVENNESS = 0.5
 """The logarithm of the ratio of two of an object's sides is expected to have this standard deviation."""
+OPEN_WEIGHT = 0.05
+"""Reaching beyond the outline counts this much where the object may go on out of sight."""
 START_YAWS = (0.0, math.pi / 6, math.pi / 3)
 RIVAL_COST = 3.0
 """Another fit may as well be the true one if its cost is within this of the best one's."""
@@ -118,9 +120,8 @@ def fit_solid(frame: Frame, edge: Array, is_open: Array, table_height: float) ->
         reach = (frame.project(kind.points(parameters, table_height))[:, :2] @ DIRECTIONS.T).max(axis=0)
         excess = (reach - seen_reach) / PIXEL_ERROR
         log_sides = np.log(kind.half_sides(parameters))
-        return np.append(
-            np.where(may_go_on & (excess > 0), excess / 20, excess), (log_sides - log_sides.mean()) / UNEVENNESS
-        )
+        excess[may_go_on & (excess > 0)] *= OPEN_WEIGHT
+        return np.append(excess, (log_sides - log_sides.mean()) / UNEVENNESS)
 
     u, v = edge.T
     depths = frame.depth[v, u]

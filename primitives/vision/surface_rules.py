@@ -33,7 +33,8 @@ MIN_HIDDEN_SHARE = 0.08
 MAX_RING_GROWTH = 1.25
 """A whole rim is at most this many times as broad as its far half."""
 MAX_FLOOR_THICKNESS = 0.009
-STRIP_PIXELS = 3.5
+STRIP_PIXELS = 5
+"""A strip is narrower than this many pixels."""
 FLAKE_RATIO = 4
 CHIP_RATIO = 20
 """A body has at least this many times the pixels of a narrow flake of it, and of a broader chip of its own colour."""
@@ -45,6 +46,7 @@ def is_same_paint(larger: Piece, smaller: Piece) -> bool:
         return False
     # A side that is seen almost edge on falls apart into strips, each a jump in depth from the last.
     is_strip = smaller.width < STRIP_PIXELS * smaller.region.spacing
+    is_strip = is_strip and smaller.high[2] < larger.high[2] + smaller.tolerance
     if is_strip and larger.region.pixel_distance(smaller.region.u.mean(), smaller.region.v.mean()) < 2 * STRIP_PIXELS:
         return True
     return completes_solid(larger, smaller)
@@ -100,7 +102,7 @@ def lies_within(larger: Piece, smaller: Piece) -> bool:
     if (insets > -margin).mean() < MOST:
         return False
     if smaller.width < 4 * margin and not smaller.is_block:
-        return True
+        return not _are_two_blocks(larger, smaller)
     is_stood_on = smaller.high[2] < larger.low[2] + margin and smaller.high[2] - smaller.low[2] > 2 * margin
     if is_stood_on:
         return False
@@ -127,7 +129,7 @@ def is_scrap(larger: Piece, smaller: Piece) -> bool:
         return False
     is_flake = smaller.width < 4 * smaller.tolerance and not smaller.is_block
     if is_flake:
-        return smaller.seam_share(larger) > 2 * MIN_SEAM_SHARE
+        return smaller.seam_share(larger) > 2 * MIN_SEAM_SHARE and not _are_two_blocks(larger, smaller)
     is_chip = len(larger) > CHIP_RATIO * len(smaller) and smaller.width < 2 * WALL_THICKNESS
     if not is_chip or (smaller.is_block and smaller.has_solid_top):
         return False
@@ -177,9 +179,12 @@ def _leaves_circle(larger: Piece, smaller: Piece, wall: float) -> bool:
 
 def _are_two_blocks(larger: Piece, smaller: Piece) -> bool:
     """Return whether they look like blocks of two colours, side by side or stacked, which may well be flush."""
-    if is_same_color(larger.color, smaller.color) or not (larger.is_block and smaller.is_block):
+    if is_same_color(larger.color, smaller.color) or not (larger.is_block and smaller.is_plain):
         return False
     margin = 2 * smaller.tolerance
+    # Of a block that is under another, no more than a narrow strip may show.
+    if not smaller.is_block and smaller.high[2] > larger.low[2] + margin:
+        return False
     lower, upper = sorted((larger, smaller), key=lambda piece: piece.high[2])
     if upper.low[2] > lower.high[2] - margin and upper.high[2] > lower.high[2] + margin:
         return bool(lower.high[2] - lower.low[2] > margin)

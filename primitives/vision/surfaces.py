@@ -94,7 +94,7 @@ def _normals(points: Array, links: tuple[Array, Array]) -> Array:
 
 
 def _trust(rays: Array, normals: Array, blur: float) -> Array:
-    """Return how far a bend may be trusted, from 0 to 1. A real camera turns a face that it sees edge on into stairs."""
+    """Return how far a bend may be trusted, from 0 to 1. A real camera makes stairs of a face that is edge on."""
     facing = -(rays * normals).sum(axis=0) / np.sqrt((rays * rays).sum(axis=0))
     side = 2 * bend_reach(blur) + 1
     trust: Array = cv2.blur(facing, (side, side)) / (cv2.blur((facing > 0).astype(np.float32), (side, side)) + 1e-6)
@@ -103,7 +103,7 @@ def _trust(rays: Array, normals: Array, blur: float) -> Array:
 
 def _concavity(points: Array, normals: Array, links: tuple[Array, Array], reach: int) -> Array:
     """Return how much the normals at `reach` pixels to each side of a pixel lean towards each other, at most."""
-    has_normal = normals.any(axis=0)
+    has_normal: Array = np.asarray(normals.any(axis=0))
     concavity = np.zeros(has_normal.shape, np.float32)
     span = 2 * reach
     spans = (
