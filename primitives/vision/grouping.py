@@ -43,6 +43,7 @@ def group_pieces(pieces: list[Piece], ground: SupportPlane) -> list[Piece]:
         _Rule(surface_rules.is_scrap),
     ]
     later_rules = [
+        _Rule(surface_rules.interlocks),
         _Rule(surface_rules.is_wall_or_floor),
         _Rule(part_rules.is_other_end, reach=part_rules.MAX_HIDDEN_LENGTH),
         _Rule(part_rules.is_cap, part_name="cap"),
@@ -50,6 +51,7 @@ def group_pieces(pieces: list[Piece], ground: SupportPlane) -> list[Piece]:
         _Rule(partial(part_rules.hangs_from, ground=ground, pieces=pieces), part_name="handle"),
         _Rule(part_rules.is_knob, part_name="knob"),
         _Rule(part_rules.is_shaft, part_name="handle"),
+        _Rule(part_rules.is_pan_handle, part_name="handle"),
     ]
     # What is surest is joined first, so that the later rules see whole bodies.
     refused: set[tuple[_Rule, Piece, Piece]] = set()

@@ -12,7 +12,7 @@ import numpy as np
 
 from capgym.primitives.vision.pieces import Piece
 from capgym.primitives.vision.regions import ImageRegion
-from capgym.primitives.vision.surface_rules import completes_solid
+from capgym.primitives.vision.surface_rules import is_whole_solid, open_share
 from capgym.robots.pose import Array
 
 MAX_QUESTIONS = 80
@@ -25,6 +25,8 @@ MAX_SHARED_SHARE = 0.15
 """The outlines of two such pieces have no more than this share in common."""
 MAX_SPILL = 0.35
 """An outline is not of an object if more than this share of it lies on what does not rise from the table."""
+MIN_OPEN_SHARE = 0.2
+"""Nor do they form one convex solid: this share of the lines between them comes out into the open."""
 MIN_WIDTH = 0.012
 """A piece that is split off is at least this many metres wide."""
 
@@ -109,7 +111,7 @@ def _split(piece: Piece, outline: Array, outliner: _Outliner) -> tuple[Piece, Pi
     first, second = (Piece(piece.frame, region.select(is_chosen)) for is_chosen in (is_first, ~is_first))
     # The model also outlines a face, a label or the inside of a mug by itself, and none of those is a solid.
     larger, smaller = sorted((first, second), key=len, reverse=True)
-    if not (first.has_bulk and second.has_bulk) or completes_solid(larger, smaller):
+    if not (first.has_bulk and second.has_bulk) or open_share(larger, smaller) < MIN_OPEN_SHARE:
         return None
     return first, second
 
@@ -117,6 +119,9 @@ def _split(piece: Piece, outline: Array, outliner: _Outliner) -> tuple[Piece, Pi
 def _are_one(larger: Piece, larger_outline: Array | None, smaller: Piece, smaller_outline: Array | None) -> bool:
     """Return whether the outline of the larger covers the smaller, which has no outline apart from it."""
     if larger_outline is None or _share_in(smaller.region, larger_outline) < COVERED_SHARE:
+        return False
+    # The model also outlines a heap or a stack as one, so it may not join what is plainly a thing by itself.
+    if is_whole_solid(smaller) or (smaller.has_bulk and not smaller.shares_colors(larger)):
         return False
     if smaller_outline is None:
         return smaller.seam_share(larger) > 0

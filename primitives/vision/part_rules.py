@@ -4,6 +4,7 @@ Each is asked of a larger piece and a smaller one near it. They find handles, ca
 that something stands in front of. Lengths are in metres, and a footprint is a convex hull as seen from above.
 """
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -26,7 +27,7 @@ MAX_CAP_SHARE = 0.75
 """A cap is no broader than this share of its bottle."""
 MAX_LID_HEIGHT = 0.02
 """A lid, which is as broad as its jar, is no taller than this."""
-MAX_KNOB_WIDTH = 0.025
+MAX_KNOB_WIDTH = 0.03
 MAX_SKEW = 0.15
 """A shaft is square to its head, and in its middle, to within this many radians and this share of the head's length."""
 MAX_SEEN_THROUGH_SHARE = 0.02
@@ -74,11 +75,12 @@ def is_knob(larger: Piece, smaller: Piece) -> bool:
     """Return whether the smaller is a knob or a fin on top of the larger, which has no flat top for it to stand on."""
     band = RIM_BAND + smaller.tolerance
     # A covered block may show only one face, which is as thin as a fin.
-    is_fin = smaller.breadths[0] < WALL_THICKNESS and not (larger.is_block and smaller.is_block)
+    is_thin = smaller.breadths[0] < WALL_THICKNESS or (smaller.is_sheet and smaller.width < WALL_THICKNESS)
+    is_fin = is_thin and not (larger.is_block and smaller.is_block)
     is_small = smaller.breadths[1] < MAX_KNOB_WIDTH or is_fin
     is_on_top = smaller.high[2] > larger.high[2] and smaller.low[2] > larger.high[2] - 2 * band
     is_on_top = is_on_top or (smaller.low[2] > (larger.low[2] + larger.high[2]) / 2 and not larger.is_hollow)
-    if not (is_small and is_on_top) or larger.has_solid_top or larger.breadths[0] < 2 * smaller.breadths[0]:
+    if not (is_small and is_on_top) or larger.has_solid_top or larger.breadths[1] < 2 * smaller.breadths[0]:
         return False
     is_over = (depth_within(larger.footprint, smaller.points) > -2 * band).mean() > MOST
     return bool(is_over and smaller.seam_share(larger))
@@ -98,6 +100,20 @@ def is_shaft(larger: Piece, smaller: Piece) -> bool:
     is_square = abs(shaft_axis @ head_axis) < MAX_SKEW
     is_centred = abs((head_centre - shaft_centre) @ head_axis) < MAX_SKEW * head_length
     return bool(is_square and is_centred)
+
+
+def is_pan_handle(larger: Piece, smaller: Piece) -> bool:
+    """Return whether the smaller is a bar of the larger one's colour that runs straight out from its round rim."""
+    width, length = smaller.breadths
+    is_bar = width < MAX_HANDLE_WIDTH + 2 * smaller.tolerance and length > 2.5 * width
+    if not (is_bar and larger.is_hollow and smaller.seam_share(larger) and larger.round_shape):
+        return False
+    centre, axis = _long_axis(smaller)
+    outwards = centre - larger.round_shape.axis
+    distance = np.linalg.norm(outwards)
+    is_radial = abs(axis @ outwards) > math.cos(2 * MAX_SKEW) * distance and distance > larger.round_shape.radius
+    reaches_rim = smaller.high[2] > larger.high[2] - RIM_BAND
+    return bool(is_radial and reaches_rim and smaller.shares_colors(larger))
 
 
 def is_other_end(larger: Piece, smaller: Piece) -> bool:

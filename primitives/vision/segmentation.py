@@ -169,7 +169,8 @@ def _is_artefact(piece: Piece, foreground: Foreground) -> bool:
     """Return whether a piece may be no more than a noisy camera's flying pixels, or a bump that it gives the table."""
     region = piece.region
     if region.noise <= NEGLIGIBLE_POINT_NOISE:
-        return False
+        # Even exact depth leaves a line of pixels over where a side is seen edge on.
+        return piece.width < 2.5 * region.spacing and piece.is_sheet
     if piece.width < 1.5 * piece.tolerance or len(piece) * region.spacing**2 < (3 * piece.tolerance) ** 2:
         return True
     height = foreground.support.height_of(np.append(piece.points.mean(axis=0)[:2], piece.high[2]))

@@ -56,11 +56,15 @@ def completes_solid(larger: Piece, smaller: Piece) -> bool:
     """Return whether the two touch, and together form one convex solid, as the faces of a box do."""
     if smaller.seam_share(larger) < MIN_SEAM_SHARE or _are_two_blocks(larger, smaller):
         return False
-    # In a convex solid, the straight line between two points never comes out into the open.
+    return open_share(larger, smaller) < MAX_OPEN_SHARE
+
+
+def open_share(larger: Piece, smaller: Piece) -> float:
+    """Return the share of the lines between the two that come out into the open. In a convex solid, none do."""
     shares = np.array([0.2, 0.4, 0.6, 0.8])[:, None, None, None]
     between = larger.points[::5, None] * shares + smaller.points[::5] * (1 - shares)
     is_open = is_in_the_open(smaller.frame, between, smaller.tolerance).any(axis=0)
-    return bool(is_open.mean() < MAX_OPEN_SHARE)
+    return float(is_open.mean())
 
 
 def shares_rim(larger: Piece, smaller: Piece) -> bool:
@@ -74,7 +78,7 @@ def shares_rim(larger: Piece, smaller: Piece) -> bool:
         return False
     if not smaller.has_rim:
         # A padded or folded wall is thick, and is known by its colour instead.
-        if _is_whole_solid(smaller) or not smaller.shares_colors(larger):
+        if is_whole_solid(smaller) or not smaller.shares_colors(larger):
             return False
         wall *= 2
     ring = footprint_of(np.concatenate([larger.top_points, smaller.top_points]))
@@ -113,8 +117,11 @@ def lies_within(larger: Piece, smaller: Piece) -> bool:
             return True
     is_underside = smaller.normals[:, 2].mean() < 0 and larger.is_hollow
     # Only one side may show of a box on a shelf, so an inner wall has to be of its container's colour.
-    is_inner_wall = is_upright and not _is_whole_solid(smaller) and smaller.shares_colors(larger)
+    is_inner_wall = is_upright and not is_whole_solid(smaller) and smaller.shares_colors(larger)
     is_skin = quantile(insets, MOST) < WALL_THICKNESS and not _are_two_blocks(larger, smaller)
+    if is_skin and smaller.is_sheet and smaller.outline.hidden_share > 0.5:
+        # It shows through a gap in something else, and so need not touch the rest.
+        return True
     return (is_underside or is_inner_wall or is_skin) and smaller.seam_share(larger) > 0
 
 
@@ -150,7 +157,19 @@ def is_wall_or_floor(larger: Piece, smaller: Piece) -> bool:
     return is_rail and smaller.seam_share(larger) > 0
 
 
-def _is_whole_solid(piece: Piece) -> bool:
+def interlocks(larger: Piece, smaller: Piece) -> bool:
+    """Return whether both are open shells that share a long seam and much of their space, like a lined basket."""
+    if any(piece.has_solid_top or not (piece.has_rim or piece.is_hollow) for piece in (larger, smaller)):
+        return False
+    shared_height = min(larger.high[2], smaller.high[2]) - max(larger.low[2], smaller.low[2])
+    if shared_height < 2 * smaller.tolerance or larger.round_shape or smaller.round_shape:
+        return False
+    is_inside = depth_within(larger.footprint, smaller.points) > -WALL_THICKNESS
+    is_wall_sized = smaller.breadths[1] > larger.breadths[1] / 2 and (larger.is_hollow or smaller.is_hollow)
+    return bool(is_wall_sized and is_inside.mean() > 0.6 and smaller.seam_share(larger) > MIN_SEAM_SHARE)
+
+
+def is_whole_solid(piece: Piece) -> bool:
     """Return whether a piece shows the top and a side of a box, or the outside of something round."""
     return piece.has_bulk and (piece.has_solid_top or piece.round_shape is not None)
 
@@ -168,9 +187,9 @@ def _are_one_circle(larger: Piece, smaller: Piece, wall: float) -> bool:
 
 
 def _leaves_circle(larger: Piece, smaller: Piece, wall: float) -> bool:
-    """Return whether one is round and hollow, and the other one's top lies mostly outside its circle."""
+    """Return whether one is round, and the other one's top lies mostly outside its circle."""
     for bowl, other in ((larger, smaller), (smaller, larger)):
-        if bowl.is_hollow and bowl.round_shape:
+        if bowl.round_shape:
             distances = np.linalg.norm(other.top_points[:, :2] - bowl.round_shape.axis, axis=1)
             if np.median(distances) > bowl.round_shape.radius + wall:
                 return True
