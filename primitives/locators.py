@@ -21,6 +21,7 @@ from capgym.primitives.relations import DescribedObject
 from capgym.primitives.session import Grounder, Session
 from capgym.primitives.vision.detections import Detection
 from capgym.primitives.vision.features import find_marks, find_protrusion
+from capgym.primitives.vision.fusion import likeness
 from capgym.primitives.vision.object_detector import ObjectDetector
 from capgym.primitives.vision.regions import MIN_REGION_PIXELS
 from capgym.primitives.vision.segmentation import POINTING_SLACK, Segmentation
@@ -84,18 +85,24 @@ def find_described(session: Session, description: str, cameras: Sequence[Camera]
         return _match_by_pointing(session, session.grounder, cameras[0], description)
     matches: list[Match] = []
     errors: list[NotFoundError] = []
+    unfitting: list[Detection] = []
     for camera in cameras:
         try:
-            matches.append(_match_by_words(session, camera, description))
+            match = _match_by_words(session, camera, description)
         except NotFoundError as error:
             errors.append(error)
+            unfitting += [each for each in camera.segmentation(session.segmenter).objects if not each.is_partial]
             continue
         except InputError:
             # A further camera was asked only for a better view of what the first had found.
             if not matches:
                 raise
             continue
-        if not matches[-1].doubt:
+        # What was in plain view and did not fit does not begin to fit because less of it shows from elsewhere.
+        if not match.detection.name and any(likeness(match.detection, other) for other in unfitting):
+            continue
+        matches.append(match)
+        if not match.doubt:
             break
     if not matches:
         raise errors[0]

@@ -25,6 +25,9 @@ PrimitiveSource: TypeAlias = Primitive[..., Any] | str | os.PathLike[str]
 Sections: TypeAlias = Mapping[str, Sequence[Primitive[..., Any]]]
 """These are lists of primitives, each under the heading that it has in the prompt."""
 
+YIELDING_NAMES = frozenset({"locate", "find_supports"})
+"""A skill may have one of these names, which it could have had before they were primitives. It then replaces ours."""
+
 
 class Toolbox:
     """This holds an env's primitives. A later one replaces an earlier one of the same name.
@@ -48,7 +51,10 @@ def built_in_sections(rig: Rig, options: Options, addons: Addons) -> Sections:
     if options.level == "high":
         # A model's answers may not repeat, so the primitives that ask one are external, and a replay uses the record.
         return high_level_primitives(rig, locate_by_sight, external=bool(addons.grounder or addons.segmenter))
-    return standard_primitives(rig, has_segmenter=bool(addons.segmenter), has_grounder=bool(addons.grounder))
+    sections = standard_primitives(rig, has_segmenter=bool(addons.segmenter), has_grounder=bool(addons.grounder))
+    skill_names = {function.name for function in addons.skills.functions} if addons.skills else set()
+    taken_names = YIELDING_NAMES & skill_names
+    return {title: [each for each in section if each.name not in taken_names] for title, section in sections.items()}
 
 
 def load_primitives(sources: Iterable[PrimitiveSource]) -> list[Primitive[..., Any]]:

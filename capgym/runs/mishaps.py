@@ -32,7 +32,16 @@ MOVED_DISTANCE = 0.01
 """A hand or an object has moved if it is more than this many metres from where it began."""
 RELEASE_WIDTH = 0.002
 """An object was let go, and did not slip out, if the fingers opened by at least this many metres as it left."""
-PERCEPTION_PRIMITIVES = ("look", "deproject", "find_objects", "object_at", "segment", "point_cloud", "get_object_pose")
+PERCEPTION_PRIMITIVES = (
+    "look",
+    "deproject",
+    "find_objects",
+    "object_at",
+    "locate",
+    "segment",
+    "point_cloud",
+    "get_object_pose",
+)
 GRASP_PRIMITIVES = ("grasps", "sample_grasp_pose")
 
 

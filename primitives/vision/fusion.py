@@ -38,8 +38,7 @@ class FusedObject:
         """Return the box of the clearest view or, if even that shows only a part, the box round all the views."""
         best, *others = (detection for _, detection in self.views)
         measured = [other for other in others if not other.guess_error]
-        is_partial = best.is_cut_off or best.is_hidden
-        if not is_partial or not measured or best.box.is_round or best.guess_error:
+        if not best.is_partial or not measured or best.box.is_round or best.guess_error:
             return best.box
         box = visible_box(best.region.joined([other.region for other in measured]), viewpoint=None)
         box.low[2] = min(detection.box.low[2] for detection in (best, *measured))
@@ -51,14 +50,14 @@ def fuse_detections(detections: Mapping[str, Sequence[Detection]]) -> list[Fused
     objects: list[FusedObject] = []
     for camera, seen in detections.items():
         scores = [
-            (max(_likeness(detection, other) for _, other in known.views), index, known)
+            (max(likeness(detection, other) for _, other in known.views), index, known)
             for index, detection in enumerate(seen)
             for known in objects
         ]
         owners: dict[int, FusedObject] = {}
         for score, index, known in sorted(scores, key=lambda entry: -entry[0]):
-            # A second detection may join the same object only as a piece of it, which a partial view gives.
-            is_taken = known in owners.values() and not (seen[index].is_hidden or seen[index].is_cut_off)
+            # A second detection may join the same object only as a piece of its surface.
+            is_taken = known in owners.values() and score > 1 and not seen[index].is_hidden
             if score > 0 and index not in owners and not is_taken:
                 owners[index] = known
         for index, detection in enumerate(seen):
@@ -72,7 +71,7 @@ def fuse_detections(detections: Mapping[str, Sequence[Detection]]) -> list[Fused
     return objects
 
 
-def _likeness(first: Detection, second: Detection) -> float:
+def likeness(first: Detection, second: Detection) -> float:
     """Return a score that is above 0 if two detections are of one object, and higher the surer that is."""
     margin = MARGIN + first.piece.tolerance + second.piece.tolerance + first.guess_error + second.guess_error
     distance = np.linalg.norm(first.box.centre - second.box.centre)

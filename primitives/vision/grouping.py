@@ -25,11 +25,18 @@ class _Rule(NamedTuple):
     Attributes:
         reach: The most metres between the two pieces' bounds at which the rule is tried.
         part_name: What the smaller piece is called in the object, if it has a name.
+        is_swapped: Whether that is the larger piece's name instead.
     """
 
     applies: Callable[[Piece, Piece], bool]
     reach: float = 0.015
     part_name: str | None = None
+    is_swapped: bool = False
+
+    def join(self, larger: Piece, smaller_pieces: list[Piece]) -> Piece:
+        if self.is_swapped:
+            return smaller_pieces[0].joined(smaller_pieces[1:]).joined([larger], self.part_name)
+        return larger.joined(smaller_pieces, self.part_name)
 
 
 def group_pieces(pieces: list[Piece], ground: SupportPlane) -> list[Piece]:
@@ -49,8 +56,10 @@ def group_pieces(pieces: list[Piece], ground: SupportPlane) -> list[Piece]:
         _Rule(part_rules.is_cap, part_name="cap"),
         # `pieces` is changed in place, so this rule always sees the present ones.
         _Rule(partial(part_rules.hangs_from, ground=ground, pieces=pieces), part_name="handle"),
+        _Rule(partial(part_rules.peeps_out, ground=ground), reach=0.03, part_name="handle"),
         _Rule(part_rules.is_knob, part_name="knob"),
         _Rule(part_rules.is_shaft, part_name="handle"),
+        _Rule(lambda larger, smaller: part_rules.is_shaft(smaller, larger), part_name="handle", is_swapped=True),
         _Rule(part_rules.is_pan_handle, part_name="handle"),
     ]
     # What is surest is joined first, so that the later rules see whole bodies.
@@ -86,6 +95,6 @@ def _apply(rule: _Rule, pieces: list[Piece], refused: set[tuple[_Rule, Piece, Pi
             additions.setdefault(owner, []).append(smaller)
             joined.add(smaller)
     remaining = [piece for piece in pieces if piece not in joined]
-    grown = [piece.joined(additions[piece], rule.part_name) if piece in additions else piece for piece in remaining]
+    grown = [rule.join(piece, additions[piece]) if piece in additions else piece for piece in remaining]
     pieces[:] = sorted(grown, key=len, reverse=True)
     return len(joined)

@@ -97,7 +97,8 @@ def _split(piece: Piece, outline: Array, outliner: _Outliner) -> tuple[Piece, Pi
     """Return what of the piece is in the outline and what is not, if those are two things."""
     region = piece.region
     is_inside = outline[region.v, region.u]
-    if not MIN_SPLIT_SHARE < is_inside.mean() < 1 - MIN_SPLIT_SHARE:
+    # The model also outlines a handle or a cap by itself, and those have been found to be parts.
+    if piece.parts or not MIN_SPLIT_SHARE < is_inside.mean() < 1 - MIN_SPLIT_SHARE:
         return None
     rest = Piece(piece.frame, region.select(~is_inside))
     other_outline = outliner.outline_of(rest) if rest.width > MIN_WIDTH else None

@@ -22,6 +22,7 @@ HEIGHT_TOLERANCE = 0.004
 MIN_SIDE = 0.06
 """A support is at least this wide. It is also at least `MIN_AREA` square metres, so that a cube's top is none."""
 MIN_AREA = 0.008
+MAX_NOISE = 0.01
 MIN_SAMPLES = 20
 MAX_HIDDEN_GAP = 0.15
 """Two patches of one height are one surface if they are this near, and nothing lower shows between them."""
@@ -41,7 +42,7 @@ def find_level_surfaces(clean: CleanDepth, mask: Array) -> list[LevelSurface]:
     stride = max(frame.intrinsics.width // SAMPLES_PER_ROW, 1)
     grid = (slice(None, None, stride), slice(None, None, stride))
     x, y, z = (frame.distances_along(axis, grid) for axis in np.eye(3))
-    noise = 2 * clean.noise * frame.depth[grid] ** 2
+    noise = np.minimum(2 * clean.noise * frame.depth[grid] ** 2, MAX_NOISE)
     across, down = (
         abs(z[first] - z[second]) < MAX_SLOPE * np.hypot(x[first] - x[second], y[first] - y[second]) + noise[first]
         for first, second in NEIGHBOURS

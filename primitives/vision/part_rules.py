@@ -10,7 +10,15 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from capgym.primitives.vision.pieces import LEVEL_COSINE, RIM_BAND, WALL_THICKNESS, Piece, depth_within, footprint_of
+from capgym.primitives.vision.pieces import (
+    LEVEL_COSINE,
+    RIM_BAND,
+    TOUCHING_GAP,
+    WALL_THICKNESS,
+    Piece,
+    depth_within,
+    footprint_of,
+)
 from capgym.primitives.vision.regions import EMPTY, HIDDEN, visibility
 from capgym.primitives.vision.support import SupportPlane
 from capgym.primitives.vision.surface_rules import MIN_HIDDEN_SHARE, MOST
@@ -41,16 +49,30 @@ def hangs_from(larger: Piece, smaller: Piece, ground: SupportPlane, pieces: Sequ
     floor = ground.z_at(*centre[:2])
     if smaller.low[2] - floor < MIN_CLEARANCE + smaller.tolerance:
         return False
-    if (smaller.width > MAX_HANDLE_WIDTH and not smaller.is_sheet) or not smaller.seam_share(larger):
+    if smaller.width > MAX_HANDLE_WIDTH and not smaller.is_sheet:
+        return False
+    # Noisy depth has holes where a thin bar meets a wall.
+    if not smaller.touching_share(larger, TOUCHING_GAP + 2 * smaller.tolerance + 8 * smaller.region.noise):
         return False
     if any(_holds_up(other, smaller) for other in pieces if other is not smaller):
         return False
-    if smaller.outline.hidden_share < MIN_HIDDEN_SHARE and smaller.width < MAX_HANDLE_WIDTH and smaller.has_bulk:
+    if smaller.outline.hidden_share < 2 * MIN_HIDDEN_SHARE and smaller.width < MAX_HANDLE_WIDTH and smaller.has_bulk:
         # All of it shows, so it does not go on downwards behind something.
         return True
     beneath = np.repeat(smaller.points[None, ::6], 3, axis=0)
     beneath[..., 2] = floor + np.array([[0.4], [0.6], [0.8]]) * (smaller.low[2] - floor)
     return bool((visibility(smaller.frame, beneath, smaller.region) == EMPTY).mean() > MIN_OPEN_SHARE)
+
+
+def peeps_out(larger: Piece, smaller: Piece, ground: SupportPlane) -> bool:
+    """Return whether the smaller is a handle on the far side of a mug or a pot, which hides where it is fixed."""
+    is_thin = smaller.width < MAX_HANDLE_WIDTH / 2 and smaller.high[2] < larger.high[2] + RIM_BAND
+    is_raised = ground.height_of(smaller.low) > MIN_CLEARANCE + smaller.tolerance
+    if not (is_thin and is_raised and larger.has_rim and smaller.shares_colors(larger)):
+        return False
+    insets = depth_within(larger.footprint, smaller.points)
+    is_just_outside = insets.min() > -1.5 * MAX_HANDLE_WIDTH and insets.mean() < 0
+    return bool(is_just_outside and smaller.outline.hidden_share > MIN_HIDDEN_SHARE)
 
 
 def is_cap(larger: Piece, smaller: Piece) -> bool:
@@ -86,14 +108,13 @@ def is_knob(larger: Piece, smaller: Piece) -> bool:
     return bool(is_over and smaller.seam_share(larger))
 
 
-def is_shaft(larger: Piece, smaller: Piece) -> bool:
-    """Return whether one is a long bar that runs squarely into the middle of a short one, as in a hammer."""
-    head, shaft = sorted((larger, smaller), key=lambda piece: piece.breadths[1])
+def is_shaft(head: Piece, shaft: Piece) -> bool:
+    """Return whether the second is a long bar that runs squarely into the middle of the first, as in a hammer."""
     shaft_width, shaft_length = shaft.breadths
     head_width, head_length = head.breadths
     is_bar = shaft_width < MAX_HANDLE_WIDTH + 2 * shaft.tolerance and shaft_length > 4 * shaft_width
     is_head = 1.5 * head_width < head_length < shaft_length and abs(head.high[2] - shaft.high[2]) < shaft_width / 2
-    if not (is_bar and is_head and smaller.seam_share(larger)):
+    if not (is_bar and is_head and shaft.seam_share(head)):
         return False
     shaft_centre, shaft_axis = _long_axis(shaft)
     head_centre, head_axis = _long_axis(head)

@@ -48,6 +48,8 @@ RIM_BAND = 0.006
 """A rim is what lies within this distance of a piece's top, plus the tolerance."""
 WALL_THICKNESS = 0.013
 """A container's wall is no thicker than this, plus the tolerance."""
+FRINGE_PIXELS = 3
+"""Noisy depth may take this many pixels of the background for a thing's own, which their colour gives away."""
 MAX_STRIP_SHARE = 0.05
 MIN_BLOCK_WIDTH = 0.012
 """A block is at least this wide where it shows best."""
@@ -207,7 +209,8 @@ class Piece:
             if is_above.mean() < MAX_STRIP_SHARE:
                 is_kept &= ~is_above
         if region.noise > NEGLIGIBLE_POINT_NOISE and self.is_plain:
-            is_kept &= is_same_tint(color_features(self.frame.rgb[region.v, region.u]), self.color[:, None])
+            is_of_color = is_same_tint(color_features(self.frame.rgb[region.v, region.u]), self.color[:, None])
+            is_kept &= is_of_color | (region.pixels_from_edge > FRINGE_PIXELS)
             is_kept &= region.normals.any(axis=1)
         return region.select(is_kept) if is_kept.mean() > 0.5 else region
 

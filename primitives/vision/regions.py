@@ -88,17 +88,18 @@ class ImageRegion:
 
         It is a safer place to point at than the centroid, which may be in a hole or on something in front.
         """
-        innermost = self._pixels_from_edge.argmax()
-        return (int(self.u[innermost]), int(self.v[innermost])), float(self._pixels_from_edge[innermost])
+        innermost = self.pixels_from_edge.argmax()
+        return (int(self.u[innermost]), int(self.v[innermost])), float(self.pixels_from_edge[innermost])
 
     @cached_property
     def is_at_edge(self) -> Array:
         """Return whether each of its pixels borders on one that is not in the region."""
-        is_at_edge: Array = self._pixels_from_edge < 1.5
+        is_at_edge: Array = self.pixels_from_edge < 1.5
         return is_at_edge
 
     @cached_property
-    def _pixels_from_edge(self) -> Array:
+    def pixels_from_edge(self) -> Array:
+        """Return how many pixels each of its own is from the nearest that is not."""
         rows = self.v - self.v.min() + 1
         columns = self.u - self.u.min() + 1
         mask = np.zeros((rows.max() + 2, columns.max() + 2), np.uint8)
@@ -153,16 +154,20 @@ def find_outline(frame: Frame, region: ImageRegion) -> Outline:
     """Compare the depth at the region's edge with that just outside it."""
     is_noisy = region.noise > NEGLIGIBLE_POINT_NOISE
     mask, window = region.mask(frame, SHADOW_PIXELS if is_noisy else OUTLINE_PIXELS)
-    edge = (region.v[region.is_at_edge] - window[0].start, region.u[region.is_at_edge] - window[1].start)
+    # What lies in a container or on a top makes a hole in the region, and hides nothing of its extent.
+    outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    columns, rows = np.concatenate(outlines)[:, 0].T
+    edge = (rows, columns)
+    is_enclosed = cv2.drawContours(np.zeros_like(mask), outlines, -1, (1,), cv2.FILLED).view(bool)
 
     depth = frame.depth[window]
     is_inside = mask.view(bool)
-    outside_depth = np.where(is_inside, np.nan, depth)
+    outside_depth = np.where(is_enclosed, np.nan, depth)
     reach = OUTLINE_PIXELS
     if is_noisy:
         # A real camera leaves a band with no depth beside whatever is in front, which stands for that thing here.
         reach *= 2
-        is_unknown = np.isnan(depth)
+        is_unknown = np.isnan(depth) & ~is_enclosed
         borders_unknown = cv2.dilate(is_unknown.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
         across_band = cv2.erode(_or_infinity(outside_depth, borders_unknown), np.ones((5, 2 * SHADOW_PIXELS), np.uint8))
         outside_depth[is_unknown] = across_band[is_unknown]

@@ -22,7 +22,7 @@ from capgym.primitives.vision.patches import find_patches
 from capgym.primitives.vision.pieces import Piece
 from capgym.primitives.vision.regions import NEGLIGIBLE_POINT_NOISE, ImageRegion
 from capgym.primitives.vision.self_filter import HELD_DISTANCE, RobotBody, remove_robot
-from capgym.primitives.vision.separation import split_touching_objects
+from capgym.primitives.vision.separation import has_large_hole, split_touching_objects
 from capgym.primitives.vision.support import SupportPlane, find_support, plane_through
 from capgym.robots.camera import Frame
 from capgym.robots.pose import Array
@@ -41,7 +41,8 @@ WORKSPACE_MARGIN = 0.05
 MIN_DROP = 0.04
 """A level surface that lies this far below the table is another ground, such as the floor."""
 MAX_HEIGHT_ON_FLOOR = 0.45
-"""What rises higher than this from a ground below the table is taken for the table's legs."""
+LEG_SHARE = 0.75
+"""What rises from the floor by more than that, or this share of the way to the table, is taken for the table's legs."""
 POINTING_SLACK = 4.0
 """Whoever points at an object may miss it by this many pixels."""
 
@@ -161,7 +162,8 @@ def _grounds(clean: CleanDepth, table: SupportPlane, workspace: Workspace) -> It
     if surfaces:
         # Whatever else is level down there stands on the lowest, and what stands on it is found with that.
         floor = Foreground(clean, plane_through(surfaces[0].points, table.noise))
-        ceiling = min(surfaces[0].height + MAX_HEIGHT_ON_FLOOR, table.offset - 1.2 * MIN_DROP)
+        drop = table.offset - surfaces[0].height
+        ceiling = surfaces[0].height + min(MAX_HEIGHT_ON_FLOOR, LEG_SHARE * drop, drop - 1.2 * MIN_DROP)
         yield floor, floor.raised_mask() & is_below, ceiling
 
 
@@ -181,6 +183,9 @@ def _is_artefact(piece: Piece, foreground: Foreground) -> bool:
 def _split_blocks(piece: Piece) -> list[Piece]:
     """Return the blocks of one colour that a piece is made of, which no crease parts where they are flush."""
     if piece.parts or piece.breadths[1] > MAX_BLOCKS_SIZE or not piece.is_block or piece.round_shape:
+        return [piece]
+    if has_large_hole(piece.region.mask(piece.frame, margin=1)[0], piece.region.spacing):
+        # A ring has waists all round.
         return [piece]
     regions = split_touching_objects(piece.frame, piece.region)
     if len(regions) == 1:

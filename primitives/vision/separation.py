@@ -123,7 +123,7 @@ def _split_at_waist(region: ImageRegion, view: _PlanView, top: Array, hull: Arra
     """Separate tops of one height. Each lies around a core, and the cut runs through the narrows between the cores."""
     if np.count_nonzero(top) > CONVEX_SHARE * np.count_nonzero(hull):
         return None
-    if _has_large_hole(top, view.cell_size):
+    if has_large_hole(top, view.cell_size):
         # A ring has waists all round.
         return None
     distances_from_edge = cv2.distanceTransform(top, cv2.DIST_L2, cv2.DIST_MASK_5)
@@ -182,7 +182,7 @@ def _split_at_step(
     return [region.select(is_upper), region.select(~is_upper)]
 
 
-def _has_large_hole(mask: Array, cell_size: float) -> bool:
+def has_large_hole(mask: Array, cell_size: float) -> bool:
     """Return whether the mask encloses a hole that is larger than the smallest piece."""
     contours, hierarchy = cv2.findContours(mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     for contour, (*_, parent) in zip(contours, hierarchy[0], strict=True):

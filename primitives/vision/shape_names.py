@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import cv2
 
 from capgym.primitives.vision.detections import Detection
-from capgym.primitives.vision.tops import find_top
+from capgym.primitives.vision.pieces import LEVEL_COSINE, UPRIGHT_RISE
 from capgym.robots.pose import Array
 
 SQUARE_FILL = 0.87
@@ -20,6 +20,8 @@ BAR_RATIO = 2.5
 """A bar's longest side is more than this many times the next."""
 PLATE_RATIO = 4
 """A plate's longest side is more than this many times its shortest."""
+ROUNDED_SHARE = 0.33
+"""A top is rounded if more than this share of the thing's surface is neither level nor upright."""
 CUP_RATIO = 0.75
 """A cup is taller than this share of its width, and a bowl is not."""
 MAX_MUG_WIDTH = 0.13
@@ -70,11 +72,13 @@ def nouns_for(detection: Detection, others: Sequence[Detection]) -> set[str]:
     if is_covered and not box.is_round:
         # Its outline does not show, so it may be of any shape that has a flat top.
         return shape_words(box.size, "square") | shape_words(box.size, "round")
-    # `on_top` is the mask of the points on a flat top, or None if the top is not flat.
-    _, on_top = find_top(detection.region)
-    if on_top is None and not detection.is_container and not is_covered:
+    rises = detection.piece.normals[:, 2]
+    is_rounded = ((rises > UPRIGHT_RISE) & (rises < LEVEL_COSINE)).mean() > ROUNDED_SHARE
+    if is_rounded and not detection.is_container and not is_covered:
         return shape_words(box.size, "square" if is_square else "dome")
-    return shape_words(box.size, "square" if is_square else "round")
+    words = shape_words(box.size, "square" if is_square else "round")
+    # An outline that is no square may be of any shape, and a flat thing is a plate only if it is seen to be round.
+    return words if box.is_round else words - {"plate"}
 
 
 def _container_nouns(detection: Detection, has_handle: bool) -> set[str]:

@@ -45,6 +45,8 @@ MAX_OBJECTS = 30
 MIN_PLAIN_SHARE = 0.12
 PLAIN_COVER = 0.9
 """A silhouette is of several objects if plain areas, each with the first share of it, cover the second share."""
+OTHER_SHAPE_SHARE = 0.15
+"""Many shapes have one silhouette, so even a perfect fit may be off by this share of the object's size."""
 BORDER_PIXELS = 3
 
 
@@ -176,4 +178,8 @@ def _detect(
         return None
     points, normals = fit.surface_at(frame, u, v)
     piece = Piece(frame, replace(region, points=points, normals=normals))
-    return Detection(piece, fit.box, hidden_share=float(is_covered.mean()), guess_error=fit.error)
+    # The solids are convex, so they say little of a silhouette that has bays.
+    hull_area = cv2.contourArea(cv2.convexHull(edge.astype(np.int32)))
+    error = fit.error + (OTHER_SHAPE_SHARE + max(1 - len(u) / max(hull_area, 1), 0)) * fit.box.size.max()
+    detection = Detection(piece, fit.box, hidden_share=float(is_covered.mean()), guess_error=error)
+    return None if detection.is_cut_off and detection.uncertainty > MAX_SIZE / 2 else detection

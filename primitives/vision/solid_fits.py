@@ -1,4 +1,4 @@
-"""This module finds the box, cylinder or ball that stands on the table and has a given silhouette in a picture.
+"""This module finds the box, cylinder, ball or disc that stands on the table and has a given silhouette in a picture.
 
 The silhouette's lower edge lies on the table, which fixes how far away it is. The rest of its outline then gives the
 solid's size. One view cannot always tell depth from height, so even sides are preferred, and what remains in doubt is
@@ -46,14 +46,19 @@ class _Kind(NamedTuple):
     Attributes:
         vertices: Its points when all its half sides are 1.
         sides: Which of the free half sides it has along x, y and z.
+        flattening: The factor on its height.
     """
 
     vertices: Array
     sides: list[int]
     is_round: bool
+    flattening: float = 1.0
+
+    def log_sides(self, parameters: Array) -> Array:
+        return np.asarray(parameters[2:].clip(max=0)[self.sides])
 
     def half_sides(self, parameters: Array) -> Array:
-        return np.asarray(np.exp(parameters[2:].clip(max=0)[self.sides]))
+        return np.asarray(np.exp(self.log_sides(parameters)) * (1, 1, self.flattening))
 
     def yaw(self, parameters: Array) -> float:
         return 0.0 if self.is_round else float(parameters[-1])
@@ -69,6 +74,7 @@ class _Kind(NamedTuple):
 
 _BOX_KIND = _Kind(CORNERS, [0, 1, 2], is_round=False)
 _CYLINDER_KIND = _Kind(_CYLINDER, [0, 0, 1], is_round=True)
+_DISC_KIND = _Kind(_CYLINDER, [0, 0, 0], is_round=True, flattening=0.05)
 _BALL_KIND = _Kind(_BALL, [0, 0, 0], is_round=True)
 
 
@@ -119,7 +125,7 @@ def fit_solid(frame: Frame, edge: Array, is_open: Array, table_height: float) ->
     def misfit(kind: _Kind, parameters: Array) -> Array:
         reach = (frame.project(kind.points(parameters, table_height))[:, :2] @ DIRECTIONS.T).max(axis=0)
         excess = (reach - seen_reach) / PIXEL_ERROR
-        log_sides = np.log(kind.half_sides(parameters))
+        log_sides = kind.log_sides(parameters)
         excess[may_go_on & (excess > 0)] *= OPEN_WEIGHT
         return np.append(excess, (log_sides - log_sides.mean()) / UNEVENNESS)
 
@@ -128,7 +134,8 @@ def fit_solid(frame: Frame, edge: Array, is_open: Array, table_height: float) ->
     shadow = frame.deproject(u, v, depths)
     half_side = np.ptp(edge, axis=0).mean() * depths.mean() / frame.intrinsics.fx / 2.5
     start = [*shadow[:, :2].mean(axis=0), *[math.log(half_side)] * 3]
-    starts = [(_BOX_KIND, [*start, yaw]) for yaw in START_YAWS] + [(_CYLINDER_KIND, start[:4]), (_BALL_KIND, start[:3])]
+    starts = [(_BOX_KIND, [*start, yaw]) for yaw in START_YAWS]
+    starts += [(_CYLINDER_KIND, start[:4]), (_BALL_KIND, start[:3]), (_DISC_KIND, start[:3])]
     trials = [_refine(kind, np.array(parameters), misfit) for kind, parameters in starts]
     best = min(trials, key=lambda trial: trial.cost)
 

@@ -54,7 +54,9 @@ def is_same_paint(larger: Piece, smaller: Piece) -> bool:
 
 def completes_solid(larger: Piece, smaller: Piece) -> bool:
     """Return whether the two touch, and together form one convex solid, as the faces of a box do."""
-    if smaller.seam_share(larger) < MIN_SEAM_SHARE or _are_two_blocks(larger, smaller):
+    # The long, narrow top of a wall may show its seam only at one end.
+    least_seam = min(MIN_SEAM_SHARE, smaller.width / (len(smaller.edge_points) * smaller.region.spacing))
+    if smaller.seam_share(larger) < least_seam or _are_two_blocks(larger, smaller):
         return False
     return open_share(larger, smaller) < MAX_OPEN_SHARE
 
@@ -91,7 +93,7 @@ def shares_rim(larger: Piece, smaller: Piece) -> bool:
     for piece in (larger, smaller):
         if piece.is_hollow and max(ring_sides) < MAX_RING_GROWTH * piece.breadths[1] and share_on_ring > 0.5:
             return piece.outline.hidden_share > MIN_HIDDEN_SHARE or share_on_ring > MOST
-    return False
+    return _are_near_and_far_walls(larger, smaller, wall)
 
 
 def lies_within(larger: Piece, smaller: Piece) -> bool:
@@ -172,6 +174,16 @@ def interlocks(larger: Piece, smaller: Piece) -> bool:
 def is_whole_solid(piece: Piece) -> bool:
     """Return whether a piece shows the top and a side of a box, or the outside of something round."""
     return piece.has_bulk and (piece.has_solid_top or piece.round_shape is not None)
+
+
+def _are_near_and_far_walls(larger: Piece, smaller: Piece, wall: float) -> bool:
+    """Return whether one is a square container's inside, and the other is the outside that meets it and hides it."""
+    inside, outside = sorted((larger, smaller), key=lambda piece: not piece.is_hollow)
+    if not inside.is_hollow or outside.is_hollow or not outside.has_rim or outside.round_shape:
+        return False
+    is_hidden = inside.outline.hidden_share > 2 * MIN_HIDDEN_SHARE
+    is_as_broad = 1 / MAX_RING_GROWTH < outside.breadths[1] / inside.breadths[1] < MAX_RING_GROWTH
+    return is_hidden and is_as_broad and outside.shares_colors(inside) and outside.touching_share(inside, wall) > 0
 
 
 def _are_one_circle(larger: Piece, smaller: Piece, wall: float) -> bool:

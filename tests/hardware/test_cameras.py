@@ -80,7 +80,8 @@ def test_an_opencv_cameras_points_come_from_the_table(webcam, tmp_path, opened):
     play_turn(env, "rgb = look().rgb.astype(int)\nv, u = np.argwhere(rgb[..., 0] - rgb[..., 2] > 120).mean(axis=0)")
     assert value(env, "deproject(u, v)") == pytest.approx(SPOT, abs=0.002)
     assert value(env, "segment(u, v).points.mean(axis=0)") == pytest.approx(SPOT, abs=0.004)
-    assert "has no depth" in env.step("find_objects()")[0]["text"]
+    # The spot is drawn as a circle, which is the outline of a small ball.
+    assert value(env, "[(o.color, o.position) for o in find_objects()]") == [["red", pytest.approx(SPOT, abs=0.025)]]
 
 
 def test_a_camera_that_is_not_calibrated_is_not_given_to_a_policy(webcam, tmp_path, opened):
@@ -187,7 +188,7 @@ def test_the_check_tells_a_camera_that_has_been_knocked(bridge, renderer_with_gl
         "front", *(np.add(each, (0, 0.025, 0)) for each in (rig.cameras[0].position, rig.cameras[0].target))
     )
     server.driver.rig = type(rig)(rig.arms, (knocked,))
-    assert [each.subject for each in failures(server.address)] == ["front and wrist"]
+    assert [each.subject for each in failures(server.address)] == ["camera front", "front and wrist"]
 
 
 def test_point_cloud_fuses_cameras(env):

@@ -30,6 +30,8 @@ def clutter(scene, rng):
         ("the bottom blue one", "third"),
         ("grey bar", "fifth"),
         ("farthest object", "fifth"),
+        ("the cube left of the bar", "second"),
+        ("the cube on the blue cube", "fourth"),
     ],
 )
 def test_words_for_colour_shape_size_and_place_find_their_object(make, privileged, description, name):
@@ -52,8 +54,7 @@ def test_words_for_colour_shape_size_and_place_find_their_object(make, privilege
         ("hammer", "cannot tell what"),
         ("left banana", "cannot tell what"),
         ("the bar that is not gray", "cannot tell what"),
-        ("the cube left of the bar", "cannot tell what"),
-        ("the cube on the red cube", "cannot tell what"),
+        ("the cube on the red cube", "nothing that can be seen fits"),
         ("left red hammer", "nothing that can be seen fits"),
         ("gray plate", "nothing that can be seen fits"),
         ("", "fits several objects"),

@@ -110,6 +110,13 @@ def test_a_renderer_that_was_named_is_never_swapped_for_another(monkeypatch):
 def test_depth_noise_has_scatter_and_holes_and_repeats(make):
     exact, noisy, again = (make(depth_noise=level).world.robot.capture("front").depth for level in (0, 1, 1))
     near = exact < 1.1
-    assert 0.001 < np.nanstd((noisy - exact)[near]) < 0.003
-    assert 0.01 < np.isnan(noisy[near]).mean() < 0.05
+    errors = np.where(near, noisy - exact, np.nan)
+    deviation = 1.48 * np.nanmedian(abs(errors))
+    assert 0.001 < deviation < 0.003
+    # Neighbours share most of their error, and a few pixels at edges fly far off.
+    assert np.nanmean(abs(np.diff(errors, axis=1)) > 2 * deviation) < 0.05 and np.nanmax(abs(errors)) > 0.02
+    assert 0.005 < np.isnan(noisy[near]).mean() < 0.1
+    # What is nearer casts a shadow to its left, and not to its right.
+    rows, columns = np.nonzero(np.diff(exact[:, 5:-5], axis=1) < -0.2)
+    assert np.isnan(noisy[rows, columns + 3]).mean() > 0.9 > 0.3 > np.isnan(noisy[rows, columns + 9]).mean()
     assert np.array_equal(noisy, again, equal_nan=True)
