@@ -46,7 +46,7 @@ MIN_POINTS = 40
 """The table, or the robot, counts as seen if it has this many of the sampled points."""
 MIN_TABLE_SPREAD = 0.04
 """The table's points must have this standard deviation in its narrowest direction, or its tilt is not measured."""
-PLANE_TRIALS = 40
+PLANE_TRIALS = 30
 PLANE_TOLERANCE = 0.004
 """A point 1 m away is on the table if it is within this distance of its plane."""
 TABLE_LEVEL_ERROR = math.radians(0.1)

@@ -46,7 +46,7 @@ COLORED_SHARE = 0.2
 """A thing is named by its hue if this share of it has one."""
 HUE_WIDTH = 25
 """Hues that are within this many degrees of each other vote together."""
-MAX_SAMPLES = 400
+MAX_SAMPLES = 200
 
 CHROMATICITY_STEP = 0.1
 """Two colours differ if their shares of red, green and blue differ by this much in all."""

@@ -6,6 +6,7 @@ jumps and creases, and joins the patches into objects. Last, it fits each object
 it stands on. Lengths are in metres, in the base frame.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from capgym.primitives.vision.foreground import MIN_HEIGHT, SURE_SIGMAS, Foregro
 from capgym.primitives.vision.grouping import group_pieces
 from capgym.primitives.vision.level_surfaces import LevelSurface, find_level_surfaces
 from capgym.primitives.vision.patches import find_patches
-from capgym.primitives.vision.pieces import Piece
+from capgym.primitives.vision.pieces import Piece, footprint_of
 from capgym.primitives.vision.regions import NEGLIGIBLE_POINT_NOISE, ImageRegion
 from capgym.primitives.vision.self_filter import HELD_DISTANCE, RobotBody, remove_robot
 from capgym.primitives.vision.separation import has_large_hole, split_touching_objects
@@ -183,6 +184,11 @@ def _is_artefact(piece: Piece, foreground: Foreground) -> bool:
 def _split_blocks(piece: Piece) -> list[Piece]:
     """Return the blocks of one colour that a piece is made of, which no crease parts where they are flush."""
     if piece.parts or piece.breadths[1] > MAX_BLOCKS_SIZE or not piece.is_block or piece.round_shape:
+        return [piece]
+    rectangle_area = math.prod(piece.breadths)
+    fills_rectangle = cv2.contourArea(piece.footprint) > 0.97 * rectangle_area
+    if fills_rectangle and cv2.contourArea(footprint_of(piece.top_points)) > 0.75 * rectangle_area:
+        # It is plainly one box, which saves looking further.
         return [piece]
     if has_large_hole(piece.region.mask(piece.frame, margin=1)[0], piece.region.spacing):
         # A ring has waists all round.
