@@ -84,7 +84,7 @@ class Primitive(Generic[P, R]):
             pair = slice(u_index, u_index + 2)
             if names[pair] == ["u", "v"]:
                 parameters[pair] = reversed(parameters[pair])
-        if one_arm and self._takes(Arm):
+        if one_arm and self.takes(Arm):
             del parameters[names.index("arm")]
         return inspect.Signature(parameters)
 
@@ -92,15 +92,15 @@ class Primitive(Generic[P, R]):
         """Check the policy's arguments, add the handles and call the function. An InputError names what was wrong."""
         values = self._checked_arguments(session, args, kwargs)
         handle_of_type: dict[Any, Any] = {Session: session}
-        if self._takes(Arm):
+        if self.takes(Arm):
             handle_of_type[Arm] = session.arm(values.pop("arm"))
-        if self._takes(Camera):
+        if self.takes(Camera):
             handle_of_type[Camera] = session.camera(values.pop("camera"))
         handles = {name: handle_of_type[handle_type] for name, handle_type in self._handle_types.items()}
         function: Callable[..., R] = self.function
         return function(**values, **handles)
 
-    def _takes(self, handle_type: type) -> bool:
+    def takes(self, handle_type: type) -> bool:
         """Return whether the function has a handle of this type among its arguments."""
         return handle_type in self._handle_types.values()
 
@@ -110,7 +110,7 @@ class Primitive(Generic[P, R]):
         if key not in self._known_signatures:
             shown = self.signature(pixels, one_arm=one_arm)
             accepted = shown
-            if self._takes(Arm) and "arm" not in shown.parameters:
+            if self.takes(Arm) and "arm" not in shown.parameters:
                 # Code may still name the only arm. It comes last, so that it takes the place of nothing that is shown.
                 accepted = shown.replace(parameters=[*shown.parameters.values(), self._signature.parameters["arm"]])
             self._known_signatures[key] = (shown, accepted)
@@ -154,7 +154,7 @@ class Primitive(Generic[P, R]):
             exposed.append(parameter.replace(annotation=Parameter.empty))
 
         for selector in _SELECTORS:
-            if self._takes(selector.handle_type):
+            if self.takes(selector.handle_type):
                 # After a keyword-only argument, it has to be keyword-only too.
                 kind = exposed[-1].kind if exposed else Parameter.POSITIONAL_OR_KEYWORD
                 exposed.append(Parameter(selector.name, kind, default=selector.default))

@@ -8,7 +8,10 @@ one, an error lists what there is.
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
+
+import numpy as np
 
 from capgym.errors import InputError
 from capgym.primitives.reasons import CallError
@@ -22,7 +25,7 @@ MIN_LEAD = 0.008
 """The leftmost, largest or highest object must lead the next by this many metres for that word to mean it."""
 
 # The "s" is what is left of a possessive, as in "the pot's handle".
-_FILLERS = "the a an of on at in is that which it lying standing sitting one object thing item most side s"
+_FILLERS = "the a an and of on at in is that which it lying standing sitting one object thing item most side s table"
 FILLER_WORDS = frozenset(_FILLERS.split())
 SYNONYMS = {
     "grey": "gray",
@@ -32,6 +35,9 @@ SYNONYMS = {
     "stick": "bar",
     "can": "cylinder",
     "tin": "cylinder",
+    "center": "middle",
+    "centre": "middle",
+    "central": "middle",
     "sphere": "ball",
     "dish": "plate",
     "carton": "box",
@@ -46,6 +52,8 @@ SHAPE_WORDS = frozenset({"cube", "box", "bar", "cylinder", "ball", "plate", "bow
 """An object has to be seen to have the shape that one of these words names."""
 KIND_WORDS = frozenset({"mug", "cup", "bottle", "pan", "pot", "basket", "tray"})
 """These name things of many shapes, so one is left unchecked if nothing is seen to be of that kind."""
+PLAIN_WORDS = frozenset({"cube", "ball", "bar"})
+"""Such a thing goes by its main colour alone. A gray cube is not taken for "the black cube"."""
 UNMISTAKABLE_WORDS = frozenset({"cube", "ball", "mug", "bowl", "plate"})
 """A thing that is seen to be one of these is not taken for anything else."""
 
@@ -63,10 +71,14 @@ _RELATION_WORDINGS = {
 }
 _RELATION = re.compile(
     r"\b(?:" + "|".join(f"({wording})" for wording in _RELATION_WORDINGS.values()) + r")\b(?=\s+\w)"
-    r"(?!\s+(?:the\s+)?(?:very\s+)?(?:left|right|top|bottom|far|near|table)(?:\s+side)?\W*$)"
+    r"(?!\s+(?:the\s+)?(?:very\s+)?(?:left|right|top|bottom|far|near|middle|cent(?:er|re)|table)(?:\s+side|\s+of\s+the\s+table)?\W*$)"
 )
 """This matches a relation to another object, with one group for each. "On the left" is none."""
-_UNSUPPORTED = re.compile(r"\b(not|no|from|than|other|second|third|without|to|or)\b")
+_UNSUPPORTED = re.compile(
+    r"\b(not|non|no|except|but|from|than|other|second|third|with|without|holding|touching|to|or)\b|n['\u2019]t\b"
+    r"|\b(on|in|under|above|below|behind|beside)\W*$"
+)
+"""This matches a negation, or a clause that is not understood. Skipping its words could give the very opposite."""
 _OWNER = re.compile(r"(.*)['\u2019]s\b|\b(?:" + "|".join(sorted(PART_WORDS)) + r")\s+of\b(.*)")
 """This finds the words for a part's owner, in "the mug's handle" or in "the handle of the mug"."""
 
@@ -88,6 +100,7 @@ _MEASURES: dict[str, Measure] = {
 }
 SUPERLATIVES = {word: measure for words, measure in _MEASURES.items() for word in words.split()}
 """Each of these words picks the candidate for which its measure, in metres, is the greatest."""
+RANKING_WORDS = frozenset({*SUPERLATIVES, "middle"})
 
 
 Namer: TypeAlias = Callable[[str], Sequence[DescribedObject]]
@@ -141,7 +154,8 @@ class _Reader:
         """Return the one or more candidates that fit a phrase, with any relation in it."""
         relation = _RELATION.search(text)
         subject = text[: relation.start()] if relation else text
-        if _UNSUPPORTED.search(subject):
+        nouns = [word for word in words_of(subject) if word in (SHAPE_WORDS | KIND_WORDS) - PART_WORDS]
+        if _UNSUPPORTED.search(subject) or len(nouns) > len(set(nouns)):
             raise self._unclear()
         fitting: Sequence[DescribedObject] = self._named(subject)
         if relation and relation.lastindex:
@@ -155,7 +169,9 @@ class _Reader:
         owner_words = words_of(owner[1] or owner[2] or "") if owner else []
         for word in words_of(subject):
             # A word that is in some object's name, such as "top", filters and does not rank.
-            if word in SUPERLATIVES and word not in self._vocabulary:
+            if word == "middle":
+                fitting = _leaders(fitting, partial(_nearness_to_middle, fitting), by_owner=False)
+            elif word in SUPERLATIVES and word not in self._vocabulary:
                 fitting = _leaders(fitting, SUPERLATIVES[word], by_owner=word in owner_words)
         return fitting
 
@@ -164,21 +180,30 @@ class _Reader:
         if relation != "between":
             return [self.fitting(text)]
         first, _, second = text.partition(" and ")
-        return [self.fitting(first), self.fitting(second or first)]
+        firsts = self.fitting(first)
+        return [firsts, self.fitting(second) if second else firsts]
 
     def _named(self, text: str) -> list[DescribedObject]:
         """Return the candidates that have the names, colours and shapes in a phrase, whole objects before parts."""
         words = [self._singular(word) for word in words_of(text)]
-        words = [word for word in words if word in self._vocabulary or word not in SUPERLATIVES]
+        words = [word for word in words if word in self._vocabulary or word not in RANKING_WORDS]
         known_words = {word for word in words if word in self._vocabulary or word in PART_WORDS}
         unchecked_words = [word for word in words if word not in known_words]
         fitting = [candidate for candidate in self._candidates if known_words <= candidate.words]
+        if not fitting and known_words & (SHAPE_WORDS | KIND_WORDS) - PLAIN_WORDS:
+            fitting = [each for each in self._candidates if known_words <= each.words | each.minor_words]
+        loose_part_words = known_words & PART_WORDS - SHAPE_WORDS
+        if not fitting and loose_part_words and not _OWNER.search(text):
+            # A knob or a lid may also be an object by itself.
+            known_words -= loose_part_words
+            unchecked_words += sorted(loose_part_words)
+            fitting = [candidate for candidate in self._candidates if known_words <= candidate.words]
         if self._namer and (unchecked_words or not fitting):
             return self._named_by_model(self._namer, text)
         if unchecked_words and not known_words:
             if set(unchecked_words) <= KIND_WORDS:
                 return []
-            raise self._unclear()
+            raise self._unclear(unchecked_words)
 
         # An unchecked word may name a shape, as in "red hammer". A plain red cube or a mug must not pass for that.
         other_kinds = UNMISTAKABLE_WORDS if unchecked_words and not known_words & (SHAPE_WORDS | KIND_WORDS) else set()
@@ -186,6 +211,10 @@ class _Reader:
             other_kinds = UNMISTAKABLE_WORDS | KIND_WORDS
         self.unchecked_words += unchecked_words
         fitting = [candidate for candidate in fitting if not candidate.whole.words & other_kinds]
+        names_known_kind = known_words & (SHAPE_WORDS | KIND_WORDS) - PART_WORDS
+        if unchecked_words and not names_known_kind and len({candidate.whole for candidate in fitting}) > 1:
+            # A word such as "top" would pick one, but perhaps not one that is of the kind that was asked for.
+            raise self._unclear(unchecked_words)
         return [candidate for candidate in fitting if not candidate.is_part] or fitting
 
     def _named_by_model(self, namer: Namer, text: str) -> list[DescribedObject]:
@@ -193,7 +222,7 @@ class _Reader:
         owner = _OWNER.search(text)
         part_words = PART_WORDS.intersection(words_of(text))
         words = re.findall(r"[^\W_]+", (owner[1] or owner[2] or "") if owner and part_words else text)
-        phrase = " ".join(word for word in words if word not in FILLER_WORDS and word not in SUPERLATIVES)
+        phrase = " ".join(word for word in words if word not in FILLER_WORDS and word not in RANKING_WORDS)
         wholes = namer(phrase) if phrase else []
         if not (owner and part_words):
             return list(wholes)
@@ -203,9 +232,16 @@ class _Reader:
         stems = (SYNONYMS.get(stem, stem) for stem in (word, word.removesuffix("s"), word.removesuffix("es")))
         return next((stem for stem in stems if stem in self._vocabulary), word)
 
-    def _unclear(self) -> InputError:
+    def _unclear(self, unknown_words: Sequence[str] = ()) -> InputError:
         advice = "Give its colour, shape, size, place or part, or what it is on, in, next to or between."
+        if unknown_words:
+            advice = f'The word "{unknown_words[-1]}" is not known. {advice}'
         return InputError(f'cannot tell what "{self._description}" is. {advice} {_listing(self._candidates)}')
+
+
+def _nearness_to_middle(candidates: Sequence[DescribedObject], candidate: DescribedObject) -> float:
+    """Return minus its distance from the mean of the candidates. Of two, neither is nearer to that."""
+    return -math.dist(candidate.position, np.mean([each.position for each in candidates], axis=0))
 
 
 def _leaders(candidates: Sequence[DescribedObject], measure: Measure, by_owner: bool) -> list[DescribedObject]:
@@ -222,4 +258,6 @@ def _listing(candidates: Sequence[DescribedObject]) -> str:
     """Return a sentence that lists the first few candidates with their positions."""
     listed = candidates[:MAX_LISTED_OBJECTS]
     entries = "; ".join(f"{candidate.label} at {short_text(candidate.position)}" for candidate in listed)
+    if len(candidates) > len(listed):
+        entries += f"; and {len(candidates) - len(listed)} more"
     return f"There is: {entries or 'nothing'}."

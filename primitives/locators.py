@@ -202,7 +202,9 @@ def _describe(
     noun = detection.name or next((noun for noun in LABEL_NOUNS if noun in nouns), "object")
     words = frozenset({detection.color, *nouns, *(owner.words if owner else ())})
     box = detection.box
-    return DescribedObject(words, box.centre, box.size, f"{detection.color} {noun}", right, owner is not None, owner)
+    minor_words = frozenset({*detection.minor_colors(), *(owner.minor_words if owner else ())})
+    label = f"{detection.color} {noun}"
+    return DescribedObject(words, box.centre, box.size, label, right, owner is not None, owner, minor_words)
 
 
 def _named_by_detector(

@@ -4,13 +4,14 @@ The policy is the code, usually a language model's, that calls the primitives. L
 and pixels are in the policy's convention.
 """
 
+import math
 from dataclasses import dataclass, field
 
+import cv2
 import numpy as np
 
 from capgym.primitives.camera import Camera
 from capgym.primitives.results import Result
-from capgym.primitives.shape_fits import level_box
 from capgym.primitives.vision.bounding_boxes import BoundingBox
 from capgym.primitives.vision.detections import Detection
 from capgym.primitives.vision.level_surfaces import LevelSurface
@@ -94,7 +95,8 @@ def to_object(
 
 def to_support(surface: LevelSurface) -> Support:
     """Return a level surface as the policy gets it."""
-    pose, size = level_box(surface.points)
-    x_axis = pose.rotation[:, 0]
-    position = np.append(pose.position[:2], surface.height)
-    return Support(position, size[:2], float(np.arctan2(x_axis[1], x_axis[0])), surface.points.astype(np.float32))
+    centre, sides, degrees = cv2.minAreaRect(surface.points[:, :2].astype(np.float32))
+    quarter_turns = round(degrees / 90)
+    size = np.roll(sides, quarter_turns)
+    yaw = math.radians(degrees - 90 * quarter_turns)
+    return Support(np.append(centre, surface.height), size, yaw, surface.points.astype(np.float32))

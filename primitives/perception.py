@@ -109,13 +109,13 @@ def project(camera: Camera, point: Vector) -> tuple[float, float]:
 @primitive
 def find_objects(session: Session, camera: CameraNames | None = None) -> list[Object]:
     """What stands on the table, a shelf or another thing, from left to right in the image. A list of cameras gives
-    one list, with each object once.
+    one merged list. The robot and what it holds are left out.
 
     Each has a `.color` word, the `.position` of its centre, its `.size` [along x, along y, height] when turned
     by `.yaw`, a `.pixel` (u, v) on it in its `.camera`, and its visible `.points`. If it is round, `.radius` is not
-    None, `.position` is on its axis, and `.size` leaves out a handle. `.parts` is a dict of such objects by name:
-    "handle", "cap", "knob", "rim". `.cut_off` (by the picture's edge) and `.hidden` say that only some of it shows,
-    and `.position` may be off by `.uncertainty`. The robot and what it holds are left out.
+    None, `.position` is on its axis, and `.size` leaves out a handle. `.parts` is a dict of such objects, where seen:
+    "handle", "handle2", "cap", "knob", "rim". `.cut_off` (by the picture's edge) and `.hidden` say that only some of
+    it shows, and `.position` may be off by `.uncertainty`. Furniture may be listed as several things.
     """
     cameras = _cameras_named(session, camera)
     detections = {chosen.name: chosen.segmentation(session.segmenter).objects for chosen in cameras}
@@ -145,9 +145,10 @@ def locate(session: Session, description: str, camera: CameraNames | None = None
     """The object or part that words describe, as `find_objects` gives it: "the left red mug's handle", "the bowl
     between the plate and the box". If it cannot tell, it raises ValueError, and lists what it sees.
 
-    It knows colours, plain shapes (cube, box, can, ball, bowl, plate, mug, bottle, pan, bin), parts, sizes, places
-    (left and right in the first camera, near and far from the base), and on, in, under, next to, between, left of
-    and behind. Unless a camera is named, it tries the others too.
+    It goes by colour, shape (cube, box, bar, cylinder, ball, bowl, plate, mug, bottle, pan, pot, bin), part, size,
+    place (left, right and middle in the first camera; near and far from the base) and relation (on, in, under, next
+    to, between, left of, behind). It knows no other names, such as stove or butter, unless a vision model serves it:
+    for those use `object_at`. Unless a camera is named, it may try the others too.
     """
     cameras = _cameras_named(session, camera)
     if camera is None:

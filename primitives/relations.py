@@ -4,7 +4,6 @@ The others are called anchors. Each object is known by the centre and the sides 
 Left, right, front and behind are as the main camera sees them.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ CONTACT_GAP = 0.015
 """One object is on another if its bottom is within this distance of the other's top."""
 MAX_NEIGHBOR_GAP = 0.15
 """Objects are next to each other only if no more than this lies between them."""
-MIN_LEAD = 0.02
+CLEAR_MARGIN = 0.02
 """The nearest object, or the one most nearly between two, must lead the next by this much for the words to mean it."""
 MAX_DETOUR_SHARE = 0.4
 """An object is between two others if it is off the line through them by less than this share of their distance."""
@@ -35,6 +34,7 @@ class DescribedObject:
         right: The level direction that is to the right, as the main camera sees it.
         is_part: Whether it is a part of an object, such as a handle. A part is meant only if no whole object fits.
         owner: The object that it is a part of, if that is known.
+        minor_words: Further words that fit it less well, and count only if nothing fits without them.
     """
 
     words: frozenset[str]
@@ -44,6 +44,7 @@ class DescribedObject:
     right: Array
     is_part: bool = False
     owner: "DescribedObject | None" = None
+    minor_words: frozenset[str] = frozenset()
 
     @property
     def whole(self) -> "DescribedObject":
@@ -77,8 +78,8 @@ Objects = Sequence[DescribedObject]
 def related_objects(relation: str, candidates: Objects, anchors: Objects, second_anchors: Objects = ()) -> Objects:
     """Return the candidates that stand in a relation to one of the anchors. "between" takes second anchors too."""
     if relation == "between":
-        pairs = [pair for pair in itertools.product(anchors, second_anchors) if pair[0] is not pair[1]]
-        return _nearest(candidates, lambda whole: min((_detour(whole, *pair) for pair in pairs), default=math.inf))
+        firsts, seconds = (np.array([each.position[:2] for each in group]) for group in (anchors, second_anchors))
+        return _nearest(candidates, lambda whole: _least_detour(whole, firsts, seconds))
     if relation == "next to":
         return _nearest(candidates, lambda whole: min(_gap(whole, anchor) for anchor in anchors))
     holds = _TESTS[relation]
@@ -90,7 +91,7 @@ def related_objects(relation: str, candidates: Objects, anchors: Objects, second
 def _nearest(candidates: Objects, distance: Callable[[DescribedObject], float]) -> Objects:
     """Return the candidate with the least finite distance, and those that it does not clearly lead."""
     distances = [distance(candidate.whole) for candidate in candidates]
-    limit = min(distances, default=0.0) + MIN_LEAD
+    limit = min(distances, default=0.0) + CLEAR_MARGIN
     return [candidate for candidate, each in zip(candidates, distances, strict=True) if each < limit]
 
 
@@ -118,14 +119,15 @@ def _gap(first: DescribedObject, second: DescribedObject) -> float:
     return gap if gap < MAX_NEIGHBOR_GAP else math.inf
 
 
-def _detour(middle: DescribedObject, first: DescribedObject, second: DescribedObject) -> float:
-    """Return how far an object lies off the line between two others, or infinity if it is not between them."""
-    span = (second.position - first.position)[:2]
-    offset = (middle.position - first.position)[:2]
-    share = offset @ span / max(span @ span, 1e-9)
-    detour = float(np.linalg.norm(offset - share * span))
-    is_between = 0.1 < share < 0.9 and detour < MAX_DETOUR_SHARE * np.linalg.norm(span)
-    return detour if is_between else math.inf
+def _least_detour(middle: DescribedObject, firsts: Array, seconds: Array) -> float:
+    """Return how far an object lies off the nearest line between a first place and a second, or else infinity."""
+    spans = seconds - firsts[:, None]
+    offsets = (middle.position[:2] - firsts)[:, None]
+    lengths = np.linalg.norm(spans, axis=2)
+    shares = (offsets * spans).sum(axis=2) / (lengths**2 + 1e-9)
+    detours = np.linalg.norm(offsets - shares[..., None] * spans, axis=2)
+    is_between = (abs(shares - 0.5) < 0.4) & (detours < MAX_DETOUR_SHARE * lengths)
+    return float(detours[is_between].min(initial=math.inf))
 
 
 _TESTS: dict[str, Callable[[DescribedObject, DescribedObject], bool]] = {
@@ -133,8 +135,8 @@ _TESTS: dict[str, Callable[[DescribedObject, DescribedObject], bool]] = {
     "in": _is_in,
     "above": _is_over,
     "under": lambda each, anchor: _is_over(anchor, each),
-    "left of": lambda each, anchor: each.rightward_offset < anchor.rightward_offset - MIN_LEAD,
-    "right of": lambda each, anchor: each.rightward_offset > anchor.rightward_offset + MIN_LEAD,
-    "in front of": lambda each, anchor: each.backward_offset < anchor.backward_offset - MIN_LEAD,
-    "behind": lambda each, anchor: each.backward_offset > anchor.backward_offset + MIN_LEAD,
+    "left of": lambda each, anchor: each.rightward_offset < anchor.rightward_offset - CLEAR_MARGIN,
+    "right of": lambda each, anchor: each.rightward_offset > anchor.rightward_offset + CLEAR_MARGIN,
+    "in front of": lambda each, anchor: each.backward_offset < anchor.backward_offset - CLEAR_MARGIN,
+    "behind": lambda each, anchor: each.backward_offset > anchor.backward_offset + CLEAR_MARGIN,
 }

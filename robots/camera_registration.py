@@ -37,8 +37,11 @@ class Play(NamedTuple):
 
 FIXED_PLAY = Play(0.008, math.radians(1.5), 0.07)
 WRIST_PLAY = Play(0.002, math.radians(0.8), 0.02)
+"""These are standard deviations for each axis, so a whole error of 14 mm and 2.6 degrees is usual for the first."""
 MAX_PLAYS = 6.0
 """A fit that moves the camera by more than this many times its play has found something else, and is not used."""
+MAX_TABLE_PLAYS = 3.5
+"""With no robot to confirm it, a plane that is tilted by more than this many times the play is not the table."""
 SAMPLES_PER_ROW = 72
 MAX_TABLE_POINTS = 400
 MAX_BODY_POINTS = 300
@@ -54,9 +57,11 @@ TABLE_HEIGHT_ERROR = 0.002
 """A table is taken to be level, and at its stated height, to within these standard deviations."""
 MIN_TILT = math.radians(0.5)
 """A table that looks tilted by less than this may only be warped, and is no reason to correct the pose."""
+WARP_SHARE = 0.7
+"""This share of a table's roughness may be one slow wave across it, which looks like a tilt."""
 MIN_BODY_SHIFT = 0.002
-"""Nor is a robot that looks displaced by less than this, plus twice the error that is left after the fit."""
-MAX_ERROR_SHARE = 0.5
+"""Nor is a robot that looks displaced by less than this, plus three times the median misfit that the fit leaves."""
+MAX_MISFIT_SHARE = 0.5
 """Nor is a fit that leaves more than this share of the robot's misfit."""
 MAX_BODY_ERROR = 0.006
 MIN_BODY_SHARE = 0.6
@@ -110,10 +115,15 @@ class Registration:
 
 
 class _Table(NamedTuple):
-    """This is the plane that a camera sees as the table: the middle of its points, and its upward unit normal."""
+    """This is the plane that a camera sees as the table: the middle of its points, and its upward unit normal.
+
+    Attributes:
+        tilt_error: The radians by which the camera's own warp may tilt it.
+    """
 
     centre: Array
     normal: Array
+    tilt_error: float
 
     @property
     def tilt(self) -> float:
@@ -129,15 +139,33 @@ def correct_pose(frame: Frame, solids: Sequence[Solid], workspace: Workspace, pl
     """Return a better pose for a frame's camera, or None if the frame gives no reason to doubt the one that it has."""
     points = frame.points(stride=max(frame.intrinsics.width // SAMPLES_PER_ROW, 1))
     table = _find_table(points, frame.pose.position, workspace, play)
-    fit = _Fit(frame.pose, workspace.table, play, table)
-    is_tilted = table is not None and table.tilt > MIN_TILT
-    start = fit.table_twist() if is_tilted else np.zeros(6)
+    is_tilted = table is not None and table.tilt > max(MIN_TILT, table.tilt_error)
     if table:
         points = points[(points - table.centre) @ table.normal > MIN_BODY_HEIGHT]
-    correction = fit.with_body(start, _spread(points, 3 * MAX_BODY_POINTS), solids)
-    if table and is_tilted:
-        return correction or fit.correction(start, table.centre[None], saw_robot=False)
-    return correction
+    points = _spread(points, 3 * MAX_BODY_POINTS)
+    misfit = _misfit(points, solids, play)
+    if not is_tilted and (misfit < MIN_BODY_SHIFT / 2 or math.isinf(misfit)):
+        return None
+
+    fit = _Fit(frame.pose, workspace.table, play, table)
+    start = fit.table_twist() if is_tilted else np.zeros(6)
+    correction, remaining_misfit = fit.with_body(start, points, solids)
+    # If the robot is about where it should be, a tilted plane may be a ramp, and only the robot can show otherwise.
+    trusts_table = is_tilted and misfit > MAX_BODY_ERROR / 2
+    if correction:
+        is_large = is_tilted or correction.error > MIN_BODY_SHIFT + 3 * remaining_misfit
+        if trusts_table or (is_large and remaining_misfit < MAX_MISFIT_SHARE * misfit):
+            return correction
+    if table and trusts_table and table.tilt < MAX_TABLE_PLAYS * play.turn:
+        return fit.correction(start, table.centre[None], saw_robot=False)
+    return None
+
+
+def _misfit(points: Array, solids: Sequence[Solid], play: Play) -> float:
+    """Return the median distance from the robot of the points near it, or infinity if they are too few."""
+    distances, _ = nearest_surface(points, solids, play.reach)
+    distances = abs(distances[np.isfinite(distances)])
+    return float(np.median(distances)) if len(distances) >= MIN_POINTS else math.inf
 
 
 def _spread(points: Array, count: int) -> Array:
@@ -170,7 +198,9 @@ def _find_table(points: Array, viewpoint: Array, workspace: Workspace, play: Pla
         variances, axes = np.linalg.eigh(np.cov(points[is_inlier].T))
         normal = axes[:, 0] * np.sign(axes[2, 0])
         is_inlier = abs((points - centre) @ normal) < tolerances
-    return _Table(centre, normal) if variances[1] > MIN_TABLE_SPREAD**2 else None
+    spread = math.sqrt(variances[1])
+    roughness = _deviation(abs((points - centre) @ normal))
+    return _Table(centre, normal, WARP_SHARE * roughness / spread) if spread > MIN_TABLE_SPREAD else None
 
 
 @dataclass(frozen=True)
@@ -189,18 +219,16 @@ class _Fit:
             twist += self._step(twist, [self._table_equations(twist, trusts_height=True)])
         return twist
 
-    def with_body(self, start: Array, points: Array, solids: Sequence[Solid]) -> Correction | None:
-        """Return the pose that lays those of the points that are near the robot on it, beginning with a twist.
+    def with_body(self, start: Array, points: Array, solids: Sequence[Solid]) -> tuple[Correction | None, float]:
+        """Lay those of the points that are near the robot on it, beginning with a twist.
 
-        Return None if they are too few or are not the robot, or if that twist is zero and they are on it already.
+        Returns:
+            The correction, or None if the points are too few or are not the robot, and the median misfit left.
         """
         twist = start.copy()
-        distances, _ = nearest_surface(self._move(twist).apply(points), solids, self.play.reach)
-        is_near = np.isfinite(distances)
+        is_near = np.isfinite(nearest_surface(self._move(twist).apply(points), solids, self.play.reach).distances)
         if np.count_nonzero(is_near) < MIN_POINTS:
-            return None
-        if not start.any() and (abs(distances[is_near]) < MIN_BODY_SHIFT / 2).mean() > MIN_BODY_SHARE:
-            return None
+            return None, math.inf
 
         body = _spread(points[is_near], MAX_BODY_POINTS)
         lever = float(np.linalg.norm(body.mean(axis=0) - self.pose.position))
@@ -216,13 +244,8 @@ class _Fit:
         errors = abs(nearest_surface(self._move(twist).apply(body), solids, self.play.reach).distances)
         is_robot = errors < MAX_BODY_ERROR
         if is_robot.mean() < MIN_BODY_SHARE:
-            return None
-        correction = self.correction(twist, body[is_robot], saw_robot=True)
-        if correction is None or start.any():
-            return correction
-        is_large = correction.error > MIN_BODY_SHIFT + 2 * _deviation(errors[is_robot])
-        is_better = np.median(errors) < MAX_ERROR_SHARE * np.median(abs(distances[is_near]))
-        return correction if is_large and is_better else None
+            return None, math.inf
+        return self.correction(twist, body[is_robot], saw_robot=True), float(np.median(errors))
 
     def _move(self, twist: Array) -> Pose:
         """Return the rigid move of the base frame's points that a twist stands for."""

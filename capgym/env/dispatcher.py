@@ -78,6 +78,8 @@ class Dispatcher:
         primitive = self._toolbox.by_name[call.name]
         start_time = self._session.robot.time
         registrations = [camera.registration for camera in self._session.cameras]
+        if primitive.external and is_built_in(primitive) and primitive.takes(Session):
+            self._register_main_camera()
         try:
             reply = self._recorded_reply(primitive, request) or self._invoke(primitive, args, kwargs)
         except PhysicsError as error:
@@ -120,6 +122,12 @@ class Dispatcher:
         except WireError as error:
             raise FaultError(f"The result of the primitive {primitive.name} cannot be sent: {error}.") from None
         return _Reply(frame, self._session.reason)
+
+    def _register_main_camera(self) -> None:
+        """Take a look that may correct the main camera, in place of an external primitive's, which a replay skips."""
+        with self._cameras_learning(is_learning=True):
+            for camera in self._session.cameras[:1]:
+                camera.frame()
 
     @contextmanager
     def _cameras_learning(self, is_learning: bool) -> Iterator[None]:

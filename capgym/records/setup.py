@@ -18,6 +18,8 @@ BINDING_VERSIONS = (*WORLD_VERSIONS, SOURCE_DIGEST, "numpy", "scipy", "opencv")
 """These versions may not change within a run. The others, and the CPU, may change, and the report lists them."""
 MAX_VALUE_LENGTH = 70
 """A message shows a longer value of a setting with its middle left out."""
+_LATER_OPTIONS = {"calibration_error": 0.0}
+"""A record from before these options existed was played with these values."""
 
 
 class Setup(msgspec.Struct, kw_only=True):
@@ -97,7 +99,7 @@ class Setup(msgspec.Struct, kw_only=True):
             # The skills' source is long, and their digest already stands for it.
             settings |= _prefixed(owner, addon_settings | {"source": None})
         # The option may say "auto", so the renderer that was really used is compared in its place.
-        settings |= _prefixed("the option", self.options | {"renderer": None})
+        settings |= _prefixed("the option", _LATER_OPTIONS | self.options | {"renderer": None})
         settings["the renderer"] = self.renderer
         # The kinds of confinement play alike, so only its absence counts.
         settings["the confinement"] = "none" if self.confinement == "none" else False

@@ -1,5 +1,7 @@
 """This module names colours, and tells a change of colour from a mere change of lighting."""
 
+from collections import Counter
+
 import cv2
 import numpy as np
 
@@ -40,8 +42,11 @@ MIN_CHROMA = 0.06
 PALE_SATURATION = 0.5
 DULL_SATURATION = 0.65
 """A colour with less saturation than these is pale, or dull. A pale orange, as of wood or cardboard, is brown."""
-EVEN_SHARE = 0.75
-"""Something white has at least this share of its well-lit value in the median. A speckled gray has less."""
+MAX_SPECKLE = 0.05
+"""If neighbouring pixels typically differ by this share of its value, a thing is speckled gray and not white."""
+MINOR_SHARE = 0.12
+DARK_VALUE = 0.3
+"""A thing may also be called by a colour that this share of it has, and a gray under this value may be called black."""
 COLORED_SHARE = 0.2
 """A thing is named by its hue if this share of it has one."""
 HUE_WIDTH = 25
@@ -57,19 +62,18 @@ DARK_OFFSET = 8.0
 
 
 def color_word(pixels: Array, white: float = 1.0) -> str:
-    """Return what a person would call the colour of N x 3 8-bit RGB pixels.
+    """Return what a person would call the colour of N x 3 8-bit RGB pixels, in the order of a picture's rows.
 
     People name a thing by its strongest hue if a fair share of it has one, whatever print or pale inside it also has.
     They judge a gray against the brightest things round it, and `white` is the value that those have.
     """
-    pixels = pixels[:: max(len(pixels) // MAX_SAMPLES, 1)]
-    hues, saturations, values = cv2.cvtColor(pixels[None] / np.float32(255), cv2.COLOR_RGB2HSV)[0].T
-    is_colored = (saturations > GRAY_SATURATION) & (saturations * values > MIN_CHROMA)
+    hues, saturations, values, is_colored = _sampled_hsv(pixels)
     # A faint hue may be only the light's, so it counts for less.
     if (is_colored * (saturations / PALE_SATURATION).clip(max=1)).mean() < COLORED_SHARE:
         if np.median(values) < BLACK_VALUE:
             return "black"
-        is_even = np.median(values) > EVEN_SHARE * _well_lit(values)
+        speckle = np.median(abs(np.diff(pixels[:, 1].astype(np.int16)))) / 255 if len(pixels) > 1 else 0.0
+        is_even = speckle < MAX_SPECKLE * _well_lit(values)
         return "white" if is_even and _well_lit(values) > LIGHT_VALUE * white else "gray"
 
     # Hues wrap round at 360 degrees. The commonest is the one with the most colour near it.
@@ -83,6 +87,27 @@ def color_word(pixels: Array, white: float = 1.0) -> str:
     if value < DARKEST_COLOR_VALUE:
         return "black"
     return _hue_word(hue, saturation, value, is_dark=value < BROWN_VALUE * white)
+
+
+def minor_color_words(pixels: Array, white: float) -> set[str]:
+    """Return the further colours by which a person might call a thing, as in "the yellow and white mug"."""
+    hues, saturations, values, is_colored = _sampled_hsv(pixels)
+    counts = Counter(
+        _hue_word(hue, saturation, value, is_dark=value < BROWN_VALUE * white)
+        for hue, saturation, value in np.column_stack([hues, saturations, values])[is_colored].tolist()
+    )
+    grays = values[~is_colored]
+    counts["black"] = int(np.count_nonzero(grays < DARK_VALUE))
+    counts["gray"] = int(np.count_nonzero((grays >= BLACK_VALUE) & (grays < LIGHT_VALUE)))
+    counts["white"] = int(np.count_nonzero(grays > LIGHT_VALUE * white))
+    return {word for word, count in counts.items() if count > MINOR_SHARE * len(values)}
+
+
+def _sampled_hsv(pixels: Array) -> tuple[Array, Array, Array, Array]:
+    """Return the hues, saturations and values of a sample of RGB pixels, and whether each is more than a gray."""
+    pixels = pixels[:: max(len(pixels) // MAX_SAMPLES, 1)]
+    hues, saturations, values = cv2.cvtColor(pixels[None] / np.float32(255), cv2.COLOR_RGB2HSV)[0].T
+    return hues, saturations, values, (saturations > GRAY_SATURATION) & (saturations * values > MIN_CHROMA)
 
 
 def _hue_word(hue: float, saturation: float, value: float, is_dark: bool) -> str:

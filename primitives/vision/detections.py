@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from capgym.primitives.vision.bounding_boxes import BoundingBox, visible_box
-from capgym.primitives.vision.colors import color_word, white_value
+from capgym.primitives.vision.colors import color_word, minor_color_words, white_value
 from capgym.primitives.vision.parts import find_parts
 from capgym.primitives.vision.pieces import Piece, depth_within, footprint_of
 from capgym.primitives.vision.regions import MIN_REGION_PIXELS, ImageRegion, is_cut_off
@@ -18,8 +18,15 @@ from capgym.robots.camera import Frame
 
 MIN_HIDDEN_SHARE = 0.03
 """An object is in plain view if less than this share of its outline borders on something in front of it."""
+NOISE_SIGMAS = 3.0
+HALF_HIDDEN_SHARE = 0.33
+"""If this share of its outline is hidden, as much again of the object may lie behind."""
+ARC_ERROR_SHARE = 0.05
+"""The axis that an arc gives may be off by this share of the object's size."""
 ROUNDED_ERROR_SHARE = 0.08
 """The centre of a thing with no flat top may be off by this share of its width."""
+MIN_CONTAINER_PIXELS = 14
+"""A thing of fewer pixels than this across is too coarse to show a hollow."""
 MIN_HOLLOW_DEPTH = 0.006
 """A thing is a container if its middle lies this far below its rim, plus the noise."""
 
@@ -34,6 +41,7 @@ class Detection:
         hidden_share: The share of its outline that borders on something in front of it.
         name: What a part is called, such as "handle". A whole object has no name.
         guess_error: If its shape was guessed from its outline, the metres by which that may put its centre off.
+        guessed_noun: What it is, if the guess says more than its box does.
     """
 
     piece: Piece
@@ -41,6 +49,7 @@ class Detection:
     hidden_share: float = 0.0
     name: str = ""
     guess_error: float = 0.0
+    guessed_noun: str = ""
 
     @classmethod
     def of_part(cls, frame: Frame, region: ImageRegion, name: str) -> "Detection":
@@ -57,6 +66,11 @@ class Detection:
         """Return the name of its colour."""
         rgb = self.piece.frame.rgb
         return color_word(rgb[self.region.v, self.region.u], white_value(rgb))
+
+    def minor_colors(self) -> set[str]:
+        """Return the names of all the colours that a fair share of it has."""
+        rgb = self.piece.frame.rgb
+        return minor_color_words(rgb[self.region.v, self.region.u], white_value(rgb))
 
     @cached_property
     def pixel(self) -> tuple[int, int]:
@@ -82,18 +96,20 @@ class Detection:
     @property
     def uncertainty(self) -> float:
         """Return the metres by which the centre of its box may well be off."""
-        error = self.region.spacing + 3 * self.region.noise + self.guess_error
+        error = self.region.spacing + NOISE_SIGMAS * self.region.noise + self.guess_error
         if not (self.piece.has_solid_top or self.is_container):
             # The far side of a rounded thing curves out of sight.
             error += ROUNDED_ERROR_SHARE * min(self.box.size[:2])
-        unseen_share = 1.0 if self.is_cut_off else min(3 * self.hidden_share, 1.0) * self.is_hidden
+        unseen_share = 1.0 if self.is_cut_off else min(self.hidden_share / HALF_HIDDEN_SHARE, 1.0) * self.is_hidden
         # An arc of a round thing gives its axis, whereas a box may go on for any length.
-        unseen_error = self.box.size.max() * (0.05 if self.box.is_round else 0.5)
+        unseen_error = self.box.size.max() * (ARC_ERROR_SHARE if self.box.is_round else 0.5)
         return float(error + unseen_share * unseen_error)
 
     @cached_property
     def hollow_depth(self) -> float:
         """Return how far below its top all that shows round its middle lies."""
+        if min(self.box.size[:2]) < MIN_CONTAINER_PIXELS * self.region.spacing:
+            return 0.0
         points = self.region.points
         is_central = np.hypot(*(points - self.box.centre)[:, :2].T) < min(self.box.size[:2]) / 4
         if np.count_nonzero(is_central) >= MIN_REGION_PIXELS:
@@ -107,7 +123,7 @@ class Detection:
     @property
     def is_container(self) -> bool:
         """Return whether it is open at the top."""
-        return not self.piece.has_solid_top and self.hollow_depth > MIN_HOLLOW_DEPTH + 3 * self.region.noise
+        return not self.piece.has_solid_top and self.hollow_depth > MIN_HOLLOW_DEPTH + NOISE_SIGMAS * self.region.noise
 
     @cached_property
     def parts(self) -> list["Detection"]:
@@ -115,4 +131,12 @@ class Detection:
         if self.name or self.guess_error:
             return []
         parts = find_parts(self.piece, self.box, self.is_container)
-        return [Detection.of_part(self.piece.frame, region, name) for name, region in parts]
+        detections = [Detection.of_part(self.piece.frame, region, name) for name, region in parts]
+        for part in detections:
+            if part.name == "rim" and self.box.is_round:
+                # Only an arc of it may show.
+                part.box.yaw = 0.0
+                part.box.low[:2] = self.box.low[:2]
+                part.box.high[:2] = self.box.high[:2]
+                part.box.is_round = True
+        return detections

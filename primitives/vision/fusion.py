@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from capgym.primitives.shape_fits import subsample
 from capgym.primitives.vision.bounding_boxes import BoundingBox, visible_box
 from capgym.primitives.vision.detections import Detection
 from capgym.robots.pose import Array
@@ -20,6 +21,9 @@ MIN_OVERLAP = 0.3
 """Two boxes are of one object if the space in both is this share of the space in either."""
 MIN_SHARED_SURFACE = 0.4
 """So are two detections of one colour, if this share of the points of one lies on the other's surface."""
+MIN_SHARED_POINTS = 0.8
+"""So are two of any colours, if this share of the points of one lies among the other's points."""
+MAX_COMPARED_POINTS = 4000
 _GRID = np.array(list(itertools.product(np.linspace(0.1, 0.9, 5), repeat=3)))
 
 
@@ -66,9 +70,15 @@ def fuse_detections(detections: Mapping[str, Sequence[Detection]]) -> list[Fused
                 objects.append(owners[index])
             owners[index].views.append((camera, detection))
     for fused in objects:
-        # A later camera's view is preferred only if it is clearly better.
-        fused.views.sort(key=lambda view: round(view[1].uncertainty / MARGIN - 0.5))
+        length = max(detection.box.size.max() for _, detection in fused.views)
+        fused.views.sort(key=lambda view: _rank(view[1], length))
     return objects
+
+
+def _rank(detection: Detection, length: float) -> tuple[bool, int]:
+    """Return a key that sorts the views of an object of this length, with the clearest first and mere pieces last."""
+    # The steps are coarse, so that a later camera's view is preferred only if it is clearly better.
+    return bool(detection.box.size.max() < length / 2), int(detection.uncertainty / MARGIN)
 
 
 def likeness(first: Detection, second: Detection) -> float:
@@ -81,12 +91,15 @@ def likeness(first: Detection, second: Detection) -> float:
     overlap = 1 / (1 / shares[0] + 1 / shares[1] - 1) if min(shares) > 0 else 0.0
     if overlap > MIN_OVERLAP:
         return 1 + overlap
-    if first.color != second.color and not first.piece.shares_colors(second.piece):
-        return 0.0
+    is_alike = first.color == second.color or first.piece.shares_colors(second.piece)
     if first.guess_error or second.guess_error:
-        return float(distance < margin)
+        return float(is_alike and distance < 2 * margin)
     shared = max(_share_on_surface(first, second, margin), _share_on_surface(second, first, margin))
-    return shared if shared > MIN_SHARED_SURFACE else 0.0
+    if is_alike:
+        return shared if shared > MIN_SHARED_SURFACE else 0.0
+    # A part of another colour, such as a hinge, may be listed by itself in one view. Its very points are in the other.
+    shared = max(_share_at_points(first, second, MARGIN), _share_at_points(second, first, MARGIN))
+    return shared if shared > MIN_SHARED_POINTS else 0.0
 
 
 def _share_within(box: BoundingBox, other: BoundingBox) -> float:
@@ -95,11 +108,17 @@ def _share_within(box: BoundingBox, other: BoundingBox) -> float:
 
 
 def _share_on_surface(part: Detection, whole: Detection, margin: float) -> float:
-    """Return the share of one detection's points that lie at the other's points, or at the faces of its solid box."""
+    """Return the share of one detection's points that lie at the other's points, in its box, or in its walls."""
     points = part.piece.points
-    others = whole.region.points[:: max(len(whole.region) // 2000, 1)]
+    is_in_solid = whole.box.contains(points, margin / 2)
+    if whole.is_container:
+        is_in_solid &= ~whole.box.contains(points * (1, 1, 0) + (0, 0, whole.box.centre[2]), -margin / 2)
+    return max(float(is_in_solid.mean()), _share_at_points(part, whole, margin))
+
+
+def _share_at_points(part: Detection, whole: Detection, margin: float) -> float:
+    """Return the share of one detection's points that lie within `margin` of one of the other's."""
+    points = part.piece.points
+    others = subsample(whole.region.points, MAX_COMPARED_POINTS)
     squared = (others**2).sum(axis=1) - 2 * points @ others.T
-    is_on_surface = squared.min(axis=1) + (points**2).sum(axis=1) < margin**2
-    if not whole.is_container:
-        is_on_surface |= whole.box.contains(points, margin / 2)
-    return float(is_on_surface.mean())
+    return float((squared.min(axis=1) + (points**2).sum(axis=1) < margin**2).mean())

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from capgym.primitives.vision.colors import is_same_tint
 from capgym.primitives.vision.pieces import (
     LEVEL_COSINE,
     RIM_BAND,
@@ -26,6 +27,7 @@ from capgym.robots.pose import Array
 
 MAX_HANDLE_WIDTH = 0.035
 """A handle is no thicker than this, so that a hand can take it."""
+MAX_POST_WIDTH = 0.02
 MIN_CLEARANCE = 0.006
 """A piece hangs if it is this far above all that is under it, plus the tolerance."""
 MIN_OPEN_SHARE = 0.3
@@ -56,8 +58,9 @@ def hangs_from(larger: Piece, smaller: Piece, ground: SupportPlane, pieces: Sequ
         return False
     if any(_holds_up(other, smaller) for other in pieces if other is not smaller):
         return False
-    if smaller.outline.hidden_share < 2 * MIN_HIDDEN_SHARE and smaller.width < MAX_HANDLE_WIDTH and smaller.has_bulk:
-        # All of it shows, so it does not go on downwards behind something.
+    is_slender = smaller.breadths[0] < MAX_POST_WIDTH or not smaller.has_solid_top
+    if is_slender and smaller.has_bulk and smaller.outline.hidden_share < 2 * MIN_HIDDEN_SHARE:
+        # It is not the top of a box, and so much of it shows that it does not go on downwards behind something.
         return True
     beneath = np.repeat(smaller.points[None, ::6], 3, axis=0)
     beneath[..., 2] = floor + np.array([[0.4], [0.6], [0.8]]) * (smaller.low[2] - floor)
@@ -103,6 +106,8 @@ def is_knob(larger: Piece, smaller: Piece) -> bool:
     is_on_top = smaller.high[2] > larger.high[2] and smaller.low[2] > larger.high[2] - 2 * band
     is_on_top = is_on_top or (smaller.low[2] > (larger.low[2] + larger.high[2]) / 2 and not larger.is_hollow)
     if not (is_small and is_on_top) or larger.has_solid_top or larger.breadths[1] < 2 * smaller.breadths[0]:
+        return False
+    if larger.is_block and smaller.is_block and not is_same_tint(larger.color, smaller.color):
         return False
     is_over = (depth_within(larger.footprint, smaller.points) > -2 * band).mean() > MOST
     return bool(is_over and smaller.seam_share(larger))
@@ -154,7 +159,7 @@ def is_other_end(larger: Piece, smaller: Piece) -> bool:
     if is_behind_another.mean() < MIN_HIDDEN_SHARE:
         return False
     if larger.round_shape and smaller.round_shape:
-        return False
+        return math.dist(larger.round_shape.axis, smaller.round_shape.axis) < larger.round_shape.radius / 3
     # Blocks in a row may have a taller one between them, which then touches them and does not hide them.
     is_hidden = max(larger.outline.hidden_share, smaller.outline.hidden_share) > MIN_HIDDEN_SHARE
     return is_hidden or not (larger.is_block and smaller.is_block)

@@ -159,7 +159,7 @@ class Piece:
     def has_solid_top(self) -> bool:
         """Return whether a level top covers most of its footprint."""
         top_area = self._level_area(2 * self.tolerance)
-        is_wider_than_rim = top_area > MIN_BLOCK_WIDTH * self.breadths[1]
+        is_wider_than_rim = top_area > min(MIN_BLOCK_WIDTH, self.breadths[1] / 2) * self.breadths[1]
         return bool(is_wider_than_rim and top_area > SOLID_TOP_SHARE * cv2.contourArea(self.footprint))
 
     @cached_property

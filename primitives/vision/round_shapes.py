@@ -18,6 +18,8 @@ TRIAL_SPANS = (8, 13, 20)
 """Circles are tried through three samples that are each of these numbers of samples apart."""
 MIN_ARC = math.radians(110)
 """The hull must follow the circle without a break for this angle."""
+MIN_AREA_PIXELS = 60
+"""A hull of fewer pixels than this is too coarse to tell a circle from a square."""
 MIN_INSIDE_SHARE = 0.7
 """This share of the points must lie within the circle. The rest may be a handle."""
 SQUARE_FILL = 0.93
@@ -49,7 +51,7 @@ def find_round_shape(hull: Array, points: Array, normals: Array, spacing: float,
     """
     rectangle = cv2.minAreaRect(hull)
     area = cv2.contourArea(hull)
-    if area <= spacing**2 or area > SQUARE_FILL * math.prod(rectangle[1]):
+    if area < MIN_AREA_PIXELS * spacing**2 or area > SQUARE_FILL * math.prod(rectangle[1]):
         return None
 
     samples, step = _even_samples(hull.astype(np.float64))

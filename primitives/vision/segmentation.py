@@ -44,6 +44,13 @@ MIN_DROP = 0.04
 MAX_HEIGHT_ON_FLOOR = 0.45
 LEG_SHARE = 0.75
 """What rises from the floor by more than that, or this share of the way to the table, is taken for the table's legs."""
+LINE_PIXELS = 2.5
+"""A flat piece that is narrower than this many pixels is a mere line."""
+SPECK_TOLERANCES = 3
+"""In noisy depth, a piece has to cover a square of this many times its points' tolerance, and be half that wide."""
+WHOLE_FILL = 0.97
+TOP_FILL = 0.75
+"""A piece is one box if its footprint, and a sample of its top, fill these shares of its rectangle."""
 POINTING_SLACK = 4.0
 """Whoever points at an object may miss it by this many pixels."""
 
@@ -164,7 +171,7 @@ def _grounds(clean: CleanDepth, table: SupportPlane, workspace: Workspace) -> It
         # Whatever else is level down there stands on the lowest, and what stands on it is found with that.
         floor = Foreground(clean, plane_through(surfaces[0].points, table.noise))
         drop = table.offset - surfaces[0].height
-        ceiling = surfaces[0].height + min(MAX_HEIGHT_ON_FLOOR, LEG_SHARE * drop, drop - 1.2 * MIN_DROP)
+        ceiling = surfaces[0].height + min(MAX_HEIGHT_ON_FLOOR, LEG_SHARE * drop, drop - MIN_DROP - MIN_SIZE)
         yield floor, floor.raised_mask() & is_below, ceiling
 
 
@@ -173,8 +180,9 @@ def _is_artefact(piece: Piece, foreground: Foreground) -> bool:
     region = piece.region
     if region.noise <= NEGLIGIBLE_POINT_NOISE:
         # Even exact depth leaves a line of pixels over where a side is seen edge on.
-        return piece.width < 2.5 * region.spacing and piece.is_sheet
-    if piece.width < 1.5 * piece.tolerance or len(piece) * region.spacing**2 < (3 * piece.tolerance) ** 2:
+        return piece.width < LINE_PIXELS * region.spacing and piece.is_sheet
+    least_width = SPECK_TOLERANCES * piece.tolerance
+    if piece.width < least_width / 2 or len(piece) * region.spacing**2 < least_width**2:
         return True
     height = foreground.support.height_of(np.append(piece.points.mean(axis=0)[:2], piece.high[2]))
     has_support_color = foreground.has_support_color(region.u, region.v).mean() > 0.5
@@ -186,8 +194,8 @@ def _split_blocks(piece: Piece) -> list[Piece]:
     if piece.parts or piece.breadths[1] > MAX_BLOCKS_SIZE or not piece.is_block or piece.round_shape:
         return [piece]
     rectangle_area = math.prod(piece.breadths)
-    fills_rectangle = cv2.contourArea(piece.footprint) > 0.97 * rectangle_area
-    if fills_rectangle and cv2.contourArea(footprint_of(piece.top_points)) > 0.75 * rectangle_area:
+    fills_rectangle = cv2.contourArea(piece.footprint) > WHOLE_FILL * rectangle_area
+    if fills_rectangle and cv2.contourArea(footprint_of(piece.top_points)) > TOP_FILL * rectangle_area:
         # It is plainly one box, which saves looking further.
         return [piece]
     if has_large_hole(piece.region.mask(piece.frame, margin=1)[0], piece.region.spacing):

@@ -24,6 +24,9 @@ ROUNDED_SHARE = 0.33
 """A top is rounded if more than this share of the thing's surface is neither level nor upright."""
 CUP_RATIO = 0.75
 """A cup is taller than this share of its width, and a bowl is not."""
+MIN_OUTLINE_PIXELS = 14
+"""An outline of fewer pixels than this across may be of any shape."""
+MIN_PLATE_WIDTH = 0.09
 MAX_MUG_WIDTH = 0.13
 
 
@@ -54,6 +57,8 @@ def shape_words(size: Array, outline: str) -> set[str]:
 
 def nouns_for(detection: Detection, others: Sequence[Detection]) -> set[str]:
     """Return the nouns that fit an object, judged by its outline from above, its top, its hollow and its parts."""
+    if detection.guessed_noun:
+        return {detection.guessed_noun}
     box = detection.box
     outline_area = cv2.contourArea(detection.piece.footprint)
     is_square = not box.is_round and outline_area > SQUARE_FILL * math.prod(box.size[:2])
@@ -74,11 +79,14 @@ def nouns_for(detection: Detection, others: Sequence[Detection]) -> set[str]:
         return shape_words(box.size, "square") | shape_words(box.size, "round")
     rises = detection.piece.normals[:, 2]
     is_rounded = ((rises > UPRIGHT_RISE) & (rises < LEVEL_COSINE)).mean() > ROUNDED_SHARE
+    is_coarse = box.size[:2].max() < MIN_OUTLINE_PIXELS * detection.region.spacing
+    if is_coarse:
+        return set().union(*(shape_words(box.size, outline) for outline in ("square", "round", "dome")))
     if is_rounded and not detection.is_container and not is_covered:
         return shape_words(box.size, "square" if is_square else "dome")
     words = shape_words(box.size, "square" if is_square else "round")
     # An outline that is no square may be of any shape, and a flat thing is a plate only if it is seen to be round.
-    return words if box.is_round else words - {"plate"}
+    return words if box.is_round and box.size[0] > MIN_PLATE_WIDTH else words - {"plate"}
 
 
 def _container_nouns(detection: Detection, has_handle: bool) -> set[str]:
@@ -88,7 +96,7 @@ def _container_nouns(detection: Detection, has_handle: bool) -> set[str]:
     if not detection.box.is_round:
         if has_handle and not is_flat:
             return {"pot", "bin"}
-        return {"bin", "box", "tray"} if width > 2 * height else {"bin", "box", "basket"}
+        return {"bin", "box", "tray", "basket"}
     if has_handle:
         if height > CUP_RATIO * width and width < MAX_MUG_WIDTH:
             return {"mug", "cup"}

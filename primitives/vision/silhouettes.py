@@ -17,7 +17,7 @@ from capgym.primitives.vision.patches import connected_pixels
 from capgym.primitives.vision.pieces import Piece
 from capgym.primitives.vision.regions import find_blobs, region_at
 from capgym.primitives.vision.segmentation import MIN_SIZE, Segmentation, crop_to_workspace
-from capgym.primitives.vision.self_filter import HELD_DISTANCE, RobotBody, robot_silhouette
+from capgym.primitives.vision.self_filter import CLINGING_SHARE, HELD_DISTANCE, RobotBody, robot_silhouette
 from capgym.primitives.vision.solid_fits import fit_solid
 from capgym.primitives.vision.support import SIGMAS_PER_MEDIAN, SupportPlane
 from capgym.primitives.vision.surfaces import NEIGHBOURS
@@ -29,6 +29,19 @@ ROBOT_MARGIN = 0.004
 """The robot's silhouette is grown by this many metres."""
 CLINGING_MARGIN = 0.03
 """What lies mostly within this many metres of that, and is of the robot's colour there, is the robot too."""
+ROBOT_COLOR_SHARE = 0.3
+"""That is so if this share of the robot's pixels within `ROBOT_COLOR_PIXELS` of it have its colour."""
+ROBOT_COLOR_PIXELS = 10
+MAX_TURN = 0.08
+"""The robot is looked for within this many radians of where it should be seen."""
+MIN_ROBOT_PIXELS = 500
+MIN_CONFLICT_SHARE = 0.08
+"""It is taken to be elsewhere if it should cover that many pixels, and the bare table shows in this share of them."""
+MARGIN_PER_RADIAN = 0.25
+TURN_SAFETY = 2.0
+"""An object may then be off by this many times what that turn explains, since the camera may have shifted too."""
+MAX_OPEN_SHARE = 0.75
+"""A silhouette is of the room if more than this share of its edge borders on anything but the table or the robot."""
 SAMPLE_STRIDE = 8
 COLOR_WIDTH = 6.0
 """The table's colour at a place is a mean over a Gaussian of this many samples, since the light varies across it."""
@@ -42,8 +55,8 @@ MIN_PIXELS = 40
 MAX_SIZE = 0.45
 """What seems longer than this many metres is the room beyond the table, or a change in the table itself."""
 MAX_OBJECTS = 30
-MIN_PLAIN_SHARE = 0.12
-PLAIN_COVER = 0.9
+MIN_PLAIN_SHARE = 0.04
+PLAIN_COVER = 0.93
 """A silhouette is of several objects if plain areas, each with the first share of it, cover the second share."""
 OTHER_SHAPE_SHARE = 0.15
 """Many shapes have one silhouette, so even a perfect fit may be off by this share of the object's size."""
@@ -53,12 +66,16 @@ BORDER_PIXELS = 3
 def segment_silhouettes(frame: Frame, workspace: Workspace, robot: RobotBody) -> Segmentation:
     """Find the objects in a picture that has no depth of its own. Each is taken to stand on the table."""
     table = SupportPlane(np.array([0.0, 0.0, 1.0]), workspace.table or 0.0, 0.0)
-    is_robot = robot_silhouette(frame, robot.solids, ROBOT_MARGIN)
-    is_in_view = np.isfinite(frame.depth) & ~is_robot
-    is_over_table = is_in_view.copy()
+    expected_robot = robot_silhouette(frame, robot.solids, ROBOT_MARGIN)
+    is_over_table = np.isfinite(frame.depth)
     crop_to_workspace(is_over_table, frame, workspace, axes=(0, 1))
-    is_foreground = _differs_from_table(frame, is_over_table) & is_in_view
-    is_near_robot = robot_silhouette(frame, robot.solids, CLINGING_MARGIN)
+    differs = _differs_from_table(frame, is_over_table & ~expected_robot)
+    shift = _robot_shift(frame, robot_silhouette(frame, robot.solids, 0.0), differs, is_over_table)
+    # One shift cannot make up for all of a calibration's error, so the rest is taken to be in proportion to it.
+    turn = float(np.hypot(*shift)) / frame.intrinsics.fx
+    is_robot = _shifted(robot_silhouette(frame, robot.solids, ROBOT_MARGIN + turn * MARGIN_PER_RADIAN), shift)
+    is_near_robot = _shifted(robot_silhouette(frame, robot.solids, CLINGING_MARGIN), shift)
+    is_foreground = differs & np.isfinite(frame.depth) & ~is_robot
 
     masks = [(mask, window) for blob, window in find_blobs(is_foreground) for mask in _plain_parts(frame, blob, window)]
     masks.sort(key=lambda entry: np.count_nonzero(entry[0]), reverse=True)
@@ -70,11 +87,18 @@ def segment_silhouettes(frame: Frame, workspace: Workspace, robot: RobotBody) ->
         u = columns + window[1].start
         if len(u) < MIN_PIXELS or len(objects) == MAX_OBJECTS or not _could_stand(frame, u, v, is_over_table):
             continue
-        if is_near_robot[v, u].mean() > 0.5 and _is_robot_color(frame, u, v, is_robot, window):
+        near_share = is_near_robot[v, u].mean()
+        if (turn and near_share > CLINGING_SHARE) or (
+            near_share > 0.5 and _is_robot_color(frame, u, v, is_robot, window)
+        ):
             continue
         detection = _detect(frame, u, v, is_robot, is_foreground, table)
         if detection is None:
             continue
+        # The camera is off by at least that turn, which moves a point along the table by more the lower it looks.
+        offset = detection.box.centre - frame.pose.position
+        calibration_error = TURN_SAFETY * turn * (offset @ offset) / abs(offset[2])
+        detection = replace(detection, guess_error=detection.guess_error + calibration_error)
         if _is_at_grip(frame, u, v, robot):
             held.append(detection)
         else:
@@ -82,6 +106,32 @@ def segment_silhouettes(frame: Frame, workspace: Workspace, robot: RobotBody) ->
     objects.sort(key=lambda detection: detection.pixel)
     regions = [detection.region for detection in objects]
     return Segmentation(frame, CleanDepth(frame), workspace, robot, table, regions, objects, held)
+
+
+def _robot_shift(frame: Frame, expected: Array, differs: Array, is_over_table: Array) -> tuple[int, int]:
+    """Return by how many pixels, across and down, the robot is seen from its expected silhouette, if it clearly is."""
+    reach = round(MAX_TURN * frame.intrinsics.fx)
+    left, top, width, height = cv2.boundingRect(expected.view(np.uint8))
+    if np.count_nonzero(expected & is_over_table) < MIN_ROBOT_PIXELS:
+        return 0, 0
+    # Only the bare table is evidence against a shift, since the robot cannot be where that shows.
+    is_bare = np.pad(is_over_table & ~differs, reach).astype(np.float32)
+    template = expected[top : top + height, left : left + width].astype(np.float32)
+    conflicts = cv2.matchTemplate(
+        is_bare[top : top + height + 2 * reach, left : left + width + 2 * reach], template, cv2.TM_CCORR
+    )
+    unshifted = conflicts[reach, reach]
+    if unshifted < MIN_CONFLICT_SHARE * template.sum() or conflicts.min() > unshifted / 2:
+        return 0, 0
+    # Of the shifts that fit about as well as any, the least is the likeliest.
+    rows, columns = np.nonzero(conflicts <= conflicts.min() + 0.05 * (unshifted - conflicts.min()))
+    least = np.hypot(rows - reach, columns - reach).argmin()
+    return int(columns[least] - reach), int(rows[least] - reach)
+
+
+def _shifted(mask: Array, shift: tuple[int, int]) -> Array:
+    matrix = np.array([[1, 0, shift[0]], [0, 1, shift[1]]], np.float32)
+    return cv2.warpAffine(mask.view(np.uint8), matrix, mask.shape[::-1], borderMode=cv2.BORDER_REPLICATE).view(bool)
 
 
 def _differs_from_table(frame: Frame, is_over_table: Array) -> Array:
@@ -142,10 +192,10 @@ def _could_stand(frame: Frame, u: Array, v: Array, is_over_table: Array) -> bool
 
 def _is_robot_color(frame: Frame, u: Array, v: Array, is_robot: Array, window: Window) -> bool:
     """Return whether a silhouette's colour is one that the robot has beside it."""
-    rows, columns = (slice(max(side.start - 10, 0), side.stop + 10) for side in window)
+    rows, columns = (slice(max(side.start - ROBOT_COLOR_PIXELS, 0), side.stop + ROBOT_COLOR_PIXELS) for side in window)
     robot_colors = color_features(frame.rgb[rows, columns][is_robot[rows, columns]])
     color = np.median(color_features(frame.rgb[v, u]), axis=1)
-    return bool(robot_colors.size and is_same_color(robot_colors, color[:, None]).mean() > 0.3)
+    return bool(robot_colors.size and is_same_color(robot_colors, color[:, None]).mean() > ROBOT_COLOR_SHARE)
 
 
 def _is_at_grip(frame: Frame, u: Array, v: Array, robot: RobotBody) -> bool:
@@ -170,7 +220,7 @@ def _detect(
     height, width = frame.depth.shape
     edge = np.column_stack([u, v])[region.is_at_edge]
     is_open = is_covered | (edge == 0).any(axis=1) | (edge == (width - 1, height - 1)).any(axis=1)
-    if is_open.mean() > 0.75 and not is_robot[window].any():
+    if is_open.mean() > MAX_OPEN_SHARE and not is_robot[window].any():
         return None
 
     fit = fit_solid(frame, edge, is_open, table.offset)
@@ -181,5 +231,11 @@ def _detect(
     # The solids are convex, so they say little of a silhouette that has bays.
     hull_area = cv2.contourArea(cv2.convexHull(edge.astype(np.int32)))
     error = fit.error + (OTHER_SHAPE_SHARE + max(1 - len(u) / max(hull_area, 1), 0)) * fit.box.size.max()
-    detection = Detection(piece, fit.box, hidden_share=float(is_covered.mean()), guess_error=error)
+    detection = Detection(
+        piece,
+        fit.box,
+        hidden_share=float(is_covered.mean()),
+        guess_error=error,
+        guessed_noun="bowl" if fit.is_bowl else "",
+    )
     return None if detection.is_cut_off and detection.uncertainty > MAX_SIZE / 2 else detection

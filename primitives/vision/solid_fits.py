@@ -1,4 +1,4 @@
-"""This module finds the box, cylinder, ball or disc that stands on the table and has a given silhouette in a picture.
+"""This module finds the box, cylinder, bowl, ball or disc that stands on the table and has a given silhouette.
 
 The silhouette's lower edge lies on the table, which fixes how far away it is. The rest of its outline then gives the
 solid's size. One view cannot always tell depth from height, so even sides are preferred, and what remains in doubt is
@@ -75,6 +75,7 @@ class _Kind(NamedTuple):
 _BOX_KIND = _Kind(CORNERS, [0, 1, 2], is_round=False)
 _CYLINDER_KIND = _Kind(_CYLINDER, [0, 0, 1], is_round=True)
 _DISC_KIND = _Kind(_CYLINDER, [0, 0, 0], is_round=True, flattening=0.05)
+_BOWL_KIND = _Kind(_CYLINDER * np.where(_CYLINDER[:, 2:] < 0, (0.5, 0.5, 1), 1), [0, 0, 1], is_round=True)
 _BALL_KIND = _Kind(_BALL, [0, 0, 0], is_round=True)
 
 
@@ -94,6 +95,7 @@ class SolidFit:
     vertices: Array
     box: BoundingBox
     error: float
+    is_bowl: bool
 
     def surface_at(self, frame: Frame, u: Array, v: Array) -> tuple[Array, Array]:
         """Return the points and the normals at which the rays of these pixels meet the solid, or pass it nearest."""
@@ -135,7 +137,7 @@ def fit_solid(frame: Frame, edge: Array, is_open: Array, table_height: float) ->
     half_side = np.ptp(edge, axis=0).mean() * depths.mean() / frame.intrinsics.fx / 2.5
     start = [*shadow[:, :2].mean(axis=0), *[math.log(half_side)] * 3]
     starts = [(_BOX_KIND, [*start, yaw]) for yaw in START_YAWS]
-    starts += [(_CYLINDER_KIND, start[:4]), (_BALL_KIND, start[:3]), (_DISC_KIND, start[:3])]
+    starts += [(_CYLINDER_KIND, start[:4]), (_BOWL_KIND, start[:4]), (_BALL_KIND, start[:3]), (_DISC_KIND, start[:3])]
     trials = [_refine(kind, np.array(parameters), misfit) for kind, parameters in starts]
     best = min(trials, key=lambda trial: trial.cost)
 
@@ -148,7 +150,9 @@ def fit_solid(frame: Frame, edge: Array, is_open: Array, table_height: float) ->
     if is_open[depths.argmin()]:
         # Its foot borders on something else. If it stands on that, it is nearer and higher than it seems.
         error += 2 * half_sides.max() * math.dist(centre, frame.pose.position) / (frame.pose.position[2] - table_height)
-    return SolidFit(best.kind.points(best.parameters, table_height), _box_of(best, centre), error)
+    return SolidFit(
+        best.kind.points(best.parameters, table_height), _box_of(best, centre), error, best.kind is _BOWL_KIND
+    )
 
 
 def _refine(kind: _Kind, start: Array, misfit: Callable[[_Kind, Array], Array]) -> _Trial:

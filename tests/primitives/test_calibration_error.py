@@ -16,7 +16,8 @@ from capgym.robots.pose import Pose
 from capgym.robots.shapes import CORNERS, hull
 from capgym.robots.solid_distances import nearest_surface
 from capgym.runs import play, replay
-from tests.support import ROOT, Scripted, play_turn, value
+from capgym.tasks import Thing
+from tests.support import ROOT, Scripted, play_turn, task_of, value
 
 GRAY = (0.5, 0.5, 0.5)
 POSITIONS = "[o.position for o in find_objects()]"
@@ -80,6 +81,27 @@ def test_a_right_calibration_is_left_exactly_as_it_is(make, noise):
             assert value(env, f"look({camera!r}).pose[:3, 3]") == pytest.approx(
                 env.robot.capture(camera).pose.position, abs=1e-5
             )
+
+
+def test_a_ramp_under_the_wrist_camera_is_not_taken_for_a_tilted_table(make):
+    tilt = tuple(Pose.of().turned(np.array([0, math.radians(2), 0])).quaternion)
+    ramp = Thing(
+        "ramp", (0.3, 0.3, 0.016), "gray", [box((0, 0, 0), (0.3, 0.3, 0.004), GRAY, quaternion=tilt)], fixed=True
+    )
+    env = make(task_of(lambda scene, rng: scene.add(ramp, at=(0.55, 0), yaw=0)))
+    play_turn(env, "move_to([0.5, 0, 0.1])")
+    normal = value(env, "fit_plane(point_cloud(camera='wrist'), 0.0005).normal")
+    assert math.degrees(math.asin(normal[0])) == pytest.approx(2, abs=0.1)
+
+
+def test_a_camera_with_no_depth_leaves_the_robot_out_and_owns_up_to_its_error(make):
+    env = make(arm=str(ROOT / "examples/robots/so101.toml"), calibration_error=1)
+    for seed in range(6):
+        env.reset(seed=seed)
+        found = value(env, "[(o.color, o.position, o.uncertainty) for o in find_objects()]")
+        assert sorted(color for color, *_ in found) == ["green", "red"]
+        for color, position, uncertainty in found:
+            assert math.dist(position, env.privileged_state()[f"{color} cube"].position) < uncertainty
 
 
 def test_a_table_that_is_not_at_its_stated_height_does_not_move_the_camera(env):

@@ -16,7 +16,7 @@ from capgym.primitives.vision.pieces import Piece
 from capgym.runs import play, replay
 from capgym.tasks import Bowl, Box, Cube, Plate, Sphere
 from tests.primitives.things import bottle, mug
-from tests.support import Scripted, one_cube, task_of, value
+from tests.support import Scripted, one_cube, play_turn, task_of, value
 
 
 def kitchen(scene, rng):
@@ -47,6 +47,7 @@ def in_kitchen(request):
         ("the rim of the bowl", "bowl", (0, 0, 0.02)),
         ("the bottle's cap", "bottle", (0, 0, 0.07)),
         ("bottle", "bottle", (0, 0, 0)),
+        ("the green and white bottle", "bottle", (0, 0, 0)),
         ("the cube on the plate", "cube on plate", (0, 0, 0)),
         ("the plate under the cube", "plate", (0, 0, 0)),
         ("the thing in the bowl", "ball", (0, 0, 0)),
@@ -75,9 +76,14 @@ def test_words_find_their_object_or_part(in_kitchen, description, name, offset):
         ("the red banana", "nothing that can be seen fits"),
         ("the cube in the bowl", "nothing that can be seen fits"),
         ("the cube on the blue plate", "nothing that can be seen fits"),
-        ("the banana", "cannot tell what"),
+        ("the banana", 'The word "banana" is not known'),
+        ("the mug in the middle", "fits several objects"),
         ("the cube next to the banana", "cannot tell what"),
         ("the mug that is not red", "cannot tell what"),
+        ("the mug that isn't red", "cannot tell what"),
+        ("the non-red mug", "cannot tell what"),
+        ("the bottle with a cap", "cannot tell what"),
+        ("the plate that the yellow cube is on", "cannot tell what"),
     ],
 )
 def test_it_says_when_it_cannot_tell(in_kitchen, description, message):
@@ -103,6 +109,22 @@ def test_any_words_give_one_object_or_a_clear_error(description):
         assert "There is: " in str(error)
     else:
         assert 0 <= index < len(candidates)
+
+
+def test_the_middle_one_is_meant_of_three(make):
+    def build(scene, rng):
+        for y in (-0.2, 0.03, 0.15):
+            scene.add(Cube(f"cube at {y}", 0.012, "red"), at=(0.5, y))
+
+    assert value(make(task_of(build)), "locate('the cube in the centre').position[1]") == pytest.approx(0.03, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("task", "name"), [("tabletop/turn-knob", "purple knob"), ("widowx/eggplant-in-basket", "yellow basket")]
+)
+def test_a_tasks_own_name_for_a_thing_finds_it(make, task, name):
+    env = make(task)
+    assert value(env, f"locate({name!r}).color") == name.split()[0]
 
 
 def test_it_tries_another_camera_unless_one_is_named(make):
@@ -220,6 +242,12 @@ def test_a_segmenter_parts_two_things_that_were_taken_for_one_and_joins_the_halv
     is_top = lower.region.normals[:, 2] > 0.9
     halves = [Piece(lower.piece.frame, lower.region.select(is_chosen)) for is_chosen in (~is_top, is_top)]
     assert sorted(map(len, refine_pieces(ByColour(), [*halves, upper.piece]))) == [len(upper.piece), len(lower.piece)]
+
+
+def test_a_camera_stays_registered_with_a_segmenter(make):
+    env = make(one_cube(), seed=3, segmenter=ByColour(), calibration_error=1)
+    play_turn(env, "find_objects(); move_to([0.05, 0.55, 0.6])")
+    assert value(env, "find_objects()[0].position") == pytest.approx([0.5, 0, 0.02], abs=0.002)
 
 
 def test_a_replay_does_not_ask_the_segmenter(make, tmp_path):

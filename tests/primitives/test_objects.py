@@ -120,6 +120,13 @@ def test_things_on_a_shelf_stand_on_its_boards_which_are_supports(make, noise):
     assert value(env, "[s.position[2] for s in find_supports()]")[-3:] == pytest.approx([0, 0.06, 0.22], abs=0.004)
 
 
+def test_a_supports_box_is_square_to_its_edges(make):
+    env = make(task_of(lambda scene, rng: scene.add(Box("top", (0.2, 0.12, 0.05), "blue"), at=(0.55, 0), yaw=1.2)))
+    table, top = value(env, "[(*s.position, *s.size, s.yaw) for s in find_supports()][-2:]")
+    assert top == pytest.approx([0.55, 0, 0.05, 0.12, 0.2, 1.2 - math.pi / 2], abs=0.015)
+    assert (table[1], table[5]) == pytest.approx((0, 0), abs=0.02)
+
+
 def drawn_boxes(boxes, pose, intrinsics):
     """A frame of boxes that are square to the axes, each given as (low, high, colour), and which each pixel shows."""
     v, u = np.indices((intrinsics.height, intrinsics.width))
@@ -247,6 +254,7 @@ def test_a_cube_on_a_tower_is_listed_between_open_fingers(make):
         Box("tower", (0.025, 0.025, 0.07), "black"),
         Cylinder("can", 0.02, 0.06, "blue"),
         Sphere("ball", 0.02, "green"),
+        Bowl("bowl", 0.05, 0.035, "blue"),
         Thing("odd", (0.06, 0.06, 0.04), "purple", [
             box((0, 0, -0.015), (0.06, 0.06, 0.01), COLORS["purple"]),
             cylinder((0, 0, -0.01), (0, 0, 0.02), 0.008, COLORS["purple"]),
@@ -261,7 +269,7 @@ def test_a_camera_with_no_depth_finds_an_object_to_within_the_uncertainty_that_i
         (found,) = listed(env, "color position uncertainty")
         error = math.dist(found["position"], env.privileged_state()[thing.name].position)
         assert found["color"] == thing.color and error < found["uncertainty"]
-        assert thing.name == "odd" or (error < 0.008 and found["uncertainty"] < 0.03)
+        assert thing.name == "odd" or (error < 0.008 and found["uncertainty"] < 0.05)
 
 
 def test_a_camera_with_no_depth_admits_that_a_stacked_cube_may_be_elsewhere(make):

@@ -81,6 +81,14 @@ def test_a_side_seen_edge_on_under_an_overhang_is_no_object_of_its_own(make, see
     assert_finds_all(make(task_of(build), seed), 0.003)
 
 
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_cube_that_shows_only_its_top_among_others_is_no_handle_of_theirs(make, noise):
+    env = make("tabletop/clutter", depth_noise=noise)
+    for seed in (3, 100, 101, 107, 111, 117):
+        env.reset(seed=seed)
+        assert_finds_all(env, 0.006)
+
+
 def test_every_colour_of_a_task_gets_its_own_word(make):
     def build(scene, rng):
         for number, color in enumerate(COLORS):

@@ -29,7 +29,7 @@ _NO_FORCE_HIGH_LEVEL = """\
 _NO_DEPTH = """\
 - "{name}" has no depth. `deproject`, `segment` and `point_cloud` take each pixel to lie on the table. `find_objects` \
 and `locate` guess each object's shape from its outline, as if it stood on the table: mind `.uncertainty`, look while \
-the arm is clear and before things are stacked, and feel for heights."""
+the arm is clear and before things are stacked or put in others, and feel for heights."""
 
 _NO_DEPTH_HIGH_LEVEL = """\
 - "{name}" has no depth, so each object's pose is guessed from its outline, as if it stood on the table."""
