@@ -210,10 +210,11 @@ class _Reader:
         if KIND_WORDS.intersection(unchecked_words):
             other_kinds = UNMISTAKABLE_WORDS | KIND_WORDS
         self.unchecked_words += unchecked_words
+        owners = {candidate.whole for candidate in fitting}
         fitting = [candidate for candidate in fitting if not candidate.whole.words & other_kinds]
         names_known_kind = known_words & (SHAPE_WORDS | KIND_WORDS) - PART_WORDS
-        if unchecked_words and not names_known_kind and len({candidate.whole for candidate in fitting}) > 1:
-            # A word such as "top" would pick one, but perhaps not one that is of the kind that was asked for.
+        if fitting and unchecked_words and not names_known_kind and len(owners) > 1:
+            # To pick one of them, by a word such as "top" or by what is left, would be a guess at the unknown word.
             raise self._unclear(unchecked_words)
         return [candidate for candidate in fitting if not candidate.is_part] or fitting
 

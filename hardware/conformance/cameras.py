@@ -16,6 +16,7 @@ from capgym.robots.camera_registration import correct_pose, play_of
 from capgym.robots.kinematics import Kinematics, read_joints
 from capgym.robots.pose import Array
 from capgym.robots.rig import Rig, Workspace
+from capgym.robots.robot import Robot
 
 MIN_DEPTH_COVERAGE = 0.01
 """A depth camera must know the depth of more than this fraction of its pixels."""
@@ -56,7 +57,7 @@ def check_picture(rig: Rig, camera: str, frame: Frame) -> str:
     return f"{size}, with depth in {depth_coverage:.0%}; {_check_table(frame, rig.workspace)}"
 
 
-def check_registration(robot: RemoteRobot, camera: str, frame: Frame) -> None:
+def check_registration(robot: Robot, camera: str, frame: Frame) -> None:
     """Check that a depth camera sees the robot's body where its joints say it is. It passes if that is out of view."""
     kinematics = Kinematics(robot.rig)
     solids = kinematics.solids(read_joints(robot, kinematics))

@@ -53,6 +53,7 @@ def group_pieces(pieces: list[Piece], ground: SupportPlane) -> list[Piece]:
         _Rule(surface_rules.interlocks),
         _Rule(surface_rules.is_wall_or_floor),
         _Rule(part_rules.is_other_end, reach=part_rules.MAX_HIDDEN_LENGTH),
+        _Rule(part_rules.is_other_half, reach=0.05),
         _Rule(part_rules.is_cap, part_name="cap"),
         # `pieces` is changed in place, so this rule always sees the present ones.
         _Rule(partial(part_rules.hangs_from, ground=ground, pieces=pieces), part_name="handle"),

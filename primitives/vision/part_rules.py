@@ -86,7 +86,7 @@ def is_cap(larger: Piece, smaller: Piece) -> bool:
         return False
     if not smaller.seam_share(larger) or (depth_within(smaller.footprint, larger.top_points) > -band).mean() < MOST:
         return False
-    if larger.is_block and smaller.is_block and not smaller.round_shape:
+    if _are_square_blocks(larger, smaller):
         return False
     if smaller.breadths[1] < MAX_CAP_SHARE * larger.breadths[1]:
         offset = np.linalg.norm(_long_axis(larger)[0] - _long_axis(smaller)[0])
@@ -107,7 +107,7 @@ def is_knob(larger: Piece, smaller: Piece) -> bool:
     is_on_top = is_on_top or (smaller.low[2] > (larger.low[2] + larger.high[2]) / 2 and not larger.is_hollow)
     if not (is_small and is_on_top) or larger.has_solid_top or larger.breadths[1] < 2 * smaller.breadths[0]:
         return False
-    if larger.is_block and smaller.is_block and not is_same_tint(larger.color, smaller.color):
+    if _are_square_blocks(larger, smaller) and not is_same_tint(larger.color, smaller.color):
         return False
     is_over = (depth_within(larger.footprint, smaller.points) > -2 * band).mean() > MOST
     return bool(is_over and smaller.seam_share(larger))
@@ -142,6 +142,16 @@ def is_pan_handle(larger: Piece, smaller: Piece) -> bool:
     return bool(is_radial and reaches_rim and smaller.shares_colors(larger))
 
 
+def is_other_half(larger: Piece, smaller: Piece) -> bool:
+    """Return whether both are arcs of one circle, that begin at one height, with something lying across them."""
+    if abs(larger.low[2] - smaller.low[2]) > smaller.tolerance or not smaller.shares_colors(larger):
+        return False
+    if not (larger.round_shape and smaller.round_shape):
+        return False
+    offset = math.dist(larger.round_shape.axis, smaller.round_shape.axis)
+    return offset + abs(larger.round_shape.radius - smaller.round_shape.radius) < 3 * smaller.tolerance
+
+
 def is_other_end(larger: Piece, smaller: Piece) -> bool:
     """Return whether the smaller is the larger again, showing beyond something that is in front of it or on it."""
     band = 0.002 + smaller.tolerance
@@ -159,10 +169,14 @@ def is_other_end(larger: Piece, smaller: Piece) -> bool:
     if is_behind_another.mean() < MIN_HIDDEN_SHARE:
         return False
     if larger.round_shape and smaller.round_shape:
-        return math.dist(larger.round_shape.axis, smaller.round_shape.axis) < larger.round_shape.radius / 3
+        return False
     # Blocks in a row may have a taller one between them, which then touches them and does not hide them.
     is_hidden = max(larger.outline.hidden_share, smaller.outline.hidden_share) > MIN_HIDDEN_SHARE
     return is_hidden or not (larger.is_block and smaller.is_block)
+
+
+def _are_square_blocks(larger: Piece, smaller: Piece) -> bool:
+    return larger.is_block and smaller.is_block and not larger.round_shape and not smaller.round_shape
 
 
 def _holds_up(lower: Piece, upper: Piece) -> bool:

@@ -77,7 +77,7 @@ def _round_handles(piece: Piece, box: BoundingBox, beyond_body: Array) -> list[I
     handles = []
     least_pixels = MIN_REGION_PIXELS
     for is_on_side in (is_on_first_side, ~is_on_first_side):
-        far_pixels = np.count_nonzero(is_on_side & (beyond_body > MIN_HANDLE_LENGTH))
+        far_pixels = int(np.count_nonzero(is_on_side & (beyond_body > MIN_HANDLE_LENGTH)))
         if far_pixels >= least_pixels:
             handles.append(region.select(is_on_side & (beyond_body > piece.tolerance)))
         least_pixels = max(least_pixels, far_pixels // 4)
