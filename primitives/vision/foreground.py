@@ -63,16 +63,18 @@ class Foreground:
         """Return whether each of these pixels is of the colour that the bare support has near it."""
         return is_same_color(color_features(self.clean.frame.rgb[v, u]), color_features(self._support_color_at(u, v)))
 
-    def with_floor(self, region: ImageRegion) -> ImageRegion:
+    def with_floor(self, region: ImageRegion, is_bowl: bool) -> ImageRegion:
         """Return a container's region with its floor added, if that is too thin to stand out by its height.
 
         A floor is what the region encloses in the support's plane. What shows through a ring is the support itself,
-        and the two are told apart by their colours.
+        and the two are told apart by their colours. A bowl's ring is closed even where its near rim is too thin to show.
         """
         frame = self.clean.frame
         mask, window = region.mask(frame, GAP_PIXELS)
         closed = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((GAP_PIXELS, GAP_PIXELS), np.uint8))
         outlines, _ = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        if is_bowl:
+            outlines = [cv2.convexHull(np.concatenate(outlines))]
         filled = cv2.drawContours(np.zeros_like(mask), outlines, -1, (1,), cv2.FILLED)
         rows, columns = np.nonzero((filled > mask) & self._is_low(window))
         if len(rows) < MIN_REGION_PIXELS:

@@ -219,7 +219,8 @@ def _detect(pieces: list[Piece], foreground: Foreground) -> list[Detection]:
         if piece.round_shape:
             box = round_box(box, piece.round_shape)
         if not piece.has_solid_top:
-            piece = Piece(frame, foreground.with_floor(piece.region), piece.parts)
+            is_bowl = piece.is_hollow and not piece.has_bulk and not piece.parts
+            piece = Piece(frame, foreground.with_floor(piece.region, is_bowl), piece.parts)
         detections.append(Detection(piece, box, piece.outline.hidden_share))
     extend_over_hidden_parts(frame, [BoxedRegion(each.region, each.box) for each in detections], foreground.support)
     return detections
