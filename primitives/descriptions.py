@@ -52,6 +52,7 @@ SHAPE_WORDS = frozenset({"cube", "box", "bar", "cylinder", "ball", "plate", "bow
 """An object has to be seen to have the shape that one of these words names."""
 KIND_WORDS = frozenset({"mug", "cup", "bottle", "pan", "pot", "basket", "tray"})
 """These name things of many shapes, so one is left unchecked if nothing is seen to be of that kind."""
+WHOLE_NOUNS = (SHAPE_WORDS | KIND_WORDS) - PART_WORDS
 PLAIN_WORDS = frozenset({"cube", "ball", "bar"})
 """Such a thing goes by its main colour alone. A gray cube is not taken for "the black cube"."""
 UNMISTAKABLE_WORDS = frozenset({"cube", "ball", "mug", "bowl", "plate"})
@@ -154,7 +155,7 @@ class _Reader:
         """Return the one or more candidates that fit a phrase, with any relation in it."""
         relation = _RELATION.search(text)
         subject = text[: relation.start()] if relation else text
-        nouns = [word for word in words_of(subject) if word in (SHAPE_WORDS | KIND_WORDS) - PART_WORDS]
+        nouns = [word for word in words_of(subject) if word in WHOLE_NOUNS]
         if _UNSUPPORTED.search(subject) or len(nouns) > len(set(nouns)):
             raise self._unclear()
         fitting: Sequence[DescribedObject] = self._named(subject)
@@ -168,8 +169,8 @@ class _Reader:
         owner = _OWNER.search(subject)
         owner_words = words_of(owner[1] or owner[2] or "") if owner else []
         for word in words_of(subject):
-            # A word that is in some object's name, such as "top", filters and does not rank.
-            if word == "middle":
+            # A ranking word that is in some object's name, such as "top", has filtered and does not rank.
+            if word == "middle" and word not in self._vocabulary:
                 fitting = _leaders(fitting, partial(_nearness_to_middle, fitting), by_owner=False)
             elif word in SUPERLATIVES and word not in self._vocabulary:
                 fitting = _leaders(fitting, SUPERLATIVES[word], by_owner=word in owner_words)
@@ -189,34 +190,47 @@ class _Reader:
         words = [word for word in words if word in self._vocabulary or word not in RANKING_WORDS]
         known_words = {word for word in words if word in self._vocabulary or word in PART_WORDS}
         unchecked_words = [word for word in words if word not in known_words]
-        fitting = [candidate for candidate in self._candidates if known_words <= candidate.words]
-        if not fitting and known_words & (SHAPE_WORDS | KIND_WORDS) - PLAIN_WORDS:
-            fitting = [each for each in self._candidates if known_words <= each.words | each.minor_words]
-        loose_part_words = known_words & PART_WORDS - SHAPE_WORDS
+        fitting = self._having(known_words)
+        loose_part_words = (known_words & PART_WORDS) - SHAPE_WORDS
         if not fitting and loose_part_words and not _OWNER.search(text):
             # A knob or a lid may also be an object by itself.
             known_words -= loose_part_words
             unchecked_words += sorted(loose_part_words)
-            fitting = [candidate for candidate in self._candidates if known_words <= candidate.words]
+            fitting = self._having(known_words)
         if self._namer and (unchecked_words or not fitting):
             return self._named_by_model(self._namer, text)
-        if unchecked_words and not known_words:
+        if unchecked_words:
+            fitting = self._despite_unchecked(fitting, known_words, unchecked_words)
+        return [candidate for candidate in fitting if not candidate.is_part] or fitting
+
+    def _having(self, words: set[str]) -> list[DescribedObject]:
+        """Return the candidates that have all the words. If none has, the lesser colours of a named kind count too."""
+        fitting = [candidate for candidate in self._candidates if words <= candidate.words]
+        if fitting or not (words & WHOLE_NOUNS) - PLAIN_WORDS:
+            return fitting
+        return [candidate for candidate in self._candidates if words <= candidate.words | candidate.minor_words]
+
+    def _despite_unchecked(
+        self, fitting: list[DescribedObject], known_words: set[str], unchecked_words: list[str]
+    ) -> list[DescribedObject]:
+        """Return those of the candidates that fit the known words, and that the other words may well name."""
+        if not known_words:
             if set(unchecked_words) <= KIND_WORDS:
                 return []
             raise self._unclear(unchecked_words)
+        self.unchecked_words += unchecked_words
 
         # An unchecked word may name a shape, as in "red hammer". A plain red cube or a mug must not pass for that.
-        other_kinds = UNMISTAKABLE_WORDS if unchecked_words and not known_words & (SHAPE_WORDS | KIND_WORDS) else set()
+        other_kinds: frozenset[str] = frozenset()
         if KIND_WORDS.intersection(unchecked_words):
             other_kinds = UNMISTAKABLE_WORDS | KIND_WORDS
-        self.unchecked_words += unchecked_words
-        owners = {candidate.whole for candidate in fitting}
-        fitting = [candidate for candidate in fitting if not candidate.whole.words & other_kinds]
-        names_known_kind = known_words & (SHAPE_WORDS | KIND_WORDS) - PART_WORDS
-        if fitting and unchecked_words and not names_known_kind and len(owners) > 1:
+        elif not known_words & (SHAPE_WORDS | KIND_WORDS):
+            other_kinds = UNMISTAKABLE_WORDS
+        possible = [candidate for candidate in fitting if not candidate.whole.words & other_kinds]
+        if possible and not known_words & WHOLE_NOUNS and len({candidate.whole for candidate in fitting}) > 1:
             # To pick one of them, by a word such as "top" or by what is left, would be a guess at the unknown word.
             raise self._unclear(unchecked_words)
-        return [candidate for candidate in fitting if not candidate.is_part] or fitting
+        return possible
 
     def _named_by_model(self, namer: Namer, text: str) -> list[DescribedObject]:
         """Have the namer find the whole objects in a phrase, and return those or the parts of them that it asks for."""
