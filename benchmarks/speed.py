@@ -24,6 +24,7 @@ import capgym
 from capgym.agents import ProgramAgent
 from capgym.bench import Progress, bench
 from capgym.primitives import arm, camera, geometry
+from capgym.robots.camera_registration import Registration
 from capgym.robots.sim.robot import SimRobot
 from capgym.runs import play
 
@@ -33,7 +34,7 @@ ROBOSUITE = ("robosuite==1.5.2", "mujoco==3.3.7")
 WARM_UP, ROUNDS = 5, 3
 PARTS = ENGINE | {
     "IK and timing": [(arm, "plan_paths"), (arm, "plan_lines"), (arm, "plan_joints"), (arm.Arm, "can_reach")],
-    "perception and grasps": [(camera, "segment_frame"), (geometry, "candidate_grasps")],
+    "perception and grasps": [(camera, "segment_frame"), (Registration, "updated"), (geometry, "candidate_grasps")],
     "control loop and guards": [(SimRobot, "execute"), (SimRobot, "grip")],
 }
 

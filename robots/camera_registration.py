@@ -70,6 +70,9 @@ MIN_BODY_HEIGHT = 0.015
 """Only points that are this far above the table are matched to the robot."""
 BODY_MEASUREMENTS = 20
 """A model's errors are shared by many points, so all of them together count as this many independent measurements."""
+EXACT_DISTANCE = 0.0003
+EXACT_SHARE = 0.4
+"""A table is exactly in its place if this share of the whole picture lies within that distance of it."""
 MAX_STEPS = 16
 CONVERGED_SHIFT = 0.0003
 """The fit ends once a step moves the robot's points by less than this."""
@@ -138,6 +141,8 @@ def play_of(rig: Rig, camera: str) -> Play:
 def correct_pose(frame: Frame, solids: Sequence[Solid], workspace: Workspace, play: Play) -> Correction | None:
     """Return a better pose for a frame's camera, or None if the frame gives no reason to doubt the one that it has."""
     points = frame.points(stride=max(frame.intrinsics.width // SAMPLES_PER_ROW, 1))
+    if _is_plainly_right(points, solids, workspace, play):
+        return None
     table = _find_table(points, frame.pose.position, workspace, play)
     is_tilted = table is not None and table.tilt > max(MIN_TILT, table.tilt_error)
     if table:
@@ -159,6 +164,18 @@ def correct_pose(frame: Frame, solids: Sequence[Solid], workspace: Workspace, pl
     if table and trusts_table and table.tilt < MAX_TABLE_PLAYS * play.turn:
         return fit.correction(start, table.centre[None], saw_robot=False)
     return None
+
+
+def _is_plainly_right(points: Array, solids: Sequence[Solid], workspace: Workspace, play: Play) -> bool:
+    """Return whether the table and the robot are both exactly in their places. This spares a look the whole check."""
+    if workspace.table is None:
+        return False
+    heights = points[:, 2] - workspace.table
+    if np.count_nonzero(abs(heights) < EXACT_DISTANCE) < EXACT_SHARE * len(points):
+        return False
+    raised = points[heights > MIN_BODY_HEIGHT]
+    is_over_table = ((raised[:, :2] > workspace.low[:2]) & (raised[:, :2] < workspace.high[:2])).all(axis=1)
+    return _misfit(_spread(raised[is_over_table], 2 * MIN_POINTS), solids, play) < EXACT_DISTANCE
 
 
 def _misfit(points: Array, solids: Sequence[Solid], play: Play) -> float:

@@ -67,7 +67,7 @@ class Foreground:
         """Return a container's region with its floor added, if that is too thin to stand out by its height.
 
         A floor is what the region encloses in the support's plane. What shows through a ring is the support itself,
-        and the two are told apart by their colours. A bowl's ring is closed even where its near rim is too thin to show.
+        and the two are told apart by their colours. A bowl's ring is closed even if its near rim does not show.
         """
         frame = self.clean.frame
         mask, window = region.mask(frame, GAP_PIXELS)
