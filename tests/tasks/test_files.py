@@ -78,9 +78,9 @@ def test_an_mjcf_object_keeps_its_geoms(make, tmp_path):
     (file := tmp_path / "toy.xml").write_text(
         f'\ufeff<mujoco><worldbody><body pos="1 2 3"><freejoint/>{geoms}</body></worldbody></mujoco>'
     )
-    assert value(make(lift(FromFile("toy", file, "red"))), "find_objects()[0].size[2]") == pytest.approx(
-        0.04, abs=0.002
-    )
+    # A camera cannot tell this from a ball that lies on a bar, so it lists two things.
+    tops = value(make(lift(FromFile("toy", file, "red"))), "sorted(o.points[:, 2].max() for o in find_objects())")
+    assert tops == pytest.approx([0.02, 0.04], abs=0.002)
 
 
 @pytest.mark.parametrize(
