@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.primitives import geometry, motion, perception
-from capgym.primitives.arm import Arm
+from capgym.primitives import manipulation, motion, perception
 from capgym.primitives.definition import Primitive, primitive
+from capgym.primitives.handling.rests import release_opening
 from capgym.primitives.objects import Object
 from capgym.primitives.session import Session
 from capgym.robots.pose import Array, floats
@@ -25,26 +25,14 @@ from capgym.robots.rig import Rig
 
 UP = floats((0, 0, 1))
 LIFT_HEIGHT = 0.12
-"""An object is lifted by this many metres, so that it is carried over the others. The pre-grasp is as high."""
-MIN_CARRY_HEIGHT = 0.04
-"""An object is brought over its placement at least this many metres above it."""
-PRE_PLACE_HEIGHT = 0.006
-"""An object is lowered to this many metres above its placement, and from there by feel."""
+"""An object is lifted by this many metres."""
 LOWERING_DISTANCE = 0.5
 """The hand feels this many metres downwards for a surface on which to set an object."""
-RELEASE_OPENING = 0.02
-"""The fingers let go by opening only this many metres further, so that they disturb no neighbour."""
-RETREAT_HEIGHT = 0.08
-"""The hand rises by this many metres once it has let go."""
 RESTING_GAP = 0.008
 """One object rests on another if its bottom is within this many metres of the other's top."""
-FINGER_ROOM = 0.05
-"""A gap of this many metres between two objects leaves room for a finger."""
-FREE_GAPS = (FINGER_ROOM + 0.02, 3 * FINGER_ROOM)
-"""A free placement is looked for at these gaps, in metres, from where the object now stands."""
-NEIGHBOR_GAP = 0.012
-"""An object that is put next to another is left this many metres from it."""
-PLACEMENT_DIRECTIONS = 16
+ASIDE_DISTANCE = 0.13
+"""An object that is put on the table is put about this many metres from where it stood."""
+ASIDE_DIRECTIONS = 16
 
 
 def brief_primitives(rig: Rig) -> dict[str, list[Primitive[..., Any]]]:
@@ -76,7 +64,7 @@ def see(session: Session) -> None:
 def lift(session: Session, number: int) -> None:
     """Pick an object up and hold it. What was held is put down first."""
     chosen = _object_numbered(session, number)
-    if _pick_up(session, chosen) is not None:
+    if _pick_up(session, chosen):
         session.notify(f"holding {chosen.color}")
 
 
@@ -90,23 +78,19 @@ def put(session: Session, number: int, on: int | None = None, near: int | None =
     chosen = _object_numbered(session, number)
     if number in (on, near) or (on is not None and near is not None):
         raise InputError("give one other object.")
+    table = perception.find_supports(session.camera())
+    aim = None
     if on is not None:
         lower = _object_numbered(session, on)
-        placement = lower.position + UP * (lower.size[2] + chosen.size[2]) / 2
-    elif near is not None:
-        placement = _free_placement(session, chosen, neighbor=_object_numbered(session, near))
+        target = (lower.position + UP * lower.size[2] / 2)[None]
+    elif table:
+        target = max(table, key=lambda support: support.size.prod()).points.astype(np.float64)
+        aim = _aside(session, chosen) if near is None else _object_numbered(session, near).position
     else:
-        placement = _free_placement(session, chosen, neighbor=None)
-
-    grasp_position = _pick_up(session, chosen)
-    if grasp_position is not None:
-        hand_target = placement + grasp_position - chosen.position
-        carry_height = max(arm.state().pose.position[2], hand_target[2] + MIN_CARRY_HEIGHT)
-        if motion.move_to(arm, floats((*hand_target[:2], carry_height))):
-            motion.move_to(arm, hand_target + PRE_PLACE_HEIGHT * UP)
-        # If it could not be carried there, it is set down wherever the hand now is.
-        _set_down(arm)
-    motion.home(arm)
+        raise InputError("no table is in view.")
+    if _pick_up(session, chosen):
+        _set_down(session, target, aim)
+    motion.home(session, arm, planned=True)
     see(session)
 
 
@@ -131,60 +115,45 @@ def _footprint_radius(seen_object: Object) -> float:
     return math.hypot(*seen_object.size[:2]) / 2
 
 
-def _pick_up(session: Session, chosen: Object) -> Array | None:
-    """Grasp the object from above and lift it. Return where the hand took hold of it, or None if it did not."""
+def _pick_up(session: Session, chosen: Object) -> bool:
+    """Grasp the object from above and lift it. Return whether the hand holds it."""
     arm = session.arm(0)
     fingers = arm.state().gripper
     if fingers and fingers.holding:
-        _set_down(arm)
-        motion.home(arm)
-    grasps = geometry.grasps(session, arm, session.camera(), chosen.points.astype(np.float64), -UP)
+        _set_down(session, (arm.state().pose.position - UP * LIFT_HEIGHT)[None], None)
+        motion.home(session, arm, planned=True)
+    grasps = manipulation.grasps(session, arm, session.camera(), chosen.points.astype(np.float64), -UP)
     if not grasps:
-        return None
-    grasp = grasps[0]
-    motion.open_gripper(arm, grasp.opening)
-    if not motion.move_to(arm, grasp.position + LIFT_HEIGHT * UP, grasp.quaternion):
-        return None
-    is_holding = motion.move_to(arm, grasp.position) and motion.close_gripper(arm)
+        return False
+    motion.open_gripper(arm, grasps[0].opening)
+    if not manipulation.move_planned(session, arm, grasps[0].position, grasps[0].quaternion):
+        return False
+    is_holding = bool(motion.close_gripper(arm))
     motion.move_by(arm, LIFT_HEIGHT * UP)
-    return grasp.position if is_holding else None
+    return is_holding
 
 
-def _set_down(arm: Arm) -> None:
-    """Lower what the hand holds until it touches something, let go of it, and retreat upwards."""
-    motion.move_until_contact(arm, -UP, LOWERING_DISTANCE)
+def _set_down(session: Session, target: Array, aim: Array | None) -> None:
+    """Put what the hand holds on the target and let go. If it cannot be carried there, it goes down where it is."""
+    arm = session.arm(0)
+    placements = manipulation.placements(session, arm, target, aim) if arm.load() else []
+    if placements:
+        manipulation.move_planned(session, arm, placements[0].position, placements[0].quaternion)
+    motion.move_until_contact(session, arm, -UP, LOWERING_DISTANCE)
     fingers = arm.state().gripper
-    width = fingers.width if fingers else 0.0
-    motion.open_gripper(arm, min(width + RELEASE_OPENING, arm.gripper.max_width))
-    motion.move_by(arm, RETREAT_HEIGHT * UP)
+    motion.open_gripper(arm, release_opening(fingers.width if fingers else 0.0, arm.model.hand))
 
 
-def _free_placement(session: Session, chosen: Object, neighbor: Object | None) -> Array:
-    """Return a position on the table for the object's centre, next to `neighbor` or else near where it now stands.
-
-    Of the positions that leave room for the fingers, it is the one nearest to the middle of the arm's reach. If none
-    does, it is the one with the most room. Whether the arm can get there is not checked.
-    """
-    rig = session.robot.rig
-    anchor = neighbor or chosen
-    gaps = (NEIGHBOR_GAP,) if neighbor else FREE_GAPS
-    angles = np.linspace(0, 2 * np.pi, PLACEMENT_DIRECTIONS, endpoint=False)
-    directions = np.column_stack([np.cos(angles), np.sin(angles)])
-    touching_distance = _footprint_radius(anchor) + _footprint_radius(chosen)
-    candidates = np.concatenate([anchor.position[:2] + directions * (touching_distance + gap) for gap in gaps])
-
-    obstacles = [other for other in session.listed_objects if other is not chosen and other is not neighbor]
+def _aside(session: Session, chosen: Object) -> Array:
+    """Return a point well to the side of an object, towards the middle of the arm's reach and away from the others."""
     # `reach` is the least and the greatest horizontal distance from the base at which the hand can work.
-    middle_of_reach = (sum(rig.arms[0].model.reach) / 2, 0.0)
+    least, greatest = session.arm(0).model.reach
+    angles = np.linspace(0, 2 * np.pi, ASIDE_DIRECTIONS, endpoint=False)
+    spots = chosen.position[:2] + ASIDE_DISTANCE * np.column_stack([np.cos(angles), np.sin(angles)])
 
-    def cost(candidate: Array) -> tuple[float, float]:
-        # More room than a finger needs is no better.
-        room = FINGER_ROOM
-        for obstacle in obstacles:
-            distance = math.dist(candidate, obstacle.position[:2])
-            room = min(room, distance - _footprint_radius(obstacle) - _footprint_radius(chosen))
-        return -room, math.dist(candidate, middle_of_reach)
+    def cost(spot: Array) -> tuple[float, float]:
+        # More room than the distance that it is moved is no better.
+        room = min(math.dist(spot, other.position[:2]) for other in session.listed_objects)
+        return -round(min(room, ASIDE_DISTANCE), 2), math.dist(spot, ((least + greatest) / 2, 0.0))
 
-    x, y = min(candidates, key=cost)
-    table_height = rig.workspace.table or 0.0
-    return floats((x, y, table_height + chosen.size[2] / 2))
+    return floats((*min(spots, key=cost), 0.0))

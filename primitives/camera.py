@@ -13,6 +13,8 @@ import numpy as np
 from capgym.errors import FaultError, InputError, ModelSetupError, with_place
 from capgym.primitives.handle import Handle
 from capgym.primitives.pixels import PixelConvention
+from capgym.primitives.scene.depth_views import Picture
+from capgym.primitives.scene.seen_scene import SeenScene
 from capgym.primitives.vision.learned_outlines import Segmenter, refine_pieces
 from capgym.primitives.vision.segmentation import Segmentation, segment_frame
 from capgym.primitives.vision.self_filter import RobotBody
@@ -21,7 +23,7 @@ from capgym.robots.camera import Frame
 from capgym.robots.camera_registration import Registration, play_of
 from capgym.robots.kinematics import Kinematics, read_joints
 from capgym.robots.pose import Array
-from capgym.robots.robot import Robot
+from capgym.robots.robot import Robot, hand_poses
 
 SAME_SURFACE_SHARE = 0.03
 """Neighbouring depths that differ by less than this share lie on one surface, and may be interpolated."""
@@ -58,13 +60,24 @@ class Camera(Handle):
         senses_depth: Whether the camera measures depth. If it does not, its frames have the depth of the table's plane,
             so `point` gives a point on the table, and `segmentation` goes by silhouettes.
         registration: What has been learnt so far about the error in the camera's calibration.
-        is_learning: Whether a look may change that. It may only during a call that a replay makes again, so that
-            neither the feedback's looks nor a learned model's can change the course of an episode.
+        is_learning: Whether a look may change that, and feeds the seen scene. It does only during a call that a replay
+            makes again, so that neither the feedback's looks nor a learned model's can change the course of an episode.
     """
 
-    FIXED_ATTRIBUTES = ("name", "pixels", "senses_depth", "is_learning", "_robot", "_kinematics", "_last_look")
+    FIXED_ATTRIBUTES = (
+        "name",
+        "pixels",
+        "senses_depth",
+        "is_learning",
+        "_robot",
+        "_kinematics",
+        "_scene",
+        "_last_look",
+    )
 
-    def __init__(self, robot: Robot, kinematics: Kinematics, name: str, pixels: PixelConvention) -> None:
+    def __init__(
+        self, robot: Robot, kinematics: Kinematics, scene: SeenScene, name: str, pixels: PixelConvention
+    ) -> None:
         self.name = name
         self.pixels = pixels
         self.senses_depth = robot.rig.camera(name).senses_depth
@@ -72,7 +85,10 @@ class Camera(Handle):
         self.registration = Registration()
         self._robot = robot
         self._kinematics = kinematics
+        self._scene = scene
         self._last_look: _Look | None = None
+        # This is the robot's clock when the seen scene was last shown a picture.
+        self._feeding_time: float | None = None
 
     def frame(self) -> Frame:
         """Return the present RGB-D frame, with the camera's intrinsics and its registered pose."""
@@ -85,6 +101,11 @@ class Camera(Handle):
         if is_refined not in look.segmentations:
             look.segmentations[is_refined] = self._segment(look, segmenter)
         return look.segmentations[is_refined]
+
+    def feed_scene(self) -> None:
+        """Show the seen scene the present picture, unless it has had one of this moment."""
+        if self._feeding_time != self._robot.time:
+            self._learn_from(self._look())
 
     def forget_old_look(self) -> None:
         """Drop what was seen before the robot's present time, which takes megabytes and is of no more use."""
@@ -115,8 +136,18 @@ class Camera(Handle):
                 registration = registration.updated(captured, body.solids, rig.workspace, play_of(rig, self.name))
             self._last_look = _Look(captured, self._robot.time, body, registration, registration.apply(captured))
         if self.is_learning:
-            self.registration = self._last_look.registration
+            self._learn_from(self._last_look)
         return self._last_look
+
+    def _learn_from(self, look: _Look) -> None:
+        """Keep what a look has shown about the camera's pose, and about the surroundings."""
+        self.registration = look.registration
+        if self._feeding_time == look.time:
+            return
+        self._feeding_time = look.time
+        hands = hand_poses(self._robot)
+        is_from_wrist = self.name in self._robot.rig.wrist_cameras
+        self._scene.note_look(Picture(self.name, look.frame, look.body, hands, self.senses_depth, is_from_wrist))
 
     def _robot_body(self) -> RobotBody:
         """Return the robot as its joint encoders now place it."""

@@ -112,7 +112,8 @@ class Primitive(Generic[P, R]):
             accepted = shown
             if self.takes(Arm) and "arm" not in shown.parameters:
                 # Code may still name the only arm. It comes last, so that it takes the place of nothing that is shown.
-                accepted = shown.replace(parameters=[*shown.parameters.values(), self._signature.parameters["arm"]])
+                parameters = [*shown.parameters.values(), self._signature.parameters["arm"]]
+                accepted = shown.replace(parameters=sorted(parameters, key=lambda parameter: parameter.kind))
             self._known_signatures[key] = (shown, accepted)
         return self._known_signatures[key]
 
@@ -155,9 +156,10 @@ class Primitive(Generic[P, R]):
 
         for selector in _SELECTORS:
             if self.takes(selector.handle_type):
-                # After a keyword-only argument, it has to be keyword-only too.
-                kind = exposed[-1].kind if exposed else Parameter.POSITIONAL_OR_KEYWORD
-                exposed.append(Parameter(selector.name, kind, default=selector.default))
+                # It comes after the last argument that has a position, unless all are keyword-only.
+                kind = exposed[0].kind if exposed else Parameter.POSITIONAL_OR_KEYWORD
+                index = sum(parameter.kind == kind for parameter in exposed)
+                exposed.insert(index, Parameter(selector.name, kind, default=selector.default))
                 self._converters[selector.name] = converter_for(selector.annotation)
         return inspect.Signature(exposed)
 

@@ -1,7 +1,7 @@
-"""This module defines the primitives that compute: shapes from points, grasps, and orientations of the gripper.
+"""This module defines the primitives that compute: shapes from points, and orientations of the gripper.
 
 Primitives are the functions that the policy, usually a language model, calls from its code. Their docstrings are its
-prompt, where they appear in this order. It does not pass their `session`, and only chooses their `arm` or `camera`.
+prompt, where they appear in this order. It only chooses their `camera`.
 Lengths are in metres in the base frame, angles are in radians, and quaternions are (w, x, y, z). None of them moves the
 robot.
 """
@@ -22,22 +22,13 @@ from capgym.primitives.arguments import (
     Quaternion,
     finite_array,
 )
-from capgym.primitives.arm import Arm
 from capgym.primitives.camera import Camera
 from capgym.primitives.definition import primitive
-from capgym.primitives.grasp_sampler import candidate_grasps
-from capgym.primitives.reasons import CallError, CallReason
+from capgym.primitives.reasons import CallError
 from capgym.primitives.results import Result, rounded
-from capgym.primitives.session import Session
-from capgym.primitives.vision.support import SupportPlane
 from capgym.robots import pose as rotations
 from capgym.robots.pose import DOWN, Array, Pose, canonical, floats
 
-MAX_GRASPS = 5
-MAX_REACH_CHECKS = 12
-"""Only this many of the best grasp candidates are tried with inverse kinematics."""
-PRE_GRASP_DISTANCE = 0.08
-"""The arm must also be able to reach a pre-grasp, this many metres back along the approach."""
 MAX_NORMALS = 100_000
 ORTHONORMAL_TOLERANCE = 0.02
 """A matrix times its transpose may differ from the identity by this much, and still be taken for a rotation."""
@@ -90,32 +81,6 @@ class Registration(Result):
     error: float
 
 
-@dataclass(frozen=True, eq=False)
-class Grasp(Result):
-    """This is a pose of the hand at which closing the fingers pinches an object.
-
-    Attributes:
-        position: Where the point between the fingertips is to be.
-        width: The object's width between the fingers.
-        opening: How far the fingers may be open as they come in, without hitting anything.
-        score: The grasp's quality, from 0 to 1.
-    """
-
-    position: Array
-    quaternion: Array
-    width: float
-    opening: float
-    score: float
-
-
-@dataclass(frozen=True)
-class GraspFailure:
-    """This says why no grasp was found: as a fixed word for the saved episode, and as a message for the policy."""
-
-    reason: CallReason
-    message: str
-
-
 @primitive
 def fit_box(points: Points, upright: bool = True) -> Box:
     """The box that hugs the points: its centre `.position`, `.size`, `.quaternion` and `.yaw`.
@@ -157,57 +122,6 @@ def register(
     """The 4 x 4 `.transform` that lays `source` onto `target` (ICP), with the share of points that then match
     within `tolerance` (`.fitness`) and their `.error`."""
     return Registration(*registration.register(source, target, tolerance))
-
-
-@primitive
-def grasps(session: Session, arm: Arm, camera: Camera, points: Points, approach: Direction = (0, 0, -1)) -> list[Grasp]:  # type: ignore[assignment]
-    """Up to 5 ways to pinch an object's points, best first, coming in along `approach`.
-
-    Each is in reach and clear of all else that the camera sees, if the fingers open no wider than its
-    `.opening`. Move to `.position` with `.quaternion`, and close. `.width` is the object's there, and
-    `.score` runs from 0 to 1. If there is none, the list is empty and the reason is printed.
-    """
-    segmentation = camera.segmentation()
-    reachable, failure = reachable_grasps(arm, points, segmentation.obstacles(), segmentation.support, approach)
-    if failure is not None:
-        which_arm = f" for arm {arm.index}" if len(session.arms) > 1 else ""
-        session.notify(f"found none{which_arm}: {failure.message}")
-        session.reason = failure.reason
-    return reachable
-
-
-def reachable_grasps(
-    arm: Arm, points: Array, obstacles: Array, support: SupportPlane, approach: Array
-) -> tuple[list[Grasp], GraspFailure | None]:
-    """Return the best grasps that the arm can reach and None, or else an empty list and the reason.
-
-    Args:
-        arm: The arm that is to grasp.
-        points: The object's visible surface, as N x 3 points.
-        obstacles: The points that the hand has to keep clear of.
-        support: The table's plane.
-        approach: The unit direction in which the hand comes in.
-    """
-    candidates, failure_message = candidate_grasps(points, obstacles, support, approach, arm.gripper)
-    hand_pose = arm.state().pose
-    reachable = []
-    for candidate in candidates[:MAX_REACH_CHECKS]:
-        # The fingers are alike, so a half turn gives the same grasp. The one that turns the hand less is tried first.
-        equivalent_poses = [candidate.pose, candidate.pose.turned(approach * np.pi)]
-        for pose in sorted(equivalent_poses, key=hand_pose.angle):
-            pre_grasp = pose.shifted(-approach * PRE_GRASP_DISTANCE)
-            # The grasp goes first, since only the first pose's orientation has to be met closely.
-            if arm.can_reach(pose, pre_grasp):
-                quaternion = canonical(pose.quaternion)
-                reachable.append(Grasp(pose.position, quaternion, candidate.width, candidate.opening, candidate.score))
-                break
-        if len(reachable) == MAX_GRASPS:
-            break
-    if reachable:
-        return reachable, None
-    if candidates:
-        return [], GraspFailure("out_of_reach", "all are out of reach, or would make the robot touch itself")
-    return [], GraspFailure("no_grasp", failure_message)
 
 
 @primitive

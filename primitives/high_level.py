@@ -13,14 +13,16 @@ from dataclasses import replace
 from typing import Annotated, Any, TypeAlias
 
 from capgym.errors import InputError
-from capgym.primitives import geometry, motion
+from capgym.primitives import motion
 from capgym.primitives.arguments import Between, Quaternion, Vector
 from capgym.primitives.arm import DEFAULT_SPEED, Arm
 from capgym.primitives.definition import Primitive, primitive
+from capgym.primitives.handling.choices import choose_grasps
 from capgym.primitives.locators import Locator
 from capgym.primitives.motion_results import Grip, Motion
 from capgym.primitives.reasons import CallError
 from capgym.primitives.results import rounded
+from capgym.primitives.scene.surfaces import Surfaces
 from capgym.primitives.session import Session
 from capgym.robots.guards import Guard
 from capgym.robots.pose import Array, Pose, canonical, floats
@@ -72,11 +74,12 @@ def _arm_primitives(rig: Rig, arm_index: int, locate: Locator, external: bool) -
         arm = session.arm(arm_index)
         if len(located.points) < 3:
             raise InputError(f'"{object_name}" has nothing to take hold of.')
-        grasps, failure = geometry.reachable_grasps(
-            arm, located.points, located.obstacles, located.support, STRAIGHT_DOWN
-        )
-        if failure is not None:
-            raise CallError(f'found no grasp of "{object_name}": {failure.message}.', failure.reason)
+        # The privileged locator knows the obstacles without a camera, so they are taken from the locator.
+        surfaces = Surfaces(located.support).with_points(located.obstacles)
+        try:
+            grasps = choose_grasps(arm, located.points, surfaces, STRAIGHT_DOWN)
+        except CallError as failure:
+            raise CallError(f'found no grasp of "{object_name}": {failure}.', failure.reason) from None
         # This set opens the fingers fully, so the best grasp that has room for that comes before any other.
         full_opening = arm.gripper.max_width - motion.WIDTH_TOLERANCE
         best = next((grasp for grasp in grasps if grasp.opening > full_opening), grasps[0])
@@ -99,7 +102,7 @@ def _arm_primitives(rig: Rig, arm_index: int, locate: Locator, external: bool) -
 
     def home_pose(session: Session) -> Motion:
         """Go to the arm's home posture, which leaves the cameras a clear view."""
-        return motion.home(session.arm(arm_index))
+        return motion.home(session, session.arm(arm_index))
 
     functions: list[Callable[..., Any]] = [sample_grasp_pose, goto_pose, open_gripper, close_gripper, home_pose]
     if rig.arms[arm_index].model.hand.gripper is None:

@@ -15,23 +15,26 @@ from typing import Annotated
 import numpy as np
 
 from capgym.errors import InputError
+from capgym.primitives import avoidance
 from capgym.primitives.arguments import Angle, Between, Direction, Quaternion, Vector
 from capgym.primitives.arm import DEFAULT_SPEED, Arm
 from capgym.primitives.definition import primitive
-from capgym.primitives.motion_arguments import ComplianceArgument, Force, Speed, Waypoints
+from capgym.primitives.motion_arguments import MAX_FORCE, ComplianceArgument, Force, Speed, Waypoints
 from capgym.primitives.motion_results import Grip, Motion
 from capgym.primitives.reasons import CallError
 from capgym.primitives.results import Result
 from capgym.primitives.session import Session
+from capgym.robots.detours import plan_detour
 from capgym.robots.guards import Compliance, Guard
 from capgym.robots.paths import arc, line, polyline
 from capgym.robots.pose import Array, Pose, canonical, floats
 
-MAX_FORCE = Guard().max_force
 CONTACT_SPEED = 0.1
 """By default, a motion that is likely to stay in contact with something runs at this many metres a second."""
 PROBING_SPEED = 0.04
 """By default, the hand feels for a surface at this many metres a second."""
+SHORT_PROBE = 0.012
+"""A probe of up to this many metres is gentle all the way. A longer one slows down near what has been seen."""
 GRIP_FORCE = 30.0
 WIDTH_TOLERANCE = 1e-4
 """A width within this many metres of the gripper's widest counts as the widest, since results are rounded."""
@@ -86,6 +89,7 @@ def move_by(
 
 @primitive
 def move_until_contact(
+    session: Session,
     arm: Arm,
     direction: Direction,
     distance: Annotated[float, Between(0.0, 2.0, "metres")] = 0.2,
@@ -101,6 +105,13 @@ def move_until_contact(
     # The limit is raised by the force that is asked for, so that a firm touch does not count as an overload.
     guard = Guard(MAX_FORCE + force, touch=tuple((direction * force).tolist()))
     path = line(start, start.shifted(direction * distance))
+    # The blow of the first touch grows with the speed, and is over before any guard can act.
+    gentle_speed = avoidance.gentle_speed(force)
+    if distance <= SHORT_PROBE:
+        speed = min(speed, gentle_speed)
+    elif speed > gentle_speed:
+        session.look_around()
+        path = avoidance.slowed_near_contact(arm, path, gentle_speed)
     return arm.follow(path, speed=speed, guard=guard, compliance=compliance)
 
 
@@ -198,10 +209,19 @@ def move_joints(arm: Arm, joints: np.ndarray, speed: Speed = DEFAULT_SPEED, max_
 
 
 @primitive
-def home(arm: Arm, *, speed: Speed = 0.5, max_force: Force = MAX_FORCE) -> Motion:
-    """Go to the arm's home posture, which leaves the cameras a clear view. Its path is curved and may dip, so
-    first lift the hand well clear."""
-    return move_joints(arm, floats(arm.model.home), speed, max_force)
+def home(
+    session: Session, arm: Arm, *, speed: Speed = 0.5, max_force: Force = MAX_FORCE, planned: bool = False
+) -> Motion:
+    """Go to the arm's home posture, which leaves the cameras a clear view. Its path is curved and may dip, unless
+    it is `planned` round what was seen."""
+    if not planned:
+        return move_joints(arm, floats(arm.model.home), speed, max_force)
+    session.look_around()
+    start = arm.joint_angles()
+    goal = start.copy()
+    goal[session.robot.rig.joint_slices[arm.index]] = arm.model.home
+    plan = plan_detour(avoidance.clearance_checker(arm), start, [goal], speed, session.generator())
+    return arm.run(plan, None, Guard(max_force))
 
 
 @primitive

@@ -10,10 +10,11 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from capgym.primitives.arguments import MIN_NORM, Between, Convert, MismatchError, finite_array
-from capgym.robots.guards import MAX_COMPLIANCE, Compliance
+from capgym.robots.guards import MAX_COMPLIANCE, Compliance, Guard
 from capgym.robots.pose import Array, norm
 
 MAX_WAYPOINTS = 1000
+MAX_FORCE = Guard().max_force
 
 
 def _to_compliance(value: Any) -> Compliance:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from capgym.primitives.reasons import MotionReason
 from capgym.primitives.results import Result
+from capgym.robots.clearance import Part
 from capgym.robots.guards import Guard
 from capgym.robots.pose import Array
 from capgym.robots.robot import Status
@@ -31,6 +32,8 @@ class Motion(Result):
         slipped: Whether the hand lost what it held.
         message: Why the motion did not go as asked, in plain words. It is empty if it did.
         reason: Why it did not, as one fixed word for programs to read. It is None if the motion went as asked.
+        touched: After "contact" or "blocked", the part that most likely met something.
+        direction: The unit direction in which that part is pushed, if it can be told.
     """
 
     status: Status
@@ -40,6 +43,12 @@ class Motion(Result):
     slipped: bool = field(repr=False)
     message: str = field(repr=False)
     reason: MotionReason | None = field(default=None, repr=False)
+    touched: Part | None = None
+    direction: Array | None = field(default=None, repr=False)
+
+    def _shown_fields(self) -> dict[str, object]:
+        """Leave out `touched` if nothing did."""
+        return {name: value for name, value in super()._shown_fields().items() if value is not None}
 
     def __bool__(self) -> bool:
         """Return whether the motion went as asked and lost nothing, so that `if move_to(...)` can test for that."""

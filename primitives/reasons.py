@@ -20,12 +20,13 @@ MotionReason: TypeAlias = Literal["refused", "force_limit", "held_back", "no_con
 - "interrupted": the person who watches over the robot stopped it, or the episode's time ran out.
 """
 
-CallReason: TypeAlias = Literal["bad_argument", "no_grasp", "out_of_reach"]
+CallReason: TypeAlias = Literal["bad_argument", "no_grasp", "no_placement", "out_of_reach"]
 """A call that raised, or that found nothing, may have one of these reasons:
 
 - "bad_argument": an argument had the wrong type, shape or range.
 - "no_grasp": the gripper fits the object nowhere.
-- "out_of_reach": there are grasps, but the arm can reach none of them.
+- "no_placement": what the hand holds can be set down nowhere there.
+- "out_of_reach": there are grasps or placements, but the arm can reach none of them.
 """
 
 

@@ -6,17 +6,20 @@ is one run of that code. The rig describes the robot's arms and cameras, and its
 
 from typing import TYPE_CHECKING, Protocol
 
+import numpy as np
+
 from capgym.errors import InputError, unknown_name
 from capgym.primitives.arm import Arm
 from capgym.primitives.camera import Camera
 from capgym.primitives.handle import Handle
 from capgym.primitives.pixels import PixelConvention
 from capgym.primitives.reasons import CallError, CallReason
+from capgym.primitives.scene.seen_scene import SeenScene
 from capgym.primitives.vision.learned_outlines import Segmenter
 from capgym.primitives.vision.object_detector import ObjectDetector
 from capgym.robots.kinematics import Kinematics
 from capgym.robots.pose import Array
-from capgym.robots.robot import Robot
+from capgym.robots.robot import CONTROL_PERIOD, Robot
 
 if TYPE_CHECKING:
     from capgym.primitives.objects import Object
@@ -43,6 +46,8 @@ class Session(Handle):
         pixels: The convention in which the policy writes pixels.
         segmenter: The model that outlines objects, or None if they are told apart by depth and colour alone.
         grounder: The model that finds objects from words, or None if those are matched to shapes and colours.
+        scene: What the primitives have seen of the surroundings.
+        seed: The episode's seed for whatever a primitive draws at random.
         finished: Whether the policy has called `done`.
         reason: A primitive sets this to say, for the episode's record, why the running call has found nothing.
             The environment clears it before each call.
@@ -51,7 +56,7 @@ class Session(Handle):
     """
 
     # There are no notices between turns.
-    FIXED_ATTRIBUTES = ("robot", "pixels", "segmenter", "grounder", "arms", "_cameras", "_notices")
+    FIXED_ATTRIBUTES = ("robot", "pixels", "segmenter", "grounder", "scene", "arms", "_cameras", "_notices")
 
     def __init__(
         self,
@@ -68,11 +73,17 @@ class Session(Handle):
         self.reason: CallReason | None = None
         self.shown: list[Array] = []
         self.listed_objects: list[Object] = []
+        self.seed = 0
+        self.scene = SeenScene(robot.rig)
         self._notices: list[str] = []
         kinematics = Kinematics(robot.rig)
         # The arms get the list and not this session: a cycle would keep each finished episode in memory.
-        self.arms = [Arm(robot, kinematics, index, self._notices.append) for index in range(len(robot.rig.arms))]
-        self._cameras = {name: Camera(robot, kinematics, name, self.pixels) for name in robot.rig.camera_names}
+        self.arms = [
+            Arm(robot, kinematics, self.scene, index, self._notices.append) for index in range(len(robot.rig.arms))
+        ]
+        self._cameras = {
+            name: Camera(robot, kinematics, self.scene, name, self.pixels) for name in robot.rig.camera_names
+        }
 
     def arm(self, index: int) -> Arm:
         """Return the arm with this number, counted from 0, or raise CallError if there is none."""
@@ -95,6 +106,15 @@ class Session(Handle):
     def cameras(self) -> list[Camera]:
         """Return all the cameras, in the rig's order."""
         return list(self._cameras.values())
+
+    def look_around(self) -> None:
+        """Show the seen scene what every camera sees now."""
+        for camera in self.cameras:
+            camera.feed_scene()
+
+    def generator(self) -> np.random.Generator:
+        """Return a random generator that follows from the seed and the robot's clock, and so is the same in a replay."""
+        return np.random.default_rng([self.seed, round(self.robot.time / CONTROL_PERIOD)])
 
     def notify(self, text: str) -> None:
         """Send a notice: a line in the text that the policy gets back from its turn, whatever its code prints."""

@@ -6,11 +6,11 @@ the robot's arms, cameras and workspace.
 
 from typing import Any
 
-from capgym.primitives import geometry, motion, perception
+from capgym.primitives import geometry, manipulation, motion, perception
 from capgym.primitives.definition import Primitive
 from capgym.robots.rig import Rig
 
-_SECTION_MODULES = {"Perception": perception, "Geometry": geometry, "Motion": motion}
+_SECTION_MODULES = {"Perception": perception, "Geometry": geometry, "Motion": motion, "Manipulation": manipulation}
 """Each section of the prompt has all the primitives of one module, in the order in which they are defined there."""
 
 
@@ -31,7 +31,8 @@ def standard_primitives(
     if len(rig.arms) <= 1:
         omitted.append(motion.move_arms)
     if not any(mount.model.hand.gripper for mount in rig.arms):
-        omitted += [motion.open_gripper, motion.close_gripper, geometry.grasps]
+        omitted += [motion.open_gripper, motion.close_gripper, manipulation.grasps, manipulation.twist]
+        omitted += [manipulation.held_object, manipulation.placements]
 
     sections: dict[str, list[Primitive[..., Any]]] = {}
     for title, module in _SECTION_MODULES.items():

@@ -197,6 +197,18 @@ class Kinematics:
         rotations = body_rotations @ compiled.solid_rotations
         return list(zip(compiled.solids, positions, rotations, strict=True))
 
+    def link_frames(self, arm: int, knots: Array) -> tuple[list[Pose], Array, Array]:
+        """Return, for each row of joint angles, an arm's tool pose and its links' positions and rotation matrices."""
+        bodies = self._model.jnt_bodyid[self._compiled.joint_ids[self.rig.joint_slices[arm]]]
+        tool_poses = []
+        positions = np.empty((len(knots), len(bodies), 3))
+        rotations = np.empty((len(knots), len(bodies), 9))
+        for index, joints in enumerate(knots):
+            tool_poses.append(self.pose(arm, joints))
+            positions[index] = self._data.xpos[bodies]
+            rotations[index] = self._data.xmat[bodies]
+        return tool_poses, positions, rotations.reshape(len(knots), len(bodies), 3, 3)
+
     def _set_joints(self, joints: Array) -> None:
         """Put the model in this configuration, and compute the poses of all its bodies."""
         self._qpos[self._compiled.joint_ids] = joints

@@ -33,12 +33,14 @@ class Path:
         length: The metres that the tool travels, or its rotation times TURN_RADIUS if that is more.
         waypoints: The fractions that the hand must pass through exactly.
         stops: The waypoints at which the hand comes to rest.
+        slow_stretch: The metres along it at which a stretch begins and ends, and the hand's top speed there in m/s.
     """
 
     at: Callable[[float], Pose]
     length: float
     waypoints: tuple[float, ...] = ()
     stops: tuple[float, ...] = ()
+    slow_stretch: tuple[float, float, float] | None = None
 
 
 def line(start: Pose, end: Pose, *, long_way: bool = False) -> Path:

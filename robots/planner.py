@@ -117,7 +117,6 @@ def plan_lines(kinematics: Kinematics, start: Array, ends: Mapping[int, tuple[Po
 def plan_joints(kinematics: Kinematics, start: Array, arm: int, target: Array, speed: float) -> MotionPlan:
     """Plan to take one arm in a straight line through joint space to `target`, which has only that arm's angles."""
     rig = kinematics.rig
-    speed = min(speed, SPEED_SHARE * rig.max_speed)
     refusal = _check_joint_limits(rig, arm, target)
     if refusal:
         return MotionPlan(None, refusal)
@@ -125,8 +124,14 @@ def plan_joints(kinematics: Kinematics, start: Array, arm: int, target: Array, s
     end = start.copy()
     end[rig.joint_slices[arm]] = target
     knot_count = math.ceil(abs(end - start).max() / JOINT_KNOT_SPACING) + 2
-    knots = np.linspace(start, end, knot_count)
-    checker = MotionChecker(kinematics, start, (arm,))
+    return plan_knots(kinematics, arm, np.linspace(start, end, knot_count), speed)
+
+
+def plan_knots(kinematics: Kinematics, arm: int, knots: Array, speed: float) -> MotionPlan:
+    """Plan to take one arm through knots that lie close together, the first of which is where it is."""
+    rig = kinematics.rig
+    speed = min(speed, SPEED_SHARE * rig.max_speed)
+    checker = MotionChecker(kinematics, knots[0], (arm,))
     poses = [kinematics.pose(arm, joints) for joints in knots]
     for joints, pose in zip(knots[1:], poses[1:], strict=True):
         refusal = checker.check_bounds(arm, pose.position) or checker.check_collisions(joints)
@@ -248,11 +253,14 @@ def _time_paths(rig: Rig, paths: Mapping[int, Path], solved: _SolvedPaths, lengt
     distances = np.array(solved.fractions) * length
     knots = np.array(solved.knots)
 
+    slow_stretches = [path.slow_stretch for path in paths.values() if path.slow_stretch]
     stop_indices = [index for index, fraction in enumerate(solved.fractions[:-1]) if fraction in stops]
     sections = []
     for first, last in itertools.pairwise([0, *stop_indices, len(knots) - 1]):
         section = slice(first, last + 1)
-        sections.append(time_parameterize(rig, distances[section], knots[section], heights[section], speed))
+        sections.append(
+            time_parameterize(rig, distances[section], knots[section], heights[section], speed, slow_stretches)
+        )
     return Trajectory(tuple(paths), np.concatenate(sections))
 
 

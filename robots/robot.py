@@ -131,3 +131,8 @@ class Robot(Protocol):
 
     def picture(self, camera: str) -> Array:
         """Return only the colour image that `capture` would give."""
+
+
+def hand_poses(robot: Robot) -> list[Pose]:
+    """Return the present pose of each arm's tool."""
+    return [robot.state(arm).pose for arm in range(len(robot.rig.arms))]

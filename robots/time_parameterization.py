@@ -9,6 +9,7 @@ fingertips.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,7 +37,14 @@ _EPSILON = 1e-9
 """A length below this is taken as zero, and a divisor is kept at least this large."""
 
 
-def time_parameterize(rig: Rig, distances: Array, knots: Array, heights: Array, speed: float) -> Array:
+def time_parameterize(
+    rig: Rig,
+    distances: Array,
+    knots: Array,
+    heights: Array,
+    speed: float,
+    slow_stretches: Sequence[tuple[float, float, float]] = (),
+) -> Array:
     """Return joint setpoints, one row for each control period, that go from rest to rest through the knots.
 
     Args:
@@ -45,6 +53,7 @@ def time_parameterize(rig: Rig, distances: Array, knots: Array, heights: Array, 
         knots: The angles of all the rig's joints at each knot.
         heights: How many metres the fingertips are above the table at each knot.
         speed: The tool's top speed, in m/s.
+        slow_stretches: For each stretch with a lower top speed, the distances at which it begins and ends, and that.
     """
     if distances[-1] - distances[0] < _EPSILON:
         return knots[-1:].clip(*rig.joint_limits)
@@ -56,6 +65,9 @@ def time_parameterize(rig: Rig, distances: Array, knots: Array, heights: Array, 
     grid = np.interp(knot_indices, np.arange(len(knots)), distances)
     grid_heights = np.interp(grid, distances, heights)
     max_tool_speeds = np.minimum(_landing_speeds(grid, grid_heights), speed)
+    for begin, end, slow_speed in slow_stretches:
+        is_slow = (grid[1:-1] > begin - _EPSILON) & (grid[1:-1] < end + _EPSILON)
+        max_tool_speeds[is_slow] = max_tool_speeds[is_slow].clip(max=slow_speed)
     speeds = _fastest_speeds(rig, grid, spline(grid), max_tool_speeds)
 
     # The acceleration is constant within each interval of the grid.

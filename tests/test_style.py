@@ -1,4 +1,4 @@
-"""The habits of the source that ruff has no rule for. The scripted expert does not follow them yet."""
+"""The habits of the source that ruff has no rule for."""
 
 import ast
 
@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 FOLDERS = ("capgym", "robots", "primitives", "tasks", "hardware")
 FILES = [file for folder in FOLDERS for file in (ROOT / folder).rglob("*.py") if file.parent.name != "geometric"]
-TREES = {file.relative_to(ROOT): ast.parse(file.read_text()) for file in FILES if file.parent.name != "expert"}
+TREES = {file.relative_to(ROOT): ast.parse(file.read_text()) for file in FILES}
 
 
 def places(is_wrong):

@@ -145,6 +145,7 @@ class CodeEnv(TurnEnv):
         episode = self._running_episode()
         world = self.world
         world.join("session", episode.session)
+        world.join("seen scene", episode.session.scene)
         for arm in episode.session.arms:
             world.join(f"arm {arm.index}", arm)
         for name in robot.rig.camera_names:

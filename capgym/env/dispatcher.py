@@ -14,7 +14,7 @@ from capgym.env.call_log import CallLog, Exchange, checksum
 from capgym.env.hooks import TurnHooks
 from capgym.env.toolbox import Toolbox, is_built_in
 from capgym.errors import CapgymError, FaultError, InputError, ModelSetupError, PhysicsError, with_place
-from capgym.primitives import Primitive, Session
+from capgym.primitives import Camera, Primitive, Session
 from capgym.primitives.reasons import CallError
 from capgym.sandbox.inside import messages
 from capgym.sandbox.inside.values import Packer, WireError
@@ -77,9 +77,10 @@ class Dispatcher:
         kwargs = {name: unpacker.unpack(value) for name, value in call.kwargs.items()}
         primitive = self._toolbox.by_name[call.name]
         start_time = self._session.robot.time
-        registrations = [camera.registration for camera in self._session.cameras]
-        if primitive.external and is_built_in(primitive) and primitive.takes(Session):
-            self._register_main_camera()
+        knowledge = self._knowledge()
+        if primitive.external and (primitive.takes(Session) or primitive.takes(Camera)):
+            # A replay takes the recorded answer and skips the primitive, so its looks are taken here, for both.
+            self._session.look_around()
         try:
             reply = self._recorded_reply(primitive, request) or self._invoke(primitive, args, kwargs)
         except PhysicsError as error:
@@ -88,7 +89,7 @@ class Dispatcher:
             raise
         for notice in self._session.take_notices():
             write_line(f"[{call.name}] {notice}")
-        has_learnt = registrations != [camera.registration for camera in self._session.cameras]
+        has_learnt = knowledge != self._knowledge()
         self._log(primitive, request, reply, self._session.robot.time > start_time, has_learnt)
         return reply.frame
 
@@ -123,15 +124,13 @@ class Dispatcher:
             raise FaultError(f"The result of the primitive {primitive.name} cannot be sent: {error}.") from None
         return _Reply(frame, self._session.reason)
 
-    def _register_main_camera(self) -> None:
-        """Take a look that may correct the main camera, in place of an external primitive's, which a replay skips."""
-        with self._cameras_learning(is_learning=True):
-            for camera in self._session.cameras[:1]:
-                camera.frame()
+    def _knowledge(self) -> list[object]:
+        """Return something that changes whenever a look corrects a camera or feeds the seen scene."""
+        return [self._session.scene.event_count, *(camera.registration for camera in self._session.cameras)]
 
     @contextmanager
     def _cameras_learning(self, is_learning: bool) -> Iterator[None]:
-        """Let the looks within the block correct the cameras' poses for the rest of the episode, if `is_learning`."""
+        """Let the looks within the block correct the cameras' poses and feed the seen scene, if `is_learning`."""
         for camera in self._session.cameras:
             camera.is_learning = is_learning
         try:
@@ -143,7 +142,7 @@ class Dispatcher:
     def _log(
         self, primitive: Primitive[..., Any], request: bytes, reply: _Reply, took_time: bool, has_learnt: bool = False
     ) -> None:
-        """Put a call into the log, and report it to whoever listens. `has_learnt` says that it corrected a camera."""
+        """Put a call into the log, and report it to whoever listens. `has_learnt` says that its looks were kept."""
         if took_time and primitive.name != "wait":
             self.has_acted = True
         may_keep_state = not is_built_in(primitive) and len(request) <= MAX_STATEFUL_REQUEST_BYTES

@@ -25,7 +25,19 @@ PrimitiveSource: TypeAlias = Primitive[..., Any] | str | os.PathLike[str]
 Sections: TypeAlias = Mapping[str, Sequence[Primitive[..., Any]]]
 """These are lists of primitives, each under the heading that it has in the prompt."""
 
-YIELDING_NAMES = frozenset({"locate", "find_supports"})
+YIELDING_NAMES = frozenset(
+    {
+        "locate",
+        "find_supports",
+        "held_object",
+        "placements",
+        "find_opening",
+        "check_move",
+        "move_planned",
+        "pull",
+        "twist",
+    }
+)
 """A skill may have one of these names, which it could have had before they were primitives. It then replaces ours."""
 
 

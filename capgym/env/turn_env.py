@@ -189,6 +189,7 @@ class TurnEnv(gymnasium.Env[Observation, str], ABC):
             seed = int(self.np_random.integers(1 << 31))
         start = self._begin(seed)
         self._open_episode(start.robot, start.instruction, self._start_sandbox(start.policy_seed))
+        self._running_episode().session.seed = start.policy_seed
         change_reporter = self._running_episode().feedback.change_reporter
         if change_reporter:
             change_reporter.begin()

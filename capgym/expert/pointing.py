@@ -1,137 +1,120 @@
-"""Pointing at things in the pictures, as a perfect vision-language model would."""
+"""This module points at things and spots in the cameras' pictures, as a perfect vision-language model would.
 
-import itertools
-from collections.abc import Collection
+It casts rays in the simulator to learn what each pixel shows. A pixel is all that leaves it. Lengths are in metres.
+"""
+
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from capgym.env.code_env import CodeEnv
-from capgym.expert.geometric.rough import plus
-from capgym.primitives import Session
-from capgym.primitives.geometry import Grasp, reachable_grasps
+from capgym.expert.steps import Landmark
 from capgym.robots.camera import Frame
-from capgym.robots.pose import Array, floats, norm
+from capgym.robots.pose import Array, floats
 from capgym.robots.shapes import CORNERS
 from capgym.tasks.objects import INSIDE
 from capgym.tasks.state import ThingState
 from capgym.tasks.world import World
 
-GRID = 13
-SAME_POINT = 0.004
-"""Metres between a point and what its pixel shows, beyond which something is in front of it."""
-ANCHOR_GRID, STRIDES = 14, (2, 7, 18)
-"""Pixels to each side of a point that are tried as its anchor, and their spacings."""
-OFFSET_STEP, MAX_OFFSET = 0.005, 0.3
+THING_GRID = 13
+"""A thing is looked for at this many by this many pixels across its box."""
+SPOT_GRID = 10
+"""A landmark is looked for at up to this many pixels to each side of it, spaced so as to cover its tolerance."""
 SAME_DEPTH = 0.015
-GOOD_ANCHOR = 0.09
+"""A pixel is trusted if its depth is this close to the ray's. A camera sees through glass, where a ray does not."""
+EDGE_COST = 0.006
+"""A pixel at the edge of a surface, where depth is poor, counts as this much farther from the landmark."""
+EDGE_JUMP = 0.01
 
 
-class HiddenError(Exception):
-    """No camera sees what a step has to point at."""
+@dataclass(frozen=True)
+class Sighting:
+    """This is a pixel of one camera's picture, and how good a view it gives. Any view is better than none."""
+
+    camera: str
+    u: float
+    v: float
+    merit: float
 
 
-class Pointer:
-    """Writes the expressions by which code finds a thing or a point. Only a pixel goes into them."""
-
-    def __init__(self, env: CodeEnv) -> None:
-        self._env = env
-
-    def thing(self, target: ThingState) -> str:
-        for camera in self._env.world.robot.rig.camera_names:
-            frame = self._env.world.robot.cameras.true_frame(camera)
-            if pixel := pixel_on(self._env.world, frame, target):
-                return self._call("object_at", pixel, camera, frame)
-        raise HiddenError
-
-    def grasps(self, target: ThingState) -> tuple[str, list[Grasp]]:
-        """The expression for a thing in the main camera, and what `grasps` will then give for it."""
-        session = Session(self._env.world.robot)
-        survey = session.camera().segmentation()
-        frame = self._env.world.robot.cameras.true_frame(session.camera().name)
-        if not (pixel := pixel_on(self._env.world, frame, target)) or not (found := survey.object_at(*pixel)):
-            return "", []
-        points = found.region.points.astype(np.float32).astype(np.float64)
-        offered, _ = reachable_grasps(session.arm(0), points, survey.obstacles(), survey.support, floats((0, 0, -1)))
-        return self._call("object_at", pixel, session.camera().name, survey.frame), offered
-
-    def point(self, point: Array) -> str:
-        slack = SAME_POINT * (1 + 2 * self._env.options.depth_noise)
-        for camera in self._env.world.robot.rig.camera_names:
-            frame = self._env.world.robot.cameras.true_frame(camera)
-            u, v, depth = frame.project(point).tolist()
-            if (
-                depth > 0
-                and 0 <= (u := round(u)) < frame.intrinsics.width
-                and 0 <= (v := round(v)) < frame.intrinsics.height
-            ):
-                seen = float(np.nan_to_num(frame.depth[v, u], nan=depth))
-                if norm(frame.deproject(u, v, seen) - point) < slack:
-                    return self._call("deproject", (u, v), camera, frame)
-        raise HiddenError
-
-    def near(self, target: Array, owners: Collection[str]) -> str:
-        """For a point that no camera need see: a pixel close by, best on one of `owners`, and a rough offset."""
-        world, options = self._env.world, []
-        for stride, camera in itertools.product(STRIDES, world.robot.rig.camera_names):
-            frame = world.robot.cameras.true_frame(camera)
-            if anchor := _anchor(world, frame, target, owners, stride):
-                cost, pixel, offset = anchor
-                options.append((cost, self._call("deproject", pixel, camera, frame) + plus(offset)))
-                if cost < GOOD_ANCHOR:
-                    break
-        if not options:
-            raise HiddenError
-        return min(options)[1]
-
-    def _call(self, name: str, pixel: tuple[float, float], camera: str, frame: Frame) -> str:
-        first, second = self._env.pixels.from_pixels_rounded(*pixel, frame.intrinsics)
-        choice = "" if camera == self._env.world.robot.rig.camera_names[0] else f', "{camera}"'
-        return f"{name}({first}, {second}{choice})"
+def sight_thing(world: World, thing: ThingState) -> list[Sighting]:
+    """Return a pixel on a thing for each camera that sees it. Its merit is the share of the thing's box that shows it."""
+    sightings = []
+    for camera in world.robot.rig.camera_names:
+        found = _best_pixel_on(world, world.robot.cameras.true_frame(camera), thing)
+        if found:
+            sightings.append(Sighting(camera, *found))
+    return sightings
 
 
-def _anchor(
-    world: World, frame: Frame, target: Array, owners: Collection[str], stride: int
-) -> tuple[float, tuple[float, float], Array] | None:
-    """With its cost. It is chosen on true geometry, so that the offset makes up for no error of perception."""
-    last, span = frame.intrinsics.width - 1, np.arange(-ANCHOR_GRID, ANCHOR_GRID + 1) * stride
-    span = span * max(frame.intrinsics.width // 512, 1)
-    reach = min(span[-1], last / 2)
-    u, v = np.meshgrid(*(np.rint(each.clip(reach, last - reach)) + span for each in frame.project(target)[:2]))
-    rays = frame.intrinsics.rays(u, v) @ frame.pose.rotation.T
-    seen, depths = world.truth.hits(frame.pose.position, rays.reshape(-1, 3))
-    points = frame.pose.position + rays * depths.reshape(*u.shape, 1)
-    bends = (points[2:, 1:-1] + points[:-2, 1:-1], points[1:-1, 2:] + points[1:-1, :-2])
-    bend = np.pad(sum(np.linalg.norm(each - 2 * points[1:-1, 1:-1], axis=2) for each in bends), 1, constant_values=1)
-    offsets = np.rint((target - points) / OFFSET_STEP) * OFFSET_STEP
-    held = {name for name, true in world.state().things.items() if true.held_by}
-    strangers = np.reshape([np.inf if name is None or name in held else name not in owners for name in seen], u.shape)
-    costs = abs(offsets) @ (1, 1, 0.3) + 12 * np.linalg.norm(target - points - offsets, axis=2) + 0.05 * strangers
-    costs += np.where((bend < 0.003 * stride) & (np.minimum(u, v) >= 0) & (np.maximum(u, v) <= last), 3 * bend, np.inf)
-    # A camera sees through glass, and through the back of a wall, where a ray does not.
-    drawn = frame.depth[v.clip(0, last).astype(int), u.clip(0, last).astype(int)]
-    costs[~(abs(drawn - depths.reshape(u.shape)) < SAME_DEPTH) | (abs(offsets).max(axis=2) > MAX_OFFSET)] = np.inf
-    best = np.unravel_index(costs.argmin(), costs.shape)
-    return (float(costs[best]), (float(u[best]), float(v[best])), offsets[best]) if costs[best] < np.inf else None
+def pixel_on(world: World, frame: Frame, thing: ThingState) -> tuple[float, float] | None:
+    """Return a pixel well inside what shows of a thing, or None if it is hidden or out of view."""
+    found = _best_pixel_on(world, frame, thing)
+    return found[:2] if found else None
 
 
-def pixel_on(world: World, frame: Frame, target: ThingState) -> tuple[float, float] | None:
-    """A pixel well inside what shows of the thing, or None if it is hidden or out of view."""
-    corners = frame.project(target.pose.apply(CORNERS * target.thing.size / 2))
+def sight_landmark(world: World, landmark: Landmark) -> list[Sighting]:
+    """Return a pixel at a landmark for each camera that sees it. Its merit is its distance from it, negated."""
+    sightings = []
+    for camera in world.robot.rig.camera_names:
+        frame = world.robot.cameras.true_frame(camera)
+        centre_u, centre_v, depth = frame.project(landmark.position).tolist()
+        if depth <= landmark.tolerance:
+            continue
+        stride = math.ceil(landmark.tolerance * frame.intrinsics.fx / depth / SPOT_GRID)
+        steps = np.arange(-SPOT_GRID, SPOT_GRID + 1) * stride
+        u, v = np.meshgrid(round(centre_u) + steps, round(centre_v) + steps)
+        is_in_picture = (u > 0) & (u < frame.intrinsics.width - 1) & (v > 0) & (v < frame.intrinsics.height - 1)
+        u = u[is_in_picture]
+        v = v[is_in_picture]
+        if not len(u):
+            continue
+        rays = frame.intrinsics.rays(u, v) @ frame.pose.rotation.T
+        distances, depths = distances_from(world, landmark, frame.pose.position, rays)
+        distances[~(abs(frame.depth[v, u] - depths) < SAME_DEPTH)] = np.inf
+        around = floats([frame.depth[v + down, u + across] for across, down in ((-1, 0), (1, 0), (0, -1), (0, 1))])
+        distances += EDGE_COST * ~(np.ptp(around, axis=0) < EDGE_JUMP)
+        best = int(distances.argmin())
+        if np.isfinite(distances[best]):
+            sightings.append(Sighting(camera, float(u[best]), float(v[best]), -float(distances[best])))
+    return sightings
+
+
+def distances_from(world: World, landmark: Landmark, origin: Array, rays: Array) -> tuple[Array, Array]:
+    """Return how far from a landmark each ray lands, or infinity where that will not do for it, and each ray's depth."""
+    names, depths = world.truth.hits(origin, rays)
+    offsets = origin + rays * depths[:, None] - landmark.position
+    distances = np.linalg.norm(offsets, axis=1)
+    is_near = (np.linalg.norm(offsets[:, :2], axis=1) < landmark.tolerance) & (
+        abs(offsets[:, 2]) < min(landmark.height_tolerance, 2 * landmark.tolerance)
+    )
+    is_owned = np.array([name in landmark.owners for name in names])
+    return np.where(is_near & is_owned, distances, np.inf), depths
+
+
+def _best_pixel_on(world: World, frame: Frame, thing: ThingState) -> tuple[float, float, float] | None:
+    """Return a pixel well inside what shows of a thing, and the share of its box in the picture that shows it."""
+    corners = frame.project(thing.pose.apply(CORNERS * thing.thing.size / 2))
+    if corners[:, 2].min() <= 0:
+        return None
     last = np.array([frame.intrinsics.width - 1, frame.intrinsics.height - 1])
-    low, high = corners[:, :2].min(axis=0).clip(0, last), corners[:, :2].max(axis=0).clip(0, last)
-    u, v = (grid.ravel() for grid in np.meshgrid(*np.linspace(low, high, GRID).T))
-    seen, depths = world.truth.hits(frame.pose.position, rays := frame.intrinsics.rays(u, v) @ frame.pose.rotation.T)
-    hits = np.array([name == target.thing.name for name in seen])
-    if target.thing.part(INSIDE):
+    low = corners[:, :2].min(axis=0).clip(0, last)
+    high = corners[:, :2].max(axis=0).clip(0, last)
+    u, v = (grid.ravel() for grid in np.meshgrid(*np.linspace(low, high, THING_GRID).T))
+    rays = frame.intrinsics.rays(u, v) @ frame.pose.rotation.T
+    names, depths = world.truth.hits(frame.pose.position, rays)
+    hits = np.array([name == thing.thing.name for name in names])
+    share = float(hits.mean() * np.prod(high - low) / np.prod(np.ptp(corners[:, :2], axis=0)))
+    if thing.thing.part(INSIDE) or len(thing.thing.shapes) > 1:
         # A container's thin floor may be taken for the table.
-        walls = hits & (frame.pose.position[2] + rays[:, 2] * depths > target.position[2] - target.extent[2] / 4)
+        walls = hits & (frame.pose.position[2] + rays[:, 2] * depths > thing.position[2] - thing.extent[2] / 8)
         hits = walls if walls.any() else hits
-    if not hits.any():
+    if not share:
         return None
     pixels = np.column_stack([u, v])
-    # The hit furthest from any miss, and from the edges of the searched box.
+    # This is how far each hit is from any miss, and from the edges of the searched box.
     room = np.minimum(pixels[hits] - low, high - pixels[hits]).min(axis=1)
     if not hits.all():
         room = np.minimum(room, np.linalg.norm(pixels[hits, None] - pixels[~hits], axis=2).min(axis=1))
-    best = pixels[hits][room.argmax()]
-    return float(best[0]), float(best[1])
+    best_u, best_v = pixels[hits][room.argmax()].tolist()
+    return best_u, best_v, share

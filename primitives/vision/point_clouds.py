@@ -29,8 +29,17 @@ def without_background_fringe(frame: Frame, mask: Array) -> Array:
 
 def fuse_points(points: Array) -> Array:
     """Return the mean of the points in each voxel, so that a surface that several cameras see counts once."""
-    voxel_keys = np.floor(points / VOXEL_SIZE).astype(np.int64) @ _VOXEL_KEY_WEIGHTS
-    _, voxel_of_point, counts = np.unique(voxel_keys, return_inverse=True, return_counts=True)
+    _, voxel_of_point, counts = np.unique(_voxel_keys(points, VOXEL_SIZE), return_inverse=True, return_counts=True)
     sums = np.column_stack([np.bincount(voxel_of_point, weights=coordinates) for coordinates in points.T])
     means: Array = sums / counts[:, None]
     return means
+
+
+def one_per_voxel(points: Array, size: float) -> Array:
+    """Return, in rising order, the index of the first point in each cube of this side."""
+    _, firsts = np.unique(_voxel_keys(points, size), return_index=True)
+    return np.sort(firsts)
+
+
+def _voxel_keys(points: Array, size: float) -> Array:
+    return np.asarray(np.floor(points / size).astype(np.int64) @ _VOXEL_KEY_WEIGHTS)

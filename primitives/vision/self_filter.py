@@ -52,8 +52,10 @@ class RobotBody:
         return [float(np.linalg.norm(points - grip, axis=1).min()) for grip in self.grips]
 
 
-def remove_robot(mask: Array, frame: Frame, solids: Sequence[Solid], noise: float) -> None:
-    """Clear, in place, the pixels of `mask` whose points lie on the robot.
+def remove_robot(
+    mask: Array, frame: Frame, solids: Sequence[Solid], noise: float, least_margin: float = MARGIN
+) -> None:
+    """Clear, in place, the pixels of `mask` whose points lie on the robot, or within `least_margin` metres of it.
 
     `noise` is the standard deviation of the depth at 1 m, in metres. It grows with the square of the depth.
     """
@@ -61,9 +63,9 @@ def remove_robot(mask: Array, frame: Frame, solids: Sequence[Solid], noise: floa
         return
     positions = np.array([position for _, position, _ in solids])
     rotations = np.array([rotation for _, _, rotation in solids])
-    half_sizes = np.array([shape.bounds for shape, _, _ in solids]) + MARGIN
+    half_sizes = np.array([shape.bounds for shape, _, _ in solids]) + least_margin
     # `project` gives each point's column, row and depth.
-    margins = MARGIN + NOISE_SIGMAS * noise * frame.project(positions)[:, 2] ** 2
+    margins = least_margin + NOISE_SIGMAS * noise * frame.project(positions)[:, 2] ** 2
 
     # For speed, each solid is tested only in the window of the picture that its bounding box covers.
     corners = (CORNERS * half_sizes[:, None]) @ rotations.transpose(0, 2, 1) + positions[:, None]

@@ -1,0 +1,300 @@
+"""This module defines `Planner`, which chooses the next step that a goal calls for in one state of the scene.
+
+It takes the first predicate that does not hold, and asks what must happen before that can be brought about: a hand must
+be emptied, a drawer opened, or something moved out of the way. It keeps nothing between steps, so after any mishap the
+next step is simply planned from the new state. Lengths are in metres.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection
+
+from capgym.expert.planning import aims, arms, landmarks, obstacles
+from capgym.expert.planning.carries import Carrier
+from capgym.expert.planning.imagination import Rules, opened
+from capgym.expert.steps import (
+    NO_SIDE,
+    Destination,
+    HandOver,
+    Insert,
+    Landmark,
+    LiftTogether,
+    Push,
+    PutDown,
+    Raise,
+    StandUp,
+    Step,
+    Thread,
+    Wipe,
+    name_of,
+)
+from capgym.robots.pose import floats, norm
+from capgym.robots.rig import Rig
+from capgym.tasks.goals import Goal, Predicate
+from capgym.tasks.objects import HANDLE, INSIDE
+from capgym.tasks.predicates import Around, Held, In, Lifted, Near, Upright, Wiped
+from capgym.tasks.state import PrivilegedState, ThingState
+from capgym.tasks.two_arm_predicates import HandedOver
+
+WIDE_OPEN = {"slide": 0.75, "hinge": 0.55}
+"""A drawer or a door admits a hand once it is open by this share of its travel."""
+AJAR = 0.1
+SNUG_PLAY = 0.006
+"""A thing with less play than this in a container has to be inserted by touch."""
+GRIP_ROOM = 0.006
+"""A thing has to be this much narrower than the open fingers to be picked up."""
+FLAT_HEIGHT = 0.025
+"""A thing that is lower than this, and too wide to pick up, is dragged by its top."""
+ROOM_FOR_TWO = 0.16
+"""A thing must be this long for two hands to hold it at once."""
+END_SHARES = {"stand": 0.35, "hand over": 0.38, "lift": 0.42}
+"""A thing's ends are pointed at this share of its length from its middle."""
+ACROSS_ANGLE = 0.5
+"""A thing lies across the arm's line if it is within this many radians of that."""
+
+
+class Planner:
+    """This plans for one moment.
+
+    Args:
+        tries: How often each step has been taken so far, by its name.
+        hemmed_in: The names of the things round which `grasps` has just found no room.
+        looks_for_room: Whether the primitives lack `placements`, so that the planner has to choose a free side.
+    """
+
+    def __init__(
+        self,
+        goal: Goal,
+        rig: Rig,
+        state: PrivilegedState,
+        tries: Counter[str],
+        hemmed_in: Collection[str] = (),
+        looks_for_room: bool = False,
+    ) -> None:
+        self._rig = rig
+        self._state = state
+        self._tries = tries
+        self._hemmed_in = hemmed_in
+        self._rules = Rules(goal, state)
+        self._carrier = Carrier(rig, state, self._rules, looks_for_room)
+        self._agenda = aims.ordered_agenda(goal, state)
+        self._unmet = [predicate for predicate in self._agenda if not predicate.holds(state)]
+
+    def next_step(self) -> Step | None:
+        """Return the next step, or None if all that the goal asks for now holds."""
+        if not self._unmet:
+            return None
+        aim = next(filter(self._rules.allow_outcome, self._unmet), self._unmet[0])
+        if isinstance(aim, Held):
+            # Both hands must still be free while anything has to be passed across.
+            aim = next(filter(self._is_across, self._unmet), aim)
+        if isinstance(aim, Wiped):
+            wiper = next((arm for arm, mount in enumerate(self._rig.arms) if not mount.model.hand.gripper), 0)
+            return Wipe(landmarks.wiping_path(self._state.marks, self._state.table_rise), wiper)
+        if isinstance(aim, aims.WORKING):
+            part, opens = aims.worked_part(aim, self._state)
+            return self._work(self._state[part], opens)
+        if isinstance(aim, aims.PLACING):
+            return self._place(aim, aims.placing_of(aim, self._state))
+        thing = self._state[aim.named_things[0]]
+        if isinstance(aim, Lifted) and len(thing.held_by) >= aim.arms == 1:
+            return Raise(min(thing.held_by))
+        if thing.held_by:
+            return PutDown(min(thing.held_by))
+        return self._make_way(thing) or self._take(aim, thing)
+
+    def _work(self, fixture: ThingState, opens: bool) -> Step:
+        """Return the step that opens or shuts a fixture, or what has to come before that."""
+        state = self._state
+        wanted = opened(fixture, float(opens))
+        if not self._rules.allow(wanted):
+            others = [each for each in state.things.values() if each.thing.joint and each is not fixture]
+            for other, other_opens in itertools.product(others, (False, True)):
+                first = opened(other, float(other_opens))
+                if self._rules.allow(first) and self._rules.allow(wanted, first):
+                    return self._work(other, other_opens)
+        arm = self._carrier.arm_for(fixture.position)
+        if arm in self._carrier.busy_arms():
+            return PutDown(arm)
+        # What is still needed comes out before the drawer is shut.
+        needed = [state[aim.named_things[0]] for aim in self._unmet if aim.named_things and not opens]
+        shut_in = [thing for thing in needed if not thing.thing.fixed and fixture in self._covers_of(thing)]
+        blocker = (
+            shut_in[0] if shut_in and self._admits(fixture) else obstacles.in_the_sweep(state, fixture, float(opens))
+        )
+        if blocker:
+            return self._carrier.set_aside(blocker)
+        step = landmarks.work_on(state, fixture, opens, arm, attempt=0)
+        return landmarks.work_on(state, fixture, opens, arm, self._tries[name_of(step)])
+
+    def _place(self, aim: Predicate, placing: aims.Placing) -> Step:
+        """Return the step that puts a thing in its place, or what has to come before that."""
+        state = self._state
+        thing = state[placing.thing]
+        anchor = state[placing.anchor] if placing.anchor else None
+        destination = self._destination(aim, placing, thing, anchor)
+        arm = self._carrier.arm_for(thing.position, destination.position, holding=thing)
+        is_pushed = destination.relation == "beside" or anchor is None
+        if is_pushed and not thing.held_by and self._must_push(thing, arm):
+            return Push(thing, destination, arm, is_flat=bool(thing.extent[2] < FLAT_HEIGHT))
+        preparation = self._clear_place(placing, thing, anchor) or self._make_way(thing)
+        is_special = isinstance(aim, Around) or (isinstance(aim, In) and self._is_snug(thing, state[aim.container]))
+        if thing.held_by and (preparation or is_special):
+            return PutDown(arm)
+        if preparation:
+            return preparation
+        carry = self._carrier.carry(thing, destination)
+        if anchor is None or not is_special or carry.destination is not destination:
+            return carry
+        if isinstance(aim, Around):
+            return Thread(thing, anchor, arm, landmarks.part_landmark(thing, HANDLE))
+        return Insert(thing, anchor, arm)
+
+    def _destination(
+        self, aim: Predicate, placing: aims.Placing, thing: ThingState, anchor: ThingState | None
+    ) -> Destination:
+        if isinstance(aim, Near) and anchor:
+            return self._carrier.beside(thing, anchor)
+        # The first of several things that share a place goes to one side, and the next to the other.
+        sharing = [
+            each for each in self._agenda if isinstance(each, aims.PLACING) and self._is_same_place(each, placing)
+        ]
+        side = (0, 1 if sharing.index(aim) % 2 else -1) if len(sharing) > 1 else NO_SIDE
+        relation = "in" if placing.is_inside else "on"
+        is_whole = anchor is not None and not anchor.thing.fixed
+        if anchor and (placing.centre is None or (is_whole and placing.is_inside)):
+            return Destination(relation, anchor, anchor.position, side=side)
+        landmark = landmarks.place_landmark(self._state, placing)
+        return Destination(relation, anchor, landmark.position, landmark, side)
+
+    def _is_same_place(self, aim: Predicate, placing: aims.Placing) -> bool:
+        other = aims.placing_of(aim, self._state)
+        if other.centre is not None and placing.centre is not None:
+            return norm(other.centre - placing.centre) == 0
+        return other.anchor == placing.anchor and not isinstance(aim, Near)
+
+    def _clear_place(self, placing: aims.Placing, thing: ThingState, anchor: ThingState | None) -> Step | None:
+        """Return a step that opens a place or takes something off it, if one is needed."""
+        if anchor is None:
+            return None
+        state = self._state
+        if placing.is_inside:
+            parts = [state[name] for name in sorted(placing.owners)]
+            doors = [part for part in parts if part.thing.joint and part.thing.joint.kind == "hinge"]
+            covers = [anchor] if anchor.thing.joint else doors
+            for cover in covers:
+                if not self._admits(cover):
+                    return self._work(cover, opens=True)
+            # An open drawer covers the one below it.
+            for part in parts:
+                is_above = anchor.thing.joint and part.thing.joint and part.opening > AJAR and part is not anchor
+                if is_above and state.bounding_box(part)[0].position[2] > state.bounding_box(anchor)[0].position[2]:
+                    return self._work(part, opens=False)
+        if anchor.thing.joint or placing.centre is not None:
+            return None
+        guests = [aims.moved_and_anchor(aim) for aim in self._agenda if isinstance(aim, aims.PLACING)]
+        staying = frozenset({thing.thing.name, *(guest.name for guest, host in guests if host == anchor.thing)})
+        blocker = obstacles.on_top(state, anchor, staying)
+        return self._carrier.set_aside(blocker) if blocker else None
+
+    def _make_way(self, thing: ThingState) -> Step | None:
+        """Return a step that has to come before a thing can be picked up, if there is one."""
+        if thing.held_by:
+            return None
+        arm = self._carrier.arm_for(thing.position, holding=thing)
+        if arm in self._carrier.busy_arms():
+            return PutDown(arm)
+        for cover in self._covers_of(thing):
+            if not self._admits(cover):
+                return self._work(cover, opens=True)
+        is_hemmed_in = thing.thing.name in self._hemmed_in
+        blocker = obstacles.on_top(self._state, thing) or obstacles.beside(
+            self._state, thing, self._rules, is_hemmed_in
+        )
+        return self._carrier.set_aside(blocker) if blocker else None
+
+    def _take(self, aim: Predicate, thing: ThingState) -> Step:
+        """Return the step that stands a thing up, lifts it, or gets it into the right hand."""
+        arm = self._carrier.arm_for(thing.position, holding=thing)
+        if isinstance(aim, Upright):
+            return self._stand_up(thing, arm)
+        if isinstance(aim, Lifted) and aim.arms > 1:
+            return LiftTogether(thing, self._two_grips(thing), self._carrier.holding_lift(thing, aim.height))
+        heights = [each.height for each in self._agenda if isinstance(each, Lifted) and each.thing == thing.thing]
+        if not isinstance(aim, Held):
+            return self._carrier.hold(thing, arm, max(heights), None, withdraws=False)
+        taker = arm if aim.arm is None else aim.arm
+        giver = aim.giver if isinstance(aim, HandedOver) else arm
+        if (isinstance(aim, HandedOver) or self._is_across(aim)) and giver != taker:
+            part = aim.by or (HANDLE if thing.thing.part(HANDLE) else None)
+            box = thing.part(part) if part else (thing.pose, floats(thing.thing.size))
+            if max(box[1][:2]) < ROOM_FOR_TWO:
+                return self._carrier.relay(thing, arm)
+            ends = landmarks.ends_of(thing, box, END_SHARES["hand over"], ("grip", "far_end"))
+            return HandOver(thing, giver, taker, *ends)
+        if taker in self._carrier.busy_arms():
+            return PutDown(taker)
+        grip = landmarks.part_landmark(thing, aim.by) if aim.by else None
+        withdraws = len(self._rig.arms) > 1 and len(self._unmet) > 1 + len(heights)
+        return self._carrier.hold(thing, taker, max(heights, default=0.0), grip, withdraws)
+
+    def _stand_up(self, thing: ThingState, arm: int) -> StandUp:
+        top = landmarks.top_of(thing.pose, floats(thing.thing.size))
+        along = thing.pose.rotation[:, 2] * thing.thing.size[2] * END_SHARES["stand"]
+        own = frozenset({thing.thing.name})
+        outwards = thing.position - self._rig.arms[arm].position
+        angle = math.atan2(along[1], along[0]) - math.atan2(outwards[1], outwards[0])
+        needs_turning = abs(math.cos(angle)) > math.sin(ACROSS_ANGLE)
+        return StandUp(
+            thing, arm, Landmark("foot", top - along, own), Landmark("head", top + along, own), needs_turning
+        )
+
+    def _two_grips(self, thing: ThingState) -> tuple[Landmark, Landmark]:
+        """Return where each of two arms takes a thing: at its nearer handle, or else at its nearer end."""
+        names = [part.name for part in thing.thing.parts if part.name.endswith(HANDLE)]
+        grips = [landmarks.part_landmark(thing, name) for name in names]
+        if len(grips) < 2:
+            box = (thing.pose, floats(thing.thing.size))
+            grips = list(landmarks.ends_of(thing, box, END_SHARES["lift"], ("grip", "grip")))
+        grips.sort(key=lambda grip: norm(grip.position - self._rig.arms[0].position))
+        first, second = (
+            Landmark(f"grip{arm}", grip.position, grip.owners, grip.tolerance)
+            for arm, grip in enumerate((grips[0], grips[-1]))
+        )
+        return first, second
+
+    def _covers_of(self, thing: ThingState) -> list[ThingState]:
+        """Return the drawers that a thing lies in, and the lids that it lies under."""
+        covers = []
+        for fixture in self._state.things.values():
+            if fixture.thing.joint and fixture.thing.part(INSIDE):
+                # A hinged lid's box stays where it is, though its parts are said to move with the lid.
+                container = fixture if fixture.thing.joint.kind == "slide" else opened(fixture, 0.0)
+                pose, size = container.part(INSIDE)
+                if (abs(pose.inverse().apply(thing.position)) < size / 2 + (0, 0, thing.extent[2] / 2)).all():
+                    covers.append(fixture)
+        return covers
+
+    def _admits(self, cover: ThingState) -> bool:
+        """Return whether a drawer or a door is open far enough for a hand."""
+        assert cover.thing.joint is not None
+        return cover.opening > WIDE_OPEN[cover.thing.joint.kind]
+
+    def _is_across(self, aim: Predicate) -> bool:
+        """Return whether a predicate wants a thing in a hand that does not reach it."""
+        if not isinstance(aim, Held) or aim.arm is None:
+            return False
+        return not arms.reaches(self._rig.arms[aim.arm], self._state[aim.thing].position)
+
+    def _is_snug(self, thing: ThingState, container: ThingState) -> bool:
+        return bool(min(container.part(INSIDE)[1][:2]) - max(thing.thing.size[:2]) < SNUG_PLAY)
+
+    def _must_push(self, thing: ThingState, arm: int) -> bool:
+        """Return whether a thing may not be picked up, or offers the fingers nothing."""
+        gripper = self._rig.arms[arm].model.hand.gripper
+        is_too_wide = not thing.thing.parts and min(thing.thing.size[:2]) > (
+            gripper.max_width - GRIP_ROOM if gripper else 0
+        )
+        is_solid = len(thing.thing.shapes) == 1 or thing.extent[2] < FLAT_HEIGHT
+        return bool(is_too_wide and is_solid) or not self._carrier.may_hold(thing, arm)
