@@ -39,6 +39,7 @@ class _Look:
         time: The robot's clock when it was captured.
         frame: The same picture with its registered pose.
         segmentations: What was found in it without a segmenter (under False) and with one (under True).
+        picture: The frame as the seen scene was shown it, if it was.
     """
 
     captured: Frame
@@ -47,6 +48,7 @@ class _Look:
     registration: Registration
     frame: Frame
     segmentations: dict[bool, Segmentation] = field(default_factory=dict)
+    picture: Picture | None = None
 
 
 class Camera(Handle):
@@ -100,6 +102,8 @@ class Camera(Handle):
         is_refined = bool(segmenter) and self.senses_depth
         if is_refined not in look.segmentations:
             look.segmentations[is_refined] = self._segment(look, segmenter)
+        if look.picture and not is_refined:
+            self._scene.note_segmentation(look.picture, look.segmentations[False])
         return look.segmentations[is_refined]
 
     def feed_scene(self) -> None:
@@ -147,7 +151,8 @@ class Camera(Handle):
         self._feeding_time = look.time
         hands = hand_poses(self._robot)
         is_from_wrist = self.name in self._robot.rig.wrist_cameras
-        self._scene.note_look(Picture(self.name, look.frame, look.body, hands, self.senses_depth, is_from_wrist))
+        look.picture = Picture(self.name, look.frame, look.body, hands, self.senses_depth, is_from_wrist)
+        self._scene.note_look(look.picture)
 
     def _robot_body(self) -> RobotBody:
         """Return the robot as its joint encoders now place it."""

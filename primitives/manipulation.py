@@ -106,6 +106,8 @@ def grasps(
     gives only those that `placements(target)` can then set down. If there is none, the list is empty and says why.
     """
     session.look_around()
+    if len(points) > MAX_SPOT_POINTS:
+        points = session.scene.with_far_side(points)
     try:
         fits = None if target is None else Destination(arm, session.scene, points, target).fits
         return choose_grasps(arm, points, arm.obstacles(), approach, fits)
@@ -135,7 +137,7 @@ def placements(session: Session, arm: Arm, points: Place, near: Vector | None = 
     """Up to 5 poses of the hand that set what it holds on or in these points, or at this one point: stable, free,
     and the way up that it stood. The best is nearest to their middle, or to `near`.
 
-    Move to `.position` with `.quaternion`, lower it by about `.drop`, and open to `.opening`.
+    Move to `.position` with `.quaternion`, feel 0.02 down for contact, and open to `.opening`.
     """
     session.look_around()
     load = arm.load()

@@ -29,6 +29,8 @@ MAX_STEPS = 120
 YIELDING = Compliance((0.0006,) * 3, (0.03,) * 3)
 SIDE_FORCE = 25.0
 """The guide may push the hand with this much, beyond the force with which it pulls."""
+NOTABLE_STRAIN = 5.0
+MAX_RELAXATIONS = 3
 STALLED_SHARE = 0.3
 """A step has stalled if the hand made less than this share of it."""
 MAX_STALLS = 2
@@ -110,6 +112,7 @@ class _Track:
 
 def follow_mechanism(arm: Arm, direction: Array, distance: float, force: float) -> Stroke:
     """Move what the hand holds or touches for up to `distance`, starting along `direction`, with up to `force`."""
+    _relax(arm)
     start = arm.state()
     is_holding = bool(start.gripper and start.gripper.holding)
     arm.scene.note_fixture(arm.index)
@@ -124,6 +127,8 @@ def follow_mechanism(arm: Arm, direction: Array, distance: float, force: float) 
         before = arm.state().pose
         ending = _take_step(arm, track, length, force, is_holding)
         peak_force = max(peak_force, *ending.peak_forces)
+        if ending.reason == "refused" and stalls:
+            stalls = MAX_STALLS
         if ending.status not in ("reached", "contact", "blocked"):
             break
         after = arm.state()
@@ -143,6 +148,7 @@ def follow_mechanism(arm: Arm, direction: Array, distance: float, force: float) 
 
 def turn_knob(arm: Arm, axis: Array, angle: float) -> Stroke:
     """Turn the hand about an axis through its fingertips, by up to `angle`. It gives way to a knob that is off centre."""
+    _relax(arm)
     start = arm.state()
     arm.scene.note_fixture(arm.index)
     direction = axis * math.copysign(1, angle)
@@ -188,10 +194,12 @@ def _run(arm: Arm, path: Path, speed: float, guard: Guard, compliance: Complianc
 
 
 def _relax(arm: Arm) -> None:
-    """Let the hand give way to whatever it still strains against, so that nothing springs when it lets go."""
-    hand = arm.state().pose
-    if arm.senses_force and norm(arm.state().force) > SIDE_FORCE / 5:
-        _run(arm, line(hand, hand), SPEED, Guard(2 * SIDE_FORCE), YIELDING)
+    """Let the hand give way to what it strains against, as it does once it has closed a little off a fixed handle."""
+    for _ in range(MAX_RELAXATIONS):
+        state = arm.state()
+        if not arm.senses_force or norm(state.force) < NOTABLE_STRAIN:
+            return
+        _run(arm, line(state.pose, state.pose), SPEED, Guard(norm(state.force) + SIDE_FORCE), YIELDING)
 
 
 def _is_holding(arm: Arm) -> bool:
@@ -208,7 +216,7 @@ def _report(
             return arm.report("reached", None, "", peak_force)
         return arm.report(ending.status, ending.reason, ending.message.removesuffix(". Nothing moved"), peak_force)
     push = -heading if heading is not None else None
-    if ending.status == "blocked" and arm.senses_force and max(ending.peak_forces) < SIDE_FORCE / 5:
+    if ending.status == "blocked" and arm.senses_force and max(ending.peak_forces) < NOTABLE_STRAIN:
         return arm.report("blocked", "held_back", "the arm itself has run into something", peak_force, "arm", push)
     if heading is not None:
         here = arm.joint_angles()

@@ -22,7 +22,8 @@ MAX_POSTURES = 4
 MAX_RANDOM_SEARCHES = 2
 """The random search, which takes far longer than trying the usual ways, is run for this many of them."""
 GOAL_OVERLAP = 0.002
-"""At the goal a part may seem to overlap an obstacle by this many metres, since neither is known more exactly."""
+"""At the goal the fingers, or what they hold, may seem to overlap an obstacle by this many metres, since they are
+meant to come close. No other part may touch one."""
 
 
 def plan_detour_to_pose(
@@ -64,7 +65,8 @@ def plan_detour(
 def _collision_at_goal(checker: ClearanceChecker, start: Array, goal: Array) -> Collision | None:
     """Return what a part would be inside of at the goal, unless it is as deep inside something already."""
     at_start, at_goal = checker.clearances(floats([start, goal]), SLACK)
-    shortfalls = np.minimum(at_start - SLACK, -GOAL_OVERLAP) - at_goal
+    may_touch = np.array([solid.part in ("fingers", "held object") for solid in checker.solids(goal[None])])
+    shortfalls = np.minimum(at_start - SLACK, np.where(may_touch, -GOAL_OVERLAP, SLACK / 2)) - at_goal
     if shortfalls.max() <= 0:
         return None
     return checker.collision(goal, int(shortfalls.argmax()))

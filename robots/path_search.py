@@ -61,9 +61,9 @@ class Margins:
     close_zone: float
 
 
-MARGINS = (Margins(0.02, 0.02), Margins(0.012, 0.12), Margins(0.004, 0.2))
+MARGINS = (Margins(0.025, 0.02), Margins(0.016, 0.12), Margins(0.005, 0.2))
 """These are tried in turn, from the most careful."""
-LEAST_MARGIN = 0.002
+LEAST_MARGIN = 0.004
 """Near the ends a way keeps this many metres clear, unless the end itself is closer."""
 
 

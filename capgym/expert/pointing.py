@@ -13,6 +13,7 @@ from capgym.robots.camera import Frame
 from capgym.robots.pose import Array, floats
 from capgym.robots.shapes import CORNERS
 from capgym.tasks.objects import INSIDE
+from capgym.tasks.scene import TABLE
 from capgym.tasks.state import ThingState
 from capgym.tasks.world import World
 
@@ -88,7 +89,8 @@ def distances_from(world: World, landmark: Landmark, origin: Array, rays: Array)
     is_near = (np.linalg.norm(offsets[:, :2], axis=1) < landmark.tolerance) & (
         abs(offsets[:, 2]) < min(landmark.height_tolerance, 2 * landmark.tolerance)
     )
-    is_owned = np.array([name in landmark.owners for name in names])
+    # A mark on the table has no name, nor has a table that is part of the room.
+    is_owned = np.array([(name or TABLE) in landmark.owners for name in names])
     return np.where(is_near & is_owned, distances, np.inf), depths
 
 

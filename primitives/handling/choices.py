@@ -6,12 +6,12 @@ Every set of primitives picks and places by these choices. Lengths are in metres
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from capgym.errors import InputError
-from capgym.primitives.arm import Arm
+from capgym.primitives.arm import NOTABLE_TILT, Arm
 from capgym.primitives.avoidance import reachable_poses
 from capgym.primitives.handling.grasp_search import hand_grasps
 from capgym.primitives.handling.rests import Release, find_rests, release_opening, release_poses
@@ -129,9 +129,19 @@ class Destination:
 
 def choose_placements(arm: Arm, load: Load, target: Array, near: Array | None, surfaces: Surfaces) -> list[Placement]:
     """Return the best placements of what an arm holds, or raise a CallError that says why there is none."""
+    try:
+        return _placements(arm, load, target, near, surfaces)
+    except CallError:
+        if load.level_at.angle(load.taken_at) < NOTABLE_TILT:
+            raise
+    # Tilting the hand would set the object down level, but there is no room for that. It rights itself when let go.
+    return _placements(arm, replace(load, level_at=load.taken_at), target, near, surfaces)
+
+
+def _placements(arm: Arm, load: Load, target: Array, near: Array | None, surfaces: Surfaces) -> list[Placement]:
     state = arm.state()
     assert state.gripper is not None
-    rests = find_rests(load.taken_at.apply(load.points), state.pose.position, target, near, surfaces)
+    rests = find_rests(load.level_at.apply(load.points), state.pose.position, target, near, surfaces)
     if not rests:
         raise CallError("no level place that was seen there has room for what is held", "no_placement")
     hand = arm.model.hand

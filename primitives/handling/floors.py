@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from capgym.primitives.scene.surfaces import Surfaces
+from capgym.primitives.shape_fits import fit_circle
 from capgym.robots.pose import Array, floats
 
 CELL_SIZE = 0.004
@@ -30,6 +31,10 @@ WALL_HEIGHT = 0.02
 MAX_WALL_HEIGHT = 0.3
 ROOFED_SHARE = 0.3
 """A floor lies in a cavity if this share of it has a roof."""
+MIN_ROUND_CORNERS = 8
+ROUND_ERROR_SHARE = 0.05
+MIN_ARC = 2.2
+"""A thing is round if its outline follows a circle, within that share of the radius, over this many radians."""
 _SMALLEST_FLOOR = np.ones((3, 3), np.uint8)
 
 
@@ -114,6 +119,10 @@ def find_floors(
         middle = near[:2].clip(low, high)
         low = np.maximum(low, middle - MAX_HALF_SIDE)
         high = np.minimum(high, middle + MAX_HALF_SIDE)
+    target = _completed_if_round(target)
+    if near is None:
+        low = target[:, :2].min(axis=0)
+        high = target[:, :2].max(axis=0)
     grid = Map.around(low - radius - WALL_HEIGHT, high + radius + WALL_HEIGHT)
     floors = [_floor(height, region, near, grid, surfaces) for height, region in _levels(target, grid)]
     # The floor of a container may be hidden, or be taken for the table.
@@ -129,6 +138,18 @@ def find_floors(
             _floor(top, grid.hull(grid.cells(target[target[:, 2] > top - 2 * LEVEL_BAND])), near, grid, surfaces)
         )
     return grid, floors
+
+
+def _completed_if_round(points: Array) -> Array:
+    """Return the points of a round thing with their mirror image in its axis, since a part may be out of view."""
+    corners = cv2.convexHull(points[:, :2].astype(np.float32))[:, 0]
+    if len(corners) < MIN_ROUND_CORNERS:
+        return points
+    centre, _, radius, error = fit_circle(np.column_stack([corners, np.zeros(len(corners))]))
+    sides = np.linalg.norm(corners - np.roll(corners, 1, axis=0), axis=1)
+    # A box has all its corners on a circle too, but no arcs between them.
+    is_round = error < ROUND_ERROR_SHARE * radius and sides[sides < radius / 2].sum() > MIN_ARC * radius
+    return np.concatenate([points, (points - centre) * (-1, -1, 1) + centre]) if is_round else points
 
 
 def _levels(points: Array, grid: Map) -> list[tuple[float, Array]]:
@@ -159,7 +180,10 @@ def _floor_under(spot: Array, aim: Array, grid: Map, surfaces: Surfaces) -> Floo
     height = float(points[is_under, 2].max(initial=ground if np.isfinite(ground) else spot[2]))
     column, row = grid.cells(spot)
     _, labels = cv2.connectedComponents(_open_cells(height, grid, surfaces), connectivity=4)
-    region = labels == labels[row, column] if labels[row, column] else labels > 0
+    is_covered = (np.linalg.norm(points[:, :2] - spot[:2], axis=1) < SPOT_RADIUS) & ~is_under
+    is_in_solid = is_covered.any() and not surfaces.is_free(floats([(*spot[:2], height + WALL_HEIGHT)]))[0]
+    # If something stands on the spot, the floor is all that lies round it.
+    region = labels == labels[row, column] if labels[row, column] and not is_in_solid else labels > 0
     if height > ground + DISTINCT_LEVELS and not _walled_cells(height, grid, surfaces)[row, column]:
         # A raised floor with no walls ends somewhere.
         on_level = grid.covered(points[abs(points[:, 2] - height) < 2 * LEVEL_BAND])

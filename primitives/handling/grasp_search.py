@@ -46,6 +46,8 @@ APPROACH_CHECKS = (0.0, 0.025, 0.05, 0.08)
 """The hand must have room at these distances back along its approach."""
 LEAST_ROOM = 0.001
 AMPLE_ROOM = 0.006
+PALM_SHARE = 0.5
+"""Room round the palm counts for this share of its size, since a palm that touches knocks things over."""
 TIGHT_SCORE = 0.75
 """A score falls to this share as the hand's room falls from the ample to the least."""
 HAND_REACH = 0.25
@@ -168,7 +170,7 @@ def _with_room(pinches: Sequence[tuple[Pose, Pinch]], surfaces: Surfaces, hand: 
         turns = [pose, pose.turned(axis * math.pi)]
         poses = [each.shifted(-distance * axis) for each in turns for distance in APPROACH_CHECKS]
         palm = [solid for solid in hand_solids(hand, poses, 0.0, None) if solid.part != "fingers"]
-        palm_rooms = least_clearances(palm, surfaces, AMPLE_ROOM).reshape(len(turns), -1).min(axis=1)
+        palm_rooms = least_clearances(palm, surfaces, AMPLE_ROOM / PALM_SHARE).reshape(len(turns), -1).min(axis=1) * PALM_SHARE
         if palm_rooms.max() < LEAST_ROOM:
             grasps.append(None)
             continue

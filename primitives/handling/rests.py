@@ -7,7 +7,7 @@ once for any number of grasps. Lengths are in metres, in the base frame.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -97,6 +97,7 @@ def find_rests(points: Array, start: Array, target: Array, near: Array | None, s
         floor_cost = 0.0 if floor.is_walled or floor.is_roofed else OUTSIDE_COST * (2 - floor.region.sum() / largest)
         is_low = surfaces.points[:, 2] < floor.height + size[2] + HEADROOM
         heights = grid.highest(surfaces.points[is_low], floor.height)
+        floor = replace(floor, region=floor.region & ~_unseen_cavities(grid, floor, size[2], surfaces))
         for heading in headings:
             rotation = to_matrix(about_z(heading))
             turned = [outline @ rotation[:2, :2].T for outline in outlines]
@@ -114,7 +115,7 @@ def release_poses(rests: Sequence[Rest], load: Load, width: float, hand: Hand, s
     waiting = list(rests)
     for drop in WALLED_DROPS:
         waiting = [rest for rest in waiting if drop in rest.drops]
-        poses = [(rest.motion @ load.taken_at).shifted((0, 0, drop)) for rest in waiting]
+        poses = [(rest.motion @ load.level_at).shifted((0, 0, drop)) for rest in waiting]
         has_room = np.ones(len(poses), bool)
         for retreat in (0.0, *RETREATS):
             drawn_back = [pose.shifted(-retreat * pose.rotation[:, 2]) for pose in np.compress(has_room, poses)]
@@ -123,7 +124,9 @@ def release_poses(rests: Sequence[Rest], load: Load, width: float, hand: Hand, s
                 is_hand_free = least_clearances(own, surfaces, HAND_ROOM) >= HAND_ROOM
                 has_room[has_room] = is_hand_free & (held.clearances(surfaces, HAND_ROOM) >= LOAD_ROOM)
         for index in np.flatnonzero(has_room).tolist():
-            releases.append(Release(poses[index], drop, waiting[index].cost + DROP_COST * drop))
+            # A hand that only just has room starts higher, so that it can still feel its way down.
+            spare = DROPS[0] if drop > DROPS[0] else 0.0
+            releases.append(Release(poses[index].shifted((0, 0, spare)), drop + spare, waiting[index].cost + DROP_COST * drop))
         waiting = [rest for rest, is_done in zip(waiting, has_room, strict=True) if not is_done]
     return sorted(releases, key=lambda release: release.cost)
 
@@ -148,6 +151,15 @@ def _wall_heading(floors: Sequence[Floor]) -> float:
     if not region.any():
         return 0.0
     return math.radians(cv2.minAreaRect(cv2.findNonZero(region.view(np.uint8)))[2])
+
+
+def _unseen_cavities(grid: Map, floor: Floor, height: float, surfaces: Surfaces) -> Array:
+    """Return the mask of the cells that lie under a roof, where no camera has seen that there is room."""
+    is_roofed = grid.covered(surfaces.points[surfaces.points[:, 2] > floor.height + height]).view(bool) & floor.region
+    positions = grid.positions()[is_roofed]
+    middles = np.column_stack([positions, np.full(len(positions), floor.height + height / 2)])
+    is_roofed[is_roofed] = ~surfaces.is_free(middles)
+    return is_roofed
 
 
 def _resting_heights(heights: Array, outlines: Sequence[Array], radius: float) -> Array:

@@ -28,6 +28,10 @@ ROBOT_MARGIN = 0.014
 """What a fixed camera sees this close to the robot is left out, since an error in its pose may have put it there."""
 WRIST_ROBOT_MARGIN = 0.007
 """A wrist camera moves with the hand, and so places it better."""
+LINK_MARGIN = 0.035
+HAND_LENGTH = 0.1
+"""The margin is the first of these for solids farther than the second from the fingertips, since links have covers and
+cables that their model lacks."""
 WORKSPACE_MARGIN = 0.25
 """Surfaces count up to this far outside the workspace, which bounds only the point between the fingertips."""
 GROUND_THICKNESS = 0.003
@@ -97,6 +101,8 @@ class DepthView:
         crop_to_workspace(is_surface, frame, workspace, axes=(0, 1, 2), margin=WORKSPACE_MARGIN)
         margin = WRIST_ROBOT_MARGIN if picture.is_from_wrist else ROBOT_MARGIN
         remove_robot(is_surface, frame, picture.body.solids, noise, margin)
+        links = [solid for solid in picture.body.solids if _distance_from_hands(solid[1], picture) > HAND_LENGTH]
+        remove_robot(is_surface, frame, links, noise, LINK_MARGIN)
         view = cls(frame, support, noise, is_surface)
         if noise > NEGLIGIBLE_NOISE:
             is_surface &= ~view._is_flying()
@@ -165,6 +171,10 @@ class DepthView:
             link_counts[first] += is_linked
             link_counts[second] += is_linked
         return link_counts < 2
+
+
+def _distance_from_hands(position: Array, picture: Picture) -> float:
+    return min(math.dist(position, hand.position) for hand in picture.hands)
 
 
 def _coarse(frame: Frame) -> Frame:

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from capgym.primitives.scene.depth_views import DepthView
+from capgym.primitives.scene.settling import settling_motion
 from capgym.primitives.scene.surfaces import POINT_SPACING, WALL_SPACING, Surfaces, is_near
 from capgym.primitives.shape_fits import footprint_yaw
 from capgym.primitives.vision.detections import Detection
@@ -35,6 +36,8 @@ JOINING_DISTANCE = 0.02
 """A newly seen surface is part of the load if it comes this close to it."""
 MAX_REACH = 0.4
 """No part of a load is farther than this from the fingertips."""
+ROUND_SHARE = 0.42
+"""Points go round an axis if their mean is within this share of the diameter from it. A half ring's is at 0.32."""
 MIN_POINTS = 4
 
 
@@ -45,18 +48,20 @@ class Load:
     Attributes:
         seen: The points of it that have been seen, in the tool frame.
         guessed: The points that complete it, in the tool frame.
-        taken_at: The tool's pose when it took hold, at which the object stood as it can stand again.
+        taken_at: The tool's pose when it took hold.
+        level_at: The tool's pose at which the object would stand as it did then. It differs once that has settled.
     """
 
     seen: Array
     guessed: Array
     taken_at: Pose
+    level_at: Pose
 
     @classmethod
     def of(cls, seen: Array, guessed: Array, hand: Pose) -> "Load":
         """Return the load that these base-frame points become when a hand takes hold of them at this pose."""
         to_tool = hand.inverse()
-        return cls(to_tool.apply(seen), to_tool.apply(guessed), hand)
+        return cls(to_tool.apply(seen), to_tool.apply(guessed), hand, hand)
 
     @cached_property
     def points(self) -> Array:
@@ -69,8 +74,8 @@ class Load:
     @cached_property
     def bound(self) -> ConvexBound:
         """Return its convex bound, in the tool frame."""
-        upright_axes = to_matrix(about_z(footprint_yaw(self.taken_at.apply(self.points))))
-        return ConvexBound.around(self.points, self.taken_at.rotation.T @ upright_axes)
+        upright_axes = to_matrix(about_z(footprint_yaw(self.level_at.apply(self.points))))
+        return ConvexBound.around(self.points, self.level_at.rotation.T @ upright_axes)
 
     def seen_again(self, view: DepthView, mask: Array, hand: Pose, still: Surfaces) -> tuple["Load", Array]:
         """Return the load as a new view shows it, and which pixels of `mask` show it. `still` is all else."""
@@ -85,10 +90,19 @@ class Load:
         is_joined = is_new & is_near(points, own_points, JOINING_DISTANCE)
         # What it is about to touch is close to it too, but has been there all along.
         is_added = np.isin(labels, np.unique(labels[is_joined]))
-        old_seen, guessed = (each[~view.sees_through(hand.apply(each))] for each in (self.seen, self.guessed))
-        seen = np.concatenate([hand.inverse().apply(points[is_added]), old_seen])
-        updated = replace(self, seen=seen[one_per_voxel(seen, POINT_SPACING)], guessed=guessed)
+        added = hand.inverse().apply(points[is_added])
+        settled = self._settled(added)
+        old_seen, guessed = (each[~view.sees_through(hand.apply(each))] for each in (settled.seen, settled.guessed))
+        seen = np.concatenate([added, old_seen])
+        updated = replace(settled, seen=seen[one_per_voxel(seen, POINT_SPACING)], guessed=guessed)
         return updated, _selected(mask, is_own | is_added)
+
+    def _settled(self, seen: Array) -> "Load":
+        """Return the load moved in the hand so that it lies where it is now seen."""
+        motion = settling_motion(self.points, seen)
+        if motion is None:
+            return self
+        return Load(motion.apply(self.seen), motion.apply(self.guessed), self.taken_at, self.level_at @ motion.inverse())
 
 
 def object_around(position: Array, segmentations: Sequence[Segmentation], surfaces: Surfaces) -> tuple[Array, Array]:
@@ -105,8 +119,7 @@ def object_around(position: Array, segmentations: Sequence[Segmentation], surfac
         seen = seen[clearest.box.contains(seen, JOINING_DISTANCE) | is_near(seen, clearest.region.points, GRIP_REACH)]
     seen = seen[one_per_voxel(seen, POINT_SPACING)]
     box = clearest.box
-    mirrored = seen[box.contains(seen, POINT_SPACING)] * (-1, -1, 1) + 2 * box.centre * (1, 1, 0)
-    guessed = mirrored[~surfaces.is_free(mirrored)]
+    guessed = _mirrored(seen[box.contains(seen, POINT_SPACING)], box.centre, surfaces)
     # An object reaches down to what it stands on, though a camera above it sees none of that.
     both = np.concatenate([seen, guessed])
     floor = min(box.low[2], seen[:, 2].min())
@@ -114,6 +127,21 @@ def object_around(position: Array, segmentations: Sequence[Segmentation], surfac
     sole = np.column_stack([lowest[:, :2], np.full(len(lowest), floor)])
     guessed = np.concatenate([sole, guessed, surfaces.walls_under(lowest, floor=floor)])
     return seen, guessed[one_per_voxel(guessed, WALL_SPACING)]
+
+
+def with_far_side(points: Array, segmentations: Sequence[Segmentation], surfaces: Surfaces) -> Array:
+    """Return some points of an object, with their mirror image in its axis if it is round."""
+    middle = points[np.linalg.norm(points - points.mean(axis=0), axis=1).argmin()]
+    for segmentation in segmentations:
+        detection = _detection_at(middle, segmentation)
+        if detection and detection.box.is_round and _is_still_there(detection, surfaces):
+            # Only a part that goes round the axis has a far side. A handle has none, nor has a piece of a rim.
+            box = detection.box
+            on_body = points[box.contains(points, POINT_SPACING)]
+            if len(on_body) and np.linalg.norm(on_body.mean(axis=0)[:2] - box.centre[:2]) < ROUND_SHARE * box.size[0]:
+                return np.concatenate([points, _mirrored(on_body, box.centre, surfaces)])
+            break
+    return points
 
 
 def without_object(surfaces: Surfaces, points: Array) -> Surfaces:
@@ -127,6 +155,12 @@ def without_object(surfaces: Surfaces, points: Array) -> Surfaces:
     is_lower_guess = surfaces.is_guessed & (surfaces.points[:, 2] < points[:, 2].max())
     is_gone[is_lower_guess] |= is_near(surfaces.points[is_lower_guess, :2], points[:, :2], SAME_SURFACE)
     return surfaces.without(is_gone)
+
+
+def _mirrored(points: Array, centre: Array, surfaces: Surfaces) -> Array:
+    """Return the points turned half round an upright axis, without those that land in space that was seen empty."""
+    mirrored = points * (-1, -1, 1) + 2 * centre * (1, 1, 0)
+    return np.asarray(mirrored[~surfaces.is_free(mirrored)])
 
 
 def _detection_at(position: Array, segmentation: Segmentation) -> Detection | None:

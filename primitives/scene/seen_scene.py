@@ -13,7 +13,7 @@ import numpy as np
 
 from capgym.primitives.handle import Handle
 from capgym.primitives.scene.depth_views import DepthView, Picture
-from capgym.primitives.scene.loads import GRIP_REACH, Load, object_around, without_object
+from capgym.primitives.scene.loads import GRIP_REACH, Load, object_around, with_far_side, without_object
 from capgym.primitives.scene.surfaces import Surfaces, is_near
 from capgym.primitives.vision.segmentation import MIN_DROP, Segmentation
 from capgym.primitives.vision.support import SupportPlane
@@ -81,7 +81,18 @@ class SeenScene(Handle):
     def object_around(self, position: Array) -> tuple[Array, Array]:
         """Return the seen and the guessed points of the object that fingertips at this position would hold."""
         self._catch_up()
-        return self._object_around(position)
+        return object_around(position, self._segmented(), self._surfaces)
+
+    def with_far_side(self, points: Array) -> Array:
+        """Return some points of an object, with the hidden side that it has if it is round."""
+        self._catch_up()
+        return with_far_side(points, self._segmented(), self._surfaces)
+
+    def note_segmentation(self, picture: Picture, segmentation: Segmentation) -> None:
+        """Keep the objects that a primitive has found in a picture, to save finding them again."""
+        self._segmentations = {
+            other: known for other, known in self._segmentations.items() if other.camera != picture.camera
+        } | {picture: segmentation}
 
     def _note(self, event: Callable[["SeenScene"], None]) -> None:
         self.event_count += 1
@@ -96,6 +107,7 @@ class SeenScene(Handle):
     def _look(self, picture: Picture) -> None:
         view = DepthView.of(picture, self._rig.workspace)
         surfaces = self._surfaces.seen_again(view)
+        surfaces = surfaces.without(picture.body.encloses(surfaces.points))
         is_ground = view.ground_mask()
         if picture.camera == self._rig.camera_names[0]:
             surfaces = self._with_ground(surfaces, view, is_ground)
@@ -128,11 +140,11 @@ class SeenScene(Handle):
             guessed = hands[other].apply(load.guessed)
             if is_near(hand.position[None], np.concatenate([seen, guessed]), GRIP_REACH)[0]:
                 # The object stood as the other hand took it.
-                taken_at = load.taken_at @ hands[other].inverse() @ hand
-                self._loads[arm] = replace(Load.of(seen, guessed, hand), taken_at=taken_at)
+                level_at = load.level_at @ hands[other].inverse() @ hand
+                self._loads[arm] = replace(Load.of(seen, guessed, hand), taken_at=level_at, level_at=level_at)
                 self._sharing.add(frozenset((arm, other)))
                 return
-        seen, guessed = self._object_around(hand.position)
+        seen, guessed = object_around(hand.position, self._segmented(), self._surfaces)
         self._loads[arm] = Load.of(seen, guessed, hand)
         self._surfaces = without_object(self._surfaces, np.concatenate([seen, guessed]))
 
@@ -149,13 +161,14 @@ class SeenScene(Handle):
         if load:
             is_handle = np.linalg.norm(load.seen, axis=1) < GRIP_REACH
             self._surfaces = self._surfaces.with_points(load.taken_at.apply(load.seen[~is_handle]))
-            self._loads[arm] = Load(load.seen[is_handle], load.guessed[:0], load.taken_at)
+            self._loads[arm] = replace(load, seen=load.seen[is_handle], guessed=load.guessed[:0])
 
-    def _object_around(self, position: Array) -> tuple[Array, Array]:
+    def _segmented(self) -> list[Segmentation]:
+        """Return the objects in each of the pictures that are kept."""
         pictures = [picture for kept in self._pictures.values() for picture in kept]
         # Choosing a grasp and then making it asks about the same pictures.
         self._segmentations = {
             picture: self._segmentations.get(picture) or picture.segmentation(self._rig.workspace)
             for picture in pictures
         }
-        return object_around(position, list(self._segmentations.values()), self._surfaces)
+        return list(self._segmentations.values())

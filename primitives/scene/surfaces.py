@@ -15,6 +15,7 @@ import numpy as np
 from capgym.primitives.scene.depth_views import DepthView
 from capgym.primitives.vision.point_clouds import one_per_voxel
 from capgym.primitives.vision.support import SupportPlane
+from capgym.robots.paths import line
 from capgym.robots.pose import Array
 
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ POINT_SPACING = 0.003
 WALL_SPACING = 0.005
 """The points of a guessed wall lie this far apart."""
 MAX_WALL_HEIGHT = 0.4
-MAX_VIEWS = 6
-"""This many of the latest views are kept, to say which space is empty."""
+MAX_VIEWS = 7
+"""This many views are kept, to say which space is empty."""
 MAX_POINTS = 300_000
 """Beyond this many points, the oldest are forgotten."""
 _EVERYWHERE = np.array([[-np.inf, -np.inf], [np.inf, np.inf]])
@@ -41,7 +42,7 @@ class Surfaces:
         ground_bounds: The least and the greatest x and y at which there is that table.
         points: The N x 3 float32 points of everything else, the newest first.
         is_guessed: For each point, whether it belongs to a guessed wall.
-        views: The latest views, the newest first.
+        views: The views that are kept, the newest first.
     """
 
     ground: SupportPlane
@@ -78,8 +79,8 @@ class Surfaces:
         return replace(self, points=self.points[~is_gone], is_guessed=self.is_guessed[~is_gone])
 
     def seen_again(self, view: DepthView) -> "Surfaces":
-        """Return these surfaces with a new view among the latest, and without what that view outdates."""
-        return replace(self.without(view.outdates(self.points)), views=(view, *self.views)[:MAX_VIEWS])
+        """Return these surfaces with a new view among those kept, and without what that view outdates."""
+        return replace(self.without(view.outdates(self.points)), views=_most_varied([view, *self.views]))
 
     def with_points(self, seen: Array, guessed: Array | None = None) -> "Surfaces":
         """Return these surfaces with more points. A seen point takes the place of any other that is next to it."""
@@ -103,6 +104,20 @@ class Surfaces:
     @cached_property
     def _tree(self) -> "KDTree":
         return search_tree(self.points)
+
+
+def _most_varied(views: list[DepthView]) -> list[DepthView]:
+    """Return at most `MAX_VIEWS`, without the one that is most like a newer one. The oldest stays, since the arm was
+    most likely out of its way."""
+    if len(views) <= MAX_VIEWS:
+        return views
+
+    def novelty(index: int) -> tuple[float, int]:
+        pose = views[index].frame.pose
+        return min(line(pose, newer.frame.pose).length for newer in views[:index]), -index
+
+    dropped = min(range(1, len(views) - 1), key=novelty)
+    return views[:dropped] + views[dropped + 1 :]
 
 
 def search_tree(points: Array) -> "KDTree":

@@ -90,7 +90,9 @@ def is_cap(larger: Piece, smaller: Piece) -> bool:
         return False
     if smaller.breadths[1] < MAX_CAP_SHARE * larger.breadths[1]:
         offset = np.linalg.norm(_long_axis(larger)[0] - _long_axis(smaller)[0])
-        return bool(offset < larger.breadths[1] / 4) and not larger.has_solid_top
+        # A bowl in the middle of a hotplate is no cap.
+        is_on_slab = smaller.is_hollow and larger.high[2] - larger.low[2] < height
+        return bool(offset < larger.breadths[1] / 4) and not larger.has_solid_top and not is_on_slab
     is_lid = height < MAX_LID_HEIGHT and smaller.breadths[1] < larger.breadths[1] + 2 * band
     is_on_jar = larger.high[2] - larger.low[2] > 2 * height and not smaller.is_hollow
     return bool(is_lid and is_on_jar and smaller.round_shape)

@@ -5,14 +5,15 @@ leaves some over. Those are known later, as objects that stand on nothing and cl
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from capgym.primitives.shape_fits import subsample
 from capgym.robots.camera import Frame
-from capgym.robots.pose import Array
+from capgym.robots.convex_bounds import bound_of
+from capgym.robots.pose import IDENTITY, Array
 from capgym.robots.shapes import CORNERS, Shape
 from capgym.robots.solid_distances import Solid, nearest_surface
 
@@ -46,6 +47,19 @@ class RobotBody:
         """Return whether nearly all of the points are close to the robot."""
         distances, _ = nearest_surface(subsample(points, CLINGING_SAMPLES), self.solids, CLINGING_DISTANCE)
         return bool(np.isfinite(distances).mean() > CLINGING_SHARE)
+
+    def encloses(self, points: Array) -> Array:
+        """Return for each point whether it lies well inside the robot, where nothing else can be."""
+        is_inside = np.zeros(len(points), bool)
+        for shape, position, rotation in self.solids:
+            # The bound is in the frame of the shape's body, and this is the shape's own.
+            own_shape = replace(shape, position=(0.0, 0.0, 0.0), quaternion=IDENTITY)
+            near = np.flatnonzero(abs(points[:, 2] - position[2]) < abs(rotation[2]) @ shape.bounds)
+            local = (points[near] - position) @ rotation
+            in_box = (abs(local) < shape.bounds).all(axis=1)
+            if in_box.any():
+                is_inside[near[in_box]] |= bound_of(own_shape).distances(local[in_box]) < -MARGIN
+        return is_inside
 
     def grip_distances(self, points: Array) -> list[float]:
         """Return, for each hand that holds something, how near the points come to its fingertips."""

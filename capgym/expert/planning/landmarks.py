@@ -72,6 +72,8 @@ def place_landmark(state: PrivilegedState, placing: Placing) -> Landmark:
     position = placing.centre.copy()
     owners = placing.owners
     if placing.is_inside:
+        # What cannot see a container's middle has not seen enough of it.
+        tolerance = min(tolerance, FLOOR_TOLERANCE)
         position[2] -= placing.half_sides[2]
         # A shelf's lowest floor is the table.
         owners |= {TABLE} if position[2] < state.table_rise + FLOOR_TOLERANCE else set()

@@ -82,7 +82,7 @@ def _place(destination: Destination, target: str, definition: str) -> str:
 {heading(destination)}
 {definition}place = placements({target}{near})[0]
 if move_planned(place.position, place.quaternion):
-    print(move_until_contact([0, 0, -1], distance=place.drop + 0.02).status)
+    print(move_until_contact([0, 0, -1], distance=0.025).status)
     open_gripper(place.opening)
     {GO_HOME}"""
 

@@ -30,18 +30,19 @@ def work(step: Work, finder: Finder, attempt: int) -> list[str]:
     heading = f"# {'Push' if step.pushes else 'Pull'} the {name} {'open' if step.opens else 'shut'}.\nway = {way}"
     if step.pushes:
         return [f"{heading}\n{_by_pushing(handle, step.mechanism == 'door')}"]
-    return [f"{heading}\n{_by_handle(handle, 'pull(way, distance=0.4)', attempt)}"]
+    any_side = f'{handle}, "any"'
+    return [f"{heading}\n{_by_handle(any_side, 'pull(way, distance=0.4)', attempt)}"]
 
 
-def _by_handle(handle: str, stroke: str, attempt: int) -> str:
+def _by_handle(arguments: str, stroke: str, attempt: int) -> str:
     """Return the lines that take hold of a handle and make a stroke. A later try takes another grasp."""
     return f"""\
-grasp = grasps({handle}, "any")[{-1 if attempt % 3 == 2 else 0}]
+grasp = grasps({arguments})[{-1 if attempt % 3 == 2 else 0}]
 open_gripper(grasp.opening)
 if move_planned(grasp.position, grasp.quaternion) and close_gripper():
     print({stroke})
-open_gripper(grasp.opening)
-{GO_HOME}"""
+    open_gripper(grasp.opening)
+    {GO_HOME}"""
 
 
 def _by_pushing(spot: str, is_door: bool) -> str:
