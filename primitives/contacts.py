@@ -36,7 +36,7 @@ def find_contact(
     target: Pose | None,
     peak_force: float | None,
 ) -> tuple[Part, Array | None]:
-    """Return the part that most likely stopped a motion, and the unit direction in which it is pushed, if that is known.
+    """Return the part that most likely stopped a motion, and the unit direction in which it is pushed, if known.
 
     Args:
         joints: The present angles of all the rig's joints.

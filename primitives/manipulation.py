@@ -99,17 +99,16 @@ def grasps(
     *,
     target: Place | None = None,
 ) -> list[Grasp]:
-    """Up to 5 ways to pinch an object's points, or what is at one point, best first, coming in along `approach`, or from "any" side.
+    """Up to 5 ways to pinch an object, some points or one spot, best first, along `approach` or from "any" side.
 
     Each is in reach and clear of all that was seen, if the fingers open no wider than its `.opening`. Move to
     `.position` with `.quaternion`, along its `.approach`, and close. `.width` is the object's there. With `target`, it
     gives only those that `placements(target)` can then set down. If there is none, the list is empty and says why.
     """
     session.look_around()
-    if len(points) > MAX_SPOT_POINTS:
-        points = session.scene.with_far_side(points)
+    points = _completed(session, points)
     try:
-        fits = None if target is None else Destination(arm, session.scene, points, target).fits
+        fits = None if target is None else Destination(arm, session.scene, points, _completed(session, target)).fits
         return choose_grasps(arm, points, arm.obstacles(), approach, fits)
     except CallError as failure:
         _report_none(session, arm, failure)
@@ -144,7 +143,7 @@ def placements(session: Session, arm: Arm, points: Place, near: Vector | None = 
     if load is None:
         raise InputError("the hand holds nothing. Pick the object up first, or ask grasps(points, target=...).")
     try:
-        return choose_placements(arm, load, points, near, arm.obstacles())
+        return choose_placements(arm, load, _completed(session, points), near, arm.obstacles())
     except CallError as failure:
         _report_none(session, arm, failure)
         return []
@@ -200,6 +199,11 @@ def pull(
 def twist(arm: Arm, axis: Direction, angle: Angle) -> mechanisms.Stroke:
     """Like `pull`, for a held knob: turn it about `axis` (right-hand rule) by `angle`, or to its stop."""
     return mechanisms.turn_knob(arm, axis, angle)
+
+
+def _completed(session: Session, points: Array) -> Array:
+    """Return a round thing's points with its far side, which may be hidden or out of the picture."""
+    return session.scene.with_far_side(points) if len(points) > MAX_SPOT_POINTS else points
 
 
 def _target(arm: Arm, position: Array, quaternion: Array | None) -> Pose:

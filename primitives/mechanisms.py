@@ -147,7 +147,7 @@ def follow_mechanism(arm: Arm, direction: Array, distance: float, force: float) 
 
 
 def turn_knob(arm: Arm, axis: Array, angle: float) -> Stroke:
-    """Turn the hand about an axis through its fingertips, by up to `angle`. It gives way to a knob that is off centre."""
+    """Turn the hand about an axis through its fingertips, by up to `angle`. It gives way to a knob off centre."""
     _relax(arm)
     start = arm.state()
     arm.scene.note_fixture(arm.index)
@@ -210,7 +210,7 @@ def _is_holding(arm: Arm) -> bool:
 def _report(
     arm: Arm, ending: Ending, peak_force: float, has_stalled: bool, heading: Array | None, start_force: Array
 ) -> Motion:
-    """Report how a stroke ended. A stall is the end of the travel, unless a part of the robot has run into something."""
+    """Report how a stroke ended. A stall is the end of the travel, unless the robot has run into something."""
     if not has_stalled:
         if ending.status in ("reached", "contact", "blocked"):
             return arm.report("reached", None, "", peak_force)

@@ -113,7 +113,7 @@ class Session(Handle):
             camera.feed_scene()
 
     def generator(self) -> np.random.Generator:
-        """Return a random generator that follows from the seed and the robot's clock, and so is the same in a replay."""
+        """Return a random generator that follows from the seed and the robot's clock, so a replay has the same."""
         return np.random.default_rng([self.seed, round(self.robot.time / CONTROL_PERIOD)])
 
     def notify(self, text: str) -> None:

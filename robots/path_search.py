@@ -208,7 +208,7 @@ class PathSearch:
     def _sample(self, tree: "_Tree", generator: np.random.Generator) -> Array | None:
         """Return a posture that puts the tool somewhere near the line between the ends, or None if there is none."""
         pose = line(*self._end_poses).at(float(np.clip(generator.uniform(-0.2, 1.2), 0, 1)))
-        offset = generator.normal(0, SAMPLE_SPREAD, 3) + (0, 0, SAMPLE_SPREAD)
+        offset = generator.normal((0, 0, SAMPLE_SPREAD), SAMPLE_SPREAD)
         turn = generator.normal(0, SAMPLE_TURN, 3)
         if self._checker.load:
             turn *= (0, 0, 1)
@@ -216,8 +216,7 @@ class PathSearch:
         joints = self._kinematics.rig.joint_slices[self._arm]
         # This lets a redundant arm try its elbow in other places too.
         guess[joints] += generator.normal(0, SAMPLE_TURN, len(guess[joints]))
-        sample = self._kinematics.solve(self._arm, pose.shifted(offset).turned(turn), guess)
-        return sample
+        return self._kinematics.solve(self._arm, pose.shifted(offset).turned(turn), guess)
 
     def _extend(self, tree: "_Tree", parent: int, target: Array, margins: Margins, limit: float = math.inf) -> bool:
         """Grow a tree from one of its knots towards a target for as far as is free. Return whether it got there."""

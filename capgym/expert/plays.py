@@ -222,7 +222,7 @@ class _TextPlay(_Play):
             return None
         state = reading.state
         for name, neighbour in self._neighbours.items():
-            spot = state[neighbour].position + (readings.BRIEF_SIZE / 4, 0, 0)
+            spot = state[neighbour].pose.shifted((readings.BRIEF_SIZE / 4, 0, 0)).position
             state = imagination.with_changes(state, imagination.on_table(state[name], spot, state.table_rise))
         return replace(reading, state=state)
 

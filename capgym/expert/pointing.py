@@ -39,7 +39,7 @@ class Sighting:
 
 
 def sight_thing(world: World, thing: ThingState) -> list[Sighting]:
-    """Return a pixel on a thing for each camera that sees it. Its merit is the share of the thing's box that shows it."""
+    """Return a pixel on a thing for each camera that sees it. Its merit is the share of its box that shows it."""
     sightings = []
     for camera in world.robot.rig.camera_names:
         found = _best_pixel_on(world, world.robot.cameras.true_frame(camera), thing)
@@ -82,7 +82,7 @@ def sight_landmark(world: World, landmark: Landmark) -> list[Sighting]:
 
 
 def distances_from(world: World, landmark: Landmark, origin: Array, rays: Array) -> tuple[Array, Array]:
-    """Return how far from a landmark each ray lands, or infinity where that will not do for it, and each ray's depth."""
+    """Return how far from a landmark each ray lands, or infinity where that will not do, and each ray's depth."""
     names, depths = world.truth.hits(origin, rays)
     offsets = origin + rays * depths[:, None] - landmark.position
     distances = np.linalg.norm(offsets, axis=1)

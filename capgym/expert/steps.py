@@ -61,6 +61,7 @@ class Carry:
         lift: The metres by which it is lifted at first. It is one of the planner's few constants.
         grip: The part to take it by, if that matters.
         withdraws: Whether the arm then takes it home, out of another arm's way.
+        stays_low: Whether it goes straight across at that height, since a planned move might lift it against a rule.
     """
 
     thing: ThingState
@@ -69,6 +70,7 @@ class Carry:
     lift: float
     grip: Landmark | None = None
     withdraws: bool = False
+    stays_low: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +126,7 @@ class Thread:
 
 @dataclass(frozen=True, eq=False)
 class StandUp:
-    """Stand a lying thing on its foot. The hand tips things only sideways, so one that `needs_turning` is only turned."""
+    """Stand a lying thing on its foot. The hand tips things sideways, so one that `needs_turning` is only turned."""
 
     thing: ThingState
     arm: int

@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 
 from capgym.primitives.scene.surfaces import Surfaces
-from capgym.primitives.shape_fits import fit_circle
 from capgym.robots.pose import Array, floats
 
 CELL_SIZE = 0.004
@@ -31,10 +30,6 @@ WALL_HEIGHT = 0.02
 MAX_WALL_HEIGHT = 0.3
 ROOFED_SHARE = 0.3
 """A floor lies in a cavity if this share of it has a roof."""
-MIN_ROUND_CORNERS = 8
-ROUND_ERROR_SHARE = 0.05
-MIN_ARC = 2.2
-"""A thing is round if its outline follows a circle, within that share of the radius, over this many radians."""
 _SMALLEST_FLOOR = np.ones((3, 3), np.uint8)
 
 
@@ -119,10 +114,6 @@ def find_floors(
         middle = near[:2].clip(low, high)
         low = np.maximum(low, middle - MAX_HALF_SIDE)
         high = np.minimum(high, middle + MAX_HALF_SIDE)
-    target = _completed_if_round(target)
-    if near is None:
-        low = target[:, :2].min(axis=0)
-        high = target[:, :2].max(axis=0)
     grid = Map.around(low - radius - WALL_HEIGHT, high + radius + WALL_HEIGHT)
     floors = [_floor(height, region, near, grid, surfaces) for height, region in _levels(target, grid)]
     # The floor of a container may be hidden, or be taken for the table.
@@ -138,18 +129,6 @@ def find_floors(
             _floor(top, grid.hull(grid.cells(target[target[:, 2] > top - 2 * LEVEL_BAND])), near, grid, surfaces)
         )
     return grid, floors
-
-
-def _completed_if_round(points: Array) -> Array:
-    """Return the points of a round thing with their mirror image in its axis, since a part may be out of view."""
-    corners = cv2.convexHull(points[:, :2].astype(np.float32))[:, 0]
-    if len(corners) < MIN_ROUND_CORNERS:
-        return points
-    centre, _, radius, error = fit_circle(np.column_stack([corners, np.zeros(len(corners))]))
-    sides = np.linalg.norm(corners - np.roll(corners, 1, axis=0), axis=1)
-    # A box has all its corners on a circle too, but no arcs between them.
-    is_round = error < ROUND_ERROR_SHARE * radius and sides[sides < radius / 2].sum() > MIN_ARC * radius
-    return np.concatenate([points, (points - centre) * (-1, -1, 1) + centre]) if is_round else points
 
 
 def _levels(points: Array, grid: Map) -> list[tuple[float, Array]]:

@@ -170,7 +170,9 @@ def _with_room(pinches: Sequence[tuple[Pose, Pinch]], surfaces: Surfaces, hand: 
         turns = [pose, pose.turned(axis * math.pi)]
         poses = [each.shifted(-distance * axis) for each in turns for distance in APPROACH_CHECKS]
         palm = [solid for solid in hand_solids(hand, poses, 0.0, None) if solid.part != "fingers"]
-        palm_rooms = least_clearances(palm, surfaces, AMPLE_ROOM / PALM_SHARE).reshape(len(turns), -1).min(axis=1) * PALM_SHARE
+        palm_rooms = (
+            least_clearances(palm, surfaces, AMPLE_ROOM / PALM_SHARE).reshape(len(turns), -1).min(axis=1) * PALM_SHARE
+        )
         if palm_rooms.max() < LEAST_ROOM:
             grasps.append(None)
             continue

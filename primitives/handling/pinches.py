@@ -45,7 +45,7 @@ RIM_DEPTH = 0.008
 RIM_SCORE = 0.8
 """A slanted wall should be pinched this deep, and its score is multiplied by this."""
 BALANCE_DISTANCES = (0.15, 0.03, 0.1)
-"""A score is halved this far from the object's middle: along the lane, across it (where it twists out), and in depth."""
+"""A score is halved this far from the object's middle: along the lane, across it (where it twists), and in depth."""
 DISTINCT_DISTANCE = 0.012
 DISTINCT_ANGLE = math.radians(25)
 """Two pinches count as one if they are within that distance and this angle of each other."""

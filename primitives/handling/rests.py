@@ -126,7 +126,9 @@ def release_poses(rests: Sequence[Rest], load: Load, width: float, hand: Hand, s
         for index in np.flatnonzero(has_room).tolist():
             # A hand that only just has room starts higher, so that it can still feel its way down.
             spare = DROPS[0] if drop > DROPS[0] else 0.0
-            releases.append(Release(poses[index].shifted((0, 0, spare)), drop + spare, waiting[index].cost + DROP_COST * drop))
+            releases.append(
+                Release(poses[index].shifted((0, 0, spare)), drop + spare, waiting[index].cost + DROP_COST * drop)
+            )
         waiting = [rest for rest, is_done in zip(waiting, has_room, strict=True) if not is_done]
     return sorted(releases, key=lambda release: release.cost)
 

@@ -102,7 +102,9 @@ class Load:
         motion = settling_motion(self.points, seen)
         if motion is None:
             return self
-        return Load(motion.apply(self.seen), motion.apply(self.guessed), self.taken_at, self.level_at @ motion.inverse())
+        return Load(
+            motion.apply(self.seen), motion.apply(self.guessed), self.taken_at, self.level_at @ motion.inverse()
+        )
 
 
 def object_around(position: Array, segmentations: Sequence[Segmentation], surfaces: Surfaces) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ from capgym.robots.rig import Rig
 MAX_WAITING_EVENTS = 12
 """The oldest event is worked in once more than this many are waiting, since each look holds a picture."""
 PICTURES_PER_CAMERA = 2
-"""Of each camera the first picture since a hand last let go is kept, and the latest. A grasped object is found there."""
+"""Each camera's first picture since a hand last let go is kept, and its latest. A grasped object is found there."""
 
 
 class SeenScene(Handle):

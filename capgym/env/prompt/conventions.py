@@ -21,11 +21,11 @@ _CONVENTIONS = """\
 - Units are metres, radians, seconds and newtons. Coordinates are in the {first}arm's base frame: it is right-handed, \
 with x ahead of the arm and z up.{table}
 {sides}- {position}Quaternions are (w, x, y, z), and (0, 0, 1, 0) points the gripper down.
-{pixel}- Motions go exactly where they are told and find no way round objects: lift the hand before you move it across.
-- A motion returns `.status`, `.position`, `.quaternion`, `.peak_force` and `.slipped` (the hand lost what it \
-held). The status is "reached"; "contact" (it felt more than {limit}; the faster it goes, the higher the peak); \
-"blocked" (held back); "unreachable" (beyond the joints, or into the robot itself); "out_of_bounds"; "timeout" or \
-"stopped". A motion that fails prints why and does not raise, so check its status.
+{pixel}{ways}- A motion returns `.status`, `.position`, `.quaternion`, `.peak_force`, `.slipped` (the hand lost what \
+it held) and the part that most likely `.touched`. The status is "reached"; "contact" (it felt more than {limit}; the \
+faster it goes, the higher the peak); "blocked" (held back); "unreachable" (beyond the joints, or into the robot \
+itself); "out_of_bounds"; "timeout" or "stopped". A motion that fails prints why and does not raise, so check its \
+status.
 {compliance}- Positions and quaternions come back as numpy arrays, and lists are accepted. \
 A bad argument raises ValueError.
 - The functions below, `np` and `math` need no import. You may import scipy.spatial, cv2 and the standard library. \
@@ -34,8 +34,13 @@ There are no files and no network.
 
 _COMPLIANCE = """\
 - `compliance` lets the hand give way, in metres per newton: one number, or one each for x, y and z (0 is stiff, \
-0.002 is soft), and optionally three more for turning. Use it for drawers, doors and insertion.
+0.002 is soft), and optionally three more for turning. Use it for insertion.
 """
+
+_STRAIGHT = """\
+- Motions go exactly where they are told and find no way round objects: lift the hand before you move it across.
+"""
+_PLANNED = "- `move_planned` and `home(planned=True)` go round objects. Other motions go exactly where they are told.\n"
 
 _AXIS_NAMES = {(1, 0): "+x", (-1, 0): "-x", (0, 1): "+y", (0, -1): "-y"}
 
@@ -68,6 +73,7 @@ def describe_conventions(rig: Rig, options: Options) -> str:
         sides=_describe_sides(rig),
         position=position,
         pixel=pixel,
+        ways=_PLANNED if options.level == "low" else _STRAIGHT,
         limit=limit,
         compliance=compliance,
         noise=_describe_noise(options.depth_noise),

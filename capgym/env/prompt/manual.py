@@ -45,16 +45,15 @@ _EXAMPLE = """\
 # Example: put a blue block down at x = {x}, y = {y}
 ```python
 block = next(o for o in find_objects() if o.color == "blue")
-grasp = grasps(block.points)[0]
+grasp = grasps(block)[0]
 open_gripper(grasp.opening)
-move_to(grasp.position + [0, 0, 0.1], grasp.quaternion)
-move_to(grasp.position, grasp.quaternion)
-print(close_gripper())
-move_by([0, 0, 0.1])
-move_to([{x}, {y}, {z:g}])
-print(move_until_contact([0, 0, -1]))
-open_gripper()
-move_by([0, 0, 0.1])
+if move_planned(grasp.position, grasp.quaternion) and close_gripper():
+    move_by([0, 0, 0.05])
+    place = placements([{x}, {y}, {z:g}])[0]
+    if move_planned(place.position, place.quaternion):
+        move_until_contact([0, 0, -1], distance=0.025)
+        open_gripper(place.opening)
+        home(planned=True)
 ```"""
 
 
@@ -126,8 +125,7 @@ def _example(rig: Rig, options: Options) -> str:
     """Return an example of picking an object up, with coordinates that this robot can reach."""
     if options.level == "high":
         return _HIGH_LEVEL_EXAMPLE.format(arm="_arm0" if len(rig.arms) > 1 else "")
-    # The example carries its block 12 cm above the table, and then lowers it by feel.
-    z = round((rig.workspace.table or 0.0) + 0.12, 2)
+    z = rig.workspace.table or 0.0
     nearest, farthest = rig.arms[0].model.reach
     if farthest > LONG_REACH:
         return _EXAMPLE.format(x=0.5, y=0.2, z=z)

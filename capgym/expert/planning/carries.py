@@ -13,7 +13,9 @@ from capgym.robots.rig import Rig
 from capgym.tasks.state import PrivilegedState, ThingState
 
 CARRYING_LIFTS = (0.05, 0.02)
-"""A thing that is to be put down is lifted by the first of these that the rules allow, and the planned move does the rest."""
+"""A thing that is to be put down is lifted by the first of these that the rules allow. A planned move does the rest."""
+PLANNED_RISE = 0.25
+"""A planned move may take a thing this much higher."""
 HOLDING_LIFTS = (0.1, 0.2, 0.3)
 """A thing that is to be held up is lifted by the first of these that is enough."""
 SPARE_HEIGHT = 0.03
@@ -44,7 +46,8 @@ class Carrier:
         arm = self.arm_for(thing.position, destination.position, holding=thing)
         if not arms.reaches(self._rig.arms[arm], destination.position) and self.arm_for(destination.position) != arm:
             return self.relay(thing, arm)
-        return Carry(thing, destination, arm, self._carrying_lift(thing))
+        stays_low = not self._rules.allow(carried(thing, PLANNED_RISE, arm))
+        return Carry(thing, destination, arm, self._carrying_lift(thing), stays_low=stays_low)
 
     def relay(self, thing: ThingState, arm: int) -> Carry:
         """Return the step that puts a thing down between the two arms."""
@@ -88,7 +91,7 @@ class Carrier:
         return arms.best_arm(self._rig, points, self.busy_arms(), barred)
 
     def _carrying_lift(self, thing: ThingState) -> float:
-        allowed = (lift for lift in CARRYING_LIFTS if self._rules.allow(carried(thing, 2 * lift)))
+        allowed = (lift for lift in CARRYING_LIFTS if self._rules.allow(carried(thing, lift + SPARE_HEIGHT)))
         return next(allowed, CARRYING_LIFTS[-1])
 
     def _best_side(self, thing: ThingState, origin: Array, distance: float, ignoring: ThingState | None = None) -> Side:

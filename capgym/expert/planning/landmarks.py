@@ -43,7 +43,9 @@ def work_on(state: PrivilegedState, fixture: ThingState, opens: bool, arm: int, 
     if joint.kind == "slide" and is_upright and not has_handle:
         return Work(fixture, "button", opens, arm, Landmark("top", top, own))
     if joint.kind == "slide":
-        behind = (handle.position - BEHIND_HANDLE * axis) * (1, 1, 0) + top_of(fixture.pose, floats(fixture.thing.size)) * (0, 0, 1)
+        behind = (handle.position - BEHIND_HANDLE * axis) * (1, 1, 0) + top_of(
+            fixture.pose, floats(fixture.thing.size)
+        ) * (0, 0, 1)
         cabinet = Landmark("behind", behind, family(state, fixture), CABINET_TOLERANCE)
         return Work(fixture, "drawer", opens, arm, handle, cabinet, pushes=not opens and attempt % 2 == 0)
 

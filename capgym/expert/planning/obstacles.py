@@ -66,7 +66,7 @@ def in_the_sweep(state: PrivilegedState, fixture: ThingState, opening: float) ->
 
 
 def sweeps(fixture: ThingState, openings: tuple[float, float], centre: Array, extent: Array) -> bool:
-    """Return whether a fixture's moving part, between two openings, meets an upright thing with this centre and extent."""
+    """Return whether a fixture's moving part, between two openings, meets an upright thing of this extent."""
     assert fixture.thing.joint is not None
     radius = float(extent[:2].min()) / 2 + SWEEP_MARGIN
     for opening in np.linspace(*openings, SWEEP_STEPS).tolist():

@@ -22,14 +22,14 @@ def carry(step: Carry, finder: Finder, attempt: int) -> list[str]:
         return [f"# Pick up the {name}.\n{pick(held, '', step.lift, attempt)}" + f"\n    {GO_HOME}" * step.withdraws]
     if step.thing.held_by:
         target, definition = _target(destination, "held_object()", finder)
-        return [_place(destination, target, definition)]
+        return [_place(destination, target, definition, step.stays_low)]
     thing = finder.thing(step.thing)
     target, definition = _target(destination, thing, finder)
     # After two tries it no longer asks for a grasp that also fits there, since it may see more once it is close.
     fitting = f", target={target}" if attempt < 2 else ""
     return [
         f"# Pick up the {name}.\n{definition}{pick(thing, fitting, step.lift, attempt)}",
-        _place(destination, target, ""),
+        _place(destination, target, "", step.stays_low),
     ]
 
 
@@ -73,15 +73,19 @@ def heading(destination: Destination) -> str:
     return f"# Put it {destination.relation} the {in_comment(destination.anchor.thing.name)}."
 
 
-def _place(destination: Destination, target: str, definition: str) -> str:
+def _place(destination: Destination, target: str, definition: str, stays_low: bool) -> str:
     near = ""
     if destination.side != NO_SIDE and destination.relation in ("on", "in"):
         middle = target if destination.landmark else f"{target}.position"
         near = f", near={middle} + {offset(destination, SHARING_DISTANCE)}"
+    carrying = "move_planned(place.position, place.quaternion)"
+    if stays_low:
+        above = "[*place.position[:2], robot_state().position[2]]"
+        carrying = f"move_to({above}, place.quaternion) and move_to(place.position)"
     return f"""\
 {heading(destination)}
 {definition}place = placements({target}{near})[0]
-if move_planned(place.position, place.quaternion):
+if {carrying}:
     print(move_until_contact([0, 0, -1], distance=0.025).status)
     open_gripper(place.opening)
     {GO_HOME}"""

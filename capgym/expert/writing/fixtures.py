@@ -46,7 +46,7 @@ if move_planned(grasp.position, grasp.quaternion) and close_gripper():
 
 
 def _by_pushing(spot: str, is_door: bool) -> str:
-    """Return the lines that push with shut fingers, from a little before a spot. A door is pushed below its top edge."""
+    """Return the lines that push with shut fingers, from a little before a spot. A door is pushed below its top."""
     start = f"{spot} - 0.05 * way - [0, 0, 0.03]" if is_door else f"{spot} - 0.03 * way - [0, 0, 0.01]"
     return f"""\
 way /= np.linalg.norm(way)

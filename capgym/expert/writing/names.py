@@ -1,4 +1,4 @@
-"""This module writes a thing's name as a variable and in a comment, and rewrites code for another arm than the first."""
+"""This module writes a thing's name as a variable and in a comment, and rewrites code for the second arm."""
 
 import ast
 import builtins
@@ -13,7 +13,10 @@ _PRIMITIVES = {
     for name, member in vars(module).items()
     if isinstance(member, Primitive)
 }
-_OWN_VARIABLES = "along ahead axis base behind edge far_end foot gap grasp grip grips handle head hinge hole math middle np objects offer options outwards path place spot start target top turn way yaw"
+_OWN_VARIABLES = """
+along ahead axis base behind edge far_end foot gap grasp grip grips handle head hinge hole math middle np objects offer
+options outwards path place roll spot start tap target top turn way yaw
+"""
 _TAKEN_NAMES = {*_PRIMITIVES, *vars(builtins), *keyword.kwlist, *_OWN_VARIABLES.split()}
 
 

@@ -16,7 +16,7 @@ CARRYING_HEIGHT = 0.15
 
 
 def high_level_carry(step: Carry, table: float) -> list[str]:
-    """Return the turns that pick a thing up by its name, and put it down. `table` is the height that the prompt states."""
+    """Return the turns that pick a thing up by its name, and put it down. The prompt states the `table`'s height."""
     destination = step.destination
     things = [step.thing, *([destination.anchor] if destination and destination.anchor else [])]
     names = [each.thing.name for each in things]

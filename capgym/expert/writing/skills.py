@@ -148,9 +148,9 @@ if move_planned(start + [0, 0, 0.04]):
 way /= np.linalg.norm(way)
 start = {thing}.position + way * ((({thing}.points - {thing}.position) @ way).min() - 0.04)
 open_gripper(0.002)
-for turn in (math.pi / 2, -math.pi / 2, 0):
-    if move_planned(start, gripper_down(math.atan2(way[1], way[0]) + turn)):
-        print(move_by(way * (0.03 + min(gap, 0.08)), speed=0.1).status)
+yaw = math.atan2(way[1], way[0]) % math.pi - math.pi / 2
+for turn in (0, math.pi, math.pi / 2):
+    if move_planned(start, gripper_down(yaw + turn)) and move_by(way * (0.03 + min(gap, 0.08)), speed=0.1):
         break
 move_by([0, 0, 0.01] - way * 0.02)
 {GO_HOME}"""
