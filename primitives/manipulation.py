@@ -31,6 +31,7 @@ from capgym.primitives.definition import primitive
 from capgym.primitives.handling.choices import Destination, Grasp, Placement, choose_grasps, choose_placements
 from capgym.primitives.handling.floors import MAX_SPOT_POINTS
 from capgym.primitives.handling.openings import Opening, largest_opening
+from capgym.primitives.handling.rests import Aim
 from capgym.primitives.motion_arguments import MAX_FORCE, Force, Speed
 from capgym.primitives.motion_results import Motion
 from capgym.primitives.reasons import CallError
@@ -98,18 +99,22 @@ def grasps(
     approach: Approach = (0, 0, -1),  # type: ignore[assignment]
     *,
     target: Place | None = None,
+    lying: bool = False,
 ) -> list[Grasp]:
     """Up to 5 ways to pinch an object, some points or one spot, best first, along `approach` or from "any" side.
 
     Each is in reach and clear of all that was seen, if the fingers open no wider than its `.opening`. Move to
     `.position` with `.quaternion`, along its `.approach`, and close. `.width` is the object's there. With `target`, it
-    gives only those that `placements(target)` can then set down. If there is none, the list is empty and says why.
+    gives only those that `placements(target, lying=lying)` can then set down. If there is none, the list is empty
+    and says why.
     """
     session.look_around()
     points = _completed(session, points)
     try:
-        fits = None if target is None else Destination(arm, session.scene, points, _completed(session, target)).fits
-        return choose_grasps(arm, points, arm.obstacles(), approach, fits)
+        destination = None
+        if target is not None:
+            destination = Destination(arm, session.scene, points, Aim(_completed(session, target), is_lying=lying))
+        return choose_grasps(arm, points, arm.obstacles(), approach, destination)
     except CallError as failure:
         _report_none(session, arm, failure)
         return []
@@ -132,9 +137,11 @@ def held_object(session: Session, arm: Arm) -> HeldObject | None:
 
 
 @primitive
-def placements(session: Session, arm: Arm, points: Place, near: Vector | None = None) -> list[Placement]:
+def placements(
+    session: Session, arm: Arm, points: Place, near: Vector | None = None, lying: bool = False
+) -> list[Placement]:
     """Up to 5 poses of the hand that set what it holds on or in these points, or at this one point: stable, free,
-    and the way up that it stood. The best is nearest to their middle, or to `near`.
+    and the way up that it stood, or else `lying` on a side. The best is nearest to their middle, or to `near`.
 
     Move to `.position` with `.quaternion`, feel 0.02 down for contact, and open to `.opening`.
     """
@@ -143,7 +150,7 @@ def placements(session: Session, arm: Arm, points: Place, near: Vector | None = 
     if load is None:
         raise InputError("the hand holds nothing. Pick the object up first, or ask grasps(points, target=...).")
     try:
-        return choose_placements(arm, load, _completed(session, points), near, arm.obstacles())
+        return choose_placements(arm, load, Aim(_completed(session, points), near, lying), arm.obstacles())
     except CallError as failure:
         _report_none(session, arm, failure)
         return []

@@ -6,7 +6,7 @@ frame lies between the fingertips. A knot is a vector of the angles of all the r
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -14,13 +14,16 @@ import numpy as np
 from capgym.robots.arm_model import Hand
 from capgym.robots.convex_bounds import ConvexBound, bound_of
 from capgym.robots.kinematics import Kinematics
-from capgym.robots.pose import Array, Pose, floats
+from capgym.robots.pose import Array, Pose, floats, norm, unit
 
 Part: TypeAlias = Literal["fingers", "palm", "wrist camera", "arm", "held object"]
 """These are the words for the parts of an arm that can meet something."""
 
 POSES_PER_BATCH = 8
 """A solid is tested in this many poses at a time, against the points near all of them."""
+LEAST_SLANT = 0.3
+LEAST_OVERHANG = 0.04
+"""A hand has a level way out if its axis has that sine with the vertical, or its load is this far to one side."""
 _HALF_TURN = floats((-1, -1, 1))
 """Multiplying the tool frame's x and y axes by -1 turns one finger into the other."""
 
@@ -120,6 +123,30 @@ def hand_solids(
     if load:
         solids.append(PlacedSolid("held object", load, positions, rotations))
     return solids
+
+
+def level_way_out(pose: Pose, load: ConvexBound | None) -> Array | None:
+    """Return the level unit direction in which a hand leaves a cavity that opens sideways, if it has one.
+
+    A slanted hand backs away. One that points down draws its load after it, as by a pan's handle.
+    """
+    way = -pose.rotation[:, 2] * (1, 1, 0)
+    if norm(way) > LEAST_SLANT:
+        return unit(way)
+    if load:
+        way = (pose.position - pose.apply(load.corners.mean(axis=0))) * (1, 1, 0)
+        return unit(way) if norm(way) > LEAST_OVERHANG else None
+    return None
+
+
+def are_clear(solids: Sequence[PlacedSolid], obstacles: Obstacles, room: float) -> Array:
+    """Return for each pose whether all the solids have this clearance. A pose that one fails is tested no further."""
+    is_clear = np.ones(len(solids[0].positions), bool)
+    for solid in solids:
+        if is_clear.any():
+            remaining = replace(solid, positions=solid.positions[is_clear], rotations=solid.rotations[is_clear])
+            is_clear[is_clear] = remaining.clearances(obstacles, max(room, 0.0)) >= room
+    return is_clear
 
 
 def least_clearances(solids: Sequence[PlacedSolid], obstacles: Obstacles, reach: float) -> Array:

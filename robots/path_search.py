@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from capgym.robots.clearance import ClearanceChecker
+from capgym.robots.clearance import ClearanceChecker, level_way_out
 from capgym.robots.motion_checker import MotionChecker
 from capgym.robots.paths import line
 from capgym.robots.pose import Array, Pose, floats, norm
@@ -27,6 +27,8 @@ MAX_LINE_JUMP = 0.5
 """A straight stretch cannot be followed if a joint has to move by more radians than this in one such step."""
 RETREATS = (0.08, 0.16)
 """The hand leaves and arrives along its own axis over one of these distances, in metres."""
+LEVEL_RETREATS = (0.14, 0.24)
+"""It leaves and enters a cavity on the level, over one of these."""
 RISES = (0.04, 0.12, 0.2, 0.3)
 """The hand crosses over at one of these heights above the higher end, in metres."""
 SLACK = 0.001
@@ -37,6 +39,8 @@ MAX_EXTRA_TILT = 0.5
 """What is held may tip by this many radians more than it does between the way's ends."""
 MAX_SAMPLES = 150
 """The trees get this many samples for each set of margins."""
+SHUT_IN_SAMPLES = 40
+"""The search ends if a tree has not grown at all after this many."""
 MAX_BRANCH_ANGLE = 1.2
 """A tree grows by at most this many radians towards one sample."""
 SAMPLE_SPREAD = 0.12
@@ -55,16 +59,17 @@ class Margins:
     Attributes:
         cruising: The margin in the middle of the way.
         close_zone: Within this distance of either end, the tool may pass as close as it has to be at that end.
+        least: The margin there, unless the end itself is closer.
     """
 
     cruising: float
     close_zone: float
+    least: float = 0.004
 
 
-MARGINS = (Margins(0.025, 0.02), Margins(0.016, 0.12), Margins(0.005, 0.2))
-"""These are tried in turn, from the most careful."""
-LEAST_MARGIN = 0.004
-"""Near the ends a way keeps this many metres clear, unless the end itself is closer."""
+MARGINS = (Margins(0.025, 0.02), Margins(0.016, 0.12), Margins(0.005, 0.2), Margins(0.005, 0.2, least=0.0))
+"""These are tried in turn, from the most careful. The last is for a mouth that only just admits what is held."""
+RANDOM_MARGINS = MARGINS[1:3]
 
 
 class PathSearch:
@@ -78,7 +83,7 @@ class PathSearch:
         self._start = start
         self._goal = goal
         self._end_poses = [self._kinematics.pose(self._arm, knot) for knot in (start, goal)]
-        self._end_margins = checker.clearances(floats([start, goal]), LEAST_MARGIN + SLACK) - SLACK
+        self._end_margins = checker.clearances(floats([start, goal]), MARGINS[0].least + SLACK) - SLACK
 
     def plain_way(self) -> Array | None:
         """Return the first of the usual ways that has the widest margins, or None if none of them is free."""
@@ -96,7 +101,7 @@ class PathSearch:
 
     def random_way(self, generator: np.random.Generator) -> Array | None:
         """Return a way that two random trees find, shortened and rounded, or None if they do not meet."""
-        for margins in MARGINS[1:]:
+        for margins in RANDOM_MARGINS:
             corners = self._connect_trees(margins, generator)
             if corners:
                 return self._rounded(self._shortened(_densify(corners), margins, generator), margins)
@@ -113,12 +118,22 @@ class PathSearch:
             (long_retreat, 0.1),
         ]:
             drawn_back = [pose.shifted(-retreat * pose.rotation[:, 2]) for pose in (start, goal)]
-            height = max(pose.position[2] for pose in drawn_back) + rise
-            raised = [Pose(floats((*pose.position[:2], height)), pose.quaternion) for pose in drawn_back]
             if not rise:
                 yield drawn_back[1:]
                 yield drawn_back
-            yield [drawn_back[0], *raised, drawn_back[1]]
+            yield [drawn_back[0], *_raised(drawn_back, rise), drawn_back[1]]
+        for retreat, rise in itertools.product(LEVEL_RETREATS, RISES[::2]):
+            yield from self._through_mouths(retreat, rise)
+
+    def _through_mouths(self, retreat: float, rise: float) -> Iterator[list[Pose]]:
+        """Yield the corners of the ways that leave or enter a cavity on the level, at either end or at both."""
+        choices = []
+        for pose in self._end_poses:
+            way_out = level_way_out(pose, self._checker.load)
+            choices.append([pose] if way_out is None else [pose.shifted(retreat * way_out), pose])
+        # The last pair is that of the ends themselves, which has been tried.
+        for ends in list(itertools.product(*choices))[:-1]:
+            yield [ends[0], *_raised(ends, rise), ends[1]]
 
     def _along_lines(self, corners: Sequence[Pose]) -> Array | None:
         """Return the way through the corners, solved from both ends. The two halves are joined through joint space."""
@@ -160,7 +175,8 @@ class PathSearch:
         rows = []
         for margins in choices:
             widening = WIDENING * (from_ends - margins.close_zone).clip(min=0)
-            needed = (self._end_margins[:, None] + widening[..., None]).min(axis=0).clip(max=margins.cruising)
+            at_ends = self._end_margins.clip(max=margins.least)
+            needed = (at_ends[:, None] + widening[..., None]).min(axis=0).clip(max=margins.cruising)
             rows.append((clearances >= needed).all(axis=1))
         return np.array(rows)
 
@@ -188,13 +204,18 @@ class PathSearch:
         trees = [_Tree(self._start), _Tree(self._goal)]
         # A random step seldom leaves a narrow place, so each tree begins with the straight ways out.
         for tree, pose in zip(trees, self._end_poses, strict=True):
-            for offset in (-pose.rotation[:, 2], floats((0, 0, 1))):
+            ways_out = (-pose.rotation[:, 2], floats((0, 0, 1)), level_way_out(pose, self._checker.load))
+            for offset in (way for way in ways_out if way is not None):
                 parent = 0
                 for knot in (self._solve_lines(tree.knots[0], [pose, pose.shifted(offset * RETREATS[-1])]) or [])[1:]:
                     if not self._extend(tree, parent, knot, margins):
                         break
                     parent = len(tree.knots) - 1
+        sizes = [len(tree.knots) for tree in trees]
         for index in range(MAX_SAMPLES):
+            is_shut_in = any(len(tree.knots) == size for tree, size in zip(trees, sizes, strict=True))
+            if is_shut_in and index == SHUT_IN_SAMPLES:
+                return None
             growing, other = trees if index % 2 else trees[::-1]
             sample = self._sample(growing, generator)
             count = len(growing.knots)
@@ -277,6 +298,12 @@ class _Tree:
         while indices[-1]:
             indices.append(self._parents[indices[-1]])
         return [self.knots[index] for index in indices]
+
+
+def _raised(poses: Sequence[Pose], rise: float) -> list[Pose]:
+    """Return the poses at one height, which is this far above the highest of them."""
+    height = max(pose.position[2] for pose in poses) + rise
+    return [Pose(floats((*pose.position[:2], height)), pose.quaternion) for pose in poses]
 
 
 def _densify(corners: Sequence[Array]) -> Array:

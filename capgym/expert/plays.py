@@ -20,12 +20,13 @@ from capgym.expert.writing.finders import Finder, HiddenError, Pointer, by_color
 from capgym.expert.writing.names import with_arm
 from capgym.expert.writing.surveys import survey
 from capgym.tasks.author_errors import author_errors
-from capgym.tasks.state import PrivilegedState
+from capgym.tasks.goals import FirstMoment
+from capgym.tasks.state import PrivilegedState, ThingState
 
 Script: TypeAlias = Generator[str, str, None]
 """A script yields each turn's code, and is sent what that turn printed."""
 
-MAX_TRIES = 4
+MAX_TRIES = 5
 """The expert gives up once it has taken one step this many times in one stage of the goal."""
 MAX_PUSHES = 12
 """A push goes only a short way, and may be made this many times."""
@@ -65,6 +66,9 @@ class _Play:
         looks_for_room = self._env.options.level == "high"
         step = Planner(self._goal, self._rig, state, self._tries, self._hemmed_in, looks_for_room).next_step()
         if step is None or self._tries[name_of(step)] >= (MAX_PUSHES if isinstance(step, Push) else MAX_TRIES):
+            return None
+        # A benchmark that counts the first moment may be satisfied, though a thing has since slid a little.
+        if self._tries[name_of(step)] and isinstance(self._goal, FirstMoment) and self._goal.holds(state):
             return None
         return step
 
@@ -123,8 +127,12 @@ class _PointingPlay(_Play):
             if index and not self._is_held(step):
                 break
             self._note_room(step, (yield turn))
-        state = self._env.privileged_state()
-        is_loaded = any(thing.held_by and not thing.thing.fixed for thing in state.things.values())
+        if isinstance(step, Carry) and step.destination and step.thing.held_by and self._is_held(step):
+            # Placing has failed twice with this grasp, so the next try begins with another.
+            [turn] = writer.write(PutDown(step.arm), Finder(by_color), attempt=0)
+            yield turn
+        things = self._env.privileged_state().things.values()
+        is_loaded = any(self._is_gripped(thing) and not thing.thing.fixed for thing in things)
         if not is_loaded and not self._is_home():
             yield other_levels.HIGH_LEVEL_RETREAT if self._env.options.level == "high" else writer.retreat(self._rig)
 
@@ -174,7 +182,12 @@ class _PointingPlay(_Play):
     def _is_held(self, step: Step) -> bool:
         if isinstance(step, Wipe | Raise | PutDown | Work):
             return False
-        return bool(self._env.privileged_state()[step.thing.thing].held_by)
+        return self._is_gripped(self._env.privileged_state()[step.thing.thing])
+
+    def _is_gripped(self, thing: ThingState) -> bool:
+        """Return whether a hand holds a thing and knows it. Fingers on a thin edge may take themselves for shut."""
+        grippers = [self._env.world.robot.state(arm).gripper for arm in thing.held_by]
+        return any(gripper and gripper.holding for gripper in grippers)
 
     def _is_home(self) -> bool:
         robot = self._env.world.robot

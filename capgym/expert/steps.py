@@ -44,6 +44,7 @@ class Destination:
         position: Roughly where it will be, which the planner uses to choose an arm and to imagine the outcome.
         landmark: The spot to point at, if the anchor as a whole does not say where.
         side: The side to which it goes, which leaves room for others or is the way aside.
+        is_lying: Whether it is laid on its side.
     """
 
     relation: Literal["on", "in", "beside", "aside", "between"]
@@ -51,6 +52,7 @@ class Destination:
     position: Array
     landmark: Landmark | None = None
     side: Side = NO_SIDE
+    is_lying: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,7 @@ class Work:
         handle: Where it is held or pushed.
         base: For a drawer a spot on the cabinet behind the handle, and for a door or a lid its hinge.
         is_clockwise: Whether a door or a knob has to turn clockwise, seen from above.
-        pushes: Whether it is pushed with shut fingers, and not held.
+        pushes: Whether it is pushed or hooked with shut fingers, and not held.
     """
 
     thing: ThingState

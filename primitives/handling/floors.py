@@ -4,7 +4,8 @@ The points may be those of a surface, a container, a piece of furniture with a c
 done on a map, which is a grid seen from above. Lengths are in metres, in the base frame.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -30,6 +31,10 @@ WALL_HEIGHT = 0.02
 MAX_WALL_HEIGHT = 0.3
 ROOFED_SHARE = 0.3
 """A floor lies in a cavity if this share of it has a roof."""
+SECTOR_COUNT = 24
+MAX_ROOM_RADIUS = 0.2
+WALLED_SHARE = 0.9
+"""A spot has walls all round if this share of the sectors round it has one within that radius."""
 _SMALLEST_FLOOR = np.ones((3, 3), np.uint8)
 
 
@@ -154,22 +159,48 @@ def _levels(points: Array, grid: Map) -> list[tuple[float, Array]]:
 def _floor_under(spot: Array, aim: Array, grid: Map, surfaces: Surfaces) -> Floor:
     """Return the floor that lies at a spot or under it."""
     points = surfaces.points[~surfaces.is_guessed]
-    is_under = (np.linalg.norm(points[:, :2] - spot[:2], axis=1) < SPOT_RADIUS) & (points[:, 2] < spot[2] + LEVEL_BAND)
+    is_in_column = np.linalg.norm(points[:, :2] - spot[:2], axis=1) < SPOT_RADIUS
+    is_under = is_in_column & (points[:, 2] < spot[2] + LEVEL_BAND)
     ground = float(spot[2] - surfaces.heights(spot))
     height = float(points[is_under, 2].max(initial=ground if np.isfinite(ground) else spot[2]))
-    column, row = grid.cells(spot)
-    _, labels = cv2.connectedComponents(_open_cells(height, grid, surfaces), connectivity=4)
-    is_covered = (np.linalg.norm(points[:, :2] - spot[:2], axis=1) < SPOT_RADIUS) & ~is_under
-    is_in_solid = is_covered.any() and not surfaces.is_free(floats([(*spot[:2], height + WALL_HEIGHT)]))[0]
-    # If something stands on the spot, the floor is all that lies round it.
-    region = labels == labels[row, column] if labels[row, column] and not is_in_solid else labels > 0
-    if height > ground + DISTINCT_LEVELS and not _walled_cells(height, grid, surfaces)[row, column]:
+    # A wall that stands close by has points on one side only.
+    overhead = points[is_in_column & ~is_under, :2] - spot[:2]
+    is_covered = len(np.unique(overhead > 0, axis=0)) > 2
+    if is_covered and not surfaces.is_free(floats([(*spot[:2], height + WALL_HEIGHT)]))[0]:
+        # Something stands on the spot, and the floor is all that lies round it.
+        region = _open_cells(height, grid, surfaces).view(bool)
+        is_walled = False
+    else:
+        # Under a roof only what is low can be a wall.
+        region, is_walled = _room_round(
+            spot, height, 2 * WALL_HEIGHT if is_covered else MAX_WALL_HEIGHT, grid, surfaces
+        )
+    if height > ground + DISTINCT_LEVELS and not is_walled:
         # A raised floor with no walls ends somewhere.
+        column, row = grid.cells(spot)
         on_level = grid.covered(points[abs(points[:, 2] - height) < 2 * LEVEL_BAND])
         on_level[row, column] = 1
         _, pieces = cv2.connectedComponents(on_level)
         region = region & grid.hull(cv2.findNonZero((pieces == pieces[row, column]).view(np.uint8)))
-    return _floor(height, region, aim, grid, surfaces)
+    return replace(_floor(height, region, aim, grid, surfaces), is_walled=is_walled and not is_covered)
+
+
+def _room_round(spot: Array, height: float, wall_top: float, grid: Map, surfaces: Surfaces) -> tuple[Array, bool]:
+    """Return the mask of the cells that no wall parts from a spot, and whether it has walls all round.
+
+    The nearest wall is found in each sector round the spot, so one that was seen only in part still shuts the room.
+    """
+    rises = surfaces.points[:, 2] - height
+    walls = surfaces.points[(rises > WALL_HEIGHT / 2) & (rises < wall_top), :2] - spot[:2]
+    cells = grid.positions() - spot[:2]
+
+    def sectors(offsets: Array) -> Array:
+        return (np.arctan2(offsets[..., 1], offsets[..., 0]) / math.tau * SECTOR_COUNT % SECTOR_COUNT).astype(int)
+
+    nearest = np.full(SECTOR_COUNT + 1, np.inf)
+    np.minimum.at(nearest, sectors(walls), np.linalg.norm(walls, axis=1))
+    is_walled = (nearest[:SECTOR_COUNT] < MAX_ROOM_RADIUS).mean() > WALLED_SHARE
+    return np.linalg.norm(cells, axis=2) < nearest[sectors(cells)], bool(is_walled)
 
 
 def _floor(height: float, region: Array, aim: Array | None, grid: Map, surfaces: Surfaces) -> Floor:

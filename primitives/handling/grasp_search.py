@@ -22,7 +22,7 @@ from capgym.robots.pose import Array, Pose, floats, norm
 DOWN = floats((0, 0, -1))
 FROM_ABOVE_COSINE = 0.98
 """An approach is from above if it makes at least this cosine with straight down."""
-SLANTS = ((math.radians(45), 0.85), (math.radians(10), 0.75))
+SLANTS = ((math.radians(65), 0.9), (math.radians(45), 0.85), (math.radians(25), 0.8), (math.radians(5), 0.75))
 """From any side, the hand comes in at these angles below level. A grasp's score is multiplied by the second number."""
 HEADING_COUNT = 8
 PINCHES_FOR_ONE_APPROACH = 24

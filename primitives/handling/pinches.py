@@ -41,14 +41,18 @@ DEPTH_TOLERANCE = 0.02
 """A pinch's score is halved when its depth is this far from that."""
 THIN_WALL = 0.028
 """A wall that is thinner than this can be pinched even if it slants, as a bowl's does."""
+MIN_RIM_ENGAGEMENT = 0.006
 RIM_DEPTH = 0.008
 RIM_SCORE = 0.8
-"""A slanted wall should be pinched this deep, and its score is multiplied by this."""
+"""The fingertips must go the first distance past a slanted wall's rim. It should be pinched the second deep,
+and its score is multiplied by this."""
 BALANCE_DISTANCES = (0.15, 0.03, 0.1)
 """A score is halved this far from the object's middle: along the lane, across it (where it twists), and in depth."""
 DISTINCT_DISTANCE = 0.012
 DISTINCT_ANGLE = math.radians(25)
 """Two pinches count as one if they are within that distance and this angle of each other."""
+DISTINCT_SHARE = 0.12
+"""On a large object that distance is this share of its length, so that the pinches are spread over all of it."""
 _FAR = 1e3
 """This is the depth of an empty cell."""
 
@@ -93,6 +97,7 @@ def find_pinches(points: Array, centre: Array, deepest_tip: float, gripper: Grip
     tips = np.arange(deepest_tip, first_tip, -step, dtype=np.float32)
     rows = np.concatenate([_Lanes(grid, angle, tips, gripper).pinches() for angle in ANGLES.tolist()])
     rows = rows[np.argsort(-rows[:, -1], kind="stable")]
+    distinct_distance = max(DISTINCT_DISTANCE, DISTINCT_SHARE * float(np.ptp(points[:, :2], axis=0).max()))
     pinches: list[Pinch] = []
     while len(rows) and len(pinches) < count:
         best = Pinch(*rows[0].tolist())
@@ -100,7 +105,7 @@ def find_pinches(points: Array, centre: Array, deepest_tip: float, gripper: Grip
         # The fingers are alike, so directions that differ by half a turn are the same.
         angle_offsets = (rows[:, 3] - best.angle + math.pi / 2) % math.pi - math.pi / 2
         distances = np.linalg.norm((rows[:, :3] - rows[0, :3]) * (1, 1, 0.5), axis=1)
-        rows = rows[(distances > DISTINCT_DISTANCE) | (abs(angle_offsets) > DISTINCT_ANGLE)]
+        rows = rows[(distances > distinct_distance) | (abs(angle_offsets) > DISTINCT_ANGLE)]
     return pinches
 
 
@@ -199,7 +204,7 @@ class _Lanes:
         square_scores = is_square * face_scores / (1 + abs(depths - best_depths) / DEPTH_TOLERANCE)
 
         rim = fronts.min(axis=0)
-        is_rim = (widths < THIN_WALL) & (self._tips - rim >= 2 * MIN_ENGAGEMENT)
+        is_rim = (widths < THIN_WALL) & (self._tips - rim >= MIN_RIM_ENGAGEMENT)
         rim_scores = is_rim * RIM_SCORE / (1 + abs(depths - rim - RIM_DEPTH) / DEPTH_TOLERANCE)
         engagements = self._tips - np.where(square_scores >= rim_scores, front, rim + MIN_ENGAGEMENT)
         return np.maximum(square_scores, rim_scores), engagements
@@ -215,7 +220,11 @@ class _Lanes:
             ends = floats([is_filled.argmax(axis=1), is_filled[:, ::-1].argmax(axis=1)])
             outlines.append(np.where(is_filled.any(axis=1), ends, np.nan))
         before, middle, after = outlines
-        slopes = np.nan_to_num(abs(after - before) / (2 * self._side_cells)).max(axis=0)
+        # Where the object ends under the finger, the slope is that of the side which is left. A corner has a steep one.
+        rises = np.where(
+            np.isnan(after - before), np.fmax(abs(after - middle), abs(before - middle)), (after - before) / 2
+        )
+        slopes = np.nan_to_num(abs(rises) / self._side_cells).max(axis=0)
         bulges = np.nan_to_num(((before + after) / 2 - middle) / self._side_cells).max(axis=0).clip(min=0)
         # Where the finger hangs over an end of the object, nothing shows that its outline is square.
         coverage = np.isfinite([before[0], middle[0], after[0]]).mean(axis=0)

@@ -1,8 +1,8 @@
 """This module remembers the surfaces that the cameras have shown, as points a few millimetres apart.
 
 A point stays until a later view sees through it. A camera sees only the near side of a thing, so a wall is guessed
-under every edge that it sees, down to where some view has seen empty space. The table is kept as a plane. Lengths are
-in metres, and points are in the base frame.
+under every edge that it sees. Once a view sees through that wall, the edge is known to overhang, and only a short skirt
+is left of it. The table is kept as a plane. Lengths are in metres, and points are in the base frame.
 """
 
 from collections.abc import Sequence
@@ -26,6 +26,7 @@ POINT_SPACING = 0.003
 WALL_SPACING = 0.005
 """The points of a guessed wall lie this far apart."""
 MAX_WALL_HEIGHT = 0.4
+SKIRT_HEIGHT = 0.012
 MAX_VIEWS = 7
 """This many views are kept, to say which space is empty."""
 MAX_POINTS = 300_000
@@ -80,7 +81,10 @@ class Surfaces:
 
     def seen_again(self, view: DepthView) -> "Surfaces":
         """Return these surfaces with a new view among those kept, and without what that view outdates."""
-        return replace(self.without(view.outdates(self.points)), views=_most_varied([view, *self.views]))
+        is_gone = view.outdates(self.points)
+        walls = self.points[self.is_guessed]
+        is_gone[self.is_guessed] |= _in_overhangs(walls, view.sees_through(walls))
+        return replace(self.without(is_gone), views=_most_varied([view, *self.views]))
 
     def with_points(self, seen: Array, guessed: Array | None = None) -> "Surfaces":
         """Return these surfaces with more points. A seen point takes the place of any other that is next to it."""
@@ -97,13 +101,26 @@ class Surfaces:
         drops = np.arange(spacing, min(heights.max(initial=0), MAX_WALL_HEIGHT), spacing)
         is_wall = drops < heights[:, None]
         columns = tops[:, None] - drops[:, None] * (0, 0, 1)
-        is_wall[is_wall] = ~self.is_free(columns[is_wall])
-        walls = columns[np.logical_and.accumulate(is_wall, axis=1)]
+        is_free = np.zeros_like(is_wall)
+        is_free[is_wall] = self.is_free(columns[is_wall])
+        is_wall &= np.logical_and.accumulate(~is_free, axis=1)
+        if floor is None:
+            is_wall &= ~is_free.any(axis=1, keepdims=True) | (drops <= SKIRT_HEIGHT)
+        walls = columns[is_wall]
         return np.asarray(walls[one_per_voxel(walls, spacing)])
 
     @cached_property
     def _tree(self) -> "KDTree":
         return search_tree(self.points)
+
+
+def _in_overhangs(walls: Array, is_free: Array) -> Array:
+    """Return which points of guessed walls lie below the skirt, in a column of which some point was seen to be free."""
+    # The points of one column have the very same x and y.
+    _, columns = np.unique(walls[:, 0] + 1j * walls[:, 1], return_inverse=True)
+    tops = np.full(len(walls), -np.inf)
+    np.maximum.at(tops, columns, walls[:, 2])
+    return np.asarray(np.isin(columns, columns[is_free]) & (walls[:, 2] < tops[columns] - SKIRT_HEIGHT + WALL_SPACING))
 
 
 def _most_varied(views: list[DepthView]) -> list[DepthView]:

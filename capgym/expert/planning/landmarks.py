@@ -15,8 +15,8 @@ from capgym.tasks.state import PrivilegedState, ThingState
 HANDLE_TOLERANCE = 0.02
 HINGE_TOLERANCE = 0.04
 CABINET_TOLERANCE = 0.05
-BEHIND_HANDLE = 0.1
-"""A drawer's way is judged from a spot this far behind its handle."""
+BEHIND_HANDLE = 0.08
+"""A drawer's way is judged from a spot on the cabinet, this far behind where its handle is when it is shut."""
 KNOB_RADIUS = 0.025
 """A hinged part whose handle is this close to its axis is a knob."""
 UPRIGHT_COSINE = 0.7
@@ -29,7 +29,7 @@ WIPING_SPACING = 0.025
 
 
 def work_on(state: PrivilegedState, fixture: ThingState, opens: bool, arm: int, attempt: int) -> Work:
-    """Return the step that opens or shuts a fixture. Shutting is tried by pushing and by holding in turn."""
+    """Return the step that opens or shuts a fixture. Later tries hold it and push it in turn."""
     joint = fixture.thing.joint
     assert joint is not None
     own = frozenset({fixture.thing.name})
@@ -43,11 +43,10 @@ def work_on(state: PrivilegedState, fixture: ThingState, opens: bool, arm: int, 
     if joint.kind == "slide" and is_upright and not has_handle:
         return Work(fixture, "button", opens, arm, Landmark("top", top, own))
     if joint.kind == "slide":
-        behind = (handle.position - BEHIND_HANDLE * axis) * (1, 1, 0) + top_of(
-            fixture.pose, floats(fixture.thing.size)
-        ) * (0, 0, 1)
+        behind = handle.position - (joint.travel * fixture.opening + BEHIND_HANDLE) * axis
+        behind[2] = top_of(fixture.pose, floats(fixture.thing.size))[2]
         cabinet = Landmark("behind", behind, family(state, fixture), CABINET_TOLERANCE)
-        return Work(fixture, "drawer", opens, arm, handle, cabinet, pushes=not opens and attempt % 2 == 0)
+        return Work(fixture, "drawer", opens, arm, handle, cabinet, pushes=attempt % 2 == opens)
 
     pivot = fixture.pose.apply(floats(joint.anchor))
     hinge = pivot + axis * ((handle.position - pivot) @ axis)

@@ -9,6 +9,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 
 from capgym.expert.planning import aims, arms, landmarks, obstacles
 from capgym.expert.planning.carries import Carrier
@@ -42,6 +43,13 @@ WIDE_OPEN = {"slide": 0.75, "hinge": 0.55}
 AJAR = 0.1
 SNUG_PLAY = 0.006
 """A thing with less play than this in a container has to be inserted by touch."""
+CLOSE_FIT = 0.01
+TALLER_THAN_DRAWER = 3.0
+"""A thing may not stand in a place with less headroom than the first, nor in a drawer if it is this many times as tall
+as half of that."""
+DRAWER_ROOM = 0.05
+FULLY_OPEN = 0.97
+"""A drawer is pulled out to that share of its travel, unless it is this much further out than a thing is wide."""
 GRIP_ROOM = 0.006
 """A thing has to be this much narrower than the open fingers to be picked up."""
 FLAT_HEIGHT = 0.025
@@ -145,6 +153,8 @@ class Planner:
         if preparation:
             return preparation
         carry = self._carrier.carry(thing, destination)
+        if not is_special and self._goes_in_lying(placing, thing, self._tries[name_of(carry)]):
+            return self._carrier.carry(thing, replace(destination, is_lying=True))
         if anchor is None or not is_special or carry.destination is not destination:
             return carry
         if isinstance(aim, Around):
@@ -168,6 +178,15 @@ class Planner:
         landmark = landmarks.place_landmark(self._state, placing)
         return Destination(relation, anchor, landmark.position, landmark, side)
 
+    def _goes_in_lying(self, placing: aims.Placing, thing: ThingState, tries: int) -> bool:
+        """Return whether a thing is laid on its side: if it is taller than a drawer, or has not gone in standing."""
+        if not placing.is_inside or placing.half_sides is None or placing.anchor is None:
+            return False
+        is_tall = thing.extent[2] > max(thing.extent[:2].min(), 2 * placing.half_sides[2] - CLOSE_FIT)
+        if placing.anchor.joint:
+            return bool(is_tall and thing.extent[2] > TALLER_THAN_DRAWER * placing.half_sides[2])
+        return bool(is_tall and tries % 2)
+
     def _is_same_place(self, aim: Predicate, placing: aims.Placing) -> bool:
         other = aims.placing_of(aim, self._state)
         if other.centre is not None and placing.centre is not None:
@@ -186,6 +205,12 @@ class Planner:
             for cover in covers:
                 if not self._admits(cover):
                     return self._work(cover, opens=True)
+            joint = anchor.thing.joint
+            if joint and joint.kind == "slide" and anchor.opening < FULLY_OPEN and not thing.held_by:
+                step = self._work(anchor, opens=True)
+                is_tight = joint.travel * anchor.opening < thing.extent[:2].min() + DRAWER_ROOM
+                if is_tight and not self._tries[name_of(step)]:
+                    return step
             # An open drawer covers the one below it.
             for part in parts:
                 is_above = anchor.thing.joint and part.thing.joint and part.opening > AJAR and part is not anchor

@@ -26,7 +26,7 @@ def carry(step: Carry, finder: Finder, attempt: int) -> list[str]:
     thing = finder.thing(step.thing)
     target, definition = _target(destination, thing, finder)
     # After two tries it no longer asks for a grasp that also fits there, since it may see more once it is close.
-    fitting = f", target={target}" if attempt < 2 else ""
+    fitting = f", target={target}{_lying(destination)}" if attempt < 2 or destination.is_lying else ""
     return [
         f"# Pick up the {name}.\n{definition}{pick(thing, fitting, step.lift, attempt)}",
         _place(destination, target, "", step.stays_low),
@@ -59,6 +59,10 @@ def _target(destination: Destination, thing: str, finder: Finder) -> tuple[str, 
     return anchor, ""
 
 
+def _lying(destination: Destination) -> str:
+    return ", lying=True" if destination.is_lying else ""
+
+
 def offset(destination: Destination, distance: float) -> str:
     """Return the list that leads about this far to a destination's side."""
     x, y = destination.side
@@ -84,7 +88,7 @@ def _place(destination: Destination, target: str, definition: str, stays_low: bo
         carrying = f"move_to({above}, place.quaternion) and move_to(place.position)"
     return f"""\
 {heading(destination)}
-{definition}place = placements({target}{near})[0]
+{definition}place = placements({target}{near}{_lying(destination)})[0]
 if {carrying}:
     print(move_until_contact([0, 0, -1], distance=0.025).status)
     open_gripper(place.opening)

@@ -27,7 +27,10 @@ def work(step: Work, finder: Finder, attempt: int) -> list[str]:
     else:
         # This is square to the line from the hinge, in the upright plane through it.
         way = f"np.cross(np.cross({handle} - {base}, [0, 0, {1 if step.opens else -1}]), {handle} - {base})"
-    heading = f"# {'Push' if step.pushes else 'Pull'} the {name} {'open' if step.opens else 'shut'}.\nway = {way}"
+    verb = "Push" if step.pushes and not step.opens else "Pull"
+    heading = f"# {verb} the {name} {'open' if step.opens else 'shut'}.\nway = {way}"
+    if step.pushes and step.opens:
+        return [f"{heading}\n{_by_hooking(handle)}"]
     if step.pushes:
         return [f"{heading}\n{_by_pushing(handle, step.mechanism == 'door')}"]
     any_side = f'{handle}, "any"'
@@ -47,14 +50,28 @@ if move_planned(grasp.position, grasp.quaternion) and close_gripper():
 
 def _by_pushing(spot: str, is_door: bool) -> str:
     """Return the lines that push with shut fingers, from a little before a spot. A door is pushed below its top."""
-    start = f"{spot} - 0.05 * way - [0, 0, 0.03]" if is_door else f"{spot} - 0.03 * way - [0, 0, 0.01]"
+    start = f"{spot} - 0.05 * way - [0, 0, 0.03]" if is_door else f"{spot} - 0.04 * way - [0, 0, 0.005]"
+    return f"""\
+way /= np.linalg.norm(way)
+open_gripper(0.002)
+for turn in (gripper_towards(way + [0, 0, -1]), gripper_towards(way + [0, 0, -1], math.pi), gripper_down()):
+    if move_planned({start}, turn):
+        print(pull(way, distance=0.6))
+        move_by([0, 0, 0.01] - 0.03 * quaternion_to_matrix(robot_state().quaternion)[:, 2])
+        break
+{GO_HOME}"""
+
+
+def _by_hooking(handle: str) -> str:
+    """Return the lines that draw a handle out with shut fingers on top of it, where the hand has no room to hold it."""
     return f"""\
 way /= np.linalg.norm(way)
 open_gripper(0.002)
 for roll in (0, math.pi):
-    if move_planned({start}, gripper_towards(way + [0, 0, -1], roll)):
-        print(pull(way, distance=0.6))
-        move_by([0, 0, 0.01] - 0.03 * quaternion_to_matrix(robot_state().quaternion)[:, 2])
+    if move_planned({handle} + [0, 0, 0.025] - 0.005 * way, gripper_towards([0, 0, -0.6] - way, roll)):
+        move_until_contact([0, 0, -1], distance=0.05, force=10)
+        print(move_by(0.2 * way - [0, 0, 0.04], speed=0.05, compliance=[0, 0, 0.002]).status)
+        move_by([0, 0, 0.03] + 0.03 * way)
         break
 {GO_HOME}"""
 
