@@ -35,7 +35,10 @@ SECTOR_COUNT = 24
 MAX_ROOM_RADIUS = 0.2
 WALLED_SHARE = 0.9
 """A spot has walls all round if this share of the sectors round it has one within that radius."""
+MIN_AREA_SHARE = 0.2
 _SMALLEST_FLOOR = np.ones((3, 3), np.uint8)
+_WALL_REACH = np.ones((11, 11), np.uint8)
+"""A floor's wall is looked for within this many cells round its edge, since a bowl's leans outwards."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +136,19 @@ def find_floors(
         floors.append(
             _floor(top, grid.hull(grid.cells(target[target[:, 2] > top - 2 * LEVEL_BAND])), near, grid, surfaces)
         )
-    return grid, floors
+    # A bit of a rim or of a slope may pass for a level.
+    largest = max(int(floor.region.sum()) for floor in floors)
+    return grid, [floor for floor in floors if floor.region.sum() >= MIN_AREA_SHARE * largest]
+
+
+def wall_height(floor: Floor, grid: Map, surfaces: Surfaces) -> float:
+    """Return how far most of what stands round a floor rises above it."""
+    tops = grid.highest(surfaces.points[surfaces.points[:, 2] < floor.height + MAX_WALL_HEIGHT], floor.height)
+    region = floor.region.view(np.uint8)
+    edge = (region - cv2.erode(region, _SMALLEST_FLOOR)).view(bool)
+    if not edge.any():
+        return 0.0
+    return float(np.median(cv2.dilate(tops, _WALL_REACH)[edge])) - floor.height
 
 
 def _levels(points: Array, grid: Map) -> list[tuple[float, Array]]:

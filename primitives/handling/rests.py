@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from capgym.primitives.handling.floors import CELL_SIZE, Floor, Map, find_floors
+from capgym.primitives.handling.floors import CELL_SIZE, Floor, Map, find_floors, wall_height
 from capgym.primitives.scene.loads import Load
 from capgym.primitives.scene.surfaces import Surfaces
 from capgym.primitives.shape_fits import footprint_yaw, level_box
@@ -21,12 +21,14 @@ from capgym.robots.clearance import are_clear, hand_solids, level_way_out
 from capgym.robots.pose import Array, Pose, about_z, floats, to_matrix
 
 HEADING_COUNT = 24
-LAYER_BOTTOMS = (0.0, 0.008, 0.018, 0.035)
+LAYER_BOTTOMS = (0.0, 0.008, 0.018, 0.028, 0.04)
 """An object is cut into layers that begin this far above its foot, so that a bowl fits where only its foot does."""
 HEADROOM = 0.008
 """What is this far above the object's top is a roof, and not in its way."""
 MAX_RISE = 0.02
 """An object may come to lie this far above a floor, as a bowl does on a plate's slope."""
+NESTING_SHARE = 0.8
+"""Between walls it may lie up to this share of their height, as a bowl does in another."""
 AMPLE_MARGIN = 0.016
 """An object should be this far from the nearest place at which it would not fit or would fall."""
 SPOTS_PER_HEADING = 3
@@ -135,12 +137,14 @@ def _upright_rests(points: Array, start: Array, aim: Aim, surfaces: Surfaces) ->
         heights = grid.highest(surfaces.points[is_low], floor.height)
         floor = replace(floor, region=floor.region & ~_unseen_cavities(grid, floor, size[2], surfaces))
         drops = ROOFED_DROPS if floor.is_roofed else DROPS
+        max_rise = MAX_RISE
         if floor.is_walled:
             drops = WALLED_DROPS
+            max_rise = max(MAX_RISE, NESTING_SHARE * wall_height(floor, grid, surfaces))
         for heading in headings:
             rotation = to_matrix(about_z(heading))
             turned = [outline @ rotation[:2, :2].T for outline in outlines]
-            for position, cost in _best_spots(grid, floor, _resting_heights(heights, turned, radius)):
+            for position, cost in _best_spots(grid, floor, _resting_heights(heights, turned, radius), max_rise):
                 motion = Pose(position - rotation @ foot, about_z(heading))
                 rests.append(Rest(motion, cost + floor_cost + TURN_COST * abs(heading), drops, floor.is_roofed))
     return rests
@@ -234,10 +238,10 @@ def _resting_heights(heights: Array, outlines: Sequence[Array], radius: float) -
     return resting
 
 
-def _best_spots(grid: Map, floor: Floor, resting: Array) -> Iterator[tuple[Array, float]]:
+def _best_spots(grid: Map, floor: Floor, resting: Array, max_rise: float) -> Iterator[tuple[Array, float]]:
     """Yield a few different positions for the object's foot on a floor, each with its cost."""
     rises = resting - floor.height
-    fits = floor.region & (rises < MAX_RISE)
+    fits = floor.region & (rises < max_rise)
     if not fits.any():
         return
     margins = cv2.distanceTransform(fits.view(np.uint8), cv2.DIST_L2, 3)[fits] * CELL_SIZE
