@@ -70,9 +70,14 @@ class Arm(Handle):
     FIXED_ATTRIBUTES = ("index", "model", "on_plan", "kinematics", "scene", "_robot", "_send_notice")
 
     def __init__(
-        self, robot: Robot, kinematics: Kinematics, scene: SeenScene, index: int, notify: Callable[[str], None]
+        self,
+        robot: Robot,
+        kinematics: Kinematics,
+        index: int,
+        notify: Callable[[str], None],
+        scene: SeenScene | None = None,
     ) -> None:
-        self.scene = scene
+        self.scene = scene or SeenScene(robot.rig)
         self.index = index
         self.model = robot.rig.arms[index].model
         self.on_plan: Callable[[Trajectory], None] | None = None

@@ -78,7 +78,7 @@ class Camera(Handle):
     )
 
     def __init__(
-        self, robot: Robot, kinematics: Kinematics, scene: SeenScene, name: str, pixels: PixelConvention
+        self, robot: Robot, kinematics: Kinematics, name: str, pixels: PixelConvention, scene: SeenScene | None = None
     ) -> None:
         self.name = name
         self.pixels = pixels
@@ -87,7 +87,7 @@ class Camera(Handle):
         self.registration = Registration()
         self._robot = robot
         self._kinematics = kinematics
-        self._scene = scene
+        self._scene = scene or SeenScene(robot.rig)
         self._last_look: _Look | None = None
         # This is the robot's clock when the seen scene was last shown a picture.
         self._feeding_time: float | None = None

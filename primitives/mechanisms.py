@@ -31,6 +31,9 @@ SIDE_FORCE = 25.0
 """The guide may push the hand with this much, beyond the force with which it pulls."""
 NOTABLE_STRAIN = 5.0
 MAX_RELAXATIONS = 3
+RELAXING_STEP = 0.0005
+RELAXING_SPEED = 0.003
+"""A strained hand makes that tiny step at this speed, which gives it time to yield."""
 STALLED_SHARE = 0.3
 """A step has stalled if the hand made less than this share of it."""
 MAX_STALLS = 2
@@ -155,19 +158,23 @@ def turn_knob(arm: Arm, axis: Array, angle: float) -> Stroke:
     ending = Ending("reached", None, "", [0.0])
     peak_force = 0.0
     turned = 0.0
+    stalls = 0
     has_stalled = False
     for _ in range(MAX_STEPS):
         step = min(TWIST_STEP, abs(angle) - turned)
-        if step < TWIST_STEP / 10 or has_stalled or ending.status != "reached":
+        if step < TWIST_STEP / 10 or has_stalled or ending.status not in ("reached", "contact"):
             break
         before = arm.state().pose
         ending = _run(arm, line(before, before.turned(direction * step)), TWIST_SPEED, Guard(), TWIST_YIELDING)
         peak_force = max(peak_force, *ending.peak_forces)
         after = arm.state()
-        turned += float(rotation_between(before.quaternion, after.pose.quaternion) @ direction)
+        headway = float(rotation_between(before.quaternion, after.pose.quaternion) @ direction)
+        turned += headway
         is_pried = bool(start.gripper and after.gripper and after.gripper.width > start.gripper.width + PRIED_WIDTH)
-        has_stalled = is_pried or (start.torque - after.torque) @ direction > STOP_TORQUE
-    has_stalled = has_stalled or ending.status in ("contact", "blocked")
+        # Stiff fingers on a stiff knob chatter, which may end a step early though the knob still turns.
+        stalls = stalls + 1 if ending.status == "contact" and headway < STALLED_SHARE * step else 0
+        has_stalled = is_pried or stalls == MAX_STALLS or (start.torque - after.torque) @ direction > STOP_TORQUE
+    has_stalled = has_stalled or ending.status == "blocked"
     motion = _report(arm, ending, peak_force, has_stalled, None, start.force)
     return _stroke(motion, start.pose.distance(arm.state().pose), math.copysign(turned, angle), has_stalled)
 
@@ -199,7 +206,8 @@ def _relax(arm: Arm) -> None:
         state = arm.state()
         if not arm.senses_force or norm(state.force) < NOTABLE_STRAIN:
             return
-        _run(arm, line(state.pose, state.pose), SPEED, Guard(norm(state.force) + SIDE_FORCE), YIELDING)
+        giving_way = line(state.pose, state.pose.shifted(unit(state.force) * RELAXING_STEP))
+        _run(arm, giving_way, RELAXING_SPEED, Guard(norm(state.force) + SIDE_FORCE), YIELDING)
 
 
 def _is_holding(arm: Arm) -> bool:

@@ -79,10 +79,10 @@ class Session(Handle):
         kinematics = Kinematics(robot.rig)
         # The arms get the list and not this session: a cycle would keep each finished episode in memory.
         self.arms = [
-            Arm(robot, kinematics, self.scene, index, self._notices.append) for index in range(len(robot.rig.arms))
+            Arm(robot, kinematics, index, self._notices.append, self.scene) for index in range(len(robot.rig.arms))
         ]
         self._cameras = {
-            name: Camera(robot, kinematics, self.scene, name, self.pixels) for name in robot.rig.camera_names
+            name: Camera(robot, kinematics, name, self.pixels, self.scene) for name in robot.rig.camera_names
         }
 
     def arm(self, index: int) -> Arm:

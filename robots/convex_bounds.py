@@ -25,7 +25,7 @@ def _fixed_directions() -> Array:
     directions = {step for step in itertools.product((-1.0, 0.0, 1.0), repeat=3) if any(step)}
     slope = float(np.tan(np.pi / 8))
     for long, short in itertools.product((-1.0, 1.0), (-slope, slope)):
-        directions.update(itertools.permutations((long, short, 0.0)))  # type: ignore[arg-type]
+        directions.update(itertools.permutations((long, short, 0.0)))
     vectors = floats(sorted(directions))
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 

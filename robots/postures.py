@@ -42,7 +42,8 @@ def postures_for(
     mount = kinematics.rig.arms[arm]
     if kinematics.rig.workspace.distance_outside(target.position):
         return
-    greatest_reach = sum(math.hypot(*part.position) for part in (*mount.model.links, mount.model.hand))
+    offsets = [*(link.position for link in mount.model.links), mount.model.hand.position]
+    greatest_reach = sum(math.hypot(*offset) for offset in offsets)
     if math.dist(target.position, mount.position) > greatest_reach:
         return
     found: list[Array] = []

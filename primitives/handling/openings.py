@@ -76,7 +76,7 @@ def _wall_heading(points: Array) -> float:
         bins = ((footprint - footprint.mean(axis=0)) @ axes / GAP_WIDTH * 2).astype(int)
         return float(sum((np.bincount(column - column.min()) ** 2).sum() for column in bins.T))
 
-    return max(_HEADINGS.tolist(), key=sharpness)
+    return float(max(_HEADINGS, key=sharpness))
 
 
 def _mouths(frame: Pose, material: Array, surfaces: Surfaces) -> Iterator[Opening]:

@@ -9,19 +9,19 @@ Points are in the approach frame, in metres. Its z axis is the direction in whic
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import cv2
 import numpy as np
 
 from capgym.robots.arm_model import Gripper
-from capgym.robots.pose import Array, Pose, about_z, floats
+from capgym.robots.pose import Array, Pose, about_z, floats, to_matrix
 
 CELL_SIZE = 0.002
 """A cell of the grid has this side, unless the object would then be more than `MAX_CELLS` across."""
 MAX_CELLS = 150
 ANGLES = np.radians(np.arange(0, 180, 15))
-FINE_ANGLES = np.radians(np.arange(-9, 10))
+FINE_ANGLES = np.radians(np.arange(-24, 25))
 """Each direction of closing is corrected by the one of these that makes the pinch narrowest."""
 DEPTH_STEP = 0.005
 MAX_DEPTH_STEPS = 30
@@ -31,6 +31,8 @@ SIDE_OFFSET = 0.005
 """The slope of the object's outline under a finger is measured between this far to either side of its middle."""
 MAX_SLOPE = 0.5
 """The outline may slope by this much under a finger, which is about as much as friction holds."""
+WEDGE_DEPTH = 0.008
+"""Along the approach, that slope is measured over this last stretch of the fingers."""
 MAX_BULGE = 0.65
 """An outline has a corner where it stands out by more than this share of `SIDE_OFFSET`. A right angle has 1."""
 MIN_ENGAGEMENT = 0.004
@@ -51,6 +53,7 @@ BALANCE_DISTANCES = (0.15, 0.03, 0.1)
 DISTINCT_DISTANCE = 0.012
 DISTINCT_ANGLE = math.radians(25)
 """Two pinches count as one if they are within that distance and this angle of each other."""
+TRIES_PER_PINCH = 4
 DISTINCT_SHARE = 0.12
 """On a large object that distance is this share of its length, so that the pinches are spread over all of it."""
 _FAR = 1e3
@@ -99,13 +102,20 @@ def find_pinches(points: Array, centre: Array, deepest_tip: float, gripper: Grip
     rows = rows[np.argsort(-rows[:, -1], kind="stable")]
     distinct_distance = max(DISTINCT_DISTANCE, DISTINCT_SHARE * float(np.ptp(points[:, :2], axis=0).max()))
     pinches: list[Pinch] = []
-    while len(rows) and len(pinches) < count:
+    for _ in range(count * TRIES_PER_PINCH):
+        if not len(rows) or len(pinches) == count:
+            break
         best = Pinch(*rows[0].tolist())
-        pinches.append(_squared(best, points, gripper, grid.cell_size))
-        # The fingers are alike, so directions that differ by half a turn are the same.
-        angle_offsets = (rows[:, 3] - best.angle + math.pi / 2) % math.pi - math.pi / 2
-        distances = np.linalg.norm((rows[:, :3] - rows[0, :3]) * (1, 1, 0.5), axis=1)
-        rows = rows[(distances > distinct_distance) | (abs(angle_offsets) > DISTINCT_ANGLE)]
+        between = _between_fingers(best, points, gripper, grid.cell_size)
+        if not len(between) or _is_wedge(best, between, gripper):
+            # A deeper pinch at the same place may still be good.
+            is_close = np.linalg.norm(rows[:, :3] - rows[0, :3], axis=1) < DISTINCT_DISTANCE
+            rows = rows[~is_close | (rows[:, 3] != best.angle)]
+            continue
+        rows = rows[~_are_alike(rows, best, distinct_distance)]
+        squared = _squared(best, between[:, :2], grid.cell_size)
+        if not pinches or not _are_alike(floats(list(map(astuple, pinches))), squared, distinct_distance).any():
+            pinches.append(squared)
     return pinches
 
 
@@ -232,14 +242,34 @@ class _Lanes:
         return np.asarray(is_held * coverage**2 * (1 - slopes / MAX_SLOPE / 3) * (1 - bulges / 2))
 
 
-def _squared(pinch: Pinch, points: Array, gripper: Gripper, cell_size: float) -> Pinch:
-    """Return the pinch turned square to the object, with its middle and its width measured on the points themselves."""
-    offsets = points[points[:, 2] < pinch.z + gripper.tip_reach, :2] - (pinch.x, pinch.y)
-    closing = floats((math.cos(pinch.angle), math.sin(pinch.angle)))
-    is_in_lane = abs(offsets @ (-closing[1], closing[0])) < gripper.finger_width / 2
-    between = offsets[is_in_lane & (abs(offsets @ closing) < pinch.width / 2 + 1.5 * cell_size)]
-    if not len(between):
-        return pinch
+def _are_alike(rows: Array, pinch: Pinch, distance: float) -> Array:
+    """Return for each row, which has the fields of a `Pinch`, whether it counts as the same as this one."""
+    # The fingers are alike, so directions that differ by half a turn are the same.
+    angle_offsets = (rows[:, 3] - pinch.angle + math.pi / 2) % math.pi - math.pi / 2
+    distances = np.linalg.norm((rows[:, :3] - (pinch.x, pinch.y, pinch.z)) * (1, 1, 0.5), axis=1)
+    return np.asarray((distances <= distance) & (abs(angle_offsets) <= DISTINCT_ANGLE))
+
+
+def _between_fingers(pinch: Pinch, points: Array, gripper: Gripper, cell_size: float) -> Array:
+    """Return the points that the fingers close on, as offsets from the point between the fingertips."""
+    offsets = points[points[:, 2] < pinch.z + gripper.tip_reach] - (pinch.x, pinch.y, pinch.z)
+    along, across = (offsets @ to_matrix(about_z(pinch.angle))[:, :2]).T
+    return np.asarray(
+        offsets[(abs(across) < gripper.finger_width / 2) & (abs(along) < pinch.width / 2 + 1.5 * cell_size)]
+    )
+
+
+def _is_wedge(pinch: Pinch, between: Array, gripper: Gripper) -> bool:
+    """Return whether the object still widens quickly at the fingertips, so that a squeeze would push it away."""
+    along = between[:, :2] @ (math.cos(pinch.angle), math.sin(pinch.angle))
+    nearer = along[between[:, 2] < gripper.tip_reach - WEDGE_DEPTH]
+    return bool(
+        pinch.width > THIN_WALL and len(nearer) and np.ptp(along) - np.ptp(nearer) > 2 * MAX_SLOPE * WEDGE_DEPTH
+    )
+
+
+def _squared(pinch: Pinch, between: Array, cell_size: float) -> Pinch:
+    """Return the pinch turned square to the points between the fingers, with its middle and width measured on them."""
     angles = pinch.angle + FINE_ANGLES
     along = between @ floats([np.cos(angles), np.sin(angles)])
     widths = np.ptp(along, axis=0)

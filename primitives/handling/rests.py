@@ -224,7 +224,7 @@ def _unseen_cavities(grid: Map, floor: Floor, height: float, surfaces: Surfaces)
     positions = grid.positions()[is_roofed]
     middles = np.column_stack([positions, np.full(len(positions), floor.height + height / 2)])
     is_roofed[is_roofed] = ~surfaces.is_free(middles)
-    return is_roofed
+    return np.asarray(is_roofed)
 
 
 def _resting_heights(heights: Array, outlines: Sequence[Array], radius: float) -> Array:

@@ -39,7 +39,9 @@ class SeenScene(Handle):
         self.event_count = 0
         self._rig = rig
         self._waiting: list[Callable[[SeenScene], None]] = []
-        self._surfaces = Surfaces(SupportPlane(floats((0, 0, 1)), rig.workspace.table or 0.0, noise=0.0))
+        table = rig.workspace.table or 0.0
+        wells = [floats(mount.position[:2]) for mount in rig.arms if mount.position[2] < table - MIN_DROP]
+        self._surfaces = Surfaces(SupportPlane(floats((0, 0, 1)), table, noise=0.0), wells)
         self._loads: dict[int, Load] = {}
         self._sharing: set[frozenset[int]] = set()
         self._pictures: dict[str, list[Picture]] = {}

@@ -27,6 +27,7 @@ WALL_SPACING = 0.005
 """The points of a guessed wall lie this far apart."""
 MAX_WALL_HEIGHT = 0.4
 SKIRT_HEIGHT = 0.012
+WELL_RADIUS = 0.25
 MAX_VIEWS = 7
 """This many views are kept, to say which space is empty."""
 MAX_POINTS = 300_000
@@ -40,6 +41,7 @@ class Surfaces:
 
     Attributes:
         ground: The table's plane.
+        wells: The x and y of each arm's base that stands below it. The table does not reach there.
         ground_bounds: The least and the greatest x and y at which there is that table.
         points: The N x 3 float32 points of everything else, the newest first.
         is_guessed: For each point, whether it belongs to a guessed wall.
@@ -47,6 +49,7 @@ class Surfaces:
     """
 
     ground: SupportPlane
+    wells: Sequence[Array] = ()
     ground_bounds: Array = field(default_factory=_EVERYWHERE.copy)
     points: Array = field(default_factory=lambda: np.empty((0, 3), np.float32))
     is_guessed: Array = field(default_factory=lambda: np.empty(0, bool))
@@ -61,6 +64,8 @@ class Surfaces:
         """Return each point's height above the table, or infinity if it is not over the table."""
         low, high = self.ground_bounds
         is_over = ((points[..., :2] > low) & (points[..., :2] < high)).all(axis=-1)
+        for well in self.wells:
+            is_over &= np.linalg.norm(points[..., :2] - well, axis=-1) > WELL_RADIUS
         return np.where(is_over, points @ self.ground.normal - self.ground.offset, np.inf)
 
     def is_free(self, points: Array) -> Array:
@@ -73,7 +78,7 @@ class Surfaces:
 
     def within(self, low: Array, high: Array) -> "Surfaces":
         """Return only what lies in a box, which is quicker to search."""
-        return self.without(((self.points < low) | (self.points > high)).any(axis=1))
+        return self.without(np.asarray(((self.points < low) | (self.points > high)).any(axis=1)))
 
     def without(self, is_gone: Array) -> "Surfaces":
         """Return these surfaces without the points that a mask selects."""

@@ -139,13 +139,19 @@ class Tap(Result):
 
 
 @primitive
-def tap(arm: Arm, at: Vector, times: Annotated[int, Between(1, 3)] = 1, mood: Literal["calm", "cross"] = "calm") -> Tap:
+def tap(
+    session: Session,
+    arm: Arm,
+    at: Vector,
+    times: Annotated[int, Between(1, 3)] = 1,
+    mood: Literal["calm", "cross"] = "calm",
+) -> Tap:
     """Tap the table."""
     from capgym.primitives.motion import move_to, move_until_contact
 
     for _ in range(times):
         move_to(arm, at + np.array([0, 0, 0.03]))
-        motion: Motion = move_until_contact(arm, np.array([0, 0, -1.0]))
+        motion: Motion = move_until_contact(session, arm, np.array([0, 0, -1.0]))
     if mood == "cross":
         raise ValueError("not in this mood")
     return Tap(motion.position[2])

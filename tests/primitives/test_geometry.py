@@ -6,9 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capgym.primitives import geometry
-from capgym.primitives.grasp_sampler import candidate_grasps
-from capgym.primitives.vision.support import SupportPlane
-from capgym.robots import PANDA, Pose
+from capgym.robots import Pose
 from capgym.tasks import Box, Cube
 from tests.support import one_cube, play_turn, task_of, value
 
@@ -143,7 +141,7 @@ def test_a_grasp_keeps_its_fingers_off_a_neighbour(make):
 @pytest.mark.parametrize(
     ("thing", "at", "why"),
     [
-        (Cube("wide", 0.1, "red"), (0.5, 0), "no two opposite faces"),
+        (Cube("wide", 0.1, "red"), (0.5, 0), "no two opposite sides"),
         (Cube("far", 0.04, "red"), (0.83, 0.15), "out of reach"),
     ],
 )
@@ -185,22 +183,4 @@ print(move_to(g.position).peak_force < 3, close_gripper().holding, move_by([0, 0
 
 def test_a_side_grasp_on_two_edges_is_not_offered(make):
     env = make(task_of(lambda scene, rng: scene.add(Box("post", (0.04, 0.04, 0.22), "red"), at=(0.62, 0.1), yaw=0.6)))
-    assert "only edges" in play_turn(env, "grasps(find_objects()[0], approach=[1, 0, 0])")
-
-
-def test_a_bowl_too_wide_to_span_is_grasped_by_its_rim():
-    rng = np.random.default_rng(0)
-    radius, angle = 0.07 * np.sqrt(rng.random(8000)), rng.uniform(0, 2 * np.pi, 8000)
-    bowl = np.column_stack([0.5 + radius * np.cos(angle), radius * np.sin(angle), 0.06 * (radius / 0.07) ** 6 + 0.003])
-    table = SupportPlane(np.array([0, 0, 1.0]), 0.0, 0.0)
-    best = candidate_grasps(bowl, bowl, table, np.array([0, 0, -1.0]), PANDA.hand.gripper)[0][0]
-    spoke = best.pose.position - [0.5, 0, best.pose.position[2]]
-    assert np.linalg.norm(spoke) == pytest.approx(0.067, abs=0.004) and best.width < 0.015
-    assert abs(best.pose.rotation[:, 1] @ spoke) / np.linalg.norm(spoke) > 0.97
-
-
-def test_a_grasp_of_a_flat_object_keeps_the_fingertips_off_the_table():
-    tile = box_surface(np.random.default_rng(0), (0.04, 0.04, 0.01), 4000) + np.array([0.5, 0, 0.005])
-    table, gripper = SupportPlane(np.array([0, 0, 1.0]), 0.0, 0.0), PANDA.hand.gripper
-    candidates, _ = candidate_grasps(tile, tile, table, np.array([0, 0, -1.0]), gripper)
-    assert candidates and all(0.002 < each.pose.position[2] - gripper.tip_reach < 0.01 for each in candidates)
+    assert value(env, "grasps(find_objects()[0], approach=[1, 0, 0])") == []

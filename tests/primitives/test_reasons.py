@@ -8,11 +8,11 @@ import pytest
 
 from capgym.errors import InputError
 from capgym.primitives import Motion, Session
-from capgym.primitives.geometry import reachable_grasps
 from capgym.primitives.locators import locate_by_sight
 from capgym.robots import PANDA, Mount, Rig
+from capgym.runs import play
 from capgym.tasks import Box, Cube
-from tests.support import play_turn, task_of, value
+from tests.support import Scripted, play_turn, task_of, value
 
 ABOVE_TABLE = "move_to([0.4, 0.25, 0.03])"
 
@@ -79,14 +79,8 @@ def test_a_motions_truth_follows_its_fields_and_not_its_message(status, reason, 
 )
 def test_there_are_either_grasps_or_a_reason(make, size, at, reason):
     env = make(task_of(lambda scene, rng: scene.add(Cube("cube", size, "red"), at=at, yaw=0)))
-    session = Session(env.world.robot)
-    segmentation = session.camera().segmentation()
-    points = segmentation.obstacles()
-    grasps, failure = reachable_grasps(session.arm(0), points, points, segmentation.support, np.array([0, 0, -1.0]))
-    if reason is None:
-        assert grasps and failure is None
-    else:
-        assert not grasps and failure.reason == reason and failure.message
+    call = play(env, Scripted("grasps(find_objects()[0])"), 0).turns[0].calls[-1]
+    assert (call.status, call.reason) == ("empty" if reason else "ok", reason)
 
 
 def test_a_robot_with_no_camera_says_so_when_an_object_is_looked_for():

@@ -90,7 +90,7 @@ def test_a_fault_keeps_the_turn_so_far_and_still_ends_the_events(make):
         ("deproject(9000, 1)", "raised", "bad_argument"),
         ("object_at(5, 500)", "raised", None),
         ("grasps(find_objects()[0].points + [1.0, 0, 0])", "empty", "out_of_reach"),
-        ("grasps(find_objects()[0].points * [8, 8, 1] - [3, 0, 0])", "empty", "no_grasp"),
+        ("grasps([0.4, 0.3, 0.2])", "empty", "no_grasp"),
     ],
 )
 def test_a_call_has_its_status_and_reason_as_fields(env, code, status, reason):

@@ -114,4 +114,5 @@ def ordered_agenda(goal: Goal, state: PrivilegedState) -> list[Predicate]:
             depth += 1
         return ORDER.index(PLACING[0]), depth, kind
 
-    return sorted(goal.agenda, key=rank)
+    # A task's own turns see to any other kind of predicate.
+    return sorted((predicate for predicate in goal.agenda if isinstance(predicate, ORDER)), key=rank)

@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Literal
 
 from capgym.expert.planning import aims, arms, landmarks, obstacles
 from capgym.expert.planning.carries import Carrier
@@ -167,11 +168,11 @@ class Planner:
         if isinstance(aim, Near) and anchor:
             return self._carrier.beside(thing, anchor)
         # The first of several things that share a place goes to one side, and the next to the other.
-        sharing = [
+        sharing: list[Predicate] = [
             each for each in self._agenda if isinstance(each, aims.PLACING) and self._is_same_place(each, placing)
         ]
         side = (0, 1 if sharing.index(aim) % 2 else -1) if len(sharing) > 1 else NO_SIDE
-        relation = "in" if placing.is_inside else "on"
+        relation: Literal["in", "on"] = "in" if placing.is_inside else "on"
         is_whole = anchor is not None and not anchor.thing.fixed
         if anchor and (placing.centre is None or (is_whole and placing.is_inside)):
             return Destination(relation, anchor, anchor.position, side=side)
@@ -219,7 +220,7 @@ class Planner:
         if anchor.thing.joint or placing.centre is not None:
             return None
         guests = [aims.moved_and_anchor(aim) for aim in self._agenda if isinstance(aim, aims.PLACING)]
-        staying = frozenset({thing.thing.name, *(guest.name for guest, host in guests if host == anchor.thing)})
+        staying = frozenset({thing.thing.name, *(guest.name for guest, host in guests if host == placing.anchor)})
         blocker = obstacles.on_top(state, anchor, staying)
         return self._carrier.set_aside(blocker) if blocker else None
 
@@ -246,7 +247,8 @@ class Planner:
             return self._stand_up(thing, arm)
         if isinstance(aim, Lifted) and aim.arms > 1:
             return LiftTogether(thing, self._two_grips(thing), self._carrier.holding_lift(thing, aim.height))
-        heights = [each.height for each in self._agenda if isinstance(each, Lifted) and each.thing == thing.thing]
+        name = thing.thing.name
+        heights = [each.height for each in self._agenda if isinstance(each, Lifted) and each.thing.name == name]
         if not isinstance(aim, Held):
             return self._carrier.hold(thing, arm, max(heights), None, withdraws=False)
         taker = arm if aim.arm is None else aim.arm
