@@ -95,8 +95,8 @@ def fit_box(points: Points, upright: bool = True) -> Box:
 
 @primitive
 def fit_plane(points: Points, tolerance: Annotated[float, Between(1e-5, 1.0, "metres")] = 0.003) -> Plane:
-    """The plane that most points lie within `tolerance` of: a `.position` on it, its `.normal` (upwards, or for a
-    wall towards the robot's base, even if the other side was seen), and which of the finite points are `.inliers`."""
+    """The plane that most points lie on: a `.position` on it, its `.normal` (upwards, or for a wall towards the
+    robot's base), and which finite points are `.inliers`."""
     return Plane(*shape_fits.fit_plane(points, tolerance))
 
 
@@ -119,8 +119,8 @@ def normals(camera: Camera, points: Points, neighbors: Annotated[int, Between(3,
 def register(
     source: Points, target: Points, tolerance: Annotated[float, Between(1e-4, 1.0, "metres")] = 0.005
 ) -> Registration:
-    """The 4 x 4 `.transform` that lays `source` onto `target` (ICP), with the share of points that then match
-    within `tolerance` (`.fitness`) and their `.error`."""
+    """The 4 x 4 `.transform` that lays `source` onto `target` (ICP), the share of points that then match
+    (`.fitness`), and their `.error`."""
     return Registration(*registration.register(source, target, tolerance))
 
 

@@ -103,10 +103,8 @@ def grasps(
 ) -> list[Grasp]:
     """Up to 5 ways to pinch an object, some points or one spot, best first, along `approach` or from "any" side.
 
-    Each is in reach and clear of all that was seen, if the fingers open no wider than its `.opening`. Move to
-    `.position` with `.quaternion`, along its `.approach`, and close. `.width` is the object's there. With `target`, it
-    gives only those that `placements(target, lying=lying)` can then set down. If there is none, the list is empty
-    and says why.
+    Each is in reach and free: open to `.opening`, go to `.position` with `.quaternion`, and close on its `.width`.
+    With `target`, only those that `placements(target, lying=lying)` can then set down. If there is none, it says why.
     """
     session.look_around()
     points = _completed(session, points)
@@ -140,11 +138,8 @@ def held_object(session: Session, arm: Arm) -> HeldObject | None:
 def placements(
     session: Session, arm: Arm, points: Place, near: Vector | None = None, lying: bool = False
 ) -> list[Placement]:
-    """Up to 5 poses of the hand that set what it holds on or in these points, or at this one point: stable, free,
-    and the way up that it stood, or else `lying` on a side. The best is nearest to their middle, or to `near`.
-
-    Move to `.position` with `.quaternion`, feel 0.02 down for contact, and open to `.opening`.
-    """
+    """Up to 5 free poses of the hand that set what it holds on or in an object, some points or one spot, upright as
+    it stood or else `lying`. The best is nearest to the middle, or to `near`. Use them as in the example."""
     session.look_around()
     load = arm.load()
     if load is None:

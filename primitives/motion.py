@@ -94,12 +94,12 @@ def move_until_contact(
     direction: Direction,
     distance: Annotated[float, Between(0.0, 2.0, "metres")] = 0.2,
     force: Force = 5.0,
-    speed: Annotated[float, Between(0.001, 0.1, "m/s")] = PROBING_SPEED,
+    speed: Annotated[float, Between(0.001, 0.1, "m/s")] | None = None,
     compliance: ComplianceArgument | None = None,
 ) -> Motion:
-    """Move slowly until the hand pushes with `force`, giving status "contact"; "reached" means it touched nothing.
+    """Move gently until the hand pushes with `force`, giving status "contact"; "reached" means it touched nothing.
 
-    It stays pressing, so back off a little before you probe sideways.
+    It stays pressing.
     """
     start = arm.state().pose
     # The limit is raised by the force that is asked for, so that a firm touch does not count as an overload.
@@ -107,12 +107,12 @@ def move_until_contact(
     path = line(start, start.shifted(direction * distance))
     # The blow of the first touch grows with the speed, and is over before any guard can act.
     gentle_speed = avoidance.gentle_speed(force)
-    if distance <= SHORT_PROBE:
-        speed = min(speed, gentle_speed)
-    elif speed > gentle_speed:
+    if speed is None and distance <= SHORT_PROBE:
+        speed = min(PROBING_SPEED, gentle_speed)
+    elif speed is None and gentle_speed < PROBING_SPEED:
         session.look_around()
         path = avoidance.slowed_near_contact(arm, path, gentle_speed)
-    return arm.follow(path, speed=speed, guard=guard, compliance=compliance)
+    return arm.follow(path, speed=speed or PROBING_SPEED, guard=guard, compliance=compliance)
 
 
 @primitive
@@ -126,9 +126,8 @@ def follow(
 ) -> Motion:
     """Move through a list of points [x, y, z], or [x, y, z, qw, qx, qy, qz], in straight lines.
 
-    With `press`, the hand goes to the first point, moves the way that the gripper points until it feels the
-    surface (within 5 cm), and pushes on it with that force all along the path, as for wiping. That push counts
-    towards `max_force`.
+    With `press`, the hand feels for the surface at the first point (within 5 cm, the way that it points), and pushes
+    on it with that force all along, as for wiping. That counts towards `max_force`.
     """
     start = arm.state().pose
     guard = Guard(max_force)
@@ -191,7 +190,7 @@ def move_arc(
     max_force: Force = MAX_FORCE,
     compliance: ComplianceArgument | None = None,
 ) -> Motion:
-    """Swing the hand by `angle` (right-hand rule) about the line through `center` along `axis`, as for a door."""
+    """Swing the hand by `angle` (right-hand rule) about the line through `center` along `axis`."""
     path = arc(arm.state().pose, center, axis, angle, turn_hand=turn_hand)
     motion = arm.follow(path, speed=speed, guard=Guard(max_force), compliance=compliance)
     if motion.status in ("contact", "blocked"):
@@ -212,8 +211,7 @@ def move_joints(arm: Arm, joints: np.ndarray, speed: Speed = DEFAULT_SPEED, max_
 def home(
     session: Session, arm: Arm, *, speed: Speed = 0.5, max_force: Force = MAX_FORCE, planned: bool = False
 ) -> Motion:
-    """Go to the arm's home posture, which leaves the cameras a clear view. Its path is curved and may dip, unless
-    it is `planned` round what was seen."""
+    """Go to the home posture, which clears the cameras' view. Its path is curved and may dip, unless `planned`."""
     if not planned:
         return move_joints(arm, floats(arm.model.home), speed, max_force)
     session.look_around()
@@ -253,7 +251,7 @@ def move_arms(
 
 @primitive
 def open_gripper(arm: Arm, width: float | None = None) -> Grip:
-    """Open the fingers fully, or to `width`. Inside a container open them only a little, or they may carry it off."""
+    """Open the fingers fully, or to `width`. Inside a container open them only a little."""
     widest = arm.gripper.max_width
     if width is None:
         width = widest
@@ -293,5 +291,5 @@ def wait(session: Session, seconds: Annotated[float, Between(0.0, 600.0, "second
 
 @primitive
 def done(session: Session) -> None:
-    """End the episode at once. Call it when you have checked that the task is complete."""
+    """End the episode at once."""
     session.finished = True

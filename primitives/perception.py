@@ -108,14 +108,12 @@ def project(camera: Camera, point: Vector) -> tuple[float, float]:
 
 @primitive
 def find_objects(session: Session, camera: CameraNames | None = None) -> list[Object]:
-    """What stands on the table, a shelf or another thing, from left to right in the image. A list of cameras gives
-    one merged list. The robot and what it holds are left out.
+    """The objects in view, from left to right, without the robot and what it holds. A list of cameras is merged.
 
-    Each has a `.color` word, the `.position` of its centre, its `.size` [along x, along y, height] when turned
-    by `.yaw`, a `.pixel` (u, v) on it in its `.camera`, and its visible `.points`. If it is round, `.radius` is not
-    None, `.position` is on its axis, and `.size` leaves out a handle. `.parts` is a dict of such objects, where seen:
-    "handle", "handle2", "cap", "knob", "rim". `.cut_off` (by the picture's edge) and `.hidden` say that only some of
-    it shows, and `.position` may be off by `.uncertainty`. Furniture may be listed as several things.
+    Each has a `.color` word, the `.position` of its centre, its `.size` [x, y, height] when turned by `.yaw`, a
+    `.pixel` (u, v) in its `.camera`, and its visible `.points`. A round one has a `.radius`, and its `.size` leaves
+    out a handle. `.parts` may map "handle", "handle2", "cap", "knob" and "rim" to such objects. If it is `.cut_off`
+    or partly `.hidden`, `.position` may be off by `.uncertainty`. Furniture may be listed as several things.
     """
     cameras = _cameras_named(session, camera)
     detections = {chosen.name: chosen.segmentation(session.segmenter).objects for chosen in cameras}
@@ -142,13 +140,11 @@ def object_at(session: Session, camera: Camera, u: float, v: float) -> Object:
 
 @primitive
 def locate(session: Session, description: str, camera: CameraNames | None = None) -> Object:
-    """The object or part that words describe, as `find_objects` gives it: "the left red mug's handle", "the bowl
-    between the plate and the box". If it cannot tell, it raises ValueError, and lists what it sees.
+    """The object or part that words describe: "the left red mug's handle", "the bowl between the plate and the box".
 
     It goes by colour, shape (cube, box, bar, cylinder, ball, bowl, plate, mug, bottle, pan, pot, bin), part, size,
-    place (left, right and middle in the first camera; near and far from the base) and relation (on, in, under, next
-    to, between, left of, behind). It knows no other names, such as stove or butter, unless a vision model serves it:
-    for those use `object_at`. Unless a camera is named, it may try the others too.
+    place and relation, and raises ValueError if it cannot tell. For names such as stove or butter use `object_at`,
+    unless a vision model serves it.
     """
     cameras = _cameras_named(session, camera)
     if camera is None:
@@ -159,8 +155,7 @@ def locate(session: Session, description: str, camera: CameraNames | None = None
 
 @primitive
 def find_supports(camera: Camera) -> list[Support]:
-    """The level surfaces in view with room to put things on, lowest first: floor, table, shelves, tops. Each has the
-    `.position`, `.size` [along x, along y] and `.yaw` of what shows of it, and its `.points`."""
+    """The level surfaces in view, lowest first, each with the `.position`, `.size`, `.yaw` and `.points` that show."""
     return [to_support(surface) for surface in camera.segmentation().level_surfaces()]
 
 
@@ -172,10 +167,8 @@ def segment(
     v: float | None = None,
     box: Annotated[Array, Convert(_to_pixel_box)] | None = None,
 ) -> Segment:
-    """The thing at a pixel, or the main thing in `box` = [u0, v0, u1, v1]: its `.mask`, `.points` and `.box`.
-
-    Unlike `find_objects`, it also finds flat marks, and things that stand on nothing.
-    """
+    """The thing at a pixel, or the main one in `box` = [u0, v0, u1, v1], even a flat mark: its `.mask`, `.points` and
+    `.box`."""
     frame = camera.frame()
     window = None
     if box is None and u is not None and v is not None:
@@ -199,10 +192,8 @@ def segment(
 
 @primitive
 def point_cloud(session: Session, mask: Mask | None = None, camera: CameraNames | None = None) -> Array:
-    """The N x 3 points of the pixels in `mask`, which must be of this `camera`'s present view.
-
-    With no mask: all in the workspace, the robot left out; and a list of cameras gives their points fused.
-    """
+    """The N x 3 points of `mask`, which is of this `camera`'s present view. With no mask: all in the workspace but
+    the robot, from one camera or a list."""
     cameras = _cameras_named(session, camera)
     if mask is None:
         clouds = [_workspace_points(chosen) for chosen in cameras]

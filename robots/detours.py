@@ -54,6 +54,11 @@ def plan_detour(
         way = searches[-1].plain_way()
         if way is not None:
             return plan_knots(checker.kinematics, checker.arm, way, speed)
+    for search in searches[:1]:
+        for way_back in search.ways_back():
+            onward = PathSearch(checker, way_back[-1], search.goal).plain_way()
+            if onward is not None:
+                return plan_knots(checker.kinematics, checker.arm, np.concatenate([way_back, onward[1:]]), speed)
     for search in searches[:MAX_RANDOM_SEARCHES]:
         way = search.random_way(generator)
         if way is not None:

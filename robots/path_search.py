@@ -81,7 +81,7 @@ class PathSearch:
         self._arm = checker.arm
         self._limits = MotionChecker(self._kinematics, start, (self._arm,))
         self._start = start
-        self._goal = goal
+        self.goal = goal
         self._end_poses = [self._kinematics.pose(self._arm, knot) for knot in (start, goal)]
         self._end_margins = checker.clearances(floats([start, goal]), MARGINS[0].least + SLACK) - SLACK
 
@@ -98,6 +98,26 @@ class PathSearch:
             if best_rank == 0:
                 break
         return None if best is None else self._rounded(best, MARGINS[best_rank])
+
+    def ways_back(self) -> Iterator[Array]:
+        """Yield the short ways by which an empty hand backs out of where it is, as it came in.
+
+        The fingers are not checked. What they have just moved or let go of is often remembered as lying against them.
+        """
+        if self._checker.load:
+            return
+        start = self._end_poses[0]
+        for direction in (-start.rotation[:, 2], level_way_out(start, None)):
+            if direction is None:
+                continue
+            knots = self._solve_lines(self._start, [start, start.shifted(direction * RETREATS[0])])
+            if knots is None:
+                continue
+            way = _densify(knots)
+            clearances = self._checker.clearances(way, SLACK)
+            is_checked = [solid.part != "fingers" for solid in self._checker.solids(way[:1])]
+            if (clearances >= clearances[0] - SLACK)[:, is_checked].all() and all(map(self._is_allowed, way)):
+                yield way
 
     def random_way(self, generator: np.random.Generator) -> Array | None:
         """Return a way that two random trees find, shortened and rounded, or None if they do not meet."""
@@ -139,7 +159,7 @@ class PathSearch:
         """Return the way through the corners, solved from both ends. The two halves are joined through joint space."""
         middle = len(corners) // 2
         outward = self._solve_lines(self._start, [self._end_poses[0], *corners[:middle]])
-        homeward = self._solve_lines(self._goal, [self._end_poses[1], *corners[middle:][::-1]])
+        homeward = self._solve_lines(self.goal, [self._end_poses[1], *corners[middle:][::-1]])
         if outward is None or homeward is None:
             return None
         return _densify([*outward, *homeward[::-1]])
@@ -201,7 +221,7 @@ class PathSearch:
 
     def _connect_trees(self, margins: Margins, generator: np.random.Generator) -> list[Array] | None:
         """Grow a tree from each end until they meet, and return the knots at which the way turns."""
-        trees = [_Tree(self._start), _Tree(self._goal)]
+        trees = [_Tree(self._start), _Tree(self.goal)]
         # A random step seldom leaves a narrow place, so each tree begins with the straight ways out.
         for tree, pose in zip(trees, self._end_poses, strict=True):
             ways_out = (-pose.rotation[:, 2], floats((0, 0, 1)), level_way_out(pose, self._checker.load))

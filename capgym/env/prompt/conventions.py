@@ -22,8 +22,8 @@ _CONVENTIONS = """\
 with x ahead of the arm and z up.{table}
 {sides}- {position}Quaternions are (w, x, y, z), and (0, 0, 1, 0) points the gripper down.
 {pixel}{ways}- A motion returns `.status`, `.position`, `.quaternion`, `.peak_force`, `.slipped` (the hand lost what \
-it held) and the part that most likely `.touched`. The status is "reached"; "contact" (it felt more than {limit}; the \
-faster it goes, the higher the peak); "blocked" (held back); "unreachable" (beyond the joints, or into the robot \
+it held) and the part that most likely `.touched`. The status is "reached"; "contact" (it felt more than {limit}); \
+"blocked" (held back); "unreachable" (beyond the joints, or into the robot \
 itself); "out_of_bounds"; "timeout" or "stopped". A motion that fails prints why and does not raise, so check its \
 status.
 {compliance}- Positions and quaternions come back as numpy arrays, and lists are accepted. \

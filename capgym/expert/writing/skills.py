@@ -29,8 +29,8 @@ if move_planned(grip, gripper_down(yaw + {peg}.yaw)):
 top = {socket}.position * [1, 1, 0] + [0, 0, grip[2] + {socket}.size[2] + 0.001]
 move_to(top + [0, 0, 0.03], gripper_down(yaw + {socket}.yaw))
 for tap in range(150):
-    move_to(top + 0.00037 * math.sqrt(tap) * np.array([math.cos(2.4 * tap), math.sin(2.4 * tap), 0]))
-    if move_until_contact([0, 0, -1], distance=0.004, force=5).status == "reached":
+    spot = top + 0.00037 * math.sqrt(tap) * np.array([math.cos(2.4 * tap), math.sin(2.4 * tap), 0])
+    if not move_to(spot) or not move_until_contact([0, 0, -1], distance=0.004, force=2, speed=0.02):
         break
 print(move_until_contact([0, 0, -1], distance=0.05, force=10, compliance=[0.002, 0.002, 0]).status)
 open_gripper()

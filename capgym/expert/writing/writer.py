@@ -49,5 +49,6 @@ def retreat(rig: Rig) -> str:
     turns = ["# Let go, and clear the view to try again."]
     for arm, mount in enumerate(rig.arms):
         letting_go = "open_gripper()\n" if mount.model.hand.gripper else ""
-        turns.append(with_arm(f"{letting_go}if not {carrying.GO_HOME}:\n    move_by([0, 0, 0.1])\n    home()", arm))
+        backing_away = "move_by(-0.1 * quaternion_to_matrix(robot_state().quaternion)[:, 2])"
+        turns.append(with_arm(f"{letting_go}if not {carrying.GO_HOME}:\n    {backing_away}\n    home()", arm))
     return "\n".join(turns)
