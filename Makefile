@@ -36,7 +36,7 @@ format: $(VENV)/installed
 
 benchmarks: $(VENV)/installed libero-data
 	$(BIN)/python -m pip install --quiet --editable '.[dask,pybullet,critic,sam]'
-	for name in expert tiers accuracy rough_cameras replay repeatability fairness speed release soak bridge critic changes libero/objects libero/segmenters libero/fidelity libero/pictures libero/speed libero/expert; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in expert obstacles tiers accuracy rough_cameras replay repeatability fairness speed release soak bridge critic changes libero/objects libero/segmenters libero/fidelity libero/pictures libero/speed libero/expert; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 libero-data: build/libero/ready
 

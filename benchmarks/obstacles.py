@@ -28,6 +28,7 @@ from capgym.tasks import Bin, Box, Cylinder, Lifted, Region, Task, Thing
 
 STRAIGHT_MOVES = 4
 MAX_DRAWS = 60
+MAX_DETOUR_DRAWS = 8
 TRUE_ROOM = 0.01
 """A pose has room if the robot, and what it holds, is this many metres from everything there."""
 ARRIVAL_DISTANCE = 0.003
@@ -108,7 +109,7 @@ class Trial:
         self._keep_true_frames()
         targets = [self._random_pose() for _ in range(STRAIGHT_MOVES)]
         blocked = [target for target in targets if self._try_straight(target)]
-        target = next(filter(self._has_room, blocked), None)
+        target = next(filter(self._has_room, blocked), None) or self._pose_behind_obstacle()
         self.tally.counts["detours"] += target is not None
         target = target or self._pose_with_room()
         if target:
@@ -133,11 +134,7 @@ class Trial:
         check = manipulation.check_move(self._session, self._arm, target.position, target.quaternion)
         if check.status not in ("reached", "contact"):
             return False
-        before = self._world.snapshot()
-        self._contacts = []
-        motion.move_to(self._arm, target.position, target.quaternion)
-        contacts = self._contacts
-        self._world.restore(before)
+        contacts = self._contacts_on_line(target)
         kind = "free"
         if contacts:
             kind = "seen collisions" if self._could_see(contacts[0]) else "unseen collisions"
@@ -146,6 +143,19 @@ class Trial:
             self.tally.counts[f"{kind} misjudged"] += 1
             self.tally.notes.append(f"seed {self._seed}: {kind}, but {check} {contacts[:1]}")
         return bool(contacts)
+
+    def _contacts_on_line(self, target: Pose) -> list:
+        """Make a straight move, undo it, and return its contacts."""
+        before = self._world.snapshot()
+        self._contacts = []
+        motion.move_to(self._arm, target.position, target.quaternion)
+        contacts = self._contacts
+        self._world.restore(before)
+        return contacts
+
+    def _pose_behind_obstacle(self) -> Pose | None:
+        poses = (self._pose_with_room() for _ in range(MAX_DETOUR_DRAWS))
+        return next((pose for pose in poses if pose and self._contacts_on_line(pose)), None)
 
     def _try_planned(self, target: Pose) -> None:
         """Make a planned move, and time it up to the moment at which the arm starts, its looks included."""

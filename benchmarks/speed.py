@@ -23,7 +23,8 @@ from metering import ENGINE, Tape, family_seconds, metered
 import capgym
 from capgym.agents import ProgramAgent
 from capgym.bench import Progress, bench
-from capgym.primitives import arm, camera, geometry
+from capgym.primitives import arm, camera, manipulation
+from capgym.primitives.scene.seen_scene import SeenScene
 from capgym.robots.camera_registration import Registration
 from capgym.robots.sim.robot import SimRobot
 from capgym.runs import play
@@ -33,8 +34,9 @@ TASK, PROGRAM = "capbench/stack", HERE.parent / "examples/programs/stack.py"
 ROBOSUITE = ("robosuite==1.5.2", "mujoco==3.3.7")
 WARM_UP, ROUNDS = 5, 3
 PARTS = ENGINE | {
-    "IK and timing": [(arm, "plan_paths"), (arm, "plan_lines"), (arm, "plan_joints"), (arm.Arm, "can_reach")],
-    "perception and grasps": [(camera, "segment_frame"), (Registration, "updated"), (geometry, "candidate_grasps")],
+    "IK and timing": [(arm, "plan_paths"), (arm, "plan_lines"), (arm, "plan_joints")],
+    "perception and grasps": [(camera, "segment_frame"), (Registration, "updated"), (manipulation, "choose_grasps")],
+    "the seen scene": [(SeenScene, "_catch_up")],
     "control loop and guards": [(SimRobot, "execute"), (SimRobot, "grip")],
 }
 
@@ -62,7 +64,7 @@ def cost(count: int) -> None:
     print(f"{count} episodes, each of {simulated / count:.1f} simulated s and {tapes[0].frames} frames; {env.renderer}")
     for name, seconds in [*((f"bare {name}", seconds) for name, seconds in bare.items()), *shares.items()]:
         print(f"{name:>26}: {1000 * seconds / count:6.1f} ms, {seconds / bare.total():.2f} of the bare engine")
-    apart = shares["IK and timing"] + shares["perception and grasps"]
+    apart = shares["IK and timing"] + shares["perception and grasps"] + shares["the seen scene"]
     print(f"an episode / bare engine: {whole / bare.total():.2f}")
     print(f"the same with IK and perception apart: {(whole - apart) / bare.total():.2f}")
     print(f"the same in `capgym bench`, with its record and report: {_cost_in_bench(tapes):.2f}", flush=True)

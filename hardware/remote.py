@@ -45,6 +45,8 @@ class RemoteRobot:
         camera_latencies: For each camera, the latency in seconds that the server gave with its last picture.
     """
 
+    is_live = True
+
     def __init__(
         self, address: str = DEFAULT_ADDRESS, *, keys: str | os.PathLike[str] | None = None, control: bool = True
     ) -> None:

@@ -104,12 +104,23 @@ class Arm(Handle):
         return self.scene.load(self.index)
 
     def obstacles(self) -> Surfaces:
-        """Return all that has been seen and does not move with this arm, which includes what another arm holds."""
+        """Return all that has been seen and does not move with this arm, which includes what another arm holds.
+
+        While this arm holds something, the other arms count too. The planner keeps only the links themselves apart.
+        """
         surfaces = self.scene.surfaces()
         for other in range(len(self._robot.rig.arms)):
+            if other == self.index or self.scene.share_load(self.index, other):
+                continue
+            state = self._robot.state(other)
             load = self.scene.load(other)
-            if load and other != self.index and not self.scene.share_load(self.index, other):
-                surfaces = surfaces.with_points(self._robot.state(other).pose.apply(load.points))
+            if load:
+                surfaces = surfaces.with_points(state.pose.apply(load.points))
+            if self.load():
+                checker = ClearanceChecker(
+                    self.kinematics, other, surfaces, state.gripper.width if state.gripper else 0
+                )
+                surfaces = surfaces.with_points(checker.shell(self.joint_angles()))
         return surfaces
 
     def state(self) -> ArmState:

@@ -139,7 +139,8 @@ def _set_down(session: Session, target: Array, aim: Array | None) -> None:
     placements = manipulation.placements(session, arm, target, aim) if arm.load() else []
     if placements:
         manipulation.move_planned(session, arm, placements[0].position, placements[0].quaternion)
-    motion.move_until_contact(session, arm, -UP, LOWERING_DISTANCE)
+    if not motion.move_until_contact(session, arm, -UP, LOWERING_DISTANCE):
+        return
     fingers = arm.state().gripper
     motion.open_gripper(arm, release_opening(fingers.width if fingers else 0.0, arm.model.hand))
 

@@ -108,7 +108,7 @@ class Camera(Handle):
 
     def feed_scene(self) -> None:
         """Show the seen scene the present picture, unless it has had one of this moment."""
-        if self._feeding_time != self._robot.time:
+        if not self._has_fed(self._robot.time):
             self._learn_from(self._look())
 
     def forget_old_look(self) -> None:
@@ -146,13 +146,17 @@ class Camera(Handle):
     def _learn_from(self, look: _Look) -> None:
         """Keep what a look has shown about the camera's pose, and about the surroundings."""
         self.registration = look.registration
-        if self._feeding_time == look.time:
+        if self._has_fed(look.time):
             return
         self._feeding_time = look.time
         hands = hand_poses(self._robot)
         is_from_wrist = self.name in self._robot.rig.wrist_cameras
         look.picture = Picture(self.name, look.frame, look.body, hands, self.senses_depth, is_from_wrist)
         self._scene.note_look(look.picture)
+
+    def _has_fed(self, time: float) -> bool:
+        """Return whether the seen scene has had a picture of this moment. A real room changes while the clock rests."""
+        return self._feeding_time == time and not self._robot.is_live
 
     def _robot_body(self) -> RobotBody:
         """Return the robot as its joint encoders now place it."""

@@ -64,9 +64,10 @@ def _to_thing(value: Any) -> Array:
 
 
 def _to_place(value: Any) -> Array:
-    """Return the points of a place, of which there may be just one."""
+    """Return the points of a place. A few stand for the one spot in their middle."""
     try:
-        return finite_array(value, "", (3,), *((count, 3) for count in range(1, MAX_SPOT_POINTS + 1))).reshape(-1, 3)
+        few = finite_array(value, "", (3,), *((count, 3) for count in range(1, MAX_SPOT_POINTS + 1)))
+        return np.asarray(few.reshape(-1, 3).mean(axis=0, keepdims=True))
     except MismatchError:
         try:
             return _to_thing(value)

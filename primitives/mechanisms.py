@@ -10,6 +10,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from capgym.errors import InputError
 from capgym.primitives import shape_fits
 from capgym.primitives.arm import Arm, Ending
 from capgym.primitives.avoidance import clearance_checker
@@ -25,7 +26,7 @@ STEPS = (0.012, 0.025)
 """A step is as long as the first until the track shows where it leads, and then as long as the second."""
 STIFF_STEP = 0.008
 """An arm that senses no force cannot give way, and takes steps of this length."""
-MAX_STEPS = 120
+MAX_STEPS = 260
 YIELDING = Compliance((0.0006,) * 3, (0.03,) * 3)
 SIDE_FORCE = 25.0
 """The guide may push the hand with this much, beyond the force with which it pulls."""
@@ -51,6 +52,10 @@ LOOK_AHEAD = 0.01
 TWIST_STEP = 0.15
 TWIST_SPEED = 0.2
 TWIST_YIELDING = Compliance((0.001,) * 3, (0.02,) * 3)
+TWIST_GUARD = Guard(65.0)
+"""Stiff fingers on a stiff knob chatter, with brief peaks above the usual limit."""
+MAX_DRIFT = 0.02
+"""A hand that gives way by more than this as it turns is on no knob, and is levering against something."""
 STOP_TORQUE = 1.5
 PRIED_WIDTH = 0.004
 """A knob is at its stop once it resists with that many newton-metres, or pries the fingers this much further apart."""
@@ -144,13 +149,15 @@ def follow_mechanism(arm: Arm, direction: Array, distance: float, force: float) 
         if norm(resistance) > force / 10 and -unit(resistance) @ track.heading < GLANCING_COSINE:
             track.heading = unit(track.heading - unit(resistance) * (unit(resistance) @ track.heading))
     has_stalled = stalls == MAX_STALLS
-    motion = _report(arm, ending, peak_force, has_stalled, track.heading, start.force)
+    motion = _report(arm, ending, peak_force, has_stalled, track.heading)
     _relax(arm)
     return _stroke(motion, track.length, norm(track.bend) * track.length, has_stalled)
 
 
 def turn_knob(arm: Arm, axis: Array, angle: float) -> Stroke:
     """Turn the hand about an axis through its fingertips, by up to `angle`. It gives way to a knob off centre."""
+    if not _is_holding(arm):
+        raise InputError("the hand holds nothing. Close it on the knob first.")
     _relax(arm)
     start = arm.state()
     arm.scene.note_fixture(arm.index)
@@ -158,24 +165,29 @@ def turn_knob(arm: Arm, axis: Array, angle: float) -> Stroke:
     ending = Ending("reached", None, "", [0.0])
     peak_force = 0.0
     turned = 0.0
-    stalls = 0
     has_stalled = False
+    has_drifted = False
     for _ in range(MAX_STEPS):
         step = min(TWIST_STEP, abs(angle) - turned)
-        if step < TWIST_STEP / 10 or has_stalled or ending.status not in ("reached", "contact"):
+        if step < TWIST_STEP / 10 or has_stalled or has_drifted or ending.status != "reached":
             break
         before = arm.state().pose
-        ending = _run(arm, line(before, before.turned(direction * step)), TWIST_SPEED, Guard(), TWIST_YIELDING)
+        ending = _run(arm, line(before, before.turned(direction * step)), TWIST_SPEED, TWIST_GUARD, TWIST_YIELDING)
         peak_force = max(peak_force, *ending.peak_forces)
         after = arm.state()
-        headway = float(rotation_between(before.quaternion, after.pose.quaternion) @ direction)
-        turned += headway
+        turned += float(rotation_between(before.quaternion, after.pose.quaternion) @ direction)
         is_pried = bool(start.gripper and after.gripper and after.gripper.width > start.gripper.width + PRIED_WIDTH)
-        # Stiff fingers on a stiff knob chatter, which may end a step early though the knob still turns.
-        stalls = stalls + 1 if ending.status == "contact" and headway < STALLED_SHARE * step else 0
-        has_stalled = is_pried or stalls == MAX_STALLS or (start.torque - after.torque) @ direction > STOP_TORQUE
-    has_stalled = has_stalled or ending.status == "blocked"
-    motion = _report(arm, ending, peak_force, has_stalled, None, start.force)
+        has_stalled = is_pried or float((start.torque - after.torque) @ direction) > STOP_TORQUE
+        has_drifted = after.pose.distance(start.pose) > MAX_DRIFT
+    if has_drifted:
+        has_stalled = False
+        motion = arm.report("blocked", "held_back", "the hand is pushed off that axis", peak_force)
+    elif ending.status == "contact" and not has_stalled:
+        # A knob's stop resists with a torque. A force means that the hand has run into something.
+        motion = arm.report_overload(peak_force, TWIST_GUARD)
+    else:
+        has_stalled = has_stalled or ending.status == "blocked"
+        motion = _report(arm, ending, peak_force, has_stalled, None)
     return _stroke(motion, start.pose.distance(arm.state().pose), math.copysign(turned, angle), has_stalled)
 
 
@@ -215,9 +227,7 @@ def _is_holding(arm: Arm) -> bool:
     return bool(fingers and fingers.holding)
 
 
-def _report(
-    arm: Arm, ending: Ending, peak_force: float, has_stalled: bool, heading: Array | None, start_force: Array
-) -> Motion:
+def _report(arm: Arm, ending: Ending, peak_force: float, has_stalled: bool, heading: Array | None) -> Motion:
     """Report how a stroke ended. A stall is the end of the travel, unless the robot has run into something."""
     if not has_stalled:
         if ending.status in ("reached", "contact", "blocked"):
@@ -232,8 +242,10 @@ def _report(
         checker = clearance_checker(arm)
         for solid in checker.solids(np.array([here, here if ahead is None else ahead])):
             now, later = solid.clearances(checker.obstacles, LOOK_AHEAD)
-            is_hit = abs(now) < CONTACT_DISTANCE and later < now - LOOK_AHEAD / 2
-            if is_hit and solid.part not in ("fingers", "held object"):
+            is_hit = abs(now) < CONTACT_DISTANCE and later < min(now, 0) - MIN_TRAVEL
+            # The fingers touch the mechanism, but the table is none.
+            is_on_table = checker.obstacles.heights(solid.placed(solid.bound.corners)[0]).min() < CONTACT_DISTANCE
+            if is_hit and (is_on_table or solid.part not in ("fingers", "held object")):
                 point = short_text(solid.collision(checker.obstacles, 0).point)
                 message = f"the {solid.part} has run into what was seen at {point}"
                 return arm.report("contact", "force_limit", message, peak_force, solid.part, push)

@@ -179,6 +179,10 @@ class ClearanceChecker:
             solids += [PlacedSolid("arm", bound, positions[:, index], rotations[:, index]) for bound in bounds]
         return solids
 
+    def shell(self, knot: Array) -> Array:
+        """Return points on the arm at a knot, which make it an obstacle for another."""
+        return np.concatenate([solid.placed(solid.bound.shell)[0] for solid in self.solids(knot[None])])
+
     def clearances(self, knots: Array, reach: float) -> Array:
         """Return the clearances, up to `reach`, with a row for each knot and a column for each solid."""
         return np.column_stack([solid.clearances(self.obstacles, reach) for solid in self.solids(knots)])

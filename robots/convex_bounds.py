@@ -6,7 +6,7 @@ solid, and at most a few percent larger. Lengths are in metres, in the frame of 
 
 import itertools
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from capgym.robots.shapes import Shape
 
 MAX_OWN_FACES = 12
 """A mesh adds this many of its largest faces to the fixed directions, so that a tapered finger is bounded closely."""
+SHELL_SPACING = 0.01
 MIN_CELL_SIZE = 0.04
 """The spheres that cover a solid each cover a cell of its box. A cell's side is about this long, or longer."""
 MAX_CELLS_PER_SIDE = 4
@@ -71,6 +72,14 @@ class ConvexBound:
         """Return a bound of the points' convex hull. It is exact for a box whose axes are the columns of `axes`."""
         normals = DIRECTIONS @ axes.T
         return cls.touching(normals, points[(points @ normals.T).argmax(axis=0)])
+
+    @cached_property
+    def shell(self) -> Array:
+        """Return points of a grid that lie just under the bound's surface."""
+        ends = zip(self.corners.min(axis=0), self.corners.max(axis=0), strict=True)
+        axes = [np.linspace(low, high, round((high - low) / SHELL_SPACING) + 2) for low, high in ends]
+        grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3)
+        return np.asarray(grid[abs(self.distances(grid) + SHELL_SPACING / 2) < SHELL_SPACING * 0.6])
 
     def distances(self, points: Array) -> Array:
         """Return how far each point is outside the bound, which is negative inside it."""

@@ -103,6 +103,10 @@ class Robot(Protocol):
     def time(self) -> float:
         """Return the seconds since the episode began."""
 
+    @property
+    def is_live(self) -> bool:
+        """Return whether the world goes on between calls, as a real room does, though `time` does not count that."""
+
     def state(self, arm: int) -> ArmState:
         """Return what an arm senses now."""
 

@@ -5,6 +5,7 @@ under --out, so the same command resumes after a stop.
 """
 
 import argparse
+import json
 import os
 import threading
 import time
@@ -16,10 +17,10 @@ from pathlib import Path
 
 import psutil
 from data import BUILD_FOLDER, DATA_FOLDER
+from watched_expert import WatchedExpert
 
 from capgym.agents import ProgramAgent
 from capgym.bench import bench
-from capgym.expert import Expert
 from capgym.runs import Results
 from capgym.tasks.suites.libero.suite_files import PRO_SUITES
 
@@ -60,7 +61,31 @@ def play_suite(arguments: argparse.Namespace, suite: str) -> Results:
     if arguments.idle:
         folder = arguments.out / "idle"
         return run_bench(folder / suite, agent=ProgramAgent(folder / "idle.py"), turns=1)
-    return run_bench(arguments.out / "expert" / suite, agent=partial(Expert, text_mode=False))
+    folder = expert_folder(arguments) / suite
+    errors = {"depth_noise": 1, "calibration_error": 1} if arguments.rough else {}
+    return run_bench(folder, agent=partial(WatchedExpert, notes=notes_folder(folder)), **errors)
+
+
+def expert_folder(arguments: argparse.Namespace) -> Path:
+    """Return the folder under which the expert's runs are kept."""
+    return arguments.out / ("rough" if arguments.rough else "expert")
+
+
+def notes_folder(run: Path) -> Path:
+    """Return the folder, beside a run's, in which the expert's watcher keeps a note on each episode."""
+    return run.with_name(f"{run.name}-notes")
+
+
+def print_notes(runs: Path, suites: list[str]) -> None:
+    """Print how often other objects were knocked in each group of suites, and all the numbers in the expert's code."""
+    numbers = set()
+    for group, members in SUITE_GROUPS.items():
+        files = [file for suite in suites if suite in members for file in notes_folder(runs / suite).glob("*.json")]
+        notes = [json.loads(file.read_text()) for file in files]
+        numbers.update(number for note in notes for number in note["numbers"])
+        if notes:
+            print(f"In {group}, another object was knocked in {sum(bool(note['knocked']) for note in notes)} episodes.")
+    print("Apart from pixels, the code's numbers are", *sorted(numbers))
 
 
 def table_row(name: str, runs: list[Results]) -> str:
@@ -107,6 +132,7 @@ def main() -> None:
     parser.add_argument("--starts", type=int, default=10, help="of each LIBERO task; the WidowX tasks play all 24")
     parser.add_argument("--first-start", type=int, default=0)
     parser.add_argument("--idle", action="store_true", help="wait for a second, in place of the expert")
+    parser.add_argument("--rough", action="store_true", help="with depth_noise=1 and calibration_error=1")
     parser.add_argument("--runs-at-once", type=int, default=os.cpu_count())
     parser.add_argument("--out", type=Path, default=BUILD_FOLDER / "runs")
     arguments = parser.parse_args()
@@ -122,6 +148,8 @@ def main() -> None:
         runs = dict(zip(arguments.suites, results, strict=True))
     print_table(runs)
     print_notable_tasks(runs, arguments.idle)
+    if not arguments.idle:
+        print_notes(expert_folder(arguments), arguments.suites)
     print(f"The largest process held {memory.peak_kib >> 10} MiB.")
 
 

@@ -63,8 +63,7 @@ class _Play:
         if self._goal.agenda != self._stage:
             self._stage = self._goal.agenda
             self._tries.clear()
-        looks_for_room = self._env.options.level == "high"
-        step = Planner(self._goal, self._rig, state, self._tries, self._hemmed_in, looks_for_room).next_step()
+        step = Planner(self._goal, self._rig, state, self._tries, self._hemmed_in).next_step()
         if step is None or self._tries[name_of(step)] >= (MAX_PUSHES if isinstance(step, Push) else MAX_TRIES):
             return None
         # A benchmark that counts the first moment may be satisfied, though a thing has since slid a little.
@@ -140,7 +139,7 @@ class _PointingPlay(_Play):
         """Return a step's turns, after yielding those that look for whatever it has to point at. They may fail to."""
         if self._env.options.level == "high":
             if isinstance(step, Carry) and not step.thing.held_by:
-                return other_levels.high_level_carry(step, self._rig.table_rise)
+                return other_levels.high_level_carry(step, self._env.privileged_state())
             return [other_levels.HIGH_LEVEL_RETREAT]
         pointer = Pointer(self._env, attempt)
         for count in range(MAX_SURVEYS + 1):
@@ -172,7 +171,7 @@ class _PointingPlay(_Play):
         while isinstance(step, Carry) and self._can_go_blind(step, state):
             self._count(step)
             if self._env.options.level == "high":
-                turns += other_levels.high_level_carry(step, self._rig.table_rise)
+                turns += other_levels.high_level_carry(step, state)
             else:
                 turns += writer.write(step, Finder(by_color), attempt=0)
             state = imagination.after(state, step)

@@ -43,6 +43,8 @@ PERCEPTION_PRIMITIVES = (
     "get_object_pose",
 )
 GRASP_PRIMITIVES = ("grasps", "sample_grasp_pose")
+PROBING_PRIMITIVES = ("move_until_contact", "pull", "twist")
+"""These are meant to end in contact, with a surface or with a mechanism's stop."""
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,7 @@ class MishapTracker:
     def _check_motion(self, call: Call) -> None:
         """Note a mishap if the call was a motion that was refused, or in which the empty hand ran into something."""
         was_refused = call.status in ("unreachable", "out_of_bounds")
-        is_unwanted_contact = call.status == "contact" and _primitive_name(call) != "move_until_contact"
+        is_unwanted_contact = call.status == "contact" and _primitive_name(call) not in PROBING_PRIMITIVES
         has_collided = is_unwanted_contact or call.status == "blocked"
         # With an object in hand, contact is the usual way to set it down.
         if was_refused or (has_collided and not self._now.held):
@@ -210,6 +212,8 @@ def _cause_of_error(error: str, last_call: Call | None) -> tuple[Cause, str]:
         if name in GRASP_PRIMITIVES and last_call.reason in ("no_grasp", "out_of_reach"):
             cause: Cause = "reach" if last_call.reason == "out_of_reach" else "grasp"
             return cause, f"{last_call.name} found no grasp"
+        if name == "placements" and last_call.reason in ("no_placement", "out_of_reach"):
+            return "placement", "placements found no place"
         # A bad argument is the code's own mistake.
         has_given_up = last_call.status == "raised" and last_call.reason != "bad_argument"
         # StopIteration comes from code such as `next(o for o in find_objects() if o.color == "blue")`.

@@ -13,7 +13,7 @@ import numpy as np
 from capgym.primitives.handling.floors import MAX_SPOT_POINTS
 from capgym.primitives.handling.pinches import CLEARANCE, MIN_ENGAGEMENT, Pinch, find_pinches
 from capgym.primitives.scene.surfaces import POINT_SPACING, Surfaces
-from capgym.primitives.shape_fits import footprint_yaw, tool_frame
+from capgym.primitives.shape_fits import footprint_yaw, subsample, tool_frame
 from capgym.primitives.vision.point_clouds import one_per_voxel
 from capgym.robots.arm_model import Hand
 from capgym.robots.clearance import hand_solids, least_clearances
@@ -31,7 +31,10 @@ SPOT_RADIUS = 0.04
 MAX_SPOT_DISTANCE = 0.028
 """A single spot stands for all that was seen within the first distance of it, and is grasped within the second."""
 FINEST_SPACING = 0.001
-"""An object's points are thinned to this spacing."""
+MAX_POINTS = 20_000
+"""An object's points are thinned to this spacing, and to this number."""
+MAX_WALL_POINTS = 80
+"""The hidden sides of a large object are filled in with this many points along its length."""
 MAX_TIP_DEPTH = 0.03
 """The fingertips go at most this far past the last of the object's points, behind which it may be hidden."""
 MIN_SEEN_HEIGHT = 0.008
@@ -83,7 +86,7 @@ def hand_grasps(points: Array, surfaces: Surfaces, approach: Array | None, hand:
         points = surfaces.points[(np.linalg.norm(surfaces.points - spot, axis=1) < SPOT_RADIUS) & ~surfaces.is_guessed]
         if len(points) <= MAX_SPOT_POINTS:
             return [], "nothing has been seen there"
-    points = floats(points[one_per_voxel(points, FINEST_SPACING)])
+    points = floats(subsample(points[one_per_voxel(points, FINEST_SPACING)], MAX_POINTS))
     nearby = surfaces.within(points.min(axis=0) - HAND_REACH, points.max(axis=0) + HAND_REACH).with_points(points)
     approaches = list(_approaches(points)) if approach is None else [(approach, 1.0)]
     count = PINCHES_FOR_EACH_OF_MANY if approach is None else PINCHES_FOR_ONE_APPROACH
@@ -156,7 +159,8 @@ class _Shape:
         if is_from_above:
             return np.concatenate([self._points, self._points * (1, 1, 0) + (0, 0, self._bottom)])
         if self._filled is None:
-            walls = self._surfaces.walls_under(self._points, POINT_SPACING, self._bottom)
+            spacing = max(POINT_SPACING, float(np.ptp(self._points, axis=0).max()) / MAX_WALL_POINTS)
+            walls = self._surfaces.walls_under(self._points, spacing, self._bottom)
             self._filled = np.concatenate([self._points, walls])
         return self._filled
 

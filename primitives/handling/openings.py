@@ -96,10 +96,10 @@ def _mouths(frame: Pose, material: Array, surfaces: Surfaces) -> Iterator[Openin
         if hole is None:
             continue
         depth_of_rim = float(np.median(local[is_in_slice, 2]))
-        on_mouth = np.column_stack(
-            [subsample(hole, 200) * cell_size + origin, np.full(len(subsample(hole, 200)), front)]
-        )
-        if surfaces.is_free(frame.apply(on_mouth)).mean() < MIN_SEEN_SHARE:
+        samples = subsample(hole, 200) * cell_size + origin
+        # Seen from behind, a cavity is a hole too. But the way to it is not free.
+        planes = [np.column_stack([samples, np.full(len(samples), depth)]) for depth in (front, low[2] - MIN_DEPTH)]
+        if any(surfaces.is_free(frame.apply(plane)).mean() < MIN_SEEN_SHARE for plane in planes):
             continue
         is_sideways = abs(frame.rotation[2, 2]) < 0.5
         middle, sides = _rectangle(hole, is_sideways)

@@ -48,6 +48,8 @@ RIM_DEPTH = 0.008
 RIM_SCORE = 0.8
 """The fingertips must go the first distance past a slanted wall's rim. It should be pinched the second deep,
 and its score is multiplied by this."""
+WIDTH_COST = 0.15
+"""A pinch that only just fits between the open fingers loses this share of its score."""
 BALANCE_DISTANCES = (0.15, 0.03, 0.1)
 """A score is halved this far from the object's middle: along the lane, across it (where it twists), and in depth."""
 DISTINCT_DISTANCE = 0.012
@@ -189,6 +191,7 @@ class _Lanes:
         across = (self._rows - grid.middle) * grid.cell_size
         offsets = abs(np.column_stack([along, across, depths - grid.centre[2]]))
         scores = depth_scores * self._outline_scores() / (1 + (offsets / BALANCE_DISTANCES).sum(axis=1))
+        scores *= 1 - WIDTH_COST * (widths / self._gripper.max_width) ** 2
 
         under_palm = grid.least_within(self._fronts, *self._gripper.palm_size)[self._rows, self._ends.sum(axis=0) // 2]
         is_good = (scores > 0) & (under_palm > depths - self._gripper.depth + CLEARANCE)

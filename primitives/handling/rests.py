@@ -20,6 +20,8 @@ from capgym.robots.arm_model import Hand
 from capgym.robots.clearance import are_clear, hand_solids, level_way_out
 from capgym.robots.pose import Array, Pose, about_z, floats, to_matrix
 
+MAX_OBJECT_SIZE = 0.8
+"""No place is sought for an object that is longer than this."""
 HEADING_COUNT = 24
 LAYER_BOTTOMS = (0.0, 0.008, 0.018, 0.028, 0.04)
 """An object is cut into layers that begin this far above its foot, so that a bowl fits where only its foot does."""
@@ -103,6 +105,8 @@ class Aim:
 
 def find_rests(points: Array, start: Array, aim: Aim, surfaces: Surfaces) -> list[Rest]:
     """Return the rests, best first, of an object that has these points and is now at `start`."""
+    if np.ptp(points, axis=0).max() > MAX_OBJECT_SIZE:
+        return []
     tips = [Pose.of()]
     if aim.is_lying:
         sides = to_matrix(about_z(footprint_yaw(points)))[:, :2].T

@@ -34,6 +34,9 @@ MIN_CARRY = 0.02
 """A load grows only once it has been carried this far, since until then it cannot be told from what it stood on."""
 JOINING_DISTANCE = 0.02
 """A newly seen surface is part of the load if it comes this close to it."""
+KNOWN_POINTS = 150
+UNKNOWN_REACH = 0.05
+"""The distance is this for a load with fewer points than that, since views leave out what is next to the fingers."""
 MAX_REACH = 0.4
 """No part of a load is farther than this from the fingertips."""
 ROUND_SHARE = 0.42
@@ -87,7 +90,7 @@ class Load:
         is_new = np.linalg.norm(points - hand.position, axis=1) < MAX_REACH
         is_new[is_new] = np.isinf(still.distances(points[is_new], SAME_SURFACE))
         labels = connected_pixels(_selected(mask, is_new), view.links())[mask]
-        is_joined = is_new & is_near(points, own_points, JOINING_DISTANCE)
+        is_joined = is_new & is_near(points, own_points, JOINING_DISTANCE if self._is_known else UNKNOWN_REACH)
         # What it is about to touch is close to it too, but has been there all along.
         is_added = np.isin(labels, np.unique(labels[is_joined]))
         added = hand.inverse().apply(points[is_added])
@@ -96,6 +99,10 @@ class Load:
         seen = np.concatenate([added, old_seen])
         updated = replace(settled, seen=seen[one_per_voxel(seen, POINT_SPACING)], guessed=guessed)
         return updated, _selected(mask, is_own | is_added)
+
+    @property
+    def _is_known(self) -> bool:
+        return len(self.seen) > KNOWN_POINTS
 
     def _settled(self, seen: Array) -> "Load":
         """Return the load moved in the hand so that it lies where it is now seen."""

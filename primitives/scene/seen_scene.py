@@ -49,8 +49,7 @@ class SeenScene(Handle):
 
     def note_look(self, picture: Picture) -> None:
         """Take note of a picture that a primitive has taken."""
-        # Shapes that are guessed from outlines would only blur what another camera has measured.
-        if picture.senses_depth or not any(self._rig.camera(name).senses_depth for name in self._rig.camera_names):
+        if picture.camera in self._feeding_cameras():
             self._note(partial(SeenScene._look, picture=picture))
 
     def note_grasp(self, arm: int, hands: Sequence[Pose]) -> None:
@@ -96,6 +95,11 @@ class SeenScene(Handle):
             other: known for other, known in self._segmentations.items() if other.camera != picture.camera
         } | {picture: segmentation}
 
+    def _feeding_cameras(self) -> Sequence[str]:
+        """Return the cameras that count. Shapes guessed from outlines would only blur what another has measured."""
+        names = self._rig.camera_names
+        return [name for name in names if self._rig.camera(name).senses_depth] or names
+
     def _note(self, event: Callable[["SeenScene"], None]) -> None:
         self.event_count += 1
         self._waiting.append(event)
@@ -111,7 +115,7 @@ class SeenScene(Handle):
         surfaces = self._surfaces.seen_again(view)
         surfaces = surfaces.without(picture.body.encloses(surfaces.points))
         is_ground = view.ground_mask()
-        if picture.camera == self._rig.camera_names[0]:
+        if picture.camera == self._feeding_cameras()[0]:
             surfaces = self._with_ground(surfaces, view, is_ground)
         is_still = view.is_surface & ~is_ground
         for arm, load in self._loads.items():

@@ -36,6 +36,7 @@ class SimRobot:
     """
 
     STATE_ATTRIBUTES = ("_cached_tick", "_cached_states")
+    is_live = False
 
     def __init__(self, physics: Physics, rig: Rig, cameras: CameraSettings, joints: Array | None = None) -> None:
         """Put the arms at the angles `joints`, or else at home, with their grippers open."""

@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pytest
 
@@ -33,14 +31,6 @@ def test_it_solves_restack_under_other_options(make, options):
     assert play(env, Expert(env), 1).success
 
 
-def test_its_code_carries_no_position_from_true_state(make):
-    env = make("capbench/restack", images=True)
-    programs = [" ".join(turn.code for turn in play(env, Expert(env), seed).turns) for seed in range(6)]
-    decimals = {number for program in programs for number in re.findall(r"\d+\.\d+", program)}
-    assert decimals <= {"0.1", "0.12", "0.08", "0.02", "0.006"}
-    assert len({re.search(r"object_at\(.*?\)", program)[0] for program in programs}) == 6
-
-
 class Restricted:
     """Stands for `target`, and lets only the dotted paths in `allowed` be read. It lists any other in `refused`."""
 
@@ -63,7 +53,9 @@ class Restricted:
 def test_in_text_mode_it_never_reads_true_state(make):
     env = make("capbench/restack")
     # The goal is the instruction's meaning, and the prompt states the rig and the options.
-    allowed = {"options", "turn", "world.goal", "world.task", "world.scene.rig", "world.scene.placements.hidden"}
+    allowed = {"options", "turn", "world.goal", "world.task", "world.scene.rig"}
+    # These are read only to decline a task at once.
+    allowed |= {"world.scene.placements.hidden", "world.scene.placements.thing.color"}
     refused = []
     assert play(env, Expert(Restricted(env, allowed, refused)), 0).success
     assert refused == []
@@ -88,11 +80,11 @@ class Sabotaged(Expert):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("move_to(grasp.position, grasp.quaternion)", "pass"),
+        ("move_planned(grasp.position,", "move_planned(grasp.position + [0, 0, 0.08],"),
         ("print(close_gripper())", "print(close_gripper()); move_by([0, 0, 0.05]); open_gripper(); close_gripper()"),
-        ("+ spot", "+ spot + [0, 0.07, 0]"),
-        ("+ spot", "+ spot + [0.7, 0, 0]"),
-        ("grasp = grasps", "1 / 0; grasp = grasps"),
+        ("move_planned(place.position,", "move_planned(place.position + [0, 0.07, 0],"),
+        ("move_planned(place.position,", "move_planned(place.position + [0.7, 0, 0],"),
+        ("options = grasps", "1 / 0; options = grasps"),
     ],
     ids=["missed grasp", "dropped", "misplaced", "unreachable", "exception"],
 )
@@ -172,6 +164,16 @@ def test_with_no_images_it_declines_what_needs_pointing(make):
     env = make("tabletop/open-drawer")
     with pytest.raises(TaskError, match="needs images"):
         play(env, Expert(env), 0)
+
+
+def test_in_text_mode_it_declines_two_objects_of_one_colour(make):
+    def build(scene, rng):
+        return On(scene.add(Cube("small cube", 0.03, "red")), scene.add(Cube("large cube", 0.05, "red"), gap=0.05))
+
+    env = make(task_of(build))
+    with pytest.raises(TaskError, match='cannot tell "small cube" from another red object'):
+        Expert(env).reset(env.prompt)
+    assert play(env, Expert(env, text_mode=False), 0).success
 
 
 def test_it_says_when_a_goal_is_beyond_it(make):

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from capgym.expert import Expert
+from capgym.robots import box
 from capgym.runs import play
 from capgym.tasks import (
     Around,
@@ -20,6 +21,7 @@ from capgym.tasks import (
     Held,
     In,
     InOrder,
+    Joint,
     Knob,
     Lifted,
     Near,
@@ -27,14 +29,17 @@ from capgym.tasks import (
     Nut,
     On,
     Open,
+    Part,
     Peg,
     Plate,
     Pressed,
     Region,
+    Thing,
     TurnedOn,
     Upright,
 )
 from capgym.tasks.suites.capbench import FACING_ARMS
+from tests.expert.test_no_secrets import assert_has_no_secrets
 from tests.support import task_of
 
 BY_FIRST, BY_SECOND = Region((0.34, 0.38), (-0.25, -0.1)), Region((0.83, 0.87), (-0.25, -0.1))
@@ -188,6 +193,21 @@ def the_same_steps_again_and_again(scene, rng):
     return InOrder(*(Pressed(button) for button in buttons * 5))
 
 
+@one_arm
+def out_from_under_a_lid_with_a_level_hinge(scene, rng):
+    wood = (0.5, 0.35, 0.2)
+    walls = [box((0, 0, -0.037), (0.15, 0.18, 0.006), wood)]
+    walls += [box((side * 0.072, 0, -0.012), (0.006, 0.18, 0.056), wood) for side in (-1, 1)]
+    walls += [box((0, side * 0.087, -0.012), (0.15, 0.006, 0.056), wood) for side in (-1, 1)]
+    handle = Part("handle", (0, -0.06, 0.038), (0.02, 0.02, 0.03))
+    lid = (box((0, 0, 0.02), (0.15, 0.18, 0.006), wood), box(handle.position, handle.size, (0.1, 0.1, 0.1)))
+    hinge = Joint("hinge", (-1, 0, 0), (0, 0.09, 0.02), 1.9, lid, friction=0.05, damping=0.01)
+    inside = Part("inside", (0, 0, -0.01), (0.138, 0.168, 0.048))
+    chest = scene.add(Thing("chest", (0.15, 0.18, 0.08), "brown", walls, [handle, inside], hinge), at=(0.5, 0.1))
+    item = scene.add(cube(), inside=chest, hidden=True)
+    return Open(chest) & On(item, scene.add(Plate("plate"), at=(0.5, -0.22)))
+
+
 @two_arms
 def each_takes_the_others(scene, rng):
     return Held(scene.add(cube(), within=BY_FIRST), arm=1) & Held(scene.add(cube("blue"), within=BY_SECOND), arm=0)
@@ -240,7 +260,10 @@ def the_second_arm_opens_a_drawer(scene, rng):
 @pytest.mark.parametrize("task", ONE_ARM + TWO_ARMS)
 def test_the_expert_plans_it(make, task):
     env = make(task, images=True)
-    assert [seed for seed in range(2) if not play(env, Expert(env), seed).success] == []
+    for seed in range(2):
+        episode = play(env, Expert(env), seed)
+        assert episode.success, seed
+        assert_has_no_secrets(episode.turns)
 
 
 def test_it_gives_up_on_rules_that_cannot_be_kept(make):

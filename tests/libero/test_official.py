@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import capgym
 from capgym.agents import ProgramAgent
 from capgym.bench import bench
 from capgym.checks.task_check import check_task
@@ -14,6 +15,7 @@ from capgym.expert.pointing import pixel_on
 from capgym.runs import load_results, play, replay
 from capgym.tasks.loader import load_task, tasks_of
 from capgym.tasks.suites.libero import suite_files
+from tests.expert.test_no_secrets import assert_has_no_secrets
 from tests.support import ROOT, Scripted, cli, play_turn, python, value
 
 pytestmark = pytest.mark.usefixtures("data")
@@ -98,6 +100,18 @@ def test_the_expert_solves_each_kind_of_task_from_pixels(make, task):
     env = make(f"libero-{task}")
     episode = play(env, Expert(env, text_mode=False), 40)
     assert episode.success and episode.success_at_rest
+    assert_has_no_secrets(episode.turns)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", sorted({task.partition("/")[0] for task in suite_files.TASK_IDS}))
+def test_the_expert_begins_every_task_with_no_secret(suite):
+    """Whole episodes of them all take too long for a test. benchmarks/libero/expert.py lists the numbers in those."""
+    for task in tasks_of(suite):
+        with capgym.make(task, images=False, image_size=256) as env:
+            env.reset(seed=41)
+            (expert := Expert(env, text_mode=False)).reset(env.prompt)
+            assert_has_no_secrets([expert.act("", {})])
 
 
 def test_the_expert_declines_where_it_cannot_point(make):

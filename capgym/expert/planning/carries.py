@@ -3,8 +3,6 @@
 It never chooses a free spot, which is for `placements` to find. Lengths are in metres.
 """
 
-import math
-
 from capgym.expert.planning import arms, obstacles
 from capgym.expert.planning.imagination import Rules, carried, on_table
 from capgym.expert.steps import Carry, Destination, Landmark, Side
@@ -24,19 +22,13 @@ ASIDE_DISTANCE = 0.15
 """A thing that is set aside goes about this far."""
 SIDES: tuple[Side, ...] = ((0, 1), (0, -1), (-1, 1), (-1, -1), (1, 1), (1, -1), (-1, 0), (1, 0))
 """Sideways comes first, where one thing hides no other from the front."""
-AMPLE_ROOM = 0.04
 BESIDE_GAP = 0.015
 
 
 class Carrier:
-    """This plans the carrying of things at one moment.
+    """This plans the carrying of things at one moment."""
 
-    Attributes:
-        looks_for_room: Whether a side is chosen for being free too. That is only for primitives with no `placements`.
-    """
-
-    def __init__(self, rig: Rig, state: PrivilegedState, rules: Rules, looks_for_room: bool) -> None:
-        self.looks_for_room = looks_for_room
+    def __init__(self, rig: Rig, state: PrivilegedState, rules: Rules) -> None:
         self._rig = rig
         self._state = state
         self._rules = rules
@@ -98,20 +90,13 @@ class Carrier:
         """Return the first side on which a thing would be within the rules, in easy reach, and clear of fixtures."""
         things = [each for each in self._state.things.values() if each is not thing and each is not ignoring]
 
-        def merit(side: Side) -> tuple[bool, bool, bool, float]:
+        def merit(side: Side) -> tuple[bool, bool, bool]:
             there = on_table(thing, origin + unit((*side, 0)) * distance, self._state.table_rise)
             fixtures = [each for each in things if each.thing.joint]
             is_swept = any(
                 obstacles.sweeps(each, (0.0, 1.0), there.position, floats(2 * there.extent)) for each in fixtures
             )
             is_in_reach = any(arms.reaches_easily(mount, there.position) for mount in self._rig.arms)
-            gaps = [_gap(there, other) for other in things if self.looks_for_room]
-            return self._rules.allow(there), is_in_reach, not is_swept, min([AMPLE_ROOM, *gaps])
+            return self._rules.allow(there), is_in_reach, not is_swept
 
         return max(SIDES, key=merit)
-
-
-def _gap(first: ThingState, second: ThingState) -> float:
-    """Return the gap between the circles round two things, seen from above."""
-    radii = (math.hypot(*first.thing.size[:2]) + math.hypot(*second.thing.size[:2])) / 2
-    return math.dist(first.position[:2], second.position[:2]) - radii

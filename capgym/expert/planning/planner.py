@@ -69,7 +69,6 @@ class Planner:
     Args:
         tries: How often each step has been taken so far, by its name.
         hemmed_in: The names of the things round which `grasps` has just found no room.
-        looks_for_room: Whether the primitives lack `placements`, so that the planner has to choose a free side.
     """
 
     def __init__(
@@ -79,14 +78,13 @@ class Planner:
         state: PrivilegedState,
         tries: Counter[str],
         hemmed_in: Collection[str] = (),
-        looks_for_room: bool = False,
     ) -> None:
         self._rig = rig
         self._state = state
         self._tries = tries
         self._hemmed_in = hemmed_in
         self._rules = Rules(goal, state)
-        self._carrier = Carrier(rig, state, self._rules, looks_for_room)
+        self._carrier = Carrier(rig, state, self._rules)
         self._agenda = aims.ordered_agenda(goal, state)
         self._unmet = [predicate for predicate in self._agenda if not predicate.holds(state)]
 

@@ -15,7 +15,7 @@ _PRIMITIVES = {
 }
 _OWN_VARIABLES = """
 along ahead axis base behind edge far_end foot gap grasp grip grips handle head hinge hole math middle np objects offer
-options outwards path place roll spot start tap target top turn way yaw
+options others outwards path place roll sides spot spots start tap target top turn way yaw
 """
 _TAKEN_NAMES = {*_PRIMITIVES, *vars(builtins), *keyword.kwlist, *_OWN_VARIABLES.split()}
 
