@@ -20,6 +20,7 @@ from capgym.robots.guards import Compliance, Guard
 from capgym.robots.paths import Path, line
 from capgym.robots.planner import plan_paths
 from capgym.robots.pose import Array, Pose, norm, rotation_between, unit
+from capgym.robots.robot import ArmState
 
 SPEED = 0.08
 STEPS = (0.012, 0.025)
@@ -59,6 +60,8 @@ MAX_DRIFT = 0.02
 STOP_TORQUE = 1.5
 PRIED_WIDTH = 0.004
 """A knob is at its stop once it resists with that many newton-metres, or pries the fingers this much further apart."""
+SLIP_WIDTH = 0.0005
+"""In a step that pries them by more than this, the hand has turned and the knob has not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +131,8 @@ def follow_mechanism(arm: Arm, direction: Array, distance: float, force: float) 
     ending = Ending("reached", None, "", [0.0])
     peak_force = 0.0
     stalls = 0
+    # A stalled step turns the heading aside, but whatever stopped the hand lies the way that it was going.
+    course = direction
     for _ in range(MAX_STEPS):
         length = min(_step_length(arm, track), distance - track.length)
         if length < MIN_TRAVEL or stalls == MAX_STALLS or (is_holding and not _is_holding(arm)):
@@ -142,6 +147,7 @@ def follow_mechanism(arm: Arm, direction: Array, distance: float, force: float) 
         after = arm.state()
         if (after.pose.position - before.position) @ track.heading > STALLED_SHARE * length:
             track.extend(after.pose.position)
+            course = track.heading
             stalls = 0
             continue
         stalls += 1
@@ -149,7 +155,7 @@ def follow_mechanism(arm: Arm, direction: Array, distance: float, force: float) 
         if norm(resistance) > force / 10 and -unit(resistance) @ track.heading < GLANCING_COSINE:
             track.heading = unit(track.heading - unit(resistance) * (unit(resistance) @ track.heading))
     has_stalled = stalls == MAX_STALLS
-    motion = _report(arm, ending, peak_force, has_stalled, track.heading)
+    motion = _report(arm, ending, peak_force, has_stalled, course)
     _relax(arm)
     return _stroke(motion, track.length, norm(track.bend) * track.length, has_stalled)
 
@@ -165,19 +171,24 @@ def turn_knob(arm: Arm, axis: Array, angle: float) -> Stroke:
     ending = Ending("reached", None, "", [0.0])
     peak_force = 0.0
     turned = 0.0
+    slipped = 0.0
     has_stalled = False
     has_drifted = False
     for _ in range(MAX_STEPS):
         step = min(TWIST_STEP, abs(angle) - turned)
         if step < TWIST_STEP / 10 or has_stalled or has_drifted or ending.status != "reached":
             break
-        before = arm.state().pose
-        ending = _run(arm, line(before, before.turned(direction * step)), TWIST_SPEED, TWIST_GUARD, TWIST_YIELDING)
+        before = arm.state()
+        path = line(before.pose, before.pose.turned(direction * step))
+        ending = _run(arm, path, TWIST_SPEED, TWIST_GUARD, TWIST_YIELDING)
         peak_force = max(peak_force, *ending.peak_forces)
         after = arm.state()
-        turned += float(rotation_between(before.quaternion, after.pose.quaternion) @ direction)
-        is_pried = bool(start.gripper and after.gripper and after.gripper.width > start.gripper.width + PRIED_WIDTH)
-        has_stalled = is_pried or float((start.torque - after.torque) @ direction) > STOP_TORQUE
+        headway = float(rotation_between(before.pose.quaternion, after.pose.quaternion) @ direction)
+        turned += headway
+        if _widening(before, after) > SLIP_WIDTH:
+            slipped += headway
+        resistance = float((start.torque - after.torque) @ direction)
+        has_stalled = _widening(start, after) > PRIED_WIDTH or resistance > STOP_TORQUE
         has_drifted = after.pose.distance(start.pose) > MAX_DRIFT
     if has_drifted:
         has_stalled = False
@@ -188,7 +199,13 @@ def turn_knob(arm: Arm, axis: Array, angle: float) -> Stroke:
     else:
         has_stalled = has_stalled or ending.status == "blocked"
         motion = _report(arm, ending, peak_force, has_stalled, None)
-    return _stroke(motion, start.pose.distance(arm.state().pose), math.copysign(turned, angle), has_stalled)
+    knob_angle = math.copysign(turned - slipped, angle)
+    return _stroke(motion, start.pose.distance(arm.state().pose), knob_angle, has_stalled)
+
+
+def _widening(before: ArmState, after: ArmState) -> float:
+    """Return how much further apart the fingers have come."""
+    return after.gripper.width - before.gripper.width if before.gripper and after.gripper else 0.0
 
 
 def _step_length(arm: Arm, track: _Track) -> float:

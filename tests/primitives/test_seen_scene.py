@@ -28,13 +28,13 @@ def post(scene, rng):
 
 def test_it_remembers_what_no_camera_sees_any_more(make):
     task = task_of(lambda scene, rng: scene.add(Cube("cube", 0.03, "red", fixed=True), at=(0.45, 0), yaw=0))
-    # The hand stands between the front camera and the cube, and its own camera looks away.
-    hide = "move_to([0.56, 0, 0.1], gripper_towards([1, 0, -1]))"
+    # The hand comes down between the front camera and the cube, and its own camera sees only the table ahead.
+    hide = "open_gripper(0.002); move_to([0.56, 0, 0.15]); move_by([0, 0, -0.13])"
     remembering, ignorant = make(task), make(task)
     play_turn(remembering, f"find_objects(); {hide}")
     play_turn(ignorant, hide)
-    assert value(ignorant, "check_move([0.45, 0, 0.03]).ok")
-    ok, point = value(remembering, "(c := check_move([0.45, 0, 0.03])).ok, c.point")
+    assert value(ignorant, "check_move([0.45, 0, 0.02]).ok")
+    ok, point = value(remembering, "(c := check_move([0.45, 0, 0.02])).ok, c.point")
     assert not ok and point == pytest.approx([0.45, 0, 0.03], abs=0.02)
 
 
