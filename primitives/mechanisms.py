@@ -12,7 +12,7 @@ import numpy as np
 
 from capgym.errors import InputError
 from capgym.primitives import shape_fits
-from capgym.primitives.arm import Arm, Ending
+from capgym.primitives.arm import DEFAULT_GUARD, Arm, Ending
 from capgym.primitives.avoidance import clearance_checker
 from capgym.primitives.motion_results import Motion
 from capgym.primitives.results import short_text
@@ -53,15 +53,15 @@ LOOK_AHEAD = 0.01
 TWIST_STEP = 0.15
 TWIST_SPEED = 0.2
 TWIST_YIELDING = Compliance((0.001,) * 3, (0.02,) * 3)
-TWIST_GUARD = Guard(65.0)
-"""Stiff fingers on a stiff knob chatter, with brief peaks above the usual limit."""
+MAX_TWIST_STALLS = 6
+"""Stiff fingers on a stiff knob chatter, which trips the guard. Only this many stalled steps in a row end a twist."""
 MAX_DRIFT = 0.02
 """A hand that gives way by more than this as it turns is on no knob, and is levering against something."""
 STOP_TORQUE = 1.5
 PRIED_WIDTH = 0.004
 """A knob is at its stop once it resists with that many newton-metres, or pries the fingers this much further apart."""
 SLIP_WIDTH = 0.0005
-"""In a step that pries them by more than this, the hand has turned and the knob has not."""
+"""In the last steps before that, which each pry them by more than this, the hand has turned and the knob has not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,32 +174,35 @@ def turn_knob(arm: Arm, axis: Array, angle: float) -> Stroke:
     slipped = 0.0
     has_stalled = False
     has_drifted = False
+    stalls = 0
     for _ in range(MAX_STEPS):
         step = min(TWIST_STEP, abs(angle) - turned)
-        if step < TWIST_STEP / 10 or has_stalled or has_drifted or ending.status != "reached":
+        if step < TWIST_STEP / 10 or has_stalled or has_drifted or stalls == MAX_TWIST_STALLS:
             break
         before = arm.state()
         path = line(before.pose, before.pose.turned(direction * step))
-        ending = _run(arm, path, TWIST_SPEED, TWIST_GUARD, TWIST_YIELDING)
+        ending = _run(arm, path, TWIST_SPEED, DEFAULT_GUARD, TWIST_YIELDING)
         peak_force = max(peak_force, *ending.peak_forces)
         after = arm.state()
         headway = float(rotation_between(before.pose.quaternion, after.pose.quaternion) @ direction)
         turned += headway
-        if _widening(before, after) > SLIP_WIDTH:
-            slipped += headway
+        slipped = slipped + headway if _widening(before, after) > SLIP_WIDTH else 0.0
         resistance = float((start.torque - after.torque) @ direction)
         has_stalled = _widening(start, after) > PRIED_WIDTH or resistance > STOP_TORQUE
         has_drifted = after.pose.distance(start.pose) > MAX_DRIFT
+        stalls = 0 if headway > STALLED_SHARE * step else stalls + 1
+        if ending.status not in ("reached", "contact"):
+            break
     if has_drifted:
         has_stalled = False
         motion = arm.report("blocked", "held_back", "the hand is pushed off that axis", peak_force)
-    elif ending.status == "contact" and not has_stalled:
+    elif stalls == MAX_TWIST_STALLS and not has_stalled:
         # A knob's stop resists with a torque. A force means that the hand has run into something.
-        motion = arm.report_overload(peak_force, TWIST_GUARD)
+        motion = arm.report_overload(peak_force, DEFAULT_GUARD)
     else:
         has_stalled = has_stalled or ending.status == "blocked"
         motion = _report(arm, ending, peak_force, has_stalled, None)
-    knob_angle = math.copysign(turned - slipped, angle)
+    knob_angle = math.copysign(turned - slipped if has_stalled else turned, angle)
     return _stroke(motion, start.pose.distance(arm.state().pose), knob_angle, has_stalled)
 
 
