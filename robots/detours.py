@@ -10,12 +10,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from capgym.robots.clearance import ClearanceChecker, Collision
+from capgym.robots.free_space import SLACK, FreeSpace
 from capgym.robots.kinematics import MAX_TILT
 from capgym.robots.motion_checker import MotionChecker, Refusal, format_vector
-from capgym.robots.path_search import SLACK, PathSearch
 from capgym.robots.planner import MotionPlan, plan_knots
 from capgym.robots.pose import Array, Pose, floats
 from capgym.robots.postures import postures_for
+from capgym.robots.random_trees import random_way
+from capgym.robots.usual_ways import usual_way, ways_back
 
 MAX_POSTURES = 4
 """A way is sought to this many of the postures that reach the goal."""
@@ -43,24 +45,24 @@ def plan_detour(
 ) -> MotionPlan:
     """Plan to take the checker's arm to one of the goal postures. The earlier ones are preferred."""
     refusal = Refusal("unreachable", "the arm cannot take that pose. Try another position or orientation")
-    searches = []
+    spaces = []
     for goal in itertools.islice(goals, MAX_POSTURES):
         collision = _collision_at_goal(checker, start, goal)
         if collision:
             reason = f"at that pose the {collision.part} would hit what was seen at {format_vector(collision.point)}"
             refusal = Refusal("unreachable", reason)
             continue
-        searches.append(PathSearch(checker, start, goal))
-        way = searches[-1].plain_way()
+        spaces.append(FreeSpace(checker, start, goal))
+        way = usual_way(spaces[-1])
         if way is not None:
             return plan_knots(checker.kinematics, checker.arm, way, speed)
-    for search in searches[:1]:
-        for way_back in search.ways_back():
-            onward = PathSearch(checker, way_back[-1], search.goal).plain_way()
+    for space in spaces[:1]:
+        for way_back in ways_back(space):
+            onward = usual_way(FreeSpace(checker, way_back[-1], space.goal))
             if onward is not None:
                 return plan_knots(checker.kinematics, checker.arm, np.concatenate([way_back, onward[1:]]), speed)
-    for search in searches[:MAX_RANDOM_SEARCHES]:
-        way = search.random_way(generator)
+    for space in spaces[:MAX_RANDOM_SEARCHES]:
+        way = random_way(space, generator)
         if way is not None:
             return plan_knots(checker.kinematics, checker.arm, way, speed)
         refusal = Refusal("unreachable", "no way there was found that clears all that was seen")

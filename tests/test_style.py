@@ -8,7 +8,7 @@ from capgym.cli.main import make_app
 from tests.support import ROOT
 
 FOLDERS = ("capgym", "robots", "primitives", "tasks", "hardware")
-FILES = [file for folder in FOLDERS for file in (ROOT / folder).rglob("*.py") if file.parent.name != "geometric"]
+FILES = [file for folder in FOLDERS for file in (ROOT / folder).rglob("*.py")]
 TREES = {file.relative_to(ROOT): ast.parse(file.read_text()) for file in FILES}
 
 

@@ -6,38 +6,33 @@ next step is simply planned from the new state. Lengths are in metres.
 """
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Literal
 
-from capgym.expert.planning import aims, arms, landmarks, obstacles
+from capgym.expert.planning import aims, landmarks, obstacles
 from capgym.expert.planning.carries import Carrier
+from capgym.expert.planning.holds import Holder
 from capgym.expert.planning.imagination import Rules, opened
 from capgym.expert.steps import (
     NO_SIDE,
     Destination,
-    HandOver,
     Insert,
-    Landmark,
-    LiftTogether,
     Push,
     PutDown,
     Raise,
-    StandUp,
     Step,
     Thread,
     Wipe,
     name_of,
 )
-from capgym.robots.pose import floats, norm
+from capgym.robots.pose import norm
 from capgym.robots.rig import Rig
 from capgym.tasks.goals import Goal, Predicate
 from capgym.tasks.objects import HANDLE, INSIDE
-from capgym.tasks.predicates import Around, Held, In, Lifted, Near, Upright, Wiped
+from capgym.tasks.predicates import Around, Held, In, Lifted, Near, Wiped
 from capgym.tasks.state import PrivilegedState, ThingState
-from capgym.tasks.two_arm_predicates import HandedOver
 
 WIDE_OPEN = {"slide": 0.75, "hinge": 0.55}
 """A drawer or a door admits a hand once it is open by this share of its travel."""
@@ -55,12 +50,6 @@ GRIP_ROOM = 0.006
 """A thing has to be this much narrower than the open fingers to be picked up."""
 FLAT_HEIGHT = 0.025
 """A thing that is lower than this, and too wide to pick up, is dragged by its top."""
-ROOM_FOR_TWO = 0.16
-"""A thing must be this long for two hands to hold it at once."""
-END_SHARES = {"stand": 0.35, "hand over": 0.38, "lift": 0.42}
-"""A thing's ends are pointed at this share of its length from its middle."""
-ACROSS_ANGLE = 0.5
-"""A thing lies across the arm's line if it is within this many radians of that."""
 
 
 class Planner:
@@ -86,6 +75,7 @@ class Planner:
         self._rules = Rules(goal, state)
         self._carrier = Carrier(rig, state, self._rules)
         self._agenda = aims.ordered_agenda(goal, state)
+        self._holder = Holder(rig, state, self._carrier, self._agenda)
         self._unmet = [predicate for predicate in self._agenda if not predicate.holds(state)]
 
     def next_step(self) -> Step | None:
@@ -95,7 +85,7 @@ class Planner:
         aim = next(filter(self._rules.allow_outcome, self._unmet), self._unmet[0])
         if isinstance(aim, Held):
             # Both hands must still be free while anything has to be passed across.
-            aim = next(filter(self._is_across, self._unmet), aim)
+            aim = next(filter(self._holder.is_across, self._unmet), aim)
         if isinstance(aim, Wiped):
             wiper = next((arm for arm, mount in enumerate(self._rig.arms) if not mount.model.hand.gripper), 0)
             return Wipe(landmarks.wiping_path(self._state.marks, self._state.table_rise), wiper)
@@ -109,7 +99,7 @@ class Planner:
             return Raise(min(thing.held_by))
         if thing.held_by:
             return PutDown(min(thing.held_by))
-        return self._make_way(thing) or self._take(aim, thing)
+        return self._make_way(thing) or self._holder.take(aim, thing)
 
     def _work(self, fixture: ThingState, opens: bool) -> Step:
         """Return the step that opens or shuts a fixture, or what has to come before that."""
@@ -238,57 +228,6 @@ class Planner:
         )
         return self._carrier.set_aside(blocker) if blocker else None
 
-    def _take(self, aim: Predicate, thing: ThingState) -> Step:
-        """Return the step that stands a thing up, lifts it, or gets it into the right hand."""
-        arm = self._carrier.arm_for(thing.position, holding=thing)
-        if isinstance(aim, Upright):
-            return self._stand_up(thing, arm)
-        if isinstance(aim, Lifted) and aim.arms > 1:
-            return LiftTogether(thing, self._two_grips(thing), self._carrier.holding_lift(thing, aim.height))
-        name = thing.thing.name
-        heights = [each.height for each in self._agenda if isinstance(each, Lifted) and each.thing.name == name]
-        if not isinstance(aim, Held):
-            return self._carrier.hold(thing, arm, max(heights), None, withdraws=False)
-        taker = arm if aim.arm is None else aim.arm
-        giver = aim.giver if isinstance(aim, HandedOver) else arm
-        if (isinstance(aim, HandedOver) or self._is_across(aim)) and giver != taker:
-            part = aim.by or (HANDLE if thing.thing.part(HANDLE) else None)
-            box = thing.part(part) if part else (thing.pose, floats(thing.thing.size))
-            if max(box[1][:2]) < ROOM_FOR_TWO:
-                return self._carrier.relay(thing, arm)
-            ends = landmarks.ends_of(thing, box, END_SHARES["hand over"], ("grip", "far_end"))
-            return HandOver(thing, giver, taker, *ends)
-        if taker in self._carrier.busy_arms():
-            return PutDown(taker)
-        grip = landmarks.part_landmark(thing, aim.by) if aim.by else None
-        withdraws = len(self._rig.arms) > 1 and len(self._unmet) > 1 + len(heights)
-        return self._carrier.hold(thing, taker, max(heights, default=0.0), grip, withdraws)
-
-    def _stand_up(self, thing: ThingState, arm: int) -> StandUp:
-        top = landmarks.top_of(thing.pose, floats(thing.thing.size))
-        along = thing.pose.rotation[:, 2] * thing.thing.size[2] * END_SHARES["stand"]
-        own = frozenset({thing.thing.name})
-        outwards = thing.position - self._rig.arms[arm].position
-        angle = math.atan2(along[1], along[0]) - math.atan2(outwards[1], outwards[0])
-        needs_turning = abs(math.cos(angle)) > math.sin(ACROSS_ANGLE)
-        return StandUp(
-            thing, arm, Landmark("foot", top - along, own), Landmark("head", top + along, own), needs_turning
-        )
-
-    def _two_grips(self, thing: ThingState) -> tuple[Landmark, Landmark]:
-        """Return where each of two arms takes a thing: at its nearer handle, or else at its nearer end."""
-        names = [part.name for part in thing.thing.parts if part.name.endswith(HANDLE)]
-        grips = [landmarks.part_landmark(thing, name) for name in names]
-        if len(grips) < 2:
-            box = (thing.pose, floats(thing.thing.size))
-            grips = list(landmarks.ends_of(thing, box, END_SHARES["lift"], ("grip", "grip")))
-        grips.sort(key=lambda grip: norm(grip.position - self._rig.arms[0].position))
-        first, second = (
-            Landmark(f"grip{arm}", grip.position, grip.owners, grip.tolerance)
-            for arm, grip in enumerate((grips[0], grips[-1]))
-        )
-        return first, second
-
     def _covers_of(self, thing: ThingState) -> list[ThingState]:
         """Return the drawers that a thing lies in, and the lids that it lies under."""
         covers = []
@@ -305,12 +244,6 @@ class Planner:
         """Return whether a drawer or a door is open far enough for a hand."""
         assert cover.thing.joint is not None
         return cover.opening > WIDE_OPEN[cover.thing.joint.kind]
-
-    def _is_across(self, aim: Predicate) -> bool:
-        """Return whether a predicate wants a thing in a hand that does not reach it."""
-        if not isinstance(aim, Held) or aim.arm is None:
-            return False
-        return not arms.reaches(self._rig.arms[aim.arm], self._state[aim.thing].position)
 
     def _is_snug(self, thing: ThingState, container: ThingState) -> bool:
         return bool(min(container.part(INSIDE)[1][:2]) - max(thing.thing.size[:2]) < SNUG_PLAY)
