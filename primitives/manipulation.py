@@ -31,6 +31,7 @@ from capgym.primitives.definition import primitive
 from capgym.primitives.handling.choices import Destination, Grasp, Placement, choose_grasps, choose_placements
 from capgym.primitives.handling.floors import MAX_SPOT_POINTS
 from capgym.primitives.handling.openings import Opening, largest_opening
+from capgym.primitives.handling.pinches import THIN_WALL
 from capgym.primitives.handling.rests import Aim
 from capgym.primitives.motion_arguments import MAX_FORCE, Force, Speed
 from capgym.primitives.motion_results import Motion
@@ -43,6 +44,9 @@ from capgym.robots.pose import Array, Pose
 
 MAX_EXTENT = 3.0
 """The points of an object or of a place may span this many metres."""
+POOR_SCORE = 0.25
+FEELING_IN = "move_until_contact(grasp.approach, distance=0.01, force=3)"
+"""A grasp keeps clear of everything. On a plate's low rim that leaves it too shallow, and touch has to do the rest."""
 
 
 def _to_approach(value: Any) -> Array | None:
@@ -113,10 +117,13 @@ def grasps(
         destination = None
         if target is not None:
             destination = Destination(arm, session.scene, points, Aim(_completed(session, target), is_lying=lying))
-        return choose_grasps(arm, points, arm.obstacles(), approach, destination)
+        found = choose_grasps(arm, points, arm.obstacles(), approach, destination)
     except CallError as failure:
         _report_none(session, arm, failure)
         return []
+    if found[0].score < POOR_SCORE and found[0].width < THIN_WALL and arm.senses_force:
+        session.notify(f"the best has only a shallow hold. Before you close, call {FEELING_IN}")
+    return found
 
 
 @primitive
@@ -140,7 +147,7 @@ def placements(
     session: Session, arm: Arm, points: Place, near: Vector | None = None, lying: bool = False
 ) -> list[Placement]:
     """Up to 5 free poses of the hand that set what it holds on or in an object, some points or one spot, upright as
-    it stood or else `lying`. The best is nearest to the middle, or to `near`. Use them as in the example."""
+    it stood or else `lying`. The best is nearest to the middle, or to `near`. It may `.drop` from there."""
     session.look_around()
     load = arm.load()
     if load is None:

@@ -64,6 +64,7 @@ class Carry:
         grip: The part to take it by, if that matters.
         withdraws: Whether the arm then takes it home, out of another arm's way.
         stays_low: Whether it goes straight across at that height, since a planned move might lift it against a rule.
+        is_dish: Whether it is as wide and low as a plate, so that the fingers feel their way onto its rim.
     """
 
     thing: ThingState
@@ -73,6 +74,7 @@ class Carry:
     grip: Landmark | None = None
     withdraws: bool = False
     stays_low: bool = False
+    is_dish: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 from capgym.primitives.handling.floors import MAX_SPOT_POINTS
 from capgym.primitives.handling.pinches import CLEARANCE, MIN_ENGAGEMENT, Pinch, find_pinches
 from capgym.primitives.scene.surfaces import POINT_SPACING, Surfaces
-from capgym.primitives.shape_fits import footprint_yaw, subsample, tool_frame
+from capgym.primitives.shape_fits import footprint_yaw, level_box, subsample, tool_frame
 from capgym.primitives.vision.point_clouds import one_per_voxel
 from capgym.robots.arm_model import Hand
 from capgym.robots.clearance import hand_solids, least_clearances
@@ -41,10 +41,10 @@ MIN_SEEN_HEIGHT = 0.008
 """Points that span less height than this show only a top, and not how far down the object goes."""
 SPARE_OPENINGS = (math.inf, 0.04, 0.024, 0.014, 0.007)
 """The fingers are tried this much wider than the object, and the widest opening that has room is given."""
-SHALLOWER_STEPS = (0.0, 0.006, 0.012, 0.018)
+SHALLOWER_STEPS = (0.0, 0.006, 0.009, 0.012, 0.018)
 """A grasp that has no room is tried again this much shallower."""
-SHALLOWER_SCORE = 0.9
-"""Each such step multiplies its score by this."""
+SHALLOWER_COST = 15.0
+"""It loses this share of its score for each metre of that."""
 APPROACH_CHECKS = (0.0, 0.025, 0.05, 0.08)
 """The hand must have room at these distances back along its approach."""
 LEAST_ROOM = 0.001
@@ -103,17 +103,17 @@ def hand_grasps(points: Array, surfaces: Surfaces, approach: Array | None, hand:
         return [], f'it shows no two opposite sides less than {widest:g} m apart. Try approach="any", or another camera'
 
     grasps: list[HandGrasp] = []
-    for index, step in enumerate(SHALLOWER_STEPS):
+    for step in SHALLOWER_STEPS:
         tried = [(pose, pinch) for pose, pinch in found if pinch.engagement - step >= MIN_ENGAGEMENT - 1e-6]
         drawn_back = [(pose.shifted(-step * pose.rotation[:, 2]), pinch) for pose, pinch in tried]
         results = _with_room(drawn_back, nearby, hand) if tried else []
-        grasps += [replace(grasp, score=grasp.score * SHALLOWER_SCORE**index) for grasp in results if grasp]
+        grasps += [replace(grasp, score=grasp.score * (1 - SHALLOWER_COST * step)) for grasp in results if grasp]
         found = [each for each, grasp in zip(tried, results, strict=True) if not grasp]
     grasps.sort(key=lambda grasp: -grasp.score)
-    return (
-        grasps,
-        "the table, or something beside it or on it, is in the hand's way; move that, or try another approach",
-    )
+    problem = "the table, or something beside it or on it, is in the hand's way"
+    if spot is None and level_box(points)[1][:2].min() > hand.gripper.max_width:
+        problem = f"it is wider than the fingers open, and at its edges {problem}"
+    return grasps, f"{problem}. Move that" + ("" if approach is None else ', or try approach="any"')
 
 
 def _approaches(points: Array) -> Iterator[tuple[Array, float]]:

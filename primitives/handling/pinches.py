@@ -48,6 +48,8 @@ RIM_DEPTH = 0.008
 RIM_SCORE = 0.8
 """The fingertips must go the first distance past a slanted wall's rim. It should be pinched the second deep,
 and its score is multiplied by this."""
+FIRM_RIM_ENGAGEMENT = 0.014
+"""Any thin wall's score falls in proportion if they go less than this far past its rim, since they may slide off."""
 WIDTH_COST = 0.15
 """A pinch that only just fits between the open fingers loses this share of its score."""
 BALANCE_DISTANCES = (0.15, 0.03, 0.1)
@@ -219,8 +221,9 @@ class _Lanes:
         rim = fronts.min(axis=0)
         is_rim = (widths < THIN_WALL) & (self._tips - rim >= MIN_RIM_ENGAGEMENT)
         rim_scores = is_rim * RIM_SCORE / (1 + abs(depths - rim - RIM_DEPTH) / DEPTH_TOLERANCE)
-        engagements = self._tips - np.where(square_scores >= rim_scores, front, rim + MIN_ENGAGEMENT)
-        return np.maximum(square_scores, rim_scores), engagements
+        firmness = np.where(widths < THIN_WALL, np.minimum((self._tips - rim) / FIRM_RIM_ENGAGEMENT, 1), 1)
+        engagements = self._tips - np.where(is_rim, np.minimum(front, rim + MIN_ENGAGEMENT), front)
+        return np.maximum(square_scores, rim_scores) * firmness, engagements
 
     def _outline_scores(self) -> Array:
         """Return how squarely the two ends of each run face the fingers, from 0 to 1."""

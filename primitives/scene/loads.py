@@ -34,9 +34,11 @@ MIN_CARRY = 0.02
 """A load grows only once it has been carried this far, since until then it cannot be told from what it stood on."""
 JOINING_DISTANCE = 0.02
 """A newly seen surface is part of the load if it comes this close to it."""
+MAX_OLD_SHARE = 0.15
+"""It is not if this share of it has been seen in the same place before."""
 KNOWN_POINTS = 150
 UNKNOWN_REACH = 0.05
-"""The distance is this for a load with fewer points than that, since views leave out what is next to the fingers."""
+"""A load with fewer points than that joins within this distance, since views leave out what is next to the fingers."""
 MAX_REACH = 0.4
 """No part of a load is farther than this from the fingertips."""
 ROUND_SHARE = 0.42
@@ -87,11 +89,15 @@ class Load:
         is_own = is_near(points, own_points, SAME_SURFACE)
         if hand.distance(self.taken_at) < MIN_CARRY:
             return self, _selected(mask, is_own)
-        is_new = np.linalg.norm(points - hand.position, axis=1) < MAX_REACH
-        is_new[is_new] = np.isinf(still.distances(points[is_new], SAME_SURFACE))
+        is_in_reach = np.linalg.norm(points - hand.position, axis=1) < MAX_REACH
+        is_old = np.zeros_like(is_in_reach)
+        is_old[is_in_reach] = np.isfinite(still.distances(points[is_in_reach], SAME_SURFACE))
+        # A basket's inside is new too, and close to what is lowered into it, but it continues what has been there.
+        pieces = connected_pixels(_selected(mask, is_in_reach & ~is_own), view.links())[mask]
+        old_shares = np.bincount(pieces, is_old) / np.bincount(pieces).clip(min=1)
+        is_new = is_in_reach & ~is_old & (is_own | (old_shares[pieces] < MAX_OLD_SHARE))
         labels = connected_pixels(_selected(mask, is_new), view.links())[mask]
         is_joined = is_new & is_near(points, own_points, JOINING_DISTANCE if self._is_known else UNKNOWN_REACH)
-        # What it is about to touch is close to it too, but has been there all along.
         is_added = np.isin(labels, np.unique(labels[is_joined]))
         added = hand.inverse().apply(points[is_added])
         settled = self._settled(added)

@@ -40,6 +40,10 @@ def test_variables_last_from_turn_to_turn_and_are_gone_after_reset(env):
     assert env.step("x")[4]["error"] == "NameError"
 
 
+def test_a_warning_names_no_file_of_the_host(env):
+    assert env.step("mean = np.mean([])")[0]["text"].startswith("RuntimeWarning: Mean of empty slice")
+
+
 def test_a_mistake_is_text_with_a_traceback_of_the_policys_own_lines(env):
     env.step("def helper():\n    return move_to('up')")
     observation, reward, terminated, truncated, info = env.step("print('first')\nhelper()\nprint('never')")

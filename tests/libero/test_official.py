@@ -16,6 +16,7 @@ from capgym.runs import load_results, play, replay
 from capgym.tasks.loader import load_task, tasks_of
 from capgym.tasks.suites.libero import suite_files
 from tests.expert.test_no_secrets import assert_has_no_secrets
+from tests.primitives.test_handling import TAKE
 from tests.support import ROOT, Scripted, cli, play_turn, python, value
 
 pytestmark = pytest.mark.usefixtures("data")
@@ -202,3 +203,21 @@ def test_a_robot_file_cannot_move_the_official_table(make, tmp_path):
     (robot := tmp_path / "riser.toml").write_text("[limits]\ntable = -0.15\n")
     with pytest.raises(TaskError, match=r"limits\.table cannot move"):
         make("libero-goal/7", arm=str(robot))
+
+
+def test_a_basket_does_not_become_part_of_what_is_lowered_into_it(make):
+    env = make("libero-pro-object-lan/6")
+    env.reset(seed=30)
+    play_turn(env, f"basket = object_at(394, 251); grasp = grasps(object_at(132, 258))[0]{TAKE}move_by([0, 0, 0.05])")
+    play_turn(env, "place = placements(basket)[0]; move_planned(place.position, place.quaternion)")
+    assert value(env, "held_object().size") == pytest.approx([0.076, 0.04, 0.018], abs=0.005)
+    assert value(env, "move_until_contact([0, 0, -1]).touched") == "palm"
+
+
+def test_a_plate_is_lifted_by_following_what_grasps_says(make):
+    env = make("libero-pro-goal-task/4")
+    assert 'try approach="any"' in play_turn(env, "plate = locate('the plate'); options = grasps(plate)")
+    advice = play_turn(env, "grasp = grasps(plate, 'any')[0]").partition("call ")[2]
+    play_turn(env, f"open_gripper(grasp.opening); move_planned(grasp.position, grasp.quaternion); {advice}")
+    assert value(env, "close_gripper().holding and bool(move_by([0, 0, 0.15]))")
+    assert [thing.thing.name for thing in env.privileged_state().things.values() if thing.held_by] == ["plate_1"]

@@ -24,8 +24,8 @@ with x ahead of the arm and z up.{table}
 {pixel}{ways}- A motion returns `.status`, `.position`, `.quaternion`, `.peak_force`, `.slipped` (the hand lost what \
 it held) and the part that most likely `.touched`. The status is "reached"; "contact" (it felt more than {limit}); \
 "blocked" (held back); "unreachable" (beyond the joints, or into the robot \
-itself); "out_of_bounds"; "timeout" or "stopped". A motion that fails prints why and does not raise, so check its \
-status.
+itself); "out_of_bounds"; "timeout" or "stopped". A motion that fails prints why and does not raise, but is false \
+in an `if`.
 {compliance}- Positions and quaternions come back as numpy arrays, and lists are accepted. \
 A bad argument raises ValueError.
 - The functions below, `np` and `math` need no import. You may import scipy.spatial, cv2 and the standard library. \
@@ -34,7 +34,7 @@ There are no files and no network.
 
 _COMPLIANCE = """\
 - `compliance` lets the hand give way, in metres per newton: one number, or one each for x, y and z (0 is stiff, \
-0.002 is soft), and optionally three more for turning. Use it for insertion.
+0.002 is soft), and optionally three more for turning. Use it to insert, or if jammed.
 """
 
 _STRAIGHT = """\

@@ -23,6 +23,9 @@ ASIDE_DISTANCE = 0.15
 SIDES: tuple[Side, ...] = ((0, 1), (0, -1), (-1, 1), (-1, -1), (1, 1), (1, -1), (-1, 0), (1, 0))
 """Sideways comes first, where one thing hides no other from the front."""
 BESIDE_GAP = 0.015
+DISH_WIDTH = 0.1
+FLAT_HEIGHT = 0.025
+"""A thing that is wider than the first and lower than this is a dish. Any that is this low is flat."""
 
 
 class Carrier:
@@ -39,7 +42,7 @@ class Carrier:
         if not arms.reaches(self._rig.arms[arm], destination.position) and self.arm_for(destination.position) != arm:
             return self.relay(thing, arm)
         stays_low = not self._rules.allow(carried(thing, PLANNED_RISE, arm))
-        return Carry(thing, destination, arm, self._carrying_lift(thing), stays_low=stays_low)
+        return Carry(thing, destination, arm, self._carrying_lift(thing), stays_low=stays_low, is_dish=_is_dish(thing))
 
     def relay(self, thing: ThingState, arm: int) -> Carry:
         """Return the step that puts a thing down between the two arms."""
@@ -47,7 +50,7 @@ class Carrier:
 
     def hold(self, thing: ThingState, arm: int, height: float, grip: Landmark | None, withdraws: bool) -> Carry:
         """Return the step that picks a thing up and keeps it, with its centre at least this far above the table."""
-        return Carry(thing, None, arm, self.holding_lift(thing, height), grip, withdraws)
+        return Carry(thing, None, arm, self.holding_lift(thing, height), grip, withdraws, is_dish=_is_dish(thing))
 
     def holding_lift(self, thing: ThingState, height: float) -> float:
         """Return the lift that takes a thing's centre this far above the table, or the greatest if none does."""
@@ -100,3 +103,7 @@ class Carrier:
             return self._rules.allow(there), is_in_reach, not is_swept
 
         return max(SIDES, key=merit)
+
+
+def _is_dish(thing: ThingState) -> bool:
+    return bool(thing.extent[2] < FLAT_HEIGHT and thing.extent[:2].min() > DISH_WIDTH)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Literal
 
 from capgym.expert.planning import aims, landmarks, obstacles
-from capgym.expert.planning.carries import Carrier
+from capgym.expert.planning.carries import FLAT_HEIGHT, Carrier
 from capgym.expert.planning.holds import Holder
 from capgym.expert.planning.imagination import Rules, opened
 from capgym.expert.steps import (
@@ -48,8 +48,6 @@ FULLY_OPEN = 0.97
 """A drawer is pulled out to that share of its travel, unless it is this much further out than a thing is wide."""
 GRIP_ROOM = 0.006
 """A thing has to be this much narrower than the open fingers to be picked up."""
-FLAT_HEIGHT = 0.025
-"""A thing that is lower than this, and too wide to pick up, is dragged by its top."""
 
 
 class Planner:

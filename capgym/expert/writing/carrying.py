@@ -7,6 +7,7 @@ from capgym.expert.planning.carries import ASIDE_DISTANCE
 from capgym.expert.steps import NO_SIDE, Carry, Destination
 from capgym.expert.writing.finders import Finder
 from capgym.expert.writing.names import in_comment
+from capgym.primitives.manipulation import FEELING_IN
 
 GO_HOME = "home(planned=True)"
 SHARING_DISTANCE = 0.04
@@ -19,7 +20,10 @@ def carry(step: Carry, finder: Finder, attempt: int) -> list[str]:
     destination = step.destination
     if destination is None:
         held = finder.spot(step.grip) if step.grip else finder.thing(step.thing)
-        return [f"# Pick up the {name}.\n{pick(held, '', step.lift, attempt)}" + f"\n    {GO_HOME}" * step.withdraws]
+        return [
+            f"# Pick up the {name}.\n{pick(held, '', step.lift, attempt, step.is_dish)}"
+            + f"\n    {GO_HOME}" * step.withdraws
+        ]
     if step.thing.held_by:
         target, definition = _target(destination, "held_object()", finder)
         return [_place(destination, target, definition, step.stays_low)]
@@ -28,18 +32,19 @@ def carry(step: Carry, finder: Finder, attempt: int) -> list[str]:
     # After two tries it no longer asks for a grasp that also fits there, since it may see more once it is close.
     fitting = f", target={target}{_lying(destination)}" if attempt < 2 or destination.is_lying else ""
     return [
-        f"# Pick up the {name}.\n{definition}{pick(thing, fitting, step.lift, attempt)}",
+        f"# Pick up the {name}.\n{definition}{pick(thing, fitting, step.lift, attempt, step.is_dish)}",
         _place(destination, target, "", step.stays_low),
     ]
 
 
-def pick(what: str, arguments: str, lift: float, attempt: int, force: str = "") -> str:
+def pick(what: str, arguments: str, lift: float, attempt: int, is_dish: bool = False, force: str = "") -> str:
     """Return the lines that take hold of what an expression gives, and lift it. A later try takes another grasp."""
+    feeling_in = f"\n    {FEELING_IN}" if is_dish else ""
     return f"""\
 options = grasps({what}{arguments}) or grasps({what}, "any"{arguments})
 grasp = options[{-1 if attempt % 3 == 2 else 0}]
 open_gripper(grasp.opening)
-if move_planned(grasp.position, grasp.quaternion):
+if move_planned(grasp.position, grasp.quaternion):{feeling_in}
     print(close_gripper({force}))
     move_by([0, 0, {lift:g}])"""
 

@@ -9,6 +9,7 @@ system libraries, since those libraries stay unreadable. So such modules are loa
 import importlib
 import os
 import sys
+import warnings
 from contextlib import suppress
 
 STANDARD_MODULES = """
@@ -36,6 +37,14 @@ def preload_modules() -> None:
     sys.modules["cv2"].setNumThreads(0)
     # A language model reads what is printed, so numbers are kept short: 0.5, and not np.float64(0.5).
     sys.modules["numpy"].set_printoptions(precision=4, suppress=True, linewidth=120, legacy="1.25")
+    warnings.formatwarning = _format_warning
+
+
+def _format_warning(
+    message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
+) -> str:
+    """Return a warning without its file, whose path is the host's and would differ from one machine to the next."""
+    return f"{category.__name__}: {message}\n"
 
 
 def restrict_import_path() -> None:
