@@ -7,8 +7,11 @@ is one whose answer may not repeat, such as one that asks a model, so a replay u
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any, NamedTuple
+
+from threadpoolctl import ThreadpoolController
 
 from capgym.env.call_log import CallLog, Exchange, checksum
 from capgym.env.hooks import TurnHooks
@@ -107,7 +110,7 @@ class Dispatcher:
         """Run a primitive. A mistake of the policy's becomes a reply, and any other exception leaves this method."""
         self._session.reason = None
         try:
-            with self._cameras_learning(not primitive.external):
+            with self._cameras_learning(not primitive.external), _thread_limit(primitive):
                 result = primitive.invoke(self._session, args, kwargs)
         except Exception as error:
             if _is_policy_mistake(primitive, error):
@@ -168,3 +171,11 @@ def _is_policy_mistake(primitive: Primitive[..., Any], error: Exception) -> bool
         # Ours raise InputError on purpose, so a bare ValueError from one is a bug of ours.
         return isinstance(error, InputError)
     return isinstance(error, ValueError)
+
+
+def _thread_limit(primitive: Primitive[..., Any]) -> AbstractContextManager[object]:
+    """Keep our own primitives to one BLAS thread. On a busy machine, more make their small products far slower."""
+    return _thread_pools().limit(limits=1, user_api="blas") if is_built_in(primitive) else nullcontext()
+
+
+_thread_pools = cache(ThreadpoolController)

@@ -178,18 +178,14 @@ def _floor_under(spot: Array, aim: Array, grid: Map, surfaces: Surfaces) -> Floo
     is_under = is_in_column & (points[:, 2] < spot[2] + LEVEL_BAND)
     ground = float(spot[2] - surfaces.heights(spot))
     height = float(points[is_under, 2].max(initial=ground if np.isfinite(ground) else spot[2]))
-    # A wall that stands close by has points on one side only.
-    overhead = points[is_in_column & ~is_under, :2] - spot[:2]
-    is_covered = len(np.unique(overhead > 0, axis=0)) > 2
-    if is_covered and not surfaces.is_free(floats([(*spot[:2], height + WALL_HEIGHT)]))[0]:
+    is_covered = _is_covered(points[points[:, 2] >= spot[2] + LEVEL_BAND, :2] - spot[:2])
+    # Under a roof only what is low can be a wall.
+    region, is_walled = _room_round(spot, height, 2 * WALL_HEIGHT if is_covered else MAX_WALL_HEIGHT, grid, surfaces)
+    has_way_out = region[[0, -1]].any() or region[:, [0, -1]].any()
+    if is_covered and not (has_way_out and surfaces.is_free(floats([(*spot[:2], height + WALL_HEIGHT)]))[0]):
         # Something stands on the spot, and the floor is all that lies round it.
         region = _open_cells(height, grid, surfaces).view(bool)
         is_walled = False
-    else:
-        # Under a roof only what is low can be a wall.
-        region, is_walled = _room_round(
-            spot, height, 2 * WALL_HEIGHT if is_covered else MAX_WALL_HEIGHT, grid, surfaces
-        )
     if height > ground + DISTINCT_LEVELS and not is_walled:
         # A raised floor with no walls ends somewhere.
         column, row = grid.cells(spot)
@@ -198,6 +194,14 @@ def _floor_under(spot: Array, aim: Array, grid: Map, surfaces: Surfaces) -> Floo
         _, pieces = cv2.connectedComponents(on_level)
         region = region & grid.hull(cv2.findNonZero((pieces == pieces[row, column]).view(np.uint8)))
     return replace(_floor(height, region, aim, grid, surfaces), is_walled=is_walled and not is_covered)
+
+
+def _is_covered(overhead: Array) -> bool:
+    """Return whether something lies over a spot, given the x and y from that spot of all the points that are higher."""
+    distances = np.linalg.norm(overhead, axis=1)
+    # A wall that stands close by has points on one side only. A roof that was seen at a slant has few, but all round.
+    close, wider = (len(np.unique(overhead[distances < reach * SPOT_RADIUS] > 0, axis=0)) for reach in (1, 2))
+    return close > 2 or (close > 0 and wider == 4)
 
 
 def _room_round(spot: Array, height: float, wall_top: float, grid: Map, surfaces: Surfaces) -> tuple[Array, bool]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from capgym.primitives.handling.floors import MAX_SPOT_POINTS
 from capgym.primitives.handling.pinches import CLEARANCE, MIN_ENGAGEMENT, Pinch, find_pinches
-from capgym.primitives.scene.surfaces import POINT_SPACING, Surfaces
+from capgym.primitives.scene.surfaces import POINT_SPACING, Surfaces, search_tree
 from capgym.primitives.shape_fits import footprint_yaw, level_box, subsample, tool_frame
 from capgym.primitives.vision.point_clouds import one_per_voxel
 from capgym.robots.arm_model import Hand
@@ -33,6 +33,10 @@ MAX_SPOT_DISTANCE = 0.028
 FINEST_SPACING = 0.001
 MAX_POINTS = 20_000
 """An object's points are thinned to this spacing, and to this number."""
+SPARSE_SPACING = 0.006
+MAX_GAP = 0.02
+"""Points that lie further apart than the first, as in a small picture, are joined across gaps of up to the second."""
+NEIGHBOUR_COUNT = 8
 MAX_WALL_POINTS = 80
 """The hidden sides of a large object are filled in with this many points along its length."""
 MAX_TIP_DEPTH = 0.03
@@ -86,7 +90,7 @@ def hand_grasps(points: Array, surfaces: Surfaces, approach: Array | None, hand:
         points = surfaces.points[(np.linalg.norm(surfaces.points - spot, axis=1) < SPOT_RADIUS) & ~surfaces.is_guessed]
         if len(points) <= MAX_SPOT_POINTS:
             return [], "nothing has been seen there"
-    points = floats(subsample(points[one_per_voxel(points, FINEST_SPACING)], MAX_POINTS))
+    points = _densified(floats(subsample(points[one_per_voxel(points, FINEST_SPACING)], MAX_POINTS)))
     nearby = surfaces.within(points.min(axis=0) - HAND_REACH, points.max(axis=0) + HAND_REACH).with_points(points)
     approaches = list(_approaches(points)) if approach is None else [(approach, 1.0)]
     count = PINCHES_FOR_EACH_OF_MANY if approach is None else PINCHES_FOR_ONE_APPROACH
@@ -113,7 +117,19 @@ def hand_grasps(points: Array, surfaces: Surfaces, approach: Array | None, hand:
     problem = "the table, or something beside it or on it, is in the hand's way"
     if spot is None and level_box(points)[1][:2].min() > hand.gripper.max_width:
         problem = f"it is wider than the fingers open, and at its edges {problem}"
-    return grasps, f"{problem}. Move that" + ("" if approach is None else ', or try approach="any"')
+    return grasps, f"{problem}. Make room" + ("" if approach is None else ', or try approach="any"')
+
+
+def _densified(points: Array) -> Array:
+    """Return the points, with more on the lines between neighbours if they are too sparse to show an outline."""
+    distances, neighbours = search_tree(points).query(points, NEIGHBOUR_COUNT + 1)
+    spacing = float(np.median(distances[:, NEIGHBOUR_COUNT // 2]))
+    if spacing < SPARSE_SPACING or len(points) * NEIGHBOUR_COUNT > MAX_POINTS:
+        return points
+    firsts, ranks = np.nonzero(distances < min(2 * spacing, MAX_GAP))
+    lines = np.linspace(points[firsts], points[neighbours[firsts, ranks]], round(MAX_GAP / POINT_SPACING))
+    filled = np.concatenate([points, *lines])
+    return floats(subsample(filled[one_per_voxel(filled, FINEST_SPACING)], MAX_POINTS))
 
 
 def _approaches(points: Array) -> Iterator[tuple[Array, float]]:

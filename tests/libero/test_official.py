@@ -220,4 +220,4 @@ def test_a_plate_is_lifted_by_following_what_grasps_says(make):
     advice = play_turn(env, "grasp = grasps(plate, 'any')[0]").partition("call ")[2]
     play_turn(env, f"open_gripper(grasp.opening); move_planned(grasp.position, grasp.quaternion); {advice}")
     assert value(env, "close_gripper().holding and bool(move_by([0, 0, 0.15]))")
-    assert [thing.thing.name for thing in env.privileged_state().things.values() if thing.held_by] == ["plate_1"]
+    assert [thing.thing.name for thing in env.privileged_state().things.values() if thing.held_by] == ["plate"]

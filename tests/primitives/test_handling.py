@@ -174,3 +174,27 @@ def test_with_no_place_or_nothing_held_placements_says_why(make):
 def test_points_that_are_no_object_make_no_fault(env, points):
     for call in (f"grasps({points}, [1, 0, 0])", f"grasps({points}, target=find_objects()[0])"):
         assert value(env, f"len({call})") <= 5 * ("rand" in points)
+
+
+def test_a_spot_that_has_since_been_taken_offers_the_room_round_it(make):
+    def build(scene, rng):
+        scene.add(Cube("first", 0.035, "red"), at=(0.45, -0.2))
+        scene.add(Cube("second", 0.035, "blue"), at=(0.45, 0.2))
+
+    env = make(task_of(build))
+    play_turn(env, FIND)
+    for color in ("red", "blue"):
+        play_turn(env, f"grasp = grasps(things['{color}'])[0]{TAKE}{PUT.format([0.55, 0, 0])}")
+    first, second = (env.privileged_state()[name].position for name in ("first", "second"))
+    assert first == pytest.approx([0.55, 0, 0.0175], abs=0.003)
+    assert 0.035 < np.linalg.norm(second - first) < 0.1 and second[2] < 0.02
+
+
+def test_a_cube_in_a_small_picture_is_pinched_by_its_faces(make):
+    env = make(task_of(lambda scene, rng: scene.add(Cube("cube", 0.04, "red"))), image_size=128)
+    squareness = []
+    for seed in range(10):
+        env.reset(seed=seed)
+        closing = value(env, "quaternion_to_matrix(grasps(find_objects()[0])[0].quaternion)[:, 1]")
+        squareness.append(abs(closing @ env.privileged_state()["cube"].pose.rotation).max())
+    assert np.arccos(np.clip(squareness, 0, 1)).mean() < np.radians(6)

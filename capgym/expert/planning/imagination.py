@@ -21,7 +21,8 @@ class Rules:
     """These are the `Never` rules that are in force at the goal's present stage."""
 
     def __init__(self, goal: Goal, state: PrivilegedState) -> None:
-        self._forbidden = [rule.goal for rule in goal.rules]
+        # A state that was read from text may seem to break a rule already, and then says nothing about that rule.
+        self._forbidden = [rule.goal for rule in goal.rules if not rule.goal.holds(state)]
         self._state = state
 
     def allow(self, *changed: ThingState) -> bool:

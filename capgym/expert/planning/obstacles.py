@@ -3,6 +3,8 @@
 It only says which thing has to be moved first. Lengths are in metres.
 """
 
+from collections.abc import Set
+
 import numpy as np
 
 from capgym.expert.planning.imagination import Rules, carried, opened
@@ -54,10 +56,10 @@ def on_top(state: PrivilegedState, thing: ThingState, staying: frozenset[str] = 
     return None
 
 
-def in_the_sweep(state: PrivilegedState, fixture: ThingState, opening: float) -> ThingState | None:
-    """Return something that a fixture's moving part would run into on its way to that opening."""
+def in_the_sweep(state: PrivilegedState, fixture: ThingState, opening: float, staying: Set[str]) -> ThingState | None:
+    """Return something, other than those `staying`, that a fixture's moving part would run into on its way there."""
     for other in loose_things(state):
-        if fixture.thing.name in other.touching and rides_on(fixture, other):
+        if other.thing.name in staying or (fixture.thing.name in other.touching and rides_on(fixture, other)):
             continue
         end = (fixture.opening * LEFT_BEHIND_SHARE, 0.0) if not opening else (fixture.opening, opening)
         if sweeps(fixture, end, other.position, other.extent):

@@ -115,9 +115,12 @@ class Planner:
         # What is still needed comes out before the drawer is shut.
         needed = [state[aim.named_things[0]] for aim in self._unmet if aim.named_things and not opens]
         shut_in = [thing for thing in needed if not thing.thing.fixed and fixture in self._covers_of(thing)]
-        blocker = (
-            shut_in[0] if shut_in and self._admits(fixture) else obstacles.in_the_sweep(state, fixture, float(opens))
-        )
+        # What has been put in its place stays there. A door that shuts nudges it further in.
+        met = [aim for aim in self._agenda if isinstance(aim, aims.PLACING) and aim not in self._unmet and not opens]
+        placed = {aim.named_things[0].name for aim in met}
+        blocker = obstacles.in_the_sweep(state, fixture, float(opens), placed)
+        if shut_in and self._admits(fixture):
+            blocker = shut_in[0]
         if blocker:
             return self._carrier.set_aside(blocker)
         step = landmarks.work_on(state, fixture, opens, arm, attempt=0)

@@ -24,6 +24,8 @@ def work(step: Work, finder: Finder, attempt: int) -> list[str]:
         way = f"({handle} - {base}) * [1, 1, 0]" if step.opens else f"({base} - {handle}) * [1, 1, 0]"
     elif step.mechanism == "door":
         way = f"np.cross([0, 0, {-1 if step.is_clockwise else 1}], {handle} - {base})"
+        # A door swings away from a straight push, which stays on it for longer if it slants towards the hinge.
+        way += f" + {base} - {handle}" if step.pushes else ""
     else:
         # This is square to the line from the hinge, in the upright plane through it.
         way = f"np.cross(np.cross({handle} - {base}, [0, 0, {1 if step.opens else -1}]), {handle} - {base})"
@@ -50,7 +52,7 @@ if move_planned(grasp.position, grasp.quaternion) and close_gripper():
 
 def _by_pushing(spot: str, is_door: bool) -> str:
     """Return the lines that push with shut fingers, from a little before a spot. A door is pushed below its top."""
-    start = f"{spot} - 0.05 * way - [0, 0, 0.03]" if is_door else f"{spot} - 0.04 * way - [0, 0, 0.005]"
+    start = f"{spot} - 0.08 * way - [0, 0, 0.03]" if is_door else f"{spot} - 0.04 * way - [0, 0, 0.005]"
     return f"""\
 way /= np.linalg.norm(way)
 open_gripper(0.002)

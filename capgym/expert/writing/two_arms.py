@@ -42,7 +42,8 @@ start, ahead = robot_state(arm={step.arm}).position, robot_state({taker}).positi
 way = (ahead - start) / math.dist(ahead, start) * math.dist({far_end}, {grip})
 turn = math.atan2(way[1], way[0]) - math.atan2(*({far_end} - {grip})[1::-1])
 middle = (start + ahead) / 2 * [1, 1, 0] + robot_state().position * [0, 0, 1]
-offer = move_planned(middle - way / 2, rotate(grasp.quaternion, [0, 0, 1], turn))
+turned = rotate(grasp.quaternion, [0, 0, 1], turn)
+offer = move_planned(middle - way / 2, turned) or move_planned(middle - way, turned)
 grasp = grasps(offer.position + way, {taker})[0]
 open_gripper(grasp.opening, {taker})
 if move_planned(grasp.position, grasp.quaternion, {taker}) and close_gripper(70, {taker}):
