@@ -118,6 +118,9 @@ class Trial:
 
     def _take_bar(self) -> None:
         bar = perception.object_at(self._session, self._session.camera(), *self._pixel_of_bar())
+        if bar.color != "red":
+            # An obstacle hides the bar.
+            return
         points = bar.points.astype(float)
         options = manipulation.grasps(self._session, self._arm, self._session.camera(), points, np.array([0, 0, -1.0]))
         if not options:

@@ -18,6 +18,8 @@ NOTABLE_FORCE = 1.0
 """A force of fewer newtons than this has no direction that can be trusted."""
 HAND_FORCE = 1.0
 """A motion that was stopped though the hand never felt this many newtons was stopped at the arm."""
+BLOW_FORCE = 40.0
+"""A hand that felt more than this has struck something itself, even if it has since bounced off."""
 MIN_REMAINING = 0.001
 """A hand that is this close to its target does not show which way it was held back."""
 LINE_SAMPLES = np.linspace(-0.3, 0.3, 151)
@@ -50,8 +52,8 @@ def find_contact(
     if start is not None and start.force[2] < 0 and checker.load:
         push = push - start.force
         torque = torque - start.torque
+    on_hand = [solid for solid in solids if solid.part != "arm"]
     if peak_force is not None and peak_force >= HAND_FORCE and norm(push) > NOTABLE_FORCE:
-        on_hand = [solid for solid in solids if solid.part != "arm"]
         return _likely_part(on_hand, checker.obstacles, now.pose.position, push, torque), unit(push)
 
     direction = None
@@ -61,7 +63,8 @@ def find_contact(
         # The sensor is in the wrist, and feels nothing that touches the arm behind it.
         return "arm", direction
     push = -now.pose.rotation[:, 2] if direction is None else direction
-    return _likely_part(solids, checker.obstacles, now.pose.position, push, None), direction
+    suspects = on_hand if peak_force is not None and peak_force > BLOW_FORCE else solids
+    return _likely_part(suspects, checker.obstacles, now.pose.position, push, None), direction
 
 
 def _likely_part(

@@ -31,7 +31,6 @@ from capgym.primitives.definition import primitive
 from capgym.primitives.handling.choices import Destination, Grasp, Placement, choose_grasps, choose_placements
 from capgym.primitives.handling.floors import MAX_SPOT_POINTS
 from capgym.primitives.handling.openings import Opening, largest_opening
-from capgym.primitives.handling.pinches import THIN_WALL
 from capgym.primitives.handling.rests import Aim
 from capgym.primitives.motion_arguments import MAX_FORCE, Force, Speed
 from capgym.primitives.motion_results import Motion
@@ -44,7 +43,7 @@ from capgym.robots.pose import Array, Pose
 
 MAX_EXTENT = 3.0
 """The points of an object or of a place may span this many metres."""
-POOR_SCORE = 0.25
+LOW_RIM = 0.025
 FEELING_IN = "move_until_contact(grasp.approach, distance=0.01, force=3)"
 """A grasp keeps clear of everything. On a plate's low rim that leaves it too shallow, and touch has to do the rest."""
 
@@ -121,8 +120,9 @@ def grasps(
     except CallError as failure:
         _report_none(session, arm, failure)
         return []
-    if found[0].score < POOR_SCORE and found[0].width < THIN_WALL and arm.senses_force:
-        session.notify(f"the best has only a shallow hold. Before you close, call {FEELING_IN}")
+    size = shape_fits.level_box(points)[1] if len(points) > MAX_SPOT_POINTS else np.zeros(3)
+    if size[2] < LOW_RIM and size[:2].min() > arm.gripper.max_width and arm.senses_force:
+        session.notify(f"so low a rim gives only a shallow hold. Before you close, call {FEELING_IN}")
     return found
 
 

@@ -38,6 +38,6 @@ class WatchedExpert(Expert):
         constants = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)]
         self._numbers.update(value for value in constants if type(value) in (int, float))
         self._notes.mkdir(parents=True, exist_ok=True)
-        file = self._notes / f"{world.task.id.replace('/', '-')}-{self._env.np_random_seed}.json"
+        file = self._notes / f"{self._env.task.id.replace('/', '-')}-{self._env.np_random_seed}.json"
         file.write_text(json.dumps({"knocked": sorted(self._moved - self._meant), "numbers": sorted(self._numbers)}))
         return action

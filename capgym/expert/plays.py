@@ -150,7 +150,9 @@ class _PointingPlay(_Play):
             if count == MAX_SURVEYS or not self._rig.wrist_cameras:
                 break
             try:
-                looking = survey(self._env.world, hidden, pointer, count)
+                # The best viewpoint comes first on every try, and after it those that earlier tries have not used.
+                rank = count + attempt * (MAX_SURVEYS - 1) if count else 0
+                looking = survey(self._env.world, hidden, pointer, rank)
             except HiddenError:
                 break
             yield with_arm(writer.with_findings(looking, pointer), writer.arm_of(step))

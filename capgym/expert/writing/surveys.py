@@ -30,11 +30,11 @@ CAMERA_SETBACK = 1.3
 _SPREAD = floats(list(itertools.product((-0.7, -0.35, 0, 0.35, 0.7), repeat=2)))
 
 
-def survey(world: World, hidden: Landmark, finder: Finder, attempt: int) -> str:
-    """Return the turn that looks for a hidden landmark, from the viewpoint that shows it best or on a later try the
-    next. Raise the HiddenError again if nothing near it can be pointed at."""
+def survey(world: World, hidden: Landmark, finder: Finder, rank: int) -> str:
+    """Return the turn that looks for a hidden landmark, from the viewpoint that has this rank by how well it shows
+    that. Raise the HiddenError again if nothing near it can be pointed at."""
     ranked = sorted(VIEWPOINTS, key=lambda name: -_visible_share(world, hidden, floats(VIEWPOINTS[name])))
-    name = ranked[attempt % len(ranked)]
+    name = ranked[rank % len(ranked)]
     anything = frozenset({TABLE, *world.state().things})
     for distance in NEARBY_DISTANCES:
         try:
