@@ -78,7 +78,6 @@ def _to_place(value: Any) -> Array:
             raise MismatchError(f"one point, or {expected}") from None
 
 
-ThingPoints = Annotated[Array, Convert(_to_thing)]
 Place = Annotated[Array, Convert(_to_place)]
 Approach = Annotated[Array | None, Convert(_to_approach)]
 
@@ -146,8 +145,8 @@ def held_object(session: Session, arm: Arm) -> HeldObject | None:
 def placements(
     session: Session, arm: Arm, points: Place, near: Vector | None = None, lying: bool = False
 ) -> list[Placement]:
-    """Up to 5 free poses of the hand that set what it holds on or in an object, some points or one spot, upright as
-    it stood or else `lying`. The best is nearest to the middle, or to `near`. It may `.drop` from there."""
+    """Up to 5 free hand poses that set what it holds on or in an object, some points or one spot, upright as
+    it stood or else `lying`. The best is nearest the middle, or `near`. If the hand fits no lower, let it `.drop`."""
     session.look_around()
     load = arm.load()
     if load is None:
@@ -160,8 +159,8 @@ def placements(
 
 
 @primitive
-def find_opening(session: Session, points: ThingPoints) -> Opening | None:
-    """The mouth of a container or a cavity, or None: its `.position`, `.size`, `.depth`, and the `.direction` in."""
+def find_opening(session: Session, points: Place) -> Opening | None:
+    """The mouth of a hollow object or spot, or None: its `.position`, `.size`, `.depth`, and the `.direction` in."""
     session.look_around()
     return largest_opening(points, session.scene.surfaces())
 

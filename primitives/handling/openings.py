@@ -25,6 +25,8 @@ SLICE_STEP = 0.01
 SLICE_THICKNESS = 0.03
 MARGIN = 0.02
 """What other views have shown counts as part of the thing within this distance of its box."""
+SPOT_REACH = 0.22
+"""A single spot stands for all that was seen this far to each side of it."""
 MIN_DEPTH = 0.008
 MIN_SEEN_SHARE = 0.5
 """This share of a mouth must have been seen to be empty."""
@@ -53,7 +55,13 @@ class Opening(Result):
 
 
 def largest_opening(points: Array, surfaces: Surfaces) -> Opening | None:
-    """Return the largest opening of the thing that has these points, or None if it shows none."""
+    """Return the largest opening of the thing that has these points, or that leads to this one spot, or else None."""
+    spot = points[0] if len(points) == 1 else None
+    if spot is not None:
+        around = surfaces.within(spot - SPOT_REACH, spot + SPOT_REACH)
+        points = floats(around.points[~around.is_guessed])
+    if not len(points):
+        return None
     nearby = surfaces.within(points.min(axis=0) - MARGIN, points.max(axis=0) + MARGIN)
     is_own = is_near(nearby.points[:, :2], points[:, :2], MARGIN)
     material = np.concatenate([points, nearby.points[is_own]])
@@ -61,7 +69,7 @@ def largest_opening(points: Array, surfaces: Surfaces) -> Opening | None:
     sides = [floats((math.cos(angle), math.sin(angle), 0)) for angle in heading + np.arange(4) * math.pi / 2]
     openings = []
     for direction in [floats((0, 0, -1)), *sides]:
-        mouths = list(_mouths(tool_frame(direction), material, surfaces))
+        mouths = list(_mouths(tool_frame(direction), material, surfaces, spot))
         largest = max((math.prod(mouth.size) for mouth in mouths), default=0.0)
         openings += [mouth for mouth in mouths if math.prod(mouth.size) >= SAME_MOUTH_SHARE * largest][:1]
     return max(openings, key=lambda opening: math.prod(opening.size), default=None)
@@ -79,8 +87,8 @@ def _wall_heading(points: Array) -> float:
     return float(max(_HEADINGS, key=sharpness))
 
 
-def _mouths(frame: Pose, material: Array, surfaces: Surfaces) -> Iterator[Opening]:
-    """Yield the largest hole of each slice across a frame's z axis, from the outside in."""
+def _mouths(frame: Pose, material: Array, surfaces: Surfaces, spot: Array | None) -> Iterator[Opening]:
+    """Yield a hole of each slice across a frame's z axis, from the outside in: the largest, or the one at the spot."""
     local = material @ frame.rotation
     low = local.min(axis=0)
     high = local.max(axis=0)
@@ -88,11 +96,13 @@ def _mouths(frame: Pose, material: Array, surfaces: Surfaces) -> Iterator[Openin
     gap_cells = math.ceil(GAP_WIDTH / cell_size) | 1
     origin = low[:2] - gap_cells * cell_size
     cells = np.rint((local[:, :2] - origin) / cell_size).astype(int)
+    spot_cell = None if spot is None else ((spot @ frame.rotation)[:2] - origin) / cell_size
     for front in np.arange(low[2], high[2] - MIN_DEPTH, SLICE_STEP).tolist():
         is_in_slice = (local[:, 2] >= front) & (local[:, 2] < front + min(SLICE_THICKNESS, (high[2] - front) / 2))
         image = np.zeros(cells.max(axis=0)[::-1] + gap_cells + 1, np.uint8)
         image[cells[is_in_slice, 1], cells[is_in_slice, 0]] = 1
-        hole = _largest_hole(cv2.dilate(image, np.ones((gap_cells, gap_cells), np.uint8)))
+        walls = cv2.dilate(image, np.ones((gap_cells, gap_cells), np.uint8))
+        hole = _hole(walls, spot_cell, MARGIN / cell_size)
         if hole is None:
             continue
         depth_of_rim = float(np.median(local[is_in_slice, 2]))
@@ -113,14 +123,24 @@ def _mouths(frame: Pose, material: Array, surfaces: Surfaces) -> Iterator[Openin
             yield Opening(frame.apply(floats((*middle, mouth_depth))), frame.rotation[:, 2], sides, depth)
 
 
-def _largest_hole(image: Array) -> Array | None:
-    """Return the columns and rows of the largest patch of empty cells that does not reach the image's edge."""
+def _hole(image: Array, spot: Array | None, reach: float) -> Array | None:
+    """Return the columns and rows of a patch of empty cells that does not reach the image's edge.
+
+    It is the largest, or else the nearest to a spot, which must be within `reach` cells of it.
+    """
     _, labels, statistics, _ = cv2.connectedComponentsWithStats(1 - image, connectivity=4)
     areas = statistics[:, cv2.CC_STAT_AREA].copy()
     areas[[0, labels[0, 0]]] = 0
     if not areas.any():
         return None
-    return np.argwhere(labels == areas.argmax())[:, ::-1]
+    label = areas.argmax()
+    if spot is not None:
+        rows, columns = np.nonzero(areas[labels])
+        distances = np.hypot(columns - spot[0], rows - spot[1])
+        if distances.min() > reach:
+            return None
+        label = labels[rows, columns][distances.argmin()]
+    return np.argwhere(labels == label)[:, ::-1]
 
 
 def _rectangle(cells: Array, is_sideways: bool) -> tuple[Array, Array]:

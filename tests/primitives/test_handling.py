@@ -198,3 +198,15 @@ def test_a_cube_in_a_small_picture_is_pinched_by_its_faces(make):
         closing = value(env, "quaternion_to_matrix(grasps(find_objects()[0])[0].quaternion)[:, 1]")
         squareness.append(abs(closing @ env.privileged_state()["cube"].pose.rotation).max())
     assert np.arccos(np.clip(squareness, 0, 1)).mean() < np.radians(6)
+
+
+def test_a_spot_chooses_one_of_several_mouths(make):
+    def build(scene, rng):
+        scene.add(Bin("large", (0.14, 0.12, 0.05), "blue"), at=(0.5, 0.1), yaw=0)
+        scene.add(Bin("small", (0.09, 0.07, 0.05), "green"), at=(0.5, -0.05), yaw=0)
+
+    env = make(task_of(build))
+    measures = value(env, "[[*(m := find_opening([0.5, y, 0.005])).position, *m.size] for y in (0.1, -0.05)]")
+    assert measures[0] == pytest.approx([0.5, 0.1, 0.05, 0.13, 0.11], abs=0.008)
+    assert measures[1] == pytest.approx([0.5, -0.05, 0.05, 0.08, 0.06], abs=0.008)
+    assert value(env, "[find_opening(spot) for spot in ([0.35, -0.2, 0], [0, 0, 3])]") == [None, None]
