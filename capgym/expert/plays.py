@@ -245,7 +245,9 @@ class _TextPlay(_Play):
         attempt = self._count(step)
         if self._is_brief:
             printed = yield other_levels.brief_carry(step, reading.numbers)
-            if step.destination and step.destination.relation == "beside" and step.destination.anchor:
+            # `put` ends by printing the list, unless it was refused.
+            is_done = readings.briefly_listed_objects(printed, self._rig.table_rise) is not None
+            if is_done and step.destination and step.destination.relation == "beside" and step.destination.anchor:
                 self._neighbours[step.thing.thing.name] = step.destination.anchor.thing.name
             return printed, f"holding {step.thing.thing.color}" in printed
         finder = Finder(lambda thing: f"objects[{reading.numbers[thing.thing.name]}]")

@@ -135,7 +135,7 @@ def _hole(image: Array, spot: Array | None, reach: float) -> Array | None:
         return None
     label = areas.argmax()
     if spot is not None:
-        rows, columns = np.nonzero(areas[labels])
+        rows, columns = np.nonzero(areas[labels.astype(np.intp)])
         distances = np.hypot(columns - spot[0], rows - spot[1])
         if distances.min() > reach:
             return None
