@@ -44,6 +44,7 @@ from capgym.robots.pose import Array, Pose
 MAX_EXTENT = 3.0
 """The points of an object or of a place may span this many metres."""
 LOW_RIM = 0.025
+"""A thing that is lower than this many metres, and wider than the fingers open, is taken for a plate."""
 FEELING_IN = "move_until_contact(grasp.approach, distance=0.01, force=3)"
 """A grasp keeps clear of everything. On a plate's low rim that leaves it too shallow, and touch has to do the rest."""
 
@@ -119,8 +120,7 @@ def grasps(
     except CallError as failure:
         _report_none(session, arm, failure)
         return []
-    size = shape_fits.level_box(points)[1] if len(points) > MAX_SPOT_POINTS else np.zeros(3)
-    if size[2] < LOW_RIM and size[:2].min() > arm.gripper.max_width and arm.senses_force:
+    if arm.senses_force and _is_like_plate(points, arm.gripper.max_width):
         session.notify(f"so low a rim gives only a shallow hold. Before you close, call {FEELING_IN}")
     return found
 
@@ -213,6 +213,14 @@ def twist(arm: Arm, axis: Direction, angle: Angle) -> mechanisms.Stroke:
 def _completed(session: Session, points: Array) -> Array:
     """Return a round thing's points with its far side, which may be hidden or out of the picture."""
     return session.scene.with_far_side(points) if len(points) > MAX_SPOT_POINTS else points
+
+
+def _is_like_plate(points: Array, max_width: float) -> bool:
+    """Return whether the points are those of a low thing that fingers which open this far cannot span."""
+    if len(points) <= MAX_SPOT_POINTS:
+        return False
+    _, size = shape_fits.level_box(points)
+    return bool(size[2] < LOW_RIM and size[:2].min() > max_width)
 
 
 def _target(arm: Arm, position: Array, quaternion: Array | None) -> Pose:

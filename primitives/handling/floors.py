@@ -200,8 +200,14 @@ def _is_covered(overhead: Array) -> bool:
     """Return whether something lies over a spot, given the x and y from that spot of all the points that are higher."""
     distances = np.linalg.norm(overhead, axis=1)
     # A wall that stands close by has points on one side only. A roof that was seen at a slant has few, but all round.
-    close, wider = (len(np.unique(overhead[distances < reach * SPOT_RADIUS] > 0, axis=0)) for reach in (1, 2))
+    close = _quadrant_count(overhead[distances < SPOT_RADIUS])
+    wider = _quadrant_count(overhead[distances < 2 * SPOT_RADIUS])
     return close > 2 or (close > 0 and wider == 4)
+
+
+def _quadrant_count(offsets: Array) -> int:
+    """Return how many of the four quadrants round a spot hold one of these offsets from it."""
+    return len(np.unique(offsets > 0, axis=0))
 
 
 def _room_round(spot: Array, height: float, wall_top: float, grid: Map, surfaces: Surfaces) -> tuple[Array, bool]:

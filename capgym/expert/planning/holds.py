@@ -33,14 +33,26 @@ ACROSS_ANGLE = 0.5
 
 
 class Holder:
-    """This plans those steps at one moment. `agenda` has the predicates of the goal's present stage."""
+    """This plans those steps at one moment.
 
-    def __init__(self, rig: Rig, state: PrivilegedState, carrier: Carrier, agenda: Sequence[Predicate]) -> None:
+    Args:
+        agenda: The predicates of the goal's present stage.
+        unmet: Those of them that do not hold.
+    """
+
+    def __init__(
+        self,
+        rig: Rig,
+        state: PrivilegedState,
+        carrier: Carrier,
+        agenda: Sequence[Predicate],
+        unmet: Sequence[Predicate],
+    ) -> None:
         self._rig = rig
         self._state = state
         self._carrier = carrier
         self._agenda = agenda
-        self._unmet = [predicate for predicate in agenda if not predicate.holds(state)]
+        self._unmet = unmet
 
     def take(self, aim: Predicate, thing: ThingState) -> Step:
         """Return the step that stands a thing up, lifts it, or gets it into the right hand."""

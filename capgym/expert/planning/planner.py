@@ -73,8 +73,8 @@ class Planner:
         self._rules = Rules(goal, state)
         self._carrier = Carrier(rig, state, self._rules)
         self._agenda = aims.ordered_agenda(goal, state)
-        self._holder = Holder(rig, state, self._carrier, self._agenda)
         self._unmet = [predicate for predicate in self._agenda if not predicate.holds(state)]
+        self._holder = Holder(rig, state, self._carrier, self._agenda, self._unmet)
 
     def next_step(self) -> Step | None:
         """Return the next step, or None if all that the goal asks for now holds."""
